@@ -1,0 +1,3 @@
+"""Turn a bare GPU machine into a working inference server."""
+
+__version__ = "0.1.0"

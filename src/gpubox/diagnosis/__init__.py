@@ -1,0 +1,1 @@
+"""Preflight rules and log signatures: pure, and driven by tables."""

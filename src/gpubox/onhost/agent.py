@@ -1,0 +1,94 @@
+"""The far end of one SSH command: it loads this package from memory, answers calls, and ends with the link.
+
+A request is a JSON line of calls, and an empty line is a ping. This file is run before the package can be imported.
+"""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+import queue
+import signal
+import sys
+import threading
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+MARK = "@gpubox "
+SILENCE = 20  # seconds without a ping after which the controller counts as gone
+ENVIRONMENT = {"LC_ALL": "C.UTF-8", "LANGUAGE": "", "GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}
+
+
+class Sources:
+    """An import hook for the modules that came over the link."""
+
+    def __init__(self, sources: dict[str, str]) -> None:
+        self.sources = sources
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        if name.partition(".")[0] != "onhost":
+            return None
+        return ModuleSpec(name, self, is_package=name == "onhost")  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        name = module.__name__.partition(".")[2] or "__init__"
+        exec(compile(self.sources[name], f"onhost/{name}.py", "exec"), module.__dict__)
+
+
+def perform(name: str, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Call "module:function" of this package, and return its value or its failure."""
+    try:
+        module, function = name.split(":")
+        return {"value": getattr(importlib.import_module(f"onhost.{module}"), function)(*args, **kwargs)}
+    except Exception as error:
+        return {"failure": importlib.import_module("onhost.errors").Failure.of(error).as_json()}
+
+
+def perform_together(calls: list[Any]) -> list[Any]:
+    answers: list[Any] = [None] * len(calls)
+
+    def answer(index: int) -> None:
+        answers[index] = perform(*calls[index])
+
+    threads = [threading.Thread(target=answer, args=[index], daemon=True) for index in range(len(calls))]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    return answers
+
+
+def serve(sources: dict[str, str]) -> None:
+    sys.meta_path.insert(0, Sources(sources))
+    os.environ.update(ENVIRONMENT)
+    os.umask(0o022)
+    link, speaking = os.fdopen(os.dup(1), "w"), threading.Lock()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+
+    def say(line: str) -> None:
+        with speaking:
+            print(line, file=link, flush=True)
+
+    def work() -> None:
+        for name in ("errors", "files", "commands"):  # shared by all, so loaded before the threads race for them
+            importlib.import_module(f"onhost.{name}")
+        while True:
+            say(MARK + json.dumps(perform_together(json.loads(requests.get()))))
+
+    threading.Thread(target=work, daemon=True).start()
+    signal.alarm(SILENCE)
+    for line in sys.stdin.buffer:
+        signal.alarm(SILENCE)
+        if line.strip():
+            requests.put(line)
+        else:
+            say("")
+            if lock := sys.modules.get("onhost.lock"):
+                getattr(lock, "renew", bool)()
+    os._exit(0)

@@ -1,0 +1,30 @@
+"""The one exception that is expected, on the host and on the controller."""
+
+from __future__ import annotations
+
+from typing import Any, Sequence
+
+FAILED, USAGE, NEEDS_PERSON, UNREACHABLE, LOCKED, INTERRUPTED = 1, 2, 3, 4, 5, 130
+
+
+class Failure(Exception):
+    """What went wrong, how to cure it, the lines that show it, and the exit code."""
+
+    def __init__(self, message: str, fix: str = "", evidence: Sequence[str] = (), code: int = FAILED) -> None:
+        super().__init__(message)
+        self.message, self.fix, self.evidence, self.code = message, fix, list(evidence), code
+
+    def as_json(self) -> dict[str, Any]:
+        return {"message": self.message, "fix": self.fix, "evidence": self.evidence, "code": self.code}
+
+    @classmethod
+    def of(cls, error: Exception) -> Failure:
+        """Any exception as a Failure. Only a bug carries its traceback."""
+        if isinstance(error, Failure):
+            return error
+        if isinstance(error, OSError):
+            return cls(str(error), evidence=[str(error)])
+        import traceback
+
+        lines = "".join(traceback.format_exception(type(error), error, error.__traceback__)).splitlines()
+        return cls(f"a bug in gpubox: {error!r}", "please report it, with the lines above", lines)

@@ -1,0 +1,101 @@
+"""Files that survive a power cut, and the stamps that record costly work."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import time
+from pathlib import Path
+from typing import Any, Mapping
+
+from .errors import NEEDS_PERSON, Failure
+
+STATE = "/var/lib/gpubox"
+VOLATILE = "/run/gpubox"
+FORMAT = 1
+
+
+def digest(*things: object) -> str:
+    return hashlib.sha256(json.dumps(things, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def read(path: str | Path) -> str:
+    """The file's text, or "" when it is absent or closed to us."""
+    try:
+        return Path(path).read_bytes().decode(errors="replace")
+    except OSError:
+        return ""
+
+
+def write(path: str | Path, data: str | bytes, mode: int = 0o644, durable: bool = True) -> None:
+    """Replace the file in one step: a reader, or the next boot, sees the old content or the new."""
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{path.name}.new")
+    remove(scratch)
+    with open(scratch, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+        file.write(data.encode() if isinstance(data, str) else data)
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
+    scratch.replace(path)
+
+
+def load(path: str | Path) -> dict[str, Any]:
+    """A stored record, or {} when there is none."""
+    try:
+        record: dict[str, Any] = json.loads(read(path))
+    except ValueError:
+        return {}
+    if record.pop("format", FORMAT) > FORMAT:
+        raise Failure(f"{path} was written by a newer gpubox", "upgrade gpubox", code=NEEDS_PERSON)
+    return record
+
+
+def store(path: str | Path, record: Mapping[str, object], mode: int = 0o644, durable: bool = True) -> None:
+    write(path, json.dumps({"format": FORMAT, **record}), mode, durable)
+
+
+def signature(path: str | Path) -> list[int] | None:
+    """Size, mtime and inode: while these hold, what was learnt about the file holds."""
+    try:
+        about = os.stat(path)
+    except OSError:
+        return None
+    return [about.st_size, about.st_mtime_ns, about.st_ino]
+
+
+def remove(path: str | Path) -> None:
+    if os.path.isdir(path) and not os.path.islink(path):
+        import shutil
+
+        shutil.rmtree(path)
+    else:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path)
+
+
+def aside(path: Path) -> Path:
+    """A free name beside the path, for something that is in the way but not ours to delete."""
+    stem = f"{path.name}.aside-{time.strftime('%Y%m%d-%H%M%S')}"
+    names = (path.with_name(stem + (f"-{n}" if n else "")) for n in range(1000))
+    return next(name for name in names if not os.path.lexists(name))
+
+
+def file_system(path: str | Path) -> tuple[str, int]:
+    """The mount point that holds the path, or would, and its free bytes."""
+    import shutil
+
+    place = Path(os.path.realpath(path))
+    mount = next(folder for folder in (place, *place.parents) if os.path.ismount(folder))
+    return str(mount), shutil.disk_usage(mount).free
+
+
+def size_text(count: float) -> str:
+    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
+
+
+def existing(paths: list[str]) -> list[str]:
+    return [path for path in dict.fromkeys(paths) if os.path.lexists(path)]

@@ -1,0 +1,44 @@
+"""One run changes a host at a time. The lock is held by the run's agent, so it ends with the link."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import time
+
+from . import files
+from .errors import LOCKED, Failure
+
+LOCK = f"{files.VOLATILE}/lock"
+HOLDER = f"{files.VOLATILE}/holder.json"
+_held: list[int] = []
+
+
+def acquire(run: str, holder: str) -> None:
+    """Take the lock. A holder whose controller has gone quiet is waited out; a live one is named."""
+    import fcntl
+
+    os.makedirs(files.VOLATILE, exist_ok=True)
+    lock = os.open(LOCK, os.O_RDWR | os.O_CREAT, 0o600)
+    last_ping = os.fstat(lock).st_mtime_ns
+    while True:
+        with contextlib.suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            break
+        other = files.load(HOLDER)
+        if other.get("run") == run:  # ourselves, over a link that has since been lost
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(other["pid"], signal.SIGKILL)
+        elif os.fstat(lock).st_mtime_ns != last_ping:
+            message = f"another run holds this host: {other['holder']}, since {other['since']}"
+            raise Failure(message, "wait for it to end; its lock ends with it", code=LOCKED)
+        time.sleep(0.1)
+    files.store(HOLDER, {"run": run, "holder": holder, "pid": os.getpid(), "since": time.strftime("%F %T")})
+    _held.append(lock)
+
+
+def renew() -> None:
+    """Show that the holder's controller lives."""
+    for lock in _held:
+        os.utime(lock)

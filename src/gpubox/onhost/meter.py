@@ -1,0 +1,55 @@
+"""How long work tells its watcher where it is."""
+
+from __future__ import annotations
+
+import threading
+import time
+from pathlib import Path
+from typing import Protocol, TypedDict
+
+from . import files
+
+
+class Progress(TypedDict):
+    label: str
+    done: float
+    total: float  # 0 when unknown
+    unit: str  # "B", "%" or ""
+
+
+class Meter(Protocol):
+    def progress(self, label: str, done: float = 0, total: float = 0, unit: str = "") -> None: ...
+
+    def note(self, text: str) -> None: ...
+
+
+class JobMeter:
+    """Leaves progress and notes in the job's folder, for whichever controller looks."""
+
+    def __init__(self) -> None:
+        self.path: Path | None = None
+        self.notes: list[str] = []
+        self.now: Progress = {"label": "", "done": 0, "total": 0, "unit": ""}
+        self.saved = 0.0
+        self.lock = threading.Lock()
+
+    def progress(self, label: str, done: float = 0, total: float = 0, unit: str = "") -> None:
+        pressing = label != self.now["label"] or unit != "B"
+        self.now = {"label": label, "done": done, "total": total, "unit": unit}
+        if time.monotonic() - self.saved > (0 if pressing else 0.2):
+            self.save()
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            print(text)
+            self.notes.append(text)
+            self.save()
+
+    def save(self) -> None:
+        with self.lock:
+            self.saved = time.monotonic()
+            if self.path:
+                files.store(self.path, {"progress": self.now, "notes": self.notes}, durable=False)
+
+
+meter = JobMeter()

@@ -1,0 +1,1 @@
+"""What the tasks other than provision do."""

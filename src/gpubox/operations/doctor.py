@@ -1,0 +1,93 @@
+"""Finding the root cause: in logs at hand, or on a host."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+from gpubox.diagnosis import reading
+from gpubox.diagnosis.reading import Diagnosis
+from gpubox.diagnosis.signatures import Signature
+from gpubox.onhost import logs, service
+from gpubox.onhost.errors import FAILED, USAGE, Failure
+from gpubox.remote.calls import call
+from gpubox.report.events import Emit, Note, Rows
+from gpubox.runner import plan
+from gpubox.runner.target import Target
+
+MOST_FILES = 50
+
+
+def tell(found: Diagnosis, emit: Emit) -> dict[str, Any]:
+    cause = found.signature.cause if found.signature else "an error that gpubox does not know" if found.lines else ""
+    fix = found.signature.fix if found.signature else ""
+    rows = [("Cause", cause)] if cause else [("Cause", "no fault found")]
+    rows += [("Proof" if found.signature else "Likely", line) for line in found.lines]
+    rows += [("In", found.source)] * bool(cause and found.source) + [("Fix", fix)] * bool(fix)
+    emit(Rows(rows + [("Noise", f"{line[:200]} ({why})") for why, line in found.noise.items()]))
+    proof = {"lines": found.lines, "source": found.source, "noise": list(found.noise.values())}
+    return {"fault": bool(cause), "known": bool(found.signature), "cause": cause, "fix": fix, **proof}
+
+
+def of_logs(where: str, emit: Emit) -> dict[str, Any]:
+    if where == "-":
+        return tell(reading.read(logs.excerpt(sys.stdin.buffer)), emit)
+    top, read = Path(where).expanduser(), {}
+    try:
+        paths = [path for path in top.rglob("*") if path.is_file() and path.suffix != ".gz"] if top.is_dir() else [top]
+        if not paths or len(paths) > MOST_FILES:
+            raise Failure(f"{top} holds {len(paths)} files, and --log reads from 1 to {MOST_FILES}", code=USAGE)
+        rotated = {path for path in paths if path.suffix[1:].isdigit() and path.with_suffix("") in paths}
+        for path in sorted(set(paths) - rotated, key=lambda path: path.stat().st_mtime):
+            with path.open("rb") as file:
+                read[str(path)] = logs.excerpt(file)
+            if any("\0" in line.strip("\0") for line in read[str(path)][:3]) and path == top:
+                raise Failure(f"{path} is not UTF-8 text (UTF-16 or compressed, perhaps); save it as UTF-8", code=USAGE)
+    except OSError as error:
+        raise Failure(f"{error.filename} cannot be read: {error.strerror}", code=USAGE) from None
+    return tell(reading.read_all(read), emit)
+
+
+def examine(target: Target) -> Diagnosis:
+    """The first that shows a fault: the host's fitness, the server's logs, then a failed job whose step is undone."""
+    facts: service.Facts = target.facts[target.service.name]
+    # Between two failing starts the latest has said nothing yet.
+    looping = facts["restarts"] and not target.facts[target.steps[-1].name]["listening"]
+    found = reading.read_all(target.session.ask(call(logs.of_server, target.service.server)))
+    if looping and not found.lines:
+        found = reading.read_all(target.session.ask(call(logs.of_server, target.service.server, earlier=True)))
+    if found.signature:
+        return found
+    for finding in plan.findings(target.steps, target.plans, target.machine):
+        if (
+            finding.fatal
+            and finding.check != target.service.name
+            and (not facts["process"] or finding.check in ("driver", "port"))
+        ):
+            return Diagnosis(
+                Signature("", finding.message, finding.fix), [*finding.evidence] or [f"the {finding.check} check"]
+            )
+    for planned in target.plans.values():
+        if planned.reboot:
+            return Diagnosis(Signature("", planned.reboot, "{inv} provision --reboot"), ["the driver check"])
+    for name, job in reversed(target.jobs.items()):
+        if "failure" in job["result"] and not found.lines:
+            failure = reading.explain(Failure(**job["result"]["failure"]))
+            if name in target.plans and target.plans[name].job:
+                known = Signature("", f"{name} failed: {failure.message}", failure.fix) if failure.fix else None
+                return Diagnosis(
+                    known, failure.evidence or [failure.message], found.noise, f"{{inv}} logs --step {name}"
+                )
+            target.emit(Note(f"an earlier {name} failed, and nothing is left undone by it: {failure.message}"))
+    if not facts["process"] and not found.lines:
+        target.emit(
+            Note(
+                "the server is stopped; start it with: {inv} start" if facts["unit"] else "no server is installed here"
+            )
+        )
+    return found
+
+
+def of_host(target: Target) -> None:
+    target.observe()
+    verdict = target.result.data["diagnosis"] = tell(examine(target), target.emit)
+    target.result.code = FAILED if verdict["fault"] else 0

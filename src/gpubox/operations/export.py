@@ -1,0 +1,56 @@
+"""The inventory entry that reproduces a host."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from gpubox.onhost import model, service
+from gpubox.onhost.errors import Failure
+from gpubox.remote.calls import call
+from gpubox.report.events import Moved, Note, Result
+from gpubox.runner.target import Target
+from gpubox.settings.inventory import as_inventory, merge, plain
+from gpubox.steps.model import HubModel
+
+
+def collect(target: Target) -> None:
+    """The settings as they were given, overlaid with what the host really has."""
+    target.observe()
+    engine, entry = target.service.engine, plain(target.entry.given)
+    facts: service.Facts = target.facts[target.service.name]
+    if not facts["argv"]:
+        raise Failure(
+            f"{target.host.recipe}.service is not installed, so there is nothing to export", "{inv} provision"
+        )
+    for step in target.steps:
+        seen = step.export(target.facts[step.name])
+        entry = merge(entry, seen)
+        if "serve" in seen:
+            entry["serve"]["environment"] = seen["serve"]["environment"]
+    entry["serve"] = {key: value for key, value in entry["serve"].items() if value not in ([], {})}
+    if facts["release"] and facts["release"]["commit"]:
+        entry[engine.source]["ref"] = facts["release"]["commit"]
+    entry["model"] = model_of(target, entry["model"], engine.model_in(facts["argv"]))
+    cautions = {
+        "the clone has local edits, which an inventory cannot hold": engine.source
+        and target.facts[engine.source]["edits"],
+        "the server has an API key; give it again in GPUBOX_API_KEY": facts["keyed"],
+    }
+    for caution in filter(cautions.get, cautions):
+        target.emit(Note(caution, "warning"))
+    target.result.data["entry"] = entry
+
+
+def model_of(target: Target, written: dict[str, Any], path: str) -> dict[str, Any]:
+    step = next(step for step in target.steps if isinstance(step, HubModel))
+    target.emit(Moved(step.name, {"label": "reading its hash", "done": 0, "total": 0, "unit": ""}))
+    seen = target.session.ask(call(model.describe, target.host.stamp(step.name), path))
+    if "repo" not in seen and seen.get("sha256") == step.settings.sha256:
+        seen |= {key: value for key in ("repo", "revision") if (value := getattr(step.settings, key))}
+    elif "repo" not in seen:
+        target.emit(Note(f"where {path} came from is unknown; check model.repo and model.revision", "warning"))
+    return {**{key: value for key, value in written.items() if key not in ("preset", "size", "sha256")}, **seen}
+
+
+def inventory(results: Sequence[Result]) -> str:
+    entries = {result.host: result.data["entry"] for result in results if "entry" in result.data}
+    return as_inventory(entries) if entries else ""

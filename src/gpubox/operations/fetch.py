@@ -1,0 +1,58 @@
+"""Filling the controller's cache ahead of time."""
+
+import filecmp
+import functools
+import shutil
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpubox.onhost import files, hub
+from gpubox.recipes.recipe import Recipe
+from gpubox.report.console import Console
+from gpubox.report.events import Emit, Note, Outcome, Result
+from gpubox.runner.cache import Cache, folder
+from gpubox.runner.plan import Options, choose
+from gpubox.runner.target import offline
+from gpubox.settings.inventory import Entry
+from gpubox.settings.secrets import Secrets
+from gpubox.steps.model import HubModel
+
+
+def fill(
+    entries: Sequence[Entry[Recipe]],
+    secrets: Secrets,
+    console: Console,
+    results: list[Result],
+    force: bool,
+    to: str,
+    only: Sequence[str],
+) -> None:
+    refreshed: set[Path] | None = set() if force else None
+    emit = functools.partial(console.show, "")
+    for entry in entries:
+        host, steps = offline(entry, secrets)
+        results.append(result := Result(entry.name or "controller"))
+        for step in choose([step for step in steps if step.downloads], Options(only), host.recipe):
+            began, cache = time.monotonic(), Cache(host.web, step.name, emit, refreshed)
+            before = set(folder().glob("files/*"))
+            step.fetch(cache, host, "")
+            if to and isinstance(step, HubModel):
+                lay_out(cache.model(step.wanted(host)), Path(to).expanduser(), emit)
+            seconds, fresh = round(time.monotonic() - began, 2), set(folder().glob("files/*")) - before
+            result.steps.append(Outcome(step.name, "changed" if fresh else "ok", seconds, f"verified, in {folder()}"))
+            emit(result.steps[-1])
+        result.reached = True
+
+
+def lay_out(manifest: hub.Manifest, top: Path, emit: Emit) -> None:
+    for item in manifest["files"]:
+        cached, path = folder() / "files" / item["hash"], top / item["path"]
+        if path.is_file() and filecmp.cmp(cached, path, shallow=False):
+            continue
+        if path.exists():
+            path.rename(kept := files.aside(path))
+            emit(Note(f"{path} was different; it is kept as {kept}"))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(cached, partial := path.with_name(f".{path.name}.part"))
+        partial.replace(path)

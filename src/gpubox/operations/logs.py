@@ -1,0 +1,25 @@
+"""Showing a log, and following it."""
+
+import time
+
+from gpubox.onhost import logs
+from gpubox.remote.calls import call
+from gpubox.report.events import Note, Output
+from gpubox.runner import plan
+from gpubox.runner.target import Target
+
+
+def show(target: Target, step: str, lines: int, follow: bool) -> None:
+    plan.choose(target.steps, plan.Options(start=step), target.host.recipe)
+    offset = None
+    while offset is None or follow:
+        text, reached = target.session.ask(
+            call(logs.read, target.service.server, target.host.recipe, step, offset, lines)
+        )
+        if offset is None:
+            target.result.data["lines"] = text.splitlines()
+            if not text:
+                target.emit(Note(f"the log of {step or 'the server'} is empty", "warning"))
+        target.emit(Output(text))
+        offset = reached
+        time.sleep(0.5 * follow)

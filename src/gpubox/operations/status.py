@@ -1,0 +1,88 @@
+"""A host on one screen, or a rack in one table."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from gpubox.diagnosis import reading
+from gpubox.onhost import logs, service, units
+from gpubox.remote.calls import call
+from gpubox.report.console import amount, duration
+from gpubox.report.events import Result, Rows
+from gpubox.runner.target import Target
+
+
+def last_error(target: Target, facts: service.Facts) -> str:
+    if facts["dying"] or (facts["unit"] and not facts["process"]):
+        found = reading.read_all(target.session.ask(call(logs.of_server, target.service.server)))
+        if found.lines:
+            return found.signature.cause if found.signature else found.lines[-1]
+    failed = [(name, job["result"]["failure"]) for name, job in target.jobs.items() if "failure" in job["result"]]
+    return f"{failed[-1][0]}: {failed[-1][1]['message']}" if failed else ""
+
+
+def collect(target: Target) -> dict[str, Any]:
+    target.observe()
+    facts: service.Facts = target.facts[target.service.name]
+    argv, release = facts["process"] or facts["argv"], facts["launched"] or facts["release"]
+    model = target.service.engine.model_in(argv)
+    status = target.result.data["status"] = {
+        "service": facts["state"] if facts["unit"] or facts["process"] else "not installed",
+        "enabled": facts["enabled"],
+        "uptime_seconds": round(facts["uptime"]) if facts["process"] else None,
+        "release": release["id"] if release else None,
+        "commit": release["commit"] if release else None,
+        "model": model,
+        "flags": argv[argv.index(model) + 1 :] if model in argv else argv[1:],
+        "needs_key": facts["process_keyed"] or facts["keyed"],
+        "gpus": [gpu for seen in target.facts.values() if isinstance(seen, dict) for gpu in seen.get("gpus", [])],
+        "jobs": {name: job["progress"] for name, job in target.jobs.items() if job["running"]},
+        "last_error": last_error(target, facts),
+    }
+    return status
+
+
+def jobs_text(status: dict[str, Any]) -> list[str]:
+    return [
+        f"{name}: {progress['label']}{amount(progress)}" if progress else name
+        for name, progress in status["jobs"].items()
+    ]
+
+
+def uptime_text(status: dict[str, Any]) -> str:
+    return "-" if status["uptime_seconds"] is None else duration(status["uptime_seconds"])
+
+
+def show(target: Target) -> None:
+    status = collect(target)
+    rows = [
+        ("Service", f"{status['service']}, {'starts' if status['enabled'] else 'does not start'} at boot"),
+        ("Uptime", uptime_text(status)),
+        ("Release", (status["release"] or "-") + (f", commit {status['commit'][:12]}" if status["commit"] else "")),
+        ("Model", status["model"] or "-"),
+        ("Flags", units.command_line(status["flags"]) or "-"),
+        ("API key", "required" if status["needs_key"] else "none"),
+        *(
+            (f"GPU {gpu['index']}", f"{gpu['name']}, {gpu['used']} of {gpu['memory']} MiB used")
+            for gpu in status["gpus"]
+        ),
+        *(("Job", text) for text in jobs_text(status) or ["none running"]),
+        ("Last error", status["last_error"] or "none"),
+    ]
+    target.emit(Rows(rows))
+
+
+def table(results: Sequence[Result]) -> list[list[str]]:
+    def row(result: Result) -> list[str]:
+        if not (status := result.data.get("status")):
+            return [result.host, "unknown", "-", "-", "-", result.failure.message[:60] if result.failure else ""]
+        note = "; ".join(jobs_text(status)) or status["last_error"][:60]
+        return [
+            result.host,
+            status["service"],
+            uptime_text(status),
+            status["release"] or "-",
+            str(len(status["gpus"])),
+            note,
+        ]
+
+    return [["HOST", "SERVICE", "UPTIME", "RELEASE", "GPUS", "JOBS, OR LAST ERROR"], *map(row, results)]

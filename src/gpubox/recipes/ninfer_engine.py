@@ -1,0 +1,70 @@
+"""How ninfer-serve is started, recognised and proved."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from gpubox.onhost.server import Server
+from gpubox.recipes import ninfer_flags
+from gpubox.recipes.ninfer_settings import NinferServe
+from gpubox.steps.engine import Command, Engine, Paths
+from gpubox.steps.model import usual_path
+
+
+@dataclass
+class NinferEngine(Engine):
+    serve: NinferServe
+
+    program, source, copied = "build", "source", True
+
+    def command(self, paths: Paths) -> Command:
+        argv = [paths["build"], paths["model"], *ninfer_flags.spell(self.serve.flags), *self.serve.unchecked_args]
+        return Command(argv, self.serve.environment)
+
+    def model_in(self, argv: list[str]) -> str:
+        return "".join(argv[1:2])
+
+    def read(self, command: Command) -> dict[str, Any]:
+        flags, unknown = ninfer_flags.parse(command.argv[2:])
+        model = usual_path(self.model_in(command.argv))
+        flags.pop("--tp", None)
+        first = flags.pop("--device", "0")
+        serve: dict[str, Any] = {
+            "host": flags.pop("--host", "127.0.0.1"),
+            "port": self.number(flags.pop("--port", "8080")),
+            "devices": [self.number(device) for device in str(flags.pop("--devices", first)).split(",")],
+            "max_context": self.number(context := flags.setdefault("--max-context", "8192")),
+        }
+        profiles = {
+            name: ninfer_flags.of_profile(name, context)
+            for name in ninfer_flags.PROFILES
+            if "GSQ" in model.name or "gsq" not in name
+        }
+        profile = max(
+            (name for name in profiles if profiles[name].items() <= flags.items()), key=lambda name: len(profiles[name])
+        )
+        extra = {name: flags[name] for name in sorted(flags) if name not in profiles[profile]}
+        serve |= {"profile": profile, "extra_args": ninfer_flags.spell(extra), "unchecked_args": unknown}
+        return {
+            "serve": {**serve, "environment": command.environment},
+            "model": {"dir": self.portable(model.parent), "file": model.name},
+        }
+
+    def server(self) -> Server:
+        return {
+            **self.basics(),
+            "host": "127.0.0.1",
+            "port": 8080,
+            "model": "qwen3.8-27b",
+            "model_flags": ["--model-id"],
+            # Thinking is on by default, and would use up a short answer's tokens.
+            "request": {
+                "messages": [{"role": "user", "content": "你好，请用一句话自我介绍"}],
+                "max_tokens": 50,
+                "enable_thinking": False,
+            },
+            "alive": r"\[req \d+\] done|listening on",
+            "dying": r"service_unavailable|\[req \d+\] error .*(?i:cuda)",
+        }
+
+    def gpu_check(self, paths: Paths) -> list[str]:
+        return ["nvidia-smi", "-L"]

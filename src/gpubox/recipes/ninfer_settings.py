@@ -1,0 +1,126 @@
+"""NInfer's settings. Their defaults are the runbook's values."""
+
+from typing import Annotated, Literal, NamedTuple
+
+from msgspec import Meta, field
+from msgspec.structs import force_setattr
+
+from gpubox.recipes import ninfer_flags
+from gpubox.settings.common import Count, Invalid, Model, RemotePath, Section, Serve, Sha256, Url, Variable, text
+
+
+class Pins(NamedTuple):
+    repo: str
+    file: str
+    revision: str
+    size: int
+    sha256: str
+    weights: int  # MiB of GPU memory, over all cards
+
+
+PRESETS = {
+    "nvfp4": Pins(
+        "neroued/Qwen3.8-27B-nvfp4-NInfer",
+        "qwen3_8_27b_nvfp4.ninfer",
+        "a107ba1b5b0609d9ca90d5ed61439f5f5cc7d64d",
+        23_719_715_844,
+        "74d2c57145e6ff11d1d2faa79594477f9bc903a611af1fb20218189fbbb77d82",
+        20_644,
+    ),
+    "gsq": Pins(
+        "WaveCut/Qwen3.8-27B-GSQ-RCO-IQ3_S-NInfer-v3",
+        "Qwen3.8-27B-GSQ-RCO-IQ3_S-ninfer-v3.ninfer",
+        "main",
+        15_017_456_896,
+        "29e54467ca0ddae7e9aac04439f72ad20dbf6dc8fb5e84833b41ec7de9c46750",
+        11_592,
+    ),
+}
+
+
+class Driver(Section, frozen=True):
+    branch: Annotated[int, Meta(ge=525, le=999)] = 580
+
+
+class Cutlass(Section, frozen=True):
+    version: Annotated[str, text(r"\d[\w.]*", "a version such as 4.4.2")] = "4.4.2"
+    url: Url | None = None
+    sha256: Sha256 = "ef62816841b8cbcd0ed3ec45d3ab56cf67d569a0f39329b43eeeebea86f58473"
+    dir: RemotePath = "~/ninfer_models"
+
+    @property
+    def address(self) -> str:
+        """Not the runbook's codeload host, which GitHub proxies do not pass."""
+        return self.url or f"https://github.com/NVIDIA/cutlass/archive/refs/tags/v{self.version}.tar.gz"
+
+
+class NinferModel(Model, frozen=True):
+    dir: RemotePath = "~/ninfer_models"
+    preset: Literal["nvfp4", "gsq"] | None = None
+
+    @property
+    def weights(self) -> int:
+        return next((pins.weights for pins in PRESETS.values() if pins.file == self.file), 0)
+
+
+def with_pins(model: NinferModel, profile: str) -> None:
+    """Fill in what was left out. A preset's size and hash are for its own file at its own revision, and no other."""
+    named = next((name for name, pins in PRESETS.items() if pins.file == model.file or pins.repo == model.repo), None)
+    preset = model.preset or named or ("gsq" if profile.startswith("gsq") else "nvfp4")
+    pins = PRESETS[preset]
+    values: dict[str, object] = {"preset": preset, "repo": pins.repo, "file": pins.file, "revision": "main"}
+    if model.repo in (None, pins.repo) and model.file in (None, pins.file):
+        values["revision"] = pins.revision
+        if (
+            model.revision in (None, pins.revision)
+            and model.size in (None, pins.size)
+            and model.sha256 in (None, pins.sha256)
+        ):
+            values |= {"size": pins.size, "sha256": pins.sha256}
+    for name, value in values.items():
+        if getattr(model, name) is None:
+            force_setattr(model, name, value)
+    if not str(model.file).endswith(".ninfer"):
+        raise Invalid("model.file", "the engine accepts only a name that ends in .ninfer")
+
+
+class Source(Section, frozen=True):
+    url: Annotated[str, text(r"[^\s-].*", "a git URL")] = "https://github.com/plus1998/NInfer-V100-Duo.git"
+    ref: Annotated[str, text(r"[^\s:+^~*?\[\\-][^\s:^~*?\[\\]*", "a branch, a tag or a commit id")] = "HEAD"
+    dir: RemotePath = "~/NInfer-V100-Duo"
+
+
+class BuildSettings(Section, frozen=True):
+    jobs: Annotated[int, Meta(ge=1, le=8)] | None = None
+    defines: dict[Variable, str] = field(default_factory=dict)
+
+
+class NinferServe(Serve, frozen=True):
+    log: RemotePath = "~/ninfer_serve.log"
+    devices: Annotated[list[Annotated[int, Meta(ge=0, le=63)]], Meta(min_length=1, max_length=2)] = field(
+        default_factory=lambda: [0, 1]
+    )
+    profile: ninfer_flags.Profile = "runbook"
+    max_context: Count | None = None
+    unchecked_args: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if self.max_context is None:
+            force_setattr(self, "max_context", int(ninfer_flags.PROFILES[self.profile]["--max-context"] or 0))
+        if len(set(self.devices)) < len(self.devices):
+            raise Invalid("serve.devices", "the engine requires distinct device ids")
+        ninfer_flags.check(self.flags)
+        for word in self.unchecked_args:
+            if word.partition("=")[0] in ninfer_flags.FLAGS:
+                raise Invalid("serve.unchecked_args", f"{word} is a known flag; put it in serve.extra_args")
+
+    @property
+    def flags(self) -> ninfer_flags.Flags:
+        own = {
+            "--tp": str(len(self.devices)),
+            "--devices": ",".join(map(str, self.devices)),
+            "--host": self.host,
+            "--port": str(self.port),
+            "--max-context": str(self.max_context),
+        }
+        return ninfer_flags.combine(own, self.profile, self.extra_args)

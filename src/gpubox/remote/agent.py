@@ -1,0 +1,151 @@
+"""The near end of one remote command, in which the host's Python answers our calls.
+
+It speaks over a raw channel: Fabric's run() is slow on input, splits characters, and cannot tell a dead link.
+"""
+
+import contextlib
+import functools
+import json
+import threading
+import zlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from gpubox import onhost
+from gpubox.onhost.agent import MARK, SILENCE
+from gpubox.onhost.errors import NEEDS_PERSON, UNREACHABLE, Failure
+from gpubox.remote.calls import Call
+
+R = TypeVar("R")
+
+PING_SECONDS = 1.5
+SUDO_PROMPT = "@gpubox-sudo:"
+# One line with no backslash, bang or single quote, so that any login shell passes it on.
+BOOTSTRAP = (
+    "import os,pwd,sys,json,zlib;u=pwd.getpwuid(os.getuid());"
+    f'print("{MARK}"+json.dumps([u.pw_name,u.pw_dir,sys.version_info[:2]]));sys.stdout.flush();'
+    'i=sys.stdin.buffer;s=json.loads(zlib.decompress(i.read(int(i.readline()))));exec(s["agent"]);serve(s)'
+)
+PYTHON = ["python3", "-I", "-S", "-B", "-Xutf8", "-c", BOOTSTRAP]
+SUDO = ["env", "LC_ALL=C", "LANGUAGE=", "sudo", "-S", "-H", "-p", SUDO_PROMPT]
+
+
+class LinkLost(Failure):
+    """The connection failed in a way that may pass."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, "check the address, the network and sshd, then run again", code=UNREACHABLE)
+
+
+class Stream(Protocol):
+    def recv(self, size: int, /) -> bytes: ...
+    def sendall(self, data: bytes, /) -> None: ...
+    def settimeout(self, seconds: float, /) -> None: ...
+    def close(self) -> None: ...
+
+
+class Account(NamedTuple):
+    user: str
+    home: str
+
+
+@functools.cache
+def payload() -> bytes:
+    sources = {path.stem: path.read_text("utf-8") for path in sorted(Path(onhost.__file__).parent.glob("*.py"))}
+    packed = zlib.compress(json.dumps(sources).encode(), 3)
+    return b"%d\n%s" % (len(packed), packed)
+
+
+class Agent:
+    def __init__(self, stream: Stream, sudo_password: Callable[[], str] | None = None) -> None:
+        """Given `sudo_password`, the stream's command is under sudo, which may ask for it."""
+        self.stream, self.buffer = stream, bytearray()
+        self.sending, self.closed = threading.Lock(), threading.Event()
+        stream.settimeout(SILENCE)
+        try:
+            self.account = self.greet(sudo_password)
+        except BaseException:
+            self.close()
+            raise
+        self.send(payload())
+        threading.Thread(target=self.ping, daemon=True).start()
+
+    def greet(self, sudo_password: Callable[[], str] | None) -> Account:
+        answered = False
+        while (hello := self.take_message(keep_noise=True)) is None:
+            if sudo_password and self.buffer.endswith(SUDO_PROMPT.encode()):
+                if answered:
+                    raise Failure(
+                        "sudo refused the password", "check GPUBOX_SUDO_PASSWORD, or type it again", code=UNREACHABLE
+                    )
+                self.buffer.clear()
+                self.send(sudo_password().encode() + b"\n")
+                answered = True
+            if not self.receive():
+                raise self.refusal(bool(sudo_password))
+        user, home, version = hello
+        if version < [3, 8]:
+            raise Failure("the host's python3 is older than 3.8", "install a newer system", code=NEEDS_PERSON)
+        return Account(user, home)
+
+    def refusal(self, under_sudo: bool) -> Failure:
+        said = self.buffer.decode(errors="replace").strip().splitlines()[-3:]
+        if under_sudo and "sudo" in "".join(said):
+            fix = "log in as root (ssh.user), or as root run: apt-get install sudo; usermod -aG sudo USER"
+            return Failure("this user cannot use sudo", fix, said, NEEDS_PERSON)
+        if "python3" in "".join(said):
+            return Failure("the host has no python3", "on the host: sudo apt-get install python3", said, NEEDS_PERSON)
+        return LinkLost(f"the host ended the session: {said[-1] if said else 'no reason given'}")
+
+    def take_message(self, keep_noise: bool = False) -> Any:
+        """The next whole message in the buffer. Whatever a login script prints is passed over."""
+        start = self.buffer.find(MARK.encode())
+        end = self.buffer.find(b"\n", start) if start >= 0 else -1
+        if end < 0:
+            if start < 0 and not keep_noise:
+                del self.buffer[: -len(MARK)]
+            return None
+        message = json.loads(self.buffer[start + len(MARK) : end])
+        del self.buffer[: end + 1]
+        return message
+
+    def receive(self) -> bool:
+        try:
+            data = self.stream.recv(1 << 18)
+        except OSError:
+            raise LinkLost(f"the host has been silent for {SILENCE} s") from None
+        self.buffer += data
+        return bool(data)
+
+    def send(self, data: bytes) -> None:
+        try:
+            with self.sending:
+                self.stream.sendall(data)
+        except (OSError, EOFError):
+            raise LinkLost("the connection closed") from None
+
+    def ping(self) -> None:
+        with contextlib.suppress(LinkLost):
+            while not self.closed.wait(PING_SECONDS):
+                self.send(b"\n")
+
+    def gather(self, calls: Sequence[Call[Any]]) -> list[Any]:
+        """Make the calls side by side, in one round trip."""
+        self.send(json.dumps([call.as_json() for call in calls]).encode() + b"\n")
+        while (answers := self.take_message()) is None:
+            if not self.receive():
+                raise LinkLost("the connection closed")
+        for answer in answers:
+            if "failure" in answer:
+                raise Failure(**answer["failure"])
+        return [answer["value"] for answer in answers]
+
+    def ask(self, call: Call[R]) -> R:
+        value: R = self.gather([call])[0]
+        return value
+
+    def close(self) -> None:
+        self.closed.set()
+        with contextlib.suppress(OSError, EOFError):
+            self.stream.close()

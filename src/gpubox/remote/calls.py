@@ -1,0 +1,25 @@
+"""A call to a function of `onhost`, checked here by its signature and made over there."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Generic, ParamSpec, TypeVar
+
+P = ParamSpec("P")
+R = TypeVar("R", covariant=True)
+
+
+@dataclass(frozen=True)
+class Call(Generic[R]):
+    name: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    def as_json(self) -> list[Any]:
+        return [self.name, self.args, self.kwargs]
+
+    def plus(self, **kwargs: object) -> "Call[R]":
+        return replace(self, kwargs={**self.kwargs, **kwargs})
+
+
+def call(function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> Call[R]:
+    return Call(f"{function.__module__.rpartition('.')[2]}:{function.__name__}", args, kwargs)

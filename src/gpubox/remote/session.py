@@ -1,0 +1,128 @@
+"""A host for the length of a run: its agents, its lock, and getting them back when the link drops."""
+
+import getpass
+import os
+import socket
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeVar
+
+from gpubox.onhost import lock
+from gpubox.onhost.errors import NEEDS_PERSON, UNREACHABLE, Failure
+from gpubox.remote import ssh_config
+from gpubox.remote.agent import PYTHON, SUDO, Account, Agent, LinkLost, Stream
+from gpubox.remote.calls import Call, call
+from gpubox.remote.local import LocalLink
+from gpubox.settings.common import Ssh
+from gpubox.settings.secrets import Secrets
+
+R = TypeVar("R")
+
+
+class Link(Protocol):
+    def execute(self, argv: list[str]) -> Stream: ...
+    def listen(self, serve: Callable[[Any], None], port: int) -> int: ...
+    def close(self) -> None: ...
+
+
+class Session:
+    """Reading is done as the login user. The first change starts a second agent, as root, which holds the lock."""
+
+    def __init__(self, ssh: Ssh, secrets: Secrets, tell: Callable[[str], None]) -> None:
+        self.ssh, self.secrets, self.tell = ssh, secrets, tell
+        self.destination = None if ssh.address == "local" else ssh_config.resolve(ssh)
+        self.run_id = os.urandom(8).hex()
+        self.root: Agent | None = None
+        self.locking = False
+        self.connections = 0
+        self.serving: tuple[Callable[[Any], None], int] | None = None
+        for tries_left in (2, 1, 0):  # a wrong address should fail fast, and one lost packet should not
+            try:
+                self.connect()
+                break
+            except LinkLost:
+                if not tries_left:
+                    raise
+                time.sleep(0.3)
+        self.account: Account = self.reader.account
+
+    def connect(self) -> None:
+        self.link: Link = LocalLink()
+        if self.destination:
+            from gpubox.remote.ssh import SshLink  # a third of a second, which offline tasks do not pay
+
+            self.link = SshLink(self.destination, self.secrets, self.tell, first=not self.connections)
+        self.reader = Agent(self.link.execute(PYTHON))
+        self.connections += 1
+        if self.serving:
+            self.link.listen(*self.serving)
+
+    def listen(self, serve: Callable[[Any], None]) -> int:
+        """A loopback port on the host whose connections `serve` answers here. It outlasts a reconnection."""
+        if not self.serving:
+            self.serving = serve, self.persist(lambda: self.link.listen(serve, 0))
+        return self.serving[1]
+
+    def sudo_password(self) -> str:
+        password = self.secrets.ask("sudo", f"{self.account.user}@{self.ssh.address}")
+        if password is None:
+            raise Failure(
+                "sudo wants a password", "set GPUBOX_SUDO_PASSWORD, or run in a terminal to be asked", code=NEEDS_PERSON
+            )
+        return password
+
+    def superuser(self) -> Agent:
+        if not self.root:
+            needs_sudo = self.account.user != "root"
+            self.root = Agent(self.link.execute(SUDO * needs_sudo + PYTHON), self.sudo_password if needs_sudo else None)
+        return self.root
+
+    def take_lock(self) -> None:
+        holder = f"{getpass.getuser()}@{socket.gethostname()} (pid {os.getpid()})"
+        self.superuser().ask(call(lock.acquire, self.run_id, holder))
+        self.locking = True
+
+    def lock(self) -> None:
+        if not self.locking:
+            self.persist(self.take_lock)
+
+    def gather(self, calls: Sequence[Call[Any]]) -> list[Any]:
+        return self.persist(lambda: self.reader.gather(calls))
+
+    def ask(self, request: Call[R]) -> R:
+        return self.persist(lambda: self.reader.ask(request))
+
+    def as_root(self, request: Call[R]) -> R:
+        return self.persist(lambda: self.superuser().ask(request))
+
+    def persist(self, action: Callable[[], R]) -> R:
+        """Do it, and again on a new connection if the link drops, for up to ssh.reconnect seconds."""
+        while True:
+            try:
+                return action()
+            except LinkLost as lost:
+                self.tell(f"{lost.message}; reconnecting for up to {self.ssh.reconnect:g} s")
+            self.reconnect()
+
+    def reconnect(self) -> None:
+        deadline = time.monotonic() + self.ssh.reconnect
+        while True:
+            self.close()
+            try:
+                self.connect()
+                if self.locking:
+                    self.take_lock()
+                return self.tell("connected again")
+            except LinkLost as lost:
+                if time.monotonic() > deadline:
+                    message = (
+                        f"the host stayed out of reach for {self.ssh.reconnect:g} s (ssh.reconnect): {lost.message}"
+                    )
+                    raise Failure(message, "its jobs go on; run again to attach to them", code=UNREACHABLE) from None
+                time.sleep(1)
+
+    def close(self) -> None:
+        for agent in filter(None, (self.root, self.reader)):
+            agent.close()
+        self.root = None
+        self.link.close()

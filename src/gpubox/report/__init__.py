@@ -1,0 +1,1 @@
+"""One stream of events, shown as bars, plain lines or JSON."""

@@ -1,0 +1,159 @@
+"""Events for a person: a line per step, bars on a terminal, and plain lines through a pipe."""
+
+import re
+import shutil
+import sys
+import textwrap
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, TextIO
+
+from gpubox.onhost.errors import FAILED, INTERRUPTED, NEEDS_PERSON, Failure
+from gpubox.onhost.files import size_text
+from gpubox.onhost.meter import Progress
+from gpubox.report.events import Event, Moved, Note, Outcome, Output, Rows, Stopped
+
+PLAIN_EVERY = 10  # seconds between progress lines, where there is no terminal
+BARS = {
+    "B": "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} {rate_fmt} {remaining} left",
+    "%": "{desc} {percentage:3.0f}%|{bar}| {rate_fmt} {remaining} left",
+    "": "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} {rate_fmt} {remaining} left",
+}
+
+
+def amount(progress: Progress) -> str:
+    done, total, unit = progress["done"], progress["total"], progress["unit"]
+    if unit == "B":
+        return f" {size_text(done)}" + (f" of {size_text(total)}" if total else "")
+    return f" {done:.0f}%" if unit else f" {done:.0f}/{total:.0f}" if total else ""
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 1.5 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+class Console:
+    """`command(task, host)` spells a command that the user could type next; with no task, the present one."""
+
+    def __init__(self, out: TextIO, mask: Callable[[str], str], command: Callable[[str, str], str]) -> None:
+        self.out, self.mask, self.command = out, mask, command
+        self.width = 0  # of the host column, which is there only with several hosts
+        self.lock = threading.RLock()
+        self.bars: dict[tuple[str, str], tuple[object, Any]] = {}
+        self.plain: dict[tuple[str, str], tuple[float, Progress]] = {}
+
+    def show(self, host: str, event: Event) -> None:
+        with self.lock:
+            match event:
+                case Moved(step, progress):
+                    (self.bar if sys.stderr.isatty() else self.line)(host, step, progress)
+                case Outcome(name, status, seconds, detail):
+                    self.drop_bars(host, name)
+                    took = f" ({duration(seconds)})" if seconds >= 1 else ""
+                    self.say(host, f"{status:8}{name:10} ", detail.partition("\n")[0] + took)
+                case Note(text, "warning", lines):
+                    self.say(host, "warning: ", text, lines, sys.stderr)
+                case Note(text, label, lines):
+                    self.say(host, f"{'':8}{label:10} " if label else "", text, lines)
+                case Rows(rows):
+                    for label, value in rows:
+                        self.say(host, f"{label:{max(len(label) for label, _ in rows)}}  ", value)
+                case Output(text):
+                    self.write("".join(self.prefix(host) + line for line in text.splitlines(keepends=True)), self.out)
+                case Stopped(failure):
+                    self.drop_bars(host)
+                    self.fail(host, failure)
+
+    def prefix(self, host: str) -> str:
+        return f"{host:{self.width}}  " if self.width and host else ""
+
+    def spell(self, text: str, host: str) -> str:
+        """Messages name a task as "{inv} TASK", since they do not know how the user calls this tool."""
+        return re.sub(r"\{inv\} (\w+)", lambda found: self.command(found[1], host), text)
+
+    def say(self, host: str, head: str, text: str, lines: Sequence[str] = (), stream: TextIO | None = None) -> None:
+        stream, lead = stream or self.out, self.prefix(host)
+        first, *more = text.split("\n")
+        shown = [head + self.spell(first, host)]
+        if (
+            stream.isatty() and "{inv}" not in first and not re.search(r"\s--?\w+ \S", first)
+        ):  # a command stays in one piece
+            width, indent = shutil.get_terminal_size().columns - len(lead), " " * len(head)
+            wrapped = textwrap.wrap(
+                first,
+                width,
+                initial_indent=head,
+                subsequent_indent=indent,
+                break_long_words=False,
+                break_on_hyphens=False,
+            )
+            shown = wrapped or shown
+        shown += [self.spell(line, host) for line in (*more, *(f"    {line}" for line in lines))]
+        self.write("".join(f"{lead}{line}".rstrip() + "\n" for line in shown), stream)
+
+    def write(self, text: str, stream: TextIO) -> None:
+        for _, bar in self.bars.values():
+            bar.clear()
+        stream.write(self.mask(text))
+        stream.flush()
+        for _, bar in self.bars.values():
+            bar.refresh()
+
+    def fail(self, host: str, failure: Failure) -> None:
+        self.say(host, "error: ", failure.message, failure.evidence, sys.stderr)
+        if failure.fix:
+            self.say(host, "fix: ", failure.fix, stream=sys.stderr)
+        if host and failure.code in (FAILED, NEEDS_PERSON, INTERRUPTED):
+            self.write(f"{self.prefix(host)}to go on: {self.command('', host)}\n", sys.stderr)
+
+    def line(self, host: str, step: str, progress: Progress) -> None:
+        now = time.monotonic()
+        then, before = self.plain.get((host, step), (0, progress))
+        same = before["label"] == progress["label"]
+        if then and now - then < (PLAIN_EVERY if same else 2):
+            return
+        text, speed = (
+            progress["label"] + amount(progress),
+            (progress["done"] - before["done"]) / (now - then) if then else 0,
+        )
+        if same and speed > 0 and progress["total"]:
+            text += f", {size_text(speed)}/s" * (progress["unit"] == "B")
+            text += f", {duration((progress['total'] - progress['done']) / speed)} left"
+        self.plain[host, step] = now, progress
+        self.say(host, f"{'':8}{step:10} ", text, stream=sys.stderr)
+
+    def bar(self, host: str, step: str, progress: Progress) -> None:
+        from tqdm import tqdm
+
+        shape = progress["label"], progress["total"]
+        if self.bars.get((host, step), [None])[0] != shape:
+            self.drop_bars(host, step)
+            unit = progress["unit"]
+            bar = tqdm(
+                desc=f"{self.prefix(host)}{step}: {progress['label']}",
+                initial=progress["done"],
+                total=progress["total"] or None,
+                unit=unit or " files",
+                unit_scale=unit == "B",
+                bar_format=BARS[unit] if progress["total"] else "{desc} {elapsed}",
+                leave=False,
+                dynamic_ncols=True,
+                miniters=0,
+                smoothing=0.05,
+            )
+            self.bars[host, step] = shape, bar
+        bar = self.bars[host, step][1]
+        bar.update(progress["done"] - bar.n)
+
+    def drop_bars(self, host: str, step: str = "") -> None:
+        for key in [key for key in self.bars if host in ("", key[0]) and step in ("", key[1])]:
+            self.bars.pop(key)[1].close()
+
+    def table(self, rows: Sequence[Sequence[str]]) -> None:
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = ("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows)
+        self.write("".join(f"{line}\n" for line in lines), self.out)

@@ -1,0 +1,1 @@
+"""Probe, plan, apply: for one host, and for many side by side."""

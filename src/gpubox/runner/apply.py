@@ -1,0 +1,187 @@
+"""Taking one host through its steps."""
+
+import time
+from dataclasses import replace
+from typing import Any
+
+from gpubox.diagnosis.checks import Finding
+from gpubox.onhost import apt, machine
+from gpubox.onhost.errors import NEEDS_PERSON, Failure
+from gpubox.remote.calls import call
+from gpubox.report.events import Note, Outcome, Status
+from gpubox.runner import plan, preflight
+from gpubox.runner.courier import Courier
+from gpubox.runner.jobs import Jobs, value_of
+from gpubox.runner.plan import Options
+from gpubox.runner.target import Target
+from gpubox.steps.step import Job, Step
+
+PREFLIGHT = "preflight"
+
+
+class Run:
+    def __init__(self, target: Target, options: Options, courier: Courier | None) -> None:
+        self.target, self.options, self.courier = target, options, courier
+        self.chosen = {step.name: step for step in plan.choose(target.steps, options, target.host.recipe)}
+        self.observed = plan.concerned(target.steps, list(self.chosen.values()))
+        self.forced = set(self.chosen) if options.force else set()
+        self.jobs = Jobs(target)
+        self.outcomes: dict[str, Outcome] = {}
+        self.began = {PREFLIGHT: time.monotonic()}
+        self.current = PREFLIGHT  # the step that a failure belongs to
+        self.inherited: set[str] = set()  # steps whose job an earlier run started, and this one saw succeed
+
+    def go(self) -> None:
+        try:
+            self.check()
+            for step in self.chosen.values():
+                self.current, self.began[step.name] = step.name, time.monotonic()
+                self.predict(step) if self.options.dry_run else self.advance(step)
+            self.wait(*self.jobs.watched)
+            self.reboot_if_needed()
+        except Failure as failure:
+            self.finish(self.current, "failed", failure.message)
+            for name in self.jobs.watched.keys() - {self.current}:
+                self.finish(name, "skipped", "its job goes on on the host")
+            raise
+        finally:
+            self.target.result.steps = self.report()
+
+    def report(self) -> list[Outcome]:
+        first = [self.outcomes[PREFLIGHT]] if PREFLIGHT in self.outcomes else []
+        return first + [self.outcomes.get(name, Outcome(name, "skipped", 0, "not reached")) for name in self.chosen]
+
+    def finish(self, name: str, status: Status, detail: str) -> None:
+        seconds = round(time.monotonic() - self.began.get(name, time.monotonic()), 2)
+        self.outcomes[name] = Outcome(name, status, seconds, detail)
+        self.target.emit(replace(self.outcomes[name], detail="") if status == "failed" else self.outcomes[name])
+
+    def observe(self) -> None:
+        self.target.observe(self.observed, self.chosen, self.forced)
+
+    def findings(self) -> list[Finding]:
+        waiting = [step for name, step in self.chosen.items() if name not in self.jobs.watched]
+        return plan.findings(waiting, self.target.plans, self.target.machine)
+
+    def check(self) -> None:
+        target, skipped = self.target, self.options.skipped_checks
+        self.observe()
+        unfinished = [name for name, job in target.jobs.items() if job["running"] and not job["stoppable"]]
+        has_work = not self.options.dry_run and (unfinished or any(target.plans[name].job for name in self.chosen))
+        sudo = preflight.of_sudo(target) if has_work else []
+        if has_work and not sudo and target.machine["systemd"]:
+            target.session.lock()
+            self.wait_out(unfinished)
+            self.observe()  # afresh, since another run may have ended just before the lock was ours
+        preflight.judge(target, [*sudo, *self.findings()], skipped)
+        for name, step in self.chosen.items():
+            if earlier := plan.unmet(step, target.plans, self.chosen):
+                self.current = name
+                lacking = [f"{other}: {target.plans[other].detail}" for other in earlier]
+                raise Failure(f"{name} needs {' and '.join(earlier)} first", f"{{inv}} {earlier[0]}", lacking)
+        if len(self.chosen) == len(target.steps):
+            self.finish(PREFLIGHT, "ok", target.machine["system"])
+
+    def wait_out(self, names: list[str]) -> None:
+        """While apt or a cutover runs, the host is between two states, and no plan would hold."""
+        for name in names:
+            self.jobs.attach(name, self.target.jobs[name])
+        while self.jobs.watched:
+            for name, result in self.jobs.poll().items():
+                if "failure" in result:
+                    self.target.emit(Note(f"an earlier run's {name} failed: {result['failure']['message']}", "warning"))
+                else:
+                    self.inherited.add(name)
+
+    def predict(self, step: Step[Any]) -> None:
+        planned = self.target.plans[step.name]
+        if planned.diff:
+            self.target.emit(Note("the unit would change:", step.name, planned.diff))
+        self.finish(step.name, "pending" if planned.job or planned.reboot else "ok", planned.detail)
+
+    def advance(self, step: Step[Any]) -> None:
+        self.wait(*step.needs)
+        if step.uses_gpus:
+            self.reboot_if_needed()
+        self.current = step.name
+        if self.target.plans[step.name].job and step.disturbs:
+            self.safeguard()
+        planned = self.target.plans[step.name]
+        if not planned.job:
+            return self.finish(step.name, "changed" if step.name in self.inherited else "ok", planned.detail)
+        if planned.diff:
+            self.target.emit(Note("the unit changes:", step.name, planned.diff))
+        self.stop_dependants(step)
+        self.jobs.start(step.name, self.equipped(step, planned.job))
+        if self.options.serial or not step.background:
+            self.wait(step.name)
+
+    def safeguard(self) -> None:
+        for name, planned in self.target.plans.items():
+            if planned.safeguard:
+                self.jobs.run(name, planned.safeguard)
+                self.observe()
+
+    def stop_dependants(self, step: Step[Any]) -> None:
+        """A build that an earlier run left going must not have its inputs changed under it."""
+        for other in self.target.steps:
+            job = self.target.jobs.get(other.name)
+            if step.name in other.needs and job and job["running"] and job["stoppable"]:
+                self.jobs.stop(other.name)
+
+    def equipped(self, step: Step[Any], job: Job) -> Job:
+        """Install what the job itself needs, and fetch its download here if it is to come that way."""
+        target = self.target
+        if job.packages and (missing := target.session.ask(call(apt.missing, job.packages))):
+            target.emit(Note(f"installing {' '.join(missing)} first", step.name))
+            self.jobs.run(step.name, Job(call(apt.install, missing, target.host.web), root=True, stoppable=False))
+        if self.courier and step.downloads:
+            return replace(job, call=job.call.plus(delivery=self.courier.deliver(step, target)))
+        return job
+
+    def wait(self, *names: str) -> None:
+        """Wait for these jobs. Any other that ends meanwhile is concluded too."""
+        waiting_in = self.current
+        while self.jobs.watched.keys() & set(names):
+            for name, result in self.jobs.poll().items():
+                self.current = name
+                self.conclude(name, result)
+                self.current = waiting_in
+
+    def conclude(self, name: str, result: dict[str, Any]) -> None:
+        """A step has changed only if it is seen to be done."""
+        value_of(result)
+        self.forced.discard(name)
+        self.observe()
+        planned = self.target.plans[name]
+        preflight.judge(self.target, planned.findings, self.options.skipped_checks, warn=False)
+        if planned.job:
+            raise Failure(
+                f"its job succeeded, yet this is still to do: {planned.detail}", f"see {{inv}} logs --step {name}"
+            )
+        self.finish(name, "changed", planned.detail)
+
+    def reboot_if_needed(self) -> None:
+        target = self.target
+        heeded = [*self.chosen, *(name for step in self.chosen.values() if step.uses_gpus for name in step.needs)]
+        name = next((name for name in heeded if target.plans[name].reboot), "")
+        if not name or self.options.dry_run:
+            return
+        self.wait(*self.jobs.watched)
+        if not self.options.reboot:
+            fix = "reboot the host, or add --reboot; all that needs no GPU is done"
+            raise Failure(f"the host needs a reboot: {target.plans[name].reboot}", fix, code=NEEDS_PERSON)
+        target.emit(Note(f"rebooting: {target.plans[name].reboot}", name))
+        boot, deadline = target.machine["boot"], time.monotonic() + target.entry.settings.ssh.reconnect
+        target.session.lock()
+        target.session.as_root(call(machine.reboot, boot))
+        while target.session.ask(call(machine.boot)) == boot and time.monotonic() < deadline:
+            time.sleep(0.5)
+        target.session.ask(call(machine.settle))
+        self.observe()
+        if target.plans[name].reboot:
+            raise Failure(
+                f"the reboot did not help: {target.plans[name].reboot}", "see dmesg on the host", code=NEEDS_PERSON
+            )
+        preflight.judge(target, target.plans[name].findings, self.options.skipped_checks, warn=False)
+        self.finish(name, "changed", f"{target.plans[name].detail}, after a reboot")

@@ -1,0 +1,112 @@
+"""The controller's cache of verified downloads: files/HASH, and a record of what each request resolved to."""
+
+import contextlib
+import hashlib
+import os
+import shutil
+import tarfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+import platformdirs
+import requests
+
+from gpubox.onhost import commands, files, git, hub, web
+from gpubox.onhost.download import Downloader
+from gpubox.onhost.transfer import Item, Part, require_space
+from gpubox.report.events import Emit, Moved, Note
+
+FIX = "check this machine's network, or set https_proxy here"
+
+
+def folder() -> Path:
+    return Path(os.environ.get("GPUBOX_CACHE") or platformdirs.user_cache_dir("gpubox", appauthor=False))
+
+
+@contextlib.contextmanager
+def by_requests(url: str, headers: dict[str, str], stall: float) -> Iterator[web.Response]:
+    try:
+        with requests.get(url, headers=headers, stream=True, timeout=stall) as response:
+            earlier = {name.lower(): value for hop in response.history for name, value in hop.headers.items()}
+            seen = {name: value for name, value in earlier.items() if name.startswith("x-")}
+            seen |= {name.lower(): value for name, value in response.headers.items()}
+            yield web.Response(response.status_code, seen, response.iter_content(1 << 16))
+    except requests.RequestException as error:
+        raise web.Setback(f"{type(error).__name__}: {str(error).rpartition(': ')[2].strip('()')[:120]}") from None
+
+
+class Cache:
+    """One step's use of the cache. With `refreshed`, requests that are not in it are resolved afresh, and added."""
+
+    def __init__(self, network: web.Network, step: str, emit: Emit, refreshed: set[Path] | None = None) -> None:
+        self.step, self.emit, self.refreshed, self.root = step, emit, refreshed, folder()
+        self.client = web.Client(network, by_requests, self)
+        (self.root / "files").mkdir(parents=True, exist_ok=True)
+        self.lock = filelock.FileLock(self.root / "lock")  # so several hosts, or runs, fetch a thing once
+
+    def progress(self, label: str, done: float = 0, total: float = 0, unit: str = "") -> None:
+        self.emit(Moved(self.step, {"label": f"{label} here", "done": done, "total": total, "unit": unit}))
+
+    def note(self, text: str) -> None:
+        self.emit(Note(text, self.step))
+
+    def remembered(self, *request: object) -> tuple[Path, dict[str, object]]:
+        record = self.root / "requests" / f"{files.digest(*request)}.json"
+        if self.refreshed is not None and record not in self.refreshed:
+            self.refreshed.add(record)
+            return record, {}
+        return record, files.load(record)
+
+    def obtain(self, downloader: Downloader, item: Item, sources: list[web.Source]) -> None:
+        path = self.root / "files" / item["hash"]
+        stamp = path.with_suffix(".json")
+        if (
+            self.refreshed is not None
+            or not path.exists()
+            or files.load(stamp).get("signature") != files.signature(path)
+        ):
+            downloader.obtain(item, sources, path)
+            files.store(stamp, {"signature": files.signature(path), "name": item["path"]})
+
+    def file(self, urls: list[str], sha256: str, pin: str) -> None:
+        item: Item = {"path": urls[-1].rpartition("/")[2], "size": None, "hash": sha256}
+        with self.lock:
+            self.obtain(Downloader(self.client, FIX, pin), item, [web.Source(url) for url in urls])
+
+    def model(self, wanted: hub.Wanted) -> hub.Manifest:
+        with self.lock:
+            record, known = self.remembered(hub.identity(wanted))
+            manifest: hub.Manifest = known or hub.resolve(self.client, wanted)  # type: ignore[assignment]
+            files.store(record, manifest)
+            downloader, store = Downloader(self.client, hub.FIX, "model.sha256"), self.root / "files"
+            absent = [item for item in manifest["files"] if not (store / item["hash"]).exists()]
+            require_space(store, sum(Part(store / item["hash"], item).lacking for item in absent))
+            downloader.total = sum(item["size"] or 0 for item in manifest["files"])
+            for item in manifest["files"]:
+                self.obtain(downloader, item, hub.sources(wanted, manifest, item["path"]))
+                downloader.before += item["size"] or 0
+            return manifest
+
+    def commit(self, urls: list[str], ref: str) -> str:
+        """The SHA-256 of a tarball of a bare repository, whose branch `wanted` is the ref."""
+        with self.lock:
+            record, known = self.remembered(urls[-1], ref)
+            if known and sha256_of(self.root / "files" / str(known["sha256"])) == known["sha256"]:
+                return str(known["sha256"])
+            bare, tarball = self.root / "fetching.git", self.root / "fetching.tar"
+            shutil.rmtree(bare, ignore_errors=True)
+            commands.must("git", "init", "--quiet", "--bare", "--template=", str(bare))
+            commit = git.fetch(self.client, bare, urls, ref)
+            commands.must("git", "-C", str(bare), "update-ref", "refs/heads/wanted", commit)
+            with tarfile.open(tarball, "w") as archive:
+                archive.add(bare, ".")
+            shutil.rmtree(bare, ignore_errors=True)
+            sha256 = sha256_of(tarball)
+            tarball.replace(self.root / "files" / sha256)
+            files.store(record, {"commit": commit, "sha256": sha256})
+            return sha256
+
+
+def sha256_of(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest() if path.exists() else ""

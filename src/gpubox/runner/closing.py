@@ -1,0 +1,56 @@
+"""What a person needs at the end of a run: where the server is, and what to type."""
+
+import socket
+
+from gpubox.onhost import api
+from gpubox.report.events import Note, Output, Rows
+from gpubox.runner.target import Target
+from gpubox.settings.common import is_loopback
+from gpubox.settings.inventory import as_inventory
+from gpubox.steps.verify import Verify
+
+
+def announce(target: Target, facts: api.Facts, brief: bool) -> None:
+    host, port = facts["host"], facts["port"]
+    address = target.address if host in ("0.0.0.0", "::") else host
+    url = f"http://{f'[{address}]' if ':' in address else address}:{port}"
+    target.result.data["server"] = {
+        "url": f"{url}/v1",
+        "model": facts["model"],
+        "needs_key": facts["keyed"],
+        "answer": facts["answer"],
+    }
+    if is_loopback(host) and target.session.destination:
+        tunnel = f"ssh -L {port}:{host}:{port} {target.host.user}@{target.address}"
+        target.emit(Note(f"the server listens on the host alone; reach it through: {tunnel}"))
+    elif trouble := unreachable(address, port):
+        text = f"cannot reach {address}:{port} from here ({trouble}); if a firewall is why: sudo ufw allow {port}/tcp"
+        target.result.warnings.append(text)
+        target.emit(Note(text, "warning"))
+    key = "the value of GPUBOX_API_KEY" if facts["keyed"] else "any text, such as sk-none"
+    rows = [
+        ("", ""),
+        ("Base URL", f"{url}/v1"),
+        ("API key", key),
+        ("Model", facts["model"]),
+        *target.entry.settings.advice(url),
+    ]
+    target.emit(Rows(rows[1:2] if brief else rows))
+
+
+def unreachable(address: str, port: int) -> str:
+    try:
+        socket.create_connection((address, port), timeout=3).close()
+    except OSError as error:
+        return error.strerror or str(error)
+    return ""
+
+
+def close(target: Target, brief: bool) -> None:
+    done = {step.name for step in target.result.steps if step.status in ("ok", "changed")}
+    for step in target.steps:
+        if isinstance(step, Verify) and step.name in done:
+            announce(target, target.facts[step.name], brief)
+    if target.entry.overrides:
+        lines = as_inventory({target.entry.name: target.entry.overrides})
+        target.emit(Output(f"\nTo make --set last, put this in the inventory:\n{lines}"))

@@ -1,0 +1,90 @@
+"""Doing a task on several hosts side by side. One host's failure stops no other."""
+
+import collections
+import functools
+import getpass
+import queue
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+
+from gpubox.diagnosis.reading import explain
+from gpubox.onhost.errors import Failure
+from gpubox.recipes.recipe import Recipe
+from gpubox.report.console import Console
+from gpubox.report.events import Result, Stopped
+from gpubox.runner.target import Target
+from gpubox.settings.inventory import Entry
+from gpubox.settings.secrets import Secrets
+
+Work = Callable[[Target], object]
+
+
+class Fleet:
+    """Hosts run in threads. The main thread only waits and asks for passwords, so Ctrl-C always reaches it."""
+
+    def __init__(self, entries: Sequence[Entry[Recipe]], secrets: Secrets, console: Console) -> None:
+        self.entries, self.secrets, self.console = entries, secrets, console
+        self.results = [Result(entry.name) for entry in entries]
+        self.errands: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        secrets.prompt = self.prompt
+        console.width = max(len(entry.name) for entry in entries) if len(entries) > 1 else 0
+
+    def prompt(self, question: str, read: Callable[[str], str] = getpass.getpass) -> str | None:
+        answers: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+
+        def ask() -> None:
+            with self.console.lock:
+                try:
+                    answers.put(read(question) if sys.stdin.isatty() else None)
+                except EOFError:
+                    answers.put(None)
+
+        self.errands.put(ask)
+        return answers.get()
+
+    def run(self, work: Work, forks: int, batch: int) -> None:
+        pairs = list(zip(self.entries, self.results, strict=True))
+        size = batch or len(pairs)
+        for at in range(0, len(pairs), size):
+            self.run_batch(work, pairs[at : at + size], forks)
+            if any(result.code for result in self.results):
+                break
+
+    def run_batch(self, work: Work, pairs: list[tuple[Entry[Recipe], Result]], forks: int) -> None:
+        # Two entries on one box take turns, since one run changes a host at a time.
+        boxes = collections.defaultdict(list)
+        for entry, result in pairs:
+            boxes[entry.settings.ssh.address, entry.settings.ssh.port].append((entry, result))
+        slots = threading.Semaphore(forks)
+
+        def visit(box: list[tuple[Entry[Recipe], Result]]) -> None:
+            try:
+                with slots:
+                    for entry, result in box:
+                        self.visit(work, entry, result)
+            finally:
+                self.errands.put(None)
+
+        for box in boxes.values():
+            threading.Thread(target=visit, args=[box], daemon=True).start()
+        for _ in boxes:
+            while errand := self.errands.get():
+                errand()
+
+    def visit(self, work: Work, entry: Entry[Recipe], result: Result) -> None:
+        emit, began, target = functools.partial(self.console.show, entry.name), time.monotonic(), None
+        result.reached = True
+        try:
+            work(target := Target(entry, self.secrets, emit, result))
+        except BrokenPipeError:
+            result.code = 1
+        except Exception as error:
+            result.failure = explain(Failure.of(error))
+            result.code = result.failure.code
+            emit(Stopped(result.failure))
+        finally:
+            result.seconds = time.monotonic() - began
+            if target:
+                target.session.close()

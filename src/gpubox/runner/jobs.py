@@ -1,0 +1,106 @@
+"""Starting jobs on a host, or attaching to them, and passing on what they report."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from gpubox.onhost import jobs
+from gpubox.onhost.errors import Failure
+from gpubox.onhost.files import digest
+from gpubox.remote.calls import call
+from gpubox.report.events import Moved, Note
+from gpubox.runner.target import Target
+from gpubox.steps.step import Job
+
+RESTARTS = 2  # of a job that is killed while the host stays up
+
+
+@dataclass
+class Watched:
+    ticket: str
+    order: jobs.Order | None  # None for an earlier run's job that is merely waited out
+    connections: int
+    notes: int = 0
+    restarts: int = 0
+
+
+class Jobs:
+    def __init__(self, target: Target) -> None:
+        self.target, self.session, self.recipe = target, target.session, target.host.recipe
+        self.watched: dict[str, Watched] = {}
+
+    def start(self, name: str, job: Job) -> None:
+        """Attach to the running job of this name if its inputs are the same, and otherwise start this one."""
+        self.session.lock()
+        proxy = self.target.host.network.proxy
+        environment = {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": "localhost,127.0.0.1"} if proxy else {}
+        order: jobs.Order = {
+            "ticket": os.urandom(8).hex(),
+            "call": job.call.as_json(),
+            "inputs": digest(job.call.as_json(), environment),
+            "user": self.target.host.user,
+            "root": job.root,
+            "environment": environment,
+            "low_priority": job.low_priority,
+            "stoppable": job.stoppable,
+        }
+        now = self.session.as_root(call(jobs.report, self.recipe, name))
+        if now["running"] and now["inputs"] == order["inputs"]:
+            return self.attach(name, now, order)
+        if now["running"] and not now["stoppable"]:
+            self.attach(name, now)
+            while name not in self.poll(name):
+                pass
+        self.session.as_root(call(jobs.start, self.recipe, name, order))
+        self.watched[name] = Watched(order["ticket"], order, self.session.connections)
+
+    def attach(self, name: str, report: jobs.Report, order: jobs.Order | None = None) -> None:
+        self.target.emit(Note("attaching to the job that an earlier run started", name))
+        self.watched[name] = Watched(report["ticket"], order, self.session.connections)
+
+    def stop(self, name: str) -> None:
+        self.session.as_root(call(jobs.stop, self.recipe, name))
+
+    def poll(self, *names: str) -> dict[str, dict[str, Any]]:
+        """Pass on a moment's progress of these jobs, or of all, and return the results of those that ended."""
+        ended = {}
+        for name, report in self.session.as_root(call(jobs.watch, self.recipe, list(names or self.watched))).items():
+            watched = self.watched[name]
+            ours = report["ticket"] == watched.ticket
+            for note in report["notes"][watched.notes :] if ours else ():
+                self.target.emit(Note(note, name))
+                watched.notes += 1
+            if ours and report["running"]:
+                if report["progress"] and report["progress"]["label"]:
+                    self.target.emit(Moved(name, report["progress"]))
+            elif (ours and report["result"]) or not self.revive(name, watched):
+                killed = Failure(
+                    "the job was killed, or could not record its result", f"see its log: {{inv}} logs --step {name}"
+                )
+                ended[name] = report["result"] if ours and report["result"] else {"failure": killed.as_json()}
+                del self.watched[name]
+        return ended
+
+    def revive(self, name: str, watched: Watched) -> bool:
+        """A job that ends with no result met a reboot or a kill. Every job can simply be run again."""
+        watched.restarts += watched.connections == self.session.connections
+        if not watched.order or watched.restarts > RESTARTS:
+            return False
+        self.target.emit(Note("the job was cut short, and starts again from where it was", name))
+        watched.ticket = watched.order["ticket"] = os.urandom(8).hex()
+        self.session.as_root(call(jobs.start, self.recipe, name, watched.order))
+        watched.connections, watched.notes = self.session.connections, 0
+        return True
+
+    def run(self, name: str, job: Job) -> Any:
+        """Start one job, and wait for its value."""
+        self.start(name, job)
+        while name not in (ended := self.poll(name)):
+            pass
+        return value_of(ended[name])
+
+
+def value_of(result: dict[str, Any]) -> Any:
+    if "failure" in result:
+        raise Failure(**result["failure"])
+    return result["value"]

@@ -1,0 +1,60 @@
+"""Saying everything that is wrong with a host at once, and stopping if any of it is hopeless."""
+
+from collections.abc import Collection, Sequence
+
+from gpubox.diagnosis.checks import Finding
+from gpubox.onhost.errors import NEEDS_PERSON, Failure
+from gpubox.report.events import Note, Outcome
+from gpubox.runner import plan
+from gpubox.runner.target import Target
+from gpubox.settings.inventory import as_inventory
+
+
+def of_sudo(target: Target) -> list[Finding]:
+    try:
+        target.session.persist(target.session.superuser)
+    except Failure as failure:
+        if failure.code != NEEDS_PERSON:
+            raise
+        return [Finding("sudo", failure.message, failure.fix, evidence=failure.evidence)]
+    return []
+
+
+def judge(target: Target, findings: Sequence[Finding], skipped: Collection[str], warn: bool = True) -> None:
+    heeded = [finding for finding in findings if finding.check not in skipped]
+    for finding in heeded if warn else ():
+        if not finding.fatal:
+            target.result.warnings.append(f"{finding.check}: {finding.message}; {finding.fix}")
+            target.emit(Note(f"{finding.message}; {finding.fix} [{finding.check}]", "warning"))
+    if fatal := [finding for finding in heeded if finding.fatal]:
+        raise refusal(target.entry.name, fatal)
+
+
+def refusal(host: str, fatal: Sequence[Finding]) -> Failure:
+    def fix(finding: Finding) -> str:
+        return finding.fix + (f"\n{as_inventory({host: finding.keep})}".rstrip() if finding.keep else "")
+
+    if len(fatal) == 1:
+        return Failure(f"{fatal[0].message} [{fatal[0].check}]", fix(fatal[0]), fatal[0].evidence, NEEDS_PERSON)
+    lines = [
+        line
+        for f in fatal
+        for line in (f"[{f.check}] {f.message}", *(f"  {x}" for x in f.evidence), f"  fix: {fix(f)}")
+    ]
+    return Failure(
+        f"{len(fatal)} things need a person: {', '.join(finding.check for finding in fatal)}", "", lines, NEEDS_PERSON
+    )
+
+
+def examine(target: Target, skipped: Collection[str]) -> None:
+    """The preflight task. Unlike a run, it tries sudo even when there is no work to do."""
+    target.observe()
+    try:
+        judge(target, [*of_sudo(target), *plan.findings(target.steps, target.plans, target.machine)], skipped)
+    except Failure as failure:
+        target.result.steps = [Outcome("preflight", "failed", 0, failure.message)]
+        raise
+    target.result.steps = [
+        Outcome("preflight", "ok", 0, f"{target.machine['system']}, {target.plans[target.steps[0].name].detail}")
+    ]
+    target.emit(target.result.steps[0])

@@ -1,0 +1,55 @@
+"""One host in one task: its settings, its connection, its steps, and what was last seen on it."""
+
+from collections.abc import Collection
+from typing import Any
+
+from gpubox.onhost import jobs, machine
+from gpubox.recipes.recipe import Recipe
+from gpubox.remote.calls import call
+from gpubox.remote.session import Session
+from gpubox.report.events import Emit, Note, Result
+from gpubox.runner.plan import Steps, plan_all
+from gpubox.settings.inventory import Entry
+from gpubox.settings.secrets import Secrets
+from gpubox.steps.service import Service
+from gpubox.steps.step import Host, Step
+
+
+def offline(entry: Entry[Recipe], secrets: Secrets, home: str = "") -> tuple[Host, list[Step[Any]]]:
+    """The host and its steps as the settings alone suggest, with the runbook's user where they name none."""
+    settings = entry.settings
+    user = settings.ssh.user or "ocadmin"
+    host = Host(
+        user, home or ("/root" if user == "root" else f"/home/{user}"), settings.recipe, settings.network, secrets
+    )
+    return host, settings.steps(host)
+
+
+def service_of(steps: Steps) -> Service:
+    return next(step for step in steps if isinstance(step, Service))
+
+
+class Target:
+    def __init__(self, entry: Entry[Recipe], secrets: Secrets, emit: Emit, result: Result) -> None:
+        self.entry, self.emit, self.result, settings = entry, emit, result, entry.settings
+        self.session = Session(settings.ssh, secrets, lambda text: emit(Note(text)))
+        self.host = Host(*self.session.account, settings.recipe, settings.network, secrets)
+        self.steps = settings.steps(self.host)
+        self.service = service_of(self.steps)
+
+    def observe(self, steps: Steps = (), chosen: Collection[str] = (), forced: Collection[str] = ()) -> None:
+        """Probe these steps, or all, in one round trip, and plan them."""
+        steps = steps or self.steps
+        general = [call(machine.inspect, [step.folder for step in steps]), call(jobs.reports, self.host.recipe)]
+        answers = self.session.gather([*general, *(step.probe(self.host) for step in steps)])
+        self.machine: machine.Facts = answers[0]
+        self.jobs: dict[str, jobs.Report] = answers[1]
+        self.facts: dict[str, Any] = {step.name: facts for step, facts in zip(steps, answers[2:], strict=True)}
+        self.plans = plan_all(steps, self.facts, self.host, chosen, forced)
+
+    def gpu_check(self) -> list[str]:
+        return self.service.engine.gpu_check({name: plan.path for name, plan in self.plans.items()})
+
+    @property
+    def address(self) -> str:
+        return self.session.destination.address if self.session.destination else "127.0.0.1"

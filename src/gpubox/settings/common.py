@@ -1,0 +1,107 @@
+"""The settings that every recipe has."""
+
+import ipaddress
+import re
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, field
+
+
+def text(pattern: str, description: str) -> Meta:
+    return Meta(pattern=f"^(?:{pattern})$", description=description)
+
+
+Port = Annotated[int, Meta(ge=1, le=65535)]
+Count = Annotated[int, Meta(ge=1, le=2**31 - 1)]
+Seconds = Annotated[float, Meta(gt=0, le=7 * 86400)]
+Sha256 = Annotated[str, text(r"[0-9a-f]{64}", "a SHA-256: 64 hex digits in lower case")]
+Url = Annotated[str, text(r"https?://[^\s/]+(/\S*)?", "a URL that starts with http:// or https://")]
+RemotePath = Annotated[str, text(r"(~|~?/.*[^\s\\])", "a path on the host that starts with / or ~/")]
+FileName = Annotated[str, text(r"(?!\.\.?(/|$))[^/\\]+(/(?!\.\.?(/|$))[^/\\]+)*", "a relative path without ..")]
+Word = Annotated[str, text(r"[^\s-]\S*", "one word that does not start with -")]
+Package = Annotated[str, text(r"[a-z0-9][a-z0-9+.-]*[a-z0-9]|g\+\+", "a Debian package name")]
+Variable = Annotated[str, text(r"[A-Za-z_][A-Za-z0-9_]*", "a name of letters, digits and _")]
+Address = Annotated[str, text(r"[\w.:%][\w.:%-]*", "an address or a host name")]
+
+
+class Invalid(Exception):
+    """A setting, by its dotted key, and what is wrong with it."""
+
+    def __init__(self, key: str, reason: str) -> None:
+        super().__init__(f"{key}: {reason}")
+        self.key, self.reason = key, reason
+
+
+class Section(Struct, frozen=True):
+    pass
+
+
+class Ssh(Section, frozen=True):
+    address: Address = "none"
+    user: Word | None = None
+    port: Port | None = None
+    identity_file: str | None = None
+    known_hosts: str | None = None
+    config_file: str | None = None
+    reconnect: Seconds = 600
+
+
+class Network(Section, frozen=True):
+    connections: Annotated[int, Meta(ge=1, le=16)] = 4
+    patience: Seconds = 600
+    apt_mirror: Url | None = None
+    github_proxy: Url | None = None
+    proxy: Url | None = None
+
+    def routes(self, url: str) -> list[str]:
+        """The ways to a URL, best first."""
+        proxied = self.github_proxy and url.startswith("https://github.com/")
+        return [f"{str(self.github_proxy).rstrip('/')}/{url}", url] if proxied else [url]
+
+
+class Model(Section, frozen=True):
+    repo: Annotated[str, text(r"\w[\w.-]*/\w[\w.-]*", "OWNER/NAME")] | None = None
+    revision: Word | None = None
+    file: FileName | None = None
+    size: Annotated[int, Meta(ge=1)] | None = None
+    sha256: Sha256 | None = None
+    dir: RemotePath = "~/models"
+    endpoints: Annotated[list[Url], Meta(min_length=1)] = field(
+        default_factory=lambda: ["https://hf-mirror.com", "https://huggingface.co"]
+    )
+    token_endpoint: Url = "https://huggingface.co"
+
+
+class Serve(Section, frozen=True):
+    host: Address = "0.0.0.0"
+    port: Port = 8080
+    extra_args: list[str] = field(default_factory=list)
+    environment: dict[Variable, str] = field(default_factory=dict)
+    auth: Literal["auto", "none"] = "auto"
+    log: RemotePath = "~/serve.log"
+    start_timeout: Seconds = 600
+
+    @property
+    def is_local(self) -> bool:
+        return is_loopback(self.host)
+
+
+class Settings(Section, frozen=True):
+    recipe: str = ""
+    ssh: Ssh = Ssh()
+    network: Network = Network()
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def split_destination(destination: str) -> dict[str, Any]:
+    """[user@]address[:port], as ssh settings. An IPv6 address with a port stands in brackets."""
+    user, _, rest = destination.rpartition("@")
+    found = re.fullmatch(r"\[(.+)\](?::(\d+))?|([^:]+):(\d+)", rest)
+    address, port = (found[1] or found[3], found[2] or found[4]) if found else (rest, None)
+    return {"address": address, **({"user": user} if user else {}), **({"port": int(port)} if port else {})}

@@ -1,0 +1,99 @@
+"""Checking plain data against a section's types, with errors that name the place, the key and the cure."""
+
+import difflib
+import functools
+import re
+import shlex
+import typing
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from gpubox.settings.common import Section
+from gpubox.settings.document import complaint
+from gpubox.settings.secrets import VARIABLES
+
+SECRETS = r"password|passwd|api.?key|^token$"
+
+
+@functools.cache
+def fields(section: type) -> dict[str, Any]:
+    return {field.name: field.type for field in msgspec.structs.fields(section)}
+
+
+def is_section(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, Section)
+
+
+def keys_of(section: type, prefix: str = "") -> list[str]:
+    """Every dotted key."""
+    nested = (
+        keys_of(kind, f"{prefix}{name}.") if is_section(kind) else [prefix + name]
+        for name, kind in fields(section).items()
+    )
+    return [key for keys in nested for key in keys]
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    names = list(known)
+    close = difflib.get_close_matches(name.lower(), names, 1, 0.6)
+    return f"did you mean {close[0]}?" if close else f"choose from: {', '.join(names)}"
+
+
+def mapping(data: Any, where: str, key: str) -> dict[str, Any]:
+    if data is not None and not isinstance(data, dict):
+        hint = "; a colon needs a space after it" if ":" in str(data) else ""
+        raise complaint(where, f"{key} must be a section of key: value lines, not {data!r}{hint}")
+    return data or {}
+
+
+def conform(data: Any, section: type, where: str, prefix: str = "") -> dict[str, Any]:
+    """The data with each value in its setting's type. A key with no value is left out."""
+    known, checked = fields(section), {}
+    for name, value in mapping(data, where, prefix.rstrip(".") or "the entry").items():
+        here, key = getattr(name, "origin", where), prefix + name
+        if name not in known:
+            raise complaint(here, f"unknown key {key}; {suggestion(name, section)}")
+        if is_section(known[name]):
+            checked[name] = conform(value, known[name], here, f"{key}.")
+        elif value is not None:
+            checked[name] = leaf(value, known[name], here, key)
+    return checked
+
+
+def suggestion(name: str, section: type) -> str:
+    if re.search(SECRETS, name):
+        return f"secrets stay out of the inventory; use one of {', '.join(VARIABLES.values())}"
+    if ":" in name:
+        return "a colon needs a space after it"
+    deeper = [key for key in keys_of(section) if key == name or key.endswith(f".{name}")]
+    return (
+        f"did you mean {' or '.join(deeper)}, indented under its section?" if deeper else nearest(name, fields(section))
+    )
+
+
+def leaf(value: Any, kind: Any, where: str, key: str) -> Any:
+    parts = list(unfold(kind))
+    texts = [*value, *value.values()] if isinstance(value, dict) else value if isinstance(value, list) else [value]
+    if any(re.search(r"[\x00-\x1f\x7f\x85\u2028\u2029\ud800-\udfff]", text) for text in texts if isinstance(text, str)):
+        raise complaint(where, f"{key} has a line break or another control character")
+    try:
+        if isinstance(value, str) and any(typing.get_origin(part) is list for part in parts):
+            value = shlex.split(value) if key.endswith("_args") else re.split(r"[,\s]+", value.strip())
+        return msgspec.convert(value, kind, strict=False)
+    except ValueError as error:
+        reason = str(error).replace("`", "")
+        if choices := [
+            choice for part in parts if typing.get_origin(part) is typing.Literal for choice in typing.get_args(part)
+        ]:
+            reason = nearest(str(value), map(str, choices))
+        elif "regex" in reason:
+            reason = "Expected " + next(part.description for part in parts if getattr(part, "description", None))
+        raise complaint(where, f"{key} cannot be {value!r}: {reason[0].lower()}{reason[1:]}") from None
+
+
+def unfold(kind: Any) -> Iterable[Any]:
+    yield kind
+    for argument in typing.get_args(kind):
+        yield from unfold(argument)

@@ -1,0 +1,105 @@
+"""Reading YAML as people save it. Every scalar stays text, so that a setting's own type decides what it means."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from gpubox.onhost.errors import USAGE, Failure
+
+LIMIT = 1_000_000
+DEPTH = 20
+LOOKALIKES = {
+    "\t": "a tab; indent with spaces",
+    "：": "a full-width colon (：); type : and a space",
+    "，": "a full-width comma (，); type ,",
+    "\u3000": "a full-width space; type a plain one",
+    "\xa0": "a no-break space; type a plain one",
+    **dict.fromkeys("“”‘’", "a curly quote; type a straight one"),
+}
+
+
+class Text(str):
+    """A key that remembers where it was written."""
+
+    origin = ""
+
+
+def complaint(where: str, reason: str) -> Failure:
+    return Failure(f"{where}: {reason}", code=USAGE)
+
+
+def read(path: Path) -> Any:
+    try:
+        with path.open("rb") as file:
+            data = file.read(LIMIT + 1)
+        if len(data) > LIMIT:
+            raise complaint(str(path), "is over the limit of 1 MB")
+        return parse(data.decode("utf-8-sig"), str(path), numbered=True)
+    except UnicodeDecodeError:
+        raise complaint(str(path), "is not UTF-8 text (GBK or UTF-16, perhaps); save it as UTF-8") from None
+    except OSError as error:
+        raise complaint(str(path), f"cannot be read: {error.strerror}") from None
+
+
+def parse(source: str, name: str, numbered: bool = False) -> Any:
+    reader = Reader(name, numbered)
+    try:
+        node = yaml.compose(source, yaml.SafeLoader)
+    except yaml.MarkedYAMLError as error:
+        # The parser often stumbles a line after the real slip.
+        line = error.problem_mark.line if error.problem_mark else 0
+        for number, written in enumerate(source.splitlines()[: line + 1]):
+            if slip := next((why for char, why in LOOKALIKES.items() if char in written.partition("#")[0]), None):
+                raise complaint(reader.where(number), f"has {slip}") from None
+        raise complaint(reader.where(line), f"is not valid YAML: {error.problem}") from None
+    except (yaml.YAMLError, RecursionError) as error:
+        raise complaint(name, f"is not valid YAML: {str(error).splitlines()[0]}") from None
+    return reader.value(node, 0) if node else None
+
+
+class Reader:
+    def __init__(self, name: str, numbered: bool) -> None:
+        self.name, self.numbered, self.spent = name, numbered, 0
+
+    def where(self, line: int) -> str:
+        return f"{self.name}:{line + 1}" if self.numbered else self.name
+
+    def value(self, node: yaml.Node, depth: int) -> Any:
+        self.spent += len(node.value) + 2 if isinstance(node, yaml.ScalarNode) else 4
+        if self.spent > LIMIT or depth > DEPTH:
+            raise complaint(self.name, f"expands past the limit of 1 MB or {DEPTH} levels; look at its aliases")
+        if isinstance(node, yaml.MappingNode):
+            return self.mapping(node, depth + 1)
+        if isinstance(node, yaml.SequenceNode):
+            return [self.value(item, depth + 1) for item in node.value]
+        assert isinstance(node, yaml.ScalarNode)
+        slip = re.search(r"^[“”‘’\u3000\xa0]|[\u3000\xa0]$|(?<=[!-~])[：，]", node.value)
+        if slip and not node.style:
+            raise complaint(self.where(node.start_mark.line), f"{node.value!r} has {LOOKALIKES[slip[0]]}")
+        return None if node.tag.endswith(":null") else node.value
+
+    def mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for key_node, value_node in node.value:
+            where, name, value = (
+                self.where(key_node.start_mark.line),
+                self.value(key_node, depth),
+                self.value(value_node, depth),
+            )
+            if key_node.tag.endswith(":merge"):
+                for other in value if isinstance(value, list) else [value]:
+                    if not isinstance(other, dict):
+                        raise complaint(where, "<< takes a mapping, or a list of them")
+                    merged = {**other, **merged}
+            elif not isinstance(name, str):
+                raise complaint(where, "a key must be plain text")
+            elif name in own:
+                raise complaint(where, f"the key {name} is repeated")
+            else:
+                key = Text(name)
+                key.origin = where
+                own[key] = value
+        return {**{key: value for key, value in merged.items() if key not in own}, **own}

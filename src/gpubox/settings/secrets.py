@@ -1,0 +1,40 @@
+"""Secrets come from the environment or a prompt, are asked for once, and are kept out of all output."""
+
+import os
+import re
+import threading
+from collections.abc import Callable
+
+from gpubox.onhost.errors import USAGE, Failure
+
+VARIABLES = {"ssh": "GPUBOX_SSH_PASSWORD", "sudo": "GPUBOX_SUDO_PASSWORD", "api": "GPUBOX_API_KEY", "hub": "HF_TOKEN"}
+PROMPTS = {"ssh": "SSH password (or key passphrase)", "sudo": "sudo password"}
+
+
+class Secrets:
+    def __init__(self, prompt: Callable[[str], str | None] = lambda _: None) -> None:
+        self.prompt, self.asking = prompt, threading.Lock()
+        self.values: dict[str, str | None] = {
+            kind: os.environ[name] for kind, name in VARIABLES.items() if os.environ.get(name)
+        }
+        for kind, value in self.values.items():
+            in_header = kind in ("api", "hub")
+            if not re.fullmatch(r"[!-~]([ -~]*[!-~])?" if in_header else r"[^\r\n]+", value or ""):
+                what = "printable ASCII, with no line break and no space at either end" if in_header else "one line"
+                raise Failure(f"{VARIABLES[kind]} must be {what}", code=USAGE)
+
+    def known(self, kind: str) -> str | None:
+        return self.values.get(kind)
+
+    def ask(self, kind: str, whose: str) -> str | None:
+        with self.asking:
+            if kind not in self.values:
+                self.values[kind] = self.prompt(f"{PROMPTS[kind]} for {whose}: ")
+            return self.values[kind]
+
+    def mask(self, text: str) -> str:
+        """Passwords never reach a log, and masking a short one would mangle paths and names, so only these two are."""
+        for kind in ("api", "hub"):
+            if value := self.known(kind):
+                text = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", "***", text)
+        return text

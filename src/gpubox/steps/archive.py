@@ -1,0 +1,38 @@
+"""A tarball, verified and unpacked."""
+
+from dataclasses import dataclass
+
+from gpubox.onhost import archive
+from gpubox.remote.calls import Call, call
+from gpubox.steps.step import CURL, GB, Cache, Context, Host, Job, Plan, Step
+
+
+@dataclass
+class Archive(Step[archive.Facts]):
+    name: str
+    url: str
+    sha256: str
+    tarball: str
+    folder: str
+
+    downloads = True
+
+    def probe(self, host: Host) -> Call[archive.Facts]:
+        return call(archive.inspect, host.stamp(self.name), self.sha256, self.folder)
+
+    def plan(self, facts: archive.Facts, context: Context) -> Plan:
+        host, owns = context.host, [self.folder, self.tarball]
+        if facts["verified"] and not context.force:
+            return Plan(self.folder, path=self.folder, owns=owns)
+        urls, pin = host.network.routes(self.url), f"{self.name}.sha256"
+        job = Job(
+            call(archive.ensure, host.stamp(self.name), urls, self.sha256, pin, self.tarball, self.folder, host.web),
+            packages=CURL,
+        )
+        if facts["present"]:
+            return Plan(f"check {self.folder}", job, self.folder, present=True, owns=owns)
+        return Plan(f"download and unpack {self.url}", job, self.folder, space=GB // 4, owns=owns)
+
+    def fetch(self, cache: Cache, host: Host, url: str) -> str:
+        cache.file(host.network.routes(self.url), self.sha256, f"{self.name}.sha256")
+        return url

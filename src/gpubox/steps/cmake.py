@@ -1,0 +1,58 @@
+"""Configuring and building a CMake project."""
+
+from dataclasses import dataclass
+
+from gpubox.onhost import cmake
+from gpubox.remote.calls import Call, call
+from gpubox.steps.step import GB, Context, Host, Job, Plan, Step
+
+
+@dataclass
+class Configure(Step[list[str]]):
+    name: str
+    project: cmake.Project
+    needs: tuple[str, ...] = ()
+
+    disturbs = True
+
+    def probe(self, host: Host) -> Call[list[str]]:
+        return call(cmake.differences, host.stamp(self.name), self.project)
+
+    def plan(self, facts: list[str], context: Context) -> Plan:
+        if not facts and not context.force:
+            return Plan(self.project["build"])
+        job = Job(call(cmake.configure, context.host.stamp(self.name), self.project), low_priority=True)
+        return Plan("run CMake" + ("" if facts in ([], ["build.ninja"]) else f" for {', '.join(facts)}"), job)
+
+
+@dataclass
+class Build(Step[cmake.BuildFacts]):
+    name: str
+    project: cmake.Project
+    jobs: int | None
+    program: str  # the target that is served
+    source: str  # the step that it builds from
+    needs: tuple[str, ...] = ()
+
+    disturbs = True
+    memory = 3 * GB
+
+    def __post_init__(self) -> None:
+        self.folder = self.project["build"]
+
+    @property
+    def result(self) -> str:
+        return self.project["outputs"][self.program]
+
+    def probe(self, host: Host) -> Call[cmake.BuildFacts]:
+        return call(cmake.inspect_build, host.stamp(self.name), self.project)
+
+    def plan(self, facts: cmake.BuildFacts, context: Context) -> Plan:
+        path, targets = self.result, " and ".join(self.project["outputs"])
+        identity = facts["inputs"] if context.earlier[self.source].identity else ""
+        if facts["current"] and identity and not context.force:
+            return Plan(f"{targets} are current", path=path, identity=identity)
+        job = Job(
+            call(cmake.build, context.host.stamp(self.name), self.project, self.jobs, identity), low_priority=True
+        )
+        return Plan(f"build {targets}", job, path, identity, space=0 if facts["current"] else 2 * GB)

@@ -1,0 +1,68 @@
+"""NVIDIA's repository and the CUDA toolkit."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from gpubox.onhost import cuda
+from gpubox.remote.calls import Call, call
+from gpubox.settings.common import FileName, Section, Sha256, Url, text
+from gpubox.steps.step import CURL, GB, Context, Host, Job, Plan, Step
+
+
+class CudaSettings(Section, frozen=True):
+    version: Annotated[str, text(r"\d+\.\d+", "a version such as 12.8")] = "12.8"
+    architecture: Literal[70, 86, 89] = 70
+    minimal: bool = False
+    repository: Url = "https://developer.download.nvidia.com/compute/cuda/repos/ubuntu2404/x86_64"
+    keyring: FileName = "cuda-keyring_1.1-1_all.deb"
+    keyring_sha256: Sha256 = "d2a6b11c096396d868758b86dab1823b25e14d70333f1dfa74da5ddaf6a06dba"
+
+    @property
+    def nvcc(self) -> str:
+        return f"/usr/local/cuda-{self.version}/bin/nvcc"
+
+    @property
+    def capability(self) -> str:
+        return ".".join(str(self.architecture))
+
+    @property
+    def packages(self) -> list[str]:
+        parts = ["nvcc", "cudart-dev", "cccl", "driver-dev", "nvtx"] if self.minimal else ["toolkit"]
+        return [f"cuda-{part}-{self.version.replace('.', '-')}" for part in parts]
+
+
+@dataclass
+class Cuda(Step[cuda.Facts]):
+    name: str
+    settings: CudaSettings
+    needs: tuple[str, ...] = ()
+
+    folder = "/usr/local"
+    system = "ubuntu 24.04"
+
+    @property
+    def toolkit(self) -> cuda.Toolkit:
+        settings = self.settings
+        return {
+            "repository": settings.repository.rstrip("/"),
+            "keyring": settings.keyring,
+            "keyring_sha256": settings.keyring_sha256,
+            "packages": settings.packages,
+            "nvcc": settings.nvcc,
+            "architecture": settings.architecture,
+        }
+
+    def probe(self, host: Host) -> Call[cuda.Facts]:
+        return call(cuda.inspect, host.stamp(self.name), self.toolkit)
+
+    def plan(self, facts: cuda.Facts, context: Context) -> Plan:
+        host, target = context.host, f"sm_{self.settings.architecture}"
+        job = Job(
+            call(cuda.ensure, host.stamp(self.name), self.toolkit, host.web), root=True, stoppable=False, packages=CURL
+        )
+        if facts["missing"]:
+            space = 0 if facts["missing"] == ["cuda-keyring"] else GB // 2 if self.settings.minimal else 12_200 * 10**6
+            return Plan(f"install {' '.join(facts['missing'])}", job, space=space)
+        if context.force or not (facts["compiles"] and facts["guarded"]):
+            return Plan(f"check that nvcc builds for {target}, and guard the driver", job, present=True)
+        return Plan(f"nvcc {self.settings.version} builds for {target}")

@@ -1,0 +1,55 @@
+"""The cards and their drivers: NVIDIA's, which can be installed, and Iluvatar's, which can only be found."""
+
+from dataclasses import dataclass
+
+from gpubox.diagnosis import checks
+from gpubox.diagnosis.checks import Cards
+from gpubox.onhost import gpus
+from gpubox.remote.calls import Call, call
+from gpubox.steps.step import GB, Context, Host, Job, Plan, Step
+
+
+def summary(facts: gpus.Facts) -> str:
+    names = [gpu["name"] for gpu in facts["gpus"]]
+    return ", ".join(f"{names.count(name)} x {name}" for name in dict.fromkeys(names)) or "no card is usable"
+
+
+@dataclass
+class NvidiaDriver(Step[gpus.NvidiaFacts]):
+    name: str
+    cards: Cards
+    branch: int
+
+    folder = "/usr"
+    system = "ubuntu 24.04"
+
+    def probe(self, host: Host) -> Call[gpus.NvidiaFacts]:
+        return call(gpus.nvidia, host.recipe)
+
+    def plan(self, facts: gpus.NvidiaFacts, context: Context) -> Plan:
+        findings = list(checks.of_nvidia(facts, self.cards))
+        if reason := checks.reboot_reason(facts):
+            return Plan("installed; it needs a reboot", findings=findings, reboot=reason)
+        if facts["gpus"]:
+            return Plan(f"{summary(facts)}, driver {facts['gpus'][0]['driver']}", findings=findings)
+        if facts["installed"] or facts["module"] or not facts["cards"]:
+            return Plan(summary(facts), findings=findings)
+        job = Job(call(gpus.install_nvidia, self.branch, context.host.web), root=True, stoppable=False)
+        return Plan(f"install the proprietary {self.branch} driver", job, findings=findings, space=2 * GB)
+
+
+@dataclass
+class CorexDriver(Step[gpus.CorexFacts]):
+    name: str
+    cards: Cards
+    folders: list[str]
+
+    def __post_init__(self) -> None:
+        self.folder = self.folders[0]
+
+    def probe(self, host: Host) -> Call[gpus.CorexFacts]:
+        return call(gpus.corex, host.recipe, self.folders)
+
+    def plan(self, facts: gpus.CorexFacts, context: Context) -> Plan:
+        findings = list(checks.of_corex(facts, self.cards, self.folders))
+        return Plan(f"{summary(facts)}, SDK in {facts['sdk']}", path=facts["sdk"] or self.folder, findings=findings)

@@ -1,0 +1,63 @@
+"""A git clone at a wanted ref."""
+
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any
+
+from gpubox.diagnosis.checks import Finding
+from gpubox.onhost import cmake, git
+from gpubox.remote.calls import Call, call
+from gpubox.steps.step import GB, Cache, Context, Host, Job, Plan, Step
+
+
+@dataclass
+class Clone(Step[git.Facts]):
+    name: str
+    url: str
+    ref: str
+    project: cmake.Project
+    needs: tuple[str, ...] = ()
+
+    disturbs = downloads = True
+
+    def __post_init__(self) -> None:
+        self.folder = self.project["source"]
+
+    def probe(self, host: Host) -> Call[git.Facts]:
+        return call(
+            git.inspect, host.stamp(self.name), self.folder, self.ref, PurePosixPath(self.project["build"]).name
+        )
+
+    def is_there(self, facts: git.Facts) -> bool:
+        commit, fetched = facts["commit"], facts["fetched"]
+        if not commit or fetched.get("url", self.url) != self.url:
+            return False
+        return self.ref == "HEAD" or commit == (
+            fetched["commit"] if fetched.get("ref") == self.ref else facts["resolved"]
+        )
+
+    def plan(self, facts: git.Facts, context: Context) -> Plan:
+        host, commit, owns = context.host, facts["commit"], [self.folder]
+        if self.is_there(facts) and not context.force:
+            detail = f"at {commit[:12]}" + (", with local edits" if facts["edits"] else "")
+            return Plan(detail, path=self.folder, identity=commit, owns=owns)
+        urls, built = host.network.routes(self.url), list(self.project["outputs"].values())
+        job = Job(call(git.ensure, host.stamp(self.name), self.folder, urls, self.ref, built, host.web))
+        if commit:
+            return Plan(f"fetch {self.ref}", job, self.folder, owns=owns)
+        blocked = Finding(
+            self.name, f"{self.folder} is there, and is not a usable git clone", "move it away, or change source.dir"
+        )
+        findings = [blocked] if facts["occupied"] and not facts["origin"] else []
+        return Plan(f"clone {self.url}", job, self.folder, findings=findings, space=GB // 5)
+
+    def fetch(self, cache: Cache, host: Host, url: str) -> git.Delivery:
+        return {"url": url, "sha256": cache.commit(host.network.routes(self.url), self.ref)}
+
+    def export(self, facts: git.Facts) -> dict[str, Any]:
+        return {
+            self.name: {
+                "url": facts["fetched"].get("url") or facts["origin"] or self.url,
+                "ref": facts["commit"] or self.ref,
+            }
+        }

@@ -1,0 +1,57 @@
+"""A model from a hub: one file, or a whole repository."""
+
+import re
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from gpubox.onhost import hub, model
+from gpubox.onhost.files import size_text
+from gpubox.remote.calls import Call, call
+from gpubox.settings.common import Model
+from gpubox.steps.step import CURL, Cache, Context, Host, Job, Plan, Step
+
+
+def usual_path(path: str) -> PurePosixPath:
+    """A model that was put beside another has a digest in its name. This is its name without."""
+    return PurePosixPath(re.sub(r"\.[0-9a-f]{12}(?=(\.\w+)?$)", "", path))
+
+
+@dataclass
+class HubModel(Step[model.Facts]):
+    name: str
+    settings: Model
+    folder: str  # the file itself, for a model of one file
+
+    background = downloads = True
+
+    def wanted(self, host: Host) -> hub.Wanted:
+        settings, token = self.settings, host.secrets.known("hub")
+        return {
+            "repo": settings.repo or "",
+            "revision": settings.revision or "main",
+            "file": settings.file,
+            "size": settings.size,
+            "sha256": settings.sha256,
+            "endpoints": [endpoint.rstrip("/") for endpoint in settings.endpoints],
+            "tokens": {settings.token_endpoint.rstrip("/"): token} if token else {},
+        }
+
+    def probe(self, host: Host) -> Call[model.Facts]:
+        return call(model.inspect, host.stamp(self.name), self.wanted(host), self.folder)
+
+    def plan(self, facts: model.Facts, context: Context) -> Plan:
+        host, path = context.host, facts["path"]
+        name, owns = PurePosixPath(path).name, [path, *facts["ours"]]
+        if facts["verified"] and not context.force:
+            return Plan(f"{name}, {size_text(facts['size'] or 0)}, verified", path=path, owns=owns)
+        job = Job(
+            call(model.ensure, host.stamp(self.name), self.wanted(host), self.folder, host.web, context.force),
+            packages=CURL,
+        )
+        if facts["size"] and not facts["lacking"]:
+            return Plan(f"verify {name}", job, path, owns=owns)
+        amount = f"{size_text(facts['lacking'])} of " if facts["lacking"] else ""
+        return Plan(f"download {amount}{name}", job, path, space=facts["lacking"], owns=owns)
+
+    def fetch(self, cache: Cache, host: Host, url: str) -> model.Delivery:
+        return {"url": url, "manifest": cache.model(self.wanted(host))}

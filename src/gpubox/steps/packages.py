@@ -1,0 +1,45 @@
+"""apt packages, and the least versions of their pkg-config modules."""
+
+import re
+from dataclasses import dataclass, field
+
+from gpubox.diagnosis.checks import Finding
+from gpubox.onhost import apt
+from gpubox.remote.calls import Call, call
+from gpubox.steps.step import Context, Host, Job, Plan, Step
+
+Facts = tuple[list[str], dict[str, str]]
+BYTES_EACH = 80 * 10**6  # a package with its dependencies, on average
+
+
+def numbers(version: str) -> list[int]:
+    return [int(part) for part in re.findall(r"\d+", version)]
+
+
+@dataclass
+class Packages(Step[Facts]):
+    name: str
+    packages: list[str]
+    at_least: dict[str, str] = field(default_factory=dict)
+    needs: tuple[str, ...] = ()
+
+    folder = "/usr"
+    uses_apt = True
+
+    def probe(self, host: Host) -> Call[Facts]:
+        return call(apt.inspect, self.packages, list(self.at_least))
+
+    def plan(self, facts: Facts, context: Context) -> Plan:
+        missing, versions = facts
+        if missing:
+            job = Job(call(apt.install, missing, context.host.web), root=True, stoppable=False)
+            return Plan(f"install {' '.join(missing)}", job, space=BYTES_EACH * len(missing))
+        old = [
+            f"{module} is {version}, and must be {self.at_least[module]} or newer"
+            for module, version in versions.items()
+            if numbers(version) < numbers(self.at_least[module])
+        ]
+        findings = (
+            [Finding(self.name, "; ".join(old), "use Ubuntu 24.04, whose packages are new enough")] if old else []
+        )
+        return Plan(f"{len(self.packages)} packages", findings=findings)

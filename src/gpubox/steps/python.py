@@ -1,0 +1,62 @@
+"""Python packages at pinned versions: in an environment of ours, or already in a person's interpreter."""
+
+from dataclasses import dataclass
+
+from gpubox.diagnosis.checks import Finding
+from gpubox.onhost import venv
+from gpubox.onhost.files import digest
+from gpubox.remote.calls import Call, call
+from gpubox.steps.step import GB, Context, Host, Job, Plan, Step
+
+Versions = dict[str, str] | None
+
+
+@dataclass
+class PythonPackages(Step[Versions]):
+    name: str
+    pins: list[venv.Pin]
+    never: list[str]  # names that must not be installed, whoever asks for them
+    index: str  # for dependencies; "" leaves it to pip
+    parent: str  # the folder that holds environments
+    base: str  # the Python that makes them
+    interpreter: str | None  # a person's, which is checked and never changed
+    needs: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        self.identity = digest(self.interpreter or self.base, [(pin["name"], pin["version"]) for pin in self.pins])
+        self.folder = f"{self.parent}/env-{self.identity}"
+
+    @property
+    def result(self) -> str:
+        return self.interpreter or f"{self.folder}/bin/python"
+
+    def probe(self, host: Host) -> Call[Versions]:
+        return call(venv.ask_versions, self.interpreter) if self.interpreter else call(venv.versions, self.folder)
+
+    def plan(self, facts: Versions, context: Context) -> Plan:
+        have = {pin["name"]: (facts or {}).get(venv.normal(pin["name"]), "") for pin in self.pins}
+        wrong = [pin for pin in self.pins if have[pin["name"]].partition("+")[0] != pin["version"].partition("+")[0]]
+        path, pinned = self.result, ", ".join(f"{p['name']} {p['version']}" for p in self.pins)
+        if self.interpreter:
+            return Plan(
+                f"{path} has {pinned}", path=path, identity=self.identity, findings=self.complaints(facts, wrong, have)
+            )
+        if not wrong and not context.force:
+            return Plan(pinned, path=path, identity=self.identity, owns=[self.parent])
+        job = Job(
+            call(venv.ensure, self.folder, self.base, self.pins, self.index, self.never, context.host.web),
+            low_priority=True,
+        )
+        return Plan(f"install {pinned}", job, path, self.identity, space=6 * GB, owns=[self.parent])
+
+    def complaints(self, facts: Versions, wrong: list[venv.Pin], have: dict[str, str]) -> list[Finding]:
+        if facts is None:
+            return [Finding(self.name, f"{self.interpreter} does not run", "correct python.interpreter")]
+        return [
+            Finding(
+                self.name,
+                f"{self.interpreter} lacks {pin['name']} {pin['version']}; it has {have[pin['name']] or 'none'}",
+                f"set {pin['setting']}.package and .version to what it has, or unset python.interpreter",
+            )
+            for pin in wrong
+        ]

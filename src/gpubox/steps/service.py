@@ -1,0 +1,194 @@
+"""A systemd service that runs a release."""
+
+import difflib
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import PurePosixPath
+from typing import Any
+
+from gpubox.diagnosis.checks import Finding, warning
+from gpubox.onhost import cutover, logs, releases, service, units
+from gpubox.onhost.files import digest
+from gpubox.onhost.server import key_file
+from gpubox.remote.calls import Call, call
+from gpubox.steps.engine import Command, Engine, Paths
+from gpubox.steps.step import GB, Context, Host, Job, Plan, Step
+
+SUPPORT = {
+    "/etc/logrotate.d/{unit}": "logrotate.j2",
+    "/etc/needrestart/conf.d/gpubox-{unit}.conf": "needrestart.conf.j2",
+    "/etc/systemd/system/{unit}-watch.service": "watch.service.j2",
+    "/etc/systemd/system/{unit}-watch.timer": "watch.timer.j2",
+}
+
+
+@functools.cache
+def template(name: str) -> Callable[..., str]:
+    import jinja2
+
+    environment = jinja2.Environment(undefined=jinja2.StrictUndefined, keep_trailing_newline=True, trim_blocks=True)
+    environment.filters.update(literal=units.literal, command_line=units.command_line, quoted=units.quoted)
+    environment.globals.update(assignment=units.assignment, start_line=logs.START, release_variable=releases.VARIABLE)
+    return environment.from_string((resources.files("gpubox") / "templates" / name).read_text("utf-8")).render
+
+
+@dataclass
+class Service(Step[service.Facts]):
+    name: str
+    engine: Engine
+    needs: tuple[str, ...] = ()
+
+    folder = "/var/lib"
+    disturbs = uses_gpus = True
+
+    def __post_init__(self) -> None:
+        self.settings, self.server = self.engine.serve, self.engine.server()
+
+    def support(self, host: Host) -> dict[str, str]:
+        server = self.server
+        names = {path: name for path, name in SUPPORT.items() if server["dying"] or "watch" not in name}
+        return {
+            path.format(unit=host.recipe): template(name)(server=server, user=host.user) for path, name in names.items()
+        }
+
+    def release(self, host: Host, paths: Paths, program: str, commit: str = "", name: str = "") -> releases.Release:
+        """The wanted release. Its name comes from its inputs, unless one is given."""
+        command, server = self.engine.command(paths), self.server
+
+        def rendered(name: str) -> tuple[str, str]:
+            binary = f"{host.state}/releases/{name}/{PurePosixPath(command.argv[0]).name}" if self.engine.copied else ""
+            argv = [binary or command.argv[0], *command.argv[1:]]
+            values = {"release": name, "argv": argv, "environment": command.environment, "workdir": self.engine.workdir}
+            return binary, template(f"{host.recipe}.service.j2")(server=server, user=host.user, **values)
+
+        name = name or digest(program, rendered("current"))
+        binary, unit = rendered(name)
+        return {"id": name, "unit": unit, "program": program, "binary": binary, "commit": commit, "by_hand": False}
+
+    def probe(self, host: Host) -> Call[service.Facts]:
+        return call(
+            service.inspect, self.server, self.support(host), self.engine.ports(), host.secrets.known("api") or ""
+        )
+
+    def plan(self, facts: service.Facts, context: Context) -> Plan:
+        host, built = context.host, context.earlier[self.engine.program]
+        paths = {name: plan.path for name, plan in context.earlier.items()}
+        wanted, server = self.engine.command(paths), self.server
+        commit = context.earlier[self.engine.source].identity if self.engine.source else ""
+        release = self.release(host, paths, built.identity, commit)
+        key = "" if self.settings.auth == "none" else host.secrets.known("api")
+        keyed = facts["keyed"] if key is None else bool(key)
+        unit = units.with_key(release["unit"], key_file(server)) if keyed else release["unit"]
+
+        running = facts["launched"]["program"] if facts["launched"] else ""
+        if not facts["launched"] and facts["executable"] == built.path and not built.job:
+            running = built.identity  # a hand-built server that runs the very build which is wanted
+        restart = self.restart_reason(facts, wanted, release, running, keyed)
+        reason = restart or self.mending_reason(facts, unit)
+        findings = [*self.objections(facts, wanted, release, context.force), *self.cautions(facts, keyed)]
+        owns = [f"{host.state}/{part}" for part in ("releases", "stamps", "history.json")] + [server["log"]]
+        if not reason:
+            return Plan(f"release {release['id']} is running", identity=release["id"], findings=findings, owns=owns)
+
+        change: cutover.Change = {
+            "release": release,
+            "origin": built.path,
+            "support": self.support(host),
+            "user": host.user,
+            "workdir": self.engine.workdir,
+            "key": key,
+            "restart": bool(restart),
+        }
+        adoption = call(
+            releases.adopt,
+            server,
+            PurePosixPath(built.path).name if self.engine.copied else "",
+            running,
+            commit if running else "",
+        )
+        return Plan(
+            reason,
+            Job(
+                call(cutover.install, server, change, self.engine.gpu_check(paths)),
+                root=True,
+                stoppable=False,
+                packages=["logrotate"],
+            ),
+            identity="" if restart else release["id"],
+            present=bool(facts["process"]),
+            findings=findings,
+            space=GB // 2 if self.engine.copied else 0,
+            diff=changes(facts["unit"], unit) if facts["unit"] else [],
+            safeguard=Job(adoption, root=True, stoppable=False) if facts["unit"] and not facts["release"] else None,
+            owns=owns,
+        )
+
+    def restart_reason(
+        self, facts: service.Facts, wanted: Command, release: releases.Release, running: str, keyed: bool
+    ) -> str:
+        """Compare the running process with the wanted one."""
+        if not facts["process"]:
+            return "start the service" if facts["unit"] else "install and start the service"
+        launched = facts["launched"]["unit"] if facts["launched"] else facts["unit"]
+        now = Command(
+            facts["process"], {k: v for k, v in units.environment(launched).items() if k != releases.VARIABLE}
+        )
+        reasons = {
+            "a new program": not running or running != release["program"],
+            "another model": self.engine.model_in(now.argv) != self.engine.model_in(wanted.argv),
+            "new flags": self.engine.read(now)["serve"] != self.engine.read(wanted)["serve"],
+            "another user": units.settings(launched, "User") != units.settings(release["unit"], "User"),
+            "a change of API key": facts["process_keyed"] != keyed or (keyed and not facts["key_matches"]),
+            "a dead engine": "service_unavailable" in facts["dying"],
+            "an unfinished cutover": facts["on_trial"],
+        }
+        found = [reason for reason, holds in reasons.items() if holds]
+        return f"restart for {' and '.join(found)}" if found else ""
+
+    def mending_reason(self, facts: service.Facts, unit: str) -> str:
+        reasons = {
+            "update the unit, with no restart": facts["unit"] != unit or not facts["release"],
+            "put back the release's program": not facts["intact"],
+            f"write {', '.join(facts['stale_files'])}": facts["stale_files"],
+            "enable the service": not facts["enabled"],
+        }
+        return next((reason for reason, holds in reasons.items() if holds), "")
+
+    def objections(
+        self, facts: service.Facts, wanted: Command, release: releases.Release, force: bool
+    ) -> Iterator[Finding]:
+        """A person's decisions, which only --force overrules."""
+        if force:
+            return
+        if release["id"] in facts["rejected"]:
+            fix = "change the settings to those of the release that runs ({inv} export), or put it back with --force"
+            yield Finding(
+                "service", f"somebody rolled back from release {release['id']}, which this run would put back", fix
+            )
+        elif facts["argv"] and not (facts["release"] and not facts["release"]["by_hand"]):
+            theirs, ours = self.export(facts), self.engine.read(wanted)
+            keep = {part: {k: v for k, v in theirs[part].items() if ours[part].get(k) != v} for part in theirs}
+            if any(keep.values()):
+                keep["serve"] |= {k: theirs["serve"][k] for k in ("extra_args",) if "profile" in keep["serve"]}
+                lines = [f"- {units.command_line(facts['argv'][1:])}", f"+ {units.command_line(wanted.argv[1:])}"]
+                message = "the unit was written or edited by hand, and its flags differ from the wanted ones"
+                fix = "to overrule it, add --force. To keep it, put this in the inventory:"
+                yield Finding("service", message, fix, evidence=lines, keep={k: v for k, v in keep.items() if v})
+
+    def cautions(self, facts: service.Facts, keyed: bool) -> Iterator[Finding]:
+        for port, owner in facts["strangers"]:
+            yield Finding("port", f"port {port} is held by {owner}", "stop it, or choose another port")
+        if not keyed and not self.settings.is_local and self.settings.auth != "none":
+            message = f"anyone who can reach port {self.settings.port} can use the server"
+            yield warning("api-key", message, "set GPUBOX_API_KEY, or serve.auth=none if that is meant")
+        yield from self.engine.warnings()
+
+    def export(self, facts: service.Facts) -> dict[str, Any]:
+        return self.engine.read(Command(facts["argv"], facts["environment"])) if facts["argv"] else {}
+
+
+def changes(old: str, new: str) -> list[str]:
+    lines = list(difflib.unified_diff(old.splitlines(), new.splitlines(), lineterm="", n=0))[2:]
+    return [line for line in lines if not line.startswith("@@")]

@@ -1,0 +1,118 @@
+"""What a step is."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+from typing import Any, Generic, Protocol, TypeVar
+
+from gpubox.diagnosis.checks import Finding
+from gpubox.onhost import hub, web
+from gpubox.onhost.files import STATE
+from gpubox.remote.calls import Call
+from gpubox.settings.common import Network
+from gpubox.settings.secrets import Secrets
+
+F = TypeVar("F")
+GB = 10**9
+CURL = ("curl", "ca-certificates")
+
+
+@dataclass(frozen=True)
+class Host:
+    """What steps know of the host before they have looked."""
+
+    user: str
+    home: str
+    recipe: str
+    network: Network
+    secrets: Secrets
+
+    def path(self, path: str, *more: str) -> str:
+        return str(PurePosixPath(self.home + path[1:] if path.startswith("~") else path, *more))
+
+    @property
+    def state(self) -> str:
+        return f"{STATE}/{self.recipe}"
+
+    def stamp(self, step: str) -> str:
+        return f"{self.state}/stamps/{step}.json"
+
+    @property
+    def web(self) -> web.Network:
+        mirror = (self.network.apt_mirror or "").rstrip("/")
+        return {"connections": self.network.connections, "patience": self.network.patience, "apt_mirror": mirror}
+
+
+@dataclass(frozen=True)
+class Job:
+    call: Call[object]
+    root: bool = False
+    stoppable: bool = True  # dpkg and a cutover are not
+    low_priority: bool = False
+    packages: Sequence[str] = ()  # installed first, if they are missing
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a step makes of the facts. With no job, it is done."""
+
+    detail: str
+    job: Job | None = None
+    path: str = ""  # where its result is, or will be
+    identity: str = ""  # names the result for later steps; "" while that is about to change
+    present: bool = False  # the result is there to use, although a job would check it
+    findings: Sequence[Finding] = ()
+    space: int = 0  # bytes that the job will write under the step's folder
+    reboot: str = ""  # why the host must reboot before its GPUs can be used
+    diff: Sequence[str] = ()
+    safeguard: Job | None = None  # runs before any step that could disturb a live server
+    owns: Sequence[str] = ()  # what `uninstall --purge` removes
+
+
+@dataclass(frozen=True)
+class Context:
+    host: Host
+    earlier: Mapping[str, Plan] = field(default_factory=dict)
+    force: bool = False
+    chosen: Collection[str] = ()  # the steps of this run
+
+
+class Cache(Protocol):
+    """The controller's store of downloads. Each method returns once the thing is there, verified."""
+
+    def file(self, urls: list[str], sha256: str, pin: str) -> None: ...
+    def model(self, wanted: hub.Wanted) -> hub.Manifest: ...
+    def commit(self, urls: list[str], ref: str) -> str: ...
+
+
+class Step(Generic[F]):
+    name: str
+    needs: Sequence[str] = ()  # earlier steps whose results it uses
+    folder = "/"  # where it writes
+    background = False  # later steps go on while its job runs
+    disturbs = False  # it may change what a hand-built server runs from
+    uses_gpus = False
+    downloads = False  # what it downloads can come by way of the controller
+    heeds_needs = True  # what is wrong with the steps that it needs stops it too
+    uses_apt = False
+    system = ""  # the one OS that it works on
+    memory = 0  # the least RAM and swap that it needs
+
+    @property
+    def result(self) -> str:
+        """Where its result usually is, for tasks that do not look at the host."""
+        return self.folder
+
+    def probe(self, host: Host) -> Call[F]:
+        raise NotImplementedError
+
+    def plan(self, facts: F, context: Context) -> Plan:
+        raise NotImplementedError
+
+    def fetch(self, cache: Cache, host: Host, url: str) -> object:
+        """Put what it downloads into the cache. Returns its job's `delivery`, given the cache's URL on the host."""
+        return None
+
+    def export(self, facts: F) -> dict[str, Any]:
+        """The settings that would make the same result elsewhere."""
+        return {}

@@ -1,0 +1,29 @@
+"""The proof that the service answers a real request."""
+
+from dataclasses import dataclass
+
+from gpubox.onhost import api
+from gpubox.remote.calls import Call, call
+from gpubox.steps.service import Service
+from gpubox.steps.step import Context, Host, Job, Plan, Step
+
+
+@dataclass
+class Verify(Step[api.Facts]):
+    name: str
+    service: Service
+
+    heeds_needs = False  # it proves whatever runs, wanted or not
+
+    def __post_init__(self) -> None:
+        self.needs = (self.service.name,)
+        self.server = self.service.server
+
+    def probe(self, host: Host) -> Call[api.Facts]:
+        return call(api.inspect, self.server)
+
+    def plan(self, facts: api.Facts, context: Context) -> Plan:
+        restarting = self.service.name in context.chosen and not context.earlier[self.service.name].identity
+        if facts["answer"] and not restarting and not context.force:
+            return Plan(f"{facts['model']} answered: {' '.join(facts['answer'].split())[:60]}")
+        return Plan("ask for a completion", Job(call(api.prove, self.server)))

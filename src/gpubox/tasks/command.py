@@ -1,0 +1,82 @@
+"""Making a task of a function: the common flags, every flag's help, and failures as exit codes."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from invoke.context import Context
+from invoke.exceptions import Exit
+from invoke.tasks import Task
+
+HELP = {
+    "host": "An inventory name or group, an ssh_config alias, [user@]address[:port], local, or a comma list.",
+    "inventory": "The inventory file. Default: inventories/hosts.yml, if it exists.",
+    "recipe": "ninfer or paddleocr-vl. Default: the inventory's, or ninfer.",
+    "set": "Override a setting: key.path=value, the value being YAML. Repeatable.",
+    "json": "Write one JSON document to stdout, and nothing else there.",
+    "forks": "How many hosts to work on at once. Default: 10.",
+    "batch": "Change this many hosts at a time, and stop after the first batch that fails.",
+    "only": "Run only these steps (a comma list).",
+    "from_": "Start at this step.",
+    "dry_run": "Say what would change, and change nothing.",
+    "force": "Distrust earlier checks, and overrule a hand edit or a rollback. Verified downloads are kept.",
+    "serial": "Wait for the model before building, instead of downloading it meanwhile.",
+    "reboot": "Reboot the host if the driver needs it, wait, and go on.",
+    "skip_check": "Overrule the preflight check of this name, as shown in [brackets]. Repeatable.",
+    "via": "controller: download here, and send the files over SSH.",
+    "follow": "Keep printing new lines until Ctrl-C.",
+    "step": "Show this step's latest job, not the server's log.",
+    "lines": "How many of the last lines to show. Default: 50.",
+    "log": "Read this file or folder, or - for standard input, instead of a host.",
+    "command": "Print the bare command line with its environment, for a shell.",
+    "purge": "Also remove the model, the source and the releases, after listing them.",
+    "yes": "Do not ask before purging.",
+    "runs": "How many answers to time; the medians are shown. Default: 3.",
+    "prompt_tokens": "About how long a prompt to send. Default: 1024.",
+    "output_tokens": "How long an answer to ask for. Default: 256.",
+    "to": "Also put the model's files, under their own names, in this folder.",
+}
+COMMON: dict[str, object] = {"host": None, "inventory": "", "recipe": "", "set": None, "json": False, "forks": ""}
+REPEATABLE = ["host", "set", "skip_check"]
+
+
+def command(function: Callable[..., None], name: str = "", without: tuple[str, ...] = ()) -> Task[Any]:
+    """The function takes a Request and its own flags. Numbers arrive as text: Invoke would crash on a bad one."""
+    own = {key: parameter.default for key, parameter in list(inspect.signature(function).parameters.items())[1:]}
+    flags = {key: default for key, default in {**COMMON, **own}.items() if key not in without}
+
+    @functools.wraps(function)
+    def body(context: Context, **given: Any) -> None:
+        sys.dont_write_bytecode = False  # Invoke turns caching off, which would cost every run its compile time
+        from gpubox.tasks.request import Request
+
+        request = Request(
+            **{key: given.pop(key, default) for key, default in COMMON.items()}, dry=context.config.run.dry
+        )
+        if code := request.serve(lambda: function(request, **given)):
+            raise Exit(code=code)
+
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    parameters = [
+        inspect.Parameter("context", kind),
+        *(inspect.Parameter(key, kind, default=value) for key, value in flags.items()),
+    ]
+    body.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return Task(
+        body,
+        name or function.__name__,
+        help={key: HELP[key] for key in flags},
+        iterable=REPEATABLE,
+        auto_shortflags=False,
+    )
+
+
+def tasks_of(module: ModuleType) -> list[Task[Any]]:
+    return [value for value in vars(module).values() if isinstance(value, Task)]
+
+
+def split(values: list[str] | None) -> list[str]:
+    return [name.strip() for value in values or () for name in value.split(",") if name.strip()]

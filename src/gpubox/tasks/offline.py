@@ -1,0 +1,51 @@
+"""Tasks that need no host."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from gpubox.tasks.command import command, split
+
+if TYPE_CHECKING:
+    from gpubox.tasks.request import Request
+
+
+def _render(request: Request, command: bool = False) -> None:
+    """Print the unit, or the bare command line, that the settings make."""
+    from gpubox.operations import render
+
+    text = (render.command_line if command else render.unit)(request.entry(), request.secrets)
+    request.document = {"command" if command else "unit": text}
+    if not request.json:
+        print(text, end="")
+
+
+def _config(request: Request) -> None:
+    """Print a host's effective settings."""
+    import yaml
+
+    from gpubox.operations import render
+
+    request.document = render.settings(request.entry())
+    if not request.json:
+        print(yaml.safe_dump(request.document, sort_keys=False, allow_unicode=True), end="")
+
+
+def _fetch(request: Request, only: str = "", force: bool = False, to: str = "") -> None:
+    """Fill this machine's cache with the recipe's downloads, verified, for `provision --via controller`."""
+    from gpubox.operations import fetch
+
+    fetch.fill(
+        request.changing().entries(needs_host=False),
+        request.secrets,
+        request.console,
+        request.results,
+        force,
+        to,
+        split([only]),
+    )
+
+
+render = command(_render, "render", without=("forks",))
+config = command(_config, "config", without=("forks",))
+fetch = command(_fetch, "fetch", without=("forks",))

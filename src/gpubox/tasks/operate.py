@@ -1,0 +1,108 @@
+"""Everyday tasks on a provisioned host."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+from gpubox.tasks.command import command
+
+if TYPE_CHECKING:
+    from invoke.tasks import Task
+
+    from gpubox.tasks.request import Request
+
+
+@command
+def status(request: Request) -> None:
+    """Show the service, its release, model and flags, the GPUs, running jobs and the last error."""
+    from gpubox.operations import status
+
+    entries = request.entries()
+    request.on_hosts(status.show if len(entries) == 1 else status.collect, entries, table=False)
+    if len(entries) > 1:
+        request.console.table(status.table(request.results))
+
+
+@command
+def logs(request: Request, follow: bool = False, step: str = "", lines: str = "") -> None:
+    """Show the server's log, or a step's."""
+    from gpubox.operations.logs import show
+    from gpubox.tasks.request import number
+
+    count = number("lines", lines, 50)
+    request.forks = request.forks or "1000" * follow  # or the hosts past the tenth would never get a turn
+    request.on_hosts(lambda target: show(target, step, count, follow), table=False)
+
+
+@command
+def doctor(request: Request, log: str = "") -> None:
+    """Name the root cause of a failure, the line that proves it, and the cure. Exits 1 if there is a fault."""
+    from gpubox.operations import doctor
+
+    if log:
+        request.document = doctor.of_logs(log, lambda event: request.console.show("", event))
+        request.code = int(request.document["fault"])
+    else:
+        request.on_hosts(doctor.of_host)
+
+
+def control(verb: str, purpose: str) -> Task[Any]:
+    def run(request: Request, batch: str = "") -> None:
+        from gpubox.operations import control
+
+        request.changing().on_hosts(lambda target: control.service(target, verb), batch=batch)
+
+    run.__doc__ = purpose
+    return command(run, verb)
+
+
+start = control("start", "Start the server, and return when it answers.")
+stop = control("stop", "Stop the server. It stays stopped until a start, a provision or a reboot.")
+restart = control("restart", "Restart the server, and return when it answers.")
+enable = control("enable", "Start the server at boot.")
+disable = control("disable", "Do not start the server at boot.")
+rollback = control("rollback", "Go back to the previous release. Later runs do not undo this without --force.")
+
+
+@command
+def cancel(request: Request) -> None:
+    """Stop the host's jobs, keeping their progress. dpkg and a cutover are left to finish."""
+    from gpubox.operations import control
+
+    request.changing().on_hosts(control.cancel)
+
+
+@command
+def uninstall(request: Request, purge: bool = False, yes: bool = False) -> None:
+    """Remove the service and what was added for it. The driver and apt's packages stay."""
+    from gpubox.operations import control
+
+    request.changing().on_hosts(lambda target: control.uninstall(target, purge, None if yes else request.confirm))
+
+
+@command
+def export(request: Request) -> None:
+    """Print the inventory entry that reproduces a host: its flags, source commit and model."""
+    from gpubox.operations import export
+
+    request.console.out = sys.stderr  # stdout is the inventory alone
+    request.on_hosts(export.collect, table=False)
+    if not request.json:
+        print(export.inventory(request.results), end="")
+
+
+@command
+def bench(request: Request, runs: str = "", prompt_tokens: str = "", output_tokens: str = "") -> None:
+    """Measure the live server: time to first token, and prompt and decode tokens a second."""
+    from gpubox.operations import bench
+    from gpubox.tasks.request import number
+
+    sizes = (
+        number("runs", runs, 3),
+        number("prompt-tokens", prompt_tokens, 1024),
+        number("output-tokens", output_tokens, 256),
+    )
+    request.on_hosts(lambda target: bench.measure(target, *sizes), table=False)
+    if rows := bench.table(request.results):
+        request.console.table(rows)

@@ -1,0 +1,32 @@
+"""Invoke's program, with this tool's exit codes."""
+
+import sys
+
+from invoke.collection import Collection
+from invoke.exceptions import Exit, ParseError
+from invoke.program import Program
+
+from gpubox import __version__, tasks
+from gpubox.onhost.errors import INTERRUPTED, USAGE
+
+
+class Gpubox(Program):
+    def parse_tasks(self) -> None:
+        try:
+            super().parse_tasks()
+        except ParseError as error:
+            raise Exit(
+                f"error: {error}\nsee: {self.binary} --help, or {self.binary} TASK --help",
+                USAGE,
+            ) from None
+
+    def execute(self) -> None:
+        try:
+            super().execute()
+        except KeyboardInterrupt:
+            raise Exit(code=INTERRUPTED) from None
+
+
+def main(namespace: Collection = tasks.namespace, binary: str = "gpubox") -> None:
+    sys.argv[0] = binary
+    Gpubox(__version__, namespace, "gpubox", binary, binary_names=[binary]).run()

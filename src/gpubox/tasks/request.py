@@ -1,0 +1,132 @@
+"""One invocation: its flags made sense of, its hosts worked on, and its end reported."""
+
+import json
+import os
+import re
+import shlex
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gpubox.diagnosis.reading import explain
+from gpubox.onhost.errors import FAILED, INTERRUPTED, USAGE, Failure
+from gpubox.recipes import RECIPES
+from gpubox.recipes.recipe import Recipe
+from gpubox.report import summary
+from gpubox.report.console import Console
+from gpubox.report.events import Note, Result, Stopped
+from gpubox.runner.fleet import Fleet, Work
+from gpubox.settings.inventory import Entry, Inventory, parse_overrides
+from gpubox.settings.secrets import Secrets
+
+
+def number(flag: str, written: str, default: int) -> int:
+    if written and not re.fullmatch(r"[1-9][0-9]{0,8}", written):
+        raise Failure(f"--{flag} takes a whole number from 1 up, not {written!r}", code=USAGE)
+    return int(written or default)
+
+
+@dataclass
+class Request:
+    host: list[str] | None
+    inventory: str
+    recipe: str
+    set: list[str] | None
+    json: bool
+    forks: str
+    dry: bool  # Invoke's own --dry, which it accepts after any task
+
+    def serve(self, task: Callable[[], None]) -> int:
+        """Run the task, and return the exit code."""
+        self.results: list[Result] = []
+        self.document: dict[str, Any] | None = None  # for a task whose JSON is not about a list of hosts
+        self.code, failure = 0, None
+        for stream in (sys.stdout, sys.stderr):
+            stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+        self.console = Console(sys.stderr if self.json else sys.stdout, str, self.command)
+        try:
+            self.secrets = Secrets()
+            self.console.mask = self.secrets.mask
+            task()
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return FAILED
+        except KeyboardInterrupt:
+            failure = Failure(
+                "interrupted", f"jobs go on on the host; attach to them with: {self.command('', '')}", code=INTERRUPTED
+            )
+            for result in self.results:
+                result.code = result.code or INTERRUPTED * (not result.seconds)
+        except Exception as error:
+            failure = explain(Failure.of(error))
+        if failure:
+            self.console.show("", Stopped(failure))
+        if self.json:
+            document = summary.document(self.results) if self.document is None else self.document
+            document |= {"error": failure.as_json()} if failure else {}
+            print(json.dumps(self.spelt(document), indent=2, ensure_ascii=False))
+        return failure.code if failure else self.code or summary.exit_code(self.results)
+
+    def spelt(self, value: Any, host: str = "") -> Any:
+        """The document with its commands spelt out and its secrets masked."""
+        if isinstance(value, dict):
+            return {key: self.spelt(item, value.get("host", host)) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.spelt(item, host) for item in value]
+        return self.console.mask(self.console.spell(value, host)) if isinstance(value, str) else value
+
+    def command(self, task: str, host: str) -> str:
+        program = sys.argv[0] if sys.argv[0].startswith("./") else os.path.basename(sys.argv[0])
+        if not task:
+            return shlex.join([program, *sys.argv[1:]])
+        flags = {"--host": host or "HOST", "--inventory": self.inventory, "--recipe": self.recipe}
+        logins = [word for item in self.set or () if item.startswith("ssh.") for word in ("--set", item)]
+        return shlex.join([program, task, *(word for pair in flags.items() if pair[1] for word in pair), *logins])
+
+    def entries(self, needs_host: bool = True) -> list[Entry[Recipe]]:
+        overrides = parse_overrides(self.set or ())
+        inventory = Inventory(Path(self.inventory).expanduser() if self.inventory else None, RECIPES)
+        names = inventory.select(self.host or ())
+        if needs_host and not names:
+            known = ", ".join([*inventory.hosts, *inventory.groups][:20])
+            raise Failure("say which host, with --host", f"{inventory.path} has: {known}" if known else "", code=USAGE)
+        entries = [inventory.entry(name, self.recipe, overrides) for name in names or [""]]
+        for entry in entries:
+            if entry.left_out and entry.name:
+                sections = ", ".join(dict.fromkeys(entry.left_out))
+                self.console.show(
+                    entry.name, Note(f"leaving out settings written for another recipe: {sections}", "warning")
+                )
+        return entries
+
+    def entry(self) -> Entry[Recipe]:
+        first, *more = self.entries(needs_host=False)
+        if more:
+            raise Failure("this task takes one host", code=USAGE)
+        return first
+
+    def on_hosts(
+        self, work: Work, entries: list[Entry[Recipe]] | None = None, batch: str = "", table: bool = True
+    ) -> None:
+        forks, size = number("forks", self.forks, 10), number("batch", batch, 0)
+        self.fleet = Fleet(entries or self.entries(), self.secrets, self.console)
+        self.results = self.fleet.results
+        self.fleet.run(work, forks, size)
+        self.console.drop_bars("")
+        if table and len(self.results) > 1:
+            self.console.table([[""] * 4, *summary.table(self.results)])
+
+    def confirm(self, question: str) -> bool:
+        def read(question: str) -> str:
+            print(question, end="", file=sys.stderr, flush=True)
+            return input()
+
+        return (self.fleet.prompt(question, read) or "").strip().lower() in ("y", "yes")
+
+    def changing(self) -> "Request":
+        """For a task that has no dry run."""
+        if self.dry:
+            raise Failure("this task has no dry run", code=USAGE)
+        return self

@@ -1,0 +1,1 @@
+"""A real systemd guest and the servers it talks to. See docs/lab.md."""

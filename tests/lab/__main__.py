@@ -1,0 +1,93 @@
+"""The lab's commands, behind ./inv test, demo, lab.up and lab.down."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import urllib.request
+from pathlib import Path
+
+from .system import CACHE, CHECKOUT, obstacle, say, until
+
+KEPT = CACHE / "up.json"
+
+
+def test(*args):
+    folders = ["tests"]
+    if reason := obstacle():
+        if os.environ.get("CI") == "true":
+            sys.exit(f"lab: CI must run the end-to-end tests, but {reason}")
+        say(f"leaving out tests/e2e, because {reason}")
+        folders = ["tests/unit"]
+    sys.exit(subprocess.run([sys.executable, "-m", "pytest", "-q", "-n", "3", *folders, *args]).returncode)
+
+
+def new_lab():
+    if reason := obstacle():
+        sys.exit(f"lab: cannot boot a guest, because {reason}")
+    from .lab import Lab
+
+    return Lab()
+
+
+def demo():
+    with new_lab() as lab:
+        guest = lab.guest()
+        inventory = lab.inventory(lab.folder, lab=guest)
+        say(f"a bare guest is up at {guest.address}; its GPUs and its engine are stand-ins")
+        command = ["./inv", "provision", "--host", "lab", "--inventory", str(inventory)]
+        print("$", *command, flush=True)
+        if code := subprocess.run(command, cwd=CHECKOUT).returncode:
+            sys.exit(code)
+        body = {"model": "qwen3.8-27b", "messages": [{"role": "user", "content": "Hello!"}]}
+        request = urllib.request.Request(f"http://{guest.address}:8080/v1/chat/completions", json.dumps(body).encode())
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60) as reply:
+            print(f"\nyou:   Hello!\nmodel: {json.load(reply)['choices'][0]['message']['content']}")
+
+
+def keep():
+    """The process that lab.up leaves behind."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    with new_lab() as lab:
+        inventory = lab.inventory(lab.folder, lab=lab.guest())
+        KEPT.write_text(json.dumps({"pid": os.getpid(), "name": lab.name, "inventory": str(inventory)}))
+        signal.pause()
+
+
+def keeper():
+    """The record of the lab that is up, and whether its process lives."""
+    record = json.loads(KEPT.read_text()) if KEPT.exists() else {}
+    command = Path(f"/proc/{record.get('pid')}/cmdline")
+    return record, command.exists() and b"tests.lab\0keep" in command.read_bytes()
+
+
+def up():
+    if not keeper()[1]:
+        down()
+        with new_lab() as lab:  # in the foreground first, so that what it installs and builds is seen
+            lab.prepare()
+        with open(CACHE / "up.log", "w") as log:
+            argv = [sys.executable, "-m", "tests.lab", "keep"]
+            process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
+        until(lambda: keeper()[1] or process.poll() is not None, 300, "the lab")
+        if process.poll() is not None:
+            sys.exit((CACHE / "up.log").read_text())
+    say("the guest is named lab; try: ./inv provision --host lab --inventory PATH")
+    print(keeper()[0]["inventory"])
+
+
+def down():
+    record, alive = keeper()
+    if alive:
+        os.kill(record["pid"], signal.SIGTERM)
+        until(lambda: not keeper()[1], what="the lab to end")
+    elif record:
+        from .lab import remove
+
+        remove(record["name"])
+    KEPT.unlink(missing_ok=True)
+
+
+if __name__ == "__main__":
+    {"test": test, "demo": demo, "keep": keep, "up": up, "down": down}[sys.argv[1]](*sys.argv[2:])

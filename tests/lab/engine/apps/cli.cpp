@@ -1,0 +1,2 @@
+void forward(float *);
+int main() { forward(nullptr); }

@@ -1,0 +1,85 @@
+"""The parts that come from package registries: a Debian tree with its debs, nvcc and Python 3.10."""
+
+import asyncio
+import re
+import shutil
+
+from .system import cached, sh, write
+
+BASE = "systemd systemd-sysv dbus openssh-server sudo python3 ca-certificates procps iproute2 locales".split()
+RUNBOOK = (
+    "cmake ninja-build git curl pkg-config pkgconf build-essential g++ gcc logrotate ffmpeg libavformat-dev "
+    "libavcodec-dev libavutil-dev libswscale-dev libswresample-dev libcurl4-openssl-dev"
+).split()
+
+
+def debian(suite):
+    """root/ has none of the runbook's packages and debs/ has them all.
+
+    Their dependencies stay installed, which takes a bare guest's apt runs from minutes to seconds.
+    """
+
+    def make(folder):
+        (folder / "debs").mkdir()
+        sh(
+            "mmdebstrap",
+            "--variant=apt",
+            "--include=" + ",".join(BASE + RUNBOOK),
+            "--dpkgopt=force-unsafe-io",
+            "--dpkgopt=path-exclude=/usr/share/doc/*",
+            "--dpkgopt=path-exclude=/usr/share/man/*",
+            "--skip=essential/unlink",
+            '--aptopt=APT::Keep-Downloaded-Packages "true"',
+            f'--customize-hook=cp "$1"/var/cache/apt/archives/*.deb {folder / "debs"}',
+            f'--customize-hook=chroot "$1" apt-get purge -y {" ".join(RUNBOOK)}',
+            '--customize-hook=chroot "$1" localedef -i zh_CN -f UTF-8 zh_CN.UTF-8',
+            suite,
+            folder / "root",
+        )
+        for deb in (folder / "debs").glob("*%*"):
+            deb.rename(deb.with_name(re.sub(r"\d+%3a", "", deb.name)))
+        (folder / "Packages").write_text(sh("apt-ftparchive", "packages", "debs", cwd=folder))
+
+    return cached(suite, [BASE, RUNBOOK], make)
+
+
+def conda(specs, prefix):
+    from rattler import VirtualPackage, install, solve
+
+    async def fetch():
+        records = await solve(["conda-forge"], specs, virtual_packages=VirtualPackage.detect())
+        await install(records, prefix, show_progress=False)
+
+    asyncio.run(fetch())
+
+
+def toolkit():
+    """The real nvcc 12.8.93, laid out as NVIDIA's packages lay it out."""
+    specs = [f"cuda-{part} 12.8.*" for part in ("nvcc-impl", "cudart-dev", "nvtx-dev", "cuobjdump")]
+
+    def make(folder):
+        cuda = folder / "cuda"
+        conda(specs, cuda)
+        for unused in ("lib", "conda-meta", "share", "nvvm/lib64"):
+            shutil.rmtree(cuda / unused)
+        (cuda / "targets/x86_64-linux/lib/libnvptxcompiler_static.a").unlink()
+        (cuda / "lib64").symlink_to("targets/x86_64-linux/lib")
+        (cuda / "include").symlink_to("targets/x86_64-linux/include")
+        # Debian 13's glibc declares these noexcept; Ubuntu 24.04's, which the guest stands for, does not.
+        header = "include/crt/math_functions.h"
+        text = (cuda / header).read_text()
+        patched = re.sub(r"( (?:sin|cos)pif?\((?:double|float) x\));", r"\1 noexcept(true);", text)
+        write(cuda, {header: patched})
+
+    return cached("toolkit", specs, make) / "cuda"
+
+
+def python310():
+    """A tarball shaped like a standalone Python build: one top folder, python/."""
+
+    def make(folder):
+        conda(["python 3.10.*"], folder / "python")
+        sh("tar", "-I", "gzip -1", "-cf", "python.tar.gz", "python", cwd=folder)
+        shutil.rmtree(folder / "python")
+
+    return cached("python310", [], make) / "python.tar.gz"

@@ -1,0 +1,25 @@
+#!/bin/sh
+# nvidia-smi for the cards of /etc/lab/cards.
+[ -e /etc/lab/smi-hangs ] && exec sleep 600
+if [ ! -e /proc/driver/nvidia/version ]; then
+    echo "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver."
+    exit 9
+fi
+library=$(cat /usr/lib/lab/nvml)
+if ! grep -q "$library" /proc/driver/nvidia/version; then
+    printf 'Failed to initialize NVML: Driver/library version mismatch\nNVML library version: %s\n' "$library"
+    exit 18
+fi
+case "$1" in
+--query-gpu=index,name,memory.total,memory.used,compute_cap,driver_version | -L)
+    awk -F, -v v="$library" '$1 == "0x10de" { print n++ ", " $3 ", " $4 ", " $5 ", " $6 ", " v }' /etc/lab/cards ;;
+--query-compute-apps=pid,process_name,used_memory)
+    cat /etc/lab/gpu-users 2>/dev/null || true ;;
+topo)
+    link=$(cat /etc/lab/link 2>/dev/null || echo PHB)
+    printf '\t\033[4mGPU0\tGPU1\tCPU Affinity\033[0m\nGPU0\t X \t%s\t0-1\nGPU1\t%s\t X \t0-1\n' "$link" "$link"
+    printf '\nLegend:\n  NV#  = Connection traversing a bonded set of # NVLinks\n' ;;
+*)
+    echo "Invalid combination of input arguments."
+    exit 2 ;;
+esac
