@@ -111,7 +111,7 @@ class Handler(BaseHTTPRequestHandler):
         for chunk in reply.body.chunks(start, min(end, start + stop)):
             for at in range(0, len(chunk), step):
                 piece = chunk[at : at + step]
-                self.wfile.write(piece[:-1] + bytes([piece[-1] ^ 1]) if fault.corrupt else piece)
+                self.wfile.write(bytes(piece[:-1]) + bytes([piece[-1] ^ 1]) if fault.corrupt else piece)
                 request.sent += len(piece)
                 if fault.rate:
                     time.sleep(max(0, began + request.sent / fault.rate - time.monotonic()))

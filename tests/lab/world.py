@@ -72,6 +72,10 @@ class World:
         }
         self.publish(OCR, {**small, "empty.txt": Bytes(b""), "model.safetensors": Blob(8 * MIB, seed=3)})
 
+    def resize(self, size):
+        """Make the runbook's model this big."""
+        self.model = self.repos[MODEL][REVISION][FILE] = Blob(size)
+
     def publish(self, repo, files, commit=None):
         """Make a commit in a hub repository, and move main to it."""
         history = self.repos.setdefault(repo, {})

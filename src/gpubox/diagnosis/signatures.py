@@ -36,7 +36,7 @@ NOISE = [
 ]
 
 NINFER = [
-    Signature(r"service_unavailable|inference engine is unavailable", "the engine is dead inside a live process", "{inv} restart"),
+    Signature(r"service_unavailable|inference engine is unavailable", "the engine is dead inside a live process", "if a new commit does this, set source.ref to one that worked; otherwise: {inv} restart"),
     Signature(r"runtime reservation requires|KV headroom requires", "the context does not fit in GPU memory", SMALLER),
     Signature(r"model weights require", "the weights do not fit in the free GPU memory", "stop what else uses the GPUs (nvidia-smi), use two serve.devices, or set model.preset=gsq"),
     Signature(r"CUDA Graph preparation consumed", "CUDA graphs took more memory than planned", "start it again, or add --no-cuda-graph to serve.extra_args"),
@@ -82,7 +82,7 @@ BUILD = [
     Signature(r"No CMAKE_C(XX)?_COMPILER could be found|unable to find a build program|Could NOT find PkgConfig", "a build tool is missing", "{inv} tools"),
     Signature(r"No CMAKE_CUDA_COMPILER|Failed to find nvcc|is not a full path to an existing compiler", "nvcc is missing", "{inv} cuda"),
     Signature(r"cublas\w*\.h: No such file|CUDA::cublas", "the engine needs more of CUDA than the minimal set", "set cuda.minimal=false"),
-    Signature(r"required packages? (was|were) not found|(Package|package) '?lib(av|sw|curl)\w*'?,? .*(not found|but version)", "FFmpeg or curl development files are missing or too old", "{inv} libs"),
+    Signature(r"required packages? (was|were) not found|lib(av|sw|curl)\w*.* (not found|but version|required version)", "FFmpeg or curl development files are missing or too old", "{inv} libs"),
     Signature(r"Failed to clone repository.*cutlass|Manually specified source directory is missing|cutlass/\w+\.h: No such file", "the CUTLASS folder is missing", "{inv} cutlass"),
     symptom(r"\.(c|cc|cpp|cu|cuh|h|hpp)[:(][\d:)]+ (fatal )?error|undefined reference to", "the source does not compile", "set source.ref to a commit that builds, or mend the local edit"),
 ]

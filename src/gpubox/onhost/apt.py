@@ -124,7 +124,11 @@ class Apt:
 
     def update(self) -> list[str]:
         """Refresh the lists and return the complaints. They matter only if the install then fails."""
-        complaints = [line for line in self.get("update").lines if line.startswith(("W:", "E:"))]
+        result = self.get("update")
+        # One repository that is gone for good makes apt leave the others' failures out of its summary.
+        failures = re.findall(r"(?m)^Err:\d+ (.*)\n +(?!404)(\S.*)", result.text)
+        complaints = [f"W: Failed to fetch {what}: {why}" for what, why in failures]
+        complaints += [line for line in result.lines if line.startswith(("W:", "E:"))]
         return self.update() if self.abandon_mirror(complaints) else complaints
 
     def abandon_mirror(self, complaints: list[str]) -> bool:
@@ -151,7 +155,7 @@ class Apt:
             self.abandon_mirror(result.lines)
             trouble = [line for line in result.lines if re.search(PASSING, line)]
             if not trouble and re.search(UNLISTED, result.text):
-                trouble = [line for line in complaints if re.search(f"{PASSING}|GPG error|Clearsigned", line)]
+                trouble = [line for line in complaints if re.search(PASSING, line)]
             if trouble:
                 raise Setback(trouble[0][3:], answered=True)
             raise Failure(f"apt could not install {' '.join(packages)}", evidence=complaints + result.lines)

@@ -33,9 +33,9 @@ def sample(server: Server, prompt_tokens: int, output_tokens: int) -> Sample:
     arrivals: list[float] = []
     with api.send(process, api.CHAT, body, seconds=600) as response:
         if response.status != 200:
-            raise Failure(
-                f"the server answered HTTP {response.status}", evidence=[response.read().decode(errors="replace")]
-            )
+            said = response.read().decode(errors="replace")
+            fix = "lower --prompt-tokens" if "context_length" in said else "try again when it is idle"
+            raise Failure(f"the server answered HTTP {response.status}", fix, [said])
         for line in response:
             event = line.decode(errors="replace").partition("data:")[2]
             delta = api.dig(event, "choices", 0, "delta") or {}

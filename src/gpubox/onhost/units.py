@@ -150,6 +150,7 @@ def systemctl(*args: str) -> None:
     commands.must("systemctl", *args)
 
 
-def restart(name: str) -> None:
+def restart(name: str, unless_stopped: bool = False) -> None:
+    verb = ["try-restart", "--job-mode=fail"] if unless_stopped else ["restart"]
     commands.ask("systemctl", "reset-failed", f"{name}.service")  # starts by hand count against the limit too
-    commands.ask("systemctl", "restart", f"{name}.service", seconds=300)  # a failure shows in the unit's state
+    commands.ask("systemctl", *verb, f"{name}.service", seconds=300)  # a failure shows in the unit's state

@@ -19,4 +19,4 @@ def check(server: Server) -> None:
     _, reply = api.complete(server, live(server, state))
     if api.is_dead(reply) and units.state(name) == state:
         print(f"<4>restarting {name}.service, whose engine is dead: {line}")
-        units.restart(name)
+        units.restart(name, unless_stopped=True)

@@ -7,7 +7,16 @@ from msgspec import field
 from gpubox.diagnosis.checks import Cards
 from gpubox.onhost.cmake import Project
 from gpubox.recipes.ninfer_engine import NinferEngine
-from gpubox.recipes.ninfer_settings import BuildSettings, Cutlass, Driver, NinferModel, NinferServe, Source, with_pins
+from gpubox.recipes.ninfer_settings import (
+    BuildSettings,
+    Cutlass,
+    Driver,
+    NinferModel,
+    NinferServe,
+    Source,
+    check_pairing,
+    with_pins,
+)
 from gpubox.recipes.recipe import Recipe
 from gpubox.steps.archive import Archive
 from gpubox.steps.cmake import Build, Configure
@@ -75,6 +84,7 @@ class Ninfer(Recipe, frozen=True):
 
     def __post_init__(self) -> None:
         with_pins(self.model, self.serve.profile)
+        check_pairing(self.model, self.serve)
 
     def advice(self, url: str) -> list[tuple[str, str]]:
         tuned = "tuned profiles give more speed and context: see serve.profile"

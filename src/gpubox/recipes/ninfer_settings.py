@@ -124,3 +124,9 @@ class NinferServe(Serve, frozen=True):
             "--max-context": str(self.max_context),
         }
         return ninfer_flags.combine(own, self.profile, self.extra_args)
+
+
+def check_pairing(model: NinferModel, serve: NinferServe) -> None:
+    flags = serve.flags
+    if flags.get("--spec") == "dflash2" and model.file == PRESETS["nvfp4"].file and "--lm-head-draft" not in flags:
+        raise Invalid("serve.extra_args", "with the NVFP4 model, --spec dflash2 requires --lm-head-draft")

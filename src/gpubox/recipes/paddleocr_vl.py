@@ -261,7 +261,7 @@ class FastDeployEngine(Engine):
         known, other = split_flags(command.argv[3:])
         given, environment = dict(known), dict(command.environment)
         serve: dict[str, Any] = {
-            setting: self.number(value)
+            setting: value if setting == "model_name" else self.number(value)
             for flag, (setting, default) in FLAGS.items()
             if (value := given.get(flag, default))
         }

@@ -23,8 +23,8 @@ PING_SECONDS = 1.5
 SUDO_PROMPT = "@gpubox-sudo:"
 # One line with no backslash, bang or single quote, so that any login shell passes it on.
 BOOTSTRAP = (
-    "import os,pwd,sys,json,zlib;u=pwd.getpwuid(os.getuid());"
-    f'print("{MARK}"+json.dumps([u.pw_name,u.pw_dir,sys.version_info[:2]]));sys.stdout.flush();'
+    "import os,pwd,grp,sys,json,zlib;u=pwd.getpwuid(os.getuid());"
+    f'print("{MARK}"+json.dumps([u.pw_name,grp.getgrgid(u.pw_gid).gr_name,u.pw_dir,sys.version_info[:2]]));sys.stdout.flush();'
     'i=sys.stdin.buffer;s=json.loads(zlib.decompress(i.read(int(i.readline()))));exec(s["agent"]);serve(s)'
 )
 PYTHON = ["python3", "-I", "-S", "-B", "-Xutf8", "-c", BOOTSTRAP]
@@ -47,6 +47,7 @@ class Stream(Protocol):
 
 class Account(NamedTuple):
     user: str
+    group: str
     home: str
 
 
@@ -84,10 +85,10 @@ class Agent:
                 answered = True
             if not self.receive():
                 raise self.refusal(bool(sudo_password))
-        user, home, version = hello
+        user, group, home, version = hello
         if version < [3, 8]:
             raise Failure("the host's python3 is older than 3.8", "install a newer system", code=NEEDS_PERSON)
-        return Account(user, home)
+        return Account(user, group, home)
 
     def refusal(self, under_sudo: bool) -> Failure:
         said = self.buffer.decode(errors="replace").strip().splitlines()[-3:]

@@ -20,7 +20,7 @@ def offline(entry: Entry[Recipe], secrets: Secrets, home: str = "") -> tuple[Hos
     settings = entry.settings
     user = settings.ssh.user or "ocadmin"
     host = Host(
-        user, home or ("/root" if user == "root" else f"/home/{user}"), settings.recipe, settings.network, secrets
+        user, user, home or ("/root" if user == "root" else f"/home/{user}"), settings.recipe, settings.network, secrets
     )
     return host, settings.steps(host)
 

@@ -1,5 +1,6 @@
 """What the service and verify steps ask of an engine. Each recipe has one."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -78,5 +79,7 @@ class Engine:
         return str("~" / path.relative_to(self.host.home) if path.is_relative_to(self.host.home) else path)
 
     @staticmethod
-    def number(written: str | None) -> int | str | None:
-        return int(written) if written and written.isdecimal() else written
+    def number(written: str | None) -> float | str | None:
+        if not (written and re.fullmatch(r"\d+(\.\d+)?", written)):
+            return written
+        return float(written) if "." in written else int(written)

@@ -2,6 +2,7 @@
 
 import difflib
 import functools
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from importlib import resources
@@ -24,12 +25,17 @@ SUPPORT = {
 }
 
 
+def as_glob(path: str) -> str:
+    """logrotate cannot quote braces, so each character that means something to it is matched by a wildcard."""
+    return '"' + re.sub(r"""[][{}*"'\\#]""", "?", path) + '"'
+
+
 @functools.cache
 def template(name: str) -> Callable[..., str]:
     import jinja2
 
     environment = jinja2.Environment(undefined=jinja2.StrictUndefined, keep_trailing_newline=True, trim_blocks=True)
-    environment.filters.update(literal=units.literal, command_line=units.command_line, quoted=units.quoted)
+    environment.filters.update(literal=units.literal, command_line=units.command_line, as_glob=as_glob)
     environment.globals.update(assignment=units.assignment, start_line=logs.START, release_variable=releases.VARIABLE)
     return environment.from_string((resources.files("gpubox") / "templates" / name).read_text("utf-8")).render
 
@@ -49,9 +55,7 @@ class Service(Step[service.Facts]):
     def support(self, host: Host) -> dict[str, str]:
         server = self.server
         names = {path: name for path, name in SUPPORT.items() if server["dying"] or "watch" not in name}
-        return {
-            path.format(unit=host.recipe): template(name)(server=server, user=host.user) for path, name in names.items()
-        }
+        return {path.format(unit=host.recipe): template(name)(server=server, host=host) for path, name in names.items()}
 
     def release(self, host: Host, paths: Paths, program: str, commit: str = "", name: str = "") -> releases.Release:
         """The wanted release. Its name comes from its inputs, unless one is given."""

@@ -22,6 +22,7 @@ class Host:
     """What steps know of the host before they have looked."""
 
     user: str
+    group: str
     home: str
     recipe: str
     network: Network

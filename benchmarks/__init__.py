@@ -1,0 +1,1 @@
+"""gpubox against pyinfra, Ansible, curl and scp, on the lab. See docs/benchmark.md."""

@@ -1,0 +1,16 @@
+# For a box in mainland China: inv provision --inventory inventories/china.yml --host USER@ADDRESS
+# 中国大陆网络下的示例。
+defaults:
+  recipe: ninfer
+  network:
+    apt_mirror: https://mirrors.tuna.tsinghua.edu.cn/ubuntu
+    # A prefix for github.com URLs. These are run by strangers: CUTLASS is checked by its hash,
+    # and the source only if source.ref is a whole commit id.
+    # github_proxy: https://ghfast.top
+    # An HTTP proxy for apt, git and downloads, as the box sees it.
+    # proxy: http://127.0.0.1:7890
+  cuda:
+    repository: https://developer.download.nvidia.cn/compute/cuda/repos/ubuntu2404/x86_64
+    minimal: true   # about 82 MB in place of 3.7 GB; set it to false if the build misses a library
+  model:
+    endpoints: [https://hf-mirror.com, https://huggingface.co]

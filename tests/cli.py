@@ -1,0 +1,76 @@
+"""Running the real command."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+GPUBOX = str(Path(sys.executable).with_name("gpubox"))
+
+
+def environment(**more):
+    """Ours, without anybody's secrets, agent or proxy."""
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("GPUBOX_", "HF_TOKEN", "SSH_AUTH")) and not name.lower().endswith("_proxy")
+    }
+    return kept | {name: str(value) for name, value in more.items()}
+
+
+@dataclass
+class Ran:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def text(self):
+        return self.out + self.err
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def host(self):
+        return self.json["hosts"][0]
+
+    @property
+    def statuses(self):
+        return {step["name"]: step["status"] for step in self.host["steps"]}
+
+    @property
+    def busy(self):
+        """The steps that were anything but ok."""
+        return [name for name, status in self.statuses.items() if status != "ok"]
+
+
+class Running:
+    def __init__(self, *args, program=(GPUBOX,), env=None, cwd=None, stdin=None):
+        argv = [*program, *map(str, args)]
+        pipe = subprocess.PIPE
+        self.stdin = stdin
+        self.process = subprocess.Popen(
+            argv, stdin=pipe, stdout=pipe, stderr=pipe, text=True, env=environment(**env or {}), cwd=cwd
+        )
+
+    def wait(self, code=0):
+        try:
+            out, err = self.process.communicate(self.stdin, timeout=400)
+        finally:
+            self.process.kill()
+        ran = Ran(self.process.returncode, out, err)
+        assert code in (None, ran.code), f"exit {ran.code}\n{ran.err}\n{ran.out}"
+        assert "a bug in gpubox" not in ran.text and "Traceback" not in ran.err, ran.text
+        return ran
+
+    def kill(self):
+        self.process.kill()
+        self.process.communicate()
+
+
+def gpubox(*args, code=0, **options):
+    return Running(*args, **options).wait(code)

@@ -1,0 +1,83 @@
+"""A lab guest with its inventory, as a user has them."""
+
+import contextlib
+import json
+import urllib.error
+import urllib.request
+
+from tests.cli import Running
+from tests.lab.system import until
+from tests.lab.world import FILE
+
+HOME = "/home/ocadmin"
+MODEL_PATH = f"{HOME}/ninfer_models/{FILE}"
+CLONE = f"{HOME}/NInfer-V100-Duo"
+BINARY = f"{CLONE}/build-v100-duo/apps/ninfer-serve"
+CUTLASS = f"{HOME}/ninfer_models/cutlass-extract/cutlass-4.4.2"
+UNIT = "/etc/systemd/system/ninfer.service"
+GREETING = "Hello from the stand-in engine."
+
+
+class Box:
+    def __init__(self, guest, folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        self.guest, self.folder, self.world = guest, folder, guest.lab.world
+        self.inventory = guest.lab.inventory(folder, lab=guest)
+        self.run, self.put, self.show = guest.run, guest.put, guest.show
+
+    def start(self, task, *args, host="lab", settings=None, env=None, **options):
+        sets = [word for key, value in (settings or {}).items() for word in ("--set", f"{key}={value}")]
+        env = {"GPUBOX_CACHE": self.folder / "cache", **(env or {})}
+        return Running(task, "--host", host, "--inventory", self.inventory, "--json", *sets, *args, env=env, **options)
+
+    def inv(self, task, *args, code=0, **options):
+        return self.start(task, *args, **options).wait(code)
+
+    def plain(self, task, *args, code=0, host="lab", **options):
+        """Without --json: what a person sees."""
+        return Running(task, "--host", host, "--inventory", self.inventory, *args, **options).wait(code)
+
+    def post(self, prompt="hi", port=8080, key=None):
+        body = {"model": "qwen3.8-27b", "messages": [{"role": "user", "content": prompt}]}
+        headers = {"Authorization": f"Bearer {key}"} if key else {}
+        url = f"http://{self.guest.address}:{port}/v1/chat/completions"
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        try:
+            with opener.open(urllib.request.Request(url, json.dumps(body).encode(), headers), timeout=90) as reply:
+                return json.load(reply)["choices"][0]["message"]["content"]
+        except urllib.error.HTTPError as error:
+            return error.code
+
+    def chat(self, **options):
+        """The server's answer, or its error status, once it is up."""
+
+        def ask():
+            with contextlib.suppress(OSError):
+                return self.post(**options)
+
+        return until(ask, what="the server")
+
+    @property
+    def argv(self):
+        return self.run(f"cat /proc/{self.show('MainPID')}/cmdline").split("\0")[:-1]
+
+    def sha256(self, path=MODEL_PATH):
+        return self.run(f"sha256sum < '{path}'").split()[0]
+
+    def exists(self, path):
+        return self.run(f"test -e '{path}' && echo yes", check=False) == "yes"
+
+    def job_runs(self, step, recipe="ninfer"):
+        return self.show("ActiveState", f"gpubox-{recipe}-{step}") == "active"
+
+    def files(self):
+        """Every file that a run could write, with its mtime and inode. The server's own log is left out."""
+        places = "/etc /home /usr/local /var/lib/gpubox /var/lib/dpkg /var/lib/apt /var/cache /run/gpubox /tmp"
+        return set(self.run(f"find {places} ! -name '*.log' -printf '%p %T@ %i\\n'", check=False).splitlines())
+
+    def journal_count(self, text):
+        return int(self.run(f"journalctl --sync; journalctl -q | grep -c '{text}'", check=False))
+
+    def commands(self):
+        """How many remote commands sshd has run."""
+        return self.journal_count("Starting session")

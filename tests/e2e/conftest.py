@@ -1,0 +1,58 @@
+import pytest
+
+from tests.e2e import snapshots
+from tests.e2e.box import GREETING, Box
+from tests.lab.lab import Lab
+
+
+@pytest.fixture(scope="session")
+def lab():
+    with Lab() as lab:
+        yield lab
+
+
+@pytest.fixture
+def world(lab):
+    lab.world.reset()
+    return lab.world
+
+
+@pytest.fixture
+def boot(lab, world, tmp_path):
+    """Boots guests, and removes them after the test."""
+    guests = []
+
+    def boot(**options):
+        guests.append(lab.guest(**options))
+        return Box(guests[-1], tmp_path / guests[-1].name)
+
+    yield boot
+    for guest in guests:
+        guest.destroy()
+
+
+@pytest.fixture
+def bare(boot):
+    return boot()
+
+
+@pytest.fixture
+def box(lab, boot):
+    """Provisioned, and verified since it booted."""
+    box = boot(over=snapshots.provisioned(lab))
+    assert box.chat() == GREETING
+    box.inv("verify")
+    return box
+
+
+@pytest.fixture
+def hand_built(lab, boot):
+    box = boot(over=snapshots.hand_built(lab))
+    assert box.chat() == GREETING
+    return box
+
+
+@pytest.fixture(params=["trixie", "bookworm"])
+def either(request, boot):
+    """A bare guest newer than Ubuntu 24.04, then one older."""
+    return boot(suite=request.param)

@@ -1,0 +1,113 @@
+"""The box that somebody built by hand, and uses daily."""
+
+import pytest
+import yaml
+
+from tests.e2e.box import BINARY, CLONE, CUTLASS, GREETING, MODEL_PATH, UNIT
+from tests.lab.world import FILE, MODEL
+
+EDIT_PORT = f"sed -i 's/--port 8080/--port 9090/' {UNIT}"
+DROP_IN = (
+    f"mkdir -p {UNIT}.d; (echo -e '[Service]\\nLimitNOFILE=4096\\nExecStart='; grep ^ExecStart= {UNIT}) "
+    f"| sed 's/--port 8080/\\\\\\n  --port 9090/' > {UNIT}.d/override.conf"
+)
+
+
+def test_it_is_adopted_with_no_download_rebuild_or_restart(hand_built, world):
+    box = hand_built
+    before = box.show("InvocationID"), box.run(f"stat -c '%i %y' {BINARY} {MODEL_PATH} {CUTLASS}")
+    theirs = box.run(f"cat {UNIT}")
+    predicted, ran = box.inv("provision", "--dry-run"), box.inv("provision")
+    assert predicted.busy == ran.busy == ["cuda", "cutlass", "model", "service", "verify"]
+    assert world.sent() == world.sent("github.com") == 0
+    assert (box.show("InvocationID"), box.run(f"stat -c '%i %y' {BINARY} {MODEL_PATH} {CUTLASS}")) == before
+    assert "+StartLimitBurst=5" in ran.err
+    assert box.run("cat /var/lib/gpubox/ninfer/saved/ninfer.service*") == theirs
+    assert box.inv("provision").busy == []
+    box.guest.reboot()
+    assert box.chat() == GREETING and box.argv[0].startswith("/var/lib/gpubox/ninfer/releases/")
+
+
+@pytest.mark.parametrize("which", ["hand_built", "box"])
+@pytest.mark.parametrize("edit", [EDIT_PORT, DROP_IN], ids=["unit", "drop-in"])
+def test_a_hand_edit_stops_the_run_until_the_inventory_agrees(request, which, edit):
+    box = request.getfixturevalue(which)
+    box.run(f"{edit}; systemctl daemon-reload; systemctl restart ninfer")
+    assert box.chat(port=9090) == GREETING
+    before, invocation = box.files(), box.show("InvocationID")
+    fix = box.inv("provision", code=3).host["error"]["fix"]
+    assert yaml.safe_load(fix.partition("\n")[2]) == {"hosts": {"lab": {"serve": {"port": 9090}}}}
+    assert {line for line in box.files() ^ before if "/run/gpubox" not in line} == set()
+
+    box.inv("provision", settings={"serve.port": 9090})
+    assert box.show("InvocationID") == invocation
+    box.inv("provision", settings={"serve.port": 9091})
+    assert box.chat(port=9091) == GREETING
+    assert edit == EDIT_PORT or box.show("LimitNOFILE") == "4096"
+
+
+def test_force_overrules_a_hand_edit_and_rollback_brings_it_back(box):
+    box.run(f"{EDIT_PORT}; systemctl daemon-reload; systemctl restart ninfer")
+    box.inv("service", "--force")
+    assert box.chat() == GREETING
+    box.inv("rollback")
+    assert box.chat(port=9090) == GREETING
+
+
+def test_the_live_binary_is_saved_before_a_build_can_replace_it(hand_built):
+    box = hand_built
+    invocation, theirs = box.show("InvocationID"), box.sha256(BINARY)
+    box.run(f"sed -i 's/CRASHES false/CRASHES true/' {CLONE}/apps/variant.h", "ocadmin")
+    box.inv("build")
+    assert box.sha256(BINARY) != theirs and box.show("InvocationID") == invocation
+    box.guest.reboot()
+    assert box.chat() == GREETING and box.sha256(box.argv[0]) == theirs
+
+
+def test_a_model_in_use_is_left_alone_and_its_successor_goes_beside_it(hand_built, world):
+    box = hand_built
+    newer = list(world.repos[MODEL].values())[-1][FILE]
+    settings = {"model.revision": "main", "model.size": newer.size, "model.sha256": newer.sha256}
+    before = box.run(f"stat -c '%i %s %y' {MODEL_PATH}")
+    box.inv("provision", settings=settings)
+    assert box.run(f"stat -c '%i %s %y' {MODEL_PATH}") == before
+    assert box.argv[1] != MODEL_PATH and box.sha256(box.argv[1]) == newer.sha256
+    assert box.inv("provision", settings=settings).busy == []
+    box.inv("rollback")
+    assert box.argv[1] == MODEL_PATH
+
+
+def test_a_key_in_a_hand_written_unit_is_kept_and_moved_out_of_sight(hand_built):
+    box = hand_built
+    box.run(
+        f"sed -i 's/--port 8080/& --api-key hunter2-key/' {UNIT}; systemctl daemon-reload; systemctl restart ninfer"
+    )
+    assert box.chat() == 401
+    assert "hunter2" not in box.inv("provision", "--dry-run").text + box.inv("status").text + box.inv("provision").text
+    box.inv("restart")
+    assert (box.chat(), box.chat(key="hunter2-key")) == (401, GREETING)
+    assert box.run("grep -rl hunter2 /etc /var/lib/gpubox /run/gpubox", "ocadmin", check=False) == ""
+
+
+def test_a_half_unpacked_tree_is_set_aside(hand_built):
+    hand_built.run(f"rm -r {CUTLASS}/include; echo mine > {CUTLASS}/notes")
+    assert "it is kept as" in hand_built.inv("cutlass").err
+    assert hand_built.exists(f"{CUTLASS}/include") and hand_built.run(f"cat {CUTLASS}.aside-*/notes") == "mine"
+
+
+def test_export_reproduces_it_on_a_bare_guest(hand_built, boot, world):
+    box = hand_built
+    box.run(f"cd {CLONE}; git fetch -q origin next; git checkout -q FETCH_HEAD; ninja -C build-v100-duo", "ocadmin")
+    flags = "--port 9090 --greedy --kv-dtype int8 --spec mtp --draft-tokens 2"
+    box.run(f"sed -i 's/--port 8080/{flags}/' {UNIT}; systemctl daemon-reload; systemctl restart ninfer")
+    fresh = boot()
+    fresh.inventory.write_text(box.plain("export").out.replace(box.guest.address, fresh.guest.address))
+    fresh.inv("provision")
+    assert sorted(fresh.argv[1:]) == sorted(box.argv[1:])
+    head = f"git -C {CLONE} rev-parse HEAD"
+    assert fresh.run(head, "ocadmin") == box.run(head, "ocadmin")
+    assert fresh.sha256(fresh.argv[1]) == box.sha256()
+    assert fresh.chat(port=9090) == "Hello from the next engine."
+    assert (
+        yaml.safe_load(fresh.plain("export").out)["hosts"]["lab"]["serve"] == box.inv("export").host["entry"]["serve"]
+    )

@@ -1,0 +1,25 @@
+"""Installed outside the checkout."""
+
+import shutil
+import sys
+
+import pytest
+
+from tests.lab.system import CHECKOUT, sh
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_installed_command_provisions(box, tmp_path, source):
+    copy = tmp_path / "copy"
+    shutil.copytree(CHECKOUT, copy, symlinks=True, ignore=shutil.ignore_patterns(".*", "__pycache__", "tests"))
+    if source == "wheel":
+        sh(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", tmp_path, copy)
+        wanted = next(tmp_path.glob("*.whl"))
+    else:
+        sh("sh", "-ec", "git init; git add .; git -c user.name=t -c user.email=t@example.invalid commit -m t", cwd=copy)
+        wanted = f"git+file://{copy}"
+    sh(sys.executable, "-m", "venv", tmp_path / "env")
+    sh(tmp_path / "env/bin/pip", "install", "--no-compile", wanted)
+    shutil.rmtree(copy)
+    ran = box.inv("provision", settings={"serve.port": 9000}, program=[tmp_path / "env/bin/gpubox"], cwd="/")
+    assert ran.busy == ["service", "verify"] and box.chat(port=9000)

@@ -1,0 +1,179 @@
+"""SSH and sudo as people have them, and a link that fails."""
+
+import shlex
+import signal
+import subprocess
+
+import pexpect
+import pytest
+
+from tests.cli import GPUBOX, environment, gpubox
+from tests.lab import packages
+from tests.lab.content import MIB
+from tests.lab.guest import PASSWORD
+from tests.lab.system import sh, until
+from tests.lab.world import CDN
+
+NEEDS_PASSWORD = "echo 'ocadmin ALL=(ALL) ALL' > /etc/sudoers.d/ocadmin"
+
+
+def direct(box, *args, user="ocadmin", **options):
+    """With no inventory and no key named."""
+    known = f"ssh.known_hosts={box.folder / 'known_hosts'}"
+    return gpubox(*args, "--host", f"{user}@{box.guest.address}:22", "--set", known, cwd=box.folder, **options)
+
+
+def test_a_new_host_key_is_recorded_and_a_changed_one_refused(bare):
+    fingerprint = bare.run("ssh-keygen -lf /etc/ssh/ssh_host_ed25519_key").split()[1]
+    assert fingerprint in bare.inv("preflight").err
+    sh("ssh-keygen", "-H", "-f", bare.folder / "known_hosts")
+    with open(bare.folder / "known_hosts", "a") as file:
+        file.write(f"@cert-authority * {(packages.keys() / 'id_ed25519.pub').read_text()}")
+    assert "host key" not in bare.inv("preflight").err
+    for kind in ("ed25519", "ecdsa"):
+        bare.run(
+            f"cd /etc/ssh; rm ssh_host_*; ssh-keygen -q -N '' -t {kind} -f ssh_host_{kind}_key; systemctl restart ssh"
+        )
+        fix = bare.inv("preflight", code=4).host["error"]["fix"]
+        sh(*shlex.split(fix.partition(": ")[2]))
+        assert "new host key" in bare.inv("preflight").err
+
+
+def test_an_agent(bare, tmp_path_factory):
+    socket = tmp_path_factory.mktemp("a") / "s"
+    with subprocess.Popen(["ssh-agent", "-D", "-a", socket], stdout=subprocess.DEVNULL) as agent:
+        try:
+            until(socket.exists)
+            assert "refused the login" in direct(bare, "preflight", env={"SSH_AUTH_SOCK": socket}, code=4).err
+            sh("ssh-add", packages.keys() / "id_ed25519", env=environment(SSH_AUTH_SOCK=socket))
+            assert "ok      preflight" in direct(bare, "preflight", env={"SSH_AUTH_SOCK": socket}).out
+        finally:
+            agent.terminate()
+
+
+def test_passwords_from_the_environment_in_a_chinese_locale_with_a_talkative_login(bare):
+    bare.run(
+        f"{NEEDS_PASSWORD}; echo -e 'LANG=zh_CN.UTF-8\\nLANGUAGE=zh_CN' | tee /etc/environment /etc/default/locale"
+    )
+    bare.run("sed -i '1i echo 欢迎 {; echo 警告 >&2; printf no-newline' .bashrc", "ocadmin")
+    login = {"GPUBOX_SSH_PASSWORD": PASSWORD}
+    assert "GPUBOX_SSH_PASSWORD" in direct(bare, "tools", code=4).err
+    assert "refused the login" in direct(bare, "tools", env={"GPUBOX_SSH_PASSWORD": "wrong"}, code=4).err
+    assert "GPUBOX_SUDO_PASSWORD" in direct(bare, "tools", env=login, code=3).err
+    assert "refused the password" in direct(bare, "tools", env={**login, "GPUBOX_SUDO_PASSWORD": "x"}, code=4).err
+    ran = direct(bare, "tools", env={**login, "GPUBOX_SUDO_PASSWORD": PASSWORD})
+    assert "changed tools" in ran.out and "pass'word" not in ran.text
+    assert (
+        bare.run('(journalctl; cat /var/lib/gpubox/*/jobs/*/* /run/gpubox/*) | grep -c "pass\'word"', check=False)
+        == "0"
+    )
+    assert "ok      tools" in direct(bare, "tools", env=login).out
+
+
+def test_a_key_with_a_passphrase(bare):
+    key = bare.folder / "locked"
+    sh("install", "-m600", packages.keys() / "id_ed25519", key)
+    sh("ssh-keygen", "-p", "-N", "open sesame", "-f", key)
+    bare.inv("preflight", settings={"ssh.identity_file": key}, code=4)
+    assert bare.inv("preflight", settings={"ssh.identity_file": key}, env={"GPUBOX_SSH_PASSWORD": "open sesame"}).host[
+        "ok"
+    ]
+
+
+def test_passwords_are_asked_for_once_for_all_hosts(boot):
+    boxes = boot(), boot()
+    for box in boxes:
+        box.run(NEEDS_PASSWORD)
+    hosts = ",".join(f"ocadmin@{box.guest.address}" for box in boxes)
+    argv = ["preflight", "--host", hosts, "--set", f"ssh.known_hosts={boxes[0].folder / 'known_hosts'}"]
+    terminal = pexpect.spawn(GPUBOX, argv, env=environment(), cwd=boxes[0].folder, encoding="utf-8")
+    for question in ("SSH password", "sudo password"):
+        terminal.expect(f"{question}.*: ")
+        terminal.sendline(PASSWORD)
+    rest = terminal.read()
+    assert terminal.wait() == 0 and "password" not in rest and PASSWORD not in rest
+
+
+def test_a_root_login_needs_no_sudo(bare):
+    bare.run("rm /usr/bin/sudo")
+    assert "cannot use sudo" in bare.inv("model", code=3).err
+    bare.inv("model", settings={"ssh.user": "root"})
+    assert bare.run("ls /root/ninfer_models") == "qwen3_8_27b_nvfp4.ninfer"
+
+
+def test_an_alias_from_an_included_file_through_a_jump_host(boot):
+    gate, inner = boot(), boot()
+    inner.run(f"echo 'AllowUsers *@{gate.guest.address}' >> /etc/ssh/sshd_config; systemctl restart ssh")
+    config, included = inner.folder / "config", inner.folder / "more"
+    config.write_text(
+        f"Include {included}\nHost *\n User ocadmin\n ProxyJump none\n IdentityFile /absent\n"
+        f" IdentityFile {packages.keys() / 'id_ed25519'}\n UserKnownHostsFile {inner.folder / 'seen'}\n"
+    )
+    included.write_text(
+        f"Host gate\n HostName {gate.guest.address}\nHost gpu\n HostName {inner.guest.address}\n ProxyJump gate\n"
+    )
+    options = ["--set", f"ssh.config_file={config}"]
+    assert "ok      preflight" in gpubox("preflight", "--host", "gpu", *options, cwd=inner.folder).out
+    assert len((inner.folder / "seen").read_text().splitlines()) == 2
+    gpubox("preflight", "--host", inner.guest.address, *options, cwd=inner.folder, code=4)
+
+
+def test_a_closed_port_exits_4(bare):
+    assert "cannot connect" in bare.inv("provision", settings={"ssh.port": 2222}, code=4).err
+
+
+@pytest.fixture
+def downloading(bare, world):
+    def start(**settings):
+        world.misbehave(CDN, rate=MIB // 2)
+        running = bare.start("model", settings=settings)
+        until(lambda: world.sent() > MIB)
+        return running
+
+    return start
+
+
+def test_a_link_that_swallows_packets_is_noticed_and_the_run_goes_on(bare, world, downloading):
+    running = downloading()
+    bare.guest.link(up=False)
+    assert any("reconnecting" in line for line in running.process.stderr)
+    bare.guest.link(up=True)
+    world.faults.clear()
+    running.wait()
+    assert bare.sha256() == world.model.sha256 and world.sent() < 1.1 * world.model.size
+
+
+def test_a_host_that_stays_away_exits_4(bare, downloading):
+    running = downloading(**{"ssh.reconnect": 2})
+    bare.run("systemctl stop ssh; kill $(pgrep sshd)")
+    assert "out of reach for 2 s" in running.wait(4).err
+    assert bare.job_runs("model")
+
+
+def test_a_second_run_is_refused_and_reading_is_not(bare, downloading):
+    running = downloading()
+    assert f"(pid {running.process.pid})" in bare.inv("tools", code=5).err
+    assert bare.inv("status").host["status"]["jobs"]["model"]["done"] > 0
+    bare.inv("provision", "--dry-run")
+    running.kill()
+    assert bare.inv("tools").busy == ["tools"]
+
+
+def test_the_lock_of_a_sleeping_laptop_frees_itself(bare, downloading):
+    running = downloading()
+    running.process.send_signal(signal.SIGSTOP)
+    try:
+        assert bare.inv("tools").busy == ["tools"]
+    finally:
+        running.kill()
+
+
+def test_cancel_stops_the_job_and_keeps_its_progress(bare, world, downloading):
+    running = downloading()
+    until(lambda: world.sent() > 6 * MIB)
+    assert bare.inv("cancel").statuses == {"cancel": "changed"}
+    assert "cancelled" in running.wait(1).err and not bare.job_runs("model")
+    world.faults.clear()
+    bare.inv("model")
+    assert world.sent() < 1.1 * world.model.size
+    assert bare.inv("cancel").statuses == {"cancel": "ok"}

@@ -1,0 +1,60 @@
+"""The command line itself."""
+
+import re
+import sys
+
+import pytest
+
+from gpubox.tasks import namespace
+from tests.cli import gpubox
+from tests.lab.system import CHECKOUT
+
+
+@pytest.mark.parametrize(
+    "args, said",
+    [
+        ("provision", "say which host"),
+        ("provision --bogus", "--bogus"),
+        ("provison", "provison"),
+        ("provision --host 127.0.0.1:1 --forks many", "whole number"),
+        ("provision --host 127.0.0.1:1 --only nope", "it has: driver, tools"),
+        ("provision --host 127.0.0.1:1 --via pigeon", "only controller"),
+        ("provision --host 127.0.0.1:1 --skip-check disc", "did you mean disk?"),
+        ("provision --host 127.0.0.1:1 --set serve.port", "key.path=value"),
+        ("provision --host=-oProxyCommand=x", "an address or a host name"),
+        ("provision --host 127.0.0.1:1 --inventory absent.yml", "cannot be read"),
+        ("cuda --host 127.0.0.1:1 --recipe paddleocr-vl", "it has: driver, model, python, packages, service, verify"),
+        ("restart --host 127.0.0.1:1 --dry", "no dry run"),
+        ("doctor --log absent", "cannot be read"),
+    ],
+)
+def test_bad_usage_exits_2(tmp_path, args, said):
+    ran = gpubox(*args.split(), code=2, cwd=tmp_path)
+    assert said in ran.err and ran.out == ""
+
+
+def test_a_key_with_a_line_break_is_refused(tmp_path):
+    assert "GPUBOX_API_KEY" in gpubox("render", env={"GPUBOX_API_KEY": "a\nb"}, code=2, cwd=tmp_path).err
+
+
+@pytest.mark.parametrize("args", ["--help", "provision -h", "render", "config"])
+def test_offline_tasks_leave_the_ssh_stack_alone(tmp_path, args):
+    imported = gpubox(*args.split(), env={"PYTHONPROFILEIMPORTTIME": 1}, cwd=tmp_path).err
+    assert "gpubox.tasks" in imported and not re.search(r"paramiko|fabric|\brequests\b", imported)
+
+
+def test_every_flag_has_help():
+    assert all(argument.help for task in namespace.tasks.values() for argument in task.get_arguments())
+
+
+def test_plain_inv_offers_the_same_tasks_and_more():
+    listed = set(gpubox("--complete", program=[sys.executable, "-m", "invoke"], cwd=CHECKOUT).out.split())
+    own = set(gpubox("--complete", "--", "gpubox").out.split())
+    assert own == set(namespace.task_names) and listed - own == {
+        "test",
+        "lint",
+        "demo",
+        "benchmark",
+        "lab.up",
+        "lab.down",
+    }
