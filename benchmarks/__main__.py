@@ -171,7 +171,8 @@ def first_run(lab):
                     ours.append(timed(gpubox(box, "provision", "--set", "build.jobs=2"))[0])
                     continue
                 lab.world.misbehave(CDN, rate=4 * rate)  # the same bandwidth, on curl's one connection
-                script = f"PS4='@$EPOCHREALTIME '; REVISION={REVISION} JOBS=2; exec 2>&1; set -x\n{snapshots.RUNBOOK.read_text()}\n: end"
+                script = f"PS4='@$EPOCHREALTIME '; REVISION={REVISION} JOBS=2; exec 2>&1; set -x\n"
+                script += f"{snapshots.RUNBOOK.read_text()}\n: end"
                 trace = [
                     (float(at), text) for at, text in re.findall(r"(?m)^@([\d.]+) (.*)", box.run(script, "ocadmin"))
                 ]

@@ -28,7 +28,8 @@ if not host.get_fact(File, f"{models}/cutlass-extract/cutlass-4.4.2/CMakeLists.t
 if (host.get_fact(File, model) or {}).get("size") != values["model_size"]:
     files.download(src=values["model_url"], dest=model, sha256sum=values["model_sha256"])
 
-git.repo(src=values["source_url"], dest=clone, pull=False)
+if not host.get_fact(File, f"{clone}/.git/HEAD"):
+    git.repo(src=values["source_url"], dest=clone, pull=False)
 
 if not host.get_fact(File, f"{build}/build.ninja"):
     server.shell(f"cmake -S {clone} -B {build} -G Ninja {values['cmake_flags']}")

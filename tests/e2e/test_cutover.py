@@ -110,7 +110,8 @@ def test_a_busy_loading_or_stopped_engine_is_left_alone(box):
 
 def test_verify_wants_the_port_to_be_the_units_own(box):
     box.run(
-        f"systemd-run -q --uid ocadmin {' '.join(box.argv)}; until [ $(ss -ltn | grep -c 8080) = 2 ]; do sleep 0.1; done"
+        f"systemd-run -q --uid ocadmin {' '.join(box.argv)}; "
+        "until [ $(ss -ltn | grep -c 8080) = 2 ]; do sleep 0.1; done"
     )
     assert "held by ninfer-serve (pid" in box.inv("verify", code=1).err
 

@@ -214,8 +214,22 @@ def test_sending_goes_on_after_the_connection_is_cut(lab, boot, world):
     box = boot()
     running = box.start("model", "--via", "controller", program=inside_the_lab(box))
     box.run(
-        "until [ $(cat /sys/class/net/eth0/statistics/rx_bytes) -gt 100000000 ]; do sleep 0.02; done; kill $(pgrep sshd-session)"
+        "until [ $(cat /sys/class/net/eth0/statistics/rx_bytes) -gt 100000000 ]; do sleep 0.02; done; "
+        "kill $(pgrep sshd-session)"
     )
     assert "connected again" in running.wait().err
     assert box.sha256() == world.model.sha256
     assert int(box.run("cat /sys/class/net/eth0/statistics/rx_bytes")) < 1.1 * world.model.size
+
+
+def test_a_library_update_does_not_restart_the_server(box):
+    def update_a_library():
+        before = box.show("InvocationID")
+        box.run("NEEDRESTART_SUSPEND=1 apt-get install -y needrestart")
+        box.run("lib=$(realpath /usr/lib/x86_64-linux-gnu/libcurl.so.4); cp $lib $lib.new; mv $lib.new $lib")
+        box.run("needrestart -l -r a")
+        return box.show("InvocationID") != before
+
+    assert not update_a_library()
+    box.run("rm /etc/needrestart/conf.d/gpubox-ninfer.conf")
+    assert update_a_library()

@@ -106,7 +106,8 @@ def test_the_reporters_command_fails_as_reported_and_the_rendered_one_works(card
         card.run("touch /etc/lab/new-layout")
 
     command = card.plain("render", "--command", "--set", "corex.dir=/usr/local/corex-4.3.8", host="lab-ocr").out.strip()
-    script = f"PATH=$(dirname {PYTHON}):$PATH; {command} > out 2>&1 & until curl -sf localhost:8185/v1/models; do sleep 0.2; done"
+    script = f"PATH=$(dirname {PYTHON}):$PATH; {command} > out 2>&1 & "
+    script += "until curl -sf localhost:8185/v1/models; do sleep 0.2; done"
     assert "PaddleOCR-VL" in card.run(script, "ocadmin", timeout=60)
 
 
@@ -181,7 +182,8 @@ def test_host_local_inside_a_guest_with_and_without_systemd(card, tmp_path):
     with open(tmp_path / "site.tar") as archive:
         card.run("tar -x", "ocadmin", stdin=archive)
     pin = yaml.safe_load(Path(card.inventory).read_text())["hosts"]["lab-ocr"]["python"]["sha256"]
-    gpubox = f"PYTHONPATH=site python3 site/bin/gpubox provision --host local --recipe paddleocr-vl --set python.sha256={pin} 2>&1"
+    gpubox = "PYTHONPATH=site python3 site/bin/gpubox provision --host local --recipe paddleocr-vl"
+    gpubox += f" --set python.sha256={pin} 2>&1"
     assert "answered: GPUBOX 2468" in card.run(gpubox, "ocadmin")
     assert card.commands() == 0
     card.run("mv /run/systemd/system /run/systemd/gone")

@@ -22,7 +22,8 @@ def meminfo(kib):
 HOPELESS = {
     "os": ("sed -i s/24.04/22.04/ /etc/os-release", "ubuntu 22.04"),
     "arch": (
-        "mv /usr/bin/python3 /usr/bin/py; printf '#!/bin/sh\\nexec linux32 py \"$@\"' > /usr/bin/python3; chmod +x /usr/bin/python3",
+        "mv /usr/bin/python3 /usr/bin/py; "
+        "printf '#!/bin/sh\\nexec linux32 py \"$@\"' > /usr/bin/python3; chmod +x /usr/bin/python3",
         "i686",
     ),
     "systemd": ("mv /run/systemd/system /run/systemd/gone", "render"),

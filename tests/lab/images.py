@@ -6,10 +6,11 @@ import shutil
 
 from .system import cached, sh, write
 
-BASE = "systemd systemd-sysv dbus openssh-server sudo python3 ca-certificates procps iproute2 locales".split()
+BASE = "systemd systemd-sysv dbus openssh-server sudo python3 ca-certificates procps iproute2".split()
+BASE += ["locales", "python3-apt"]
 RUNBOOK = (
-    "cmake ninja-build git curl pkg-config pkgconf build-essential g++ gcc logrotate ffmpeg libavformat-dev "
-    "libavcodec-dev libavutil-dev libswscale-dev libswresample-dev libcurl4-openssl-dev"
+    "cmake ninja-build git curl pkg-config pkgconf build-essential g++ gcc logrotate needrestart ffmpeg "
+    "libavformat-dev libavcodec-dev libavutil-dev libswscale-dev libswresample-dev libcurl4-openssl-dev"
 ).split()
 
 

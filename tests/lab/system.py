@@ -86,13 +86,15 @@ def locked(name):
 
 
 def cached(name, inputs, make):
-    """The folder that make(folder) fills, made once for these inputs; older ones are dropped."""
+    """The folder that make(folder) fills, made once for these inputs; older ones that no guest uses are dropped."""
     folder = CACHE / f"{name}@{digest(*inputs)}"
     with locked(name):
         if not (folder / "complete").exists():
             say(f"making {name} in {CACHE}")
+            mounted = subprocess.run("cat /proc/[0-9]*/cmdline", shell=True, capture_output=True).stdout
             for old in CACHE.glob(f"{name}@*"):
-                shutil.rmtree(old)
+                if bytes(old) not in mounted:
+                    shutil.rmtree(old)
             folder.mkdir()
             make(folder)
             (folder / "complete").touch()

@@ -11,7 +11,8 @@ from tests.cli import gpubox
 
 AT = "[2026-12-01 10:00:00.000]"
 LOADING = f"{AT} [info] ninfer-serve: loading model...\n"
-READY = f"{LOADING}[ninfer] direct P2P disabled (peer access unavailable); using copies\n{AT} [info] ninfer-serve: listening on http://0.0.0.0:8080\n"
+READY = f"{LOADING}[ninfer] direct P2P disabled (peer access unavailable); using copies\n"
+READY += f"{AT} [info] ninfer-serve: listening on http://0.0.0.0:8080\n"
 USAGE = "usage: ninfer-serve <file.ninfer>\n  --kv-capacity must be at least --max-context\n  fails with error text\n"
 CONSOLE = """\
 INFO     2026-04-17 14:15:14,144 1 engine.py[line:151] Waiting for worker processes to be ready...

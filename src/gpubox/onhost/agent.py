@@ -76,7 +76,7 @@ def serve(sources: dict[str, str]) -> None:
             print(line, file=link, flush=True)
 
     def work() -> None:
-        for name in ("errors", "files", "commands"):  # shared by all, so loaded before the threads race for them
+        for name in ("jobs", "api", "service", "model"):  # most of what a probe needs, while its call is on the way
             importlib.import_module(f"onhost.{name}")
         while True:
             say(MARK + json.dumps(perform_together(json.loads(requests.get()))))

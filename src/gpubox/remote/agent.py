@@ -22,9 +22,11 @@ R = TypeVar("R")
 PING_SECONDS = 1.5
 SUDO_PROMPT = "@gpubox-sudo:"
 # One line with no backslash, bang or single quote, so that any login shell passes it on.
+# The mark is split, because an error message may quote this line.
 BOOTSTRAP = (
     "import os,pwd,grp,sys,json,zlib;u=pwd.getpwuid(os.getuid());"
-    f'print("{MARK}"+json.dumps([u.pw_name,grp.getgrgid(u.pw_gid).gr_name,u.pw_dir,sys.version_info[:2]]));sys.stdout.flush();'
+    "h=[u.pw_name,grp.getgrgid(u.pw_gid).gr_name,u.pw_dir,sys.version_info[:2]];"
+    f'print("{MARK[0]}"+"{MARK[1:]}"+json.dumps(h));sys.stdout.flush();'
     'i=sys.stdin.buffer;s=json.loads(zlib.decompress(i.read(int(i.readline()))));exec(s["agent"]);serve(s)'
 )
 PYTHON = ["python3", "-I", "-S", "-B", "-Xutf8", "-c", BOOTSTRAP]
@@ -65,11 +67,15 @@ class Agent:
         self.sending, self.closed = threading.Lock(), threading.Event()
         stream.settimeout(SILENCE)
         try:
+            if not sudo_password:  # sudo would take it for the password
+                with contextlib.suppress(LinkLost):  # the greeting then says why
+                    self.send(payload())
             self.account = self.greet(sudo_password)
         except BaseException:
             self.close()
             raise
-        self.send(payload())
+        if sudo_password:
+            self.send(payload())
         threading.Thread(target=self.ping, daemon=True).start()
 
     def greet(self, sudo_password: Callable[[], str] | None) -> Account:

@@ -3,6 +3,7 @@
 import collections
 import functools
 import getpass
+import importlib
 import queue
 import sys
 import threading
@@ -12,13 +13,23 @@ from collections.abc import Callable, Sequence
 from gpubox.diagnosis.reading import explain
 from gpubox.onhost.errors import Failure
 from gpubox.recipes.recipe import Recipe
+from gpubox.remote import agent
 from gpubox.report.console import Console
 from gpubox.report.events import Result, Stopped
 from gpubox.runner.target import Target
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets
+from gpubox.steps import service
 
 Work = Callable[[Target], object]
+
+
+def warm_up() -> None:
+    """Do, while the first handshakes wait for the network, what each host would otherwise wait for after them."""
+    importlib.import_module("gpubox.remote.ssh")
+    agent.payload()
+    for name in service.SUPPORT.values():
+        service.template(name)
 
 
 class Fleet:
@@ -69,6 +80,7 @@ class Fleet:
 
         for box in boxes.values():
             threading.Thread(target=visit, args=[box], daemon=True).start()
+        warm_up()
         for _ in boxes:
             while errand := self.errands.get():
                 errand()

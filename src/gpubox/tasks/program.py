@@ -1,5 +1,6 @@
 """Invoke's program, with this tool's exit codes."""
 
+import gc
 import sys
 
 from invoke.collection import Collection
@@ -29,4 +30,7 @@ class Gpubox(Program):
 
 def main(namespace: Collection = tasks.namespace, binary: str = "gpubox") -> None:
     sys.argv[0] = binary
-    Gpubox(__version__, namespace, "gpubox", binary, binary_names=[binary]).run()
+    try:
+        Gpubox(__version__, namespace, "gpubox", binary, binary_names=[binary]).run()
+    finally:
+        gc.freeze()  # or the interpreter spends a tenth of an unchanged run collecting garbage on its way out
