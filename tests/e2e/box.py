@@ -5,9 +5,10 @@ import json
 import urllib.error
 import urllib.request
 
-from tests.cli import Running
+from tests.cli import GPUBOX, Running
+from tests.lab import packages
 from tests.lab.system import until
-from tests.lab.world import FILE
+from tests.lab.world import FILE, NAMES
 
 HOME = "/home/ocadmin"
 MODEL_PATH = f"{HOME}/ninfer_models/{FILE}"
@@ -81,3 +82,11 @@ class Box:
     def commands(self):
         """How many remote commands sshd has run."""
         return self.journal_count("Starting session")
+
+
+def inside_the_lab(box):
+    """A controller that sees the lab's names and trusts its CA, in a mount namespace of its own."""
+    hosts, ca = box.folder / "hosts", packages.keys() / "ca.crt"
+    hosts.write_text(f"127.0.0.1 localhost\n{box.world.address} {' '.join(NAMES)}\n")
+    script = f'mount --bind {hosts} /etc/hosts; exec env REQUESTS_CA_BUNDLE={ca} GIT_SSL_CAINFO={ca} "$@"'
+    return ["unshare", "--mount", "sh", "-ec", script, "-", GPUBOX]

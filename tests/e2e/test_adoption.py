@@ -3,8 +3,10 @@
 import pytest
 import yaml
 
-from tests.e2e.box import BINARY, CLONE, CUTLASS, GREETING, MODEL_PATH, UNIT
-from tests.lab.world import FILE, MODEL
+from tests.e2e.box import BINARY, CLONE, CUTLASS, GREETING, MODEL_PATH, UNIT, inside_the_lab
+from tests.lab.content import MIB
+from tests.lab.system import until
+from tests.lab.world import CDN, FILE, MODEL
 
 EDIT_PORT = f"sed -i 's/--port 8080/--port 9090/' {UNIT}"
 DROP_IN = (
@@ -111,3 +113,47 @@ def test_export_reproduces_it_on_a_bare_guest(hand_built, boot, world):
     assert (
         yaml.safe_load(fresh.plain("export").out)["hosts"]["lab"]["serve"] == box.inv("export").host["entry"]["serve"]
     )
+
+
+def test_a_new_cmake_flag_reaches_the_served_program(hand_built):
+    box, settings = hand_built, {"build.defines.CMAKE_CXX_FLAGS": "-g"}
+    assert "build" in box.inv("provision", "--dry-run", settings=settings).busy
+    theirs = box.sha256(BINARY)
+    box.inv("provision", settings=settings)
+    assert box.sha256(f"/proc/{box.show('MainPID')}/exe") == box.sha256(BINARY) != theirs
+
+
+def test_a_unit_that_only_root_can_read_is_not_taken_for_absent(hand_built):
+    theirs = hand_built.run(f"chmod 600 {UNIT}; cat {UNIT}")
+    assert "chmod 644" in hand_built.inv("provision", "--force", code=3).err
+    assert hand_built.run(f"cat {UNIT}") == theirs
+
+
+def test_a_key_in_a_variable_is_kept_and_never_shown(hand_built):
+    box = hand_built
+    box.run(f"sed -i 's/--port 8080/& --api-key ${{MINE}}/; /^User=/a Environment=MINE=hunter2' {UNIT}")
+    box.run("systemctl daemon-reload; systemctl stop ninfer")
+    assert "hunter2" not in box.inv("export").text + box.inv("provision").text
+    assert (box.chat(), box.chat(key="hunter2")) == (401, GREETING)
+
+
+def test_a_hand_edit_made_during_a_run_is_respected_too(box, world):
+    box.run(f"rm {MODEL_PATH}")
+    world.misbehave(CDN, rate=2 * MIB)
+    running = box.start("provision")
+    until(world.sent)
+    box.run(EDIT_PORT)
+    assert "edited by hand" in running.wait(3).err and "9090" in box.run(f"cat {UNIT}")
+
+
+def test_a_model_that_is_served_by_another_name_is_not_moved(hand_built, world):
+    box, newer = hand_built, list(world.repos[MODEL].values())[-1][FILE]
+    box.run(f"ln -s {MODEL_PATH} {CLONE}/m.ninfer; sed -i 's|{MODEL_PATH}|m.ninfer|' {UNIT}")
+    box.run("systemctl daemon-reload; systemctl restart ninfer")
+    box.inv("model", settings={"model.revision": "main", "model.size": newer.size, "model.sha256": newer.sha256})
+    assert box.sha256() == world.model.sha256
+
+
+def test_the_controller_does_not_fetch_a_model_that_the_box_has(hand_built, world):
+    ran = hand_built.inv("model", "--via", "controller", program=inside_the_lab(hand_built))
+    assert ran.statuses == {"model": "changed"} and world.requests == []

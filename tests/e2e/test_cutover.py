@@ -7,7 +7,7 @@ import anthropic
 import openai
 import pytest
 
-from tests.e2e.box import GREETING, HOME, MODEL_PATH, UNIT
+from tests.e2e.box import CLONE, GREETING, HOME, MODEL_PATH, UNIT
 from tests.lab.system import until
 from tests.lab.world import GSQ
 
@@ -156,3 +156,29 @@ def test_a_profile_and_the_smaller_model(box, world):
     small = next(iter(world.repos[GSQ[0]].values()))[GSQ[1]]
     box.inv("provision", settings={"serve.profile": "gsq-text", "model.size": small.size, "model.sha256": small.sha256})
     assert box.argv[1].endswith(GSQ[1]) and "262144" in box.argv and box.exists(MODEL_PATH)
+
+
+def test_a_lost_key_never_opens_the_server(box):
+    box.inv("provision", env={"GPUBOX_API_KEY": KEY})
+    box.run("rm /var/lib/gpubox/ninfer/api-key.env")
+    assert box.inv("provision").busy == ["service"]
+    box.inv("restart")
+    assert (box.post(), box.post(key=KEY)) == (401, GREETING)
+    box.run("rm /var/lib/gpubox/ninfer/api-key.env; systemctl stop ninfer")
+    assert "GPUBOX_API_KEY" in box.inv("provision", code=3).err and box.show("ActiveState") == "inactive"
+
+
+def test_a_commit_that_was_rolled_back_does_not_return_with_another_change(box):
+    box.inv("provision", settings={"source.ref": "next"})
+    box.inv("rollback")
+    assert "rolled back" in box.inv("provision", settings={"serve.port": 9000}, code=3).err
+    box.inv("provision", settings={"serve.port": 9000, "source.ref": "v1"})
+    assert box.chat(port=9000) == GREETING
+
+
+def test_a_failed_build_does_not_move_a_clone_that_a_person_has_committed_in(box):
+    box.inv("source", settings={"source.ref": "next"})
+    commit = "git -c user.name=me -c user.email=me@example.invalid commit -qam mine; git rev-parse HEAD"
+    theirs = box.run(f"cd {CLONE}; echo oops >> kernel.cu; {commit}", "ocadmin")
+    box.inv("build", code=1)
+    assert box.run(f"git -C {CLONE} rev-parse HEAD", "ocadmin") == theirs

@@ -15,6 +15,11 @@ FAULTS = {
     "stalls": [(CDN, {"stall": MIB, "times": 5})],
     "5xx": [(CDN, {"status": 503, "times": 6}), ("hf-mirror", {"status": 502, "times": 3})],
     "an expired signature": [(CDN, {"cut": MIB, "times": 4}), (CDN, {"status": 403, "times": 4})],
+    "an unmarked error": [
+        (CDN, {"junk": True, "times": 2}),
+        (CDN, {"cut": MIB, "times": 4}),
+        (CDN, {"junk": True, "times": 4}),
+    ],
     "a page with status 200": [(CDN, {"cut": MIB, "times": 4}), (CDN, {"status": 200, "times": 5})],
 }
 

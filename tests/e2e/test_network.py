@@ -5,24 +5,15 @@ import subprocess
 import pytest
 import yaml
 
-from tests.cli import GPUBOX
-from tests.e2e.box import CLONE, CUTLASS, GREETING, MODEL_PATH
+from tests.e2e.box import CLONE, CUTLASS, GREETING, MODEL_PATH, inside_the_lab
 from tests.lab import packages
 from tests.lab.content import MIB
 from tests.lab.system import CHECKOUT, until
-from tests.lab.world import CDN, NAMES
+from tests.lab.world import CDN
 
 TSINGHUA = "https://mirrors.tuna.tsinghua.edu.cn/ubuntu"
 SOURCES = "/etc/apt/sources.list.d/ubuntu.sources"
 HOLD = "import fcntl, time; f = open('{}', 'w'); fcntl.lockf(f, fcntl.LOCK_EX); print(flush=True); time.sleep(4)"
-
-
-def inside_the_lab(box):
-    """A controller that sees the lab's names and trusts its CA, in a mount namespace of its own."""
-    hosts, ca = box.folder / "hosts", packages.keys() / "ca.crt"
-    hosts.write_text(f"127.0.0.1 localhost\n{box.world.address} {' '.join(NAMES)}\n")
-    script = f'mount --bind {hosts} /etc/hosts; exec env REQUESTS_CA_BUNDLE={ca} GIT_SSL_CAINFO={ca} "$@"'
-    return ["unshare", "--mount", "sh", "-ec", script, "-", GPUBOX]
 
 
 @pytest.mark.parametrize(
@@ -89,6 +80,8 @@ def test_an_apt_mirror_is_tried_first_and_dropped_when_it_fails(bare, world, one
     bare.inv("tools", settings={"network.apt_mirror": TSINGHUA})
     assert world.sent("tsinghua") > MIB and not world.seen("archive.ubuntu.com")
     assert bare.run(f"cat {path}.gpubox.orig") == original
+    bare.inv("cuda", settings={"network.apt_mirror": TSINGHUA.replace("https", "http")})
+    assert "http://mirrors" in bare.run(f"cat {path}") and bare.run(f"cat {path}.gpubox.orig") == original
     world.misbehave("tsinghua", status=403)
     assert "original sources are back" in bare.inv("libs", settings={"network.apt_mirror": TSINGHUA}).err
     assert bare.run(f"cat {path}") == original

@@ -70,7 +70,8 @@ def test_a_bare_guest_reads_an_image_and_a_second_run_is_one_command(card, world
 
 def test_both_recipes_share_a_guest_and_the_everyday_tasks_serve_both(box, world):
     invocation = with_card(box).show("InvocationID")
-    box.ocr("provision")
+    box.run("touch /etc/lab/retitle")
+    box.ocr("provision", env={"GPUBOX_API_KEY": "k3y"})
     box.ocr("provision", settings={"serve.max_num_seqs": 64, "fastdeploy.version": "2.4.0.dev0"})
     assert "64" in box.ocr("status").host["status"]["flags"]
     box.ocr("rollback")

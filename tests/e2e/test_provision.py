@@ -64,6 +64,7 @@ def test_a_second_run_is_one_command_that_writes_and_asks_nothing(box, world):
         ("systemctl stop ninfer", ["service", "verify"]),
         ("systemctl disable ninfer", ["service"]),
         (f"rm {UNIT}", ["service"]),
+        ("systemctl disable --now ninfer-watch.timer", ["service"]),
         ("rm /etc/logrotate.d/ninfer", ["service"]),
     ],
 )
@@ -84,6 +85,7 @@ def test_damage_is_mended_by_the_steps_concerned(box, damage, steps):
         ({"serve.port": 9000}, ["service", "verify"]),
         ({"build.defines.EXTRA": "'a b;$c'"}, ["configure", "build", "service", "verify"]),
         ({"source.ref": "next"}, ["source", "build", "service", "verify"]),
+        ({"serve.log": "/var/log/ninfer.log"}, ["service", "verify"]),
         ({"source.ref": "v1"}, ["source"]),
     ],
 )

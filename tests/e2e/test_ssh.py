@@ -94,6 +94,17 @@ def test_passwords_are_asked_for_once_for_all_hosts(boot):
     assert terminal.wait() == 0 and "password" not in rest and PASSWORD not in rest
 
 
+def test_a_host_with_another_password_gets_its_own_question(boot):
+    first, second = boot(), boot()
+    second.run("echo ocadmin:another | chpasswd")
+    hosts = f"ocadmin@{first.guest.address},ocadmin@{second.guest.address}"
+    argv = ["status", "--host", hosts, "--set", f"ssh.known_hosts={first.folder / 'known_hosts'}"]
+    terminal = pexpect.spawn(GPUBOX, argv, env=environment(GPUBOX_SSH_PASSWORD=PASSWORD), cwd=first.folder)
+    terminal.expect(f"SSH password.*{second.guest.address}.*: ")
+    terminal.sendline("another")
+    assert terminal.read().count(b"not installed") == 2 and terminal.wait() == 0
+
+
 def test_a_root_login_needs_no_sudo(bare):
     bare.run("rm /usr/bin/sudo")
     assert "cannot use sudo" in bare.inv("model", code=3).err

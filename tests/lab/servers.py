@@ -37,6 +37,7 @@ class Fault:
     rate: int = 0  # bytes a second, on each connection
     no_range: bool = False
     corrupt: bool = False
+    junk: bool = False  # answer 200 with an error message, and no header that gives it away
     hits: int = 0
 
 
@@ -79,6 +80,10 @@ class Handler(BaseHTTPRequestHandler):
         world.requests.append(request)
         fault = world.fault_for(request.url)
         try:
+            if fault.junk:
+                self.wfile.write(b'HTTP/1.0 200 OK\r\n\r\n{"error": "busy"}')
+                self.close_connection = True
+                return
             if fault.status:
                 page = Bytes(b"<!DOCTYPE html><html><body>Please try again later.</body></html>")
                 reply = Reply(fault.status, page, {"Content-Type": "text/html", **fault.headers})

@@ -65,6 +65,7 @@ def perform_together(calls: list[Any]) -> list[Any]:
 
 def serve(sources: dict[str, str]) -> None:
     sys.meta_path.insert(0, Sources(sources))
+    sys.modules["ssl"] = None  # type: ignore[assignment]  # http.client would load it, and curl does our TLS
     os.environ.update(ENVIRONMENT)
     os.umask(0o022)
     link, speaking = os.fdopen(os.dup(1), "w"), threading.Lock()

@@ -29,6 +29,8 @@ def listing(pattern: str) -> list[Path]:
 
 def use_mirror(mirror: str) -> None:
     """Point Ubuntu's own entries at the mirror. The originals stay beside them."""
+    if not listing(re.escape(mirror)):
+        restore()  # from another mirror
     for path in lists():
         now, kept = files.read(path), Path(f"{path}{KEPT}")
         mirrored = re.sub(rf"(?m)^([^#\n]*?){ARCHIVE}", lambda found: found[1] + mirror, now)
@@ -38,6 +40,8 @@ def use_mirror(mirror: str) -> None:
             files.write(kept, path.read_bytes())
             files.write(path, mirrored)
             meter.note(f"apt now uses {mirror}; the original list is kept as {kept}")
+    if not listing(re.escape(mirror)):
+        meter.note("network.apt_mirror is not used, since apt's lists already name another mirror than Ubuntu's own")
 
 
 def restore() -> bool:

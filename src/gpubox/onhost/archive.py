@@ -32,12 +32,13 @@ def inspect(stamp: str, sha256: str, tree: str) -> Facts:
 
 
 def holds(tree: Path, tarball: str) -> bool:
-    """Whether a tree that somebody unpacked has every file of the tarball, at its full size."""
+    """Whether somebody unpacked the whole tarball here. Only the last file can be cut short; others may be edited."""
     import tarfile
 
     with tarfile.open(tarball) as archive:
-        members = ((tree / member.name.partition("/")[2], member.size) for member in archive if member.isfile())
-        return all((files.signature(path) or [-1])[0] == size for path, size in members)
+        members = [(tree / member.name.partition("/")[2], member.size) for member in archive if member.isfile()]
+    last, size = members[-1] if members else (tree, -1)
+    return all(path.exists() for path, _ in members) and (files.signature(last) or [0])[0] == size
 
 
 def ensure(

@@ -25,7 +25,8 @@ class Project(TypedDict):
 
 
 class BuildFacts(TypedDict):
-    current: bool
+    stamped: bool  # we built these very inputs, and the programs are as we left them
+    clean: bool  # failing that, Ninja finds nothing to do
     inputs: str  # names the program: the same inputs make the same one
 
 
@@ -88,10 +89,10 @@ def inspect_build(stamp: str, project: Project) -> BuildFacts:
     record = files.load(stamp).get(project["build"], {})
     now = inputs(project, record.get("inputs", {}))
     outputs = [files.signature(path) for path in project["outputs"].values()]
-    current = record == {"inputs": now, "outputs": outputs}
-    if not current and all(outputs):
-        current = "no work to do" in commands.ask("ninja", "-C", project["build"], "-n", *project["outputs"]).text
-    return {"current": current, "inputs": files.digest(now)}
+    stamped, clean = record == {"inputs": now, "outputs": outputs}, False
+    if not stamped and all(outputs):
+        clean = "no work to do" in commands.ask("ninja", "-C", project["build"], "-n", *project["outputs"]).text
+    return {"stamped": stamped, "clean": clean, "inputs": files.digest(now)}
 
 
 def job_count(cores: int, available: int) -> int:

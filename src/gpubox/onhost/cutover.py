@@ -11,11 +11,11 @@ import sys
 from pathlib import Path
 from typing import TypedDict
 
-from . import api, commands, files, releases, units, way_back
+from . import api, commands, files, keys, releases, units, way_back
 from .errors import NEEDS_PERSON, Failure
 from .meter import meter
 from .releases import Release
-from .server import Server, key_file, trial_key_file
+from .server import Server, key_file, trial_key_file, watchdog_files
 
 
 class Change(TypedDict):
@@ -30,7 +30,10 @@ class Change(TypedDict):
 
 def install(server: Server, change: Change, gpu_check: list[str]) -> None:
     release = change["release"]
-    key = releases.present_key(server) if change["key"] is None else change["key"]
+    if overriding := units.on_disk(server["unit"]).overriding:
+        message = f"{overriding[0]} sets the command line, and {change['user']} cannot read it"
+        raise Failure(message, f"sudo chmod 644 {overriding[0]}, so that its flags can be compared", code=NEEDS_PERSON)
+    key = keys.present(server) if change["key"] is None else change["key"]
     restart = change["restart"] or not units.state(server["unit"]).running
     stamps = f"{server['state']}/stamps"
     if restart:
@@ -48,19 +51,21 @@ def install(server: Server, change: Change, gpu_check: list[str]) -> None:
     units.systemctl("enable", f"{server['unit']}.service")
 
 
-def rollback(server: Server, gpu_check: list[str]) -> str:
+def rollback(server: Server, leaving: str, gpu_check: list[str]) -> str:
+    """Go back from this release. Run again after a reboot, it does not go back twice."""
     current, kept = releases.installed(server, units.on_disk(server["unit"])), releases.history(server)["releases"]
     if not current and kept:
-        raise Failure(
-            "the unit was edited by hand since its release", "provision first, which saves the edit", code=NEEDS_PERSON
-        )
-    earlier = [release for name in kept if (release := releases.find(server, name)) and release != current]
-    if not (current and earlier):
-        raise Failure("there is no earlier release to go back to")
-    require_gpus(gpu_check)
-    switch(server, earlier[-1], releases.present_key(server), restart=True, rejecting=current["id"])
+        fix = "provision first, which saves the edit as a release"
+        raise Failure("the unit was edited by hand since its release", fix, code=NEEDS_PERSON)
+    if not current or current["id"] == leaving:
+        earlier = [release for name in kept if name != leaving and (release := releases.find(server, name))]
+        if not earlier:
+            raise Failure("there is no earlier release to go back to")
+        require_gpus(gpu_check)
+        switch(server, earlier[-1], keys.present(server), restart=True, rejecting=current)
+        current = earlier[-1]
     api.prove(server)
-    return f"back at release {earlier[-1]['id']}, from {current['id']}"
+    return f"back at release {current['id']}, from {leaving}"
 
 
 def control(server: Server, verb: str, gpu_check: list[str]) -> str:
@@ -91,25 +96,28 @@ def prepare(server: Server, change: Change) -> None:
     commands.must("runuser", "-u", user, "--", "mkdir", "-p", str(log.parent), change["workdir"])
     if not os.path.lexists(log):  # or systemd makes it, for root
         files.write(log, "", mode=0o600)
+    if not log.is_file():
+        raise Failure(f"{log} is not a plain file", "correct serve.log")
     commands.must("chown", "--no-dereference", f"{user}:", str(log))
     for path, text in support.items():
         if os.path.exists(path) and "gpubox" not in files.read(path):
             releases.keep_copy(server, path)
         if files.read(path) != text:
             files.write(path, text)
-    files.write(f"{server['state']}/watch.pyz", Path(sys.argv[0]).read_bytes())  # the code that this job runs
-    files.store(f"{server['state']}/watch.json", {"call": ["watchdog:check", [server], {}]})
+    code, order = watchdog_files(server)
+    files.write(code, Path(sys.argv[0]).read_bytes())  # the code that this job runs
+    files.store(order, {"call": ["watchdog:check", [server], {}]})
     if timers := [os.path.basename(path) for path in support if path.endswith(".timer")]:
         units.systemctl("enable", "--now", *timers)
 
 
-def switch(server: Server, release: Release, key: str, restart: bool, rejecting: str = "") -> None:
+def switch(server: Server, release: Release, key: str, restart: bool, rejecting: Release | None = None) -> None:
     name = server["unit"]
     if restart:
         had_server = units.state(name).active in ("active", "activating") and os.path.exists(
             f"{units.SYSTEM}/{name}.service"
         )
-        releases.write_key(trial_key_file(server), key)
+        keys.write(trial_key_file(server), key)
         files.write(
             units.trial_path(name), units.with_key(release["unit"], trial_key_file(server)) if key else release["unit"]
         )
@@ -156,7 +164,7 @@ def uninstall(server: Server, support: list[str], purge: list[str]) -> str:
     release = releases.installed(server, unit)
     if unit.text and not (release and not release["by_hand"]):
         releases.keep_copy(server, unit.path)
-    ours = [f"{server['state']}/watch.pyz", f"{server['state']}/watch.json", key_file(server), unit.path]
+    ours = [*watchdog_files(server), key_file(server), unit.path]
     for path in (*ours, *(path for path in support if "gpubox" in files.read(path)), *purge):
         files.remove(path)
     end_trial(server)

@@ -10,10 +10,8 @@ from typing import Sequence
 
 from . import files
 from .errors import Failure
-from .transfer import MIB, UNKNOWN, Item, Part, Transfer, hasher, locate, looks_like_page, require_space
-from .web import Client, Retry, Setback, Source
-
-HEAD = 64 * 1024
+from .transfer import HEAD, MIB, UNKNOWN, Item, Part, Transfer, hasher, locate, require_space, vetted
+from .web import Client, Retry, Source
 
 
 class Downloader:
@@ -79,14 +77,9 @@ class Downloader:
             ours = file.read(HEAD)
 
         def compare(source: Source) -> bool:
-            theirs = b""
             with self.client.get(source, f"0-{HEAD - 1}") as response:
                 locate(response, item["size"])
-                while len(theirs) < len(ours) and (chunk := next(response.body, b"")):
-                    theirs += chunk
-            if len(theirs) < len(ours) or looks_like_page(theirs):
-                raise Setback("an answer that is not the file", answered=True)
-            return theirs.startswith(ours)
+                return next(vetted(response.body, item)).startswith(ours)
 
         return Retry(self.client, sources, item["path"], self.fix).run(compare)
 

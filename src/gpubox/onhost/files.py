@@ -98,4 +98,4 @@ def size_text(count: float) -> str:
 
 
 def existing(paths: list[str]) -> list[str]:
-    return [path for path in dict.fromkeys(paths) if os.path.lexists(path)]
+    return [path for path in dict.fromkeys(paths) if os.path.isfile(path) or os.path.isdir(path)]

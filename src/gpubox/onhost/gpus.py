@@ -118,7 +118,10 @@ def install_nvidia(branch: int, network: Network) -> None:
     kernels = [
         name[len("linux-image-") :] for name in apt.installed() if re.match(r"linux-image-[a-z]+(-hwe-[\d.]+)?$", name)
     ]
-    modules = [f"linux-modules-nvidia-{branch}-server-{kernel}" for kernel in kernels or [os.uname().release]]
+    modules = [
+        f"linux-modules-nvidia-{branch}-server-{kernel.replace('virtual', 'generic')}"
+        for kernel in kernels or [os.uname().release]
+    ]
     files.store(DRIVER_STAMP, {"boot": "unfinished"})
     apt.install([*modules, f"nvidia-headless-no-dkms-{branch}-server", f"nvidia-utils-{branch}-server"], network)
     commands.ask("modprobe", "nvidia")  # this spares the reboot, unless nouveau holds the card

@@ -64,6 +64,14 @@ class Ledger:
         loaded = home.exists() and any(home.stat().st_mtime < start for start in processes.naming(str(home)))
         return beside if loaded or self.intact(home) else home
 
+    def find(self, manifest: Manifest, downloader: Downloader) -> bool:
+        """Look for a whole copy, and record it."""
+        for place in self.places(manifest):
+            if all(downloader.is_whole(item, file) for item, file in self.layout(manifest, place)):
+                self.record(manifest, place)
+                return True
+        return False
+
     def record(self, manifest: Manifest, place: Path) -> None:
         self.copies[str(place)] = {
             "content": content(manifest),
@@ -103,6 +111,12 @@ def inspect(stamp: str, wanted: Wanted, path: str) -> Facts:
     return {"path": str(place), "verified": verified, "size": size, "lacking": missing, "ours": ours}
 
 
+def check(stamp: str, wanted: Wanted, path: str, network: Network) -> None:
+    ledger = Ledger(stamp, wanted, path)
+    if manifest := hub.pinned(wanted) or ledger.asked.get(ledger.request):
+        ledger.find(manifest, Downloader(Client(network), hub.FIX, "model.sha256"))
+
+
 def ensure(
     stamp: str, wanted: Wanted, path: str, network: Network, force: bool, delivery: Delivery | None = None
 ) -> None:
@@ -112,22 +126,15 @@ def ensure(
     if not force:
         downloader.hashes = {tuple(entry["signature"]): entry["hash"] for entry in known.values()}
 
-    def found(manifest: Manifest) -> bool:
-        for place in ledger.places(manifest):
-            if all(downloader.is_whole(item, file) for item, file in ledger.layout(manifest, place)):
-                ledger.record(manifest, place)
-                return True
-        return False
-
     given = hub.pinned(wanted)
-    if given and found(given):
+    if given and ledger.find(given, downloader):
         return
     earlier = None if force else ledger.asked.get(ledger.request)
     manifest = ledger.asked[ledger.request] = (
         delivery["manifest"] if delivery else earlier or hub.resolve(client, wanted)
     )
     ledger.save()
-    if found(manifest):
+    if ledger.find(manifest, downloader):
         return
     place = ledger.choose(manifest)
     layout, in_use = ledger.layout(manifest, place), bool(processes.naming(str(place)))

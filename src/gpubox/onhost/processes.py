@@ -18,6 +18,12 @@ def argv(pid: int) -> list[str]:
     return files.read(f"/proc/{pid}/cmdline").split("\0")[:-1]
 
 
+def environment(pid: int) -> dict[str, str]:
+    return {
+        name: value for name, _, value in (x.partition("=") for x in files.read(f"/proc/{pid}/environ").split("\0"))
+    }
+
+
 def started(pid: int) -> float:
     """When the process began, in seconds since the epoch."""
     fields = files.read(f"/proc/{pid}/stat").rpartition(")")[2].split()
@@ -26,8 +32,18 @@ def started(pid: int) -> float:
 
 
 def naming(path: str) -> list[float]:
-    """When each process began that has this path among its arguments."""
-    return [started(pid) for pid in everyone() if path in argv(pid)[1:]]
+    """When each process began that has this path among its arguments, in any spelling."""
+    real = os.path.realpath(path)
+
+    def names(pid: int) -> bool:
+        words = (word.rpartition("=")[2] for word in argv(pid)[1:] if len(word) < 1000)
+        with contextlib.suppress(OSError):
+            return any(
+                word == path or os.path.realpath(os.path.join(f"/proc/{pid}/cwd", word)) == real for word in words
+            )
+        return False
+
+    return [started(pid) for pid in everyone() if names(pid)]
 
 
 def of_unit(unit: str) -> list[int]:

@@ -7,12 +7,12 @@ import re
 from pathlib import Path
 from typing import TypedDict, cast
 
-from . import files, processes, units
+from . import files, keys, processes, units
+from .errors import NEEDS_PERSON, Failure
 from .meter import meter
 from .server import Server, key_file
 
 KEPT = 3
-VARIABLE = "GPUBOX_RELEASE"  # in a unit and in its process, this names the release
 
 
 class Release(TypedDict):
@@ -26,7 +26,7 @@ class Release(TypedDict):
 
 class History(TypedDict):
     releases: list[str]  # oldest first
-    rejected: list[str]  # those that a person rolled back from
+    rejected: list[str]  # the releases that a person rolled back from, and their programs and commits
     adopted: dict[str, str]  # the release of a process that was started by hand, by InvocationID
 
 
@@ -44,17 +44,22 @@ def history(server: Server) -> History:
     )
 
 
+def marks(release: Release | None) -> set[str]:
+    """What a release is known by. Rolling back rejects those that the earlier release does not share."""
+    return {release["id"], release["program"], release["commit"]} - {""} if release else set()
+
+
 def installed(server: Server, unit: units.Unit) -> Release | None:
     """The release that the unit is, to the letter."""
-    release = find(server, units.environment(unit.text).get(VARIABLE, ""))
+    release = find(server, units.environment(unit.text).get(units.RELEASE, ""))
     texts = (release["unit"], units.with_key(release["unit"], key_file(server))) if release else ()
     return release if unit.text in texts and not unit.overriding else None
 
 
 def launched(server: Server, state: units.State) -> Release | None:
     """The release that the running process came from."""
-    name = re.search(rf"(?:^|\0){VARIABLE}=([\w-]+)", files.read(f"/proc/{state.pid}/environ"))
-    return find(server, history(server)["adopted"].get(state.invocation, name[1] if name else ""))
+    name = processes.environment(state.pid).get(units.RELEASE, "")
+    return find(server, history(server)["adopted"].get(state.invocation, name))
 
 
 def stage(server: Server, release: Release, origin: str) -> None:
@@ -81,18 +86,21 @@ def stage(server: Server, release: Release, origin: str) -> None:
     files.store(folder(server, release["id"]) / "release.json", release)
 
 
-def commit(server: Server, release: Release, key: str, rejecting: str = "") -> None:
+def commit(server: Server, release: Release, key: str, rejecting: Release | None = None) -> None:
     """Make the release the one that the host boots with, and drop all but the last few."""
     name, past, unit = release["id"], history(server), server["unit"]
     if key:
-        write_key(key_file(server), key)
+        keys.write(key_file(server), key)
     files.write(
         f"{units.SYSTEM}/{unit}.service", units.with_key(release["unit"], key_file(server)) if key else release["unit"]
     )
     if not key:
         files.remove(key_file(server))
-    past["releases"] = [*(other for other in past["releases"] if other not in (name, rejecting)), name][-KEPT:]
-    past["rejected"] = [other for other in (*past["rejected"], rejecting) if other not in (name, "")]
+    past["releases"] = [
+        *(other for other in past["releases"] if other != name and other not in marks(rejecting)),
+        name,
+    ][-KEPT:]
+    past["rejected"] = sorted({*past["rejected"], *marks(rejecting)} - marks(release))
     files.store(f"{server['state']}/history.json", past)
     files.remove(folder(server, "current"))
     folder(server, "current").symlink_to(name)
@@ -102,20 +110,6 @@ def commit(server: Server, release: Release, key: str, rejecting: str = "") -> N
             files.remove(old)
 
 
-def write_key(path: str, key: str) -> None:
-    files.write(path, 'GPUBOX_API_KEY="' + re.sub(r'(["\\`$])', r"\\\1", key) + '"\n', mode=0o600)
-
-
-def present_key(server: Server) -> str:
-    """The key that the host has: in our file, or in a unit that a person wrote. Only root can tell."""
-    key = units.option(units.on_disk(server["unit"]).argv, "--api-key")
-    if key == "${GPUBOX_API_KEY}":
-        return re.sub(r"\\(.)", r"\1", files.read(key_file(server)).partition("=")[2].strip()[1:-1])
-    if key.startswith("$"):
-        return units.option(processes.argv(units.state(server["unit"]).pid), "--api-key")
-    return key
-
-
 def keep_copy(server: Server, path: str) -> None:
     """Save a person's file where only root can read it, since it may hold a key."""
     copy = files.aside(Path(server["state"], "saved", os.path.basename(path)))
@@ -123,11 +117,15 @@ def keep_copy(server: Server, path: str) -> None:
     meter.note(f"a copy of {path} is kept as {copy}")
 
 
-def adopt(server: Server, program_name: str, program: str, commit_id: str) -> None:
+def adopt(server: Server, program_name: str, program: str, commit_id: str, given_key: str | None) -> None:
     """Save a unit that a person wrote or edited as a release, and point it at a copy of its program. No restart."""
     unit, state = units.on_disk(server["unit"]), units.state(server["unit"])
     if not unit.text or installed(server, unit):
         return
+    key = keys.present(server, given_key)
+    if "--api-key" in unit.last("ExecStart") and units.without_key(unit.argv) == unit.argv:
+        message = "the unit starts the server through a shell, with its API key inside the shell's command"
+        raise Failure(message, "make ExecStart run the program itself, then run again", code=NEEDS_PERSON)
     for path in (unit.path, *unit.overriding):
         keep_copy(server, path)
     if not unit.argv:
@@ -136,7 +134,6 @@ def adopt(server: Server, program_name: str, program: str, commit_id: str) -> No
     name = "hand-" + files.digest(unit, files.signature(origin))[:7]
     copied = os.path.basename(unit.argv[0]) == program_name and os.path.exists(origin)
     binary = str(folder(server, name) / program_name) if copied else ""
-    key = present_key(server)
     release: Release = {
         "id": name,
         "unit": repointed(server, unit, name, binary),
@@ -164,6 +161,6 @@ def repointed(server: Server, unit: units.Unit, name: str, binary: str) -> str:
     line = re.sub(units.KEY_FLAG, "", unit.last("ExecStart"))
     if binary:
         line = re.sub(r"""^("[^"]*"|'[^']*'|\S+)""", binary, line)
-    ours = rf"(?m)^(Environment={VARIABLE}=.*|EnvironmentFile={re.escape(key_file(server))})\n"
-    before, *after = re.split(r"(?m)^[ \t]*ExecStart[ \t]*=.*\n?", re.sub(ours, "", unit.text))
-    return f"{before}Environment={VARIABLE}={name}\nExecStart={line}\n{''.join(after)}"
+    ours = rf"(?m)^(Environment={units.RELEASE}=.*|EnvironmentFile={re.escape(key_file(server))})\n"
+    before, *after = re.split(r"(?m)^[ \t]*ExecStart[ \t]*=.*\n?", re.sub(ours, "", keys.removed(unit)))
+    return f"{before}Environment={units.RELEASE}={name}\nExecStart={line}\n{''.join(after)}"

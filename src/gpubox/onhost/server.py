@@ -46,8 +46,19 @@ def process_of(server: Server, argv: list[str]) -> Process:
     )
 
 
+def command_of(server: Server, pid: int) -> list[str]:
+    """A process's command line. One that has retitled itself, as gunicorn can, is known by its release's."""
+    argv = processes.argv(pid)
+    if len(list(filter(None, argv))) != 1:
+        return argv
+    environment = processes.environment(pid)
+    release = files.load(f"{server['state']}/releases/{environment.get(units.RELEASE)}/release.json")
+    key = ["--api-key", environment["GPUBOX_API_KEY"]] if "GPUBOX_API_KEY" in environment else []
+    return [*units.Unit("", release["unit"], {}).argv, *key] if release else argv
+
+
 def live(server: Server, state: units.State) -> Process:
-    return process_of(server, processes.argv(state.pid))
+    return process_of(server, command_of(server, state.pid))
 
 
 def log_path(server: Server) -> str:
@@ -61,6 +72,11 @@ def proof_stamp(server: Server) -> str:
 
 def key_file(server: Server) -> str:
     return f"{server['state']}/api-key.env"
+
+
+def watchdog_files(server: Server) -> tuple[str, str]:
+    """Its code and its standing order."""
+    return f"{server['state']}/watch.pyz", f"{server['state']}/watch.json"
 
 
 def trial_key_file(server: Server) -> str:

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import os
-import re
 import time
 from typing import TypedDict
 
-from . import files, logs, processes, releases, units
+from . import files, keys, logs, processes, releases, units
 from .releases import Release
-from .server import Server, live
+from .server import Server, command_of, key_file, live, watchdog_files
 
 
 class Facts(TypedDict):
     unit: str  # its text, with any key masked
+    unreadable: bool
     argv: list[str]  # its effective command line, without the key
     environment: dict[str, str]  # set in the unit file itself
     keyed: bool
@@ -39,26 +39,29 @@ def inspect(server: Server, support: dict[str, str], ports: list[int], key: str)
     name = server["unit"]
     unit, state = units.on_disk(name), units.state(name)
     release, running_key = releases.installed(server, unit), live(server, state).key
-    environment = units.environment(unit.text)
-    environment.pop(releases.VARIABLE, None)
+    hidden = {units.RELEASE, *keys.in_environment(unit)}
+    stale = [path for path, text in support.items() if files.read(path) != text]
+    watchdog = [f"{units.SYSTEM}/timers.target.wants/{name}-watch.timer", *watchdog_files(server)]
+    stale += [path for path in watchdog if server["dying"] and not os.path.exists(path)]
+    stale += [key_file(server)] if release and keys.is_wanted(unit) and not os.path.exists(key_file(server)) else []
+    executable = f"/proc/{state.pid}/exe"
     return {
-        "unit": re.sub(units.KEY_FLAG, " --api-key ${GPUBOX_API_KEY}", unit.text),
+        "unit": keys.masked(unit),
+        "unreadable": os.path.exists(unit.path) and not os.access(unit.path, os.R_OK),
         "argv": units.without_key(unit.argv),
-        "environment": environment,
-        "keyed": bool(units.option(unit.argv, "--api-key")),
+        "environment": {key: value for key, value in units.environment(unit.text).items() if key not in hidden},
+        "keyed": keys.is_wanted(unit),
         "release": release,
         "intact": bool(release and os.path.exists(release["binary"] or "/")),
         "rejected": releases.history(server)["rejected"],
-        "stale_files": [path for path, text in support.items() if files.read(path) != text],
+        "stale_files": stale,
         "enabled": state.enabled,
         "state": f"{state.active} ({state.detail})",
         "restarts": state.restarts,
         "on_trial": os.path.exists(units.trial_path(name)),
         "strangers": [(port, owner) for port in ports if (owner := processes.port_owner(port, name)) not in ("", name)],
-        "process": units.without_key(processes.argv(state.pid)) if state.running else [],
-        "executable": os.path.realpath(f"/proc/{state.pid}/exe")
-        if os.access(f"/proc/{state.pid}/exe", os.R_OK)
-        else "",
+        "process": units.without_key(command_of(server, state.pid)) if state.running else [],
+        "executable": os.path.realpath(executable) if os.access(executable, os.R_OK) else "",
         "uptime": time.time() - processes.started(state.pid),
         "launched": releases.launched(server, state) if state.running else None,
         "key_matches": not key or key == running_key,

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import hashlib
 import os
 import re
 import threading
 from pathlib import Path
-from typing import Callable, Iterator, TypedDict
+from typing import IO, Callable, Iterator, TypedDict
 
 from . import files
 from .errors import NEEDS_PERSON, Failure
 from .web import Response, Retry, Setback, Source
 
 MIB = 1 << 20
+HEAD = 64 * 1024
 UNKNOWN = 1 << 60  # the end of a file whose size only the server knows
 
 
@@ -84,12 +86,15 @@ class Part:
         self.path.replace(target)
         files.remove(self.record)
 
-    def arrived(self, start: int, end: int) -> bool:
-        """Note that these bytes are written. True if any was new."""
+    def put(self, file: IO[bytes], at: int, chunk: bytes) -> bool:
+        """Write what the chunk has that is missing, and nothing over what may be hashed already. True if any."""
         with self.lock:
-            covered = [gap for gap in self.missing if start <= gap[0] < min(end, gap[1])]
+            covered = [gap for gap in self.missing if at <= gap[0] < min(at + len(chunk), gap[1])]
             for gap in covered:
-                gap[0] = min(end, gap[1])
+                file.seek(gap[0])
+                written = file.write(memoryview(chunk)[gap[0] - at : gap[1] - at])
+                file.flush()
+                gap[0] += written
         return bool(covered)
 
     def ends_at(self, size: int) -> None:
@@ -164,43 +169,57 @@ class Transfer:
             self.take(piece)
 
     def take(self, piece: list[int]) -> None:
-        self.retry.run(lambda source: self.fetch(source, piece), moved=lambda: piece[0])
+        while piece[0] < piece[1] and not self.over.is_set():
+            with contextlib.suppress(Overtaken):
+                self.retry.run(lambda source: self.fetch(source, piece), moved=lambda: piece[0])
 
     def fetch(self, source: Source, piece: list[int]) -> None:
         with self.whole:
             start, end = piece
         if start >= end or self.over.is_set():
-            return None
-        with self.retry.client.get(source, f"{start}-{end - 1 if end < UNKNOWN else ''}") as response:
+            return
+        # With the end unknown, all may be here already; asking from the last byte keeps the range valid.
+        span = f"{start}-{end - 1}" if end < UNKNOWN else f"{max(0, start - 1)}-"
+        with self.retry.client.get(source, span) as response:
             at = locate(response, self.part.item["size"])
             if response.status == 206:
                 self.pour(response.body, at)
             elif self.whole.acquire(blocking=False):
                 try:
-                    self.pour(response.body, 0)
+                    self.pour(vetted(response.body, self.part.item), 0)
                 finally:
                     self.whole.release()
+            else:
+                raise Overtaken
         if piece[0] < piece[1]:
-            if response.status == 200 and self.whole.locked():
-                return self.fetch(source, piece)
             raise Setback("the answer ended early", answered=True)
 
     def pour(self, body: Iterator[bytes], at: int) -> None:
         part = self.part
         with open(part.path, "r+b") as file:
-            file.seek(at)
             for chunk in body:
-                if at == 0 and looks_like_page(chunk) and not part.item["path"].endswith((".html", ".htm", ".md")):
-                    raise Setback("an HTML page in place of the file", answered=True)
-                file.write(chunk[: part.size - at])
-                file.flush()
-                if part.arrived(at, at + len(chunk)):
+                if part.put(file, at, chunk):
                     self.retry.progressed()
                 at += len(chunk)
                 if self.over.is_set() or not part.lacking:
                     return
         if part.size == UNKNOWN:
             part.ends_at(at)
+
+
+class Overtaken(Exception):
+    """Another connection is reading the whole file, this piece included."""
+
+
+def vetted(body: Iterator[bytes], item: Item) -> Iterator[bytes]:
+    """A 200 may be an error page that has no telling headers, so its start is held back and looked at."""
+    head, enough = b"", min(HEAD, item["size"] or 64)
+    while len(head) < enough and (chunk := next(body, b"")):
+        head += chunk
+    if len(head) < enough or (looks_like_page(head) and not item["path"].endswith((".html", ".htm", ".md"))):
+        raise Setback("an HTML page or an error message in place of the file", answered=True)
+    yield head
+    yield from body
 
 
 def looks_like_page(head: bytes) -> bool:

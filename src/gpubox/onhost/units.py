@@ -12,6 +12,7 @@ from . import commands, files
 
 SYSTEM = "/etc/systemd/system"
 TRIAL = "/run/systemd/system.control"  # outranks /etc, and is gone after a power cut
+RELEASE = "GPUBOX_RELEASE"  # in a unit and in its process, this variable names the release
 START_LINE = r"(?m)^[ \t]*ExecStart[ \t]*=(.*)$"
 KEY_FLAG = r"""\s+--api-key[=\s]+("(?:\\.|[^"\\])*"|'[^']*'|\S+)"""
 

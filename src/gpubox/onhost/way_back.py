@@ -31,6 +31,9 @@ def settle(stamps: str, go_back: bool) -> None:
     owner = os.stat(stamps)
     as_owner = [] if os.getuid() else ["setpriv", f"--reuid={owner.st_uid}", f"--regid={owner.st_gid}", "--init-groups"]
     git = [*as_owner, "env", "-u", "HOME", "git", "-C", record["clone"]]
+    # A person who has committed since our fetch has made the clone their own.
+    ours = files.load(f"{stamps}/source.json").get(record["clone"], {}).get("commit")
+    go_back = go_back and commands.ask(*git, "rev-parse", "HEAD").text == ours
     go_back = go_back and not commands.ask(*git, "checkout", "--quiet", "--detach", record["commit"]).code
     for path in record["files"]:
         if go_back:

@@ -28,7 +28,12 @@ def service(target: Target, verb: str) -> None:
         "disable": not facts["enabled"],
     }
     check = target.gpu_check()
-    work = call(cutover.rollback, server, check) if verb == "rollback" else call(cutover.control, server, verb, check)
+    leaving = facts["release"]["id"] if facts["release"] else ""
+    work = (
+        call(cutover.rollback, server, leaving, check)
+        if verb == "rollback"
+        else call(cutover.control, server, verb, check)
+    )
     detail = Jobs(target).run(target.service.name, Job(work, root=True, stoppable=False))
     done(target, verb, detail, began, "ok" if already.get(verb) else "changed")
 

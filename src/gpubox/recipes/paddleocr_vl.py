@@ -267,7 +267,7 @@ class FastDeployEngine(Engine):
         }
         serve["devices"] = [self.number(environment.pop("CUDA_VISIBLE_DEVICES", "0"))]
         sdk = environment.get("LD_PRELOAD", "").removesuffix("/lib64/libcuda.so.1")
-        usual = self.card_environment(sdk).items()
+        usual = {**self.card_environment(sdk), "SPT_NOENV": "1"}.items()
         own = {
             name: value
             for name, value in environment.items()

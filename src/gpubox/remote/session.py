@@ -49,7 +49,7 @@ class Session:
     def connect(self) -> None:
         self.link: Link = LocalLink()
         if self.destination:
-            from gpubox.remote.ssh import SshLink  # a third of a second, which offline tasks do not pay
+            from gpubox.remote.ssh import SshLink  # slow to import, and offline tasks do not need it
 
             self.link = SshLink(self.destination, self.secrets, self.tell, first=not self.connections)
         self.reader = Agent(self.link.execute(PYTHON))

@@ -26,16 +26,9 @@ class SshLink:
     def __init__(self, destination: Destination, secrets: Secrets, tell: Callable[[str], None], first: bool) -> None:
         self.destination, self.name = destination, f"{destination.user}@{destination.address}:{destination.port}"
         self.jump = SshLink(destination.jump, secrets, tell, first) if destination.jump else None
-        keys, known = HostKeys(destination, tell), secrets.known("ssh")
+        keys = HostKeys(destination, tell)
         try:
-            try:
-                self.transport = self.log_in(keys, known)
-            except paramiko.AuthenticationException as refusal:
-                only_keys = getattr(refusal, "allowed_types", None) == ["publickey"] and not destination.identity_files
-                password = None if only_keys or not first else secrets.ask("ssh", self.name)
-                if password in (None, known):
-                    raise
-                self.transport = self.log_in(keys, password)
+            self.transport = self.try_passwords(keys, secrets, first)
         except paramiko.BadHostKeyException as error:
             raise keys.changed(error.key) from None
         except paramiko.AuthenticationException:
@@ -45,6 +38,25 @@ class SshLink:
             raise Failure(f"{self.name} refused the login", fix, code=UNREACHABLE) from None
         except BROKEN as error:
             raise LinkLost(f"cannot connect to {self.name}: {error or 'the connection closed'}") from None
+
+    def try_passwords(self, keys: HostKeys, secrets: Secrets, may_ask: bool) -> paramiko.Transport:
+        """Keys alone first; then the run's one password; then, for a host that has another, its own."""
+        tried = [secrets.known(f"ssh {self.name}")]
+        kinds = ["ssh", f"ssh {self.name}"]
+        while True:
+            try:
+                transport = self.log_in(keys, tried[-1])
+            except paramiko.AuthenticationException as refusal:
+                only_keys = (
+                    getattr(refusal, "allowed_types", None) == ["publickey"] and not self.destination.identity_files
+                )
+                password = secrets.ask(kinds.pop(0), self.name) if kinds and may_ask and not only_keys else None
+                if password is None or password in tried:
+                    raise
+                tried.append(password)
+            else:
+                secrets.remember(f"ssh {self.name}", tried[-1])
+                return transport
 
     def dial(self) -> Any:
         where = self.destination

@@ -29,7 +29,7 @@ class Run:
         self.outcomes: dict[str, Outcome] = {}
         self.began = {PREFLIGHT: time.monotonic()}
         self.current = PREFLIGHT  # the step that a failure belongs to
-        self.inherited: set[str] = set()  # steps whose job an earlier run started, and this one saw succeed
+        self.helped: set[str] = set()  # steps that a job other than their planned one has worked on
 
     def go(self) -> None:
         try:
@@ -91,7 +91,7 @@ class Run:
                 if "failure" in result:
                     self.target.emit(Note(f"an earlier run's {name} failed: {result['failure']['message']}", "warning"))
                 else:
-                    self.inherited.add(name)
+                    self.helped.add(name)
 
     def predict(self, step: Step[Any]) -> None:
         planned = self.target.plans[step.name]
@@ -104,17 +104,30 @@ class Run:
         if step.uses_gpus:
             self.reboot_if_needed()
         self.current = step.name
-        if self.target.plans[step.name].job and step.disturbs:
-            self.safeguard()
+        if self.target.plans[step.name].job:
+            self.judge(step.name)  # again, since hours may have passed
+            if step.disturbs:
+                self.safeguard()
+            self.look_before_sending(step)
         planned = self.target.plans[step.name]
         if not planned.job:
-            return self.finish(step.name, "changed" if step.name in self.inherited else "ok", planned.detail)
+            return self.finish(step.name, "changed" if step.name in self.helped else "ok", planned.detail)
         if planned.diff:
             self.target.emit(Note("the unit changes:", step.name, planned.diff))
         self.stop_dependants(step)
         self.jobs.start(step.name, self.equipped(step, planned.job))
         if self.options.serial or not step.background:
             self.wait(step.name)
+
+    def judge(self, name: str) -> None:
+        preflight.judge(self.target, self.target.plans[name].findings, self.options.skipped_checks, warn=False)
+
+    def look_before_sending(self, step: Step[Any]) -> None:
+        """The controller need not download what the host turns out to have."""
+        if self.courier and (check := self.target.plans[step.name].check):
+            self.jobs.run(step.name, check)
+            self.helped.add(step.name)
+            self.observe()
 
     def safeguard(self) -> None:
         for name, planned in self.target.plans.items():
@@ -154,7 +167,7 @@ class Run:
         self.forced.discard(name)
         self.observe()
         planned = self.target.plans[name]
-        preflight.judge(self.target, planned.findings, self.options.skipped_checks, warn=False)
+        self.judge(name)
         if planned.job:
             raise Failure(
                 f"its job succeeded, yet this is still to do: {planned.detail}", f"see {{inv}} logs --step {name}"
@@ -183,5 +196,5 @@ class Run:
             raise Failure(
                 f"the reboot did not help: {target.plans[name].reboot}", "see dmesg on the host", code=NEEDS_PERSON
             )
-        preflight.judge(target, target.plans[name].findings, self.options.skipped_checks, warn=False)
+        self.judge(name)
         self.finish(name, "changed", f"{target.plans[name].detail}, after a reboot")

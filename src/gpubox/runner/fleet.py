@@ -20,6 +20,7 @@ from gpubox.runner.target import Target
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets
 from gpubox.steps import service
+from gpubox.steps.templates import template
 
 Work = Callable[[Target], object]
 
@@ -29,7 +30,7 @@ def warm_up() -> None:
     importlib.import_module("gpubox.remote.ssh")
     agent.payload()
     for name in service.SUPPORT.values():
-        service.template(name)
+        template(name)
 
 
 class Fleet:

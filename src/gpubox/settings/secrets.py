@@ -26,10 +26,14 @@ class Secrets:
     def known(self, kind: str) -> str | None:
         return self.values.get(kind)
 
+    def remember(self, kind: str, value: str | None) -> None:
+        if value is not None:
+            self.values[kind] = value
+
     def ask(self, kind: str, whose: str) -> str | None:
         with self.asking:
             if kind not in self.values:
-                self.values[kind] = self.prompt(f"{PROMPTS[kind]} for {whose}: ")
+                self.values[kind] = self.prompt(f"{PROMPTS[kind.split()[0]]} for {whose}: ")
             return self.values[kind]
 
     def mask(self, text: str) -> str:

@@ -50,9 +50,11 @@ class Build(Step[cmake.BuildFacts]):
     def plan(self, facts: cmake.BuildFacts, context: Context) -> Plan:
         path, targets = self.result, " and ".join(self.project["outputs"])
         identity = facts["inputs"] if context.earlier[self.source].identity else ""
-        if facts["current"] and identity and not context.force:
+        # Ninja cannot know of flags that CMake has yet to be given.
+        current = facts["stamped"] or (facts["clean"] and not any(context.earlier[name].job for name in self.needs))
+        if current and identity and not context.force:
             return Plan(f"{targets} are current", path=path, identity=identity)
         job = Job(
             call(cmake.build, context.host.stamp(self.name), self.project, self.jobs, identity), low_priority=True
         )
-        return Plan(f"build {targets}", job, path, identity, space=0 if facts["current"] else 2 * GB)
+        return Plan(f"build {targets}", job, path, identity, space=0 if current else 2 * GB)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
-from gpubox.diagnosis.checks import Finding
+from gpubox.diagnosis.checks import Finding, warning
 from gpubox.onhost import cmake, git
 from gpubox.remote.calls import Call, call
 from gpubox.steps.step import GB, Cache, Context, Host, Job, Plan, Step
@@ -40,7 +40,11 @@ class Clone(Step[git.Facts]):
         host, commit, owns = context.host, facts["commit"], [self.folder]
         if self.is_there(facts) and not context.force:
             detail = f"at {commit[:12]}" + (", with local edits" if facts["edits"] else "")
-            return Plan(detail, path=self.folder, identity=commit, owns=owns)
+            theirs = not facts["fetched"] and self.url.removesuffix(".git") not in facts["origin"]
+            caution = warning(
+                self.name, f"the clone is of {facts['origin']}, not of source.url", "--force fetches from source.url"
+            )
+            return Plan(detail, path=self.folder, identity=commit, findings=[caution] * theirs, owns=owns)
         urls, built = host.network.routes(self.url), list(self.project["outputs"].values())
         job = Job(call(git.ensure, host.stamp(self.name), self.folder, urls, self.ref, built, host.web))
         if commit:

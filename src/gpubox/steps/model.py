@@ -49,7 +49,8 @@ class HubModel(Step[model.Facts]):
             packages=CURL,
         )
         if facts["size"] and not facts["lacking"]:
-            return Plan(f"verify {name}", job, path, owns=owns)
+            check = Job(call(model.check, host.stamp(self.name), self.wanted(host), self.folder, host.web))
+            return Plan(f"verify {name}", job, path, check=check, owns=owns)
         amount = f"{size_text(facts['lacking'])} of " if facts["lacking"] else ""
         return Plan(f"download {amount}{name}", job, path, space=facts["lacking"], owns=owns)
 

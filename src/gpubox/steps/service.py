@@ -1,21 +1,19 @@
 """A systemd service that runs a release."""
 
 import difflib
-import functools
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from importlib import resources
 from pathlib import PurePosixPath
 from typing import Any
 
 from gpubox.diagnosis.checks import Finding, warning
-from gpubox.onhost import cutover, logs, releases, service, units
+from gpubox.onhost import cutover, releases, service, units
 from gpubox.onhost.files import digest
 from gpubox.onhost.server import key_file
 from gpubox.remote.calls import Call, call
 from gpubox.steps.engine import Command, Engine, Paths
 from gpubox.steps.step import GB, Context, Host, Job, Plan, Step
+from gpubox.steps.templates import template
 
 SUPPORT = {
     "/etc/logrotate.d/{unit}": "logrotate.j2",
@@ -23,21 +21,6 @@ SUPPORT = {
     "/etc/systemd/system/{unit}-watch.service": "watch.service.j2",
     "/etc/systemd/system/{unit}-watch.timer": "watch.timer.j2",
 }
-
-
-def as_glob(path: str) -> str:
-    """logrotate cannot quote braces, so each character that means something to it is matched by a wildcard."""
-    return '"' + re.sub(r"""[][{}*"'\\#]""", "?", path) + '"'
-
-
-@functools.cache
-def template(name: str) -> Callable[..., str]:
-    import jinja2
-
-    environment = jinja2.Environment(undefined=jinja2.StrictUndefined, keep_trailing_newline=True, trim_blocks=True)
-    environment.filters.update(literal=units.literal, command_line=units.command_line, as_glob=as_glob)
-    environment.globals.update(assignment=units.assignment, start_line=logs.START, release_variable=releases.VARIABLE)
-    return environment.from_string((resources.files("gpubox") / "templates" / name).read_text("utf-8")).render
 
 
 @dataclass
@@ -111,6 +94,7 @@ class Service(Step[service.Facts]):
             PurePosixPath(built.path).name if self.engine.copied else "",
             running,
             commit if running else "",
+            key,
         )
         return Plan(
             reason,
@@ -136,14 +120,14 @@ class Service(Step[service.Facts]):
         if not facts["process"]:
             return "start the service" if facts["unit"] else "install and start the service"
         launched = facts["launched"]["unit"] if facts["launched"] else facts["unit"]
-        now = Command(
-            facts["process"], {k: v for k, v in units.environment(launched).items() if k != releases.VARIABLE}
-        )
+        now = Command(facts["process"], {k: v for k, v in units.environment(launched).items() if k != units.RELEASE})
         reasons = {
             "a new program": not running or running != release["program"],
             "another model": self.engine.model_in(now.argv) != self.engine.model_in(wanted.argv),
             "new flags": self.engine.read(now)["serve"] != self.engine.read(wanted)["serve"],
             "another user": units.settings(launched, "User") != units.settings(release["unit"], "User"),
+            "another log": units.settings(launched, "StandardOutput")
+            != units.settings(release["unit"], "StandardOutput"),
             "a change of API key": facts["process_keyed"] != keyed or (keyed and not facts["key_matches"]),
             "a dead engine": "service_unavailable" in facts["dying"],
             "an unfinished cutover": facts["on_trial"],
@@ -164,13 +148,14 @@ class Service(Step[service.Facts]):
         self, facts: service.Facts, wanted: Command, release: releases.Release, force: bool
     ) -> Iterator[Finding]:
         """A person's decisions, which only --force overrules."""
+        if facts["unreadable"]:
+            message = "the unit is closed to this user, so its flags cannot be compared with the wanted ones"
+            yield Finding("service", message, f"sudo chmod 644 {units.SYSTEM}/{self.server['unit']}.service")
         if force:
             return
-        if release["id"] in facts["rejected"]:
+        if releases.marks(release).intersection(facts["rejected"]):
             fix = "change the settings to those of the release that runs ({inv} export), or put it back with --force"
-            yield Finding(
-                "service", f"somebody rolled back from release {release['id']}, which this run would put back", fix
-            )
+            yield Finding("service", "somebody rolled back from what this run would put back", fix)
         elif facts["argv"] and not (facts["release"] and not facts["release"]["by_hand"]):
             theirs, ours = self.export(facts), self.engine.read(wanted)
             keep = {part: {k: v for k, v in theirs[part].items() if ours[part].get(k) != v} for part in theirs}

@@ -66,6 +66,7 @@ class Plan:
     space: int = 0  # bytes that the job will write under the step's folder
     reboot: str = ""  # why the host must reboot before its GPUs can be used
     diff: Sequence[str] = ()
+    check: Job | None = None  # may find, with no download, that the result is already there
     safeguard: Job | None = None  # runs before any step that could disturb a live server
     owns: Sequence[str] = ()  # what `uninstall --purge` removes
 

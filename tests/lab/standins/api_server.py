@@ -69,6 +69,11 @@ for name in "port metrics-port engine-worker-queue-port cache-queue-port max-mod
 for name, default in {"block-size": 64, "max-num-seqs": 8, "max-num-batched-tokens": None}.items():
     parser.add_argument(f"--{name}", type=int, default=default)
 args = parser.parse_args()
+if Path("/etc/lab/retitle").exists():  # as gunicorn does when setproctitle is installed
+    start, end = map(int, Path("/proc/self/stat").read_text().split()[47:49])
+    with open("/proc/self/mem", "r+b", buffering=0) as memory:
+        memory.seek(start)
+        memory.write(b"gunicorn: master [api]".ljust(end - start, b"\0"))
 log("INFO", f"args: {vars(args)}")
 
 logs = Path(os.environ.get("FD_LOG_DIR", "log"), "paddle" if Path("/etc/lab/new-layout").exists() else "")
