@@ -2,3 +2,7 @@
 
 The controller imports these modules for their signatures, so POSIX-only imports stay inside functions.
 """
+
+from __future__ import annotations
+
+SOURCES: dict[str, str] = {}  # this package's modules, as the agent received them

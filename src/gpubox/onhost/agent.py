@@ -5,6 +5,7 @@ A request is a JSON line of calls, and an empty line is a ping. This file is run
 
 from __future__ import annotations
 
+import hashlib
 import importlib
 import json
 import os
@@ -40,6 +41,11 @@ class Sources:
         exec(compile(self.sources[name], f"onhost/{name}.py", "exec"), module.__dict__)
 
 
+def code_path(sources: dict[str, str]) -> str:
+    """Where these sources are kept for jobs, compiled, once a run has changed something."""
+    return f"/var/lib/gpubox/code/{hashlib.sha256(''.join(sources.values()).encode()).hexdigest()[:12]}.pyz"
+
+
 def perform(name: str, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
     """Call "module:function" of this package, and return its value or its failure."""
     try:
@@ -56,15 +62,20 @@ def perform_together(calls: list[Any]) -> list[Any]:
         answers[index] = perform(*calls[index])
 
     threads = [threading.Thread(target=answer, args=[index], daemon=True) for index in range(len(calls))]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
+    with importlib.import_module("onhost.commands").sharing_answers(len(calls) > 1):
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
     return answers
 
 
 def serve(sources: dict[str, str]) -> None:
-    sys.meta_path.insert(0, Sources(sources))
+    if os.access(code_path(sources), os.R_OK):
+        sys.path.insert(0, code_path(sources))
+    else:
+        sys.meta_path.insert(0, Sources(sources))
+    importlib.import_module("onhost").SOURCES.update(sources)
     sys.modules["ssl"] = None  # type: ignore[assignment]  # http.client would load it, and curl does our TLS
     os.environ.update(ENVIRONMENT)
     os.umask(0o022)
@@ -77,7 +88,7 @@ def serve(sources: dict[str, str]) -> None:
             print(line, file=link, flush=True)
 
     def work() -> None:
-        for name in ("jobs", "api", "service", "model"):  # most of what a probe needs, while its call is on the way
+        for name in ("jobs", "service", "model"):  # most of what a probe needs, while its call is on the way
             importlib.import_module(f"onhost.{name}")
         while True:
             say(MARK + json.dumps(perform_together(json.loads(requests.get()))))

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import http.client
 import json
 import time
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from . import files, logs, processes, units
 from .errors import Failure
 from .meter import meter
 from .server import Process, Server, live, proof_stamp
+
+if TYPE_CHECKING:
+    import http.client
 
 CHAT = "/v1/chat/completions"
 
@@ -25,6 +27,8 @@ class Facts(TypedDict):
 
 
 def send(process: Process, path: str, body: object = None, seconds: float = 3) -> http.client.HTTPResponse:
+    import http.client  # slow to load, and the watchdog seldom needs it
+
     connection = http.client.HTTPConnection(process.address, process.port, timeout=seconds)
     headers = {"Content-Type": "application/json", "Connection": "close"}
     if process.key:
@@ -35,6 +39,8 @@ def send(process: Process, path: str, body: object = None, seconds: float = 3) -
 
 def request(process: Process, path: str, body: object = None, seconds: float = 3) -> tuple[int, str]:
     """The status and the text. Status 0 is no answer: a loading engine accepts connections and says nothing."""
+    import http.client
+
     try:
         with send(process, path, body, seconds) as response:
             return response.status, response.read().decode(errors="replace")

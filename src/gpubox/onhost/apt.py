@@ -32,8 +32,7 @@ def installed() -> dict[str, str]:
 
 
 def missing(packages: Sequence[str]) -> list[str]:
-    rows = commands.ask("dpkg-query", "-W", "-f", "${Package} ${Status}\n", *packages).lines
-    present = {row.split()[0] for row in rows if row.endswith(" ok installed")}
+    present = installed()
     return [package for package in packages if package not in present]
 
 

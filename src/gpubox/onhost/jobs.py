@@ -12,7 +12,8 @@ import time
 from pathlib import Path
 from typing import Any, Sequence, TypedDict
 
-from . import commands, files
+from . import SOURCES, commands, files
+from .agent import ENVIRONMENT, code_path, perform
 from .errors import Failure
 from .meter import Progress, meter
 
@@ -56,17 +57,21 @@ def unit_of(recipe: str, name: str) -> str:
 
 def code() -> str:
     """This package as a file that Python can run, for what outlives the agent."""
+    import importlib.util
     import io
+    import marshal
     import zipfile
 
-    sources: dict[str, str] = __spec__.loader.sources  # type: ignore[union-attr]
-    path = f"{files.STATE}/code/{files.digest(sources)}.pyz"
+    path = code_path(SOURCES)
     if not os.path.exists(path):
+        header = importlib.util.MAGIC_NUMBER + b"\1".ljust(12, b"\0")  # bytecode that is not checked against its source
         archive = io.BytesIO()
         with zipfile.ZipFile(archive, "w") as out:
             out.writestr("__main__.py", "from onhost.jobs import main\nmain()\n")
-            for name, text in sources.items():
-                out.writestr(f"onhost/{name}.py", text)
+            for name, text in SOURCES.items():
+                out.writestr(f"onhost/{name}.py", text)  # for when the host's Python is upgraded
+                compiled = compile(text, f"onhost/{name}.py", "exec", dont_inherit=True)
+                out.writestr(f"onhost/{name}.pyc", header + marshal.dumps(compiled))
         files.write(path, archive.getvalue())
     return path
 
@@ -163,8 +168,6 @@ def watch(recipe: str, names: Sequence[str], seconds: float = 0.4) -> dict[str, 
 
 def main() -> None:
     """Carry out the order in the file that the command line names."""
-    from .agent import ENVIRONMENT, perform
-
     order = files.load(sys.argv[1])
     os.environ.update({**ENVIRONMENT, **order.get("environment", {})})
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # unwinds, so that a download saves its place

@@ -25,11 +25,11 @@ from gpubox.steps.templates import template
 Work = Callable[[Target], object]
 
 
-def warm_up() -> None:
+def warm_up(recipe: str) -> None:
     """Do, while the first handshakes wait for the network, what each host would otherwise wait for after them."""
-    importlib.import_module("gpubox.remote.ssh")
     agent.payload()
-    for name in service.SUPPORT.values():
+    importlib.import_module("gpubox.remote.ssh")
+    for name in (*service.SUPPORT.values(), f"{recipe}.service.j2"):
         template(name)
 
 
@@ -81,7 +81,7 @@ class Fleet:
 
         for box in boxes.values():
             threading.Thread(target=visit, args=[box], daemon=True).start()
-        warm_up()
+        warm_up(pairs[0][0].settings.recipe)
         for _ in boxes:
             while errand := self.errands.get():
                 errand()

@@ -2,10 +2,13 @@
 
 import functools
 import re
+import threading
 from collections.abc import Callable
 from importlib import resources
 
 from gpubox.onhost import logs, units
+
+COMPILING = threading.Lock()
 
 
 def as_glob(path: str) -> str:
@@ -13,8 +16,13 @@ def as_glob(path: str) -> str:
     return '"' + re.sub(r"""[][{}*"'\\#]""", "?", path) + '"'
 
 
-@functools.cache
 def template(name: str) -> Callable[..., str]:
+    with COMPILING:  # or every host's thread would compile it for itself
+        return compiled(name)
+
+
+@functools.cache
+def compiled(name: str) -> Callable[..., str]:
     import jinja2
 
     environment = jinja2.Environment(undefined=jinja2.StrictUndefined, keep_trailing_newline=True, trim_blocks=True)

@@ -6,4 +6,3 @@ from gpubox.tasks import offline, operate, provision
 from gpubox.tasks.command import tasks_of
 
 namespace = Collection(*tasks_of(provision), *provision.STEP_TASKS, *tasks_of(operate), *tasks_of(offline))
-namespace.configure({"tasks": {"dedupe": False}})

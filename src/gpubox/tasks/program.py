@@ -30,6 +30,9 @@ class Gpubox(Program):
 
 def main(namespace: Collection = tasks.namespace, binary: str = "gpubox") -> None:
     sys.argv[0] = binary
+    if sys.argv[1:] and sys.argv[1] in namespace.tasks and "--list" not in sys.argv:
+        # Invoke's parser deep-copies every task that it knows, which would be a tenth of an unchanged run.
+        namespace = Collection(*(namespace.tasks[word] for word in dict.fromkeys(sys.argv) if word in namespace.tasks))
     try:
         Gpubox(__version__, namespace, "gpubox", binary, binary_names=[binary]).run()
     finally:
