@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.e2e.box import GREETING, HOME
+from tests.e2e.box import GREETING, HOME, inside_the_lab
 from tests.lab.content import MIB, Blob, Bytes
 from tests.lab.system import CHECKOUT, sh, until
 from tests.lab.world import CDN, OCR
@@ -190,3 +190,11 @@ def test_host_local_inside_a_guest_with_and_without_systemd(card, tmp_path):
     card.run("mv /run/systemd/system /run/systemd/gone")
     said = card.run(f"{gpubox} || echo exit $?", "ocadmin")
     assert "systemd is not running" in said and "render" in said and "--command" in said and said.endswith("exit 3")
+
+
+def test_fetch_lays_out_a_model_from_a_hub_that_does_not_redirect(bare, world):
+    settings = {"model.endpoints": f"https://{world.address}"}
+    arguments = ["--only", "model", "--to", bare.folder / "model"]
+    bare.inv("fetch", *arguments, host="lab-ocr", settings=settings, program=inside_the_lab(bare))
+    assert all((bare.folder / "model" / path).read_bytes() == blob.read() for path, blob in latest(world).items())
+    assert not world.seen(CDN)

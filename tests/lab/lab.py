@@ -34,7 +34,8 @@ def remove(name):
 
 class Lab:
     def __init__(self):
-        install_tools()
+        with locked("tools"):
+            install_tools()
         with locked("network"):
             number = next(n for n in range(100, 250) if not Path(f"/sys/class/net/gbl{n}").exists())
             self.name, self.subnet = f"gbl{number}", f"198.18.{number}"

@@ -43,6 +43,7 @@ class Fault:
 
 @dataclass
 class Request:
+    method: str
     url: str
     query: dict
     headers: dict
@@ -76,7 +77,9 @@ class Handler(BaseHTTPRequestHandler):
             world.proxied.append(target.netloc)
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         query = {key: values[0] for key, values in parse_qs(target.query).items()}
-        request = Request(self.headers["Host"] + unquote(target.path), query, self.headers, body, time.monotonic())
+        request = Request(
+            self.command, self.headers["Host"] + unquote(target.path), query, self.headers, body, time.monotonic()
+        )
         world.requests.append(request)
         fault = world.fault_for(request.url)
         try:

@@ -206,8 +206,11 @@ class World:
         blob = self.repos[repo][commit].get(path)
         if blob is None:
             return Reply(404, headers={"X-Error-Code": "EntryNotFound"})
-        # A caching proxy of the hub, here any endpoint named by address, sends big files with no redirect either.
-        if isinstance(blob, Bytes) or request.url.startswith(self.address):
+        # A caching proxy of the hub, here any endpoint named by address, never redirects,
+        # and names the commit only to HEAD.
+        if request.url.startswith(self.address):
+            return Reply(200, blob, {"X-Repo-Commit": commit} if request.method == "HEAD" else {}, ranges=True)
+        if isinstance(blob, Bytes):
             return Reply(200, blob, {"X-Repo-Commit": commit}, ranges=True)
         return self.signed(
             blob, {"X-Repo-Commit": commit, "X-Linked-Size": blob.size, "X-Linked-Etag": f'"{blob.sha256}"'}

@@ -114,9 +114,9 @@ def find_commit(client: Client, hub: Source, wanted: Wanted) -> str:
     path = wanted["file"]
     if not path:
         listing = list_tree(client, hub, wanted["repo"], wanted["revision"])
-        path = next((item["path"] for item in listing if item["size"]), "README.md")
+        path = listing[0]["path"] if listing else "README.md"
     url = f"{hub.url}/{quote(wanted['repo'])}/resolve/{quote(wanted['revision'], safe='')}/{quote(path)}"
-    with client.get(Source(url, hub.token), "0-0") as response:
+    with client.get(Source(url, hub.token), method="HEAD") as response:
         if "x-repo-commit" not in response.headers:
             raise Setback("an answer that names no commit", answered=True)
         return response.headers["x-repo-commit"]

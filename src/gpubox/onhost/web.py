@@ -45,7 +45,7 @@ class Setback(Exception):
         self.final, self.wait, self.answered = final, wait, answered
 
 
-Opener = Callable[[str, Dict[str, str], float], ContextManager[Response]]
+Opener = Callable[[str, str, Dict[str, str], float], ContextManager[Response]]
 
 
 def stall_seconds(network: Network) -> float:
@@ -53,12 +53,13 @@ def stall_seconds(network: Network) -> float:
 
 
 @contextlib.contextmanager
-def curl(url: str, headers: dict[str, str], stall: float) -> Iterator[Response]:
-    """One GET. Headers go in on stdin, out of the process list, and curl drops a token when the host changes."""
+def curl(method: str, url: str, headers: dict[str, str], stall: float) -> Iterator[Response]:
+    """One GET or HEAD. Headers go in on stdin, out of the process list, and curl drops a token when the host changes."""
     ours, theirs = socket.socketpair()  # unlike a pipe, it can time out
     ours.settimeout(stall)
     theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 22)
-    argv = "curl -q -sS -L -i -N --globoff --suppress-connect-headers --proto =http,https -H @- --url".split()
+    argv = "curl -q -sS -L -N --globoff --suppress-connect-headers --proto =http,https -H @-".split()
+    argv += ["--head" if method == "HEAD" else "--include", "--url"]
     with theirs:
         process = subprocess.Popen([*argv, url], stdin=subprocess.PIPE, stdout=theirs.fileno(), stderr=subprocess.PIPE)
     assert process.stdin and process.stderr
@@ -112,13 +113,13 @@ class Client(NamedTuple):
     meter: Meter = meter
 
     @contextlib.contextmanager
-    def get(self, source: Source, span: str = "") -> Iterator[Response]:
+    def get(self, source: Source, span: str = "", method: str = "GET") -> Iterator[Response]:
         headers = {"Accept-Encoding": "identity"}
         if source.token:
             headers["Authorization"] = f"Bearer {source.token}"
         if span:
             headers["Range"] = f"bytes={span}"
-        with self.opener(source.url, headers, stall_seconds(self.network)) as response:
+        with self.opener(method, source.url, headers, stall_seconds(self.network)) as response:
             if response.status not in (200, 206):
                 raise objection(response)
             yield response

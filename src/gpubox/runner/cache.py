@@ -25,9 +25,9 @@ def folder() -> Path:
 
 
 @contextlib.contextmanager
-def by_requests(url: str, headers: dict[str, str], stall: float) -> Iterator[web.Response]:
+def by_requests(method: str, url: str, headers: dict[str, str], stall: float) -> Iterator[web.Response]:
     try:
-        with requests.get(url, headers=headers, stream=True, timeout=stall) as response:
+        with requests.request(method, url, headers=headers, stream=True, timeout=stall) as response:
             earlier = {name.lower(): value for hop in response.history for name, value in hop.headers.items()}
             seen = {name: value for name, value in earlier.items() if name.startswith("x-")}
             seen |= {name.lower(): value for name, value in response.headers.items()}
@@ -41,6 +41,7 @@ class Cache:
 
     def __init__(self, network: web.Network, step: str, emit: Emit, refreshed: set[Path] | None = None) -> None:
         self.step, self.emit, self.refreshed, self.root = step, emit, refreshed, folder()
+        self.notes: set[str] = set()
         self.client = web.Client(network, by_requests, self)
         (self.root / "files").mkdir(parents=True, exist_ok=True)
         self.lock = filelock.FileLock(self.root / "lock")  # so several hosts, or runs, fetch a thing once
@@ -49,7 +50,9 @@ class Cache:
         self.emit(Moved(self.step, {"label": f"{label} here", "done": done, "total": total, "unit": unit}))
 
     def note(self, text: str) -> None:
-        self.emit(Note(text, self.step))
+        if text not in self.notes:
+            self.notes.add(text)
+            self.emit(Note(text, self.step))
 
     def remembered(self, *request: object) -> tuple[Path, dict[str, object]]:
         record = self.root / "requests" / f"{files.digest(*request)}.json"
