@@ -14,6 +14,12 @@ from tests.lab.world import CDN
 BLOWS = 8
 
 
+def again(box, running):
+    """A run that never got its first connection fails at once, as it would on a wrong address."""
+    assert running.wait(4).err.startswith("error: cannot connect")
+    return box.start("provision")
+
+
 @pytest.mark.parametrize("seed", range(int(os.environ.get("GPUBOX_CHAOS_ROUNDS", 2))))
 def test_it_always_ends_with_an_answering_server(bare, world, seed, record_property):
     chance, guest = random.Random(seed), bare.guest
@@ -22,8 +28,10 @@ def test_it_always_ends_with_an_answering_server(bare, world, seed, record_prope
     running, dealt = bare.start("provision"), []
     for _ in range(BLOWS):
         try:
-            running.process.wait(chance.uniform(0.5, 12))
-            break
+            if running.process.wait(chance.uniform(0.5, 12)) != 4:
+                break
+            running = again(bare, running)
+            continue
         except subprocess.TimeoutExpired:
             dealt.append(chance.choice(["controller", "link", "connection", "power", "power and controller"]))
         if "controller" in dealt[-1]:
@@ -39,7 +47,7 @@ def test_it_always_ends_with_an_answering_server(bare, world, seed, record_prope
             guest.run("kill $(pgrep sshd-session)", check=False)
         if "controller" in dealt[-1]:
             running = bare.start("provision")
-    running.wait()
+    (again(bare, running) if running.process.wait(400) == 4 else running).wait()
     record_property("blows", dealt)
     record_property("transferred", world.sent() / world.model.size)
     assert bare.sha256() == world.model.sha256 and bare.chat() == GREETING

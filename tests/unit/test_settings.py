@@ -44,6 +44,7 @@ def test_forms_that_mean_the_same(config, text):
         (CLEAN.replace("me}", "me，port: 22}"), "full-width comma"),
         (CLEAN.replace("me", "“me”"), "curly quote"),
         (CLEAN.replace("      port", "\u3000\u3000port"), "full-width space"),
+        (CLEAN.replace("user: me", "user:\xa0me"), "no-break space"),
         (CLEAN.replace("user: me", "user:me"), "needs a space"),
         (
             CLEAN.replace("max_context", "max-context"),
@@ -78,6 +79,11 @@ def test_forms_that_mean_the_same(config, text):
 def test_a_slip_exits_2_with_its_cause(config, text, said):
     err = config(text, "--set", "ssh.address=127.0.0.1", "--set", "ssh.port=1", code=2, task="provision")
     assert said in err and "hunter2" not in err
+
+
+def test_output_is_utf_8_whatever_the_locale(tmp_path):
+    ran = gpubox("config", "--set", "model.dir=~/模型", env={"PYTHONIOENCODING": "ascii"}, cwd=tmp_path)
+    assert yaml.safe_load(ran.out)["model"]["dir"] == "~/模型"
 
 
 def test_layers_and_paths(config, tmp_path):

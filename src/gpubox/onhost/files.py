@@ -58,6 +58,14 @@ def store(path: str | Path, record: Mapping[str, object], mode: int = 0o644, dur
     write(path, json.dumps({"format": FORMAT, **record}), mode, durable)
 
 
+def sha256(path: str | Path) -> str:
+    state = hashlib.sha256()
+    with open(path, "rb") as file:
+        for block in iter(lambda: file.read(1 << 20), b""):
+            state.update(block)
+    return state.hexdigest()
+
+
 def signature(path: str | Path) -> list[int] | None:
     """Size, mtime and inode: while these hold, what was learnt about the file holds."""
     try:

@@ -158,17 +158,11 @@ def ensure(
 
 def describe(stamp: str, path: str) -> dict[str, Any]:
     """The settings that name the model at this path. One that we have not verified is hashed now."""
-    import hashlib
-
     copy = files.load(stamp).get("copies", {}).get(path, {})
     origin = {key: copy[key] for key in ("repo", "revision", "file") if copy.get(key)}
     if not os.path.isfile(path):
         return origin
     entry = copy.get("files", {}).get(path, {})
     if entry.get("signature") != files.signature(path) or len(entry["hash"]) != 64:
-        state = hashlib.sha256()
-        with open(path, "rb") as file:
-            for block in iter(lambda: file.read(1 << 20), b""):
-                state.update(block)
-        entry = {"hash": state.hexdigest()}
+        entry = {"hash": files.sha256(path)}
     return {**origin, "size": os.path.getsize(path), "sha256": entry["hash"]}

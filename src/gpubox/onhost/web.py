@@ -54,7 +54,7 @@ def stall_seconds(network: Network) -> float:
 
 @contextlib.contextmanager
 def curl(method: str, url: str, headers: dict[str, str], stall: float) -> Iterator[Response]:
-    """One GET or HEAD. Headers go in on stdin, out of the process list, and curl drops a token when the host changes."""
+    """One request. Headers go in on stdin, out of the process list, and curl drops a token when the host changes."""
     ours, theirs = socket.socketpair()  # unlike a pipe, it can time out
     ours.settimeout(stall)
     theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 22)

@@ -30,9 +30,8 @@ from gpubox.steps.step import Host, Step
 from gpubox.steps.verify import Verify
 
 TOOLS = "cmake ninja-build git curl pkg-config build-essential ca-certificates".split()
-LIBS = (
-    "ffmpeg libavformat-dev libavcodec-dev libavutil-dev libswscale-dev libswresample-dev libcurl4-openssl-dev".split()
-)
+LIBS = """ffmpeg libavformat-dev libavcodec-dev libavutil-dev libswscale-dev libswresample-dev
+libcurl4-openssl-dev""".split()
 MINIMUMS = {"libavformat": "60", "libavcodec": "60", "libavutil": "58", "libswscale": "7", "libcurl": "7.85"}
 
 

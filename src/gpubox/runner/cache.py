@@ -1,7 +1,6 @@
 """The controller's cache of verified downloads: files/HASH, and a record of what each request resolved to."""
 
 import contextlib
-import hashlib
 import os
 import shutil
 import tarfile
@@ -95,8 +94,9 @@ class Cache:
         """The SHA-256 of a tarball of a bare repository, whose branch `wanted` is the ref."""
         with self.lock:
             record, known = self.remembered(urls[-1], ref)
-            if known and sha256_of(self.root / "files" / str(known["sha256"])) == known["sha256"]:
-                return str(known["sha256"])
+            kept = self.root / "files" / str(known.get("sha256"))
+            if kept.exists() and files.sha256(kept) == kept.name:
+                return kept.name
             bare, tarball = self.root / "fetching.git", self.root / "fetching.tar"
             shutil.rmtree(bare, ignore_errors=True)
             commands.must("git", "init", "--quiet", "--bare", "--template=", str(bare))
@@ -105,11 +105,7 @@ class Cache:
             with tarfile.open(tarball, "w") as archive:
                 archive.add(bare, ".")
             shutil.rmtree(bare, ignore_errors=True)
-            sha256 = sha256_of(tarball)
+            sha256 = files.sha256(tarball)
             tarball.replace(self.root / "files" / sha256)
             files.store(record, {"commit": commit, "sha256": sha256})
             return sha256
-
-
-def sha256_of(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest() if path.exists() else ""

@@ -75,7 +75,7 @@ class Reader:
         if isinstance(node, yaml.SequenceNode):
             return [self.value(item, depth + 1) for item in node.value]
         assert isinstance(node, yaml.ScalarNode)
-        slip = re.search(r"^[“”‘’\u3000\xa0]|[\u3000\xa0]$|(?<=[!-~])[：，]", node.value)
+        slip = re.search(r"^[“”‘’\u3000\xa0]|[\u3000\xa0]$|(?<=[!-~])[：，]|(?<=:)[\u3000\xa0]", node.value)
         if slip and not node.style:
             raise complaint(self.where(node.start_mark.line), f"{node.value!r} has {LOOKALIKES[slip[0]]}")
         return None if node.tag.endswith(":null") else node.value

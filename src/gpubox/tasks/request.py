@@ -44,7 +44,7 @@ class Request:
         self.document: dict[str, Any] | None = None  # for a task whose JSON is not about a list of hosts
         self.code, failure = 0, None
         for stream in (sys.stdout, sys.stderr):
-            stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
         self.console = Console(sys.stderr if self.json else sys.stdout, str, self.command)
         try:
             self.secrets = Secrets()
