@@ -30,7 +30,12 @@ def test_a_bad_change_leaves_the_old_server_answering(box, settings, cause, line
     assert cause in said and line in said and "usage:" not in said
     assert box.post() == GREETING and box.run(f"cat {UNIT}") == unit
     assert box.inv("provision").busy == []
-    assert not box.inv("doctor").host["diagnosis"]["fault"]
+    afterwards = box.inv("doctor")
+    assert (
+        not afterwards.host["diagnosis"]["fault"]
+        and "the last change failed" in afterwards.err
+        and line in afterwards.err
+    )
 
 
 @pytest.mark.parametrize("at_once", [True, False])

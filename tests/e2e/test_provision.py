@@ -94,7 +94,7 @@ def test_a_changed_setting_runs_the_steps_concerned(box, settings, steps):
     ran = box.inv("provision", settings=settings)
     # What a ref holds is known only once it is fetched, so a dry run may name more.
     assert ran.busy == steps and set(steps) <= set(predicted) and predicted[0] == steps[0]
-    assert "To make --set last" in ran.err
+    assert "To keep it, put this in the inventory" in ran.err
     assert box.inv("provision", settings=settings).busy == []
     assert ("next" in box.chat(port=settings.get("serve.port", 8080))) == ("next" in settings.values())
 

@@ -73,7 +73,7 @@ def up():
         until(lambda: keeper()[1] or process.poll() is not None, 300, "the lab")
         if process.poll() is not None:
             sys.exit((CACHE / "up.log").read_text())
-    say("the guest is named lab; try: ./inv provision --host lab --inventory PATH")
+    say(f"try: ./inv provision --host lab --inventory {keeper()[0]['inventory']}")
     print(keeper()[0]["inventory"])
 
 

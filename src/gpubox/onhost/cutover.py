@@ -15,7 +15,7 @@ from . import api, commands, files, keys, releases, units, way_back
 from .errors import NEEDS_PERSON, Failure
 from .meter import meter
 from .releases import Release
-from .server import Server, key_file, trial_key_file, watchdog_files
+from .server import Server, key_file, live, trial_key_file, watchdog_files
 
 
 class Change(TypedDict):
@@ -65,7 +65,8 @@ def rollback(server: Server, leaving: str, gpu_check: list[str]) -> str:
         switch(server, earlier[-1], keys.present(server), restart=True, rejecting=current)
         current = earlier[-1]
     api.prove(server)
-    return f"back at release {current['id']}, from {leaving}"
+    port = live(server, units.state(server["unit"])).port
+    return f"back at release {current['id']}, from {leaving}; it answers on port {port}"
 
 
 def control(server: Server, verb: str, gpu_check: list[str]) -> str:

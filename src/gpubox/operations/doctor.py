@@ -9,6 +9,7 @@ from gpubox.diagnosis.reading import Diagnosis
 from gpubox.diagnosis.signatures import Signature
 from gpubox.onhost import logs, service
 from gpubox.onhost.errors import FAILED, USAGE, Failure
+from gpubox.operations.status import last_failure
 from gpubox.remote.calls import call
 from gpubox.report.events import Emit, Note, Rows
 from gpubox.runner import plan
@@ -48,7 +49,7 @@ def of_logs(where: str, emit: Emit) -> dict[str, Any]:
 
 
 def examine(target: Target) -> Diagnosis:
-    """The first that shows a fault: the host's fitness, the server's logs, then a failed job whose step is undone."""
+    """The first to show a fault: the server's logs, the host's fitness, the last failed job if it left work undone."""
     facts: service.Facts = target.facts[target.service.name]
     # Between two failing starts the latest has said nothing yet.
     looping = facts["restarts"] and not target.facts[target.steps[-1].name]["listening"]
@@ -69,15 +70,17 @@ def examine(target: Target) -> Diagnosis:
     for planned in target.plans.values():
         if planned.reboot:
             return Diagnosis(Signature("", planned.reboot, "{inv} provision --reboot"), ["the driver check"])
-    for name, job in reversed(target.jobs.items()):
-        if "failure" in job["result"] and not found.lines:
-            failure = reading.explain(Failure(**job["result"]["failure"]))
-            if name in target.plans and target.plans[name].job:
-                known = Signature("", f"{name} failed: {failure.message}", failure.fix) if failure.fix else None
-                return Diagnosis(
-                    known, failure.evidence or [failure.message], found.noise, f"{{inv}} logs --step {name}"
-                )
-            target.emit(Note(f"an earlier {name} failed, and nothing is left undone by it: {failure.message}"))
+    if not found.lines and (last := last_failure(target)):
+        name, failure = last
+        why = reading.read(failure.evidence, f"{{inv}} logs --step {name}")
+        if name in target.plans and target.plans[name].job:
+            why.signature = why.signature or (Signature("", failure.message, failure.fix) if failure.fix else None)
+            why.lines = why.lines or [failure.message]
+            return why
+        cause = why.signature.cause if why.signature else failure.message
+        target.emit(
+            Note(f"the last change failed at {name}, and the host is as it was before: {cause}", lines=why.lines)
+        )
     if not facts["process"] and not found.lines:
         target.emit(
             Note(

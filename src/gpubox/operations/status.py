@@ -5,10 +5,16 @@ from typing import Any
 
 from gpubox.diagnosis import reading
 from gpubox.onhost import logs, service, units
+from gpubox.onhost.errors import Failure
 from gpubox.remote.calls import call
 from gpubox.report.console import amount, duration
 from gpubox.report.events import Result, Rows
 from gpubox.runner.target import Target
+
+
+def last_failure(target: Target) -> tuple[str, Failure] | None:
+    failed = [(name, job["result"]["failure"]) for name, job in target.jobs.items() if "failure" in job["result"]]
+    return (failed[-1][0], Failure(**failed[-1][1])) if failed else None
 
 
 def last_error(target: Target, facts: service.Facts) -> str:
@@ -16,8 +22,10 @@ def last_error(target: Target, facts: service.Facts) -> str:
         found = reading.read_all(target.session.ask(call(logs.of_server, target.service.server)))
         if found.lines:
             return found.signature.cause if found.signature else found.lines[-1]
-    failed = [(name, job["result"]["failure"]) for name, job in target.jobs.items() if "failure" in job["result"]]
-    return f"{failed[-1][0]}: {failed[-1][1]['message']}" if failed else ""
+    if not (last := last_failure(target)):
+        return ""
+    known = reading.read(last[1].evidence).signature
+    return f"{last[0]}: {known.cause if known else last[1].message}"
 
 
 def collect(target: Target) -> dict[str, Any]:

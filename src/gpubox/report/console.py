@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, TextIO
 
-from gpubox.onhost.errors import FAILED, INTERRUPTED, NEEDS_PERSON, Failure
+from gpubox.onhost.errors import FAILED, NEEDS_PERSON, Failure
 from gpubox.onhost.files import size_text
 from gpubox.onhost.meter import Progress
 from gpubox.report.events import Event, Moved, Note, Outcome, Output, Rows, Stopped
@@ -54,7 +54,7 @@ class Console:
                 case Outcome(name, status, seconds, detail):
                     self.drop_bars(host, name)
                     took = f" ({duration(seconds)})" if seconds >= 1 else ""
-                    self.say(host, f"{status:8}{name:10} ", detail.partition("\n")[0] + took)
+                    self.say(host, f"{status:8}{name:10} ", (detail.partition("\n")[0] + took).strip())
                 case Note(text, "warning", lines):
                     self.say(host, "warning: ", text, lines, sys.stderr)
                 case Note(text, label, lines):
@@ -107,8 +107,11 @@ class Console:
         self.say(host, "error: ", failure.message, failure.evidence, sys.stderr)
         if failure.fix:
             self.say(host, "fix: ", failure.fix, stream=sys.stderr)
-        if host and failure.code in (FAILED, NEEDS_PERSON, INTERRUPTED):
-            self.write(f"{self.prefix(host)}to go on: {self.command('', host)}\n", sys.stderr)
+        if host and failure.code in (FAILED, NEEDS_PERSON):
+            self.write(
+                f"{self.prefix(host)}{'after that' if failure.fix else 'to go on'}: {self.command('', host)}\n",
+                sys.stderr,
+            )
 
     def line(self, host: str, step: str, progress: Progress) -> None:
         now = time.monotonic()

@@ -35,14 +35,15 @@ class Run:
         try:
             self.check()
             for step in self.chosen.values():
-                self.current, self.began[step.name] = step.name, time.monotonic()
+                self.current = step.name
+                self.began.setdefault(step.name, time.monotonic())
                 self.predict(step) if self.options.dry_run else self.advance(step)
             self.wait(*self.jobs.watched)
             self.reboot_if_needed()
         except Failure as failure:
             self.finish(self.current, "failed", failure.message)
             for name in self.jobs.watched.keys() - {self.current}:
-                self.finish(name, "skipped", "its job goes on on the host")
+                self.finish(name, "skipped", "its job is still running on the host")
             raise
         finally:
             self.target.result.steps = self.report()
@@ -86,12 +87,14 @@ class Run:
         """While apt or a cutover runs, the host is between two states, and no plan would hold."""
         for name in names:
             self.jobs.attach(name, self.target.jobs[name])
+            self.began[name] = time.monotonic()
         while self.jobs.watched:
             for name, result in self.jobs.poll().items():
                 if "failure" in result:
                     self.target.emit(Note(f"an earlier run's {name} failed: {result['failure']['message']}", "warning"))
                 else:
                     self.helped.add(name)
+            self.began[PREFLIGHT] = time.monotonic()
 
     def predict(self, step: Step[Any]) -> None:
         planned = self.target.plans[step.name]

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from gpubox.diagnosis.checks import Finding
+from gpubox.diagnosis.checks import NAMES, Finding
 from gpubox.onhost.errors import NEEDS_PERSON, Failure
 from gpubox.report.events import Note, Outcome
 from gpubox.runner import plan
@@ -35,7 +35,8 @@ def refusal(host: str, fatal: Sequence[Finding]) -> Failure:
         return finding.fix + (f"\n{as_inventory({host: finding.keep})}".rstrip() if finding.keep else "")
 
     if len(fatal) == 1:
-        return Failure(f"{fatal[0].message} [{fatal[0].check}]", fix(fatal[0]), fatal[0].evidence, NEEDS_PERSON)
+        name = f" [{fatal[0].check}]" if fatal[0].check in NAMES else ""  # only those can be skipped
+        return Failure(fatal[0].message + name, fix(fatal[0]), fatal[0].evidence, NEEDS_PERSON)
     lines = [
         line
         for f in fatal

@@ -108,7 +108,7 @@ class Service(Step[service.Facts]):
             present=bool(facts["process"]),
             findings=findings,
             space=GB // 2 if self.engine.copied else 0,
-            diff=changes(facts["unit"], unit) if facts["unit"] else [],
+            diff=[*self.changed_settings(facts, wanted), *changes(facts["unit"], unit)] if facts["unit"] else [],
             safeguard=Job(adoption, root=True, stoppable=False) if facts["unit"] and not facts["release"] else None,
             owns=owns,
         )
@@ -155,7 +155,9 @@ class Service(Step[service.Facts]):
             return
         if releases.marks(release).intersection(facts["rejected"]):
             fix = "change the settings to those of the release that runs ({inv} export), or put it back with --force"
-            yield Finding("service", "somebody rolled back from what this run would put back", fix)
+            yield Finding(
+                "service", "this run would put back a release, program or commit that somebody rolled back from", fix
+            )
         elif facts["argv"] and not (facts["release"] and not facts["release"]["by_hand"]):
             theirs, ours = self.export(facts), self.engine.read(wanted)
             keep = {part: {k: v for k, v in theirs[part].items() if ours[part].get(k) != v} for part in theirs}
@@ -165,6 +167,11 @@ class Service(Step[service.Facts]):
                 message = "the unit was written or edited by hand, and its flags differ from the wanted ones"
                 fix = "to overrule it, add --force. To keep it, put this in the inventory:"
                 yield Finding("service", message, fix, evidence=lines, keep={k: v for k, v in keep.items() if v})
+
+    def changed_settings(self, facts: service.Facts, wanted: Command) -> list[str]:
+        """In a diff, one changed flag is lost in a long line."""
+        old, new = self.export(facts).get("serve", {}), self.engine.read(wanted)["serve"]
+        return [f"serve.{key}: {old[key]} -> {new[key]}" for key in new if old.get(key, new[key]) != new[key]]
 
     def cautions(self, facts: service.Facts, keyed: bool) -> Iterator[Finding]:
         for port, owner in facts["strangers"]:

@@ -54,8 +54,12 @@ class Request:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return FAILED
         except KeyboardInterrupt:
+            self.console.drop_bars("")
+            print(file=sys.stderr)  # past the terminal's ^C
             failure = Failure(
-                "interrupted", f"jobs go on on the host; attach to them with: {self.command('', '')}", code=INTERRUPTED
+                "interrupted",
+                f"the host's jobs are still running; to attach to them:\n{self.command('', '')}",
+                code=INTERRUPTED,
             )
             for result in self.results:
                 result.code = result.code or INTERRUPTED * (not result.seconds)
