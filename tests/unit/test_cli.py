@@ -14,8 +14,11 @@ from tests.lab.system import CHECKOUT
     "args, said",
     [
         ("provision", "say which host"),
-        ("provision --bogus", "--bogus"),
-        ("provison", "provison"),
+        ("provision --dryrun", "did you mean --dry-run?"),
+        ("provison", "did you mean provision?"),
+        ("provision gpu1", "gpu1 needs a flag before it, such as --host"),
+        ("--host gpu1 provision", "name a task before --host"),
+        ("provision --inventory", "needed value"),
         ("provision --host 127.0.0.1:1 --forks many", "whole number"),
         ("provision --host 127.0.0.1:1 --only nope", "it has: driver, tools"),
         ("provision --host 127.0.0.1:1 --via pigeon", "only controller"),

@@ -1,6 +1,7 @@
 """Invoke's program, with this tool's exit codes."""
 
 import gc
+import re
 import sys
 
 from invoke.collection import Collection
@@ -16,10 +17,21 @@ class Gpubox(Program):
         try:
             super().parse_tasks()
         except ParseError as error:
-            raise Exit(
-                f"error: {error}\nsee: {self.binary} --help, or {self.binary} TASK --help",
-                USAGE,
-            ) from None
+            raise Exit(f"error: {self.objection(error)}\nsee: {self.binary} [TASK] --help", USAGE) from None
+
+    def objection(self, error: ParseError) -> str:
+        from gpubox.settings.conform import nearest
+
+        if not (unknown := re.fullmatch(r"No idea what '(.*)' is!", str(error))):
+            return str(error)
+        word, task = unknown[1], error.context
+        if task and task.name:
+            if word.startswith("-"):
+                return f"{task.name} has no flag {word}; {nearest(word, task.flags)}"
+            return f"{word} needs a flag before it, such as --host"
+        if word.startswith("-"):
+            return f"name a task before {word}"
+        return f"there is no task {word}; {nearest(word, self.collection.task_names)}"
 
     def execute(self) -> None:
         try:
