@@ -28,6 +28,7 @@ def test_a_bare_guest_answers_and_comes_back_after_a_reboot(bare, world):
     assert bare.sha256() == world.model.sha256
     assert all(REVISION in request.url for request in world.seen("/resolve/")) and not world.seen("huggingface.co")
     assert ran.err.index("changed source") < ran.err.index("changed model") < ran.err.index("changed service")
+    assert "logrotate" in bare.run("grep '^Commandline:.* cmake' /var/log/apt/history.log"), "one apt run for both"
 
     policy = bare.run("apt-cache policy libnvidia-compute-580")
     assert f"Candidate: {packages.VERSION}-0ubuntu0" in policy and f"{packages.VERSION}-1ubuntu1 -1" in policy

@@ -20,7 +20,8 @@ def test(*args):
             sys.exit(f"lab: CI must run the end-to-end tests, but {reason}")
         say(f"leaving out tests/e2e, because {reason}")
         folders = ["tests/unit"]
-    sys.exit(subprocess.run([sys.executable, "-m", "pytest", "-q", "-n", "3", *folders, *args]).returncode)
+    pytest = [sys.executable, "-m", "pytest", "-q", "-n", "3", "--dist", "worksteal"]
+    sys.exit(subprocess.run([*pytest, *folders, *args]).returncode)
 
 
 def new_lab():

@@ -5,6 +5,7 @@ A request is a JSON line of calls, and an empty line is a ping. This file is run
 
 from __future__ import annotations
 
+import gc
 import hashlib
 import importlib
 import json
@@ -62,7 +63,7 @@ def perform_together(calls: list[Any]) -> list[Any]:
         answers[index] = perform(*calls[index])
 
     threads = [threading.Thread(target=answer, args=[index], daemon=True) for index in range(len(calls))]
-    with importlib.import_module("onhost.commands").sharing_answers(len(calls) > 1):
+    with importlib.import_module("onhost.moment").held(len(calls) > 1):
         for thread in threads:
             thread.start()
         for thread in threads:
@@ -71,6 +72,7 @@ def perform_together(calls: list[Any]) -> list[Any]:
 
 
 def serve(sources: dict[str, str]) -> None:
+    gc.set_threshold(200_000)  # importing makes many objects and no garbage
     if os.access(code_path(sources), os.R_OK):
         sys.path.insert(0, code_path(sources))
     else:

@@ -11,6 +11,7 @@ from typing import Sequence
 from . import apt_sources, commands, files
 from .errors import Failure
 from .meter import meter
+from .moment import shared
 from .web import Client, Network, Retry, Setback, Source, stall_seconds
 
 LOCKS = ["/var/lib/dpkg/lock-frontend", "/var/lib/dpkg/lock", "/var/lib/apt/lists/lock", "/var/cache/apt/archives/lock"]
@@ -21,6 +22,7 @@ FIX = "on a bad network set network.apt_mirror, cuda.repository (NVIDIA's .cn ho
 CANCELLED = f"{files.VOLATILE}/apt-cancelled"
 
 
+@shared
 def installed() -> dict[str, str]:
     """Each wholly installed package, with its maintainer."""
     rows = commands.ask("dpkg-query", "-W", "-f", "${Package}\t${Status}\t${Maintainer}\n").lines
@@ -33,7 +35,7 @@ def installed() -> dict[str, str]:
 
 def missing(packages: Sequence[str]) -> list[str]:
     present = installed()
-    return [package for package in packages if package not in present]
+    return [package for package in dict.fromkeys(packages) if package not in present]
 
 
 def inspect(packages: list[str], modules: list[str]) -> tuple[list[str], dict[str, str]]:
@@ -171,6 +173,6 @@ def downloaded() -> int:
     return sum(entry.stat().st_size for folder in folders if os.path.isdir(folder) for entry in os.scandir(folder))
 
 
-def install(packages: list[str], network: Network) -> None:
-    if absent := missing(packages):
+def install(packages: list[str], network: Network, also: Sequence[str] = ()) -> None:
+    if absent := missing([*packages, *also]):
         Apt(network).install(absent)

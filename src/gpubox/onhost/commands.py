@@ -9,10 +9,10 @@ import shlex
 import signal
 import socket
 import subprocess
-import threading
-from typing import Callable, Iterator, NamedTuple, Sequence
+from typing import Callable, NamedTuple, Sequence
 
 from .errors import Failure
+from .moment import shared
 
 NOT_FOUND, TIMED_OUT = 127, 124
 
@@ -26,26 +26,9 @@ class Result(NamedTuple):
         return self.text.splitlines()
 
 
-_shared: list[dict[tuple[str, ...], tuple[threading.Lock, list[Result]]]] = []
-
-
-@contextlib.contextmanager
-def sharing_answers(wanted: bool) -> Iterator[None]:
-    """Probes that travel together see one moment, so a command that several of them ask runs once."""
-    _shared[:] = [{}] if wanted else []
-    yield
-    _shared.clear()
-
-
+@shared
 def ask(*argv: str, seconds: float = 60) -> Result:
     """Run a short command for its answer: its output, with its errors when it fails."""
-    lock, answers = (_shared[0] if _shared else {}).setdefault(argv, (threading.Lock(), []))
-    with lock:
-        answers[:] = answers or [_ask(argv, seconds)]
-    return answers[0]
-
-
-def _ask(argv: tuple[str, ...], seconds: float) -> Result:
     try:
         process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
     except (FileNotFoundError, PermissionError) as error:

@@ -24,7 +24,8 @@ def digest(*things: object) -> str:
 def read(path: str | Path) -> str:
     """The file's text, or "" when it is absent or closed to us."""
     try:
-        return Path(path).read_bytes().decode(errors="replace")
+        with open(path, "rb") as file:
+            return file.read().decode(errors="replace")
     except OSError:
         return ""
 

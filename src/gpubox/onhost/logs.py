@@ -10,6 +10,7 @@ import time
 from typing import IO, Iterator
 
 from . import commands, files, jobs, units
+from .moment import shared
 from .server import Server, log_path
 
 CHUNK = 1 << 20
@@ -97,6 +98,7 @@ def evidence(server: Server) -> list[str]:
     return [line for lines in of_server(server).values() for line in lines[-300:] if line != START]
 
 
+@shared
 def dying_line(server: Server) -> str:
     """The log line that suggests a dead engine, unless a later one shows it working."""
     if server["dying"]:

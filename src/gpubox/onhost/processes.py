@@ -8,6 +8,7 @@ import re
 import time
 
 from . import files
+from .moment import shared
 
 
 def everyone() -> list[int]:
@@ -46,6 +47,7 @@ def naming(path: str) -> list[float]:
     return [started(pid) for pid in everyone() if names(pid)]
 
 
+@shared
 def of_unit(unit: str) -> list[int]:
     return [
         pid for pid in everyone() if re.search(rf"(?m)/{re.escape(unit)}\.service$", files.read(f"/proc/{pid}/cgroup"))
@@ -69,6 +71,7 @@ def listeners(port: int) -> dict[str, str]:
     }
 
 
+@shared
 def port_owner(port: int, unit: str) -> str:
     """Who listens on the port: "" for nobody, the unit's name when only its processes do, or else the stranger."""
     listening = listeners(port)
@@ -78,7 +81,9 @@ def port_owner(port: int, unit: str) -> str:
     strange = set(listening).difference(*map(sockets, ours))
     # Another user's descriptors are closed to us, so such a unit is known by its uid.
     unseen = {re.findall(r"Uid:\s+(\d+)|$", files.read(f"/proc/{pid}/status"))[0] for pid in ours if not sockets(pid)}
-    strange = {socket for socket in strange.intersection(listeners(port)) if listening[socket] not in unseen}
+    strange = {socket for socket in strange if listening[socket] not in unseen}
+    if strange:
+        strange.intersection_update(listeners(port))  # one of ours may have ended meanwhile
     if not strange:
         return unit
     for pid in everyone():

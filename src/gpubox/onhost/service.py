@@ -20,7 +20,8 @@ class Facts(TypedDict):
     release: Release | None  # None when the unit is absent, or a person's
     intact: bool  # the release's program is there
     rejected: list[str]
-    stale_files: list[str]
+    support: dict[str, str]  # the text of the other files that are written for it
+    missing_files: list[str]
     enabled: bool
     state: str
     restarts: int
@@ -35,15 +36,13 @@ class Facts(TypedDict):
     dying: str
 
 
-def inspect(server: Server, support: dict[str, str], ports: list[int], key: str) -> Facts:
+def inspect(server: Server, support: list[str], ports: list[int], key: str) -> Facts:
     name = server["unit"]
     unit, state = units.on_disk(name), units.state(name)
     release, running_key = releases.installed(server, unit), live(server, state).key
     hidden = {units.RELEASE, *keys.in_environment(unit)}
-    stale = [path for path, text in support.items() if files.read(path) != text]
     watchdog = [f"{units.SYSTEM}/timers.target.wants/{name}-watch.timer", *watchdog_files(server)]
-    stale += [path for path in watchdog if server["dying"] and not os.path.exists(path)]
-    stale += [key_file(server)] if release and keys.is_wanted(unit) and not os.path.exists(key_file(server)) else []
+    needed = [*(watchdog if server["dying"] else ()), *([key_file(server)] if release and keys.is_wanted(unit) else ())]
     executable = f"/proc/{state.pid}/exe"
     return {
         "unit": keys.masked(unit),
@@ -54,7 +53,8 @@ def inspect(server: Server, support: dict[str, str], ports: list[int], key: str)
         "release": release,
         "intact": bool(release and os.path.exists(release["binary"] or "/")),
         "rejected": releases.history(server)["rejected"],
-        "stale_files": stale,
+        "support": {path: files.read(path) for path in support},
+        "missing_files": [path for path in needed if not os.path.exists(path)],
         "enabled": state.enabled,
         "state": f"{state.active} ({state.detail})",
         "restarts": state.restarts,

@@ -57,5 +57,5 @@ def uninstall(target: Target, purge: bool, confirm: Callable[[str], bool] | None
             raise Failure("nothing was removed", "answer y in a terminal, or add --yes", code=USAGE)
     target.session.lock()
     target.session.as_root(call(jobs.cancel, target.host.recipe))
-    work = call(cutover.uninstall, target.service.server, list(target.service.support(target.host)), doomed)
+    work = call(cutover.uninstall, target.service.server, list(target.service.templates), doomed)
     done(target, "uninstall", Jobs(target).run("uninstall", Job(work, root=True, stoppable=False)), began)

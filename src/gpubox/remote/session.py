@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeVar
 
 from gpubox.onhost import lock
 from gpubox.onhost.errors import NEEDS_PERSON, UNREACHABLE, Failure
-from gpubox.remote import ssh_config
+from gpubox.remote import ssh_config, tcp
 from gpubox.remote.agent import PYTHON, SUDO, Account, Agent, LinkLost, Stream
 from gpubox.remote.calls import Call, call
 from gpubox.remote.local import LocalLink
@@ -48,10 +48,11 @@ class Session:
 
     def connect(self) -> None:
         self.link: Link = LocalLink()
-        if self.destination:
+        if where := self.destination:
+            dialled = None if where.jump or where.proxy_command else tcp.dial(where)
             from gpubox.remote.ssh import SshLink  # slow to import, and offline tasks do not need it
 
-            self.link = SshLink(self.destination, self.secrets, self.tell, first=not self.connections)
+            self.link = SshLink(where, self.secrets, self.tell, not self.connections, dialled)
         self.reader = Agent(self.link.execute(PYTHON))
         self.connections += 1
         if self.serving:

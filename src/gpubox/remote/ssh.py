@@ -13,6 +13,7 @@ import paramiko
 
 from gpubox.onhost.agent import SILENCE
 from gpubox.onhost.errors import UNREACHABLE, Failure
+from gpubox.remote import tcp
 from gpubox.remote.agent import LinkLost, Stream
 from gpubox.remote.host_keys import HostKeys
 from gpubox.remote.ssh_config import Destination
@@ -23,8 +24,15 @@ BROKEN = (OSError, EOFError, paramiko.SSHException)
 
 
 class SshLink:
-    def __init__(self, destination: Destination, secrets: Secrets, tell: Callable[[str], None], first: bool) -> None:
-        self.destination, self.name = destination, f"{destination.user}@{destination.address}:{destination.port}"
+    def __init__(
+        self,
+        destination: Destination,
+        secrets: Secrets,
+        tell: Callable[[str], None],
+        first: bool,
+        dialled: socket.socket | None = None,
+    ) -> None:
+        self.destination, self.name, self.dialled = destination, destination.name, dialled
         self.jump = SshLink(destination.jump, secrets, tell, first) if destination.jump else None
         keys = HostKeys(destination, tell)
         try:
@@ -66,9 +74,8 @@ class SshLink:
             )
         if where.proxy_command:
             return paramiko.ProxyCommand(where.proxy_command)
-        link = socket.create_connection((where.address, where.port), where.timeout)
-        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return link
+        line, self.dialled = self.dialled or tcp.dial(where), None
+        return line
 
     def log_in(self, keys: HostKeys, password: str | None) -> paramiko.Transport:
         where = self.destination

@@ -22,6 +22,10 @@ class Destination:
     proxy_command: str
     jump: "Destination | None"
 
+    @property
+    def name(self) -> str:
+        return f"{self.user}@{self.address}:{self.port}"
+
 
 def openssh(*argv: str) -> subprocess.CompletedProcess[str]:
     try:

@@ -151,6 +151,9 @@ class Run:
         if job.packages and (missing := target.session.ask(call(apt.missing, job.packages))):
             target.emit(Note(f"installing {' '.join(missing)} first", step.name))
             self.jobs.run(step.name, Job(call(apt.install, missing, target.host.web), root=True, stoppable=False))
+        if step.uses_apt:  # an apt run is slow to begin, so this one takes along what later jobs need
+            later = filter(None, (target.plans[name].job for name in self.chosen))
+            return replace(job, call=job.call.plus(also=[package for other in later for package in other.packages]))
         if self.courier and step.downloads:
             return replace(job, call=job.call.plus(delivery=self.courier.deliver(step, target)))
         return job

@@ -26,11 +26,14 @@ Work = Callable[[Target], object]
 
 
 def warm_up(recipe: str) -> None:
-    """Do, while the first handshakes wait for the network, what each host would otherwise wait for after them."""
+    """Do, while the first handshakes and probes wait for the network, what each host would otherwise wait for."""
     agent.payload()
     importlib.import_module("gpubox.remote.ssh")
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(0.0002)  # or each message of a handshake waits 5 ms for this thread
     for name in (*service.SUPPORT.values(), f"{recipe}.service.j2"):
         template(name)
+    sys.setswitchinterval(usual)
 
 
 class Fleet:

@@ -34,11 +34,14 @@ class Service(Step[service.Facts]):
 
     def __post_init__(self) -> None:
         self.settings, self.server = self.engine.serve, self.engine.server()
+        self.templates = {
+            path.format(unit=self.server["unit"]): name
+            for path, name in SUPPORT.items()
+            if self.server["dying"] or "watch" not in name
+        }
 
     def support(self, host: Host) -> dict[str, str]:
-        server = self.server
-        names = {path: name for path, name in SUPPORT.items() if server["dying"] or "watch" not in name}
-        return {path.format(unit=host.recipe): template(name)(server=server, host=host) for path, name in names.items()}
+        return {path: template(name)(server=self.server, host=host) for path, name in self.templates.items()}
 
     def release(self, host: Host, paths: Paths, program: str, commit: str = "", name: str = "") -> releases.Release:
         """The wanted release. Its name comes from its inputs, unless one is given."""
@@ -56,7 +59,7 @@ class Service(Step[service.Facts]):
 
     def probe(self, host: Host) -> Call[service.Facts]:
         return call(
-            service.inspect, self.server, self.support(host), self.engine.ports(), host.secrets.known("api") or ""
+            service.inspect, self.server, list(self.templates), self.engine.ports(), host.secrets.known("api") or ""
         )
 
     def plan(self, facts: service.Facts, context: Context) -> Plan:
@@ -72,8 +75,9 @@ class Service(Step[service.Facts]):
         running = facts["launched"]["program"] if facts["launched"] else ""
         if not facts["launched"] and facts["executable"] == built.path and not built.job:
             running = built.identity  # a hand-built server that runs the very build which is wanted
+        support = self.support(host)
         restart = self.restart_reason(facts, wanted, release, running, keyed)
-        reason = restart or self.mending_reason(facts, unit)
+        reason = restart or self.mending_reason(facts, unit, support)
         findings = [*self.objections(facts, wanted, release, context.force), *self.cautions(facts, keyed)]
         owns = [f"{host.state}/{part}" for part in ("releases", "stamps", "history.json")] + [server["log"]]
         if not reason:
@@ -82,7 +86,7 @@ class Service(Step[service.Facts]):
         change: cutover.Change = {
             "release": release,
             "origin": built.path,
-            "support": self.support(host),
+            "support": support,
             "user": host.user,
             "workdir": self.engine.workdir,
             "key": key,
@@ -135,11 +139,12 @@ class Service(Step[service.Facts]):
         found = [reason for reason, holds in reasons.items() if holds]
         return f"restart for {' and '.join(found)}" if found else ""
 
-    def mending_reason(self, facts: service.Facts, unit: str) -> str:
+    def mending_reason(self, facts: service.Facts, unit: str, support: dict[str, str]) -> str:
+        stale = [path for path, text in support.items() if facts["support"][path] != text] + facts["missing_files"]
         reasons = {
             "update the unit, with no restart": facts["unit"] != unit or not facts["release"],
             "put back the release's program": not facts["intact"],
-            f"write {', '.join(facts['stale_files'])}": facts["stale_files"],
+            f"write {', '.join(stale)}": stale,
             "enable the service": not facts["enabled"],
         }
         return next((reason for reason, holds in reasons.items() if holds), "")
