@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from tests.e2e.box import BINARY, CLONE, CUTLASS, GREETING, HOME, MODEL_PATH, UNIT
-from tests.lab import packages
+from tests.lab import images, packages
 from tests.lab.content import MIB
 from tests.lab.system import until
 from tests.lab.world import CDN, REVISION
@@ -34,6 +34,18 @@ def test_a_bare_guest_answers_and_comes_back_after_a_reboot(bare, world):
     assert f"Candidate: {packages.VERSION}-0ubuntu0" in policy and f"{packages.VERSION}-1ubuntu1 -1" in policy
     bare.guest.reboot()
     assert bare.chat() == GREETING
+
+
+def test_a_host_with_the_oldest_python(bare):
+    with images.python("3.8").open("rb") as tarball:
+        bare.run("tar -xzC /opt; ln -s /opt/python/bin/python3 /usr/local/bin", stdin=tarball)
+    bare.inv("provision")
+    assert bare.chat() == GREETING
+    assert bare.journal_count("COMMAND=/usr/local/bin/python3")
+    for _ in range(5):  # probes import side by side, so one run can be lucky
+        assert bare.inv("provision").busy == []
+    bare.inv("provision", "--set", "serve.max_context=262144", code=1)
+    assert bare.argv[1:] == [MODEL_PATH, *FLAGS]
 
 
 def test_a_second_run_is_one_command_that_writes_and_asks_nothing(box, world):

@@ -1,4 +1,4 @@
-"""The parts that come from package registries: a Debian tree with its debs, nvcc and Python 3.10."""
+"""The parts that come from package registries: a Debian tree with its debs, nvcc and Python."""
 
 import asyncio
 import re
@@ -75,12 +75,12 @@ def toolkit():
     return cached("toolkit", specs, make) / "cuda"
 
 
-def python310():
+def python(version="3.10"):
     """A tarball shaped like a standalone Python build: one top folder, python/."""
 
     def make(folder):
-        conda(["python 3.10.*"], folder / "python")
+        conda([f"python {version}.*"], folder / "python")
         sh("tar", "-I", "gzip -1", "-cf", "python.tar.gz", "python", cwd=folder)
         shutil.rmtree(folder / "python")
 
-    return cached("python310", [], make) / "python.tar.gz"
+    return cached(f"python{version}", [], make) / "python.tar.gz"

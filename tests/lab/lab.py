@@ -61,7 +61,7 @@ class Lab:
     def prepare(self):
         """Make, or find in the cache, all that a guest and its inventory need."""
         layers("trixie")
-        images.python310()
+        images.python()
 
     def guest(self, suite="trixie", over=None, files=None):
         """Boot a guest where the runbook begins, or `over` the saved upper folder of another."""
@@ -84,7 +84,7 @@ class Lab:
             "cutlass": {"sha256": sha256(self.world.github / "cutlass.tar.gz")},
             "model": {"size": self.world.model.size, "sha256": self.world.model.sha256},
         }
-        ocr = {"recipe": "paddleocr-vl", "python": {"sha256": sha256(images.python310())}}
+        ocr = {"recipe": "paddleocr-vl", "python": {"sha256": sha256(images.python())}}
         hosts = {}
         for name, guest in guests.items():
             hosts[name] = {"ssh": {"address": guest.address}}

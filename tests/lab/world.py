@@ -142,7 +142,7 @@ class World:
         return Reply(200, on_disk(self.github / "cutlass.tar.gz"))
 
     def python(self, request):
-        return Reply(200, on_disk(images.python310()), ranges=True)
+        return Reply(200, on_disk(images.python()), ranges=True)
 
     def git(self, request, path):
         environment = {

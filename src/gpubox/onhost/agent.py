@@ -14,6 +14,7 @@ import queue
 import signal
 import sys
 import threading
+import zipimport
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -24,10 +25,14 @@ ENVIRONMENT = {"LC_ALL": "C.UTF-8", "LANGUAGE": "", "GIT_OPTIONAL_LOCKS": "0", "
 
 
 class Sources:
-    """An import hook for the modules that came over the link."""
+    """An import hook for the modules that came over the link, which uses their compiled copy when the host has one.
+
+    That copy is not put on sys.path: before Python 3.10, a thread may see another's import from a zip half done.
+    """
 
     def __init__(self, sources: dict[str, str]) -> None:
-        self.sources = sources
+        self.sources, path = sources, code_path(sources)
+        self.compiled = zipimport.zipimporter(f"{path}/onhost") if os.access(path, os.R_OK) else None
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
         if name.partition(".")[0] != "onhost":
@@ -39,7 +44,8 @@ class Sources:
 
     def exec_module(self, module: ModuleType) -> None:
         name = module.__name__.partition(".")[2] or "__init__"
-        exec(compile(self.sources[name], f"onhost/{name}.py", "exec"), module.__dict__)
+        code = self.compiled and self.compiled.get_code(name)
+        exec(code or compile(self.sources[name], f"onhost/{name}.py", "exec"), module.__dict__)
 
 
 def code_path(sources: dict[str, str]) -> str:
@@ -73,10 +79,7 @@ def perform_together(calls: list[Any]) -> list[Any]:
 
 def serve(sources: dict[str, str]) -> None:
     gc.set_threshold(200_000)  # importing makes many objects and no garbage
-    if os.access(code_path(sources), os.R_OK):
-        sys.path.insert(0, code_path(sources))
-    else:
-        sys.meta_path.insert(0, Sources(sources))
+    sys.meta_path.insert(0, Sources(sources))
     importlib.import_module("onhost").SOURCES.update(sources)
     sys.modules["ssl"] = None  # type: ignore[assignment]  # http.client would load it, and curl does our TLS
     os.environ.update(ENVIRONMENT)
