@@ -2,12 +2,16 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 GPUBOX = str(Path(sys.executable).with_name("gpubox"))
+
+# A suite that a script starts with & ignores SIGINT, and so would the commands that it runs.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def environment(**more):
