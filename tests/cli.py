@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -56,17 +57,26 @@ class Running:
     def __init__(self, *args, program=(GPUBOX,), env=None, cwd=None, stdin=None):
         argv = [*program, *map(str, args)]
         pipe = subprocess.PIPE
-        self.stdin = stdin
+        self.stdin, self.heard = stdin, b""
         self.process = subprocess.Popen(
             argv, stdin=pipe, stdout=pipe, stderr=pipe, text=True, env=environment(**env or {}), cwd=cwd
         )
+
+    def until_said(self, text):
+        """Return once the command has written this to stderr."""
+        while text.encode() not in self.heard:
+            assert select.select([self.process.stderr], [], [], 400)[0], f"no {text!r} in {self.heard.decode()}"
+            more = os.read(self.process.stderr.fileno(), 1 << 16)
+            assert more, f"it ended with no {text!r} in {self.heard.decode()}"
+            self.heard += more
+        return self
 
     def wait(self, code=0):
         try:
             out, err = self.process.communicate(self.stdin, timeout=400)
         finally:
             self.process.kill()
-        ran = Ran(self.process.returncode, out, err)
+        ran = Ran(self.process.returncode, out, self.heard.decode() + err)
         assert code in (None, ran.code), f"exit {ran.code}\n{ran.err}\n{ran.out}"
         assert "a bug in gpubox" not in ran.text and "Traceback" not in ran.err, ran.text
         return ran

@@ -68,6 +68,15 @@ class Box:
     def exists(self, path):
         return self.run(f"test -e '{path}' && echo yes", check=False) == "yes"
 
+    @contextlib.contextmanager
+    def holding(self, gate):
+        """Keep the stand-in engine in its "load", its "slot" or its "build" until the block ends."""
+        self.run(f"touch /run/lab/hold-{gate}")
+        try:
+            yield
+        finally:
+            self.run(f"rm -f /run/lab/hold-{gate}")
+
     def job_runs(self, step, recipe="ninfer"):
         return self.show("ActiveState", f"gpubox-{recipe}-{step}") == "active"
 

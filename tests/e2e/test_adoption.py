@@ -139,10 +139,11 @@ def test_a_key_in_a_variable_is_kept_and_never_shown(hand_built):
 
 def test_a_hand_edit_made_during_a_run_is_respected_too(box, world):
     box.run(f"rm {MODEL_PATH}")
-    world.misbehave(CDN, rate=2 * MIB)
+    world.misbehave(CDN, hold=MIB)
     running = box.start("provision")
     until(world.sent)
     box.run(EDIT_PORT)
+    world.behave()
     assert "edited by hand" in running.wait(3).err and "9090" in box.run(f"cat {UNIT}")
 
 

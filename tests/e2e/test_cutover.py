@@ -40,24 +40,27 @@ def test_a_bad_change_leaves_the_old_server_answering(box, settings, cause, line
 
 @pytest.mark.parametrize("at_once", [True, False])
 def test_the_cutover_completes_with_the_controller_gone(box, at_once):
-    box.run("echo 3 > /etc/lab/load-seconds")
-    running = box.start("provision", settings={"source.ref": "mute"})
-    until(lambda: box.exists(TRIAL))
-    running.kill()
+    with box.holding("load"):
+        running = box.start("provision", settings={"source.ref": "mute"})
+        until(lambda: box.exists(TRIAL))
+        running.kill()
+        if at_once:
+            running = box.start("provision").until_said("attaching")
     if not at_once:
         until(lambda: not box.job_runs("service"))
         assert box.post() == GREETING
-    assert box.inv("provision").busy == []
+        running = box.start("provision")
+    assert running.wait().busy == []
     assert box.post() == GREETING
 
 
 def test_a_power_cut_in_mid_cutover_boots_the_server_that_worked(box):
-    box.run("echo 3 > /etc/lab/load-seconds")
-    running = box.start("provision", settings={"source.ref": "mute"})
-    until(lambda: box.exists(TRIAL))
-    running.kill()
-    box.guest.cut_power()
-    box.guest.boot()
+    with box.holding("load"):
+        running = box.start("provision", settings={"source.ref": "mute"})
+        until(lambda: box.exists(TRIAL))
+        running.kill()
+        box.guest.cut_power()
+        box.guest.boot()
     assert box.chat() == GREETING
     assert "does not generate" in box.inv("provision", code=1).err  # the change that was cut short gets its trial
     assert box.inv("provision").busy == []
@@ -98,19 +101,23 @@ def test_a_busy_loading_or_stopped_engine_is_left_alone(box):
 
     settings = {"serve.extra_args": "--pending-timeout-ms 1000"}
     box.inv("provision", settings=settings)
-    user = threading.Thread(target=box.post, args=["LAB_HOLD_9"])
-    user.start()
-    until(lambda: box.post() == 503)
-    before = watch()
-    assert box.inv("provision", settings=settings).busy == [] and watch() == before
-    assert "busy" in box.inv("verify", "--force").err and box.show("InvocationID") == before[0]
+    user = threading.Thread(target=until, args=[lambda: box.post("LAB_HOLD") == GREETING])
+    with box.holding("slot"):
+        user.start()
+        until(lambda: box.post() == 503)
+        before = watch()
+        assert box.inv("provision", settings=settings).busy == [] and watch() == before
+        running = box.start("verify", "--force").until_said("busy")
+    running.wait()
+    assert box.show("InvocationID") == before[0]
     user.join()
 
     assert (box.post("LAB_DIE"), box.post()) == (500, 503)
     box.inv("stop")
     assert watch()[1] == "inactive"
-    box.run("echo 5 > /etc/lab/load-seconds; systemctl start ninfer")
-    assert watch() == watch()
+    with box.holding("load"):
+        box.run("systemctl start ninfer")
+        assert watch() == watch()
 
 
 def test_verify_wants_the_port_to_be_the_units_own(box):

@@ -90,7 +90,7 @@ def test_one_invocation_goes_on_through_a_restart_of_the_host(either, world, how
     else:
         either.guest.cut_power()
         either.guest.boot()
-    world.faults.clear()
+    world.behave()
     assert "connected again" in running.wait().err
     complete(either, world)
 
@@ -131,12 +131,13 @@ def test_a_wrong_name_fails_at_once(bare, world, settings, answer):
 def test_a_token_goes_only_where_it_is_meant_to(either, world):
     world.gated[MODEL] = token = "hf_rightToken"
     assert "GatedRepo" in either.inv("model", env={"HF_TOKEN": "hf_wrong"}, code=1).err
-    world.misbehave(CDN, rate=4 * MIB)
+    world.misbehave(CDN, hold=MIB)
     running = either.start("model", env={"HF_TOKEN": token})
     until(lambda: world.sent())
     assert token not in either.run(
         "cat /proc/[0-9]*/cmdline /proc/[0-9]*/environ; systemctl show 'gpubox-*'", check=False
     )
+    world.behave()
     assert token not in running.wait().text + either.run(
         "journalctl; grep -rh hf_ /var/lib/gpubox/ninfer /run/gpubox", check=False
     )
@@ -204,13 +205,13 @@ def test_space_is_checked_first_and_a_full_disk_is_resumed(bare, world):
     bare.run(f"mkdir {FOLDER}; mount -t tmpfs -o size=20M,uid=1000 tmpfs {FOLDER}")
     assert f"{FOLDER} has 21.0 MB of free space" in bare.inv("model", code=3).err and world.sent() == 0
     bare.run(f"mount -o remount,size=40M {FOLDER}")
-    world.misbehave(CDN, rate=MIB)
+    world.misbehave(CDN, hold=2 * MIB)
     running = bare.start("model")
     until(lambda: world.sent() > 4 * MIB)
     bare.run(f"fallocate -l 20M {FOLDER}/filler")
+    world.behave()
     assert "the disk filled up" in running.wait(1).err
     bare.run(f"rm {FOLDER}/filler")
-    world.faults.clear()
     bare.inv("model")
     complete(bare, world)
 
@@ -222,10 +223,11 @@ def test_another_model_takes_its_size_and_hash_from_one_commit(bare, world):
     )
     first = Blob(8 * MIB, seed=7)
     commit = world.publish("other/model", {FILE: first})
-    world.misbehave(CDN, rate=MIB, cut=MIB // 2)
+    world.misbehave(CDN, hold=MIB // 2, cut=MIB // 2)
     running = bare.start("model", settings={"model.repo": "other/model"})
     until(lambda: world.sent() > MIB)
     world.publish("other/model", {FILE: Blob(8 * MIB, seed=8)})
+    world.behave()
     running.wait()
     assert bare.sha256() == first.sha256 and commit in world.seen("/resolve/")[-1].url
     world.requests.clear()

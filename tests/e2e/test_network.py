@@ -5,6 +5,7 @@ import subprocess
 import pytest
 import yaml
 
+from gpubox.onhost import files
 from tests.e2e.box import CLONE, CUTLASS, GREETING, MODEL_PATH, inside_the_lab
 from tests.lab import packages
 from tests.lab.content import MIB
@@ -13,7 +14,7 @@ from tests.lab.world import CDN
 
 TSINGHUA = "https://mirrors.tuna.tsinghua.edu.cn/ubuntu"
 SOURCES = "/etc/apt/sources.list.d/ubuntu.sources"
-HOLD = "import fcntl, time; f = open('{}', 'w'); fcntl.lockf(f, fcntl.LOCK_EX); print(flush=True); time.sleep(4)"
+HOLD = "import fcntl, sys; f = open('{}', 'w'); fcntl.lockf(f, fcntl.LOCK_EX); print(flush=True); sys.stdin.read()"
 
 
 @pytest.mark.parametrize(
@@ -21,11 +22,11 @@ HOLD = "import fcntl, time; f = open('{}', 'w'); fcntl.lockf(f, fcntl.LOCK_EX); 
 )
 def test_apt_waits_for_a_lock_and_names_its_holder(either, lock):
     with subprocess.Popen(
-        [*either.guest.enter(), "python3", "-c", HOLD.format(lock)], stdout=subprocess.PIPE
+        [*either.guest.enter(), "python3", "-c", HOLD.format(lock)], stdin=subprocess.PIPE, stdout=subprocess.PIPE
     ) as holder:
         holder.stdout.readline()
-        said = either.inv("tools").err
-    assert "waiting for python3 (pid" in said and lock in said
+        running = either.start("tools").until_said("waiting for python3 (pid")
+    assert lock in running.wait().err
 
 
 def test_apt_mends_a_dpkg_that_lost_its_power(either):
@@ -53,7 +54,8 @@ def test_apt_runs_with_needrestart_held_off(bare):
 
 
 def test_cancel_lets_dpkg_finish(bare):
-    bare.put("/etc/apt/apt.conf.d/99slow", 'DPkg::Pre-Invoke {"touch /tmp/in-dpkg; sleep 3";};\n')
+    wait = "touch /tmp/in-dpkg; until [ -e /var/lib/gpubox/ninfer/jobs/tools/cancelled ]; do sleep 0.1; done"
+    bare.put("/etc/apt/apt.conf.d/99slow", f'DPkg::Pre-Invoke {{"{wait}";}};\n')
     running = bare.start("tools")
     until(lambda: bare.exists("/tmp/in-dpkg"))
     running.kill()
@@ -150,7 +152,7 @@ def test_a_clone_gets_through_cuts_and_stalls_and_a_cut_one_never_has_the_name(e
     world.misbehave("git-upload-pack", cut=500)
     either.inv("source", settings={"network.patience": 2}, code=1)
     assert not either.exists(CLONE)
-    world.faults.clear()
+    world.behave()
     faults = [world.misbehave("git-upload-pack", skip=1, times=1, **how) for how in ({"stall": 500}, {"cut": 500})]
     either.inv("source", settings={"network.patience": 16})
     assert all(fault.hits for fault in faults) and either.run(f"git -C {CLONE} status --short", "ocadmin") == ""
@@ -166,13 +168,20 @@ def test_a_tarball_gets_through_a_server_without_range(bare, world):
     assert bare.run(f"find {CUTLASS} -type f | wc -l") == "52"
 
 
+def lacking(folder):
+    """The bytes that the record of a download in this folder still lacks."""
+    records = [files.load(path) for path in folder.glob("*.part.json")]
+    gaps = [gap for record in records for gap in record.get("missing", [])]
+    return sum(end - start for start, end in gaps) or float("inf")
+
+
 def test_fetch_resumes_and_a_rebuilt_box_downloads_nothing_again(bare, world):
     program = inside_the_lab(bare)
-    world.misbehave(CDN, rate=MIB)
+    world.misbehave(CDN, hold=3 * MIB)
     running = bare.start("fetch", program=program)
-    until(lambda: world.sent() > 8 * MIB)
+    until(lambda: lacking(bare.folder / "cache/files") <= 21 * MIB)
     running.kill()
-    world.faults.clear()
+    world.behave()
     world.misbehave(CDN, cut=2 * MIB, times=3)
     assert bare.inv("fetch", program=program).statuses == {"cutlass": "ok", "model": "changed", "source": "changed"}
     assert world.sent() < 1.1 * world.model.size

@@ -6,6 +6,7 @@ from tests.cli import GPUBOX, Running, environment
 from tests.e2e import snapshots
 from tests.e2e.box import CLONE, GREETING, HOME, MODEL_PATH, UNIT
 from tests.lab.content import MIB
+from tests.lab.system import until
 from tests.lab.world import CDN
 
 
@@ -26,10 +27,11 @@ def test_status_and_the_service_verbs(box):
     assert (status()["service"], status()["enabled"]) == ("inactive (dead)", False)
     assert "stopped" in box.inv("doctor").err
     box.inv("enable")
-    box.run("echo 2 > /etc/lab/load-seconds")
     for verb in ("start", "restart"):
         invocation = box.show("InvocationID")
-        box.inv(verb)
+        with box.holding("load"):
+            running = box.start(verb).until_said("waiting for the model to load")
+        running.wait()
         assert box.show("InvocationID") != invocation and "done finish" in box.run(f"tail -1 {HOME}/ninfer_serve.log")
     assert box.inv("start").statuses == {"start": "ok"} and box.inv("provision").busy == []
 
@@ -52,7 +54,8 @@ def test_doctor_on_a_host(box):
         return box.inv("doctor", code=1).host["diagnosis"]
 
     assert "direct P2P disabled" in box.inv("doctor").host["diagnosis"]["noise"][0]
-    box.run(f"sed -i 's/--port 8080/& --bogus/' {UNIT}; systemctl daemon-reload; systemctl restart ninfer; sleep 0.5")
+    box.run(f"sed -i 's/--port 8080/& --bogus/' {UNIT}; systemctl daemon-reload; systemctl restart ninfer")
+    until(lambda: box.show("SubState") == "auto-restart")
     assert diagnosis()["lines"][0].endswith("unknown argument: --bogus")
     assert "does not accept a flag" in box.inv("status").host["status"]["last_error"]
     box.run("rm /var/lib/gpubox/ninfer/releases/*/ninfer-serve -f; systemctl restart ninfer || true")

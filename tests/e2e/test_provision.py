@@ -19,8 +19,10 @@ def test_a_bare_guest_answers_and_comes_back_after_a_reboot(bare, world):
     assert bare.inv("provision", "--dry-run").busy == STEPS
     assert bare.files() == before
 
-    world.misbehave(CDN, rate=MIB)
-    ran = bare.inv("provision")
+    world.misbehave(CDN, hold=MIB)
+    running = bare.start("provision").until_said("changed source")
+    world.behave()
+    ran = running.wait()
     assert ran.statuses == {"preflight": "ok", "driver": "ok", **dict.fromkeys(STEPS, "changed")}
     assert bare.chat() == GREETING
     assert bare.argv[1:] == [MODEL_PATH, *FLAGS]
@@ -157,25 +159,28 @@ def test_serial_waits_for_the_model(box, world):
 
 
 def test_a_download_outlives_the_controller(either, world):
-    world.misbehave(CDN, rate=MIB)
+    world.misbehave(CDN, hold=2 * MIB)
     running = either.start("model")
     until(lambda: world.sent() > 4 * MIB)
     running.kill()
-    ran = either.inv("model")
-    assert "attaching" in ran.err and ran.statuses == {"model": "changed"}
+    running = either.start("model").until_said("attaching")
+    world.behave()
+    assert running.wait().statuses == {"model": "changed"}
     assert either.sha256() == world.model.sha256 and world.sent() == world.model.size
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 def test_a_build_outlives_the_controller(box, how):
-    box.run(f"echo 1 > /etc/lab/edge-seconds; cd {CLONE}/build-v100-duo; rm edge* {BINARY}")
-    running = box.start("build")
-    until(lambda: box.exists(f"{CLONE}/build-v100-duo/edges.log"))
-    running.process.send_signal(how)
-    stopped = running.wait(130 if how == signal.SIGINT else -how)
-    assert how == signal.SIGKILL or stopped.json["error"]["code"] == 130
-    assert box.show("OOMScoreAdjust", "gpubox-ninfer-build") == "1000"
-    assert "attaching" in box.inv("build").err
+    box.run(f"cd {CLONE}/build-v100-duo; rm edge* {BINARY}")
+    with box.holding("build"):
+        running = box.start("build")
+        until(lambda: box.exists(f"{CLONE}/build-v100-duo/edges.log"))
+        running.process.send_signal(how)
+        stopped = running.wait(130 if how == signal.SIGINT else -how)
+        assert how == signal.SIGKILL or stopped.json["error"]["code"] == 130
+        assert box.show("OOMScoreAdjust", "gpubox-ninfer-build") == "1000"
+        running = box.start("build").until_said("attaching")
+    running.wait()
     assert sorted(box.run(f"cat {CLONE}/build-v100-duo/edges.log").split()) == list("0123456789")
 
 

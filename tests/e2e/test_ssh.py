@@ -136,7 +136,7 @@ def test_a_closed_port_exits_4(bare):
 @pytest.fixture
 def downloading(bare, world):
     def start(**settings):
-        world.misbehave(CDN, rate=MIB // 2)
+        world.misbehave(CDN, hold=2 * MIB)
         running = bare.start("model", settings=settings)
         until(lambda: world.sent() > MIB)
         return running
@@ -147,9 +147,9 @@ def downloading(bare, world):
 def test_a_link_that_swallows_packets_is_noticed_and_the_run_goes_on(bare, world, downloading):
     running = downloading()
     bare.guest.link(up=False)
-    assert any("reconnecting" in line for line in running.process.stderr)
+    running.until_said("reconnecting")
     bare.guest.link(up=True)
-    world.faults.clear()
+    world.behave()
     running.wait()
     assert bare.sha256() == world.model.sha256 and world.sent() < 1.1 * world.model.size
 
@@ -164,7 +164,7 @@ def test_a_host_that_stays_away_exits_4(bare, downloading):
 def test_a_second_run_is_refused_and_reading_is_not(bare, downloading):
     running = downloading()
     assert f"(pid {running.process.pid})" in bare.inv("tools", code=5).err
-    assert bare.inv("status").host["status"]["jobs"]["model"]["done"] > 0
+    assert until(lambda: bare.inv("status").host["status"]["jobs"]["model"]["done"]) < 32 * MIB
     bare.inv("provision", "--dry-run")
     running.kill()
     assert bare.inv("tools").busy == ["tools"]
@@ -184,7 +184,7 @@ def test_cancel_stops_the_job_and_keeps_its_progress(bare, world, downloading):
     until(lambda: world.sent() > 6 * MIB)
     assert bare.inv("cancel").statuses == {"cancel": "changed"}
     assert "cancelled" in running.wait(1).err and not bare.job_runs("model")
-    world.faults.clear()
+    world.behave()
     bare.inv("model")
     assert world.sent() < 1.1 * world.model.size
     assert bare.inv("cancel").statuses == {"cancel": "ok"}

@@ -34,11 +34,16 @@ class Fault:
     cut: int | None = None  # close after this many bytes
     reset: int | None = None
     stall: int | None = None
+    hold: int | None = None  # after this many bytes, wait for release()
     rate: int = 0  # bytes a second, on each connection
     no_range: bool = False
     corrupt: bool = False
     junk: bool = False  # answer 200 with an error message, and no header that gives it away
     hits: int = 0
+    released: threading.Event = field(default_factory=threading.Event)
+
+    def release(self):
+        self.released.set()
 
 
 @dataclass
@@ -121,6 +126,8 @@ class Handler(BaseHTTPRequestHandler):
                 piece = chunk[at : at + step]
                 self.wfile.write(bytes(piece[:-1]) + bytes([piece[-1] ^ 1]) if fault.corrupt else piece)
                 request.sent += len(piece)
+                if fault.hold is not None and request.sent >= fault.hold:
+                    fault.released.wait()
                 if fault.rate:
                     time.sleep(max(0, began + request.sent / fault.rate - time.monotonic()))
         if start + stop < end:

@@ -44,7 +44,7 @@ class World:
         self.lock = threading.Lock()
         self.wheels = content.wheels()
         self.github, self.nvidia = content.github(), packages.nvidia()
-        self.archives = {}
+        self.archives, self.faults = {}, []
         self.reset()
         keys = packages.keys()
         sh(
@@ -56,12 +56,14 @@ class World:
         self.servers = [Server(self, 80), Server(self, 3128), Server(self, 443, folder / "server.pem")]
 
     def close(self):
+        self.behave()
         for server in self.servers:
             server.shutdown()
             server.server_close()
 
     def reset(self):
-        self.faults, self.requests, self.proxied = [], [], []
+        self.behave()
+        self.requests, self.proxied = [], []
         self.repos, self.gated, self.blobs = {}, {}, {}
         self.model = Blob(32 * MIB)
         self.publish(MODEL, {FILE: self.model}, REVISION)
@@ -86,6 +88,12 @@ class World:
     def misbehave(self, where, **how):
         self.faults.append(fault := Fault(where, **how))
         return fault
+
+    def behave(self):
+        """End every fault, and let held answers go on."""
+        faults, self.faults = self.faults, []
+        for fault in faults:
+            fault.release()
 
     def fault_for(self, url):
         with self.lock:

@@ -17,9 +17,11 @@ FetchContent_Declare(cutlass GIT_REPOSITORY https://github.com/NVIDIA/cutlass.gi
 FetchContent_MakeAvailable(cutlass)
 
 # Ten edges that take as long as /etc/lab/edge-seconds says, in place of the real engine's 400.
+# They then wait while a test holds "build".
 foreach(n RANGE 9)
   add_custom_command(OUTPUT edge${n}.done
-    COMMAND sh -c "sleep $(cat /etc/lab/edge-seconds); echo ${n} >> edges.log; touch edge${n}.done" VERBATIM)
+    COMMAND sh -c "sleep $(cat /etc/lab/edge-seconds); echo ${n} >> edges.log"
+    COMMAND sh -c "while [ -e /run/lab/hold-build ]; do sleep 0.02; done; touch edge${n}.done" VERBATIM)
   list(APPEND EDGES edge${n}.done)
 endforeach()
 add_custom_target(edges DEPENDS ${EDGES})

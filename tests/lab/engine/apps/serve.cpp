@@ -1,6 +1,6 @@
 // ninfer-serve's outside behaviour: its flags, log lines and errors, binding before loading, one slot,
 // thinking by default, and a /health that stays ok when the engine is dead.
-// A prompt with LAB_DIE kills the engine; one with LAB_HOLD_n keeps the slot for n seconds.
+// A prompt with LAB_DIE kills the engine; one with LAB_HOLD keeps the slot while the test holds "slot".
 #include <arpa/inet.h>
 #include <curl/curl.h>
 #include <semaphore.h>
@@ -35,6 +35,11 @@ bool dead = MUTE;
 int requests = 0;
 
 bool has(const string &text, const string &part) { return text.find(part) != string::npos; }
+
+// Wait while a test holds this gate shut.
+void pass(const string &gate) {
+  while (!access(("/run/lab/hold-" + gate).c_str(), F_OK)) usleep(20000);
+}
 
 void say(const char *level, const string &text) {
   char stamp[32];
@@ -85,7 +90,7 @@ void generate(int fd, const string &body, bool anthropic) {
     say("error", req + "error inference request expired while waiting for admission");
     return refuse(fd, 503, "request_queue_timeout", "request expired in the queue");
   }
-  if (has(body, "LAB_HOLD_")) sleep(atoi(body.c_str() + body.find("LAB_HOLD_") + 9));
+  if (has(body, "LAB_HOLD")) pass("slot");
   if (has(body, "LAB_DIE")) {
     dead = true;
     sem_post(&slots);
@@ -172,6 +177,7 @@ void load(const string &path) {
     fatal("requested Engine runtime reservation requires 9126805504 bytes, but only 4509715660 bytes are available for runtime capacity");
   fputs("[ninfer] direct P2P disabled (peer access unavailable); using verified CUDA host-staged copies\n", stderr);
   if (system("sleep $(cat /etc/lab/load-seconds)")) exit(1);
+  pass("load");
   say("info", "model loaded in 1.0 s");
   say("info", "warming up...");
 }
