@@ -19,7 +19,6 @@ ENVIRONMENT = {"DEBIAN_FRONTEND": "noninteractive", "NEEDRESTART_SUSPEND": "1", 
 PASSING = r"Failed to fetch|Unable to fetch|Could not get lock|Unable to acquire|dpkg was interrupted"
 UNLISTED = r"Unable to locate package|has no installation candidate|is not installable"
 FIX = "on a bad network set network.apt_mirror, cuda.repository (NVIDIA's .cn host) or network.proxy"
-CANCELLED = f"{files.VOLATILE}/apt-cancelled"
 
 
 @shared
@@ -65,15 +64,9 @@ def lock_holder() -> str:
     return ""
 
 
-def cancel() -> None:
-    """Ask a running install to end at the next point where that is safe: anywhere but inside dpkg."""
-    files.write(CANCELLED, "")
-
-
 class Apt:
     def __init__(self, network: Network) -> None:
         os.environ.update(ENVIRONMENT)
-        files.remove(CANCELLED)
         self.network = network
         self.retry = Retry(Client(network), [Source("apt")], "the packages", FIX)
 
@@ -100,7 +93,8 @@ class Apt:
             self.heed_cancel()
 
     def heed_cancel(self) -> None:
-        if os.path.exists(CANCELLED):
+        """End here if asked to. That is safe anywhere but inside dpkg."""
+        if meter.cancelled:
             raise SystemExit  # systemd then ends apt-get, which keeps what it has downloaded
 
     def wait_for_locks(self) -> None:

@@ -116,9 +116,6 @@ def stop(recipe: str, name: str) -> None:
 
 def cancel(recipe: str) -> list[str]:
     """Stop the running jobs, keeping their progress. dpkg and a cutover are left to finish."""
-    from . import apt
-
-    apt.cancel()
     running = {name: job for name, job in reports(recipe).items() if job["running"]}
     for name, job in running.items():
         files.write(folder_of(recipe, name) / "cancelled", "")

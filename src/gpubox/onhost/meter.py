@@ -45,6 +45,10 @@ class JobMeter:
             self.notes.append(text)
             self.save()
 
+    @property
+    def cancelled(self) -> bool:
+        return bool(self.path and self.path.with_name("cancelled").exists())
+
     def save(self) -> None:
         with self.lock:
             self.saved = time.monotonic()
