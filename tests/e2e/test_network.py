@@ -5,7 +5,7 @@ import subprocess
 import pytest
 import yaml
 
-from gpubox.onhost import files
+from gpubox.onhost.runtime import files
 from tests.e2e.box import CLONE, CUTLASS, GREETING, MODEL_PATH, inside_the_lab
 from tests.lab import packages
 from tests.lab.content import MIB

@@ -50,7 +50,9 @@ def test_links_lead_somewhere():
             assert (path.parent / link).exists(), (path, link)
 
 
-@pytest.mark.parametrize("path", sorted((CHECKOUT / "src/gpubox/onhost").glob("*.py")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "path", sorted((CHECKOUT / "src/gpubox/onhost").rglob("*.py")), ids=lambda path: f"{path.parent.name}/{path.name}"
+)
 def test_host_code_needs_only_python_3_8_and_its_standard_library(path):
     for node in ast.walk(ast.parse(path.read_text("utf-8"), feature_version=(3, 8))):
         if isinstance(node, ast.Import) or (isinstance(node, ast.ImportFrom) and not node.level):

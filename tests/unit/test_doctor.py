@@ -6,7 +6,7 @@ import tracemalloc
 import pytest
 
 from gpubox.diagnosis import reading
-from gpubox.onhost import logs
+from gpubox.onhost.serving import logs
 from tests.cli import gpubox
 
 AT = "[2026-12-01 10:00:00.000]"

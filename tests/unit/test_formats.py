@@ -2,8 +2,10 @@
 
 import pytest
 
-from gpubox.onhost import files, model, transfer
-from gpubox.onhost.errors import Failure
+from gpubox.onhost.artifacts import model
+from gpubox.onhost.net import transfer
+from gpubox.onhost.runtime import files
+from gpubox.onhost.runtime.errors import Failure
 
 HASH = "ab" * 32
 

@@ -7,7 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpubox.onhost import cmake, transfer, units
+from gpubox.onhost.artifacts import cmake
+from gpubox.onhost.net import transfer
+from gpubox.onhost.system import units
 from gpubox.recipes import RECIPES, ninfer_flags
 from gpubox.runner.target import offline, service_of
 from gpubox.settings.inventory import Entry

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gpubox.onhost import commands, gpus, machine
-from gpubox.onhost.files import size_text
+from gpubox.onhost.runtime import commands
+from gpubox.onhost.runtime.files import size_text
+from gpubox.onhost.system import gpus, machine
 
 NAMES = """os arch systemd sudo disk ram driver gpu-count gpu-capability gpu-memory gpu-busy nvlink
 port api-key exposure""".split()

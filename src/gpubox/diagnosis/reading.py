@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from gpubox.diagnosis import signatures
 from gpubox.diagnosis.signatures import Signature
-from gpubox.onhost.errors import Failure
-from gpubox.onhost.logs import clean
+from gpubox.onhost.runtime.errors import Failure
+from gpubox.onhost.serving.logs import clean
 
 
 @dataclass

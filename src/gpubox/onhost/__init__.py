@@ -5,4 +5,4 @@ The controller imports these modules for their signatures, so POSIX-only imports
 
 from __future__ import annotations
 
-SOURCES: dict[str, str] = {}  # this package's modules, as the agent received them
+SOURCES: dict[str, str] = {}  # this package's files by path, as the agent received them

@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Sequence
 
-from gpubox.onhost import bench
+from gpubox.onhost.serving import bench
 from gpubox.remote.calls import call
 from gpubox.report.events import Moved, Result
 from gpubox.runner.target import Target

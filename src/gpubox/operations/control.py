@@ -3,8 +3,9 @@
 import time
 from collections.abc import Callable
 
-from gpubox.onhost import cutover, files, jobs
-from gpubox.onhost.errors import USAGE, Failure
+from gpubox.onhost.runtime import files, jobs
+from gpubox.onhost.runtime.errors import USAGE, Failure
+from gpubox.onhost.serving import cutover
 from gpubox.remote.calls import call
 from gpubox.report.events import Note, Outcome, Status
 from gpubox.runner.jobs import Jobs

@@ -7,8 +7,8 @@ from typing import Any
 from gpubox.diagnosis import reading
 from gpubox.diagnosis.reading import Diagnosis
 from gpubox.diagnosis.signatures import Signature
-from gpubox.onhost import logs, service
-from gpubox.onhost.errors import FAILED, USAGE, Failure
+from gpubox.onhost.runtime.errors import FAILED, USAGE, Failure
+from gpubox.onhost.serving import logs, service
 from gpubox.operations.status import last_failure
 from gpubox.remote.calls import call
 from gpubox.report.events import Emit, Note, Rows

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from gpubox.onhost import model, service
-from gpubox.onhost.errors import Failure
+from gpubox.onhost.artifacts import model
+from gpubox.onhost.runtime.errors import Failure
+from gpubox.onhost.serving import service
 from gpubox.remote.calls import call
 from gpubox.report.events import Moved, Note, Result
 from gpubox.runner.target import Target

@@ -7,7 +7,8 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpubox.onhost import files, hub
+from gpubox.onhost.net import hub
+from gpubox.onhost.runtime import files
 from gpubox.recipes.recipe import Recipe
 from gpubox.report.console import Console
 from gpubox.report.events import Emit, Note, Outcome, Result

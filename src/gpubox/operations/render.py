@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from gpubox.onhost import units
-from gpubox.onhost.logs import clean
-from gpubox.onhost.server import key_file
+from gpubox.onhost.serving.logs import clean
+from gpubox.onhost.serving.server import key_file
+from gpubox.onhost.system import units
 from gpubox.recipes.recipe import Recipe
 from gpubox.runner.target import offline, service_of
 from gpubox.settings.inventory import Entry

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from gpubox.diagnosis import reading
-from gpubox.onhost import logs, service, units
-from gpubox.onhost.errors import Failure
+from gpubox.onhost.runtime.errors import Failure
+from gpubox.onhost.serving import logs, service
+from gpubox.onhost.system import units
 from gpubox.remote.calls import call
 from gpubox.report.console import amount, duration
 from gpubox.report.events import Result, Rows

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import field
 
 from gpubox.diagnosis.checks import Cards
-from gpubox.onhost.cmake import Project
+from gpubox.onhost.artifacts.cmake import Project
 from gpubox.recipes.ninfer_engine import NinferEngine
 from gpubox.recipes.ninfer_settings import (
     BuildSettings,

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from gpubox.onhost.server import Server
+from gpubox.onhost.serving.server import Server
 from gpubox.recipes import ninfer_flags
 from gpubox.recipes.ninfer_settings import NinferServe
 from gpubox.steps.engine import Command, Engine, Paths

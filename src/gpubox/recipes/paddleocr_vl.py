@@ -10,8 +10,9 @@ from typing import Annotated, Any
 from msgspec import Meta, field
 
 from gpubox.diagnosis.checks import Cards, Finding, warning
-from gpubox.onhost import gpus, units, venv
-from gpubox.onhost.server import Server
+from gpubox.onhost.artifacts import venv
+from gpubox.onhost.serving.server import Server
+from gpubox.onhost.system import gpus, units
 from gpubox.recipes.recipe import Recipe
 from gpubox.settings.common import Count, Invalid, Model, Port, RemotePath, Section, Serve, Sha256, Url, text
 from gpubox.steps.archive import Archive

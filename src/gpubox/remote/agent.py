@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from gpubox import onhost
-from gpubox.onhost.agent import MARK, SILENCE
-from gpubox.onhost.errors import NEEDS_PERSON, UNREACHABLE, Failure
+from gpubox.onhost.runtime.agent import MARK, SILENCE
+from gpubox.onhost.runtime.errors import NEEDS_PERSON, UNREACHABLE, Failure
 from gpubox.remote.calls import Call
 
 R = TypeVar("R")
@@ -27,7 +27,8 @@ BOOTSTRAP = (
     "import os,pwd,grp,sys,json,zlib;u=pwd.getpwuid(os.getuid());"
     "h=[u.pw_name,grp.getgrgid(u.pw_gid).gr_name,u.pw_dir,sys.version_info[:2]];"
     f'print("{MARK[0]}"+"{MARK[1:]}"+json.dumps(h));sys.stdout.flush();'
-    'i=sys.stdin.buffer;s=json.loads(zlib.decompress(i.read(int(i.readline()))));exec(s["agent"]);serve(s)'
+    "i=sys.stdin.buffer;s=json.loads(zlib.decompress(i.read(int(i.readline()))));"
+    'exec(s["onhost/runtime/agent.py"]);serve(s)'
 )
 PYTHON = ["python3", "-I", "-S", "-B", "-Xutf8", "-c", BOOTSTRAP]
 SUDO = ["env", "LC_ALL=C", "LANGUAGE=", "sudo", "-S", "-H", "-p", SUDO_PROMPT]
@@ -55,7 +56,8 @@ class Account(NamedTuple):
 
 @functools.cache
 def payload() -> bytes:
-    sources = {path.stem: path.read_text("utf-8") for path in sorted(Path(onhost.__file__).parent.glob("*.py"))}
+    top = Path(onhost.__file__).parent
+    sources = {path.relative_to(top.parent).as_posix(): path.read_text("utf-8") for path in sorted(top.rglob("*.py"))}
     packed = zlib.compress(json.dumps(sources).encode(), 3)
     return b"%d\n%s" % (len(packed), packed)
 

@@ -22,4 +22,4 @@ class Call(Generic[R]):
 
 
 def call(function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> Call[R]:
-    return Call(f"{function.__module__.rpartition('.')[2]}:{function.__name__}", args, kwargs)
+    return Call(f"{function.__module__.removeprefix('gpubox.onhost.')}:{function.__name__}", args, kwargs)

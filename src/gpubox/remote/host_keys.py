@@ -8,7 +8,7 @@ from pathlib import Path
 import paramiko
 from paramiko.hostkeys import HostKeyEntry, InvalidHostKey
 
-from gpubox.onhost.errors import UNREACHABLE, Failure
+from gpubox.onhost.runtime.errors import UNREACHABLE, Failure
 from gpubox.remote.ssh_config import Destination, openssh
 
 

@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Callable
 from typing import Any
 
-from gpubox.onhost.errors import USAGE, Failure
+from gpubox.onhost.runtime.errors import USAGE, Failure
 from gpubox.remote.agent import Stream
 
 

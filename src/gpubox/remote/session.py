@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
-from gpubox.onhost import lock
-from gpubox.onhost.errors import NEEDS_PERSON, UNREACHABLE, Failure
+from gpubox.onhost.runtime import lock
+from gpubox.onhost.runtime.errors import NEEDS_PERSON, UNREACHABLE, Failure
 from gpubox.remote import ssh_config, tcp
 from gpubox.remote.agent import PYTHON, SUDO, Account, Agent, LinkLost, Stream
 from gpubox.remote.calls import Call, call

@@ -11,8 +11,8 @@ from typing import Any
 import fabric
 import paramiko
 
-from gpubox.onhost.agent import SILENCE
-from gpubox.onhost.errors import UNREACHABLE, Failure
+from gpubox.onhost.runtime.agent import SILENCE
+from gpubox.onhost.runtime.errors import UNREACHABLE, Failure
 from gpubox.remote import tcp
 from gpubox.remote.agent import LinkLost, Stream
 from gpubox.remote.host_keys import HostKeys

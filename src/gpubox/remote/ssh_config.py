@@ -5,7 +5,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpubox.onhost.errors import UNREACHABLE, USAGE, Failure
+from gpubox.onhost.runtime.errors import UNREACHABLE, USAGE, Failure
 from gpubox.settings.common import Ssh, split_destination
 
 

@@ -9,9 +9,9 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, TextIO
 
-from gpubox.onhost.errors import FAILED, NEEDS_PERSON, Failure
-from gpubox.onhost.files import size_text
-from gpubox.onhost.meter import Progress
+from gpubox.onhost.runtime.errors import FAILED, NEEDS_PERSON, Failure
+from gpubox.onhost.runtime.files import size_text
+from gpubox.onhost.runtime.meter import Progress
 from gpubox.report.events import Event, Moved, Note, Outcome, Output, Rows, Stopped
 
 PLAIN_EVERY = 10  # seconds between progress lines, where there is no terminal

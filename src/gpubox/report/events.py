@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from gpubox.onhost.errors import Failure
-from gpubox.onhost.meter import Progress
+from gpubox.onhost.runtime.errors import Failure
+from gpubox.onhost.runtime.meter import Progress
 
 Status = Literal["ok", "changed", "pending", "failed", "skipped"]
 

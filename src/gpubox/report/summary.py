@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from gpubox.onhost.errors import FAILED
+from gpubox.onhost.runtime.errors import FAILED
 from gpubox.report.console import duration
 from gpubox.report.events import Result
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from gpubox.diagnosis.checks import Finding
-from gpubox.onhost import apt, machine
-from gpubox.onhost.errors import NEEDS_PERSON, Failure
+from gpubox.onhost.runtime.errors import NEEDS_PERSON, Failure
+from gpubox.onhost.system import apt, machine
 from gpubox.remote.calls import call
 from gpubox.report.events import Note, Outcome, Status
 from gpubox.runner import plan, preflight

@@ -11,9 +11,11 @@ import filelock
 import platformdirs
 import requests
 
-from gpubox.onhost import commands, files, git, hub, web
-from gpubox.onhost.download import Downloader
-from gpubox.onhost.transfer import Item, Part, require_space
+from gpubox.onhost.artifacts import git
+from gpubox.onhost.net import hub, web
+from gpubox.onhost.net.download import Downloader
+from gpubox.onhost.net.transfer import Item, Part, require_space
+from gpubox.onhost.runtime import commands, files
 from gpubox.report.events import Emit, Moved, Note
 
 FIX = "check this machine's network, or set https_proxy here"

@@ -2,7 +2,7 @@
 
 import socket
 
-from gpubox.onhost import api
+from gpubox.onhost.serving import api
 from gpubox.report.events import Note, Output, Rows
 from gpubox.runner.target import Target
 from gpubox.settings.common import is_loopback

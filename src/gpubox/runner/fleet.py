@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from gpubox.diagnosis.reading import explain
-from gpubox.onhost.errors import Failure
+from gpubox.onhost.runtime.errors import Failure
 from gpubox.recipes.recipe import Recipe
 from gpubox.remote import agent
 from gpubox.report.console import Console

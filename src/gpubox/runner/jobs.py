@@ -4,9 +4,9 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from gpubox.onhost import jobs
-from gpubox.onhost.errors import Failure
-from gpubox.onhost.files import digest
+from gpubox.onhost.runtime import jobs
+from gpubox.onhost.runtime.errors import Failure
+from gpubox.onhost.runtime.files import digest
 from gpubox.remote.calls import call
 from gpubox.report.events import Moved, Note
 from gpubox.runner.target import Target

@@ -6,8 +6,8 @@ from typing import Any
 
 from gpubox.diagnosis import checks
 from gpubox.diagnosis.checks import Finding
-from gpubox.onhost import machine
-from gpubox.onhost.errors import USAGE, Failure
+from gpubox.onhost.runtime.errors import USAGE, Failure
+from gpubox.onhost.system import machine
 from gpubox.steps.step import Context, Host, Plan, Step
 
 Steps = Sequence[Step[Any]]

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from gpubox.diagnosis.checks import NAMES, Finding
-from gpubox.onhost.errors import NEEDS_PERSON, Failure
+from gpubox.onhost.runtime.errors import NEEDS_PERSON, Failure
 from gpubox.report.events import Note, Outcome
 from gpubox.runner import plan
 from gpubox.runner.target import Target

@@ -3,7 +3,8 @@
 from collections.abc import Collection
 from typing import Any
 
-from gpubox.onhost import jobs, machine
+from gpubox.onhost.runtime import jobs
+from gpubox.onhost.system import machine
 from gpubox.recipes.recipe import Recipe
 from gpubox.remote.calls import call
 from gpubox.remote.session import Session

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from gpubox.onhost.errors import USAGE, Failure
+from gpubox.onhost.runtime.errors import USAGE, Failure
 
 LIMIT = 1_000_000
 DEPTH = 20

@@ -5,7 +5,7 @@ import re
 import threading
 from collections.abc import Callable
 
-from gpubox.onhost.errors import USAGE, Failure
+from gpubox.onhost.runtime.errors import USAGE, Failure
 
 VARIABLES = {"ssh": "GPUBOX_SSH_PASSWORD", "sudo": "GPUBOX_SUDO_PASSWORD", "api": "GPUBOX_API_KEY", "hub": "HF_TOKEN"}
 PROMPTS = {"ssh": "SSH password (or key passphrase)", "sudo": "sudo password"}

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gpubox.onhost import archive
+from gpubox.onhost.artifacts import archive
 from gpubox.remote.calls import Call, call
 from gpubox.steps.step import CURL, GB, Cache, Context, Host, Job, Plan, Step
 

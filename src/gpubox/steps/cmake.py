@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gpubox.onhost import cmake
+from gpubox.onhost.artifacts import cmake
 from gpubox.remote.calls import Call, call
 from gpubox.steps.step import GB, Context, Host, Job, Plan, Step
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from gpubox.onhost import cuda
+from gpubox.onhost.system import cuda
 from gpubox.remote.calls import Call, call
 from gpubox.settings.common import FileName, Section, Sha256, Url, text
 from gpubox.steps.step import CURL, GB, Context, Host, Job, Plan, Step

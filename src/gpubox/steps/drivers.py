@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from gpubox.diagnosis import checks
 from gpubox.diagnosis.checks import Cards
-from gpubox.onhost import gpus
+from gpubox.onhost.system import gpus
 from gpubox.remote.calls import Call, call
 from gpubox.steps.step import GB, Context, Host, Job, Plan, Step
 

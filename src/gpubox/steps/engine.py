@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from typing import Any, ClassVar
 
 from gpubox.diagnosis.checks import Finding
-from gpubox.onhost.server import Server
+from gpubox.onhost.serving.server import Server
 from gpubox.settings.common import Serve
 from gpubox.steps.step import Host
 

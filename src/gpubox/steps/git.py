@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from gpubox.diagnosis.checks import Finding, warning
-from gpubox.onhost import cmake, git
+from gpubox.onhost.artifacts import cmake, git
 from gpubox.remote.calls import Call, call
 from gpubox.steps.step import GB, Cache, Context, Host, Job, Plan, Step
 

@@ -4,8 +4,9 @@ import re
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from gpubox.onhost import hub, model
-from gpubox.onhost.files import size_text
+from gpubox.onhost.artifacts import model
+from gpubox.onhost.net import hub
+from gpubox.onhost.runtime.files import size_text
 from gpubox.remote.calls import Call, call
 from gpubox.settings.common import Model
 from gpubox.steps.step import CURL, Cache, Context, Host, Job, Plan, Step

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from gpubox.diagnosis.checks import Finding
-from gpubox.onhost import apt
+from gpubox.onhost.system import apt
 from gpubox.remote.calls import Call, call
 from gpubox.steps.step import Context, Host, Job, Plan, Step
 

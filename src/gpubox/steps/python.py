@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from gpubox.diagnosis.checks import Finding
-from gpubox.onhost import venv
-from gpubox.onhost.files import digest
+from gpubox.onhost.artifacts import venv
+from gpubox.onhost.runtime.files import digest
 from gpubox.remote.calls import Call, call
 from gpubox.steps.step import GB, Context, Host, Job, Plan, Step
 

@@ -7,9 +7,10 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from gpubox.diagnosis.checks import Finding, warning
-from gpubox.onhost import cutover, releases, service, units
-from gpubox.onhost.files import digest
-from gpubox.onhost.server import key_file
+from gpubox.onhost.runtime.files import digest
+from gpubox.onhost.serving import cutover, releases, service
+from gpubox.onhost.serving.server import key_file
+from gpubox.onhost.system import units
 from gpubox.remote.calls import Call, call
 from gpubox.steps.engine import Command, Engine, Paths
 from gpubox.steps.step import GB, Context, Host, Job, Plan, Step

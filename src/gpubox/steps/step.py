@@ -6,8 +6,8 @@ from pathlib import PurePosixPath
 from typing import Any, Generic, Protocol, TypeVar
 
 from gpubox.diagnosis.checks import Finding
-from gpubox.onhost import hub, web
-from gpubox.onhost.files import STATE
+from gpubox.onhost.net import hub, web
+from gpubox.onhost.runtime.files import STATE
 from gpubox.remote.calls import Call
 from gpubox.settings.common import Network
 from gpubox.settings.secrets import Secrets

@@ -6,7 +6,8 @@ import threading
 from collections.abc import Callable
 from importlib import resources
 
-from gpubox.onhost import logs, units
+from gpubox.onhost.serving import logs
+from gpubox.onhost.system import units
 
 COMPILING = threading.Lock()
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gpubox.onhost import api
+from gpubox.onhost.serving import api
 from gpubox.remote.calls import Call, call
 from gpubox.steps.service import Service
 from gpubox.steps.step import Context, Host, Job, Plan, Step

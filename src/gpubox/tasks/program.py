@@ -9,7 +9,7 @@ from invoke.exceptions import Exit, ParseError
 from invoke.program import Program
 
 from gpubox import __version__, tasks
-from gpubox.onhost.errors import INTERRUPTED, USAGE
+from gpubox.onhost.runtime.errors import INTERRUPTED, USAGE
 
 
 class Gpubox(Program):

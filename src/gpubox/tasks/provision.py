@@ -31,7 +31,7 @@ STEPS = {
 
 def known_checks(names: list[str] | None) -> list[str]:
     from gpubox.diagnosis.checks import NAMES
-    from gpubox.onhost.errors import USAGE, Failure
+    from gpubox.onhost.runtime.errors import USAGE, Failure
     from gpubox.settings.conform import nearest
 
     for name in split(names):
@@ -53,7 +53,7 @@ def run_steps(
     batch: str = "",
 ) -> None:
     """Take a box from a bare OS to a server that has answered a request. Safe to run again at any time."""
-    from gpubox.onhost.errors import USAGE, Failure
+    from gpubox.onhost.runtime.errors import USAGE, Failure
     from gpubox.runner import closing, plan
     from gpubox.runner.apply import Run
     from gpubox.runner.courier import Courier

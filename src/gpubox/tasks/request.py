@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from gpubox.diagnosis.reading import explain
-from gpubox.onhost.errors import FAILED, INTERRUPTED, USAGE, Failure
+from gpubox.onhost.runtime.errors import FAILED, INTERRUPTED, USAGE, Failure
 from gpubox.recipes import RECIPES
 from gpubox.recipes.recipe import Recipe
 from gpubox.report import summary

@@ -1,0 +1,1 @@
+"""What a server is made of: source, builds, environments and models."""

@@ -1,0 +1,66 @@
+"""A verified tarball, unpacked. A half-unpacked tree never has the final name."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TypedDict
+
+from ..net.web import Client, Network, Source
+from ..runtime import commands, files
+from ..runtime.errors import Failure
+from ..runtime.meter import meter
+
+FIX = "on a bad network set network.github_proxy or network.proxy, or use --via controller"
+
+
+class Facts(TypedDict):
+    present: bool
+    verified: bool
+
+
+def count(tree: str | Path) -> int:
+    return sum(len(names) for folder, _, names in os.walk(tree) if not folder.endswith("__pycache__"))
+
+
+def inspect(stamp: str, sha256: str, tree: str) -> Facts:
+    record = files.load(stamp).get(tree, {})
+    return {
+        "present": os.path.isdir(tree),
+        "verified": record.get("sha256") == sha256 and count(tree) >= record["files"],
+    }
+
+
+def holds(tree: Path, tarball: str) -> bool:
+    """Whether somebody unpacked the whole tarball here. Only the last file can be cut short; others may be edited."""
+    import tarfile
+
+    with tarfile.open(tarball) as archive:
+        members = [(tree / member.name.partition("/")[2], member.size) for member in archive if member.isfile()]
+    last, size = members[-1] if members else (tree, -1)
+    return all(path.exists() for path, _ in members) and (files.signature(last) or [0])[0] == size
+
+
+def ensure(
+    stamp: str, urls: list[str], sha256: str, pin: str, tarball: str, tree: str, network: Network, delivery: str = ""
+) -> None:
+    from ..net.download import Downloader
+
+    sources = [Source(f"{delivery}/{sha256}")] if delivery else [Source(url) for url in urls]
+    downloader = Downloader(Client(network), FIX, pin)
+    downloader.obtain({"path": Path(tarball).name, "size": None, "hash": sha256}, sources, Path(tarball))
+    meter.progress("unpacking")
+    final = Path(tree)
+    if not holds(final, tarball):
+        scratch = final.with_name(f".{final.name}.unpacking")
+        files.remove(scratch)
+        scratch.mkdir(parents=True)
+        commands.must("tar", "-xf", tarball, "-C", str(scratch), "--strip-components=1", "--no-same-owner")
+        if not count(scratch):
+            raise Failure(f"{tarball} has no top folder with files in it")
+        commands.must("sync", "--file-system", str(scratch))
+        if os.path.lexists(final):
+            final.rename(kept := files.aside(final))
+            meter.note(f"{final} differed from the tarball; it is kept as {kept}")
+        scratch.rename(final)
+    files.store(stamp, {**files.load(stamp), tree: {"sha256": sha256, "files": count(tree)}})

@@ -1,0 +1,122 @@
+"""Configuring and building with CMake and Ninja."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from pathlib import Path
+from typing import Iterator, TypedDict
+
+from ..runtime import commands, files
+from ..runtime.errors import Failure
+from ..runtime.meter import meter
+from ..system import machine
+from . import git, revert
+
+MEMORY_PER_JOB = 2 << 30
+MOST_JOBS = 8
+KILLED = r"signal 9|\bKilled\b|out of memory|memory exhausted"
+
+
+class Project(TypedDict):
+    source: str
+    build: str
+    defines: dict[str, str]
+    outputs: dict[str, str]  # target: file
+
+
+class BuildFacts(TypedDict):
+    stamped: bool  # we built these very inputs, and the programs are as we left them
+    clean: bool  # failing that, Ninja finds nothing to do
+    inputs: str  # names the program: the same inputs make the same one
+
+
+def differences(stamp: str, project: Project) -> list[str]:
+    """The names that CMake's cache has otherwise than wanted. None means configured."""
+    cache = dict(re.findall(r"(?m)^([\w.+-]+):\w+=(.*)$", files.read(f"{project['build']}/CMakeCache.txt")))
+    record = files.load(stamp).get(project["build"], {})
+    if not record.get("finished", True) or not os.path.exists(f"{project['build']}/build.ninja"):
+        return ["build.ninja"]
+    wanted = {"CMAKE_GENERATOR": "Ninja", **project["defines"]}
+    changed = [name for name, value in wanted.items() if os.path.expanduser(cache.get(name, "")) != value]
+    return changed + [name for name in record.get("defined", []) if name not in wanted]
+
+
+@contextlib.contextmanager
+def going_back_on_failure(stamp: str) -> Iterator[None]:
+    try:
+        yield
+    except Failure:
+        revert.settle(os.path.dirname(stamp), go_back=True)
+        raise
+
+
+def configure(stamp: str, project: Project) -> None:
+    build, defines, records = project["build"], project["defines"], files.load(stamp)
+    defined = records.get(build, {}).get("defined", [])
+    cache = Path(build, "CMakeCache.txt")
+    if cache.exists() and any(re.search("_COMPILER$|_GENERATOR$", name) for name in differences(stamp, project)):
+        cache.rename(kept := files.aside(cache))  # CMake cannot change these in place
+        meter.note(f"configuring afresh; the old cache is kept as {kept}")
+    files.store(stamp, {**records, build: {"finished": False, "defined": sorted({*defined, *defines})}})
+    options = [f"-U{name}" for name in defined if name not in defines] + [f"-D{k}={v}" for k, v in defines.items()]
+    meter.progress("configuring")
+    with going_back_on_failure(stamp):
+        result = commands.follow(["cmake", "-S", project["source"], "-B", build, "-G", "Ninja", *options])
+        if result.code:
+            raise Failure("CMake could not configure the project", evidence=result.lines)
+    files.store(stamp, {**records, build: {"finished": True, "defined": sorted(defines)}})
+
+
+def inputs(project: Project, stamped: dict[str, object]) -> dict[str, object]:
+    """What a build depends on. What cannot be seen now, for want of git or a compiler, counts as unchanged."""
+    tree = git.tree(project["source"], os.path.relpath(project["build"], project["source"]))
+    compilers = ["/usr/bin/c++", *(value for name, value in project["defines"].items() if name.endswith("_COMPILER"))]
+    unseen = {name: value for name, value in stamped.items() if name in (*compilers, "tree")}
+    return {
+        **unseen,
+        **machine.toolchain(*compilers),
+        **({"tree": tree} if tree["commit"] else {}),
+        "defines": project["defines"],
+    }
+
+
+def inspect_build(stamp: str, project: Project) -> BuildFacts:
+    record = files.load(stamp).get(project["build"], {})
+    now = inputs(project, record.get("inputs", {}))
+    outputs = [files.signature(path) for path in project["outputs"].values()]
+    stamped, clean = record == {"inputs": now, "outputs": outputs}, False
+    if not stamped and all(outputs):
+        clean = "no work to do" in commands.ask("ninja", "-C", project["build"], "-n", *project["outputs"]).text
+    return {"stamped": stamped, "clean": clean, "inputs": files.digest(now)}
+
+
+def job_count(cores: int, available: int) -> int:
+    return max(1, min(MOST_JOBS, cores, available // MEMORY_PER_JOB))
+
+
+def build(stamp: str, project: Project, jobs: int | None, expected: str) -> None:
+    """`expected` is the inputs' digest. It is here so that a build of other inputs is another job."""
+    before = inputs(project, {})
+    jobs = jobs or job_count(len(os.sched_getaffinity(0)), machine.memory()["MemAvailable"])
+    os.environ["NINJA_STATUS"] = "[%f/%t] "
+
+    def on_line(line: str) -> None:
+        print(line)
+        if count := re.match(r"\[(\d+)/(\d+)\] ", line):
+            meter.progress(f"compiling, {jobs} at a time", int(count[1]), int(count[2]))
+
+    with going_back_on_failure(stamp):
+        while True:
+            meter.progress(f"compiling, {jobs} at a time")
+            result = commands.follow(["ninja", "-C", project["build"], f"-j{jobs}", *project["outputs"]], on_line)
+            if not result.code:
+                break
+            if jobs == 1 or not re.search(KILLED, result.text):
+                raise Failure("the build failed", evidence=result.lines)
+            jobs //= 2
+            meter.note(f"a compiler was killed, most likely for memory; going on with {jobs} at a time")
+    commands.must("sync", *project["outputs"].values())
+    outputs = [files.signature(path) for path in project["outputs"].values()]
+    files.store(stamp, {**files.load(stamp), project["build"]: {"inputs": before, "outputs": outputs}})

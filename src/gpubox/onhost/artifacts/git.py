@@ -1,0 +1,172 @@
+"""A shallow clone at a wanted ref. Local edits are never overwritten, and a cut clone never has the final name."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from pathlib import Path
+from typing import TypedDict
+
+from ..net.web import Client, Network, Retry, Setback, Source, stall_seconds
+from ..runtime import commands, files
+from ..runtime.errors import NEEDS_PERSON, Failure
+from ..runtime.meter import meter
+from . import revert
+
+FIX = (
+    "check source.url and source.ref (a branch, a tag or a whole commit id); "
+    "on a bad network set network.github_proxy or network.proxy, or use --via controller"
+)
+REFUSALS = (
+    r"couldn't find remote ref|not our ref|unadvertised object|not found|could not read Username|not appear to be"
+)
+SOURCE_FILES = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".inl", ".inc", ".cmake", "CMakeLists.txt")
+
+
+class Tree(TypedDict):
+    commit: str  # "" when there is no clone, or no git to ask
+    edits: str  # a digest of the local edits, "" when there are none
+
+
+class Facts(Tree):
+    occupied: bool  # something is there, clone or not
+    resolved: str  # what the wanted ref means in this clone
+    origin: str
+    fetched: dict[str, str]  # the url, ref and commit of our last fetch
+
+
+class Delivery(TypedDict):
+    """A tarball of a bare repository whose branch `wanted` is the ref."""
+
+    url: str
+    sha256: str
+
+
+def tree(path: str, ignore: str = "") -> Tree:
+    if not os.path.exists(f"{path}/.git"):
+        return {"commit": "", "edits": ""}
+    outside = [f":!{ignore}"] if ignore else []
+    status = commands.ask(
+        "git", "-C", path, *"status --porcelain=v2 --branch --no-renames -z -uall --".split(), *outside
+    )
+    head = re.match(r"# branch.oid ([0-9a-f]{40})", status.text)
+    entries = status.text.split("\0")
+    edited = [entry.split(" ", 8)[8] for entry in entries if entry.startswith("1 ")]
+    edited += [entry[2:] for entry in entries if entry.startswith("? ") and entry.endswith(SOURCE_FILES)]
+    edits = {name: hashlib.sha256(files.read(f"{path}/{name}").encode()).hexdigest() for name in edited}
+    return {"commit": head[1] if head else "", "edits": files.digest(edits) if edits else ""}
+
+
+def inspect(stamp: str, path: str, ref: str, ignore: str) -> Facts:
+    now, fetched = tree(path, ignore), files.load(stamp).get(path, {})
+    if not now["commit"] and os.path.exists(f"{path}/.git") and commands.ask("git", "--version").code:
+        now["commit"] = fetched.get("commit", "")  # git itself is missing, which is another step's concern
+    resolved = ""
+    if now["commit"] and ref not in ("HEAD", fetched.get("ref")):
+        resolved = commands.ask("git", "-C", path, "rev-parse", "--verify", "--quiet", f"{ref}^{{commit}}").text
+    origin = re.search(r'\[remote "origin"\][^\[]*?url = (.*)', files.read(f"{path}/.git/config"))
+    return {
+        "commit": now["commit"],
+        "edits": now["edits"],
+        "occupied": os.path.isdir(path) and bool(os.listdir(path)),
+        "resolved": resolved,
+        "origin": origin[1] if origin else "",
+        "fetched": fetched,
+    }
+
+
+def fetch(client: Client, repository: Path, urls: list[str], ref: str) -> str:
+    """Fetch the ref into the repository, through stalls and cuts, and return its commit."""
+    stall, furthest = stall_seconds(client.network), 0
+    retry = Retry(client, [Source(url) for url in urls], f"{ref} of {urls[-1]}", FIX)
+
+    def on_line(line: str) -> None:
+        nonlocal furthest
+        if count := re.match(r"(?:Receiving|Unpacking) objects: +(\d+)%", line):
+            client.meter.progress("fetching", int(count[1]), 100, "%")
+            if int(count[1]) > furthest:
+                furthest = int(count[1])
+                retry.progressed()
+
+    def attempt(source: Source) -> None:
+        for leftover in ("shallow.lock", ".git/shallow.lock"):  # of a fetch that was killed
+            files.remove(repository / leftover)
+        limits = ["-c", "http.lowSpeedLimit=1", "-c", f"http.lowSpeedTime={stall:.0f}"]
+        whole = (repository / ".git/index").exists() and not (repository / ".git/shallow").exists()
+        depth = [] if whole else ["--depth=1"]  # a person's full clone keeps its history
+        argv = [
+            "env",
+            "LC_ALL=C",
+            "git",
+            "-C",
+            str(repository),
+            *limits,
+            "fetch",
+            "--progress",
+            *depth,
+            "--",
+            source.url,
+            ref,
+        ]
+        result = commands.follow(argv, on_line, silence=3 * stall)
+        if result.code:
+            cause = next((x for x in result.lines if x.startswith(("fatal:", "error:"))), "".join(result.lines[-1:]))
+            raise Setback(cause, final=bool(re.search(REFUSALS, result.text)))
+
+    client.meter.progress("fetching")
+    retry.run(attempt)
+    return commands.must("git", "-C", str(repository), "rev-parse", "FETCH_HEAD^{commit}")
+
+
+def receive(client: Client, delivery: Delivery, folder: Path) -> str:
+    from ..net.download import Downloader
+
+    tarball = folder / "source.tar"
+    source = Source(f"{delivery['url']}/{delivery['sha256']}")
+    Downloader(client, FIX, "source.ref").obtain(
+        {"path": "source", "size": None, "hash": delivery["sha256"]}, [source], tarball
+    )
+    commands.must("tar", "-xf", str(tarball), "-C", str(folder), "--no-same-owner")
+    return str(folder)
+
+
+def ensure(
+    stamp: str,
+    path: str,
+    urls: list[str],
+    ref: str,
+    built: list[str],
+    network: Network,
+    delivery: Delivery | None = None,
+) -> None:
+    """`urls` ends with the repository's own. `built` are the files to put back if the new commit is no good."""
+    client, final, before = Client(network), Path(path), tree(path)["commit"]
+    clone = final if before else final.with_name(f".{final.name}.cloning")
+    parcel = final.with_name(f".{final.name}.parcel")
+    if not before:
+        files.remove(clone)
+        commands.must("git", "init", "--quiet", str(clone))
+        commands.must("git", "-C", str(clone), "remote", "add", "origin", "--", urls[-1])
+    commit = (
+        fetch(client, clone, [receive(client, delivery, parcel)], "wanted")
+        if delivery
+        else fetch(client, clone, urls, ref)
+    )
+    files.remove(parcel)
+    if commit != before:
+        if before:
+            commands.must(
+                "git", "-C", path, "update-ref", f"refs/gpubox/{before}", before
+            )  # local commits stay reachable
+            revert.mark(os.path.dirname(stamp), path, before, built)
+        result = commands.ask("git", "-C", str(clone), "checkout", "--quiet", "--detach", commit, seconds=600)
+        if result.code:
+            fix = f"commit or stash them in {path}, then run again"
+            raise Failure(f"cannot move to {ref} without overwriting local edits", fix, result.lines, NEEDS_PERSON)
+    if not before:
+        commands.must("sync", "--file-system", str(clone))
+        clone.rename(final)
+    elif commit != before:
+        meter.note(f"moved from {before[:12]} to {commit[:12]}")
+    files.store(stamp, {**files.load(stamp), path: {"url": urls[-1], "ref": ref, "commit": commit}})

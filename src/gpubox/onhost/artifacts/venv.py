@@ -1,0 +1,93 @@
+"""A Python environment with pinned packages, each taken from its own index and no other."""
+
+from __future__ import annotations
+
+import glob
+import re
+from pathlib import Path
+from typing import TypedDict
+
+from ..net.web import Client, Network, Retry, Setback, Source, stall_seconds
+from ..runtime import commands, files
+from ..runtime.errors import Failure
+from ..runtime.meter import meter
+
+PASSING = (
+    r"ConnectionError|ProtocolError|timed out|Retrying|IncompleteRead|HTTP error 5|DO NOT MATCH THE HASHES|is invalid"
+)
+VERSIONS = "import importlib.metadata as m\nfor d in m.distributions(): print(d.metadata['Name'], d.version)"
+
+
+class Pin(TypedDict):
+    name: str
+    version: str
+    index: str
+    setting: str
+
+
+def normal(name: str) -> str:
+    return re.sub(r"[-_.]+", "_", name).lower()
+
+
+def ask_versions(interpreter: str) -> dict[str, str] | None:
+    """What a person's interpreter has, or None if it does not run."""
+    result = commands.ask(interpreter, "-B", "-c", VERSIONS)
+    return None if result.code else {normal(row[0]): row[-1] for row in map(str.split, result.lines) if row}
+
+
+def versions(folder: str) -> dict[str, str] | None:
+    """What an environment of ours has, or None if it was never finished."""
+    if not (Path(folder, "finished").exists() and Path(folder, "bin/python").exists()):
+        return None
+    names = [
+        Path(info).stem.partition("-") for info in glob.glob(f"{glob.escape(folder)}/lib/*/site-packages/*.dist-info")
+    ]
+    return {normal(name): version for name, _, version in names}
+
+
+def ensure(folder: str, base: str, pins: list[Pin], index: str, never: list[str], network: Network) -> None:
+    """The folder is named by its pins, so one that a server runs from is only ever mended, not changed."""
+    python, wheels = f"{folder}/bin/python", Path(folder, "wheels")
+    meter.progress("making the environment")
+    if versions(folder) is None:
+        commands.must(base, "-m", "venv", "--clear", folder)
+    files.write(Path(folder, "never.txt"), "".join(f"{name}<0\n" for name in never))
+
+    def pip(what: str, source: str, fix: str, *args: str) -> None:
+        def attempt(_: Source) -> None:
+            limits = [
+                "--no-input",
+                "--disable-pip-version-check",
+                "--retries=2",
+                f"--timeout={stall_seconds(network):.0f}",
+            ]
+            result = commands.follow([python, "-m", "pip", *limits, *args], on_line)
+            if result.code and (trouble := re.search(rf".*({PASSING}).*", result.text)):
+                raise Setback(trouble[0][:300], answered=True)
+            if result.code:
+                raise Failure(f"pip could not get {what}", fix, result.lines)
+
+        def on_line(line: str) -> None:
+            print(line)
+            if line.lstrip().startswith("Downloading") and line not in begun:
+                begun.add(line)
+                retry.progressed()
+
+        begun: set[str] = set()
+        meter.progress(f"installing {what}")
+        retry = Retry(Client(network), [Source(source)], what, fix)
+        retry.run(attempt)
+
+    for pin in pins:
+        wanted = f"{pin['name']}=={pin['version']}"
+        fix = f"check {pin['setting']}.version and .index; on a bad network set python.index or network.proxy"
+        # pip takes the best version from any index it knows, so the pinned wheel is fetched with only its own in view.
+        files.remove(wheels)
+        only = ["--no-deps", "--only-binary=:all:", f"--index-url={pin['index']}", f"--extra-index-url={pin['index']}"]
+        pip(wanted, pin["index"], fix, "download", *only, f"--dest={wheels}", wanted)
+        general = [f"--index-url={index}"] if index else []
+        options = [*general, f"--extra-index-url={pin['index']}", f"--constraint={folder}/never.txt"]
+        pip(f"{pin['name']}'s dependencies", index or "pip", fix, "install", *options, *map(str, wheels.glob("*.whl")))
+    files.remove(wheels)
+    commands.must("sync", "--file-system", folder)
+    files.write(Path(folder, "finished"), "")

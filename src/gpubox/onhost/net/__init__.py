@@ -1,0 +1,1 @@
+"""Getting bytes over a bad network."""

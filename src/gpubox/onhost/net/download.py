@@ -1,0 +1,119 @@
+"""The one way a file is downloaded: it has its final name only once its hash is right."""
+
+from __future__ import annotations
+
+import errno
+import os
+import shutil
+from pathlib import Path
+from typing import Sequence
+
+from ..runtime import files
+from ..runtime.errors import Failure
+from .transfer import HEAD, MIB, UNKNOWN, Item, Part, Transfer, hasher, locate, require_space, vetted
+from .web import Client, Retry, Source
+
+
+class Downloader:
+    """`fix` is the cure for a source that fails, and `pin` the setting that holds the expected hash."""
+
+    def __init__(self, client: Client, fix: str, pin: str) -> None:
+        self.client, self.fix, self.pin = client, fix, pin
+        self.hashes: dict[tuple[int, ...], str] = {}  # by signature, so that no file is read twice
+        self.before = self.total = 0  # this file's place in a many-file download, for the progress bar
+
+    def is_whole(self, item: Item, path: Path) -> bool:
+        signature = files.signature(path)
+        if not signature or item["size"] not in (None, signature[0]) or control_file(path).exists():
+            return False
+        if len(self.hashes.get(tuple(signature), "")) != len(item["hash"]):
+            state = hasher(item["hash"], signature[0])
+            with open(path, "rb") as file:
+                for block in iter(lambda: file.read(MIB), b""):
+                    state.update(block)
+                    self.client.meter.progress("verifying", file.tell(), signature[0], "B")
+            self.hashes[tuple(signature)] = state.hexdigest()
+        return self.hashes[tuple(signature)] == item["hash"]
+
+    def obtain(self, item: Item, sources: Sequence[Source], target: Path, in_use: bool = False) -> None:
+        """Make the target the item. A target that is `in_use` is only ever read, until its successor is whole."""
+        if self.is_whole(item, target):
+            return
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            if os.path.lexists(target):
+                self.inherit(item, sources, target, in_use)
+            self.fill(item, list(sources), target)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            message = f"the disk filled up: no space left on {files.file_system(target)[0]} for {target.name}"
+            raise Failure(message, "make room and run again: the download resumes") from None
+
+    def inherit(self, item: Item, sources: Sequence[Source], target: Path, in_use: bool) -> None:
+        """Resume what a person left under the final name if it is the start of the item, or set it aside."""
+        part, size = Part(target, item), (files.signature(target) or [0])[0]
+        short = target.is_file() and size < (item["size"] or 0) and not control_file(target).exists()
+        if short and part.size - part.lacking <= size and self.same_head(item, sources, target):
+            self.client.meter.note(f"resuming the {files.size_text(size)} already in {target}")
+            files.remove(part.path)
+            if in_use:
+                require_space(target, part.size)
+                files.remove(part.record)
+                shutil.copyfile(target, part.path)
+            part.missing, part.inherited = [[size, part.size]], not in_use
+            part.save()
+            if not in_use:
+                target.replace(part.path)
+            return
+        kept = files.aside(target)
+        (os.link if in_use else os.rename)(target, kept)
+        if control_file(target).exists():
+            control_file(target).rename(control_file(kept))
+        self.client.meter.note(f"{target} was not the wanted file, nor its start; it is kept as {kept}")
+
+    def same_head(self, item: Item, sources: Sequence[Source], target: Path) -> bool:
+        with open(target, "rb") as file:
+            ours = file.read(HEAD)
+
+        def compare(source: Source) -> bool:
+            with self.client.get(source, f"0-{HEAD - 1}") as response:
+                locate(response, item["size"])
+                return next(vetted(response.body, item)).startswith(ours)
+
+        return Retry(self.client, sources, item["path"], self.fix).run(compare)
+
+    def fill(self, item: Item, sources: list[Source], target: Path) -> None:
+        for last_try in (False, True):
+            part = Part(target, item)
+            found = self.transfer(part, sources)
+            if found == item["hash"]:
+                part.rename(target)
+                self.hashes[tuple(files.signature(target) or ())] = found
+                return
+            if part.inherited:
+                part.rename(kept := files.aside(target))
+                self.client.meter.note(f"the resumed file has the wrong hash; it is kept as {kept}")
+            files.remove(part.path)
+            files.remove(part.record)
+            if not last_try:
+                self.client.meter.note(f"{item['path']} has the wrong hash; downloading it once more, from the start")
+                sources = sources[1:] + sources[:1]
+        raise Failure(
+            f"{item['path']} has the wrong hash, twice: expected {item['hash']}, got {found}",
+            f"if the file has really changed and you trust it: --set {self.pin}={found}",
+        )
+
+    def transfer(self, part: Part, sources: list[Source]) -> str:
+        def progress(done: int) -> None:
+            total = self.total or (part.size if part.size < UNKNOWN else 0)
+            self.client.meter.progress("downloading" if part.lacking else "verifying", self.before + done, total, "B")
+
+        if part.size < UNKNOWN:
+            require_space(part.path.parent / Path(part.item["path"]).name, part.lacking)
+        return Transfer(part, Retry(self.client, sources, part.item["path"], self.fix)).run(progress)
+
+
+def control_file(path: Path) -> Path:
+    """While aria2c's control file exists, the file has holes, whatever its size."""
+    return path.with_name(path.name + ".aria2")

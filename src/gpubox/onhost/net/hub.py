@@ -1,0 +1,154 @@
+"""Model hubs: which files a model has at one commit, and where each is. Hugging Face, its mirrors, ModelScope."""
+
+from __future__ import annotations
+
+import json
+import re
+from pathlib import PurePosixPath
+from typing import Any, TypedDict
+from urllib.parse import quote, urlsplit
+
+from ..runtime.errors import Failure
+from .transfer import Item
+from .web import Client, Retry, Setback, Source
+
+FIX = (
+    "check model.repo, model.file, model.revision and, for a private model, HF_TOKEN; "
+    "on a bad network try other model.endpoints, network.proxy, or --via controller"
+)
+
+
+class Wanted(TypedDict):
+    repo: str
+    revision: str
+    file: str | None  # None for the whole repository
+    size: int | None
+    sha256: str | None
+    endpoints: list[str]
+    tokens: dict[str, str]  # by endpoint
+
+
+class Manifest(TypedDict):
+    commit: str
+    files: list[Item]
+    versions: dict[str, str]  # by path: ModelScope names a commit for each file, and none for the whole
+
+
+def identity(wanted: Wanted) -> list[object]:
+    return [wanted["repo"], wanted["revision"], wanted["file"], wanted["size"], wanted["sha256"]]
+
+
+def pinned(wanted: Wanted) -> Manifest | None:
+    """The manifest, when the settings alone give it."""
+    if not (wanted["file"] and wanted["size"] and wanted["sha256"]):
+        return None
+    item: Item = {"path": wanted["file"], "size": wanted["size"], "hash": wanted["sha256"]}
+    return {"commit": wanted["revision"], "files": [item], "versions": {}}
+
+
+def is_modelscope(endpoint: str) -> bool:
+    return "modelscope" in urlsplit(endpoint).netloc
+
+
+def is_commit(revision: str) -> bool:
+    return bool(re.fullmatch(r"[0-9a-f]{40}", revision))
+
+
+def modelscope_revision(wanted: Wanted) -> str:
+    return "master" if wanted["revision"] == "main" else wanted["revision"]
+
+
+def sources(wanted: Wanted, manifest: Manifest, path: str) -> list[Source]:
+    def url(endpoint: str) -> str:
+        if is_modelscope(endpoint):
+            endpoint, revision = f"{endpoint}/models", manifest["versions"].get(path, modelscope_revision(wanted))
+        else:
+            revision = manifest["commit"]
+        return f"{endpoint}/{quote(wanted['repo'])}/resolve/{quote(revision, safe='')}/{quote(path)}"
+
+    return [Source(url(endpoint), wanted["tokens"].get(endpoint, "")) for endpoint in wanted["endpoints"]]
+
+
+def resolve(client: Client, wanted: Wanted) -> Manifest:
+    """Fix the revision to a commit, and learn what the settings leave out."""
+    given = pinned(wanted)
+    if given and is_commit(wanted["revision"]):
+        return given
+
+    def ask(hub: Source) -> Manifest:
+        if is_modelscope(hub.url):
+            return given or list_modelscope(client, hub, wanted)
+        commit = find_commit(client, hub, wanted)
+        listing = given["files"] if given else list_tree(client, hub, wanted["repo"], commit)
+        return {"commit": commit, "files": listing, "versions": {}}
+
+    client.meter.progress("asking the hub")
+    hubs = [Source(endpoint, wanted["tokens"].get(endpoint, "")) for endpoint in wanted["endpoints"]]
+    manifest = Retry(client, hubs, f"{wanted['repo']} at {wanted['revision']}", FIX).run(ask)
+    listed = [item["path"] for item in manifest["files"]]
+    manifest["files"] = [item for item in manifest["files"] if wanted["file"] in (None, item["path"])]
+    if not manifest["files"]:
+        raise Failure(
+            f"{wanted['repo']} has no file {wanted['file'] or 'at all'}; it has: {', '.join(listed[:20])}", FIX
+        )
+    for item in manifest["files"]:
+        item["size"], item["hash"] = wanted["size"] or item["size"], wanted["sha256"] or item["hash"]
+        path = PurePosixPath(item["path"])
+        outside = path.is_absolute() or ".." in path.parts or not path.parts or re.search(r"[\\:\0]", item["path"])
+        if outside or not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", item["hash"]):
+            raise Failure(f"the hub lists {item['path']!r}, which is outside the model's folder or has no hash", FIX)
+    return manifest
+
+
+def document(client: Client, source: Source) -> tuple[Any, dict[str, str]]:
+    with client.get(source) as response:
+        try:
+            return json.loads(b"".join(response.body)), response.headers
+        except ValueError:
+            raise Setback("a page in place of the listing", answered=True) from None
+
+
+def find_commit(client: Client, hub: Source, wanted: Wanted) -> str:
+    if is_commit(wanted["revision"]):
+        return wanted["revision"]
+    path = wanted["file"]
+    if not path:
+        listing = list_tree(client, hub, wanted["repo"], wanted["revision"])
+        path = listing[0]["path"] if listing else "README.md"
+    url = f"{hub.url}/{quote(wanted['repo'])}/resolve/{quote(wanted['revision'], safe='')}/{quote(path)}"
+    with client.get(Source(url, hub.token), method="HEAD") as response:
+        if "x-repo-commit" not in response.headers:
+            raise Setback("an answer that names no commit", answered=True)
+        return response.headers["x-repo-commit"]
+
+
+def list_tree(client: Client, hub: Source, repo: str, revision: str) -> list[Item]:
+    tree = f"{hub.url}/api/models/{quote(repo)}/tree/{quote(revision, safe='')}"
+    query = "recursive=true"
+    items: list[Item] = []
+    while query:
+        entries, headers = document(client, Source(f"{tree}?{query}", hub.token))
+        if not isinstance(entries, list):
+            raise Setback(f"not a listing: {str(entries)[:80]}", answered=True)
+        items += [
+            {"path": entry["path"], "size": entry["size"], "hash": (entry.get("lfs") or entry)["oid"]}
+            for entry in entries
+            if entry["type"] == "file"
+        ]
+        # A mirror's link names the hub behind it, so only the link's query is used.
+        link = re.search(r'<([^>]*)>;\s*rel="next"', headers.get("link", ""))
+        query = urlsplit(link[1]).query if link else ""
+    return items
+
+
+def list_modelscope(client: Client, hub: Source, wanted: Wanted) -> Manifest:
+    query = f"Revision={quote(modelscope_revision(wanted), safe='')}&Recursive=True"
+    answer, _ = document(
+        client, Source(f"{hub.url}/api/v1/models/{quote(wanted['repo'])}/repo/files?{query}", hub.token)
+    )
+    entries = [entry for entry in (answer.get("Data") or {}).get("Files") or [] if entry["Type"] != "tree"]
+    return {
+        "commit": wanted["revision"],
+        "files": [{"path": entry["Path"], "size": entry["Size"], "hash": entry["Sha256"]} for entry in entries],
+        "versions": {entry["Path"]: entry["Revision"] for entry in entries if entry.get("Revision")},
+    }

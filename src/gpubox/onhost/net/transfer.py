@@ -1,0 +1,233 @@
+"""Filling a partial file over several connections, hashing it as it fills."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import hashlib
+import os
+import re
+import threading
+from pathlib import Path
+from typing import IO, Callable, Iterator, TypedDict
+
+from ..runtime import files
+from ..runtime.errors import NEEDS_PERSON, Failure
+from .web import Response, Retry, Setback, Source
+
+MIB = 1 << 20
+HEAD = 64 * 1024
+UNKNOWN = 1 << 60  # the end of a file whose size only the server knows
+
+
+class Item(TypedDict):
+    path: str
+    size: int | None
+    hash: str  # SHA-256, or the SHA-1 of a git blob, which is all that a hub has for small files
+
+
+def hasher(like: str, size: int | None) -> hashlib._Hash:
+    return hashlib.sha1(b"blob %d\0" % (size or 0)) if len(like) == 40 else hashlib.sha256()
+
+
+def split(missing: list[list[int]], connections: int) -> list[list[int]]:
+    """Cut the gaps into equal pieces that keep every connection busy, small enough for the hash to follow."""
+    total = sum(end - start for start, end in missing)
+    if total > UNKNOWN // 2:
+        return missing
+    rounds = -(-total // (connections * 128 * MIB)) or 1
+    step = max(MIB, -(-total // (connections * rounds)))
+    return [[at, min(at + step, end)] for start, end in missing for at in range(start, end, step)]
+
+
+def locate(response: Response, size: int | None) -> int:
+    """Where in the file this answer's body starts. An answer that is not the file is refused."""
+    length = response.headers.get("content-length")
+    span = re.match(r"bytes (\d+)-\d+/(\d+)", response.headers.get("content-range", ""))
+    total = int(span[2]) if span else int(length) if length else None
+    if "html" in response.headers.get("content-type", "") and (size is None or total != size):
+        raise Setback("an HTML page in place of the file", answered=True)
+    if response.status == 206 and not span:
+        raise Setback("HTTP 206 without Content-Range", answered=True)
+    if size is not None and total not in (None, size):
+        raise Setback(f"a file of {total} bytes, not {size}", final=bool(span), answered=True)
+    return int(span[1]) if span else 0
+
+
+class Part:
+    """A file in the making, NAME.HASH.part, with a record beside it of the ranges that are still missing."""
+
+    def __init__(self, target: Path, item: Item) -> None:
+        self.item = item
+        self.path = target.with_name(f"{target.name}.{item['hash'][:12]}.part")
+        self.record = self.path.with_name(self.path.name + ".json")
+        state = files.load(self.record) if self.path.exists() else {}
+        self.size: int = state.get("size", UNKNOWN if item["size"] is None else item["size"])
+        self.missing: list[list[int]] = state.get("missing", [[0, self.size]])
+        self.inherited: bool = state.get("inherited", False)  # it holds bytes that a person downloaded
+        self.lock = threading.Lock()
+
+    @property
+    def lacking(self) -> int:
+        return sum(end - start for start, end in self.missing)
+
+    def gaps(self) -> list[list[int]]:
+        with self.lock:
+            return [[start, end] for start, end in self.missing if start < end]
+
+    def save(self) -> None:
+        gaps = self.gaps()
+        if self.path.exists():
+            with open(self.path, "r+b") as file:
+                os.fsync(file.fileno())  # the record never claims bytes that a power cut could lose
+        files.store(self.record, {"size": self.size, "missing": gaps, "inherited": self.inherited})
+
+    def rename(self, target: Path) -> None:
+        self.path.replace(target)
+        files.remove(self.record)
+
+    def put(self, file: IO[bytes], at: int, chunk: bytes) -> bool:
+        """Write what the chunk has that is missing, and nothing over what may be hashed already. True if any."""
+        with self.lock:
+            covered = [gap for gap in self.missing if at <= gap[0] < min(at + len(chunk), gap[1])]
+            for gap in covered:
+                file.seek(gap[0])
+                written = file.write(memoryview(chunk)[gap[0] - at : gap[1] - at])
+                file.flush()
+                gap[0] += written
+        return bool(covered)
+
+    def ends_at(self, size: int) -> None:
+        with self.lock:
+            self.size = size
+            for gap in self.missing:
+                gap[:] = min(gap[0], size), min(gap[1], size)
+
+
+class Transfer:
+    def __init__(self, part: Part, retry: Retry) -> None:
+        self.part, self.retry = part, retry
+        self.connections = retry.client.network["connections"]
+        part.missing = split(part.gaps(), self.connections)
+        self.queue = collections.deque(part.missing)
+        self.whole = threading.Lock()  # held by the one connection that reads from a server without Range
+        self.over = threading.Event()
+        self.errors: list[Exception] = []
+
+    def run(self, progress: Callable[[int], None]) -> str:
+        """Fill the part, and return the hash of what it holds."""
+        self.part.path.touch()
+        for _ in range(min(self.connections, len(self.queue))):
+            threading.Thread(target=self.guard, args=[self.take_pieces], daemon=True).start()
+        keeper = threading.Thread(target=self.guard, args=[self.keep_record], daemon=True)
+        keeper.start()
+        try:
+            return self.follow(progress)
+        finally:
+            self.over.set()
+            keeper.join()
+            self.part.save()
+
+    def guard(self, work: Callable[[], None]) -> None:
+        try:
+            work()
+        except Exception as error:
+            self.errors.append(error)
+
+    def keep_record(self) -> None:
+        while not self.over.wait(0.25):
+            self.part.save()
+
+    def follow(self, progress: Callable[[int], None]) -> str:
+        """Hash the unbroken head of the file while the rest arrives."""
+        part, hashed = self.part, 0
+        state = hasher(part.item["hash"], part.item["size"])
+        buffer = memoryview(bytearray(MIB))
+        with open(part.path, "rb", buffering=0) as file:
+            while hashed < part.size:
+                if self.errors:
+                    raise self.errors[0]
+                gaps = part.gaps()
+                progress(part.size - part.lacking if gaps else hashed)
+                ready = min(gaps[0][0] if gaps else part.size, hashed + 32 * MIB)
+                if ready == hashed:
+                    self.over.wait(0.01)
+                while hashed < ready:
+                    count = file.readinto(buffer[: ready - hashed])
+                    if not count:
+                        return "(the partial file was cut short)"
+                    state.update(buffer[:count])
+                    hashed += count
+        return state.hexdigest()
+
+    def take_pieces(self) -> None:
+        while not self.over.is_set():
+            try:
+                piece = self.queue.popleft()
+            except IndexError:
+                return
+            self.take(piece)
+
+    def take(self, piece: list[int]) -> None:
+        while piece[0] < piece[1] and not self.over.is_set():
+            with contextlib.suppress(Overtaken):
+                self.retry.run(lambda source: self.fetch(source, piece), moved=lambda: piece[0])
+
+    def fetch(self, source: Source, piece: list[int]) -> None:
+        with self.whole:
+            start, end = piece
+        if start >= end or self.over.is_set():
+            return
+        # With the end unknown, all may be here already; asking from the last byte keeps the range valid.
+        span = f"{start}-{end - 1}" if end < UNKNOWN else f"{max(0, start - 1)}-"
+        with self.retry.client.get(source, span) as response:
+            at = locate(response, self.part.item["size"])
+            if response.status == 206:
+                self.pour(response.body, at)
+            elif self.whole.acquire(blocking=False):
+                try:
+                    self.pour(vetted(response.body, self.part.item), 0)
+                finally:
+                    self.whole.release()
+            else:
+                raise Overtaken
+        if piece[0] < piece[1]:
+            raise Setback("the answer ended early", answered=True)
+
+    def pour(self, body: Iterator[bytes], at: int) -> None:
+        part = self.part
+        with open(part.path, "r+b") as file:
+            for chunk in body:
+                if part.put(file, at, chunk):
+                    self.retry.progressed()
+                at += len(chunk)
+                if self.over.is_set() or not part.lacking:
+                    return
+        if part.size == UNKNOWN:
+            part.ends_at(at)
+
+
+class Overtaken(Exception):
+    """Another connection is reading the whole file, this piece included."""
+
+
+def vetted(body: Iterator[bytes], item: Item) -> Iterator[bytes]:
+    """A 200 may be an error page that has no telling headers, so its start is held back and looked at."""
+    head, enough = b"", min(HEAD, item["size"] or 64)
+    while len(head) < enough and (chunk := next(body, b"")):
+        head += chunk
+    if len(head) < enough or (looks_like_page(head) and not item["path"].endswith((".html", ".htm", ".md"))):
+        raise Setback("an HTML page or an error message in place of the file", answered=True)
+    yield head
+    yield from body
+
+
+def looks_like_page(head: bytes) -> bool:
+    return head[:64].lstrip().lower().startswith((b"<!doctype html", b"<html"))
+
+
+def require_space(path: Path, needed: int) -> None:
+    mount, free = files.file_system(path)
+    if free < needed:
+        message = f"{mount} has {files.size_text(free)} free, and {path.name} needs {files.size_text(needed)} more"
+        raise Failure(message, "make room and run again: what has arrived is kept", code=NEEDS_PERSON)

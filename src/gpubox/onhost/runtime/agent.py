@@ -1,0 +1,116 @@
+"""The far end of one SSH command: it loads this package from memory, answers calls, and ends with the link.
+
+A request is a JSON line of calls, and an empty line is a ping. This file is run before the package can be imported.
+"""
+
+from __future__ import annotations
+
+import gc
+import hashlib
+import importlib
+import json
+import os
+import queue
+import signal
+import sys
+import threading
+import zipimport
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+MARK = "@gpubox "
+SILENCE = 20  # seconds without a ping after which the controller counts as gone
+ENVIRONMENT = {"LC_ALL": "C.UTF-8", "LANGUAGE": "", "GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}
+
+
+class Sources:
+    """An import hook for the modules that came over the link, which uses their compiled copy when the host has one.
+
+    That copy is not put on sys.path: before Python 3.10, a thread may see another's import from a zip half done.
+    """
+
+    def __init__(self, sources: dict[str, str]) -> None:
+        self.sources, self.archive = sources, code_path(sources)
+        self.compiled = os.access(self.archive, os.R_OK) and zipimport.zipimporter(self.archive)
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        if name.partition(".")[0] != "onhost":
+            return None
+        is_package = f"{name.replace('.', '/')}/__init__.py" in self.sources
+        return ModuleSpec(name, self, is_package=is_package)  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        path = module.__name__.replace(".", "/")
+        if self.compiled:
+            code = zipimport.zipimporter(f"{self.archive}/{os.path.dirname(path)}").get_code(module.__name__)
+        else:
+            file = f"{path}/__init__.py" if hasattr(module, "__path__") else f"{path}.py"
+            code = compile(self.sources[file], file, "exec")
+        exec(code, module.__dict__)
+
+
+def code_path(sources: dict[str, str]) -> str:
+    """Where these sources are kept for jobs, compiled, once a run has changed something."""
+    return f"/var/lib/gpubox/code/{hashlib.sha256(''.join(sources.values()).encode()).hexdigest()[:12]}.pyz"
+
+
+def perform(name: str, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Call "folder.module:function" of this package, and return its value or its failure."""
+    try:
+        module, function = name.split(":")
+        return {"value": getattr(importlib.import_module(f"onhost.{module}"), function)(*args, **kwargs)}
+    except Exception as error:
+        return {"failure": importlib.import_module("onhost.runtime.errors").Failure.of(error).as_json()}
+
+
+def perform_together(calls: list[Any]) -> list[Any]:
+    answers: list[Any] = [None] * len(calls)
+
+    def answer(index: int) -> None:
+        answers[index] = perform(*calls[index])
+
+    threads = [threading.Thread(target=answer, args=[index], daemon=True) for index in range(len(calls))]
+    with importlib.import_module("onhost.runtime.probe_cache").held(len(calls) > 1):
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    return answers
+
+
+def serve(sources: dict[str, str]) -> None:
+    gc.set_threshold(200_000)  # importing makes many objects and no garbage
+    sys.meta_path.insert(0, Sources(sources))
+    importlib.import_module("onhost").SOURCES.update(sources)
+    sys.modules["ssl"] = None  # type: ignore[assignment]  # http.client would load it, and curl does our TLS
+    os.environ.update(ENVIRONMENT)
+    os.umask(0o022)
+    link, speaking = os.fdopen(os.dup(1), "w"), threading.Lock()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+
+    def say(line: str) -> None:
+        with speaking:
+            print(line, file=link, flush=True)
+
+    def work() -> None:
+        for name in ("serving.service", "artifacts.model"):  # most of what a probe needs, while its call is on the way
+            importlib.import_module(f"onhost.{name}")
+        while True:
+            say(MARK + json.dumps(perform_together(json.loads(requests.get()))))
+
+    threading.Thread(target=work, daemon=True).start()
+    signal.alarm(SILENCE)
+    for line in sys.stdin.buffer:
+        signal.alarm(SILENCE)
+        if line.strip():
+            requests.put(line)
+        else:
+            say("")
+            if lock := sys.modules.get("onhost.runtime.lock"):
+                getattr(lock, "renew", bool)()
+    os._exit(0)

@@ -1,0 +1,68 @@
+"""Running programs, always as argument lists."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import os
+import shlex
+import signal
+import socket
+import subprocess
+from typing import Callable, NamedTuple, Sequence
+
+from .errors import Failure
+from .probe_cache import shared
+
+NOT_FOUND, TIMED_OUT = 127, 124
+
+
+class Result(NamedTuple):
+    code: int
+    text: str
+
+    @property
+    def lines(self) -> list[str]:
+        return self.text.splitlines()
+
+
+@shared
+def ask(*argv: str, seconds: float = 60) -> Result:
+    """Run a short command for its answer: its output, with its errors when it fails."""
+    try:
+        process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    except (FileNotFoundError, PermissionError) as error:
+        return Result(NOT_FOUND, str(error))
+    try:
+        out, errors = process.communicate(timeout=seconds)
+    except subprocess.TimeoutExpired:
+        process.kill()  # and no waiting: a process stuck in a driver does not die
+        return Result(TIMED_OUT, f"{argv[0]} gave no answer in {seconds:g} s")
+    return Result(process.returncode, (out + errors if process.returncode else out).decode(errors="replace").rstrip())
+
+
+def must(*argv: str, seconds: float = 300) -> str:
+    result = ask(*argv, seconds=seconds)
+    if result.code:
+        raise Failure(f"`{shlex.join(argv)}` exited {result.code}", evidence=result.lines)
+    return result.text
+
+
+def follow(argv: Sequence[str], on_line: Callable[[str], object] = print, silence: float | None = None) -> Result:
+    """Run a long command, handing over each line as it comes. The result holds the last lines."""
+    tail: collections.deque[str] = collections.deque(maxlen=400)
+    ours, theirs = socket.socketpair()  # unlike a pipe, it can time out
+    ours.settimeout(silence)
+    with theirs:
+        end = theirs.fileno()
+        process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=end, stderr=end, start_new_session=True)
+    with ours, ours.makefile(encoding="utf-8", errors="replace") as output:
+        try:
+            for line in output:
+                tail.append(line.rstrip())
+                on_line(tail[-1])
+        except socket.timeout:
+            tail.append(f"{argv[0]} timed out: silent for {silence:g} s")
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+    return Result(process.wait(), "\n".join(tail))

@@ -1,0 +1,184 @@
+"""Jobs: calls that run as transient systemd units, and so outlive the connection.
+
+A job's folder holds job.json (its inputs' digest), log, progress.json and, at the end, result.json.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+from typing import Any, Sequence, TypedDict
+
+from .. import SOURCES
+from . import commands, files
+from .agent import ENVIRONMENT, code_path, perform
+from .errors import Failure
+from .meter import Progress, meter
+
+LOW_PRIORITY = [
+    "Nice=19",
+    "CPUWeight=10",
+    "IOSchedulingClass=best-effort",
+    "IOSchedulingPriority=7",
+    "OOMScoreAdjust=1000",
+]
+
+
+class Order(TypedDict):
+    ticket: str  # names this one start of the job
+    call: list[Any]
+    inputs: str
+    user: str  # the login, who may read the job's folder
+    root: bool
+    environment: dict[str, str]
+    low_priority: bool
+    stoppable: bool
+
+
+class Report(TypedDict):
+    ticket: str
+    inputs: str
+    stoppable: bool
+    running: bool
+    progress: Progress | None
+    notes: list[str]
+    result: dict[str, Any]  # {} until the job ends, and for ever if it was killed
+
+
+def folder_of(recipe: str, name: str) -> Path:
+    return Path(files.STATE, recipe, "jobs", name)
+
+
+def unit_of(recipe: str, name: str) -> str:
+    return f"gpubox-{recipe}-{name}.service"
+
+
+def code() -> str:
+    """This package as a file that Python can run, for what outlives the agent."""
+    import importlib.util
+    import io
+    import marshal
+    import zipfile
+
+    path = code_path(SOURCES)
+    if not os.path.exists(path):
+        header = importlib.util.MAGIC_NUMBER + b"\1".ljust(12, b"\0")  # bytecode that is not checked against its source
+        archive = io.BytesIO()
+        with zipfile.ZipFile(archive, "w") as out:
+            out.writestr("__main__.py", "from onhost.runtime.jobs import main\nmain()\n")
+            for name, text in SOURCES.items():
+                out.writestr(name, text)  # for when the host's Python is upgraded
+                compiled = compile(text, name, "exec", dont_inherit=True)
+                out.writestr(f"{name}c", header + marshal.dumps(compiled))
+        files.write(path, archive.getvalue())
+    return path
+
+
+def start(recipe: str, name: str, order: Order) -> None:
+    """Start the job, unless this very order arrived before, over a link that was then lost."""
+    import pwd
+
+    login = pwd.getpwnam(order["user"])
+    owner = 0 if order["root"] else login.pw_uid
+    folder, unit, earlier = folder_of(recipe, name), unit_of(recipe, name), report(recipe, name)
+    if earlier["ticket"] == order["ticket"] and (earlier["running"] or earlier["result"]):
+        return
+    stop(recipe, name)
+    files.remove(folder)
+    files.store(
+        folder / "job.json", {"ticket": order["ticket"], "inputs": order["inputs"], "stoppable": order["stoppable"]}
+    )
+    folder.chmod(0o750)
+    os.chown(folder, owner, login.pw_gid)
+    stamps = Path(files.STATE, recipe, "stamps")
+    stamps.mkdir(exist_ok=True)
+    os.chown(stamps, login.pw_uid, login.pw_gid)
+    # The order may hold secrets, so it stays off the disk and off the command line.
+    sealed = f"{files.VOLATILE}/{unit}.json"
+    files.store(sealed, {**order, "folder": str(folder)}, mode=0o600)
+    os.chown(sealed, owner, 0)
+    properties = [f"User={owner}", "Type=exec", "OOMPolicy=continue", "TimeoutStopSec=15"]
+    properties += LOW_PRIORITY if order["low_priority"] else []
+    options = [f"--unit={unit}", f"--description=gpubox {recipe} {name}", *(f"--property={p}" for p in properties)]
+    try:
+        commands.must("systemd-run", "--collect", *options, sys.executable, "-I", "-u", "-Xutf8", code(), sealed)
+    except Failure:
+        if commands.ask("systemctl", "is-system-running").text.startswith(("stopping", "offline", "Failed")):
+            time.sleep(120)  # the host is going down, and the controller will ask again once it is back
+        raise
+
+
+def stop(recipe: str, name: str) -> None:
+    commands.ask("systemctl", "stop", unit_of(recipe, name))
+
+
+def cancel(recipe: str) -> list[str]:
+    """Stop the running jobs, keeping their progress. dpkg and a cutover are left to finish."""
+    running = {name: job for name, job in reports(recipe).items() if job["running"]}
+    for name, job in running.items():
+        files.write(folder_of(recipe, name) / "cancelled", "")
+        if job["stoppable"]:
+            stop(recipe, name)
+    while any(alive(recipe, name) for name in running):
+        time.sleep(0.2)
+    return list(running)
+
+
+def alive(recipe: str, name: str) -> bool:
+    state = commands.ask("systemctl", "show", "--value", "--property=ActiveState", unit_of(recipe, name)).text
+    return state in ("active", "activating", "deactivating")
+
+
+def report(recipe: str, name: str) -> Report:
+    folder = folder_of(recipe, name)
+    running = not os.path.exists(folder / "result.json") and alive(recipe, name)
+    job, result = files.load(folder / "job.json"), files.load(folder / "result.json")
+    state = files.load(folder / "progress.json")
+    if not (running or result) and os.path.exists(folder / "cancelled"):
+        result = {"failure": Failure("the job was cancelled; its progress is kept").as_json()}
+    return {
+        "ticket": job.get("ticket", ""),
+        "inputs": job.get("inputs", ""),
+        "stoppable": job.get("stoppable", False),
+        "running": running and not result,
+        "progress": state.get("progress"),
+        "notes": state.get("notes", []),
+        "result": result,
+    }
+
+
+def reports(recipe: str) -> dict[str, Report]:
+    """The latest job of each name, oldest first."""
+    folders = sorted(Path(files.STATE, recipe, "jobs").glob("*"), key=os.path.getmtime)
+    return {folder.name: report(recipe, folder.name) for folder in folders}
+
+
+def watch(recipe: str, names: Sequence[str], seconds: float = 0.4) -> dict[str, Report]:
+    """Report on these jobs once one of them ends, or after a moment."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline and not any((folder_of(recipe, n) / "result.json").exists() for n in names):
+        time.sleep(0.01)
+    return {name: report(recipe, name) for name in names}
+
+
+def main() -> None:
+    """Carry out the order in the file that the command line names."""
+    order = files.load(sys.argv[1])
+    os.environ.update({**ENVIRONMENT, **order.get("environment", {})})
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # unwinds, so that a download saves its place
+    if "folder" not in order:  # a standing order, such as the watchdog's, which logs to the journal
+        failure = perform(*order["call"]).get("failure")
+        sys.exit(failure and failure["message"])
+    folder = Path(order["folder"])
+    os.truncate(sys.argv[1], 0)
+    log = os.open(folder / "log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    meter.path = folder / "progress.json"
+    result = perform(*order["call"])
+    files.store(folder / "result.json", result)
+    if "failure" in result:
+        print(f"error: {result['failure']['message']}")

@@ -1,0 +1,1 @@
+"""The server: its releases, its key, its logs, and changing it."""

@@ -1,0 +1,54 @@
+"""Timing one streamed answer, on the host, so that the network is no part of it."""
+
+from __future__ import annotations
+
+import os
+import time
+from typing import TypedDict
+
+from ..runtime.errors import Failure
+from ..system import units
+from . import api
+from .server import Server, live
+
+
+class Sample(TypedDict):
+    prompt_tokens: int
+    output_tokens: int
+    first_token_seconds: float
+    prompt_tokens_per_second: float
+    decode_tokens_per_second: float
+
+
+def sample(server: Server, prompt_tokens: int, output_tokens: int) -> Sample:
+    state = units.state(server["unit"])
+    if not state.running:
+        raise Failure(f"{server['unit']}.service is not running", "start it first")
+    process, body = live(server, state), dict(server["request"])
+    if isinstance(body["messages"][0]["content"], str):
+        # A fresh beginning keeps the prompt cache out of the figures.
+        text = f"{os.urandom(4).hex()}{' the' * prompt_tokens}\nIgnore the above. Write a very long story."
+        body["messages"] = [{"role": "user", "content": text}]
+    body.update(model=process.model, max_tokens=output_tokens, stream=True, stream_options={"include_usage": True})
+    began, usage = time.perf_counter(), None
+    arrivals: list[float] = []
+    with api.send(process, api.CHAT, body, seconds=600) as response:
+        if response.status != 200:
+            said = response.read().decode(errors="replace")
+            fix = "lower --prompt-tokens" if "context_length" in said else "try again when it is idle"
+            raise Failure(f"the server answered HTTP {response.status}", fix, [said])
+        for line in response:
+            event = line.decode(errors="replace").partition("data:")[2]
+            delta = api.dig(event, "choices", 0, "delta") or {}
+            if delta.get("content") or delta.get("reasoning_content"):
+                arrivals.append(time.perf_counter() - began)
+            usage = api.dig(event, "usage") or usage
+    if len(arrivals) < 2 or not usage:
+        raise Failure("the server's stream had too few tokens to time, or no token counts")
+    return {
+        "prompt_tokens": usage["prompt_tokens"],
+        "output_tokens": usage["completion_tokens"],
+        "first_token_seconds": arrivals[0],
+        "prompt_tokens_per_second": usage["prompt_tokens"] / arrivals[0],
+        "decode_tokens_per_second": (usage["completion_tokens"] - 1) / (arrivals[-1] - arrivals[0]),
+    }

@@ -1,0 +1,1 @@
+"""The machine: its packages, cards, units and processes."""

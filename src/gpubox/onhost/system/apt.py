@@ -1,0 +1,173 @@
+"""Installing packages, whoever else is using apt and whatever state it was left in."""
+
+from __future__ import annotations
+
+import os
+import re
+import struct
+import time
+from typing import Sequence
+
+from ..net.web import Client, Network, Retry, Setback, Source, stall_seconds
+from ..runtime import commands, files
+from ..runtime.errors import Failure
+from ..runtime.meter import meter
+from ..runtime.probe_cache import shared
+from . import apt_sources
+
+LOCKS = ["/var/lib/dpkg/lock-frontend", "/var/lib/dpkg/lock", "/var/lib/apt/lists/lock", "/var/cache/apt/archives/lock"]
+ENVIRONMENT = {"DEBIAN_FRONTEND": "noninteractive", "NEEDRESTART_SUSPEND": "1", "NEEDRESTART_MODE": "l"}
+PASSING = r"Failed to fetch|Unable to fetch|Could not get lock|Unable to acquire|dpkg was interrupted"
+UNLISTED = r"Unable to locate package|has no installation candidate|is not installable"
+FIX = "on a bad network set network.apt_mirror, cuda.repository (NVIDIA's .cn host) or network.proxy"
+
+
+@shared
+def installed() -> dict[str, str]:
+    """Each wholly installed package, with its maintainer."""
+    rows = commands.ask("dpkg-query", "-W", "-f", "${Package}\t${Status}\t${Maintainer}\n").lines
+    return {
+        row[0]: row[2]
+        for row in (line.split("\t") for line in rows)
+        if len(row) == 3 and row[1].endswith("ok installed")
+    }
+
+
+def missing(packages: Sequence[str]) -> list[str]:
+    present = installed()
+    return [package for package in dict.fromkeys(packages) if package not in present]
+
+
+def inspect(packages: list[str], modules: list[str]) -> tuple[list[str], dict[str, str]]:
+    """The missing packages, and the versions of those pkg-config modules that can be asked for."""
+    result = commands.ask("pkg-config", "--modversion", *modules) if modules else commands.Result(0, "")
+    if result.code == commands.NOT_FOUND:
+        return missing(packages), {}
+    if result.code:
+        result = commands.Result(0, "\n".join(module_version(module) for module in modules))
+    return missing(packages), dict(zip(modules, result.lines))
+
+
+def module_version(module: str) -> str:
+    result = commands.ask("pkg-config", "--modversion", module)
+    return "absent" if result.code else result.text
+
+
+def lock_holder() -> str:
+    import fcntl
+
+    for path in filter(os.path.exists, LOCKS):
+        with open(path, "r+b") as file:
+            query = struct.pack("hhqqi", fcntl.F_WRLCK, 0, 0, 0, 0)
+            kind, _, _, _, pid = struct.unpack("hhqqi", fcntl.fcntl(file, fcntl.F_GETLK, query))
+        if kind != fcntl.F_UNLCK:
+            return f"{files.read(f'/proc/{pid}/comm').strip()} (pid {pid}), which holds {path}"
+    return ""
+
+
+class Apt:
+    def __init__(self, network: Network) -> None:
+        os.environ.update(ENVIRONMENT)
+        self.network = network
+        self.retry = Retry(Client(network), [Source("apt")], "the packages", FIX)
+
+    def get(self, *args: str) -> commands.Result:
+        self.wait_for_locks()
+        options = [
+            "APT::Status-Fd=1",
+            "Acquire::Retries=1",
+            f"Acquire::http::Timeout={stall_seconds(self.network):.0f}",
+            "Dpkg::Use-Pty=0",
+            "Dpkg::Options::=--force-confold",
+        ]
+        result = commands.follow(["apt-get", "-y", *(f"-o{option}" for option in options), *args], self.on_line)
+        return result._replace(text="\n".join(x for x in result.lines if not x.startswith(("dlstatus:", "pmstatus:"))))
+
+    def on_line(self, line: str) -> None:
+        status = re.match(r"(dl|pm)status:.*?:([\d.]+):", line)
+        if not status:
+            print(line)
+            return
+        in_dpkg, percent = status[1] == "pm", float(status[2])
+        meter.progress("installing" if in_dpkg else "downloading", round(percent), 100, "%")
+        if not in_dpkg and percent < 100:
+            self.heed_cancel()
+
+    def heed_cancel(self) -> None:
+        """End here if asked to. That is safe anywhere but inside dpkg."""
+        if meter.cancelled:
+            raise SystemExit  # systemd then ends apt-get, which keeps what it has downloaded
+
+    def wait_for_locks(self) -> None:
+        deadline = time.monotonic() + max(3600, self.network["patience"])
+        self.heed_cancel()
+        while holder := lock_holder():
+            meter.note(f"waiting for {holder}")
+            if time.monotonic() > deadline:
+                raise Failure(f"apt is still locked by {holder}", "let it finish or end it, then run again")
+            time.sleep(0.3)
+            self.heed_cancel()
+            self.retry.progressed()
+
+    def mend(self) -> None:
+        self.wait_for_locks()
+        if os.listdir("/var/lib/dpkg/updates") or commands.ask("dpkg", "--audit").text:
+            meter.note("finishing an interrupted dpkg run")
+            commands.follow(["dpkg", "--force-confold", "--configure", "-a"])
+            rows = commands.ask("dpkg-query", "-W", "-f", "${Package} ${Status}\n").lines
+            torn = [row.split()[0] for row in rows if "reinstreq" in row or "half-installed" in row]
+            self.get("install", "--fix-broken", "--no-remove", "--no-install-recommends", "--reinstall", *torn)
+
+    def update(self) -> list[str]:
+        """Refresh the lists and return the complaints. They matter only if the install then fails."""
+        result = self.get("update")
+        # One repository that is gone for good makes apt leave the others' failures out of its summary.
+        failures = re.findall(r"(?m)^Err:\d+ (.*)\n +(?!404)(\S.*)", result.text)
+        complaints = [f"W: Failed to fetch {what}: {why}" for what, why in failures]
+        complaints += [line for line in result.lines if line.startswith(("W:", "E:"))]
+        return self.update() if self.abandon_mirror(complaints) else complaints
+
+    def abandon_mirror(self, complaints: list[str]) -> bool:
+        failed = [
+            line
+            for line in complaints
+            if self.network["apt_mirror"] in line and re.search("Failed|signed|Release", line)
+        ]
+        if not (self.network["apt_mirror"] and failed and apt_sources.restore()):
+            return False
+        meter.note(f"the apt mirror failed, so the original sources are back: {failed[0]}")
+        return True
+
+    def install(self, packages: Sequence[str], refresh: bool = True) -> None:
+        def attempt(_: Source) -> None:
+            self.mend()
+            complaints = self.update() if refresh else []
+            fetched = downloaded()
+            result = self.get("install", "--no-remove", "--no-install-recommends", *packages)
+            if not result.code:
+                return
+            if downloaded() > fetched:
+                self.retry.progressed()
+            self.abandon_mirror(result.lines)
+            trouble = [line for line in result.lines if re.search(PASSING, line)]
+            if not trouble and re.search(UNLISTED, result.text):
+                trouble = [line for line in complaints if re.search(PASSING, line)]
+            if trouble:
+                raise Setback(trouble[0][3:], answered=True)
+            raise Failure(f"apt could not install {' '.join(packages)}", evidence=complaints + result.lines)
+
+        if self.network["apt_mirror"]:
+            self.wait_for_locks()
+            apt_sources.use_mirror(self.network["apt_mirror"])
+        self.retry.progressed()
+        self.retry.run(attempt)
+
+
+def downloaded() -> int:
+    folders = ("/var/cache/apt/archives", "/var/cache/apt/archives/partial")
+    return sum(entry.stat().st_size for folder in folders if os.path.isdir(folder) for entry in os.scandir(folder))
+
+
+def install(packages: list[str], network: Network, also: Sequence[str] = ()) -> None:
+    if absent := missing([*packages, *also]):
+        Apt(network).install(absent)

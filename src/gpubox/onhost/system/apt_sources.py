@@ -1,0 +1,53 @@
+"""apt's source lists, in both formats: who lists a repository, and swapping in a mirror."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from ..runtime import files
+from ..runtime.meter import meter
+
+ARCHIVE = r"https?://(?:[\w-]+\.)*(?:archive|security)\.ubuntu\.com/ubuntu"
+KEPT = ".gpubox.orig"  # apt passes over *.orig in silence
+
+
+def lists() -> list[Path]:
+    folder = Path("/etc/apt/sources.list.d")
+    return [Path("/etc/apt/sources.list"), *sorted(folder.glob("*.list")), *sorted(folder.glob("*.sources"))]
+
+
+def listing(pattern: str) -> list[Path]:
+    """The files with an entry in force that matches."""
+
+    def entries(path: Path) -> list[str]:
+        stanzas = re.split(r"\n\s*\n", re.sub(r"(?m)#.*$", "#", files.read(path)))
+        return [stanza for stanza in stanzas if not re.search(r"(?im)^Enabled:\s*no", stanza)]
+
+    return [path for path in lists() if any(re.search(pattern, entry) for entry in entries(path))]
+
+
+def use_mirror(mirror: str) -> None:
+    """Point Ubuntu's own entries at the mirror. The originals stay beside them."""
+    if not listing(re.escape(mirror)):
+        restore()  # from another mirror
+    for path in lists():
+        now, kept = files.read(path), Path(f"{path}{KEPT}")
+        mirrored = re.sub(rf"(?m)^([^#\n]*?){ARCHIVE}", lambda found: found[1] + mirror, now)
+        if mirrored != now:
+            if kept.exists() and files.read(kept) != now:
+                kept.rename(f"{files.aside(kept)}.orig")
+            files.write(kept, path.read_bytes())
+            files.write(path, mirrored)
+            meter.note(f"apt now uses {mirror}; the original list is kept as {kept}")
+    if not listing(re.escape(mirror)):
+        meter.note("network.apt_mirror is not used, since apt's lists already name another mirror than Ubuntu's own")
+
+
+def restore() -> bool:
+    """Put the original lists back. False if there were none."""
+    swapped = [path for path in lists() if Path(f"{path}{KEPT}").exists()]
+    for path in swapped:
+        path.replace(f"{path}.gpubox-mirror.bak")
+        Path(f"{path}{KEPT}").replace(path)
+    return bool(swapped)

@@ -1,0 +1,114 @@
+"""NVIDIA's apt repository and the CUDA toolkit, without letting either near the driver."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+from typing import TypedDict
+
+from ..net.web import Client, Network, Source
+from ..runtime import commands, files
+from ..runtime.errors import Failure
+from ..runtime.meter import meter
+from . import apt, apt_sources
+from .machine import toolchain
+
+GUARD = "/etc/apt/preferences.d/gpubox-keep-driver"
+GUARD_TEXT = """\
+# Written by gpubox: NVIDIA's repository supplies the toolkit, and never replaces or upgrades the driver.
+Package: nvidia-* libnvidia-* libxnvctrl* xserver-xorg-video-nvidia-* cuda-drivers*
+Pin: release l=NVIDIA CUDA
+Pin-Priority: -1
+"""
+PROGRAM = "#include <cmath>\n__global__ void twice(float *x) { x[0] *= 2; }\nint main() { twice<<<1, 1>>>(0); }\n"
+FIX = "from China set cuda.repository to NVIDIA's .cn host (see inventories/china.yml), or set network.proxy"
+
+
+class Toolkit(TypedDict):
+    repository: str
+    keyring: str
+    keyring_sha256: str
+    packages: list[str]
+    nvcc: str
+    architecture: int
+
+
+class Facts(TypedDict):
+    missing: list[str]
+    guarded: bool
+    compiles: bool
+
+
+def entries(toolkit: Toolkit) -> tuple[Path, list[Path]]:
+    """The keyring package's own list, and the others that name the same repository on any host."""
+    system, machine = toolkit["repository"].split("/")[-2:]
+    own = Path(f"/etc/apt/sources.list.d/cuda-{system}-{machine}.list")
+    return own, [path for path in apt_sources.listing(re.escape(f"/cuda/repos/{system}/{machine}")) if path != own]
+
+
+def guarded() -> bool:
+    """A driver that came from NVIDIA's repository has to go on coming from there, so it needs no guard."""
+    if os.path.exists(GUARD):
+        return True
+    makers = [maker for name, maker in apt.installed().items() if name.startswith("libnvidia-compute")]
+    return any("nvidia" in maker.lower() for maker in makers) and bool(apt_sources.listing("/cuda/repos/"))
+
+
+def inspect(stamp: str, toolkit: Toolkit) -> Facts:
+    record = files.load(stamp)
+    now = {"architecture": toolkit["architecture"], **toolchain(toolkit["nvcc"], "/usr/bin/c++")}
+    return {
+        "missing": apt.missing(["cuda-keyring", *toolkit["packages"]]),
+        "guarded": guarded(),
+        "compiles": toolkit["nvcc"] in now and all(record.get(name) == value for name, value in now.items()),
+    }
+
+
+def list_once(toolkit: Toolkit) -> None:
+    """Listed twice with different keys, a repository makes apt unusable."""
+    own, others = entries(toolkit)
+    if others:
+        text = f"# This repository is already listed in {others[0]}.\n"
+    else:
+        text = f"deb [signed-by=/usr/share/keyrings/cuda-archive-keyring.gpg] {toolkit['repository']}/ /\n"
+    if files.read(own) != text:
+        if own.exists():
+            own.rename(f"{files.aside(own)}.bak")
+        files.write(own, text)
+
+
+def ensure(stamp: str, toolkit: Toolkit, network: Network) -> None:
+    from ..net.download import Downloader
+
+    if not guarded():
+        files.write(GUARD, GUARD_TEXT)
+    installer = apt.Apt(network)
+    if apt.missing(["cuda-keyring"]):
+        deb = Path("/var/cache/gpubox", toolkit["keyring"])
+        downloader = Downloader(Client(network), FIX, "cuda.keyring_sha256")
+        source = Source(f"{toolkit['repository']}/{deb.name}")
+        downloader.obtain({"path": deb.name, "size": None, "hash": toolkit["keyring_sha256"]}, [source], deb)
+        if entries(toolkit)[1]:
+            list_once(toolkit)  # first, so that dpkg keeps this list in place of the package's
+        installer.install([str(deb)], refresh=False)
+    if absent := apt.missing(toolkit["packages"]):
+        list_once(toolkit)
+        installer.install(absent)
+    try_compiler(toolkit)
+    files.store(stamp, {"architecture": toolkit["architecture"], **toolchain(toolkit["nvcc"], "/usr/bin/c++")})
+
+
+def try_compiler(toolkit: Toolkit) -> None:
+    import tempfile
+
+    target = f"sm_{toolkit['architecture']}"
+    meter.progress(f"compiling a small {target} program")
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "check.cu").write_text(PROGRAM)
+        result = commands.ask(
+            toolkit["nvcc"], f"-arch={target}", f"{folder}/check.cu", "-o", f"{folder}/check", seconds=300
+        )
+    if result.code:
+        fix = f"if its files are damaged: sudo apt-get install --reinstall {' '.join(toolkit['packages'])}"
+        raise Failure(f"{toolkit['nvcc']} cannot compile a small {target} program", fix, result.lines)

@@ -1,0 +1,58 @@
+"""Facts about the machine itself."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import TypedDict
+
+from ..runtime import commands, files
+
+
+class Facts(TypedDict):
+    system: str  # as "ubuntu 24.04"
+    architecture: str
+    systemd: bool
+    apt: bool
+    memory: int
+    swap: int
+    boot: str
+    disks: dict[str, tuple[str, int]]  # for each path asked about, its mount point and free bytes
+
+
+def memory() -> dict[str, int]:
+    return {name: int(kib) << 10 for name, kib in re.findall(r"(\w+): +(\d+) kB", files.read("/proc/meminfo"))}
+
+
+def inspect(paths: list[str]) -> Facts:
+    release, sizes = dict(re.findall(r'(?m)^(\w+)="?([^"\n]*)', files.read("/etc/os-release"))), memory()
+    return {
+        "system": f"{release.get('ID', os.uname().sysname)} {release.get('VERSION_ID', '')}".strip(),
+        "architecture": os.uname().machine,
+        "systemd": os.path.isdir("/run/systemd/system"),
+        "apt": os.path.exists("/usr/bin/apt-get"),
+        "memory": sizes.get("MemTotal", 0),
+        "swap": sizes.get("SwapTotal", 0),
+        "boot": boot(),
+        "disks": {path: files.file_system(path) for path in paths},
+    }
+
+
+def toolchain(*compilers: str) -> dict[str, list[int]]:
+    """Size and mtime of those compilers that exist. A reinstalled one is the same."""
+    return {path: signature[:2] for path in compilers if (signature := files.signature(path))}
+
+
+def boot() -> str:
+    return files.read("/proc/sys/kernel/random/boot_id").strip()
+
+
+def reboot(ending: str) -> None:
+    """End this boot in a moment, once the answer has left."""
+    if boot() == ending:
+        commands.must("systemd-run", "--on-active=1", "--timer-property=AccuracySec=100ms", "systemctl", "reboot")
+
+
+def settle() -> None:
+    """Wait for the boot to end, so that modules are loaded and services started."""
+    commands.ask("systemctl", "is-system-running", "--wait", seconds=180)

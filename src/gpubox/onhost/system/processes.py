@@ -1,0 +1,92 @@
+"""What /proc says about processes and ports."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import time
+
+from ..runtime import files
+from ..runtime.probe_cache import shared
+
+
+def everyone() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
+def argv(pid: int) -> list[str]:
+    return files.read(f"/proc/{pid}/cmdline").split("\0")[:-1]
+
+
+def environment(pid: int) -> dict[str, str]:
+    return {
+        name: value for name, _, value in (x.partition("=") for x in files.read(f"/proc/{pid}/environ").split("\0"))
+    }
+
+
+def started(pid: int) -> float:
+    """When the process began, in seconds since the epoch."""
+    fields = files.read(f"/proc/{pid}/stat").rpartition(")")[2].split()
+    age = time.clock_gettime(time.CLOCK_BOOTTIME) - int(fields[19]) / os.sysconf("SC_CLK_TCK") if fields else 0
+    return time.time() - age
+
+
+def naming(path: str) -> list[float]:
+    """When each process began that has this path among its arguments, in any spelling."""
+    real = os.path.realpath(path)
+
+    def names(pid: int) -> bool:
+        words = (word.rpartition("=")[2] for word in argv(pid)[1:] if len(word) < 1000)
+        with contextlib.suppress(OSError):
+            return any(
+                word == path or os.path.realpath(os.path.join(f"/proc/{pid}/cwd", word)) == real for word in words
+            )
+        return False
+
+    return [started(pid) for pid in everyone() if names(pid)]
+
+
+@shared
+def of_unit(unit: str) -> list[int]:
+    return [
+        pid for pid in everyone() if re.search(rf"(?m)/{re.escape(unit)}\.service$", files.read(f"/proc/{pid}/cgroup"))
+    ]
+
+
+def sockets(pid: int) -> set[str]:
+    held = set()
+    with contextlib.suppress(OSError):
+        for fd in os.listdir(f"/proc/{pid}/fd"):
+            with contextlib.suppress(OSError):
+                held.add(os.readlink(f"/proc/{pid}/fd/{fd}"))
+    return held
+
+
+def listeners(port: int) -> dict[str, str]:
+    """The sockets that listen on the port, each with its owner's uid."""
+    rows = [line.split() for table in ("tcp", "tcp6") for line in files.read(f"/proc/net/{table}").splitlines()[1:]]
+    return {
+        f"socket:[{row[9]}]": row[7] for row in rows if row[3] == "0A" and int(row[1].rpartition(":")[2], 16) == port
+    }
+
+
+@shared
+def port_owner(port: int, unit: str) -> str:
+    """Who listens on the port: "" for nobody, the unit's name when only its processes do, or else the stranger."""
+    listening = listeners(port)
+    if not listening:
+        return ""
+    ours = of_unit(unit)
+    strange = set(listening).difference(*map(sockets, ours))
+    # Another user's descriptors are closed to us, so such a unit is known by its uid.
+    unseen = {re.findall(r"Uid:\s+(\d+)|$", files.read(f"/proc/{pid}/status"))[0] for pid in ours if not sockets(pid)}
+    strange = {socket for socket in strange if listening[socket] not in unseen}
+    if strange:
+        strange.intersection_update(listeners(port))  # one of ours may have ended meanwhile
+    if not strange:
+        return unit
+    for pid in everyone():
+        if strange & sockets(pid):
+            return f"{files.read(f'/proc/{pid}/comm').strip()} (pid {pid})"
+    return f"a process of uid {listening[strange.pop()]}"

@@ -1,0 +1,157 @@
+"""systemd units: the one place that quotes for them, and reading back what one says."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import shlex
+from typing import NamedTuple
+
+from ..runtime import commands, files
+
+SYSTEM = "/etc/systemd/system"
+TRIAL = "/run/systemd/system.control"  # outranks /etc, and is gone after a power cut
+RELEASE = "GPUBOX_RELEASE"  # in a unit and in its process, this variable names the release
+START_LINE = r"(?m)^[ \t]*ExecStart[ \t]*=(.*)$"
+KEY_FLAG = r"""\s+--api-key[=\s]+("(?:\\.|[^"\\])*"|'[^']*'|\S+)"""
+
+
+def literal(text: str) -> str:
+    """For settings that take the rest of the line as it is, such as WorkingDirectory=."""
+    return text.replace("%", "%%")
+
+
+def quoted(text: str) -> str:
+    plain = re.fullmatch(r"[\w@%+=:,./-]+", text, re.ASCII)
+    return text if plain else '"' + re.sub(r'(["\\])', r"\\\1", text) + '"'
+
+
+def assignment(name: str, value: str) -> str:
+    return quoted(literal(f"{name}={value}"))
+
+
+def command_line(argv: list[str]) -> str:
+    # Variables are expanded in the arguments, and not in the program's path.
+    return " ".join(quoted(literal(word.replace("$", "$$") if n else word)) for n, word in enumerate(argv))
+
+
+def words(line: str) -> list[str]:
+    try:
+        return [word.replace("%%", "%") for word in shlex.split(line)]
+    except ValueError:
+        return []
+
+
+def option(argv: list[str], *names: str, default: str = "") -> str:
+    """The value of the first of these flags that is given. Of a repeated one, the last counts."""
+    split = [part for word in argv for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    pairs = dict(zip(split, split[1:]))
+    return next((pairs[name] for name in names if name in pairs), default)
+
+
+def without_key(argv: list[str]) -> list[str]:
+    return [
+        word for before, word in zip(["", *argv], argv) if before != "--api-key" and not word.startswith("--api-key")
+    ]
+
+
+def with_key(text: str, key_file: str) -> str:
+    """The unit, taking an API key from a file that only root can read."""
+    flag = " --api-key ${GPUBOX_API_KEY}"
+    return re.sub(START_LINE, lambda line: f"EnvironmentFile={key_file}\n{line[0]}{flag}", text)
+
+
+def settings(text: str, name: str) -> list[str]:
+    """The values of a setting, where an empty one clears those before it."""
+    values: list[str] = []
+    for value in re.findall(rf"(?m)^[ \t]*{name}[ \t]*=(.*)$", text):
+        values = [*values, value.strip()] if value.strip() else []
+    return values
+
+
+def environment(text: str) -> dict[str, str]:
+    pairs = (word.partition("=") for line in settings(text, "Environment") for word in words(line))
+    return {name: value for name, _, value in pairs}
+
+
+class Unit(NamedTuple):
+    """A unit as it is on disk, reloaded or not."""
+
+    path: str
+    text: str
+    drop_ins: dict[str, str]
+
+    def last(self, name: str) -> str:
+        return ["", *settings("\n".join([self.text, *self.drop_ins.values()]), name)][-1]
+
+    @property
+    def argv(self) -> list[str]:
+        return [
+            word.replace("$$", "$") if n else word.lstrip("-@+!")
+            for n, word in enumerate(words(self.last("ExecStart")))
+        ]
+
+    @property
+    def overriding(self) -> list[str]:
+        return [path for path, text in self.drop_ins.items() if re.search(START_LINE, text)]
+
+
+def on_disk(name: str) -> Unit:
+    def joined(path: str) -> str:
+        return re.sub(
+            r"(?m)^([^#;\n].*?)[ \t]*\\\n(?:.*\\\n)*.*", lambda m: re.sub(r"\s*\\\n\s*", " ", m[0]), files.read(path)
+        )
+
+    path = f"{SYSTEM}/{name}.service"
+    return Unit(path, joined(path), {drop_in: joined(drop_in) for drop_in in sorted(glob.glob(f"{path}.d/*.conf"))})
+
+
+def trial_path(name: str) -> str:
+    return f"{TRIAL}/{name}.service"
+
+
+class State(NamedTuple):
+    active: str
+    detail: str
+    enabled: bool
+    pid: int
+    invocation: str
+    restarts: int
+    result: str
+    status: int
+    since: int  # when the latest start began, in microseconds of the monotonic clock
+
+    @property
+    def running(self) -> bool:
+        return self.active == "active" and bool(self.pid)
+
+
+def state(name: str) -> State:
+    names = "ActiveState SubState MainPID InvocationID NRestarts Result ExecMainStatus".split()
+    names += ["InactiveExitTimestampMonotonic"]
+    result = commands.ask("systemctl", "show", f"--property={','.join(names)}", f"{name}.service")
+    shown = dict(line.split("=", 1) for line in result.lines if "=" in line and not result.code)
+    active, detail, pid, invocation, restarts, outcome, status, since = (shown.get(key, "") for key in names)
+    enabled = os.path.lexists(f"{SYSTEM}/multi-user.target.wants/{name}.service")
+    return State(
+        active,
+        detail,
+        enabled,
+        int(pid or 0),
+        invocation,
+        int(restarts or 0),
+        outcome,
+        int(status or 0),
+        int(since or 0),
+    )
+
+
+def systemctl(*args: str) -> None:
+    commands.must("systemctl", *args)
+
+
+def restart(name: str, unless_stopped: bool = False) -> None:
+    verb = ["try-restart", "--job-mode=fail"] if unless_stopped else ["restart"]
+    commands.ask("systemctl", "reset-failed", f"{name}.service")  # starts by hand count against the limit too
+    commands.ask("systemctl", *verb, f"{name}.service", seconds=300)  # a failure shows in the unit's state
