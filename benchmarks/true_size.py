@@ -7,7 +7,7 @@ import concurrent.futures
 import re
 
 from benchmarks.__main__ import gpubox, guests, timed
-from gpubox.recipes.ninfer_settings import PRESETS
+from gpubox.recipes.ninfer.settings import PRESETS
 from tests.lab.__main__ import new_lab
 from tests.lab.world import CDN
 

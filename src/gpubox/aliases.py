@@ -12,6 +12,10 @@ ALIASES = {
     "gpubox.onhost.server": "gpubox.onhost.serving.server",
     "gpubox.onhost.units": "gpubox.onhost.system.units",
     "gpubox.onhost.venv": "gpubox.onhost.artifacts.venv",
+    "gpubox.recipes.ninfer_engine": "gpubox.recipes.ninfer.engine",
+    "gpubox.recipes.ninfer_flags": "gpubox.recipes.ninfer.flags",
+    "gpubox.recipes.ninfer_settings": "gpubox.recipes.ninfer.settings",
+    "gpubox.recipes.recipe": "gpubox.steps.recipe",
 }
 
 

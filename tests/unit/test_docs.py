@@ -9,7 +9,8 @@ import pytest
 import yaml
 
 from gpubox.diagnosis.checks import NAMES
-from gpubox.recipes import RECIPES, ninfer_flags
+from gpubox.recipes import RECIPES
+from gpubox.recipes.ninfer import flags as ninfer_flags
 from gpubox.settings.conform import keys_of
 from gpubox.tasks import namespace
 from tests.lab.system import CHECKOUT

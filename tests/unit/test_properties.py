@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from gpubox.onhost.artifacts import cmake
 from gpubox.onhost.net import transfer
 from gpubox.onhost.system import units
-from gpubox.recipes import RECIPES, ninfer_flags
+from gpubox.recipes import RECIPES
+from gpubox.recipes.ninfer import flags as ninfer_flags
 from gpubox.runner.target import offline, service_of
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets

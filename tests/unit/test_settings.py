@@ -5,7 +5,7 @@ import shlex
 import pytest
 import yaml
 
-from gpubox.recipes.ninfer_settings import PRESETS
+from gpubox.recipes.ninfer.settings import PRESETS
 from tests.cli import gpubox
 from tests.lab.system import CHECKOUT
 

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from gpubox.onhost.net import hub
 from gpubox.onhost.runtime import files
-from gpubox.recipes.recipe import Recipe
 from gpubox.report.console import Console
 from gpubox.report.events import Emit, Note, Outcome, Result
 from gpubox.runner.cache import Cache, folder
@@ -18,6 +17,7 @@ from gpubox.runner.target import offline
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets
 from gpubox.steps.model import HubModel
+from gpubox.steps.recipe import Recipe
 
 
 def fill(

@@ -9,10 +9,10 @@ import msgspec
 from gpubox.onhost.serving.logs import clean
 from gpubox.onhost.serving.server import key_file
 from gpubox.onhost.system import units
-from gpubox.recipes.recipe import Recipe
 from gpubox.runner.target import offline, service_of
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets
+from gpubox.steps.recipe import Recipe
 
 
 def own_home(entry: Entry[Recipe]) -> str:

@@ -2,6 +2,6 @@
 
 from gpubox.recipes.ninfer import Ninfer
 from gpubox.recipes.paddleocr_vl import PaddleOcrVl
-from gpubox.recipes.recipe import Recipe
+from gpubox.steps.recipe import Recipe
 
 RECIPES: dict[str, type[Recipe]] = {"ninfer": Ninfer, "paddleocr-vl": PaddleOcrVl}

@@ -12,7 +12,6 @@ from collections.abc import Callable, Sequence
 
 from gpubox.diagnosis.reading import explain
 from gpubox.onhost.runtime.errors import Failure
-from gpubox.recipes.recipe import Recipe
 from gpubox.remote import agent
 from gpubox.report.console import Console
 from gpubox.report.events import Result, Stopped
@@ -20,6 +19,7 @@ from gpubox.runner.target import Target
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets
 from gpubox.steps import service
+from gpubox.steps.recipe import Recipe
 from gpubox.steps.templates import template
 
 Work = Callable[[Target], object]

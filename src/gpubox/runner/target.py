@@ -5,13 +5,13 @@ from typing import Any
 
 from gpubox.onhost.runtime import jobs
 from gpubox.onhost.system import machine
-from gpubox.recipes.recipe import Recipe
 from gpubox.remote.calls import call
 from gpubox.remote.session import Session
 from gpubox.report.events import Emit, Note, Result
 from gpubox.runner.plan import Steps, plan_all
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets
+from gpubox.steps.recipe import Recipe
 from gpubox.steps.service import Service
 from gpubox.steps.step import Host, Step
 

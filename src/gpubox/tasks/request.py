@@ -13,13 +13,13 @@ from typing import Any
 from gpubox.diagnosis.reading import explain
 from gpubox.onhost.runtime.errors import FAILED, INTERRUPTED, USAGE, Failure
 from gpubox.recipes import RECIPES
-from gpubox.recipes.recipe import Recipe
 from gpubox.report import summary
 from gpubox.report.console import Console
 from gpubox.report.events import Note, Result, Stopped
 from gpubox.runner.fleet import Fleet, Work
 from gpubox.settings.inventory import Entry, Inventory, parse_overrides
 from gpubox.settings.secrets import Secrets
+from gpubox.steps.recipe import Recipe
 
 
 def number(flag: str, written: str, default: int) -> int:

@@ -6,8 +6,8 @@ from msgspec import field
 
 from gpubox.diagnosis.checks import Cards
 from gpubox.onhost.artifacts.cmake import Project
-from gpubox.recipes.ninfer_engine import NinferEngine
-from gpubox.recipes.ninfer_settings import (
+from gpubox.recipes.ninfer.engine import NinferEngine
+from gpubox.recipes.ninfer.settings import (
     BuildSettings,
     Cutlass,
     Driver,
@@ -17,7 +17,6 @@ from gpubox.recipes.ninfer_settings import (
     check_pairing,
     with_pins,
 )
-from gpubox.recipes.recipe import Recipe
 from gpubox.steps.archive import Archive
 from gpubox.steps.cmake import Build, Configure
 from gpubox.steps.cuda import Cuda, CudaSettings
@@ -25,6 +24,7 @@ from gpubox.steps.drivers import NvidiaDriver
 from gpubox.steps.git import Clone
 from gpubox.steps.model import HubModel
 from gpubox.steps.packages import Packages
+from gpubox.steps.recipe import Recipe
 from gpubox.steps.service import Service
 from gpubox.steps.step import Host, Step
 from gpubox.steps.verify import Verify

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, NamedTuple
 from msgspec import Meta, field
 from msgspec.structs import force_setattr
 
-from gpubox.recipes import ninfer_flags
+from gpubox.recipes.ninfer import flags as ninfer_flags
 from gpubox.settings.common import Count, Invalid, Model, RemotePath, Section, Serve, Sha256, Url, Variable, text
 
 

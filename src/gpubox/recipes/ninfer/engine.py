@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpubox.onhost.serving.server import Server
-from gpubox.recipes import ninfer_flags
-from gpubox.recipes.ninfer_settings import NinferServe
+from gpubox.recipes.ninfer import flags as ninfer_flags
+from gpubox.recipes.ninfer.settings import NinferServe
 from gpubox.steps.engine import Command, Engine, Paths
 from gpubox.steps.model import usual_path
 

@@ -1,0 +1,71 @@
+"""PaddleOCR-VL under FastDeploy, on an Iluvatar card."""
+
+from typing import Any
+
+from msgspec import field
+
+from gpubox.diagnosis.checks import Cards
+from gpubox.onhost.artifacts import venv
+from gpubox.recipes.paddleocr_vl.engine import FastDeployEngine
+from gpubox.recipes.paddleocr_vl.settings import Corex, FastDeploy, OcrModel, OcrServe, Paddle, Python
+from gpubox.settings.common import Invalid
+from gpubox.steps.archive import Archive
+from gpubox.steps.drivers import CorexDriver
+from gpubox.steps.model import HubModel
+from gpubox.steps.python import PythonPackages
+from gpubox.steps.recipe import Recipe
+from gpubox.steps.service import Service
+from gpubox.steps.step import Host, Step
+from gpubox.steps.verify import Verify
+
+
+class PaddleOcrVl(Recipe, frozen=True):
+    corex: Corex = Corex()
+    python: Python = Python()
+    paddle: Paddle = Paddle()
+    fastdeploy: FastDeploy = FastDeploy()
+    model: OcrModel = field(default_factory=OcrModel)
+    serve: OcrServe = field(default_factory=OcrServe)
+
+    def steps(self, host: Host) -> list[Step[Any]]:
+        python, home = self.python, host.path(self.python.dir)
+        theirs = python.interpreter and host.path(python.interpreter)
+        base = f"{home}/python-{python.sha256[:12]}"
+        ours = [] if theirs else [Archive("python", python.url, python.sha256, f"{base}.tar.gz", base)]
+        pins = [self.paddle.pin("paddle"), self.fastdeploy.pin("fastdeploy")]
+        sdk = [host.path(self.corex.dir)] if self.corex.dir else ["/usr/local/corex", "/usr/local/corex-*"]
+        service = Service(
+            "service", FastDeployEngine(host, self.serve, home, theirs), needs=("driver", "packages", "model")
+        )
+        return [
+            CorexDriver("driver", Cards(self.serve.devices, memory=5000), sdk),
+            HubModel("model", self.model, host.path(self.model.dir, self.model.repo.partition("/")[2])),
+            *ours,
+            PythonPackages(
+                "packages",
+                pins,
+                never=["fastdeploy"],  # an unrelated project has this name
+                index=python.index or "",
+                parent=f"{home}/environments",
+                base=f"{base}/bin/python3",
+                interpreter=theirs,
+                needs=tuple(step.name for step in ours),
+            ),
+            service,
+            Verify("verify", service),
+        ]
+
+    def __post_init__(self) -> None:
+        for setting, wheel in (("paddle", self.paddle), ("fastdeploy", self.fastdeploy)):
+            if venv.normal(wheel.package) in ("fastdeploy", "fastdeploy_python"):
+                raise Invalid(
+                    f"{setting}.package", f"{wheel.package} is another project; this card's is fastdeploy_iluvatar_gpu"
+                )
+
+    def advice(self, url: str) -> list[tuple[str, str]]:
+        return [
+            (
+                "Whole pages",
+                f"paddleocr doc_parser -i PAGE --vl_rec_backend fastdeploy-server --vl_rec_server_url {url}/v1",
+            )
+        ]

@@ -1,0 +1,111 @@
+"""How FastDeploy is started, recognised and proved."""
+
+import base64
+import glob
+from dataclasses import dataclass
+from importlib import resources
+from typing import Any
+
+from gpubox.diagnosis.checks import Finding, warning
+from gpubox.onhost.serving.server import Server
+from gpubox.onhost.system import gpus, units
+from gpubox.recipes.paddleocr_vl.settings import FLAGS, OcrServe, split_flags
+from gpubox.steps.engine import Command, Engine, Paths
+from gpubox.steps.model import usual_path
+
+MODULE = "fastdeploy.entrypoints.openai.api_server"
+LOGS = ["workerlog.*", "paddle/workerlog.*", "launch_worker.log", "error.log"]
+
+
+@dataclass
+class FastDeployEngine(Engine):
+    serve: OcrServe
+    interpreter: str | None
+
+    program = "packages"
+
+    def card_environment(self, sdk: str) -> dict[str, str]:
+        return {
+            "PADDLE_XCCL_BACKEND": "iluvatar_gpu",
+            "LD_PRELOAD": f"{sdk}/lib64/libcuda.so.1",
+            "LD_LIBRARY_PATH": f"{sdk}/lib64",
+            "FD_SAMPLING_CLASS": "rejection",
+            "DO_NOT_TRACK": "1",
+        }
+
+    def by_hand(self, paths: Paths) -> Command:
+        flags = [word for flag, (setting, _) in FLAGS.items() for word in (flag, str(getattr(self.serve, setting)))]
+        argv = [
+            self.interpreter or "python",
+            "-m",
+            MODULE,
+            "--model",
+            paths["model"],
+            *flags,
+            *split_flags(self.serve.extra_args)[1],
+        ]
+        card = {**self.card_environment(paths["driver"]), "CUDA_VISIBLE_DEVICES": str(self.serve.devices[0])}
+        return Command(argv, {**card, **self.serve.environment})
+
+    def command(self, paths: Paths) -> Command:
+        command, python = self.by_hand(paths), paths["packages"]
+        path = f"{python.rpartition('/')[0]}:{paths['driver']}/bin:/usr/local/bin:/usr/bin:/bin"
+        return Command([python, *command.argv[1:]], {"PATH": path, **command.environment})
+
+    def model_in(self, argv: list[str]) -> str:
+        return units.option(argv, "--model")
+
+    def read(self, command: Command) -> dict[str, Any]:
+        known, other = split_flags(command.argv[3:])
+        given, environment = dict(known), dict(command.environment)
+        serve: dict[str, Any] = {
+            setting: value if setting == "model_name" else self.number(value)
+            for flag, (setting, default) in FLAGS.items()
+            if (value := given.get(flag, default))
+        }
+        serve["devices"] = [self.number(environment.pop("CUDA_VISIBLE_DEVICES", "0"))]
+        sdk = environment.get("LD_PRELOAD", "").removesuffix("/lib64/libcuda.so.1")
+        usual = {**self.card_environment(sdk), "SPT_NOENV": "1"}.items()
+        own = {
+            name: value
+            for name, value in environment.items()
+            if (name, value) not in usual and (name != "PATH" or f":{sdk}/bin:" not in value)
+        }
+        model = usual_path(self.model_in(command.argv))
+        return {
+            "serve": {**serve, "extra_args": other, "environment": own},
+            "model": {"dir": self.portable(model.parent)},
+        }
+
+    def server(self) -> Server:
+        image = base64.b64encode((resources.files(__package__) / "ocr-check.png").read_bytes()).decode()
+        content = [
+            {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{image}"}},
+            {"type": "text", "text": "OCR:"},
+        ]
+        # FastDeploy logs under its working directory: the unit's, or the home of somebody who started it by hand.
+        folders = [
+            self.host.path(self.workdir, self.serve.environment.get("FD_LOG_DIR", "log")),
+            self.host.path("~/log"),
+        ]
+        return {
+            **self.basics(),
+            "other_logs": [f"{glob.escape(folder)}/{name}" for folder in folders for name in LOGS],
+            "port": 8000,
+            "model_flags": ["--served-model-name", "--model"],
+            "request": {"messages": [{"role": "user", "content": content}], "max_tokens": 32},
+            "expect": "2468",
+        }
+
+    def gpu_check(self, paths: Paths) -> list[str]:
+        return [*gpus.ixsmi(paths["driver"]), "-L"]
+
+    def ports(self) -> list[int]:
+        return sorted({self.serve.port, self.serve.metrics_port, self.serve.queue_port, *self.serve.cache_ports})
+
+    def warnings(self) -> list[Finding]:
+        ports = [str(port) for port in self.ports() if port != self.serve.port]
+        message = (
+            f"FastDeploy opens ports {' and '.join(ports)} to everyone, with no key; its queue runs what it is sent"
+        )
+        return [warning("exposure", message, f"close them: sudo ufw deny proto tcp to any port {','.join(ports)}")]
