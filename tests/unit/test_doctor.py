@@ -5,10 +5,12 @@ import tracemalloc
 
 import pytest
 
-from gpubox.diagnosis import reading
+from gpubox.diagnosis.reading import Reader
 from gpubox.onhost.serving import logs
+from gpubox.recipes import RECIPES
 from tests.cli import gpubox
 
+READER = Reader(*(recipe.log_format for recipe in RECIPES.values()))
 AT = "[2026-12-01 10:00:00.000]"
 LOADING = f"{AT} [info] ninfer-serve: loading model...\n"
 READY = f"{LOADING}[ninfer] direct P2P disabled (peer access unavailable); using copies\n"
@@ -69,7 +71,7 @@ def doctor(text, code=1):
     ],
 )
 def test_signatures(line, cause):
-    found = reading.read(["something else", line, "more"])
+    found = READER.read(["something else", line, "more"])
     assert cause in found.signature.cause and found.signature.fix and found.lines == [logs.clean(line)]
 
 
@@ -133,7 +135,7 @@ def test_a_huge_log_takes_bounded_memory_and_its_fault_is_still_found():
     lines = logs.excerpt(Endless(iter([filler] * 100 + [fault] + [filler] * 100)))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 20e6 and "warm-up" in reading.read(lines).signature.cause
+    assert peak < 20e6 and "warm-up" in READER.read(lines).signature.cause
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,7 @@ def test_pieces_cover_exactly_what_is_missing(edges, connections):
 
 def engine_of(recipe, given):
     made = msgspec.convert({"recipe": recipe, **given}, RECIPES[recipe])
-    _, steps = offline(Entry("", made, {}, {}, []), Secrets())
+    _, steps = offline(Entry("", made, {"recipe": recipe}, {}, []), Secrets())
     engine = service_of(steps).engine
     return engine, engine.command({step.name: step.result for step in steps})
 

@@ -1,11 +1,11 @@
 """Finding the root cause: in logs at hand, or on a host."""
 
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from gpubox.diagnosis import reading
-from gpubox.diagnosis.reading import Diagnosis
+from gpubox.diagnosis.reading import Diagnosis, Reader
 from gpubox.diagnosis.signatures import Signature
 from gpubox.onhost.runtime.errors import FAILED, USAGE, Failure
 from gpubox.onhost.serving import logs, service
@@ -14,6 +14,7 @@ from gpubox.remote.calls import call
 from gpubox.report.events import Emit, Note, Rows
 from gpubox.runner import plan
 from gpubox.runner.target import Target
+from gpubox.steps.recipe import Recipe
 
 MOST_FILES = 50
 
@@ -29,9 +30,10 @@ def tell(found: Diagnosis, emit: Emit) -> dict[str, Any]:
     return {"fault": bool(cause), "known": bool(found.signature), "cause": cause, "fix": fix, **proof}
 
 
-def of_logs(where: str, emit: Emit) -> dict[str, Any]:
+def of_logs(where: str, recipes: Iterable[type[Recipe]], emit: Emit) -> dict[str, Any]:
+    reader = Reader(*(recipe.log_format for recipe in recipes))
     if where == "-":
-        return tell(reading.read(logs.excerpt(sys.stdin.buffer)), emit)
+        return tell(reader.read(logs.excerpt(sys.stdin.buffer)), emit)
     top, read = Path(where).expanduser(), {}
     try:
         paths = [path for path in top.rglob("*") if path.is_file() and path.suffix != ".gz"] if top.is_dir() else [top]
@@ -45,7 +47,7 @@ def of_logs(where: str, emit: Emit) -> dict[str, Any]:
                 raise Failure(f"{path} is not UTF-8 text (UTF-16 or compressed, perhaps); save it as UTF-8", code=USAGE)
     except OSError as error:
         raise Failure(f"{error.filename} cannot be read: {error.strerror}", code=USAGE) from None
-    return tell(reading.read_all(read), emit)
+    return tell(reader.read_all(read), emit)
 
 
 def examine(target: Target) -> Diagnosis:
@@ -53,9 +55,9 @@ def examine(target: Target) -> Diagnosis:
     facts: service.Facts = target.facts[target.service.name]
     # Between two failing starts the latest has said nothing yet.
     looping = facts["restarts"] and not target.facts[target.steps[-1].name]["listening"]
-    found = reading.read_all(target.session.ask(call(logs.of_server, target.service.server)))
+    found = target.reader.read_all(target.session.ask(call(logs.of_server, target.service.server)))
     if looping and not found.lines:
-        found = reading.read_all(target.session.ask(call(logs.of_server, target.service.server, earlier=True)))
+        found = target.reader.read_all(target.session.ask(call(logs.of_server, target.service.server, earlier=True)))
     if found.signature:
         return found
     for finding in plan.findings(target.steps, target.plans, target.machine):
@@ -72,7 +74,7 @@ def examine(target: Target) -> Diagnosis:
             return Diagnosis(Signature("", planned.reboot, "{inv} provision --reboot"), ["the driver check"])
     if not found.lines and (last := last_failure(target)):
         name, failure = last
-        why = reading.read(failure.evidence, f"{{inv}} logs --step {name}")
+        why = target.reader.read(failure.evidence, f"{{inv}} logs --step {name}")
         if name in target.plans and target.plans[name].job:
             why.signature = why.signature or (Signature("", failure.message, failure.fix) if failure.fix else None)
             why.lines = why.lines or [failure.message]

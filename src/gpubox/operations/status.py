@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from gpubox.diagnosis import reading
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.onhost.serving import logs, service
 from gpubox.onhost.system import units
@@ -20,12 +19,12 @@ def last_failure(target: Target) -> tuple[str, Failure] | None:
 
 def last_error(target: Target, facts: service.Facts) -> str:
     if facts["dying"] or (facts["unit"] and not facts["process"]):
-        found = reading.read_all(target.session.ask(call(logs.of_server, target.service.server)))
+        found = target.reader.read_all(target.session.ask(call(logs.of_server, target.service.server)))
         if found.lines:
             return found.signature.cause if found.signature else found.lines[-1]
     if not (last := last_failure(target)):
         return ""
-    known = reading.read(last[1].evidence).signature
+    known = target.reader.read(last[1].evidence).signature
     return f"{last[0]}: {known.cause if known else last[1].message}"
 
 

@@ -1,7 +1,14 @@
 """A recipe is its settings and an ordered list of steps. It does no I/O."""
 
-from gpubox.recipes.ninfer import Ninfer
-from gpubox.recipes.paddleocr_vl import PaddleOcrVl
+from gpubox.recipes.registry import RECIPES
 from gpubox.steps.recipe import Recipe
 
-RECIPES: dict[str, type[Recipe]] = {"ninfer": Ninfer, "paddleocr-vl": PaddleOcrVl}
+__all__ = ["RECIPES", "Recipe"]
+
+
+def __getattr__(name: str) -> type[Recipe]:
+    """An installed recipe's class by its name, imported only when it is asked for."""
+    for key, entry_point in RECIPES.installed.items():
+        if entry_point.attr == name:
+            return RECIPES[key]
+    raise AttributeError(name)

@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
-from gpubox.diagnosis.reading import explain
+from gpubox.diagnosis.reading import Reader
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.remote import agent
 from gpubox.report.console import Console
@@ -20,19 +20,19 @@ from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets
 from gpubox.steps import service
 from gpubox.steps.recipe import Recipe
-from gpubox.steps.templates import template
+from gpubox.steps.templates import SHARED, template
 
 Work = Callable[[Target], object]
 
 
-def warm_up(recipe: str) -> None:
+def warm_up(recipe: Recipe) -> None:
     """Do, while the first handshakes and probes wait for the network, what each host would otherwise wait for."""
     agent.payload()
     importlib.import_module("gpubox.remote.ssh")
     usual = sys.getswitchinterval()
     sys.setswitchinterval(0.0002)  # or each message of a handshake waits 5 ms for this thread
-    for name in (*service.SUPPORT.values(), f"{recipe}.service.j2"):
-        template(name)
+    for path in (*(SHARED / name for name in service.SUPPORT.values()), recipe.unit_template()):
+        template(path)
     sys.setswitchinterval(usual)
 
 
@@ -84,7 +84,7 @@ class Fleet:
 
         for box in boxes.values():
             threading.Thread(target=visit, args=[box], daemon=True).start()
-        warm_up(pairs[0][0].settings.recipe)
+        warm_up(pairs[0][0].settings)
         for _ in boxes:
             while errand := self.errands.get():
                 errand()
@@ -97,7 +97,7 @@ class Fleet:
         except BrokenPipeError:
             result.code = 1
         except Exception as error:
-            result.failure = explain(Failure.of(error))
+            result.failure = Reader(entry.settings.log_format).explain(Failure.of(error))
             result.code = result.failure.code
             emit(Stopped(result.failure))
         finally:

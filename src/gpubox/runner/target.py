@@ -3,8 +3,10 @@
 from collections.abc import Collection
 from typing import Any
 
+from gpubox.diagnosis.reading import Reader
 from gpubox.onhost.runtime import jobs
 from gpubox.onhost.system import machine
+from gpubox.recipes.registry import blaming
 from gpubox.remote.calls import call
 from gpubox.remote.session import Session
 from gpubox.report.events import Emit, Note, Result
@@ -18,12 +20,14 @@ from gpubox.steps.step import Host, Step
 
 def offline(entry: Entry[Recipe], secrets: Secrets, home: str = "") -> tuple[Host, list[Step[Any]]]:
     """The host and its steps as the settings alone suggest, with the runbook's user where they name none."""
-    settings = entry.settings
-    user = settings.ssh.user or "ocadmin"
-    host = Host(
-        user, user, home or ("/root" if user == "root" else f"/home/{user}"), settings.recipe, settings.network, secrets
-    )
-    return host, settings.steps(host)
+    user = entry.settings.ssh.user or "ocadmin"
+    host = entry.settings.host_of(user, user, home or ("/root" if user == "root" else f"/home/{user}"), secrets)
+    return host, steps_of(entry, host)
+
+
+def steps_of(entry: Entry[Recipe], host: Host) -> list[Step[Any]]:
+    with blaming(entry.given["recipe"]):
+        return entry.settings.steps(host)
 
 
 def service_of(steps: Steps) -> Service:
@@ -34,8 +38,8 @@ class Target:
     def __init__(self, entry: Entry[Recipe], secrets: Secrets, emit: Emit, result: Result) -> None:
         self.entry, self.emit, self.result, settings = entry, emit, result, entry.settings
         self.session = Session(settings.ssh, secrets, lambda text: emit(Note(text)))
-        self.host = Host(*self.session.account, settings.recipe, settings.network, secrets)
-        self.steps = settings.steps(self.host)
+        self.host = settings.host_of(*self.session.account, secrets)
+        self.steps, self.reader = steps_of(entry, self.host), Reader(settings.log_format)
         self.service = service_of(self.steps)
 
     def observe(self, steps: Steps = (), chosen: Collection[str] = (), forced: Collection[str] = ()) -> None:

@@ -1,7 +1,7 @@
 """Which hosts are meant, and each one's settings: recipe defaults < defaults < group < host < --set."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -11,7 +11,7 @@ import yaml
 
 from gpubox.settings import document
 from gpubox.settings.common import Invalid, Settings, split_destination
-from gpubox.settings.conform import conform, fields, mapping, nearest
+from gpubox.settings.conform import conform, fields, keys_of, mapping, nearest
 from gpubox.settings.document import Text, complaint
 
 S = TypeVar("S", bound=Settings)
@@ -26,6 +26,20 @@ class Entry(Generic[S]):
     given: dict[str, Any]  # all that was written, without the recipe's defaults
     overrides: dict[str, Any]  # the part of it that came from --set
     left_out: list[str]  # sections that were written for another recipe
+
+
+@dataclass(frozen=True)
+class Named(Generic[S]):
+    """A recipe's settings, and its name. Settings that are written for one name suit every recipe of that name."""
+
+    name: str
+    kind: type[S]
+
+
+@dataclass(frozen=True)
+class Layer:
+    recipe: str  # the one that it is written for: a name, or a file's whole path
+    values: dict[str, Any]
 
 
 def merge(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
@@ -60,11 +74,12 @@ def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
 
 
 class Inventory(Generic[S]):
-    """`recipes` gives each recipe's settings, the first being the default."""
+    """`find(written, where)` gives a recipe, and `default` is the one for entries that name none."""
 
-    def __init__(self, path: Path | None, recipes: Mapping[str, type[S]]) -> None:
+    def __init__(self, path: Path | None, find: Callable[[str, str], Named[S]], default: str) -> None:
         self.path = path or (DEFAULT if DEFAULT.is_file() else None)
-        self.where, self.recipes = str(self.path or "the settings"), recipes
+        self.where, self.find, self.default = str(self.path or "the settings"), find, default
+        self.folder = self.path.parent if self.path else Path()
         top = mapping(document.read(self.path) if self.path else None, self.where, "the inventory")
         for key in top:
             if key not in ("defaults", "hosts", "groups") and not key.startswith(("x-", ".")):  # those two hold anchors
@@ -73,10 +88,10 @@ class Inventory(Generic[S]):
         self.hosts, self.groups = self.entries(top, "hosts"), self.entries(top, "groups")
         self.members = {name: self.members_of(name, group.pop("hosts", None)) for name, group in self.groups.items()}
         for name in {**self.hosts, **{host: None for hosts in self.members.values() for host in hosts}} or [""]:
-            self.layers(name, "")
+            self.layers(name)
         for name, group in self.groups.items():
             if not self.members[name]:
-                self.checked([self.defaults, group], "")
+                self.checked([self.defaults, group])
 
     def origin(self, key: str) -> str:
         return str(getattr(key, "origin", self.where))
@@ -100,50 +115,83 @@ class Inventory(Generic[S]):
                 raise complaint(self.origin(name), f"the group {name} has no hosts")
         return list(dict.fromkeys(host for name in names for host in self.members.get(name, [name])))
 
-    def recipe_named(self, name: Any, where: str) -> str:
-        if not isinstance(name, str) or name not in self.recipes:
-            raise complaint(where, f"unknown recipe {name}; {nearest(str(name), self.recipes)}")
-        return name
-
-    def layers(self, name: str, recipe: str) -> tuple[dict[str, Any], list[str]]:
+    def layers(self, name: str) -> list[Layer]:
         groups = [group for title, group in self.groups.items() if name in self.members[title]]
-        return self.checked([self.defaults, *groups, self.hosts.get(name, {})], recipe)
+        return self.checked([self.defaults, *groups, self.hosts.get(name, {})])
 
-    def checked(self, layers: list[dict[str, Any]], recipe: str) -> tuple[dict[str, Any], list[str]]:
-        """The layers as one. A layer is written for the recipe that it names or inherits, or else for the entry's."""
-        named = [layer["recipe"] for layer in layers if layer.get("recipe")]
-        written_for = own = self.recipe_named(named[-1] if named else next(iter(self.recipes)), self.where)
-        merged: dict[str, Any] = {}
+    def checked(self, written: list[dict[str, Any]]) -> list[Layer]:
+        """A layer is written for the recipe that it names or inherits, or else for the entry's."""
+        named = [self.recipe_of(layer) for layer in written]
+        recipe, layers = next(filter(None, reversed(named)), self.default), []
+        for layer, own in zip(written, named, strict=True):
+            recipe = own or recipe
+            kind = Settings if layer.keys() <= fields(Settings).keys() else self.find(recipe, self.where).kind
+            layers.append(Layer(recipe, anchored(conform(layer, kind, self.where), self.folder)))
+        return layers
+
+    def recipe_of(self, layer: dict[str, Any]) -> str:
+        if not layer.get("recipe"):
+            return ""
+        recipe = located(str(layer["recipe"]), self.folder)
+        self.find(recipe, self.origin(written_key(layer, "recipe")))
+        return recipe
+
+    def merged(self, layers: list[Layer], recipe: Named[S]) -> tuple[dict[str, Any], list[str]]:
+        """What the layers hold for this recipe, and the sections of the entry's own that it leaves out."""
+        given: dict[str, Any] = {}
         left_out: list[str] = []
         for layer in layers:
-            written_for = self.recipe_named(layer.get("recipe") or written_for, self.where)
-            values = conform(layer, self.recipes[written_for], self.where)
-            if written_for != (recipe or own):
-                left_out += [key for key in values if key not in fields(Settings) and written_for == own]
-                values = {key: value for key, value in values.items() if key in fields(Settings)}
-            merged = merge(merged, anchored(values, self.path.parent if self.path else Path()))
-        return {**merged, "recipe": recipe or own}, left_out
+            common = layer.values.keys() <= fields(Settings).keys()
+            suits = common or self.find(layer.recipe, self.where).name == recipe.name
+            values = only(layer.values, keys_of(recipe.kind if suits else Settings))
+            if layer.recipe == layers[-1].recipe:
+                left_out += [key for key, value in layer.values.items() if values.get(key, {}) != value]
+            given = merge(given, values)
+        return given, left_out
 
-    def entry(self, name: str, recipe: str, overrides: dict[str, Any]) -> Entry[S]:
+    def entry(self, name: str, chosen: str, overrides: dict[str, Any]) -> Entry[S]:
+        """`chosen` is the recipe that the command line names, if any."""
         typed = split_destination(name)
         known = name if name in self.hosts or typed["address"] not in self.hosts else typed.pop("address")
-        recipe = recipe or overrides.get("recipe", "")
-        given, left_out = self.layers(known, recipe and self.recipe_named(recipe, "--recipe"))
-        kind = self.recipes[given["recipe"]]
+        layers = self.layers(known)
+        written = located(chosen or str(overrides.get("recipe", "")), Path(), self.folder) or layers[-1].recipe
+        recipe = self.find(written, "--recipe")
+        given, left_out = self.merged(layers, recipe)
         if name:
-            from_name = (
-                conform({"ssh": split_destination(known)}, kind, f"--host {name}")
-                if "address" not in given.get("ssh", {})
-                else {}
-            )
+            from_name = {} if "address" in given.get("ssh", {}) else split_destination(known)
             explicit = {} if name in self.hosts else {key: value for key, value in typed.items() if key != "address"}
-            given = merge(merge(from_name, given), conform({"ssh": explicit}, kind, f"--host {name}"))
-        changes = anchored(conform(overrides, kind, "--set"), Path())
-        given = merge(given, changes)
+            lower, upper = (conform({"ssh": ssh}, Settings, f"--host {name}") for ssh in (from_name, explicit))
+            given = merge(merge(lower, given), upper)
+        changes = anchored(conform(overrides, recipe.kind, "--set"), Path())
+        given = {**merge(given, changes), "recipe": written}
+        return Entry(name, self.settled(given, recipe), given, changes, left_out)
+
+    def settled(self, given: dict[str, Any], recipe: Named[S]) -> S:
         try:
-            return Entry(name, msgspec.convert(plain(given), kind), given, changes, left_out)
+            return msgspec.convert({**plain(given), "recipe": recipe.name}, recipe.kind)
         except Invalid as error:
             raise complaint(self.origin(written_key(given, error.key)), str(error)) from None
+        except msgspec.ValidationError as error:
+            raise complaint(self.where, f"the settings do not suit {recipe.name}: {error}") from None
+
+
+def located(recipe: str, *folders: Path) -> str:
+    """A recipe's name as it is, or its file's whole path, in the first of these folders that has it."""
+    if not recipe.endswith(".py"):
+        return recipe
+    paths = [(folder / os.path.expanduser(recipe)).resolve() for folder in folders]
+    return str(next(filter(Path.is_file, paths), paths[0]))
+
+
+def only(values: dict[str, Any], keys: Collection[str], prefix: str = "") -> dict[str, Any]:
+    """The values of these dotted keys."""
+    kept = {}
+    for name, value in values.items():
+        if prefix + name in keys:
+            kept[name] = value
+        elif isinstance(value, dict) and (inner := only(value, keys, f"{prefix}{name}.")):
+            kept[name] = inner
+    return kept
 
 
 def plain(data: Any) -> Any:

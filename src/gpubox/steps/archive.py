@@ -17,6 +17,10 @@ class Archive(Step[archive.Facts]):
 
     downloads = True
 
+    @property
+    def help(self) -> str:
+        return f"Download, verify and unpack the {self.name} tarball."
+
     def probe(self, host: Host) -> Call[archive.Facts]:
         return call(archive.inspect, host.stamp(self.name), self.sha256, self.folder)
 

@@ -9,6 +9,8 @@ from gpubox.steps.step import GB, Context, Host, Job, Plan, Step
 
 @dataclass
 class Configure(Step[list[str]]):
+    """Run CMake."""
+
     name: str
     project: cmake.Project
     needs: tuple[str, ...] = ()
@@ -27,6 +29,8 @@ class Configure(Step[list[str]]):
 
 @dataclass
 class Build(Step[cmake.BuildFacts]):
+    """Compile the engine."""
+
     name: str
     project: cmake.Project
     jobs: int | None

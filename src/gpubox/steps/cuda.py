@@ -33,6 +33,8 @@ class CudaSettings(Section, frozen=True):
 
 @dataclass
 class Cuda(Step[cuda.Facts]):
+    """Install the CUDA toolkit from NVIDIA's repository."""
+
     name: str
     settings: CudaSettings
     needs: tuple[str, ...] = ()

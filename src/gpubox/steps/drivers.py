@@ -16,6 +16,8 @@ def summary(facts: gpus.Facts) -> str:
 
 @dataclass
 class NvidiaDriver(Step[gpus.NvidiaFacts]):
+    """Install NVIDIA's driver if the cards have none."""
+
     name: str
     cards: Cards
     branch: int
@@ -40,6 +42,8 @@ class NvidiaDriver(Step[gpus.NvidiaFacts]):
 
 @dataclass
 class CorexDriver(Step[gpus.CorexFacts]):
+    """Find the CoreX SDK."""
+
     name: str
     cards: Cards
     folders: list[str]

@@ -12,6 +12,8 @@ from gpubox.steps.step import GB, Cache, Context, Host, Job, Plan, Step
 
 @dataclass
 class Clone(Step[git.Facts]):
+    """Clone the engine, or move the clone to source.ref."""
+
     name: str
     url: str
     ref: str

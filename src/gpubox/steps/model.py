@@ -19,6 +19,8 @@ def usual_path(path: str) -> PurePosixPath:
 
 @dataclass
 class HubModel(Step[model.Facts]):
+    """Download and verify the model."""
+
     name: str
     settings: Model
     folder: str  # the file itself, for a model of one file

@@ -26,6 +26,10 @@ class Packages(Step[Facts]):
     folder = "/usr"
     uses_apt = True
 
+    @property
+    def help(self) -> str:
+        return f"Install {', '.join(self.packages[:3])}{' and more' if self.packages[3:] else ''} with apt."
+
     def probe(self, host: Host) -> Call[Facts]:
         return call(apt.inspect, self.packages, list(self.at_least))
 

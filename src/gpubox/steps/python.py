@@ -30,6 +30,10 @@ class PythonPackages(Step[Versions]):
     def result(self) -> str:
         return self.interpreter or f"{self.folder}/bin/python"
 
+    @property
+    def help(self) -> str:
+        return f"Install {' and '.join(pin['name'] for pin in self.pins)} with pip."
+
     def probe(self, host: Host) -> Call[Versions]:
         return call(venv.ask_versions, self.interpreter) if self.interpreter else call(venv.versions, self.folder)
 

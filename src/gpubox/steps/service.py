@@ -14,7 +14,7 @@ from gpubox.onhost.system import units
 from gpubox.remote.calls import Call, call
 from gpubox.steps.engine import Command, Engine, Paths
 from gpubox.steps.step import GB, Context, Host, Job, Plan, Step
-from gpubox.steps.templates import template
+from gpubox.steps.templates import SHARED, template, unit_template
 
 SUPPORT = {
     "/etc/logrotate.d/{unit}": "logrotate.j2",
@@ -26,6 +26,8 @@ SUPPORT = {
 
 @dataclass
 class Service(Step[service.Facts]):
+    """Install the unit and switch to the wanted release."""
+
     name: str
     engine: Engine
     needs: tuple[str, ...] = ()
@@ -42,7 +44,7 @@ class Service(Step[service.Facts]):
         }
 
     def support(self, host: Host) -> dict[str, str]:
-        return {path: template(name)(server=self.server, host=host) for path, name in self.templates.items()}
+        return {path: template(SHARED / name)(server=self.server, host=host) for path, name in self.templates.items()}
 
     def release(self, host: Host, paths: Paths, program: str, commit: str = "", name: str = "") -> releases.Release:
         """The wanted release. Its name comes from its inputs, unless one is given."""
@@ -52,7 +54,9 @@ class Service(Step[service.Facts]):
             binary = f"{host.state}/releases/{name}/{PurePosixPath(command.argv[0]).name}" if self.engine.copied else ""
             argv = [binary or command.argv[0], *command.argv[1:]]
             values = {"release": name, "argv": argv, "environment": command.environment, "workdir": self.engine.workdir}
-            return binary, template(f"{host.recipe}.service.j2")(server=server, user=host.user, **values)
+            return binary, template(host.template or unit_template([host.recipe]))(
+                server=server, user=host.user, **values
+            )
 
         name = name or digest(program, rendered("current"))
         binary, unit = rendered(name)

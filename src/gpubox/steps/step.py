@@ -1,8 +1,9 @@
 """What a step is."""
 
+import inspect
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any, Generic, Protocol, TypeVar
 
 from gpubox.diagnosis.checks import Finding
@@ -27,6 +28,7 @@ class Host:
     recipe: str
     network: Network
     secrets: Secrets
+    template: Path | None = None  # of the server's unit
 
     def path(self, path: str, *more: str) -> str:
         return str(PurePosixPath(self.home + path[1:] if path.startswith("~") else path, *more))
@@ -104,6 +106,11 @@ class Step(Generic[F]):
     def result(self) -> str:
         """Where its result usually is, for tasks that do not look at the host."""
         return self.folder
+
+    @property
+    def help(self) -> str:
+        """What it does, for the task of its name."""
+        return (inspect.getdoc(type(self)) or "").partition("\n")[0]
 
     def probe(self, host: Host) -> Call[F]:
         raise NotImplementedError

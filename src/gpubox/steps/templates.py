@@ -3,12 +3,13 @@
 import functools
 import re
 import threading
-from collections.abc import Callable
-from importlib import resources
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 
 from gpubox.onhost.serving import logs
 from gpubox.onhost.system import units
 
+SHARED = Path(__file__).parent.with_name("templates")
 COMPILING = threading.Lock()
 
 
@@ -17,16 +18,22 @@ def as_glob(path: str) -> str:
     return '"' + re.sub(r"""[][{}*"'\\#]""", "?", path) + '"'
 
 
-def template(name: str) -> Callable[..., str]:
+def unit_template(names: Iterable[str], folders: Sequence[Path] = ()) -> Path:
+    """The first NAME.service.j2 in these folders or in ours, or else the general one."""
+    paths = (folder / f"{name}.service.j2" for name in names for folder in (*folders, SHARED))
+    return next(filter(Path.is_file, paths), SHARED / "service.j2")
+
+
+def template(path: Path) -> Callable[..., str]:
     with COMPILING:  # or every host's thread would compile it for itself
-        return compiled(name)
+        return compiled(path)
 
 
 @functools.cache
-def compiled(name: str) -> Callable[..., str]:
+def compiled(path: Path) -> Callable[..., str]:
     import jinja2
 
     environment = jinja2.Environment(undefined=jinja2.StrictUndefined, keep_trailing_newline=True, trim_blocks=True)
     environment.filters.update(literal=units.literal, command_line=units.command_line, as_glob=as_glob)
     environment.globals.update(assignment=units.assignment, start_line=logs.START, release_variable=units.RELEASE)
-    return environment.from_string((resources.files("gpubox") / "templates" / name).read_text("utf-8")).render
+    return environment.from_string(path.read_text("utf-8-sig")).render

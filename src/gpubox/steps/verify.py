@@ -10,6 +10,8 @@ from gpubox.steps.step import Context, Host, Job, Plan, Step
 
 @dataclass
 class Verify(Step[api.Facts]):
+    """Prove that the server answers a real request."""
+
     name: str
     service: Service
 

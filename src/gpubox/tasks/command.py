@@ -14,7 +14,7 @@ from invoke.tasks import Task
 HELP = {
     "host": "An inventory name or group, an ssh_config alias, [user@]address[:port], local, or a comma list.",
     "inventory": "The inventory file. Default: inventories/hosts.yml, if it exists.",
-    "recipe": "ninfer or paddleocr-vl. Default: the inventory's, or ninfer.",
+    "recipe": "An installed recipe's name, or a FILE.py. Default: the inventory's, or ninfer.",
     "set": "Override a setting: key.path=value, the value being YAML. Repeatable.",
     "json": "Write one JSON document to stdout, and nothing else there.",
     "forks": "How many hosts to work on at once. Default: 10.",
@@ -43,7 +43,20 @@ COMMON: dict[str, object] = {"host": None, "inventory": "", "recipe": "", "set":
 REPEATABLE = ["host", "set", "skip_check"]
 
 
-def command(function: Callable[..., None], name: str = "", without: tuple[str, ...] = ()) -> Task[Any]:
+class Described(Task[Any]):
+    # A task that writes its help only when Invoke asks for it.
+    describe: Callable[[], str] | None = None
+
+    @property
+    def __doc__(self) -> str | None:
+        return self.describe() if self.describe else self.body.__doc__
+
+    @__doc__.setter
+    def __doc__(self, text: str | None) -> None:
+        """Invoke copies the body's, which is read from there."""
+
+
+def command(function: Callable[..., None], name: str = "", without: tuple[str, ...] = ()) -> Described:
     """The function takes a Request and its own flags. Numbers arrive as text: Invoke would crash on a bad one."""
     own = {key: parameter.default for key, parameter in list(inspect.signature(function).parameters.items())[1:]}
     flags = {key: default for key, default in {**COMMON, **own}.items() if key not in without}
@@ -65,7 +78,7 @@ def command(function: Callable[..., None], name: str = "", without: tuple[str, .
         *(inspect.Parameter(key, kind, default=value) for key, value in flags.items()),
     ]
     body.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    return Task(
+    return Described(
         body,
         name or function.__name__,
         help={key: HELP[key] for key in flags},

@@ -41,7 +41,7 @@ def doctor(request: Request, log: str = "") -> None:
     from gpubox.operations import doctor
 
     if log:
-        request.document = doctor.of_logs(log, lambda event: request.console.show("", event))
+        request.document = doctor.of_logs(log, request.recipes(), lambda event: request.console.show("", event))
         request.code = int(request.document["fault"])
     else:
         request.on_hosts(doctor.of_host)

@@ -12,20 +12,11 @@ if TYPE_CHECKING:
     from gpubox.runner.target import Target
     from gpubox.tasks.request import Request
 
-STEPS = {
-    "driver": "Install the GPU driver if a card has none, or find the CoreX SDK.",
-    "tools": "Install the build tools.",
-    "cuda": "Add NVIDIA's repository and install the CUDA toolkit.",
-    "libs": "Install the FFmpeg and curl development packages.",
-    "cutlass": "Download, verify and unpack CUTLASS.",
-    "model": "Download and verify the model.",
-    "source": "Clone the engine, or move the clone to source.ref.",
-    "configure": "Run CMake.",
-    "build": "Compile the engine.",
-    "python": "Download Python 3.10 (paddleocr-vl).",
-    "packages": "Install Paddle and FastDeploy (paddleocr-vl).",
-    "service": "Install the unit and switch to the wanted release.",
-    "verify": "Prove that the server answers a real request.",
+# The steps that are tasks too, with the flags that only some steps take. Any other step runs by --only.
+STEPS: dict[str, list[str]] = {
+    **{name: [] for name in "tools cuda libs configure build packages verify".split()},
+    **{name: ["via"] for name in "cutlass model source python".split()},
+    **{name: ["reboot"] for name in "driver service".split()},
 }
 
 
@@ -79,14 +70,26 @@ def step_task(name: str) -> Task[Any]:
     def run(request: Request, **flags: Any) -> None:
         run_steps(request, only=name, **flags)
 
-    run.__wrapped__, run.__doc__ = run_steps, STEPS[name]  # type: ignore[attr-defined]
-    unused = ["via"] * (name not in ("cutlass", "model", "source", "python")) + ["reboot"] * (
-        name not in ("driver", "service")
-    )
-    return command(run, name, without=("only", "from_", "serial", *unused))
+    def describe() -> str:
+        from gpubox.tasks import help
+
+        return help.of_step(name)
+
+    run.__wrapped__ = run_steps  # type: ignore[attr-defined]
+    unused = [flag for flag in ("only", "from_", "serial", "via", "reboot") if flag not in STEPS[name]]
+    task = command(run, name, without=tuple(unused))
+    task.describe = describe
+    return task
+
+
+def describe_provision() -> str:
+    from gpubox.tasks import help
+
+    return f"{run_steps.__doc__}\n\n{help.of_recipes()}"
 
 
 provision = command(run_steps, "provision")
+provision.describe = describe_provision
 STEP_TASKS = [step_task(name) for name in STEPS]
 
 

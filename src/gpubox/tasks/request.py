@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gpubox.diagnosis.reading import explain
+from gpubox.diagnosis.reading import Reader
 from gpubox.onhost.runtime.errors import FAILED, INTERRUPTED, USAGE, Failure
-from gpubox.recipes import RECIPES
+from gpubox.recipes.registry import DEFAULT, RECIPES
 from gpubox.report import summary
 from gpubox.report.console import Console
 from gpubox.report.events import Note, Result, Stopped
@@ -64,7 +64,7 @@ class Request:
             for result in self.results:
                 result.code = result.code or INTERRUPTED * (not result.seconds)
         except Exception as error:
-            failure = explain(Failure.of(error))
+            failure = Reader().explain(Failure.of(error))
         if failure:
             self.console.show("", Stopped(failure))
         if self.json:
@@ -89,9 +89,13 @@ class Request:
         logins = [word for item in self.set or () if item.startswith("ssh.") for word in ("--set", item)]
         return shlex.join([program, task, *(word for pair in flags.items() if pair[1] for word in pair), *logins])
 
+    def recipes(self) -> list[type[Recipe]]:
+        """The recipe that the command line names, or else all."""
+        return [type(self.entry().settings)] if self.recipe else list(RECIPES.working().values())
+
     def entries(self, needs_host: bool = True) -> list[Entry[Recipe]]:
         overrides = parse_overrides(self.set or ())
-        inventory = Inventory(Path(self.inventory).expanduser() if self.inventory else None, RECIPES)
+        inventory = Inventory(Path(self.inventory).expanduser() if self.inventory else None, RECIPES.find, DEFAULT)
         names = inventory.select(self.host or ())
         if needs_host and not names:
             known = ", ".join([*inventory.hosts, *inventory.groups][:20])

@@ -17,6 +17,7 @@ from gpubox.recipes.ninfer.settings import (
     check_pairing,
     with_pins,
 )
+from gpubox.recipes.ninfer.signatures import LOG_FORMAT
 from gpubox.steps.archive import Archive
 from gpubox.steps.cmake import Build, Configure
 from gpubox.steps.cuda import Cuda, CudaSettings
@@ -36,6 +37,11 @@ MINIMUMS = {"libavformat": "60", "libavcodec": "60", "libavutil": "58", "libswsc
 
 
 class Ninfer(Recipe, frozen=True):
+    """Qwen3.8-27B under NInfer, on two V100s."""
+
+    name = "ninfer"
+    log_format = LOG_FORMAT
+
     driver: Driver = Driver()
     cuda: CudaSettings = CudaSettings()
     cutlass: Cutlass = Cutlass()

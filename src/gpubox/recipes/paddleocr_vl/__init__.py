@@ -8,6 +8,7 @@ from gpubox.diagnosis.checks import Cards
 from gpubox.onhost.artifacts import venv
 from gpubox.recipes.paddleocr_vl.engine import FastDeployEngine
 from gpubox.recipes.paddleocr_vl.settings import Corex, FastDeploy, OcrModel, OcrServe, Paddle, Python
+from gpubox.recipes.paddleocr_vl.signatures import LOG_FORMAT
 from gpubox.settings.common import Invalid
 from gpubox.steps.archive import Archive
 from gpubox.steps.drivers import CorexDriver
@@ -20,6 +21,11 @@ from gpubox.steps.verify import Verify
 
 
 class PaddleOcrVl(Recipe, frozen=True):
+    """PaddleOCR-VL under FastDeploy, on an Iluvatar card."""
+
+    name = "paddleocr-vl"
+    log_format = LOG_FORMAT
+
     corex: Corex = Corex()
     python: Python = Python()
     paddle: Paddle = Paddle()

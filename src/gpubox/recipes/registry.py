@@ -1,0 +1,114 @@
+"""Finding a recipe: by its entry point, or by the path of its file. None is imported before it is named."""
+
+import contextlib
+import functools
+import re
+import sys
+import traceback
+from collections.abc import Iterator, MutableMapping
+from importlib import metadata
+from pathlib import Path
+from types import ModuleType
+
+from gpubox.onhost.runtime.errors import USAGE, Failure
+from gpubox.onhost.runtime.files import digest
+from gpubox.settings.conform import fields, nearest
+from gpubox.settings.inventory import Named
+from gpubox.steps.recipe import Recipe
+
+GROUP = "gpubox.recipes"
+DEFAULT = "ninfer"
+
+
+@contextlib.contextmanager
+def blaming(what: str) -> Iterator[None]:
+    """An error in somebody's recipe is bad input, and is told by the last of their lines that ran."""
+    try:
+        yield
+    except Failure:
+        raise
+    except SyntaxError as error:
+        raise Failure(f"{error.filename or what}:{error.lineno or 1}: {error.msg}", code=USAGE) from None
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        theirs = [frame for frame in frames if frame.filename == what]
+        where = f"{what}:{theirs[-1].lineno}" if theirs else what
+        raise Failure(f"{where}: {type(error).__name__}: {error}", code=USAGE) from None
+
+
+@functools.cache
+def from_file(path: Path) -> type[Recipe]:
+    """The one recipe that the file defines."""
+    name = f"gpubox_recipe_{digest(str(path))}"
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = str(path)
+    with blaming(str(path)):
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+        classes = {value for value in vars(module).values() if isinstance(value, type) and value.__module__ == name}
+        recipes = [kind for kind in classes if issubclass(kind, Recipe)]
+        if len(recipes) != 1:
+            found = " and ".join(sorted(kind.__name__ for kind in recipes)) or "none"
+            raise Failure(f"{path} must define one subclass of Recipe, and defines {found}", code=USAGE)
+        fields(recipes[0])
+    return recipes[0]
+
+
+class Recipes(MutableMapping[str, type[Recipe]]):
+    """The installed recipes by name, the default first, and any that a program has added."""
+
+    def __init__(self) -> None:
+        self.added: dict[str, type[Recipe]] = {}
+
+    @functools.cached_property
+    def installed(self) -> dict[str, metadata.EntryPoint]:
+        found = {entry_point.name: entry_point for entry_point in metadata.entry_points(group=GROUP)}
+        return {name: found[name] for name in sorted(found, key=lambda name: (name != DEFAULT, name))}
+
+    def __getitem__(self, name: str) -> type[Recipe]:
+        if name in self.added:
+            return self.added[name]
+        entry_point = self.installed[name]
+        with blaming(f"the recipe {name} ({entry_point.value})"):
+            kind = entry_point.load()
+            if not (isinstance(kind, type) and issubclass(kind, Recipe)):
+                raise TypeError("it is not a subclass of Recipe")
+        return kind
+
+    def __setitem__(self, name: str, kind: type[Recipe]) -> None:
+        self.added[name] = kind
+
+    def __delitem__(self, name: str) -> None:
+        if not (self.added.pop(name, None) or self.installed.pop(name, None)):
+            raise KeyError(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.added or name in self.installed
+
+    def __iter__(self) -> Iterator[str]:
+        return iter({**self.installed, **self.added})
+
+    def __len__(self) -> int:
+        return len({**self.installed, **self.added})
+
+    def working(self) -> dict[str, type[Recipe]]:
+        """All that load. One that does not says why when it is named."""
+        loaded = {}
+        for name in self:
+            with contextlib.suppress(Failure):
+                loaded[name] = self[name]
+        return loaded
+
+    def find(self, written: str, where: str) -> Named[Recipe]:
+        """What `recipe: WRITTEN` means. `where` is for the error."""
+        if written.endswith(".py"):
+            if not (path := Path(written)).is_file():
+                raise Failure(f"{where}: there is no recipe file {path}", code=USAGE)
+            kind = from_file(path)
+            return Named(kind.name or re.sub(r"[^a-z0-9]+", "-", path.stem.lower()), kind)
+        if written not in self:
+            raise Failure(f"{where}: unknown recipe {written}; {nearest(written, [*self, 'FILE.py'])}", code=USAGE)
+        kind = self[written]
+        return Named(written if written in self.added else kind.name or written, kind)
+
+
+RECIPES = Recipes()
