@@ -205,7 +205,7 @@ def test_space_is_checked_first_and_a_full_disk_is_resumed(bare, world):
     bare.run(f"mkdir {FOLDER}; mount -t tmpfs -o size=20M,uid=1000 tmpfs {FOLDER}")
     assert f"{FOLDER} has 21.0 MB of free space" in bare.inv("model", code=3).err and world.sent() == 0
     bare.run(f"mount -o remount,size=40M {FOLDER}")
-    world.misbehave(CDN, hold=2 * MIB)
+    world.misbehave(CDN, hold=2 * MIB, rate=MIB)
     running = bare.start("model")
     until(lambda: world.sent() > 4 * MIB)
     bare.run(f"fallocate -l 20M {FOLDER}/filler")

@@ -127,7 +127,9 @@ class Handler(BaseHTTPRequestHandler):
                 self.wfile.write(bytes(piece[:-1]) + bytes([piece[-1] ^ 1]) if fault.corrupt else piece)
                 request.sent += len(piece)
                 if fault.hold is not None and request.sent >= fault.hold:
+                    paused = time.monotonic()
                     fault.released.wait()
+                    began += time.monotonic() - paused
                 if fault.rate:
                     time.sleep(max(0, began + request.sent / fault.rate - time.monotonic()))
         if start + stop < end:
