@@ -8,7 +8,7 @@ from typing import Any
 from gpubox.diagnosis.reading import Diagnosis, Reader
 from gpubox.diagnosis.signatures import Signature
 from gpubox.onhost.runtime.errors import FAILED, USAGE, Failure
-from gpubox.onhost.serving import logs, service
+from gpubox.onhost.serving import api, logs, service
 from gpubox.operations.status import last_failure
 from gpubox.remote.calls import call
 from gpubox.report.events import Emit, Note, Rows
@@ -54,7 +54,7 @@ def examine(target: Target) -> Diagnosis:
     """The first to show a fault: the server's logs, the host's fitness, the last failed job if it left work undone."""
     facts: service.Facts = target.facts[target.service.name]
     # Between two failing starts the latest has said nothing yet.
-    looping = facts["restarts"] and not target.facts[target.steps[-1].name]["listening"]
+    looping = facts["restarts"] and not target.session.ask(call(api.inspect, target.service.server))["listening"]
     found = target.reader.read_all(target.session.ask(call(logs.of_server, target.service.server)))
     if looping and not found.lines:
         found = target.reader.read_all(target.session.ask(call(logs.of_server, target.service.server, earlier=True)))

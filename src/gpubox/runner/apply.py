@@ -103,7 +103,7 @@ class Run:
         self.finish(step.name, "pending" if planned.job or planned.reboot else "ok", planned.detail)
 
     def advance(self, step: Step[Any]) -> None:
-        self.wait(*step.needs)
+        self.wait(*step.dependencies)
         if step.uses_gpus:
             self.reboot_if_needed()
         self.current = step.name
@@ -142,7 +142,7 @@ class Run:
         """A build that an earlier run left going must not have its inputs changed under it."""
         for other in self.target.steps:
             job = self.target.jobs.get(other.name)
-            if step.name in other.needs and job and job["running"] and job["stoppable"]:
+            if step.name in other.dependencies and job and job["running"] and job["stoppable"]:
                 self.jobs.stop(other.name)
 
     def equipped(self, step: Step[Any], job: Job) -> Job:
@@ -151,7 +151,9 @@ class Run:
         if job.packages and (missing := target.session.ask(call(apt.missing, job.packages))):
             target.emit(Note(f"installing {' '.join(missing)} first", step.name))
             self.jobs.run(step.name, Job(call(apt.install, missing, target.host.web), root=True, stoppable=False))
-        if step.uses_apt:  # an apt run is slow to begin, so this one takes along what later jobs need
+        if step.requirements(
+            target.plans[step.name]
+        ).apt:  # an apt run is slow to begin, so this one takes along what later jobs need
             later = filter(None, (target.plans[name].job for name in self.chosen))
             return replace(job, call=job.call.plus(also=[package for other in later for package in other.packages]))
         if self.courier and step.downloads:
@@ -182,7 +184,10 @@ class Run:
 
     def reboot_if_needed(self) -> None:
         target = self.target
-        heeded = [*self.chosen, *(name for step in self.chosen.values() if step.uses_gpus for name in step.needs)]
+        heeded = [
+            *self.chosen,
+            *(name for step in self.chosen.values() if step.uses_gpus for name in step.dependencies),
+        ]
         name = next((name for name in heeded if target.plans[name].reboot), "")
         if not name or self.options.dry_run:
             return

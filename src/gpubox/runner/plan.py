@@ -1,5 +1,6 @@
 """From facts to plans and findings. Nothing here touches a host."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +9,7 @@ from gpubox.diagnosis import checks
 from gpubox.diagnosis.checks import Finding
 from gpubox.onhost.runtime.errors import USAGE, Failure
 from gpubox.onhost.system import machine
+from gpubox.steps.service import Service
 from gpubox.steps.step import Context, Host, Plan, Step
 
 Steps = Sequence[Step[Any]]
@@ -22,6 +24,21 @@ class Options:
     serial: bool = False
     reboot: bool = False
     skipped_checks: Collection[str] = field(default_factory=tuple)
+
+
+def check_order(steps: Steps) -> None:
+    """Refuse a recipe's list of steps that no run could carry out."""
+    earlier: list[str] = []
+    for step in steps:
+        if not (isinstance(step, Step) and re.fullmatch(r"\w[\w.-]*", step.name, re.ASCII)):
+            raise ValueError(f"{getattr(step, 'name', step)!r} is not a step with a name of letters, digits, _ and -")
+        if step.name in (*earlier, "preflight", "uninstall"):
+            raise ValueError(f"the name {step.name} is taken by another step")
+        if lacking := [name for name in step.dependencies if name not in earlier]:
+            raise ValueError(f"the step {step.name} needs {lacking[0]}, which does not come before it")
+        earlier.append(step.name)
+    if sum(isinstance(step, Service) for step in steps) != 1:
+        raise ValueError("a recipe has one Service among its steps")
 
 
 def choose(steps: Steps, options: Options, recipe: str) -> list[Step[Any]]:
@@ -43,7 +60,7 @@ def concerned(steps: Steps, chosen: Steps) -> list[Step[Any]]:
         names |= {step.name for step in steps if step.disturbs}
     for step in reversed(steps):
         if step.name in names:
-            names.update(step.needs)
+            names.update(step.dependencies)
     return [step for step in steps if step.name in names]
 
 
@@ -58,14 +75,15 @@ def plan_all(
 
 def findings(steps: Steps, plans: Mapping[str, Plan], facts: machine.Facts) -> list[Finding]:
     """All that is wrong for these steps. What matters only to work is checked only when there is work."""
-    busy = [step for step in steps if plans[step.name].job]
-    system = next((step.system for step in busy if step.system), "")
-    heeded = dict.fromkeys(name for step in steps for name in (*(step.needs if step.heeds_needs else ()), step.name))
+    busy = [(step, step.requirements(plans[step.name])) for step in steps if plans[step.name].job]
+    system = next((asked.system for _, asked in busy if asked.system), "")
+    memory = max((asked.memory for _, asked in busy), default=0)
+    heeded = dict.fromkeys(
+        name for step in steps for name in (*(step.dependencies if step.heeds_needs else ()), step.name)
+    )
     return [
-        *checks.of_machine(
-            facts, system, any(step.uses_apt for step in busy), max((step.memory for step in busy), default=0)
-        ),
-        *checks.of_disks(facts, [(step.name, step.folder, plans[step.name].space) for step in busy]),
+        *checks.of_machine(facts, system, any(asked.apt for _, asked in busy), memory),
+        *checks.of_disks(facts, [(step.name, step.folder, asked.disk) for step, asked in busy]),
         *(finding for name in heeded for finding in plans[name].findings),
     ]
 
@@ -74,4 +92,4 @@ def unmet(step: Step[Any], plans: Mapping[str, Plan], chosen: Collection[str]) -
     """The earlier steps that must run before this one can, and that this run leaves out."""
     if not plans[step.name].job:
         return []
-    return [name for name in step.needs if name not in chosen and plans[name].job and not plans[name].present]
+    return [name for name in step.dependencies if name not in chosen and plans[name].job and not plans[name].present]

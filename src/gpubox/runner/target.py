@@ -10,7 +10,7 @@ from gpubox.recipes.registry import blaming
 from gpubox.remote.calls import call
 from gpubox.remote.session import Session
 from gpubox.report.events import Emit, Note, Result
-from gpubox.runner.plan import Steps, plan_all
+from gpubox.runner.plan import Steps, check_order, plan_all
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets
 from gpubox.steps.recipe import Recipe
@@ -27,7 +27,9 @@ def offline(entry: Entry[Recipe], secrets: Secrets, home: str = "") -> tuple[Hos
 
 def steps_of(entry: Entry[Recipe], host: Host) -> list[Step[Any]]:
     with blaming(entry.given["recipe"]):
-        return entry.settings.steps(host)
+        steps = list(entry.settings.steps(host))
+        check_order(steps)
+    return steps
 
 
 def service_of(steps: Steps) -> Service:

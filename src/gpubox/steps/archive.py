@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from gpubox.onhost.artifacts import archive
 from gpubox.remote.calls import Call, call
-from gpubox.steps.step import CURL, GB, Cache, Context, Host, Job, Plan, Step
+from gpubox.steps.step import CURL, GB, Cache, Context, Host, Job, Plan, Requirements, Step
 
 
 @dataclass
@@ -32,10 +32,11 @@ class Archive(Step[archive.Facts]):
         job = Job(
             call(archive.ensure, host.stamp(self.name), urls, self.sha256, pin, self.tarball, self.folder, host.web),
             packages=CURL,
+            requires=Requirements(disk=0 if facts["present"] else GB // 4),
         )
         if facts["present"]:
             return Plan(f"check {self.folder}", job, self.folder, present=True, owns=owns)
-        return Plan(f"download and unpack {self.url}", job, self.folder, space=GB // 4, owns=owns)
+        return Plan(f"download and unpack {self.url}", job, self.folder, owns=owns)
 
     def fetch(self, cache: Cache, host: Host, url: str) -> str:
         cache.file(host.network.routes(self.url), self.sha256, f"{self.name}.sha256")

@@ -1,10 +1,11 @@
 """Configuring and building a CMake project."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from gpubox.onhost.artifacts import cmake
 from gpubox.remote.calls import Call, call
-from gpubox.steps.step import GB, Context, Host, Job, Plan, Step
+from gpubox.steps.step import GB, Context, Host, Job, Needs, Plan, Requirements, Step
 
 
 @dataclass
@@ -13,7 +14,7 @@ class Configure(Step[list[str]]):
 
     name: str
     project: cmake.Project
-    needs: tuple[str, ...] = ()
+    needs: Needs = ()
 
     disturbs = True
 
@@ -35,11 +36,10 @@ class Build(Step[cmake.BuildFacts]):
     project: cmake.Project
     jobs: int | None
     program: str  # the target that is served
-    source: str  # the step that it builds from
-    needs: tuple[str, ...] = ()
+    source: Step[Any]  # the step that it builds from
+    needs: Needs = ()
 
     disturbs = True
-    memory = 3 * GB
 
     def __post_init__(self) -> None:
         self.folder = self.project["build"]
@@ -53,12 +53,14 @@ class Build(Step[cmake.BuildFacts]):
 
     def plan(self, facts: cmake.BuildFacts, context: Context) -> Plan:
         path, targets = self.result, " and ".join(self.project["outputs"])
-        identity = facts["inputs"] if context.earlier[self.source].identity else ""
+        identity = facts["inputs"] if context.of(self.source).identity else ""
         # Ninja cannot know of flags that CMake has yet to be given.
-        current = facts["stamped"] or (facts["clean"] and not any(context.earlier[name].job for name in self.needs))
+        current = facts["stamped"] or (facts["clean"] and not any(context.of(step).job for step in self.needs))
         if current and identity and not context.force:
             return Plan(f"{targets} are current", path=path, identity=identity)
         job = Job(
-            call(cmake.build, context.host.stamp(self.name), self.project, self.jobs, identity), low_priority=True
+            call(cmake.build, context.host.stamp(self.name), self.project, self.jobs, identity),
+            low_priority=True,
+            requires=Requirements(disk=0 if current else 2 * GB, memory=3 * GB),
         )
-        return Plan(f"build {targets}", job, path, identity, space=0 if current else 2 * GB)
+        return Plan(f"build {targets}", job, path, identity)

@@ -1,12 +1,12 @@
 """NVIDIA's repository and the CUDA toolkit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
 from gpubox.onhost.system import cuda
 from gpubox.remote.calls import Call, call
 from gpubox.settings.common import FileName, Section, Sha256, Url, text
-from gpubox.steps.step import CURL, GB, Context, Host, Job, Plan, Step
+from gpubox.steps.step import CURL, GB, UBUNTU, Context, Host, Job, Needs, Plan, Requirements, Step
 
 
 class CudaSettings(Section, frozen=True):
@@ -37,10 +37,9 @@ class Cuda(Step[cuda.Facts]):
 
     name: str
     settings: CudaSettings
-    needs: tuple[str, ...] = ()
+    needs: Needs = ()
 
     folder = "/usr/local"
-    system = "ubuntu 24.04"
 
     @property
     def toolkit(self) -> cuda.Toolkit:
@@ -64,7 +63,9 @@ class Cuda(Step[cuda.Facts]):
         )
         if facts["missing"]:
             space = 0 if facts["missing"] == ["cuda-keyring"] else GB // 2 if self.settings.minimal else 12_200 * 10**6
-            return Plan(f"install {' '.join(facts['missing'])}", job, space=space)
+            return Plan(
+                f"install {' '.join(facts['missing'])}", replace(job, requires=Requirements(disk=space, system=UBUNTU))
+            )
         if context.force or not (facts["compiles"] and facts["guarded"]):
             return Plan(f"check that nvcc builds for {target}, and guard the driver", job, present=True)
         return Plan(f"nvcc {self.settings.version} builds for {target}")

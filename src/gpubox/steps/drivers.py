@@ -6,7 +6,7 @@ from gpubox.diagnosis import checks
 from gpubox.diagnosis.checks import Cards
 from gpubox.onhost.system import gpus
 from gpubox.remote.calls import Call, call
-from gpubox.steps.step import GB, Context, Host, Job, Plan, Step
+from gpubox.steps.step import GB, UBUNTU, Context, Host, Job, Plan, Requirements, Step
 
 
 def summary(facts: gpus.Facts) -> str:
@@ -23,7 +23,6 @@ class NvidiaDriver(Step[gpus.NvidiaFacts]):
     branch: int
 
     folder = "/usr"
-    system = "ubuntu 24.04"
 
     def probe(self, host: Host) -> Call[gpus.NvidiaFacts]:
         return call(gpus.nvidia, host.recipe)
@@ -36,8 +35,13 @@ class NvidiaDriver(Step[gpus.NvidiaFacts]):
             return Plan(f"{summary(facts)}, driver {facts['gpus'][0]['driver']}", findings=findings)
         if facts["installed"] or facts["module"] or not facts["cards"]:
             return Plan(summary(facts), findings=findings)
-        job = Job(call(gpus.install_nvidia, self.branch, context.host.web), root=True, stoppable=False)
-        return Plan(f"install the proprietary {self.branch} driver", job, findings=findings, space=2 * GB)
+        job = Job(
+            call(gpus.install_nvidia, self.branch, context.host.web),
+            root=True,
+            stoppable=False,
+            requires=Requirements(disk=2 * GB, system=UBUNTU),
+        )
+        return Plan(f"install the proprietary {self.branch} driver", job, findings=findings)
 
 
 @dataclass

@@ -7,7 +7,7 @@ from typing import Any
 from gpubox.diagnosis.checks import Finding, warning
 from gpubox.onhost.artifacts import cmake, git
 from gpubox.remote.calls import Call, call
-from gpubox.steps.step import GB, Cache, Context, Host, Job, Plan, Step
+from gpubox.steps.step import GB, Cache, Context, Host, Job, Needs, Plan, Requirements, Step
 
 
 @dataclass
@@ -18,7 +18,7 @@ class Clone(Step[git.Facts]):
     url: str
     ref: str
     project: cmake.Project
-    needs: tuple[str, ...] = ()
+    needs: Needs = ()
 
     disturbs = downloads = True
 
@@ -48,14 +48,17 @@ class Clone(Step[git.Facts]):
             )
             return Plan(detail, path=self.folder, identity=commit, findings=[caution] * theirs, owns=owns)
         urls, built = host.network.routes(self.url), list(self.project["outputs"].values())
-        job = Job(call(git.ensure, host.stamp(self.name), self.folder, urls, self.ref, built, host.web))
+        job = Job(
+            call(git.ensure, host.stamp(self.name), self.folder, urls, self.ref, built, host.web),
+            requires=Requirements(disk=0 if commit else GB // 5),
+        )
         if commit:
             return Plan(f"fetch {self.ref}", job, self.folder, owns=owns)
         blocked = Finding(
             self.name, f"{self.folder} is there, and is not a usable git clone", "move it away, or change source.dir"
         )
         findings = [blocked] if facts["occupied"] and not facts["origin"] else []
-        return Plan(f"clone {self.url}", job, self.folder, findings=findings, space=GB // 5)
+        return Plan(f"clone {self.url}", job, self.folder, findings=findings)
 
     def fetch(self, cache: Cache, host: Host, url: str) -> git.Delivery:
         return {"url": url, "sha256": cache.commit(host.network.routes(self.url), self.ref)}

@@ -9,7 +9,7 @@ from gpubox.onhost.net import hub
 from gpubox.onhost.runtime.files import size_text
 from gpubox.remote.calls import Call, call
 from gpubox.settings.common import Model
-from gpubox.steps.step import CURL, Cache, Context, Host, Job, Plan, Step
+from gpubox.steps.step import CURL, Cache, Context, Host, Job, Plan, Requirements, Step
 
 
 def usual_path(path: str) -> PurePosixPath:
@@ -50,12 +50,13 @@ class HubModel(Step[model.Facts]):
         job = Job(
             call(model.ensure, host.stamp(self.name), self.wanted(host), self.folder, host.web, context.force),
             packages=CURL,
+            requires=Requirements(disk=facts["lacking"]),
         )
         if facts["size"] and not facts["lacking"]:
             check = Job(call(model.check, host.stamp(self.name), self.wanted(host), self.folder, host.web))
             return Plan(f"verify {name}", job, path, check=check, owns=owns)
         amount = f"{size_text(facts['lacking'])} of " if facts["lacking"] else ""
-        return Plan(f"download {amount}{name}", job, path, space=facts["lacking"], owns=owns)
+        return Plan(f"download {amount}{name}", job, path, owns=owns)
 
     def fetch(self, cache: Cache, host: Host, url: str) -> model.Delivery:
         return {"url": url, "manifest": cache.model(self.wanted(host))}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from gpubox.diagnosis.checks import Finding
 from gpubox.onhost.system import apt
 from gpubox.remote.calls import Call, call
-from gpubox.steps.step import Context, Host, Job, Plan, Step
+from gpubox.steps.step import Context, Host, Job, Needs, Plan, Requirements, Step
 
 Facts = tuple[list[str], dict[str, str]]
 BYTES_EACH = 80 * 10**6  # a package with its dependencies, on average
@@ -21,10 +21,9 @@ class Packages(Step[Facts]):
     name: str
     packages: list[str]
     at_least: dict[str, str] = field(default_factory=dict)
-    needs: tuple[str, ...] = ()
+    needs: Needs = ()
 
     folder = "/usr"
-    uses_apt = True
 
     @property
     def help(self) -> str:
@@ -36,8 +35,9 @@ class Packages(Step[Facts]):
     def plan(self, facts: Facts, context: Context) -> Plan:
         missing, versions = facts
         if missing:
-            job = Job(call(apt.install, missing, context.host.web), root=True, stoppable=False)
-            return Plan(f"install {' '.join(missing)}", job, space=BYTES_EACH * len(missing))
+            requires = Requirements(disk=BYTES_EACH * len(missing), apt=True)
+            job = Job(call(apt.install, missing, context.host.web), root=True, stoppable=False, requires=requires)
+            return Plan(f"install {' '.join(missing)}", job)
         old = [
             f"{module} is {version}, and must be {self.at_least[module]} or newer"
             for module, version in versions.items()

@@ -6,7 +6,7 @@ from gpubox.diagnosis.checks import Finding
 from gpubox.onhost.artifacts import venv
 from gpubox.onhost.runtime.files import digest
 from gpubox.remote.calls import Call, call
-from gpubox.steps.step import GB, Context, Host, Job, Plan, Step
+from gpubox.steps.step import GB, Context, Host, Job, Needs, Plan, Requirements, Step
 
 Versions = dict[str, str] | None
 
@@ -20,7 +20,7 @@ class PythonPackages(Step[Versions]):
     parent: str  # the folder that holds environments
     base: str  # the Python that makes them
     interpreter: str | None  # a person's, which is checked and never changed
-    needs: tuple[str, ...] = ()
+    needs: Needs = ()
 
     def __post_init__(self) -> None:
         self.identity = digest(self.interpreter or self.base, [(pin["name"], pin["version"]) for pin in self.pins])
@@ -50,8 +50,9 @@ class PythonPackages(Step[Versions]):
         job = Job(
             call(venv.ensure, self.folder, self.base, self.pins, self.index, self.never, context.host.web),
             low_priority=True,
+            requires=Requirements(disk=6 * GB),
         )
-        return Plan(f"install {pinned}", job, path, self.identity, space=6 * GB, owns=[self.parent])
+        return Plan(f"install {pinned}", job, path, self.identity, owns=[self.parent])
 
     def complaints(self, facts: Versions, wrong: list[venv.Pin], have: dict[str, str]) -> list[Finding]:
         if facts is None:

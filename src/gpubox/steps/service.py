@@ -13,7 +13,7 @@ from gpubox.onhost.serving.server import key_file
 from gpubox.onhost.system import units
 from gpubox.remote.calls import Call, call
 from gpubox.steps.engine import Command, Engine, Paths
-from gpubox.steps.step import GB, Context, Host, Job, Plan, Step
+from gpubox.steps.step import GB, Context, Host, Job, Needs, Plan, Requirements, Step
 from gpubox.steps.templates import SHARED, template, unit_template
 
 SUPPORT = {
@@ -30,7 +30,7 @@ class Service(Step[service.Facts]):
 
     name: str
     engine: Engine
-    needs: tuple[str, ...] = ()
+    needs: Needs = ()
 
     folder = "/var/lib"
     disturbs = uses_gpus = True
@@ -112,11 +112,11 @@ class Service(Step[service.Facts]):
                 root=True,
                 stoppable=False,
                 packages=["logrotate"],
+                requires=Requirements(disk=GB // 2 if self.engine.copied else 0),
             ),
             identity="" if restart else release["id"],
             present=bool(facts["process"]),
             findings=findings,
-            space=GB // 2 if self.engine.copied else 0,
             diff=[*self.changed_settings(facts, wanted), *changes(facts["unit"], unit)] if facts["unit"] else [],
             safeguard=Job(adoption, root=True, stoppable=False) if facts["unit"] and not facts["release"] else None,
             owns=owns,

@@ -15,6 +15,7 @@ from gpubox.settings.secrets import Secrets
 
 F = TypeVar("F")
 GB = 10**9
+UBUNTU = "ubuntu 24.04"
 CURL = ("curl", "ca-certificates")
 
 
@@ -47,12 +48,23 @@ class Host:
 
 
 @dataclass(frozen=True)
+class Requirements:
+    """What a job needs of the host. Preflight checks them all before the first job starts."""
+
+    disk: int = 0  # bytes that it will write under the step's folder
+    memory: int = 0  # the least RAM and swap
+    system: str = ""  # the one OS that it works on
+    apt: bool = False  # it is apt.install, and takes along the packages of later jobs
+
+
+@dataclass(frozen=True)
 class Job:
     call: Call[object]
     root: bool = False
     stoppable: bool = True  # dpkg and a cutover are not
     low_priority: bool = False
     packages: Sequence[str] = ()  # installed first, if they are missing
+    requires: Requirements = Requirements()
 
 
 @dataclass(frozen=True)
@@ -65,7 +77,7 @@ class Plan:
     identity: str = ""  # names the result for later steps; "" while that is about to change
     present: bool = False  # the result is there to use, although a job would check it
     findings: Sequence[Finding] = ()
-    space: int = 0  # bytes that the job will write under the step's folder
+    space: int = 0  # the released spelling of the job's Requirements.disk
     reboot: str = ""  # why the host must reboot before its GPUs can be used
     diff: Sequence[str] = ()
     check: Job | None = None  # may find, with no download, that the result is already there
@@ -80,6 +92,9 @@ class Context:
     force: bool = False
     chosen: Collection[str] = ()  # the steps of this run
 
+    def of(self, step: "Step[Any]") -> Plan:
+        return self.earlier[name_of(step)]
+
 
 class Cache(Protocol):
     """The controller's store of downloads. Each method returns once the thing is there, verified."""
@@ -91,16 +106,17 @@ class Cache(Protocol):
 
 class Step(Generic[F]):
     name: str
-    needs: Sequence[str] = ()  # earlier steps whose results it uses
+    needs: "Needs" = ()  # earlier steps whose results it uses
     folder = "/"  # where it writes
     background = False  # later steps go on while its job runs
     disturbs = False  # it may change what a hand-built server runs from
-    uses_gpus = False
-    downloads = False  # what it downloads can come by way of the controller
+    uses_gpus = False  # a pending reboot comes before it
+    downloads = False  # `fetch` and `--via controller` apply to it
     heeds_needs = True  # what is wrong with the steps that it needs stops it too
-    uses_apt = False
-    system = ""  # the one OS that it works on
-    memory = 0  # the least RAM and swap that it needs
+
+    @property
+    def dependencies(self) -> list[str]:
+        return [name_of(step) for step in self.needs]
 
     @property
     def result(self) -> str:
@@ -118,6 +134,16 @@ class Step(Generic[F]):
     def plan(self, facts: F, context: Context) -> Plan:
         raise NotImplementedError
 
+    def requirements(self, plan: Plan) -> Requirements:
+        """Those of its job. Steps that were written for the first release state them as attributes."""
+        asked = plan.job.requires if plan.job else Requirements()
+        return Requirements(
+            asked.disk or plan.space,
+            asked.memory or getattr(self, "memory", 0),
+            asked.system or getattr(self, "system", ""),
+            asked.apt or getattr(self, "uses_apt", False),
+        )
+
     def fetch(self, cache: Cache, host: Host, url: str) -> object:
         """Put what it downloads into the cache. Returns its job's `delivery`, given the cache's URL on the host."""
         return None
@@ -125,3 +151,11 @@ class Step(Generic[F]):
     def export(self, facts: F) -> dict[str, Any]:
         """The settings that would make the same result elsewhere."""
         return {}
+
+
+Needs = Sequence[Step[Any]]
+
+
+def name_of(step: Step[Any] | str) -> str:
+    """Recipes that were written for the first release give a step's name in place of the step."""
+    return step if isinstance(step, str) else step.name

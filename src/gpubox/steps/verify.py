@@ -18,14 +18,14 @@ class Verify(Step[api.Facts]):
     heeds_needs = False  # it proves whatever runs, wanted or not
 
     def __post_init__(self) -> None:
-        self.needs = (self.service.name,)
+        self.needs = [self.service]
         self.server = self.service.server
 
     def probe(self, host: Host) -> Call[api.Facts]:
         return call(api.inspect, self.server)
 
     def plan(self, facts: api.Facts, context: Context) -> Plan:
-        restarting = self.service.name in context.chosen and not context.earlier[self.service.name].identity
+        restarting = self.service.name in context.chosen and not context.of(self.service).identity
         if facts["answer"] and not restarting and not context.force:
             return Plan(f"{facts['model']} answered: {' '.join(facts['answer'].split())[:60]}")
         return Plan("ask for a completion", Job(call(api.prove, self.server)))

@@ -51,24 +51,22 @@ class Ninfer(Recipe, frozen=True):
     serve: NinferServe = field(default_factory=NinferServe)
 
     def steps(self, host: Host) -> list[Step[Any]]:
-        cutlass, model, serve = self.cutlass, self.model, self.serve
-        cutlass_tree = host.path(cutlass.dir, "cutlass-extract", f"cutlass-{cutlass.version}")
-        project = self.project(host, cutlass_tree)
-        cards = Cards(serve.devices, model.weights // len(serve.devices), self.cuda.capability)
-        service = Service("service", NinferEngine(host, serve, project["source"]), needs=("driver", "model", "build"))
-        return [
-            NvidiaDriver("driver", cards, self.driver.branch),
-            Packages("tools", TOOLS),
-            Cuda("cuda", self.cuda, needs=("tools",)),
-            Packages("libs", LIBS, at_least=MINIMUMS, needs=("tools",)),
-            Archive("cutlass", cutlass.address, cutlass.sha256, host.path(cutlass.dir, "cutlass.tar.gz"), cutlass_tree),
-            HubModel("model", model, host.path(model.dir, model.file or "")),
-            Clone("source", self.source.url, self.source.ref, project, needs=("tools",)),
-            Configure("configure", project, needs=("tools", "cuda", "libs", "cutlass", "source")),
-            Build("build", project, self.build.jobs, "ninfer-serve", "source", needs=("source", "configure")),
-            service,
-            Verify("verify", service),
-        ]
+        cutlass_tree = host.path(self.cutlass.dir, "cutlass-extract", f"cutlass-{self.cutlass.version}")
+        tarball, project = host.path(self.cutlass.dir, "cutlass.tar.gz"), self.project(host, cutlass_tree)
+        cards = Cards(self.serve.devices, self.model.weights // len(self.serve.devices), self.cuda.capability)
+
+        driver = NvidiaDriver("driver", cards, self.driver.branch)
+        tools = Packages("tools", TOOLS)
+        cuda = Cuda("cuda", self.cuda, needs=[tools])
+        libs = Packages("libs", LIBS, at_least=MINIMUMS, needs=[tools])
+        cutlass = Archive("cutlass", self.cutlass.address, self.cutlass.sha256, tarball, cutlass_tree)
+        model = HubModel("model", self.model, host.path(self.model.dir, self.model.file or ""))
+        source = Clone("source", self.source.url, self.source.ref, project, needs=[tools])
+        configure = Configure("configure", project, needs=[tools, cuda, libs, cutlass, source])
+        build = Build("build", project, self.build.jobs, "ninfer-serve", source, needs=[source, configure])
+        engine = NinferEngine(host, self.serve, project["source"])
+        service = Service("service", engine, needs=[driver, model, build])
+        return [driver, tools, cuda, libs, cutlass, model, source, configure, build, service, Verify("verify", service)]
 
     def project(self, host: Host, cutlass_tree: str) -> Project:
         build = host.path(self.source.dir, "build-v100-duo")

@@ -37,29 +37,25 @@ class PaddleOcrVl(Recipe, frozen=True):
         python, home = self.python, host.path(self.python.dir)
         theirs = python.interpreter and host.path(python.interpreter)
         base = f"{home}/python-{python.sha256[:12]}"
-        ours = [] if theirs else [Archive("python", python.url, python.sha256, f"{base}.tar.gz", base)]
         pins = [self.paddle.pin("paddle"), self.fastdeploy.pin("fastdeploy")]
         sdk = [host.path(self.corex.dir)] if self.corex.dir else ["/usr/local/corex", "/usr/local/corex-*"]
-        service = Service(
-            "service", FastDeployEngine(host, self.serve, home, theirs), needs=("driver", "packages", "model")
+
+        driver = CorexDriver("driver", Cards(self.serve.devices, memory=5000), sdk)
+        model = HubModel("model", self.model, host.path(self.model.dir, self.model.repo.partition("/")[2]))
+        ours = [] if theirs else [Archive("python", python.url, python.sha256, f"{base}.tar.gz", base)]
+        packages = PythonPackages(
+            "packages",
+            pins,
+            never=["fastdeploy"],  # an unrelated project has this name
+            index=python.index or "",
+            parent=f"{home}/environments",
+            base=f"{base}/bin/python3",
+            interpreter=theirs,
+            needs=ours,
         )
-        return [
-            CorexDriver("driver", Cards(self.serve.devices, memory=5000), sdk),
-            HubModel("model", self.model, host.path(self.model.dir, self.model.repo.partition("/")[2])),
-            *ours,
-            PythonPackages(
-                "packages",
-                pins,
-                never=["fastdeploy"],  # an unrelated project has this name
-                index=python.index or "",
-                parent=f"{home}/environments",
-                base=f"{base}/bin/python3",
-                interpreter=theirs,
-                needs=tuple(step.name for step in ours),
-            ),
-            service,
-            Verify("verify", service),
-        ]
+        engine = FastDeployEngine(host, self.serve, home, theirs)
+        service = Service("service", engine, needs=[driver, packages, model])
+        return [driver, model, *ours, packages, service, Verify("verify", service)]
 
     def __post_init__(self) -> None:
         for setting, wheel in (("paddle", self.paddle), ("fastdeploy", self.fastdeploy)):
