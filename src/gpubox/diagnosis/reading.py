@@ -28,8 +28,9 @@ class Reader:
     def __init__(self, *formats: LogFormat) -> None:
         self.formats = [*formats, signatures.GENERAL]
         table = [signature for each in self.formats for signature in each.signatures]
+        # Of the signatures that match a line the first counts, so a fault goes before a mere symptom.
+        self.table = sorted(table, key=lambda signature: ["noise", "fault", "symptom"].index(signature.kind))
         self.harmless = [signature for signature in table if signature.kind == "noise"]
-        self.table = list(dict.fromkeys([*self.harmless, *table]))
 
     def latest_start(self, lines: Iterable[str]) -> list[str]:
         """The lines since the last start or the last good answer, without usage text."""
