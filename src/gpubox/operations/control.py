@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from gpubox.onhost.runtime import files, jobs
 from gpubox.onhost.runtime.errors import USAGE, Failure
-from gpubox.onhost.serving import cutover
+from gpubox.onhost.serving import control, cutover
 from gpubox.remote.calls import call
 from gpubox.report.events import Note, Outcome, Status
 from gpubox.runner.jobs import Jobs
@@ -33,7 +33,7 @@ def service(target: Target, verb: str) -> None:
     work = (
         call(cutover.rollback, server, leaving, check)
         if verb == "rollback"
-        else call(cutover.control, server, verb, check)
+        else call(control.control, server, verb, check)
     )
     detail = Jobs(target).run(target.service.name, Job(work, root=True, stoppable=False))
     done(target, verb, detail, began, "ok" if already.get(verb) else "changed")
@@ -58,5 +58,5 @@ def uninstall(target: Target, purge: bool, confirm: Callable[[str], bool] | None
             raise Failure("nothing was removed", "answer y in a terminal, or add --yes", code=USAGE)
     target.session.lock()
     target.session.as_root(call(jobs.cancel, target.host.recipe))
-    work = call(cutover.uninstall, target.service.server, list(target.service.templates), doomed)
+    work = call(control.uninstall, target.service.server, list(target.service.templates), doomed)
     done(target, "uninstall", Jobs(target).run("uninstall", Job(work, root=True, stoppable=False)), began)

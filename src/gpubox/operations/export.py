@@ -10,6 +10,7 @@ from gpubox.remote.calls import call
 from gpubox.report.events import Moved, Note, Result
 from gpubox.runner.target import Target
 from gpubox.settings.inventory import as_inventory, merge, plain
+from gpubox.steps.git import Clone
 from gpubox.steps.model import HubModel
 
 
@@ -18,7 +19,7 @@ def collect(target: Target) -> None:
     target.observe()
     engine, entry = target.service.engine, plain(target.entry.given)
     facts: service.Facts = target.facts[target.service.name]
-    if not facts["argv"]:
+    if not facts["launch"]["command"]:
         raise Failure(
             f"{target.host.recipe}.service is not installed, so there is nothing to export", "{inv} provision"
         )
@@ -28,12 +29,13 @@ def collect(target: Target) -> None:
         if "serve" in seen:
             entry["serve"]["environment"] = seen["serve"]["environment"]
     entry["serve"] = {key: value for key, value in entry["serve"].items() if value not in ([], {})}
-    if facts["release"] and facts["release"]["commit"]:
-        entry[engine.source]["ref"] = facts["release"]["commit"]
-    entry["model"] = model_of(target, entry["model"], engine.model_in(facts["argv"]))
+    clone = next((step.name for step in target.steps if isinstance(step, Clone)), "")
+    if clone and facts["release"] and facts["release"]["commit"]:
+        entry[clone]["ref"] = facts["release"]["commit"]
+    if served := model_of(target, entry.get("model", {}), engine.model_in(facts["launch"]["command"])):
+        entry["model"] = served
     cautions = {
-        "the clone has local edits, which an inventory cannot hold": engine.source
-        and target.facts[engine.source]["edits"],
+        "the clone has local edits, which an inventory cannot hold": clone and target.facts[clone]["edits"],
         "the server has an API key; give it again in GPUBOX_API_KEY": facts["keyed"],
     }
     for caution in filter(cautions.get, cautions):
@@ -42,7 +44,9 @@ def collect(target: Target) -> None:
 
 
 def model_of(target: Target, written: dict[str, Any], path: str) -> dict[str, Any]:
-    step = next(step for step in target.steps if isinstance(step, HubModel))
+    step = next((step for step in target.steps if isinstance(step, HubModel)), None)
+    if not step:
+        return written
     target.emit(Moved(step.name, {"label": "reading its hash", "done": 0, "total": 0, "unit": ""}))
     seen = target.session.ask(call(model.describe, target.host.stamp(step.name), path))
     if "repo" not in seen and seen.get("sha256") == step.settings.sha256:

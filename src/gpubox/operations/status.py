@@ -18,7 +18,7 @@ def last_failure(target: Target) -> tuple[str, Failure] | None:
 
 
 def last_error(target: Target, facts: service.Facts) -> str:
-    if facts["dying"] or (facts["unit"] and not facts["process"]):
+    if facts["process"]["dying"] if facts["process"] else facts["unit"]:
         found = target.reader.read_all(target.session.ask(call(logs.of_server, target.service.server)))
         if found.lines:
             return found.signature.cause if found.signature else found.lines[-1]
@@ -31,17 +31,18 @@ def last_error(target: Target, facts: service.Facts) -> str:
 def collect(target: Target) -> dict[str, Any]:
     target.observe()
     facts: service.Facts = target.facts[target.service.name]
-    argv, release = facts["process"] or facts["argv"], facts["launched"] or facts["release"]
+    process = facts["process"]
+    argv, release = (process or facts["launch"])["command"], (process and process["release"]) or facts["release"]
     model = target.service.engine.model_in(argv)
     status = target.result.data["status"] = {
         "service": facts["state"] if facts["unit"] or facts["process"] else "not installed",
         "enabled": facts["enabled"],
-        "uptime_seconds": round(facts["uptime"]) if facts["process"] else None,
+        "uptime_seconds": round(process["uptime"]) if process else None,
         "release": release["id"] if release else None,
         "commit": release["commit"] if release else None,
         "model": model,
         "flags": argv[argv.index(model) + 1 :] if model in argv else argv[1:],
-        "needs_key": facts["process_keyed"] or facts["keyed"],
+        "needs_key": bool(process and process["keyed"]) or facts["keyed"],
         "gpus": [gpu for seen in target.facts.values() if isinstance(seen, dict) for gpu in seen.get("gpus", [])],
         "jobs": {name: job["progress"] for name, job in target.jobs.items() if job["running"]},
         "last_error": last_error(target, facts),

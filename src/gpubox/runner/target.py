@@ -15,7 +15,7 @@ from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets
 from gpubox.steps.recipe import Recipe
 from gpubox.steps.service import Service
-from gpubox.steps.step import Host, Step
+from gpubox.steps.step import Host, Step, paths_of
 
 
 def offline(entry: Entry[Recipe], secrets: Secrets, home: str = "") -> tuple[Host, list[Step[Any]]]:
@@ -55,7 +55,7 @@ class Target:
         self.plans = plan_all(steps, self.facts, self.host, chosen, forced)
 
     def gpu_check(self) -> list[str]:
-        return self.service.engine.gpu_check({name: plan.path for name, plan in self.plans.items()})
+        return self.service.engine.gpu_check(paths_of(self.plans))
 
     @property
     def address(self) -> str:

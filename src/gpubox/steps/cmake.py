@@ -53,14 +53,15 @@ class Build(Step[cmake.BuildFacts]):
 
     def plan(self, facts: cmake.BuildFacts, context: Context) -> Plan:
         path, targets = self.result, " and ".join(self.project["outputs"])
-        identity = facts["inputs"] if context.of(self.source).identity else ""
+        values = {"commit": context.of(self.source).identity}
+        identity = facts["inputs"] if values["commit"] else ""
         # Ninja cannot know of flags that CMake has yet to be given.
         current = facts["stamped"] or (facts["clean"] and not any(context.of(step).job for step in self.needs))
         if current and identity and not context.force:
-            return Plan(f"{targets} are current", path=path, identity=identity)
+            return Plan(f"{targets} are current", path=path, identity=identity, values=values)
         job = Job(
             call(cmake.build, context.host.stamp(self.name), self.project, self.jobs, identity),
             low_priority=True,
             requires=Requirements(disk=0 if current else 2 * GB, memory=3 * GB),
         )
-        return Plan(f"build {targets}", job, path, identity)
+        return Plan(f"build {targets}", job, path, identity, values=values)

@@ -1,17 +1,21 @@
 """What the service and verify steps ask of an engine. Each recipe has one."""
 
-import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from pathlib import PurePosixPath
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
+
+from msgspec.structs import asdict
 
 from gpubox.diagnosis.checks import Finding
-from gpubox.onhost.serving.server import Server
+from gpubox.onhost.serving.key_style import KeyStyle
+from gpubox.onhost.serving.server import Promise, Server
 from gpubox.settings.common import Serve
-from gpubox.steps.step import Host
+from gpubox.steps import flags
+from gpubox.steps.flags import Flag
+from gpubox.steps.step import Host, Step
 
-Paths = Mapping[str, str]  # where each earlier step's result is
+Paths = Mapping[str, str]  # where each earlier step's result is, by the step's name
 
 
 @dataclass(frozen=True)
@@ -20,18 +24,48 @@ class Command:
     environment: dict[str, str]
 
 
+class Health(NamedTuple):
+    """How an engine shows that it is ready, busy or dead. All but the route are patterns."""
+
+    ready: str = "/v1/models"  # a route that takes no slot, and gives 200 once the model is loaded
+    busy: str = ""  # a reply that means: alive, but ask again
+    dead: str = ""  # a reply or a log line that means: dead inside a live process
+    dying: str = ""  # a log line after which the watchdog asks whether it is dead; with none there is no watchdog
+    alive: str = ""  # a log line that clears that suspicion
+
+
 @dataclass
 class Engine:
     host: Host
     serve: Serve
     workdir: str
+    _: KW_ONLY
+    runs: Step[Any] | None = None  # the step whose result is the program
+    serves: Step[Any] | None = None  # the step whose result is the model
 
-    program: ClassVar[str]  # the step whose result is run
-    source: ClassVar[str] = ""  # the step that knows the program's commit
+    table: ClassVar[Sequence[Flag]] = ()  # by the names of `serve`'s settings, and "model" for the model's path
+    key: ClassVar[KeyStyle] = {"flag": "--api-key"}
+    health: ClassVar[Health] = Health()
+    request: ClassVar[dict[str, Any]] = {"messages": [{"role": "user", "content": "Hello!"}], "max_tokens": 32}
     copied: ClassVar[bool] = False  # each release has its own copy of the program
+    program: ClassVar[str] = ""  # the released spelling of `runs`: the step's name
+    source: ClassVar[str] = ""  # likewise, the step that knows the program's commit
+
+    @property
+    def program_step(self) -> str:
+        return self.runs.name if self.runs else self.program
+
+    @property
+    def model_step(self) -> str:
+        return self.serves.name if self.serves else "model"
+
+    def values(self, paths: Paths) -> dict[str, Any]:
+        """What the table's flags are given."""
+        return {**asdict(self.serve), "model": paths.get(self.model_step)}
 
     def command(self, paths: Paths) -> Command:
-        raise NotImplementedError
+        words = flags.spell(self.table, self.values(paths))
+        return Command([paths[self.program_step], *words, *self.serve.extra_args], self.serve.environment)
 
     def by_hand(self, paths: Paths) -> Command:
         """The command for somebody who runs it in a shell."""
@@ -39,17 +73,41 @@ class Engine:
 
     def read(self, command: Command) -> dict[str, Any]:
         """From a command back to its settings. Commands that mean the same give the same."""
-        raise NotImplementedError
+        values, other = flags.parse(self.table, command.argv[1:])
+        values.pop("model", None)
+        return {"serve": {**values, "extra_args": other, "environment": command.environment}}
 
     def model_in(self, argv: list[str]) -> str:
-        raise NotImplementedError
+        return str(flags.parse(self.table, argv[1:])[0].get("model", ""))
+
+    def models_in(self, argv: list[str]) -> list[str]:
+        """The model, and any file that is loaded with it."""
+        return [self.model_in(argv)]
 
     def server(self) -> Server:
-        raise NotImplementedError
+        known = {flag.setting: flag for flag in self.table}
+        host = known.get("host", Flag("host", "", self.serve.host))
+        port = known.get("port", Flag("port", "", self.serve.port))
+        name = known.get("model_name", Flag("model_name", ""))
+        return {
+            **self.basics(),
+            "host": host.default or "127.0.0.1",
+            "port": port.default or 0,
+            "model": name.default or "",
+            "host_flags": host.names,
+            "port_flags": port.names,
+            "model_flags": name.names,
+            "busy": self.health.busy,
+            "dead": self.health.dead,
+        }
+
+    def promises(self) -> list[Promise]:
+        """The settings that `verify` reads back from the running server."""
+        return []
 
     def gpu_check(self, paths: Paths) -> list[str]:
         """A command that fails when a new process cannot reach the GPUs."""
-        raise NotImplementedError
+        return []
 
     def ports(self) -> list[int]:
         return [self.serve.port]
@@ -58,6 +116,7 @@ class Engine:
         return ()
 
     def basics(self) -> Server:
+        """What an engine with no table starts from: the flags and replies that the first release took for granted."""
         return {
             "unit": self.host.recipe,
             "state": self.host.state,
@@ -66,11 +125,17 @@ class Engine:
             "host": "0.0.0.0",
             "port": self.serve.port,
             "model": "",
+            "host_flags": ["--host"],
+            "port_flags": ["--port"],
             "model_flags": [],
-            "request": {},
+            "key": self.key,
+            "request": self.request,
             "expect": "",
-            "alive": "",
-            "dying": "",
+            "ready": self.health.ready,
+            "busy": "request_queue_timeout",
+            "dead": "service_unavailable",
+            "alive": self.health.alive,
+            "dying": self.health.dying,
             "start_seconds": self.serve.start_timeout,
         }
 
@@ -78,8 +143,4 @@ class Engine:
         """The path as a setting that also suits another user's home."""
         return str("~" / path.relative_to(self.host.home) if path.is_relative_to(self.host.home) else path)
 
-    @staticmethod
-    def number(written: str | None) -> float | str | None:
-        if not (written and re.fullmatch(r"\d+(\.\d+)?", written)):
-            return written
-        return float(written) if "." in written else int(written)
+    number = staticmethod(flags.number)

@@ -46,7 +46,9 @@ class HubModel(Step[model.Facts]):
         host, path = context.host, facts["path"]
         name, owns = PurePosixPath(path).name, [path, *facts["ours"]]
         if facts["verified"] and not context.force:
-            return Plan(f"{name}, {size_text(facts['size'] or 0)}, verified", path=path, owns=owns)
+            return Plan(
+                f"{name}, {size_text(facts['size'] or 0)}, verified", path=path, owns=owns, artifact=facts["artifact"]
+            )
         job = Job(
             call(model.ensure, host.stamp(self.name), self.wanted(host), self.folder, host.web, context.force),
             packages=CURL,
@@ -54,9 +56,9 @@ class HubModel(Step[model.Facts]):
         )
         if facts["size"] and not facts["lacking"]:
             check = Job(call(model.check, host.stamp(self.name), self.wanted(host), self.folder, host.web))
-            return Plan(f"verify {name}", job, path, check=check, owns=owns)
+            return Plan(f"verify {name}", job, path, check=check, owns=owns, artifact=facts["artifact"])
         amount = f"{size_text(facts['lacking'])} of " if facts["lacking"] else ""
-        return Plan(f"download {amount}{name}", job, path, owns=owns)
+        return Plan(f"download {amount}{name}", job, path, owns=owns, artifact=facts["artifact"])
 
     def fetch(self, cache: Cache, host: Host, url: str) -> model.Delivery:
         return {"url": url, "manifest": cache.model(self.wanted(host))}

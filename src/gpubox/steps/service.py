@@ -1,19 +1,21 @@
 """A systemd service that runs a release."""
 
-import difflib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
 from gpubox.diagnosis.checks import Finding, warning
+from gpubox.onhost.artifacts.artifact import Artifact
 from gpubox.onhost.runtime.files import digest
-from gpubox.onhost.serving import cutover, releases, service
-from gpubox.onhost.serving.server import key_file
+from gpubox.onhost.serving import adoption, cutover, key_style, service
+from gpubox.onhost.serving.releases import Release
+from gpubox.onhost.serving.server import endpoint_of
 from gpubox.onhost.system import units
 from gpubox.remote.calls import Call, call
-from gpubox.steps.engine import Command, Engine, Paths
-from gpubox.steps.step import GB, Context, Host, Job, Needs, Plan, Requirements, Step
+from gpubox.steps.drift import Drift, installed_settings
+from gpubox.steps.engine import Engine, Paths
+from gpubox.steps.step import GB, Context, Host, Job, Needs, Plan, Requirements, Step, paths_of
 from gpubox.steps.templates import SHARED, template, unit_template
 
 SUPPORT = {
@@ -36,7 +38,7 @@ class Service(Step[service.Facts]):
     disturbs = uses_gpus = True
 
     def __post_init__(self) -> None:
-        self.settings, self.server = self.engine.serve, self.engine.server()
+        self.settings, self.server = self.engine.serve, self.engine.basics() | self.engine.server()
         self.templates = {
             path.format(unit=self.server["unit"]): name
             for path, name in SUPPORT.items()
@@ -46,155 +48,116 @@ class Service(Step[service.Facts]):
     def support(self, host: Host) -> dict[str, str]:
         return {path: template(SHARED / name)(server=self.server, host=host) for path, name in self.templates.items()}
 
-    def release(self, host: Host, paths: Paths, program: str, commit: str = "", name: str = "") -> releases.Release:
-        """The wanted release. Its name comes from its inputs, unless one is given."""
-        command, server = self.engine.command(paths), self.server
+    def key(self, host: Host) -> str | None:
+        """The key that this run gives the server. None keeps the host's, and "" removes it."""
+        if self.settings.auth == "none":
+            return ""
+        given = host.secrets.known("api")
+        return given and key_style.spelt(self.server["key"], given)
 
-        def rendered(name: str) -> tuple[str, str]:
-            binary = f"{host.state}/releases/{name}/{PurePosixPath(command.argv[0]).name}" if self.engine.copied else ""
-            argv = [binary or command.argv[0], *command.argv[1:]]
-            values = {"release": name, "argv": argv, "environment": command.environment, "workdir": self.engine.workdir}
-            return binary, template(host.template or unit_template([host.recipe]))(
-                server=server, user=host.user, **values
-            )
+    def unit(self, host: Host, paths: Paths, name: str) -> tuple[str, str]:
+        """The path of the program's copy in the release of this name, if it has one, and the release's unit."""
+        command = self.engine.command(paths)
+        binary = f"{host.state}/releases/{name}/{PurePosixPath(command.argv[0]).name}" if self.engine.copied else ""
+        return binary, template(host.template or unit_template([host.recipe]))(
+            server=self.server,
+            user=host.user,
+            release=name,
+            argv=[binary or command.argv[0], *command.argv[1:]],
+            environment=command.environment,
+            workdir=self.engine.workdir,
+        )
 
-        name = name or digest(program, rendered("current"))
-        binary, unit = rendered(name)
-        return {"id": name, "unit": unit, "program": program, "binary": binary, "commit": commit, "by_hand": False}
+    def release(self, context: Context) -> Release:
+        """The wanted release, named by its program and its unit."""
+        engine, host, paths = self.engine, context.host, paths_of(context.earlier)
+        built, model = context.earlier[engine.program_step], context.earlier.get(engine.model_step)
+        name = digest(built.identity, self.unit(host, paths, "current"))
+        binary, unit = self.unit(host, paths, name)
+        command, written = engine.command(paths), units.Unit("", unit, {})
+        program: Artifact = {"content": built.identity, "path": built.path, "files": {}}
+        return {
+            "user": written.last("User"),
+            "log": written.log,
+            "command": [binary or command.argv[0], *command.argv[1:]],
+            "environment": command.environment,
+            "endpoint": endpoint_of(self.server, command.argv),
+            "id": name,
+            "unit": unit,
+            "program": built.identity,
+            "binary": binary,
+            "commit": context.earlier[engine.source].identity if engine.source else built.values.get("commit", ""),
+            "by_hand": False,
+            "artifacts": {"program": program, **({"model": model.artifact} if model and model.artifact else {})},
+            "promises": engine.promises(),
+        }
 
     def probe(self, host: Host) -> Call[service.Facts]:
-        return call(
-            service.inspect, self.server, list(self.templates), self.engine.ports(), host.secrets.known("api") or ""
-        )
+        return call(service.inspect, self.server, list(self.templates), self.engine.ports(), self.key(host) or "")
 
     def plan(self, facts: service.Facts, context: Context) -> Plan:
-        host, built = context.host, context.earlier[self.engine.program]
-        paths = {name: plan.path for name, plan in context.earlier.items()}
-        wanted, server = self.engine.command(paths), self.server
-        commit = context.earlier[self.engine.source].identity if self.engine.source else ""
-        release = self.release(host, paths, built.identity, commit)
-        key = "" if self.settings.auth == "none" else host.secrets.known("api")
-        keyed = facts["keyed"] if key is None else bool(key)
-        unit = units.with_key(release["unit"], key_file(server)) if keyed else release["unit"]
-
-        running = facts["launched"]["program"] if facts["launched"] else ""
-        if not facts["launched"] and facts["executable"] == built.path and not built.job:
-            running = built.identity  # a hand-built server that runs the very build which is wanted
-        support = self.support(host)
-        restart = self.restart_reason(facts, wanted, release, running, keyed)
-        reason = restart or self.mending_reason(facts, unit, support)
-        findings = [*self.objections(facts, wanted, release, context.force), *self.cautions(facts, keyed)]
-        owns = [f"{host.state}/{part}" for part in ("releases", "stamps", "history.json")] + [server["log"]]
+        host, release, key = context.host, self.release(context), self.key(context.host)
+        drift = Drift(self.engine, self.server, facts, release, facts["keyed"] if key is None else bool(key))
+        restart = drift.restart_reason(self.running_program(facts, context))
+        reason = restart or drift.mending_reason(self.support(host))
+        findings = [*self.obstacles(facts), *(() if context.force else drift.decisions()), *self.cautions(drift.keyed)]
+        owns = [f"{host.state}/{part}" for part in ("releases", "stamps", "history.json")] + [self.server["log"]]
         if not reason:
             return Plan(f"release {release['id']} is running", identity=release["id"], findings=findings, owns=owns)
-
-        change: cutover.Change = {
-            "release": release,
-            "origin": built.path,
-            "support": support,
-            "user": host.user,
-            "workdir": self.engine.workdir,
-            "key": key,
-            "restart": bool(restart),
-        }
-        adoption = call(
-            releases.adopt,
-            server,
-            PurePosixPath(built.path).name if self.engine.copied else "",
-            running,
-            commit if running else "",
-            key,
-        )
         return Plan(
             reason,
-            Job(
-                call(cutover.install, server, change, self.engine.gpu_check(paths)),
-                root=True,
-                stoppable=False,
-                packages=["logrotate"],
-                requires=Requirements(disk=GB // 2 if self.engine.copied else 0),
-            ),
+            self.cutover(context, release, bool(restart)),
             identity="" if restart else release["id"],
             present=bool(facts["process"]),
             findings=findings,
-            diff=[*self.changed_settings(facts, wanted), *changes(facts["unit"], unit)] if facts["unit"] else [],
-            safeguard=Job(adoption, root=True, stoppable=False) if facts["unit"] and not facts["release"] else None,
+            diff=drift.diff(),
+            safeguard=self.adoption(facts, context, release),
             owns=owns,
         )
 
-    def restart_reason(
-        self, facts: service.Facts, wanted: Command, release: releases.Release, running: str, keyed: bool
-    ) -> str:
-        """Compare the running process with the wanted one."""
-        if not facts["process"]:
-            return "start the service" if facts["unit"] else "install and start the service"
-        launched = facts["launched"]["unit"] if facts["launched"] else facts["unit"]
-        now = Command(facts["process"], {k: v for k, v in units.environment(launched).items() if k != units.RELEASE})
-        reasons = {
-            "a new program": not running or running != release["program"],
-            "another model": self.engine.model_in(now.argv) != self.engine.model_in(wanted.argv),
-            "new flags": self.engine.read(now)["serve"] != self.engine.read(wanted)["serve"],
-            "another user": units.settings(launched, "User") != units.settings(release["unit"], "User"),
-            "another log": units.settings(launched, "StandardOutput")
-            != units.settings(release["unit"], "StandardOutput"),
-            "a change of API key": facts["process_keyed"] != keyed or (keyed and not facts["key_matches"]),
-            "a dead engine": "service_unavailable" in facts["dying"],
-            "an unfinished cutover": facts["on_trial"],
-        }
-        found = [reason for reason, holds in reasons.items() if holds]
-        return f"restart for {' and '.join(found)}" if found else ""
+    def running_program(self, facts: service.Facts, context: Context) -> str:
+        """The digest of the running program's inputs, if it is known."""
+        process, built = facts["process"], context.earlier[self.engine.program_step]
+        if process and process["release"]:
+            return process["release"]["program"]
+        runs_the_build = process and process["executable"] == built.path and not built.job
+        return built.identity if runs_the_build else ""
 
-    def mending_reason(self, facts: service.Facts, unit: str, support: dict[str, str]) -> str:
-        stale = [path for path, text in support.items() if facts["support"][path] != text] + facts["missing_files"]
-        reasons = {
-            "update the unit, with no restart": facts["unit"] != unit or not facts["release"],
-            "put back the release's program": not facts["intact"],
-            f"write {', '.join(stale)}": stale,
-            "enable the service": not facts["enabled"],
+    def cutover(self, context: Context, release: Release, restart: bool) -> Job:
+        host, paths = context.host, paths_of(context.earlier)
+        change: cutover.Change = {
+            "release": release,
+            "origin": paths[self.engine.program_step],
+            "support": self.support(host),
+            "user": host.user,
+            "workdir": self.engine.workdir,
+            "key": self.key(host),
+            "restart": restart,
         }
-        return next((reason for reason, holds in reasons.items() if holds), "")
+        work = call(cutover.install, self.server, change, self.engine.gpu_check(paths))
+        requires = Requirements(disk=GB // 2 if self.engine.copied else 0)
+        return Job(work, root=True, stoppable=False, packages=["logrotate"], requires=requires)
 
-    def objections(
-        self, facts: service.Facts, wanted: Command, release: releases.Release, force: bool
-    ) -> Iterator[Finding]:
-        """A person's decisions, which only --force overrules."""
+    def adoption(self, facts: service.Facts, context: Context, wanted: Release) -> Job | None:
+        if facts["release"] or not facts["unit"]:
+            return None
+        program, name = self.running_program(facts, context), PurePosixPath(wanted["binary"]).name
+        work = call(adoption.adopt, self.server, name, program, program and wanted["commit"], self.key(context.host))
+        return Job(work, root=True, stoppable=False)
+
+    def obstacles(self, facts: service.Facts) -> Iterator[Finding]:
+        """What --force does not overrule."""
         if facts["unreadable"]:
             message = "the unit is closed to this user, so its flags cannot be compared with the wanted ones"
             yield Finding("service", message, f"sudo chmod 644 {units.SYSTEM}/{self.server['unit']}.service")
-        if force:
-            return
-        if releases.marks(release).intersection(facts["rejected"]):
-            fix = "change the settings to those of the release that runs ({inv} export), or put it back with --force"
-            yield Finding(
-                "service", "this run would put back a release, program or commit that somebody rolled back from", fix
-            )
-        elif facts["argv"] and not (facts["release"] and not facts["release"]["by_hand"]):
-            theirs, ours = self.export(facts), self.engine.read(wanted)
-            keep = {part: {k: v for k, v in theirs[part].items() if ours[part].get(k) != v} for part in theirs}
-            if any(keep.values()):
-                keep["serve"] |= {k: theirs["serve"][k] for k in ("extra_args",) if "profile" in keep["serve"]}
-                lines = [f"- {units.command_line(facts['argv'][1:])}", f"+ {units.command_line(wanted.argv[1:])}"]
-                message = "the unit was written or edited by hand, and its flags differ from the wanted ones"
-                fix = "to overrule it, add --force. To keep it, put this in the inventory:"
-                yield Finding("service", message, fix, evidence=lines, keep={k: v for k, v in keep.items() if v})
-
-    def changed_settings(self, facts: service.Facts, wanted: Command) -> list[str]:
-        """In a diff, one changed flag is lost in a long line."""
-        old, new = self.export(facts).get("serve", {}), self.engine.read(wanted)["serve"]
-        return [f"serve.{key}: {old[key]} -> {new[key]}" for key in new if old.get(key, new[key]) != new[key]]
-
-    def cautions(self, facts: service.Facts, keyed: bool) -> Iterator[Finding]:
         for port, owner in facts["strangers"]:
             yield Finding("port", f"port {port} is held by {owner}", "stop it, or choose another port")
+
+    def cautions(self, keyed: bool) -> Iterator[Finding]:
         if not keyed and not self.settings.is_local and self.settings.auth != "none":
             message = f"anyone who can reach port {self.settings.port} can use the server"
             yield warning("api-key", message, "set GPUBOX_API_KEY, or serve.auth=none if that is meant")
         yield from self.engine.warnings()
 
     def export(self, facts: service.Facts) -> dict[str, Any]:
-        return self.engine.read(Command(facts["argv"], facts["environment"])) if facts["argv"] else {}
-
-
-def changes(old: str, new: str) -> list[str]:
-    lines = list(difflib.unified_diff(old.splitlines(), new.splitlines(), lineterm="", n=0))[2:]
-    return [line for line in lines if not line.startswith("@@")]
+        return installed_settings(self.engine, facts)

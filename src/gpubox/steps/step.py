@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Generic, Protocol, TypeVar
 
 from gpubox.diagnosis.checks import Finding
+from gpubox.onhost.artifacts.artifact import Artifact
 from gpubox.onhost.net import hub, web
 from gpubox.onhost.runtime.files import STATE
 from gpubox.remote.calls import Call
@@ -83,6 +84,8 @@ class Plan:
     check: Job | None = None  # may find, with no download, that the result is already there
     safeguard: Job | None = None  # runs before any step that could disturb a live server
     owns: Sequence[str] = ()  # what `uninstall --purge` removes
+    artifact: Artifact | None = None  # its result by content, for a release to name
+    values: Mapping[str, str] = field(default_factory=dict)  # what else later steps need of it
 
 
 @dataclass(frozen=True)
@@ -159,3 +162,9 @@ Needs = Sequence[Step[Any]]
 def name_of(step: Step[Any] | str) -> str:
     """Recipes that were written for the first release give a step's name in place of the step."""
     return step if isinstance(step, str) else step.name
+
+
+def paths_of(plans: Mapping[str, Plan]) -> dict[str, str]:
+    """Each step's result by the step's name, and its other values as STEP.NAME."""
+    values = {f"{step}.{name}": value for step, plan in plans.items() for name, value in plan.values.items()}
+    return {**{step: plan.path for step, plan in plans.items()}, **values}

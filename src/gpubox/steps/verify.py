@@ -27,5 +27,7 @@ class Verify(Step[api.Facts]):
     def plan(self, facts: api.Facts, context: Context) -> Plan:
         restarting = self.service.name in context.chosen and not context.of(self.service).identity
         if facts["answer"] and not restarting and not context.force:
-            return Plan(f"{facts['model']} answered: {' '.join(facts['answer'].split())[:60]}")
+            confirmed = ", ".join(f"{setting} {value}" for setting, value in facts["confirmed"].items())
+            detail = f"{facts['model']} answered: {' '.join(facts['answer'].split())[:60]}"
+            return Plan(f"{detail} ({confirmed})" if confirmed else detail)
         return Plan("ask for a completion", Job(call(api.prove, self.server)))

@@ -17,6 +17,7 @@ from ..net.transfer import Item, Part, require_space
 from ..net.web import Client, Network, Source
 from ..runtime import files
 from ..system import processes
+from .artifact import Artifact, File, unknown
 
 
 class Facts(TypedDict):
@@ -24,6 +25,7 @@ class Facts(TypedDict):
     verified: bool
     size: int | None
     lacking: int
+    artifact: Artifact
     ours: list[str]  # verified copies and partial files
 
 
@@ -103,14 +105,32 @@ def inspect(stamp: str, wanted: Wanted, path: str) -> Facts:
     ours = [place for place in (*ledger.copies, *parts) if os.path.lexists(place)]
     manifest = hub.pinned(wanted) or ledger.asked.get(ledger.request)
     if not manifest:
-        return {"path": path, "verified": False, "size": wanted["size"], "lacking": wanted["size"] or 0, "ours": ours}
+        return {
+            "path": path,
+            "verified": False,
+            "size": wanted["size"],
+            "lacking": wanted["size"] or 0,
+            "artifact": unknown(path),
+            "ours": ours,
+        }
     place = ledger.choose(manifest)
     verified = ledger.intact(place) and ledger.copies[str(place)]["content"] == content(manifest)
     size = sum(item["size"] or 0 for item in manifest["files"])
     if not verified and not any(lacking(*pair) for pair in ledger.layout(manifest, ledger.home)):
         place = place if ledger.intact(ledger.home) else ledger.home  # all there, and likely right
     missing = 0 if verified else sum(lacking(*pair) for pair in ledger.layout(manifest, place))
-    return {"path": str(place), "verified": verified, "size": size, "lacking": missing, "ours": ours}
+    listed: dict[str, File] = {
+        str(file): {"size": item["size"], "hash": item["hash"]} for item, file in ledger.layout(manifest, place)
+    }
+    artifact: Artifact = {"content": content(manifest), "path": str(place), "files": listed}
+    return {
+        "path": str(place),
+        "verified": verified,
+        "size": size,
+        "lacking": missing,
+        "artifact": artifact,
+        "ours": ours,
+    }
 
 
 def check(stamp: str, wanted: Wanted, path: str, network: Network) -> None:

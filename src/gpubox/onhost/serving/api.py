@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import time
 from typing import TYPE_CHECKING, Any, TypedDict
 
@@ -11,7 +12,8 @@ from ..runtime.errors import Failure
 from ..runtime.meter import meter
 from ..system import processes, units
 from . import logs
-from .server import Process, Server, live, proof_stamp
+from .running import Process, live
+from .server import Server, proof_stamp
 
 if TYPE_CHECKING:
     import http.client
@@ -25,6 +27,7 @@ class Facts(TypedDict):
     host: str
     port: int
     model: str
+    confirmed: dict[str, int]  # the settings that it read back
     keyed: bool
 
 
@@ -33,8 +36,8 @@ def send(process: Process, path: str, body: object = None, seconds: float = 3) -
 
     connection = http.client.HTTPConnection(process.address, process.port, timeout=seconds)
     headers = {"Content-Type": "application/json", "Connection": "close"}
-    if process.key:
-        headers["Authorization"] = f"Bearer {process.key}"
+    if process.token:
+        headers["Authorization"] = f"Bearer {process.token}"
     connection.request("POST" if body else "GET", path, json.dumps(body) if body else None, headers)
     return connection.getresponse()
 
@@ -64,8 +67,12 @@ def complete(server: Server, process: Process) -> tuple[int, str]:
     return request(process, CHAT, {"model": process.model, **server["request"]}, seconds=90)
 
 
-def is_dead(reply: str) -> bool:
-    return bool(dig(reply, "error", "code") == "service_unavailable")
+def says(pattern: str, text: str) -> bool:
+    return bool(pattern and re.search(pattern, text))
+
+
+def models_in(reply: str) -> list[str]:
+    return [entry.get("id") for entry in dig(reply, "data") or []]
 
 
 def inspect(server: Server) -> Facts:
@@ -73,14 +80,16 @@ def inspect(server: Server) -> Facts:
     state, stamp = units.state(server["unit"]), files.load(proof_stamp(server))
     process = live(server, state)
     holds_port = state.running and processes.port_owner(process.port, server["unit"]) == server["unit"]
-    listening = holds_port and request(process, "/v1/models")[0] == 200
+    status, reply = request(process, server["ready"]) if holds_port else (0, "")
+    listening = status == 200
     well = listening and stamp.get("invocation") == state.invocation and not logs.dying_line(server)
     return {
         "listening": listening,
         "answer": stamp["answer"] if well else "",
         "host": process.host,
         "port": process.port,
-        "model": process.model,
+        "model": process.model or "".join(models_in(reply)[:1]),
+        "confirmed": stamp.get("confirmed", {}) if well else {},
         "keyed": bool(process.key),
     }
 
@@ -104,16 +113,16 @@ def await_answer(server: Server) -> str:
                 f"port {process.port} is held by {owner}, not by {unit}.service", "stop it, or change serve.port"
             )
         meter.progress("waiting for a free slot" if busy else "waiting for the model to load")
-        status, reply = request(process, "/v1/models") if owner else (0, "")
+        status, reply = request(process, server["ready"]) if owner else (0, "")
         if status == 200:
-            listed = [entry.get("id") for entry in dig(reply, "data") or []]
-            if process.model not in listed:
-                raise failure(f"/v1/models lists {listed}, and not {process.model}")
+            listed = models_in(reply)
+            if listed and process.model not in ("", *listed):
+                raise failure(f"{server['ready']} lists {listed}, and not {process.model}")
             status, reply = complete(server, process)
             text = str(dig(reply, "choices", 0, "message", "content") or "").strip()
             if status == 200 and text and server["expect"] in text:
                 return text
-            busy = status in (0, 429) or dig(reply, "error", "code") == "request_queue_timeout"
+            busy = status in (0, 429) or says(server["busy"], reply)
             if not busy:
                 raise failure("the server listens but does not generate", f"error: HTTP {status}: {reply[:300]}")
             meter.note("the server is busy with another request, not dead; waiting for a turn")
@@ -124,13 +133,31 @@ def await_answer(server: Server) -> str:
     raise failure(f"the server did not answer within {waited}")
 
 
-def prove(server: Server) -> None:
-    """Get a real answer, and stamp this run of the unit as good."""
-    files.remove(proof_stamp(server))
+def confirm(process: Process) -> dict[str, int]:
+    """Read back the settings that an engine may shrink without a word."""
+    confirmed = {}
+    for promise in process.promises:
+        setting, least = promise["setting"], promise["least"]
+        given = confirmed[setting] = dig(request(process, promise["route"], seconds=30)[1], *promise["keys"])
+        if not isinstance(given, int):
+            raise Failure(f"{promise['route']} does not give {'.'.join(promise['keys'])}, so {setting} is unconfirmed")
+        if given < least:
+            raise Failure(f"{setting} is {least}, and the server gives only {given}", promise["fix"])
+    return confirmed
+
+
+def examine(server: Server) -> tuple[Process, dict[str, object]]:
+    """Get a real answer, and check the key and the promises. Returns the process, and what it showed."""
     answer, state = await_answer(server), units.state(server["unit"])
     process = live(server, state)
     if process.key:
-        status, _ = complete(server, process._replace(key=""))
+        status, _ = complete(server, process._replace(token=""))
         if status != 401:
             raise Failure(f"the server has an API key, yet answered HTTP {status} to a request without it")
-    files.store(proof_stamp(server), {"invocation": state.invocation, "answer": answer})
+    return process, {"invocation": state.invocation, "answer": answer, "confirmed": confirm(process)}
+
+
+def prove(server: Server) -> None:
+    """Examine the server, and stamp this run of the unit as good."""
+    files.remove(proof_stamp(server))
+    files.store(proof_stamp(server), examine(server)[1])

@@ -9,7 +9,8 @@ from typing import TypedDict
 from ..runtime.errors import Failure
 from ..system import units
 from . import api
-from .server import Server, live
+from .running import live
+from .server import Server
 
 
 class Sample(TypedDict):
@@ -35,7 +36,7 @@ def sample(server: Server, prompt_tokens: int, output_tokens: int) -> Sample:
     with api.send(process, api.CHAT, body, seconds=600) as response:
         if response.status != 200:
             said = response.read().decode(errors="replace")
-            fix = "lower --prompt-tokens" if "context_length" in said else "try again when it is idle"
+            fix = "lower --prompt-tokens" if "context" in said else "try again when it is idle"
             raise Failure(f"the server answered HTTP {response.status}", fix, [said])
         for line in response:
             event = line.decode(errors="replace").partition("data:")[2]

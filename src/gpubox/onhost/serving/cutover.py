@@ -1,7 +1,4 @@
-"""Changing a live server, as one job: try the new release, and keep it only once it has answered.
-
-The unit on trial lives in /run, and /etc changes last, so a power cut at any moment boots a server that worked.
-"""
+"""Changing a live server, as one job: one trial, and a commit once the new release has answered."""
 
 from __future__ import annotations
 
@@ -14,11 +11,12 @@ from typing import TypedDict
 from ..artifacts import revert
 from ..runtime import commands, files
 from ..runtime.errors import NEEDS_PERSON, Failure
-from ..runtime.meter import meter
+from ..runtime.saved import keep_copy
 from ..system import units
-from . import api, keys, releases
+from . import api, keys, releases, trial
 from .releases import Release
-from .server import Server, key_file, live, trial_key_file, watchdog_files
+from .running import live
+from .server import Server, watchdog_files
 
 
 class Change(TypedDict):
@@ -72,22 +70,9 @@ def rollback(server: Server, leaving: str, gpu_check: list[str]) -> str:
     return f"back at release {current['id']}, from {leaving}; it answers on port {port}"
 
 
-def control(server: Server, verb: str, gpu_check: list[str]) -> str:
-    name = server["unit"]
-    if not units.on_disk(name).text:
-        raise Failure(f"{name}.service is not installed", "provision this host first")
-    if verb in ("start", "restart"):
-        if verb == "restart" or not units.state(name).running:
-            require_gpus(gpu_check)
-            end_trial(server)
-            units.restart(name)
-        api.prove(server)
-        return "the server answers"
-    units.systemctl(verb, f"{name}.service")
-    return {"stop": "stopped", "enable": "starts at boot", "disable": "does not start at boot"}[verb]
-
-
 def require_gpus(gpu_check: list[str]) -> None:
+    if not gpu_check:
+        return
     result = commands.ask(*gpu_check, seconds=30)
     if result.code not in (0, 14):  # 14 is a corrupt infoROM, on a card that works
         message = "a new process cannot reach the GPUs, so the server was left as it is"
@@ -105,7 +90,7 @@ def prepare(server: Server, change: Change) -> None:
     commands.must("chown", "--no-dereference", f"{user}:", str(log))
     for path, text in support.items():
         if os.path.exists(path) and "gpubox" not in files.read(path):
-            releases.keep_copy(server, path)
+            keep_copy(server["state"], path)
         if files.read(path) != text:
             files.write(path, text)
     code, order = watchdog_files(server)
@@ -116,62 +101,6 @@ def prepare(server: Server, change: Change) -> None:
 
 
 def switch(server: Server, release: Release, key: str, restart: bool, rejecting: Release | None = None) -> None:
-    name = server["unit"]
-    if restart:
-        had_server = units.state(name).active in ("active", "activating") and os.path.exists(
-            f"{units.SYSTEM}/{name}.service"
-        )
-        keys.write(trial_key_file(server), key)
-        files.write(
-            units.trial_path(name), units.with_key(release["unit"], trial_key_file(server)) if key else release["unit"]
-        )
-        meter.progress(f"starting release {release['id']}")
-        try:
-            units.systemctl("daemon-reload")
-            units.restart(name)
-            api.await_answer(server)
-        except Failure as failure:
-            failure.message += retreat(server, had_server)
-            raise
-    releases.commit(server, release, key, rejecting)
-    end_trial(server)
-
-
-def end_trial(server: Server) -> None:
-    files.remove(units.trial_path(server["unit"]))
-    units.systemctl("daemon-reload")
-    files.remove(trial_key_file(server))
-
-
-def retreat(server: Server, had_server: bool) -> str:
-    """Go back to the unit in /etc, and say how that went."""
-    meter.progress("putting the previous release back")
-    commands.ask("systemctl", "stop", f"{server['unit']}.service", seconds=300)
-    end_trial(server)
-    if not had_server:
-        return ""
-    units.restart(server["unit"])
-    try:
-        api.prove(server)
-    except Failure as failure:
-        return f"; the previous release is back, but does not answer either ({failure.message})"
-    return "; the previous release is back, and answers"
-
-
-def uninstall(server: Server, support: list[str], purge: list[str]) -> str:
-    """Remove the service and what was added for it, and then the paths that the user has agreed to."""
-    name, unit = server["unit"], units.on_disk(server["unit"])
-    for path in support:
-        if path.endswith(".timer"):
-            commands.ask("systemctl", "disable", "--now", os.path.basename(path))
-    commands.ask("systemctl", "disable", "--now", f"{name}.service", seconds=300)
-    release = releases.installed(server, unit)
-    if unit.text and not (release and not release["by_hand"]):
-        releases.keep_copy(server, unit.path)
-    ours = [*watchdog_files(server), key_file(server), unit.path]
-    for path in (*ours, *(path for path in support if "gpubox" in files.read(path)), *purge):
-        files.remove(path)
-    end_trial(server)
-    with contextlib.suppress(Failure):
-        units.systemctl("reset-failed", f"{name}.service")
-    return f"{name}.service is removed" + (", with its files" if purge else "; the model, source and releases are kept")
+    with trial.trial(server, release, key) if restart else contextlib.nullcontext():
+        releases.commit(server, release, key, rejecting)
+        trial.end(server)

@@ -1,4 +1,4 @@
-"""The API key. It belongs to the host, not to a release, and lives in a file that only root can read."""
+"""Finding the API key. It belongs to the host, not to a release, and lives in a file that only root can read."""
 
 from __future__ import annotations
 
@@ -7,28 +7,48 @@ import re
 from ..runtime import files
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..system import units
-from .server import Server, key_file, live
+from . import key_style
+from .running import live
+from .server import Server, key_file
 
 
-def write(path: str, key: str) -> None:
-    files.write(path, 'GPUBOX_API_KEY="' + re.sub(r'(["\\`$])', r"\\\1", key) + '"\n', mode=0o600)
+def in_file(path: str) -> dict[str, str]:
+    """The variables of an EnvironmentFile."""
+
+    def unquoted(value: str) -> str:
+        quote = value[:1] if value[:1] in ("'", '"') and value.endswith(value[0]) else ""
+        return value[1:-1] if quote == "'" else re.sub(r"\\(.)", r"\1", value[1:-1] if quote else value)
+
+    return {name: unquoted(value.strip()) for name, value in re.findall(r"(?m)^[ \t]*(\w+)=(.*)", files.read(path))}
 
 
-def in_environment(unit: units.Unit) -> dict[str, str]:
-    """Those of a person's variables that hold the key."""
-    named = units.option(unit.argv, "--api-key").strip("${}")
-    return {
-        name: value for name, value in units.environment(unit.text).items() if name == named or name.endswith("API_KEY")
-    }
+def variables(unit: units.Unit) -> dict[str, str]:
+    """All that the unit sets: in its own file, in drop-ins, and in files that this user can read."""
+    found = units.environment(unit.whole)
+    for path in units.settings(unit.whole, "EnvironmentFile"):
+        found.update(in_file(path.lstrip("-")))
+    return found
 
 
-def is_wanted(unit: units.Unit) -> bool:
-    return bool(re.search(r"""--api-key[= ]+(?!""|'')""", unit.last("ExecStart")) or any(in_environment(unit).values()))
+def holders(server: Server, unit: units.Unit) -> set[str]:
+    """The names of those variables that hold the key."""
+    named = units.option(unit.argv, *key_style.flags(server["key"])).strip("${}")
+    written = {name for name in units.environment(unit.text) if name.endswith("API_KEY")}
+    return {named, server["key"].get("variable", ""), *written} - {""}
 
 
-def removed(unit: units.Unit) -> str:
+def is_wanted(server: Server, unit: units.Unit) -> bool:
+    in_command = re.findall(key_style.in_line(server["key"]), unit.last("ExecStart"))
+    return (
+        key_file(server) in units.settings(unit.text, "EnvironmentFile")
+        or any(value not in ('""', "''") for value in in_command)
+        or any(map(variables(unit).get, holders(server, unit)))
+    )
+
+
+def removed(server: Server, unit: units.Unit) -> str:
     """The unit's text without the variables that hold the key."""
-    secret = in_environment(unit)
+    secret = holders(server, unit)
 
     def rest(line: re.Match[str]) -> str:
         given = units.environment(line[0])
@@ -38,21 +58,23 @@ def removed(unit: units.Unit) -> str:
     return re.sub(r"(?m)^[ \t]*Environment[ \t]*=.*\n?", rest, unit.text)
 
 
-def masked(unit: units.Unit) -> str:
-    return re.sub(units.KEY_FLAG, " --api-key ${GPUBOX_API_KEY}", removed(unit))
+def masked(server: Server, unit: units.Unit) -> str:
+    def mask(found: re.Match[str]) -> str:
+        return f"{found[0][: found.start(1) - found.start()]}${{{key_style.OURS}}}"
+
+    return re.sub(key_style.in_line(server["key"]), mask, removed(server, unit))
 
 
 def present(server: Server, otherwise: str | None = None) -> str:
     """The key that the host has, wherever it is kept. A server that had one never comes up without."""
     unit = units.on_disk(server["unit"])
-    if not is_wanted(unit):
+    if not is_wanted(server, unit):
         return ""
-    flag = units.option(unit.argv, "--api-key")
-    stored = re.sub(r"\\(.)", r"\1", files.read(key_file(server)).partition("=")[2].strip()[1:-1])
+    known = variables(unit)
+    argv = [re.sub(r"^\$(\w+)$|\$\{(\w+)\}", lambda at: known.get(at[1] or at[2], ""), word) for word in unit.argv]
     places = [
-        stored if flag == "${GPUBOX_API_KEY}" else "",
-        "" if flag.startswith("$") else flag,
-        *in_environment(unit).values(),
+        key_style.given(server["key"], argv, known, unit.workdir),
+        *(known.get(name, "") for name in sorted(holders(server, unit))),
         live(server, units.state(server["unit"])).key,
     ]
     key = next(filter(None, places), otherwise)

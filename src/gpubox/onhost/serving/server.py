@@ -1,70 +1,62 @@
-"""What the host needs to know about an engine, and the process that is serving now."""
+"""What the host is told about an engine, and where it keeps a server's files."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, TypedDict
 
 from ..runtime import files
-from ..system import processes, units
+from ..system import units
+from .key_style import KeyStyle
 
 
-class Server(TypedDict):
+class Promise(TypedDict):
+    """A setting that the running server must confirm: its route's JSON has at least this number at these keys."""
+
+    setting: str
+    least: int
+    route: str
+    keys: list[str]
+    fix: str
+
+
+class Endpoint(TypedDict):
+    host: str
+    port: int  # 0 if only the process can tell
+    model: str  # the id for clients; "" if only the server can tell
+
+
+class Server(Endpoint):
+    """Its host, port and model are what holds when a command line has none of the flags for them."""
+
     unit: str
     state: str  # the folder of its releases, stamps and jobs
     log: str
     other_logs: list[str]  # glob patterns
-    host: str  # the engine's defaults, for a command line that leaves them out
-    port: int
-    model: str
-    model_flags: list[str]  # the flags that name the model to clients, the first winning
+    host_flags: list[str]  # the first that is given counts
+    port_flags: list[str]
+    model_flags: list[str]
+    key: KeyStyle
     request: dict[str, Any]  # a small chat request that proves it works
     expect: str  # text that the answer must hold
+    ready: str  # a route that takes no slot, and gives 200 once the model is loaded
+    busy: str  # the pattern of a reply that means: alive, but ask again
+    dead: str  # the pattern of a reply or log line that means: dead inside a live process
     alive: str  # patterns of log lines that show the engine working, and that suggest it has died
     dying: str
     start_seconds: float
 
 
-class Process(NamedTuple):
-    """Where a server listens, read from its own command line."""
-
-    host: str
-    port: int
-    model: str
-    key: str
-
-    @property
-    def address(self) -> str:
-        return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
-
-
-def process_of(server: Server, argv: list[str]) -> Process:
-    port = units.option(argv, "--port")
-    return Process(
-        units.option(argv, "--host", default=server["host"]),
-        int(port) if port.isdigit() else server["port"],
-        units.option(argv, *server["model_flags"], default=server["model"]),
-        units.option(argv, "--api-key"),
-    )
-
-
-def command_of(server: Server, pid: int) -> list[str]:
-    """A process's command line. One that has retitled itself, as gunicorn can, is known by its release's."""
-    argv = processes.argv(pid)
-    if len(list(filter(None, argv))) != 1:
-        return argv
-    environment = processes.environment(pid)
-    release = files.load(f"{server['state']}/releases/{environment.get(units.RELEASE)}/release.json")
-    key = ["--api-key", environment["GPUBOX_API_KEY"]] if "GPUBOX_API_KEY" in environment else []
-    return [*units.Unit("", release["unit"], {}).argv, *key] if release else argv
-
-
-def live(server: Server, state: units.State) -> Process:
-    return process_of(server, command_of(server, state.pid))
+def endpoint_of(server: Server, argv: list[str]) -> Endpoint:
+    port = units.option(argv, *server["port_flags"])
+    return {
+        "host": units.option(argv, *server["host_flags"], default=server["host"]),
+        "port": int(port) if port.isdigit() else server["port"],
+        "model": units.option(argv, *server["model_flags"], default=server["model"]),
+    }
 
 
 def log_path(server: Server) -> str:
-    kind, _, path = units.on_disk(server["unit"]).last("StandardOutput").partition(":")
-    return path.replace("%%", "%") if kind in ("append", "file", "truncate") else server["log"]
+    return units.on_disk(server["unit"]).log or server["log"]
 
 
 def proof_stamp(server: Server) -> str:

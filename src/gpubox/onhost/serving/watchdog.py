@@ -6,18 +6,17 @@ log has suggested that it is dead.
 
 from __future__ import annotations
 
-import os
-
 from ..system import units
-from . import api, logs
-from .server import Server, live
+from . import api, logs, trial
+from .running import live
+from .server import Server
 
 
 def check(server: Server) -> None:
     name, state = server["unit"], units.state(server["unit"])
-    if not state.running or os.path.exists(units.trial_path(name)) or not (line := logs.dying_line(server)):
+    if not state.running or trial.is_on(server) or not (line := logs.dying_line(server)):
         return
     _, reply = api.complete(server, live(server, state))
-    if api.is_dead(reply) and units.state(name) == state:
+    if api.says(server["dead"], reply) and units.state(name) == state:
         print(f"<4>restarting {name}.service, whose engine is dead: {line}")
         units.restart(name, unless_stopped=True)

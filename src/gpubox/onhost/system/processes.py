@@ -63,25 +63,33 @@ def sockets(pid: int) -> set[str]:
     return held
 
 
+def listening() -> dict[str, tuple[int, str]]:
+    """Every listening socket, with its port and its owner's uid."""
+    rows = [line.split() for table in ("tcp", "tcp6") for line in files.read(f"/proc/net/{table}").splitlines()[1:]]
+    return {f"socket:[{row[9]}]": (int(row[1].rpartition(":")[2], 16), row[7]) for row in rows if row[3] == "0A"}
+
+
 def listeners(port: int) -> dict[str, str]:
     """The sockets that listen on the port, each with its owner's uid."""
-    rows = [line.split() for table in ("tcp", "tcp6") for line in files.read(f"/proc/net/{table}").splitlines()[1:]]
-    return {
-        f"socket:[{row[9]}]": row[7] for row in rows if row[3] == "0A" and int(row[1].rpartition(":")[2], 16) == port
-    }
+    return {socket: uid for socket, (at, uid) in listening().items() if at == port}
+
+
+def ports_of(pid: int) -> list[int]:
+    held = sockets(pid)
+    return sorted(port for socket, (port, _) in listening().items() if socket in held)
 
 
 @shared
 def port_owner(port: int, unit: str) -> str:
     """Who listens on the port: "" for nobody, the unit's name when only its processes do, or else the stranger."""
-    listening = listeners(port)
-    if not listening:
+    uids = listeners(port)
+    if not uids:
         return ""
     ours = of_unit(unit)
-    strange = set(listening).difference(*map(sockets, ours))
+    strange = set(uids).difference(*map(sockets, ours))
     # Another user's descriptors are closed to us, so such a unit is known by its uid.
     unseen = {re.findall(r"Uid:\s+(\d+)|$", files.read(f"/proc/{pid}/status"))[0] for pid in ours if not sockets(pid)}
-    strange = {socket for socket in strange if listening[socket] not in unseen}
+    strange = {socket for socket in strange if uids[socket] not in unseen}
     if strange:
         strange.intersection_update(listeners(port))  # one of ours may have ended meanwhile
     if not strange:
@@ -89,4 +97,4 @@ def port_owner(port: int, unit: str) -> str:
     for pid in everyone():
         if strange & sockets(pid):
             return f"{files.read(f'/proc/{pid}/comm').strip()} (pid {pid})"
-    return f"a process of uid {listening[strange.pop()]}"
+    return f"a process of uid {uids[strange.pop()]}"

@@ -14,7 +14,6 @@ SYSTEM = "/etc/systemd/system"
 TRIAL = "/run/systemd/system.control"  # outranks /etc, and is gone after a power cut
 RELEASE = "GPUBOX_RELEASE"  # in a unit and in its process, this variable names the release
 START_LINE = r"(?m)^[ \t]*ExecStart[ \t]*=(.*)$"
-KEY_FLAG = r"""\s+--api-key[=\s]+("(?:\\.|[^"\\])*"|'[^']*'|\S+)"""
 
 
 def literal(text: str) -> str:
@@ -50,18 +49,6 @@ def option(argv: list[str], *names: str, default: str = "") -> str:
     return next((pairs[name] for name in names if name in pairs), default)
 
 
-def without_key(argv: list[str]) -> list[str]:
-    return [
-        word for before, word in zip(["", *argv], argv) if before != "--api-key" and not word.startswith("--api-key")
-    ]
-
-
-def with_key(text: str, key_file: str) -> str:
-    """The unit, taking an API key from a file that only root can read."""
-    flag = " --api-key ${GPUBOX_API_KEY}"
-    return re.sub(START_LINE, lambda line: f"EnvironmentFile={key_file}\n{line[0]}{flag}", text)
-
-
 def settings(text: str, name: str) -> list[str]:
     """The values of a setting, where an empty one clears those before it."""
     values: list[str] = []
@@ -83,7 +70,11 @@ class Unit(NamedTuple):
     drop_ins: dict[str, str]
 
     def last(self, name: str) -> str:
-        return ["", *settings("\n".join([self.text, *self.drop_ins.values()]), name)][-1]
+        return ["", *settings(self.whole, name)][-1]
+
+    @property
+    def whole(self) -> str:
+        return "\n".join([self.text, *self.drop_ins.values()])
 
     @property
     def argv(self) -> list[str]:
@@ -91,6 +82,16 @@ class Unit(NamedTuple):
             word.replace("$$", "$") if n else word.lstrip("-@+!")
             for n, word in enumerate(words(self.last("ExecStart")))
         ]
+
+    @property
+    def workdir(self) -> str:
+        return self.last("WorkingDirectory").lstrip("-").replace("%%", "%")
+
+    @property
+    def log(self) -> str:
+        """The file that takes its output, or "" for the journal."""
+        kind, _, path = self.last("StandardOutput").partition(":")
+        return path.replace("%%", "%") if kind in ("append", "file", "truncate") else ""
 
     @property
     def overriding(self) -> list[str]:

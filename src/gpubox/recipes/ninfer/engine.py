@@ -6,7 +6,8 @@ from typing import Any
 from gpubox.onhost.serving.server import Server
 from gpubox.recipes.ninfer import flags as ninfer_flags
 from gpubox.recipes.ninfer.settings import NinferServe
-from gpubox.steps.engine import Command, Engine, Paths
+from gpubox.steps.engine import Command, Engine, Health, Paths
+from gpubox.steps.flags import parse
 from gpubox.steps.model import usual_path
 
 
@@ -15,10 +16,22 @@ class NinferEngine(Engine):
     serve: NinferServe
 
     program, source, copied = "build", "source", True
+    table = ninfer_flags.TABLE
+    health = Health(
+        busy="request_queue_timeout",
+        dead="service_unavailable",
+        dying=r"service_unavailable|\[req \d+\] error .*(?i:cuda)",
+        alive=r"\[req \d+\] done|listening on",
+    )
+    request = {
+        "messages": [{"role": "user", "content": "你好，请用一句话自我介绍"}],
+        "max_tokens": 50,
+        "enable_thinking": False,  # it is on by default, and would use up a short answer's tokens
+    }
 
     def command(self, paths: Paths) -> Command:
-        argv = [paths["build"], paths["model"], *ninfer_flags.spell(self.serve.flags), *self.serve.unchecked_args]
-        return Command(argv, self.serve.environment)
+        flags = [*ninfer_flags.spell(self.serve.flags), *self.serve.unchecked_args]
+        return Command([paths[self.program_step], paths[self.model_step], *flags], self.serve.environment)
 
     def model_in(self, argv: list[str]) -> str:
         return "".join(argv[1:2])
@@ -26,14 +39,12 @@ class NinferEngine(Engine):
     def read(self, command: Command) -> dict[str, Any]:
         flags, unknown = ninfer_flags.parse(command.argv[2:])
         model = usual_path(self.model_in(command.argv))
-        flags.pop("--tp", None)
-        first = flags.pop("--device", "0")
-        serve: dict[str, Any] = {
-            "host": flags.pop("--host", "127.0.0.1"),
-            "port": self.number(flags.pop("--port", "8080")),
-            "devices": [self.number(device) for device in str(flags.pop("--devices", first)).split(",")],
-            "max_context": self.number(context := flags.setdefault("--max-context", "8192")),
-        }
+        if "--devices" in flags:  # then --device only repeats the first of them
+            flags.pop("--device", None)
+        serve, other = parse(self.table, ninfer_flags.spell(flags))
+        serve.pop("tp", None)
+        context = str(serve["max_context"])
+        flags = {**ninfer_flags.parse(other)[0], "--max-context": context}
         profiles = {
             name: ninfer_flags.of_profile(name, context)
             for name in ninfer_flags.PROFILES
@@ -50,21 +61,7 @@ class NinferEngine(Engine):
         }
 
     def server(self) -> Server:
-        return {
-            **self.basics(),
-            "host": "127.0.0.1",
-            "port": 8080,
-            "model": "qwen3.8-27b",
-            "model_flags": ["--model-id"],
-            # Thinking is on by default, and would use up a short answer's tokens.
-            "request": {
-                "messages": [{"role": "user", "content": "你好，请用一句话自我介绍"}],
-                "max_tokens": 50,
-                "enable_thinking": False,
-            },
-            "alive": r"\[req \d+\] done|listening on",
-            "dying": r"service_unavailable|\[req \d+\] error .*(?i:cuda)",
-        }
+        return {**super().server(), "model": "qwen3.8-27b", "model_flags": ["--model-id"]}
 
     def gpu_check(self, paths: Paths) -> list[str]:
         return ["nvidia-smi", "-L"]

@@ -6,6 +6,7 @@ from typing import Literal
 
 from gpubox.settings.common import Invalid
 from gpubox.settings.conform import nearest
+from gpubox.steps.flags import Flag
 
 Flags = dict[str, str | None]  # a switch has None
 Profile = Literal["runbook", "balanced", "fast", "two-slots", "vision", "max-context", "gsq-text", "gsq-vision"]
@@ -41,11 +42,17 @@ FLAGS: dict[str, tuple[float, float] | set[str] | str] = {
     "--seed": (0, 2**64 - 1),
     "--media-preprocess-threads": (0, 64),
 }
+# The flags that have settings, with the engine's defaults. "tp" is the number of devices.
+TABLE = [
+    Flag("tp", "--tp"),
+    Flag("devices", "--devices --device", [0]),
+    Flag("host", "--host", "127.0.0.1"),
+    Flag("port", "--port", 8080),
+    Flag("max_context", "--max-context", 8192),
+]
 OWNERS = {
-    **dict.fromkeys(["--tp", "--devices", "--device"], "serve.devices"),
-    "--host": "serve.host",
-    "--port": "serve.port",
-    "--max-context": "serve.max_context",
+    **{name: f"serve.{flag.setting}" for flag in TABLE for name in flag.names},
+    "--tp": "serve.devices",
     "--api-key": "the variable GPUBOX_API_KEY",
 }
 

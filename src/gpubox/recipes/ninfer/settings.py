@@ -3,10 +3,11 @@
 from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta, field
-from msgspec.structs import force_setattr
+from msgspec.structs import asdict, force_setattr
 
 from gpubox.recipes.ninfer import flags as ninfer_flags
 from gpubox.settings.common import Count, Invalid, Model, RemotePath, Section, Serve, Sha256, Url, Variable, text
+from gpubox.steps.flags import spell
 
 
 class Pins(NamedTuple):
@@ -116,13 +117,8 @@ class NinferServe(Serve, frozen=True):
 
     @property
     def flags(self) -> ninfer_flags.Flags:
-        own = {
-            "--tp": str(len(self.devices)),
-            "--devices": ",".join(map(str, self.devices)),
-            "--host": self.host,
-            "--port": str(self.port),
-            "--max-context": str(self.max_context),
-        }
+        words = spell(ninfer_flags.TABLE, {**asdict(self), "tp": len(self.devices)})
+        own = dict(zip(words[::2], words[1::2], strict=True))
         return ninfer_flags.combine(own, self.profile, self.extra_args)
 
 

@@ -53,7 +53,7 @@ class PaddleOcrVl(Recipe, frozen=True):
             interpreter=theirs,
             needs=ours,
         )
-        engine = FastDeployEngine(host, self.serve, home, theirs)
+        engine = FastDeployEngine(host, self.serve, home, theirs, runs=packages, serves=model)
         service = Service("service", engine, needs=[driver, packages, model])
         return [driver, model, *ours, packages, service, Verify("verify", service)]
 

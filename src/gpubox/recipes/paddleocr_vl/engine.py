@@ -9,7 +9,8 @@ from typing import Any
 from gpubox.diagnosis.checks import Finding, warning
 from gpubox.onhost.serving.server import Server
 from gpubox.onhost.system import gpus, units
-from gpubox.recipes.paddleocr_vl.settings import FLAGS, OcrServe, split_flags
+from gpubox.recipes.paddleocr_vl.settings import TABLE, OcrServe, split_flags
+from gpubox.steps import flags
 from gpubox.steps.engine import Command, Engine, Paths
 from gpubox.steps.model import usual_path
 
@@ -22,7 +23,7 @@ class FastDeployEngine(Engine):
     serve: OcrServe
     interpreter: str | None
 
-    program = "packages"
+    program, table = "packages", TABLE
 
     def card_environment(self, sdk: str) -> dict[str, str]:
         return {
@@ -34,21 +35,13 @@ class FastDeployEngine(Engine):
         }
 
     def by_hand(self, paths: Paths) -> Command:
-        flags = [word for flag, (setting, _) in FLAGS.items() for word in (flag, str(getattr(self.serve, setting)))]
-        argv = [
-            self.interpreter or "python",
-            "-m",
-            MODULE,
-            "--model",
-            paths["model"],
-            *flags,
-            *split_flags(self.serve.extra_args)[1],
-        ]
+        words = [*flags.spell(self.table, self.values(paths)), *split_flags(self.serve.extra_args)[1]]
+        argv = [self.interpreter or "python", "-m", MODULE, "--model", paths[self.model_step], *words]
         card = {**self.card_environment(paths["driver"]), "CUDA_VISIBLE_DEVICES": str(self.serve.devices[0])}
         return Command(argv, {**card, **self.serve.environment})
 
     def command(self, paths: Paths) -> Command:
-        command, python = self.by_hand(paths), paths["packages"]
+        command, python = self.by_hand(paths), paths[self.program_step]
         path = f"{python.rpartition('/')[0]}:{paths['driver']}/bin:/usr/local/bin:/usr/bin:/bin"
         return Command([python, *command.argv[1:]], {"PATH": path, **command.environment})
 
@@ -57,12 +50,9 @@ class FastDeployEngine(Engine):
 
     def read(self, command: Command) -> dict[str, Any]:
         known, other = split_flags(command.argv[3:])
-        given, environment = dict(known), dict(command.environment)
-        serve: dict[str, Any] = {
-            setting: value if setting == "model_name" else self.number(value)
-            for flag, (setting, default) in FLAGS.items()
-            if (value := given.get(flag, default))
-        }
+        given, _ = flags.parse(self.table, [f"{name}={value}" for name, value in known])
+        serve = {setting: value for setting, value in given.items() if value != ""}
+        environment = dict(command.environment)
         serve["devices"] = [self.number(environment.pop("CUDA_VISIBLE_DEVICES", "0"))]
         sdk = environment.get("LD_PRELOAD", "").removesuffix("/lib64/libcuda.so.1")
         usual = {**self.card_environment(sdk), "SPT_NOENV": "1"}.items()
@@ -89,9 +79,8 @@ class FastDeployEngine(Engine):
             self.host.path("~/log"),
         ]
         return {
-            **self.basics(),
+            **super().server(),
             "other_logs": [f"{glob.escape(folder)}/{name}" for folder in folders for name in LOGS],
-            "port": 8000,
             "model_flags": ["--served-model-name", "--model"],
             "request": {"messages": [{"role": "user", "content": content}], "max_tokens": 32},
             "expect": "2468",

@@ -8,6 +8,7 @@ from msgspec import Meta, field
 from gpubox.onhost.artifacts import venv
 from gpubox.onhost.system import units
 from gpubox.settings.common import Count, Invalid, Model, Port, RemotePath, Section, Serve, Sha256, Url, text
+from gpubox.steps.flags import Flag
 
 Name = Annotated[str, text(r"\w[\w.+!-]*", "a package name or version")]
 # FastDeploy puts the model's path and its log folder into a shell command without quotes.
@@ -15,19 +16,19 @@ PlainPath = Annotated[
     str, text(r"~?/[\w./+@-]+", "a path of letters, digits and . / + @ -, since FastDeploy does not quote it")
 ]
 
-# Each flag with its setting, and FastDeploy's own default.
-FLAGS = {
-    "--served-model-name": ("model_name", ""),
-    "--host": ("host", "0.0.0.0"),
-    "--port": ("port", "8000"),
-    "--metrics-port": ("metrics_port", ""),
-    "--engine-worker-queue-port": ("queue_port", ""),
-    "--max-model-len": ("max_model_len", "2048"),
-    "--max-num-batched-tokens": ("max_num_batched_tokens", ""),
-    "--gpu-memory-utilization": ("gpu_memory_utilization", "0.9"),
-    "--max-num-seqs": ("max_num_seqs", "8"),
-    "--block-size": ("block_size", "64"),
-}
+TABLE = [
+    Flag("model_name", "--served-model-name", ""),
+    Flag("host", "--host", "0.0.0.0"),
+    Flag("port", "--port", 8000),
+    Flag("metrics_port", "--metrics-port"),
+    Flag("queue_port", "--engine-worker-queue-port"),
+    Flag("max_model_len", "--max-model-len", 2048),
+    Flag("max_num_batched_tokens", "--max-num-batched-tokens"),
+    Flag("gpu_memory_utilization", "--gpu-memory-utilization", 0.9),
+    Flag("max_num_seqs", "--max-num-seqs", 8),
+    Flag("block_size", "--block-size", 64),
+]
+FLAGS = {flag.names[0]: flag.setting for flag in TABLE}
 BLOCK_SIZE = "Iluvatar's paged attention works only with a block size of 16; with another the worker dies at start"
 REFUSED = {
     "--model": "it is set by model.repo and model.dir",
@@ -74,10 +75,10 @@ class OcrServe(Serve, frozen=True):
         for name, value in split_flags(self.extra_args)[0]:
             if name in REFUSED and (name, value) != ("--guided-decoding-backend", "off"):
                 raise Invalid("serve.extra_args", f"{name} cannot be used: {REFUSED[name]}")
-            if name in FLAGS and value != str(getattr(self, FLAGS[name][0])):
+            if name in FLAGS and value != str(getattr(self, FLAGS[name])):
                 raise Invalid(
                     "serve.extra_args",
-                    BLOCK_SIZE if name == "--block-size" else f"{name} is set by serve.{FLAGS[name][0]}",
+                    BLOCK_SIZE if name == "--block-size" else f"{name} is set by serve.{FLAGS[name]}",
                 )
         if self.block_size != 16:
             raise Invalid("serve.block_size", BLOCK_SIZE)

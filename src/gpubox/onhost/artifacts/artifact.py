@@ -1,0 +1,29 @@
+"""A program or a model, known by its content."""
+
+from __future__ import annotations
+
+from typing import TypedDict
+
+from ..runtime import files
+
+
+class File(TypedDict):
+    size: int | None
+    hash: str  # "" for a person's file, which is not read
+
+
+class Artifact(TypedDict):
+    content: str  # the same for the same bytes, wherever they are; "" if unknown
+    path: str  # what the command line names
+    files: dict[str, File]
+
+
+def unknown(path: str) -> Artifact:
+    """One of which only the place is known."""
+    return {"content": "", "path": path, "files": {path: {"size": None, "hash": ""}} if path else {}}
+
+
+def is_intact(artifact: Artifact) -> bool:
+    """Every file is there, at its size."""
+    found = ((file["size"], files.signature(path)) for path, file in artifact["files"].items())
+    return all(signature and size in (None, signature[0]) for size, signature in found)

@@ -1,0 +1,45 @@
+"""A release's own copy of a program: one file, or a folder of it and its libraries."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from ..runtime import commands, files
+from ..runtime.meter import meter
+from .artifact import Artifact, File
+
+
+def libraries_beside(program: str) -> list[str]:
+    return sorted(str(path) for path in Path(program).parent.glob("*.so*") if path.is_file())
+
+
+def copy(origin: str, path: str, libraries: list[str] | None = None, link: bool = False) -> Artifact:
+    """Copy the program to this path, and the libraries beside it. `link` is for files that nobody rewrites."""
+    import shutil
+
+    meter.progress("copying the program")
+    folder = Path(path).parent
+    folder.mkdir(parents=True, exist_ok=True)
+    made: dict[str, Path] = {}  # by real file, since a library has several names
+    listed: dict[str, File] = {}
+    for source, target in [(origin, Path(path)), *((each, folder / Path(each).name) for each in libraries or ())]:
+        scratch, real = Path(f"{target}.new"), os.path.realpath(source)
+        files.remove(scratch)
+        if link or real in made:
+            os.link(made.get(real, source), scratch)
+        else:
+            shutil.copyfile(source, scratch)
+            commands.must("sync", str(scratch))
+        scratch.chmod(0o755)
+        scratch.replace(target)
+        made[real] = target
+        listed[str(target)] = {"size": target.stat().st_size, "hash": files.sha256(target)}
+    content = files.digest(sorted((os.path.basename(name), file["hash"]) for name, file in listed.items()))
+    return {"content": content, "path": path, "files": listed}
+
+
+def finds_libraries(program: str, search_path: str) -> bool:
+    """Whether the loader finds all that it links to. It is asked as nobody, since the program is a user's."""
+    nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+    return "not found" not in commands.ask(*nobody, "env", f"LD_LIBRARY_PATH={search_path}", "ldd", program).text

@@ -1,0 +1,85 @@
+"""How an engine takes its API key. On the host a key is always spelt as its engine wants it."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import TypedDict
+
+from ..runtime import files
+from ..system import units
+
+OURS = "GPUBOX_API_KEY"
+
+
+class KeyStyle(TypedDict, total=False):
+    flag: str
+    variable: str  # given this, the key goes by it, and so stays out of the process list
+    file_flag: str  # takes a file with a key on each line
+    listed: bool  # the flag and the variable take several keys, as a row of CSV
+
+
+def spelt(style: KeyStyle, key: str) -> str:
+    return '"' + key.replace('"', '""') + '"' if style.get("listed") and re.search('[,"]', key) else key
+
+
+def for_requests(style: KeyStyle, key: str) -> str:
+    """What a client sends."""
+    import csv
+
+    return next(filter(None, next(csv.reader([key]), [])), "") if style.get("listed") else key
+
+
+def flags(style: KeyStyle) -> list[str]:
+    return list(filter(None, (style.get("flag"), style.get("file_flag"))))
+
+
+def variable(style: KeyStyle) -> str:
+    return style.get("variable") or OURS
+
+
+def given(style: KeyStyle, argv: list[str], environment: dict[str, str], workdir: str) -> str:
+    """The key that an engine has when it is started like this."""
+    keys = [
+        units.option(argv, style["flag"]) if "flag" in style else "",
+        environment.get(style.get("variable", ""), ""),
+    ]
+    if "file_flag" in style and (path := units.option(argv, style["file_flag"])):
+        lines = files.read(os.path.join(workdir, path)).splitlines()
+        keys += [spelt(style, line) for line in lines if not line.startswith("#")]
+    found = list(dict.fromkeys(filter(None, keys)))
+    return ",".join(found if style.get("listed") else found[:1])
+
+
+def without(style: KeyStyle, argv: list[str]) -> list[str]:
+    names = flags(style)
+    return [word for before, word in zip(["", *argv], argv) if before not in names and word.split("=")[0] not in names]
+
+
+def in_line(style: KeyStyle) -> str:
+    """The pattern of a key's flag and its value, as a unit has them."""
+    names = "|".join(map(re.escape, flags(style))) or "(?!)"
+    return rf"""\s+(?:{names})[=\s]+("(?:\\.|[^"\\])*"|'[^']*'|\S+)"""
+
+
+def file_text(style: KeyStyle, key: str) -> str:
+    return f'{variable(style)}="' + re.sub(r'(["\\`$])', r"\\\1", key) + '"\n'
+
+
+def lines(style: KeyStyle, key_file: str) -> list[str]:
+    """The lines that give a unit its key. An engine takes an empty variable for no key at all, so that is caught."""
+    guard = f"""[ -n "$${variable(style)}" ] || {{ echo "gpubox: the API key is empty"; exit 1; }}"""
+    return [f"EnvironmentFile={key_file}", *([f"ExecStartPre=/bin/sh -c '{guard}'"] if "variable" in style else [])]
+
+
+def arguments(style: KeyStyle, value: str) -> list[str]:
+    return [] if "variable" in style else [style["flag"], value]
+
+
+def with_key(style: KeyStyle, unit: str, key_file: str) -> str:
+    """The unit, taking its key from a file that only root can read."""
+
+    def keyed(start: re.Match[str]) -> str:
+        return "\n".join([*lines(style, key_file), " ".join([start[0], *arguments(style, f"${{{OURS}}}")])])
+
+    return re.sub(units.START_LINE, keyed, unit)

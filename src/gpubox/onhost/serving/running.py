@@ -1,0 +1,40 @@
+"""The process that is serving now."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ..system import processes, units
+from . import key_style, releases
+from .server import Promise, Server, endpoint_of
+
+
+class Process(NamedTuple):
+    command: list[str]  # without the key
+    host: str
+    port: int
+    model: str
+    key: str
+    token: str  # what a request carries: the key, or the first of several
+    promises: list[Promise]
+
+    @property
+    def address(self) -> str:
+        return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
+
+
+def live(server: Server, state: units.State) -> Process:
+    """A release says where its process listens. Only a command that a person has changed is parsed."""
+    style, release = server["key"], releases.launched(server, state)
+    argv, environment = processes.argv(state.pid), processes.environment(state.pid)
+    command, key = key_style.without(style, argv), key_style.given(style, argv, environment, f"/proc/{state.pid}/cwd")
+    if release and len(list(filter(None, argv))) == 1:  # it has retitled itself, as gunicorn can
+        command, key = release["command"], environment.get(key_style.variable(style), "")
+    if release and command[1:] == release["command"][1:]:
+        endpoint, promises = release["endpoint"], release["promises"]
+    else:
+        endpoint, promises = endpoint_of(server, command), []
+    port = endpoint["port"] or next(iter(processes.ports_of(state.pid)), 0)
+    return Process(
+        command, endpoint["host"], port, endpoint["model"], key, key_style.for_requests(style, key), promises
+    )

@@ -1,0 +1,75 @@
+"""Running a release without committing to it.
+
+Its unit lives in /run, and /etc is not touched, so a power cut at any moment boots the server that worked.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from typing import Iterator
+
+from ..runtime import commands, files
+from ..runtime.errors import Failure
+from ..runtime.meter import meter
+from ..system import units
+from . import api, key_style
+from .releases import Release
+from .running import Process
+from .server import Server, trial_key_file
+
+
+@contextlib.contextmanager
+def trial(server: Server, release: Release, key: str) -> Iterator[Process]:
+    """Yield the release's process once it has answered.
+
+    Unless the block calls `end`, the server that was there is put back and proved, whatever is raised.
+    """
+    name = server["unit"]
+    had_server = units.state(name).active in ("active", "activating") and bool(units.on_disk(name).text)
+    try:
+        start(server, release, key)
+        yield api.examine(server)[0]
+    except Exception as error:
+        failure = Failure.of(error)
+        failure.message += retreat(server, had_server)
+        raise failure from None
+    finally:
+        if is_on(server):
+            retreat(server, had_server)
+
+
+def is_on(server: Server) -> bool:
+    return os.path.exists(units.trial_path(server["unit"]))
+
+
+def start(server: Server, release: Release, key: str) -> None:
+    style, key_file = server["key"], trial_key_file(server)
+    files.write(key_file, key_style.file_text(style, key), mode=0o600)
+    unit = key_style.with_key(style, release["unit"], key_file) if key else release["unit"]
+    files.write(units.trial_path(server["unit"]), unit)
+    meter.progress(f"starting release {release['id']}")
+    units.systemctl("daemon-reload")
+    units.restart(server["unit"])
+
+
+def end(server: Server) -> None:
+    """Let the unit in /etc count again, and leave the process as it is."""
+    files.remove(units.trial_path(server["unit"]))
+    units.systemctl("daemon-reload")
+    files.remove(trial_key_file(server))
+
+
+def retreat(server: Server, had_server: bool) -> str:
+    """Go back to the unit in /etc, and say how that went."""
+    meter.progress("putting the previous release back")
+    commands.ask("systemctl", "stop", f"{server['unit']}.service", seconds=300)
+    end(server)
+    if not had_server:
+        return ""
+    units.restart(server["unit"])
+    try:
+        api.prove(server)
+    except Failure as failure:
+        return f"; the previous release is back, but does not answer either ({failure.message})"
+    return "; the previous release is back, and answers"
