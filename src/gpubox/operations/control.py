@@ -6,11 +6,14 @@ from collections.abc import Callable
 from gpubox.onhost.runtime import files, jobs
 from gpubox.onhost.runtime.errors import USAGE, Failure
 from gpubox.onhost.serving import control, cutover
+from gpubox.onhost.serving.instances import holds_any
+from gpubox.onhost.serving.service import Facts
 from gpubox.remote.calls import call
 from gpubox.report.events import Note, Outcome, Status
 from gpubox.runner.jobs import Jobs
+from gpubox.runner.preflight import refusal
 from gpubox.runner.target import Target
-from gpubox.steps.step import Job
+from gpubox.steps.step import Job, Plan
 
 
 def done(target: Target, name: str, detail: str, began: float, status: Status = "changed") -> None:
@@ -18,10 +21,18 @@ def done(target: Target, name: str, detail: str, began: float, status: Status = 
     target.emit(target.result.steps[-1])
 
 
+def own_service(target: Target) -> Facts:
+    """Observe the host, and stop if the instance's name is another program's."""
+    target.observe()
+    facts: Facts = target.facts[target.service.name]
+    if facts["foreign"]:
+        raise refusal(target.entry.name, [target.service.taken(facts)])
+    return facts
+
+
 def service(target: Target, verb: str) -> None:
     began, server = time.monotonic(), target.service.server
-    target.observe()
-    facts = target.facts[target.service.name]
+    facts = own_service(target)
     already = {
         "start": facts["process"],
         "stop": facts["state"].startswith("inactive"),
@@ -42,21 +53,38 @@ def service(target: Target, verb: str) -> None:
 def cancel(target: Target) -> None:
     """This takes no lock, so that it also works on a run that is being watched."""
     began = time.monotonic()
-    stopped = target.session.as_root(call(jobs.cancel, target.host.recipe))
+    stopped = target.session.as_root(call(jobs.cancel, target.host.instance))
     detail = f"ended {', '.join(stopped)}; their progress is kept" if stopped else "no job is running"
     done(target, "cancel", detail, began, "changed" if stopped else "ok")
 
 
+def to_purge(target: Target, facts: Facts) -> list[str]:
+    """The instance's files, but for those that hold something of another instance's, or a person's model."""
+    owned = [path for planned in target.plans.values() for path in planned.owns]
+    model = target.plans.get(target.service.engine.model_step, Plan(""))
+    models = {*model.paths, *target.service.engine.models_in(facts["launch"]["command"])}
+    claims = {f"the instance {other['name']} needs it": other["keeps"] for other in target.neighbours}
+    claims["it holds your own model"] = [
+        path for path in models if not any(holds_any(own, [path]) for own in model.owns)
+    ]
+    present = target.session.ask(call(files.existing, owned))
+    spared = {path: why for path in present for why, paths in claims.items() if holds_any(path, paths)}
+    if spared:
+        target.emit(Note("--purge spares these:", lines=[f"{path} ({why})" for path, why in spared.items()]))
+    return [path for path in present if path not in spared]
+
+
 def uninstall(target: Target, purge: bool, confirm: Callable[[str], bool] | None) -> None:
     began = time.monotonic()
-    target.observe()
-    owned = [path for planned in target.plans.values() for path in planned.owns] if purge else []
-    doomed = target.session.ask(call(files.existing, owned))
+    facts = own_service(target)
+    doomed = to_purge(target, facts) if purge else []
     if doomed:
         target.emit(Note("--purge removes these, with any local edits in them:", lines=doomed))
         if confirm and not confirm(f"Remove them from {target.entry.name}? [y/N] "):
             raise Failure("nothing was removed", "answer y in a terminal, or add --yes", code=USAGE)
     target.session.lock()
-    target.session.as_root(call(jobs.cancel, target.host.recipe))
-    work = call(control.uninstall, target.service.server, list(target.service.templates), doomed)
+    target.session.as_root(call(jobs.cancel, target.host.instance))
+    work = call(
+        control.uninstall, target.service.server, list(target.service.templates), doomed, bool(target.neighbours)
+    )
     done(target, "uninstall", Jobs(target).run("uninstall", Job(work, root=True, stoppable=False)), began)

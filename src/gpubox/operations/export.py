@@ -21,7 +21,7 @@ def collect(target: Target) -> None:
     facts: service.Facts = target.facts[target.service.name]
     if not facts["launch"]["command"]:
         raise Failure(
-            f"{target.host.recipe}.service is not installed, so there is nothing to export", "{inv} provision"
+            f"{target.host.instance}.service is not installed, so there is nothing to export", "{inv} provision"
         )
     for step in target.steps:
         seen = step.export(target.facts[step.name])

@@ -14,7 +14,7 @@ def show(target: Target, step: str, lines: int, follow: bool) -> None:
     offset = None
     while offset is None or follow:
         text, reached = target.session.ask(
-            call(logs.read, target.service.server, target.host.recipe, step, offset, lines)
+            call(logs.read, target.service.server, target.host.instance, step, offset, lines)
         )
         if offset is None:
             target.result.data["lines"] = text.splitlines()

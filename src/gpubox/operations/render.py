@@ -45,7 +45,7 @@ def command_line(entry: Entry[Recipe], secrets: Secrets) -> str:
 
 def settings(entry: Entry[Recipe]) -> dict[str, Any]:
     shown: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(entry.settings))
-    shown["recipe"] = entry.given["recipe"]
+    shown |= {"recipe": entry.given["recipe"], "instance": entry.settings.instance_name}
     if not entry.name:
         shown["ssh"]["address"] = None
     if shown["network"]["proxy"]:

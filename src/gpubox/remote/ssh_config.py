@@ -1,5 +1,6 @@
 """What OpenSSH itself makes of a destination: aliases, Include, Match and the rest."""
 
+import functools
 import os
 import subprocess
 from dataclasses import dataclass
@@ -26,6 +27,11 @@ class Destination:
     def name(self) -> str:
         return f"{self.user}@{self.address}:{self.port}"
 
+    @property
+    def route(self) -> tuple[object, ...]:
+        """The same for two ways of naming one box."""
+        return self.address.lower(), self.port, self.proxy_command, self.jump and self.jump.route
+
 
 def openssh(*argv: str) -> subprocess.CompletedProcess[str]:
     try:
@@ -34,6 +40,7 @@ def openssh(*argv: str) -> subprocess.CompletedProcess[str]:
         raise Failure(f"{argv[0]} is not installed here", "install the OpenSSH client", code=UNREACHABLE) from None
 
 
+@functools.cache
 def resolve(ssh: Ssh, through: str = "", depth: int = 0) -> Destination:
     """`through` is the rest of a ProxyJump chain, which stands in for the destination's own."""
     given = {"-F": ssh.config_file, "-l": ssh.user, "-p": ssh.port, "-J": through}

@@ -1,6 +1,5 @@
 """Doing a task on several hosts side by side. One host's failure stops no other."""
 
-import collections
 import functools
 import getpass
 import importlib
@@ -15,6 +14,7 @@ from gpubox.onhost.runtime.errors import Failure
 from gpubox.remote import agent
 from gpubox.report.console import Console
 from gpubox.report.events import Result, Stopped
+from gpubox.runner.boxes import by_box
 from gpubox.runner.target import Target
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets
@@ -41,7 +41,7 @@ class Fleet:
 
     def __init__(self, entries: Sequence[Entry[Recipe]], secrets: Secrets, console: Console) -> None:
         self.entries, self.secrets, self.console = entries, secrets, console
-        self.results = [Result(entry.name) for entry in entries]
+        self.results = [Result(entry.name, warnings=list(entry.warnings)) for entry in entries]
         self.errands: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         secrets.prompt = self.prompt
         console.width = max(len(entry.name) for entry in entries) if len(entries) > 1 else 0
@@ -69,20 +69,19 @@ class Fleet:
 
     def run_batch(self, work: Work, pairs: list[tuple[Entry[Recipe], Result]], forks: int) -> None:
         # Two entries on one box take turns, since one run changes a host at a time.
-        boxes = collections.defaultdict(list)
-        for entry, result in pairs:
-            boxes[entry.settings.ssh.address, entry.settings.ssh.port].append((entry, result))
+        results = {entry.name: result for entry, result in pairs}
+        boxes = by_box([entry for entry, _ in pairs])
         slots = threading.Semaphore(forks)
 
-        def visit(box: list[tuple[Entry[Recipe], Result]]) -> None:
+        def visit(box: list[Entry[Recipe]]) -> None:
             try:
                 with slots:
-                    for entry, result in box:
-                        self.visit(work, entry, result)
+                    for entry in box:
+                        self.visit(work, entry, results[entry.name])
             finally:
                 self.errands.put(None)
 
-        for box in boxes.values():
+        for box in boxes:
             threading.Thread(target=visit, args=[box], daemon=True).start()
         warm_up(pairs[0][0].settings)
         for _ in boxes:

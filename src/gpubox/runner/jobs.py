@@ -26,7 +26,8 @@ class Watched:
 
 class Jobs:
     def __init__(self, target: Target) -> None:
-        self.target, self.session, self.recipe = target, target.session, target.host.recipe
+        self.target, self.session, self.instance = target, target.session, target.host.instance
+        self.places = {step.name: step.folder for step in target.steps if step.folder != "/"}
         self.watched: dict[str, Watched] = {}
 
     def start(self, name: str, job: Job) -> None:
@@ -43,15 +44,16 @@ class Jobs:
             "environment": environment,
             "low_priority": job.low_priority,
             "stoppable": job.stoppable,
+            "place": "" if job.root else self.places.get(name, ""),
         }
-        now = self.session.as_root(call(jobs.report, self.recipe, name))
+        now = self.session.as_root(call(jobs.report, self.instance, name))
         if now["running"] and now["inputs"] == order["inputs"]:
             return self.attach(name, now, order)
         if now["running"] and not now["stoppable"]:
             self.attach(name, now)
             while name not in self.poll(name):
                 pass
-        self.session.as_root(call(jobs.start, self.recipe, name, order))
+        self.session.as_root(call(jobs.start, self.instance, name, order))
         self.watched[name] = Watched(order["ticket"], order, self.session.connections)
 
     def attach(self, name: str, report: jobs.Report, order: jobs.Order | None = None) -> None:
@@ -59,12 +61,12 @@ class Jobs:
         self.watched[name] = Watched(report["ticket"], order, self.session.connections)
 
     def stop(self, name: str) -> None:
-        self.session.as_root(call(jobs.stop, self.recipe, name))
+        self.session.as_root(call(jobs.stop, self.instance, name))
 
     def poll(self, *names: str) -> dict[str, dict[str, Any]]:
         """Pass on a moment's progress of these jobs, or of all, and return the results of those that ended."""
         ended = {}
-        for name, report in self.session.as_root(call(jobs.watch, self.recipe, list(names or self.watched))).items():
+        for name, report in self.session.as_root(call(jobs.watch, self.instance, list(names or self.watched))).items():
             watched = self.watched[name]
             ours = report["ticket"] == watched.ticket
             for note in report["notes"][watched.notes :] if ours else ():
@@ -88,7 +90,7 @@ class Jobs:
             return False
         self.target.emit(Note("the job was cut short, and starts again from where it was", name))
         watched.ticket = watched.order["ticket"] = os.urandom(8).hex()
-        self.session.as_root(call(jobs.start, self.recipe, name, watched.order))
+        self.session.as_root(call(jobs.start, self.instance, name, watched.order))
         watched.connections, watched.notes = self.session.connections, 0
         return True
 

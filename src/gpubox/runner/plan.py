@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gpubox.diagnosis import checks
@@ -10,7 +10,7 @@ from gpubox.diagnosis.checks import Finding
 from gpubox.onhost.runtime.errors import USAGE, Failure
 from gpubox.onhost.system import machine
 from gpubox.steps.service import Service
-from gpubox.steps.step import Context, Host, Plan, Step
+from gpubox.steps.step import Context, Plan, Step
 
 Steps = Sequence[Step[Any]]
 
@@ -64,12 +64,10 @@ def concerned(steps: Steps, chosen: Steps) -> list[Step[Any]]:
     return [step for step in steps if step.name in names]
 
 
-def plan_all(
-    steps: Steps, facts: Mapping[str, Any], host: Host, chosen: Collection[str], forced: Collection[str]
-) -> dict[str, Plan]:
+def plan_all(steps: Steps, facts: Mapping[str, Any], context: Context, forced: Collection[str]) -> dict[str, Plan]:
     plans: dict[str, Plan] = {}
     for step in steps:
-        plans[step.name] = step.plan(facts[step.name], Context(host, plans, step.name in forced, chosen))
+        plans[step.name] = step.plan(facts[step.name], replace(context, earlier=dict(plans), force=step.name in forced))
     return plans
 
 

@@ -5,9 +5,10 @@ from typing import Any
 
 from gpubox.diagnosis.reading import Reader
 from gpubox.onhost.runtime import jobs
+from gpubox.onhost.serving import instances
 from gpubox.onhost.system import machine
 from gpubox.recipes.registry import blaming
-from gpubox.remote.calls import call
+from gpubox.remote.calls import Call, call
 from gpubox.remote.session import Session
 from gpubox.report.events import Emit, Note, Result
 from gpubox.runner.plan import Steps, check_order, plan_all
@@ -15,7 +16,7 @@ from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets
 from gpubox.steps.recipe import Recipe
 from gpubox.steps.service import Service
-from gpubox.steps.step import Host, Step, paths_of
+from gpubox.steps.step import Context, Host, Step, paths_of
 
 
 def offline(entry: Entry[Recipe], secrets: Secrets, home: str = "") -> tuple[Host, list[Step[Any]]]:
@@ -47,12 +48,18 @@ class Target:
     def observe(self, steps: Steps = (), chosen: Collection[str] = (), forced: Collection[str] = ()) -> None:
         """Probe these steps, or all, in one round trip, and plan them."""
         steps = steps or self.steps
-        general = [call(machine.inspect, [step.folder for step in steps]), call(jobs.reports, self.host.recipe)]
-        answers = self.session.gather([*general, *(step.probe(self.host) for step in steps)])
+        host = self.host
+        general: list[Call[Any]] = [
+            call(machine.inspect, [step.folder for step in steps]),
+            call(jobs.reports, host.instance),
+            call(instances.others, host.instance, host.recipe),
+        ]
+        answers = self.session.gather([*general, *(step.probe(host) for step in steps)])
         self.machine: machine.Facts = answers[0]
         self.jobs: dict[str, jobs.Report] = answers[1]
-        self.facts: dict[str, Any] = {step.name: facts for step, facts in zip(steps, answers[2:], strict=True)}
-        self.plans = plan_all(steps, self.facts, self.host, chosen, forced)
+        self.neighbours: list[instances.Neighbour] = answers[2]
+        self.facts: dict[str, Any] = {step.name: facts for step, facts in zip(steps, answers[3:], strict=True)}
+        self.plans = plan_all(steps, self.facts, Context(host, chosen=chosen, neighbours=self.neighbours), forced)
 
     def gpu_check(self) -> list[str]:
         return self.service.engine.gpu_check(paths_of(self.plans))

@@ -22,6 +22,10 @@ Word = Annotated[str, text(r"[^\s-]\S*", "one word that does not start with -")]
 Package = Annotated[str, text(r"[a-z0-9][a-z0-9+.-]*[a-z0-9]|g\+\+", "a Debian package name")]
 Variable = Annotated[str, text(r"[A-Za-z_][A-Za-z0-9_]*", "a name of letters, digits and _")]
 Address = Annotated[str, text(r"[\w.:%][\w.:%-]*", "an address or a host name")]
+Instance = Annotated[
+    str,
+    text(r"[a-z][a-z0-9-]{0,63}(?<!-watch)", "up to 64 of a-z, 0-9 and -, from a letter on, and not ending in -watch"),
+]
 
 
 class Invalid(Exception):
@@ -88,8 +92,14 @@ class Serve(Section, frozen=True):
 
 class Settings(Section, frozen=True):
     recipe: str = ""
+    instance: Instance | None = None
     ssh: Ssh = Ssh()
     network: Network = Network()
+
+    @property
+    def instance_name(self) -> str:
+        """Names the unit and the state on the host."""
+        return self.instance or self.recipe
 
 
 def is_loopback(host: str) -> bool:

@@ -1,16 +1,20 @@
 """Which hosts are meant, and each one's settings: recipe defaults < defaults < group < host < --set."""
 
+import contextlib
 import os
-from collections.abc import Callable, Collection, Sequence
+import posixpath
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import msgspec
 import yaml
+from msgspec.structs import replace
 
+from gpubox.onhost.runtime.errors import Failure
 from gpubox.settings import document
-from gpubox.settings.common import Invalid, Settings, split_destination
+from gpubox.settings.common import Invalid, Serve, Settings, split_destination
 from gpubox.settings.conform import conform, fields, keys_of, mapping, nearest
 from gpubox.settings.document import Text, complaint
 
@@ -25,7 +29,7 @@ class Entry(Generic[S]):
     settings: S
     given: dict[str, Any]  # all that was written, without the recipe's defaults
     overrides: dict[str, Any]  # the part of it that came from --set
-    left_out: list[str]  # sections that were written for another recipe
+    warnings: list[str]
 
 
 @dataclass(frozen=True)
@@ -87,7 +91,8 @@ class Inventory(Generic[S]):
         self.defaults = mapping(top.get("defaults"), self.where, "defaults")
         self.hosts, self.groups = self.entries(top, "hosts"), self.entries(top, "groups")
         self.members = {name: self.members_of(name, group.pop("hosts", None)) for name, group in self.groups.items()}
-        for name in {**self.hosts, **{host: None for hosts in self.members.values() for host in hosts}} or [""]:
+        self.names = list({**self.hosts, **{host: None for hosts in self.members.values() for host in hosts}})
+        for name in self.names or [""]:
             self.layers(name)
         for name, group in self.groups.items():
             if not self.members[name]:
@@ -149,10 +154,22 @@ class Inventory(Generic[S]):
             given = merge(given, values)
         return given, left_out
 
+    def known_as(self, name: str) -> str:
+        """The entry that USER@NAME:PORT means."""
+        address: str = split_destination(name)["address"]
+        return name if name in self.hosts or address not in self.hosts else address
+
+    def others(self, names: Sequence[str]) -> Iterator[Entry[S]]:
+        """The entries besides these. One whose settings do not hold together says so when it is used."""
+        chosen = set(map(self.known_as, names))
+        for name in self.names:
+            if name not in chosen:
+                with contextlib.suppress(Failure):
+                    yield self.entry(name, "", {})
+
     def entry(self, name: str, chosen: str, overrides: dict[str, Any]) -> Entry[S]:
         """`chosen` is the recipe that the command line names, if any."""
-        typed = split_destination(name)
-        known = name if name in self.hosts or typed["address"] not in self.hosts else typed.pop("address")
+        typed, known = split_destination(name), self.known_as(name)
         layers = self.layers(known)
         written = located(chosen or str(overrides.get("recipe", "")), Path(), self.folder) or layers[-1].recipe
         recipe = self.find(written, "--recipe")
@@ -164,15 +181,27 @@ class Inventory(Generic[S]):
             given = merge(merge(lower, given), upper)
         changes = anchored(conform(overrides, recipe.kind, "--set"), Path())
         given = {**merge(given, changes), "recipe": written}
-        return Entry(name, self.settled(given, recipe), given, changes, left_out)
+        sections = ", ".join(dict.fromkeys(left_out))
+        warnings = [f"leaving out settings written for another recipe: {sections}"] if sections and name else []
+        return Entry(name, self.settled(given, recipe), given, changes, warnings)
 
     def settled(self, given: dict[str, Any], recipe: Named[S]) -> S:
         try:
-            return msgspec.convert({**plain(given), "recipe": recipe.name}, recipe.kind)
+            settings = msgspec.convert({**plain(given), "recipe": recipe.name}, recipe.kind)
+            return settings if "log" in given.get("serve", {}) else with_own_log(settings)
         except Invalid as error:
             raise complaint(self.origin(written_key(given, error.key)), str(error)) from None
         except msgspec.ValidationError as error:
             raise complaint(self.where, f"the settings do not suit {recipe.name}: {error}") from None
+
+
+def with_own_log(settings: S) -> S:
+    """A second instance of a recipe has its name in the default log's."""
+    serve = getattr(settings, "serve", None)
+    if settings.instance_name == settings.recipe or not isinstance(serve, Serve):
+        return settings
+    stem, suffix = posixpath.splitext(serve.log)
+    return replace(settings, serve=replace(serve, log=f"{stem}-{settings.instance}{suffix}"))
 
 
 def located(recipe: str, *folders: Path) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 
 from gpubox.onhost.artifacts import cmake
 from gpubox.remote.calls import Call, call
+from gpubox.steps.git import shared_clone
 from gpubox.steps.step import GB, Context, Host, Job, Needs, Plan, Requirements, Step
 
 
@@ -18,6 +19,9 @@ class Configure(Step[list[str]]):
 
     disturbs = True
 
+    def __post_init__(self) -> None:
+        self.folder = self.project["build"]
+
     def probe(self, host: Host) -> Call[list[str]]:
         return call(cmake.differences, host.stamp(self.name), self.project)
 
@@ -25,7 +29,14 @@ class Configure(Step[list[str]]):
         if not facts and not context.force:
             return Plan(self.project["build"])
         job = Job(call(cmake.configure, context.host.stamp(self.name), self.project), low_priority=True)
-        return Plan("run CMake" + ("" if facts in ([], ["build.ninja"]) else f" for {', '.join(facts)}"), job)
+        if facts in ([], ["build.ninja"]):
+            return Plan("run CMake", job)
+        changed = ", ".join(facts)
+        return Plan(
+            f"run CMake for {changed}",
+            job,
+            findings=shared_clone(context, self.project, f"other build flags ({changed})"),
+        )
 
 
 @dataclass

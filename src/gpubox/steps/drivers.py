@@ -25,7 +25,7 @@ class NvidiaDriver(Step[gpus.NvidiaFacts]):
     folder = "/usr"
 
     def probe(self, host: Host) -> Call[gpus.NvidiaFacts]:
-        return call(gpus.nvidia, host.recipe)
+        return call(gpus.nvidia, host.instance)
 
     def plan(self, facts: gpus.NvidiaFacts, context: Context) -> Plan:
         findings = list(checks.of_nvidia(facts, self.cards))
@@ -56,7 +56,7 @@ class CorexDriver(Step[gpus.CorexFacts]):
         self.folder = self.folders[0]
 
     def probe(self, host: Host) -> Call[gpus.CorexFacts]:
-        return call(gpus.corex, host.recipe, self.folders)
+        return call(gpus.corex, host.instance, self.folders)
 
     def plan(self, facts: gpus.CorexFacts, context: Context) -> Plan:
         findings = list(checks.of_corex(facts, self.cards, self.folders))

@@ -59,6 +59,13 @@ class Engine:
     def model_step(self) -> str:
         return self.serves.name if self.serves else "model"
 
+    @property
+    def program_name(self) -> str:
+        """Tells this engine's unit from another program's. With no step to ask, one named as the recipe is its own."""
+        if self.runs:
+            return PurePosixPath(self.runs.result).name
+        return "" if self.host.instance == self.host.recipe else self.host.recipe
+
     def values(self, paths: Paths) -> dict[str, Any]:
         """What the table's flags are given."""
         return {**asdict(self.serve), "model": paths.get(self.model_step)}
@@ -118,7 +125,8 @@ class Engine:
     def basics(self) -> Server:
         """What an engine with no table starts from: the flags and replies that the first release took for granted."""
         return {
-            "unit": self.host.recipe,
+            "unit": self.host.instance,
+            "program": self.program_name,
             "state": self.host.state,
             "log": self.host.path(self.serve.log),
             "other_logs": [],

@@ -10,6 +10,15 @@ from gpubox.remote.calls import Call, call
 from gpubox.steps.step import GB, Cache, Context, Host, Job, Needs, Plan, Requirements, Step
 
 
+def shared_clone(context: Context, project: cmake.Project, difference: str) -> list[Finding]:
+    """One clone, with its build, cannot be two things for two instances."""
+    others = " and ".join(context.sharing(project["source"]))
+    if context.force or not others:
+        return []
+    fix = "give this instance a source.dir of its own; or, if all of them are to change, add --force"
+    return [Finding("source", f"the instance {others} uses {project['source']} too, with {difference}", fix)]
+
+
 @dataclass
 class Clone(Step[git.Facts]):
     """Clone the engine, or move the clone to source.ref."""
@@ -40,20 +49,24 @@ class Clone(Step[git.Facts]):
 
     def plan(self, facts: git.Facts, context: Context) -> Plan:
         host, commit, owns = context.host, facts["commit"], [self.folder]
+        clash = shared_clone(context, self.project, f"another source.ref or source.url than {self.ref}")
         if self.is_there(facts) and not context.force:
             detail = f"at {commit[:12]}" + (", with local edits" if facts["edits"] else "")
             theirs = not facts["fetched"] and self.url.removesuffix(".git") not in facts["origin"]
             caution = warning(
                 self.name, f"the clone is of {facts['origin']}, not of source.url", "--force fetches from source.url"
             )
-            return Plan(detail, path=self.folder, identity=commit, findings=[caution] * theirs, owns=owns)
+            findings = [caution] if theirs else []
+            if self.ref == "HEAD" != facts["fetched"].get("ref", "HEAD") and not facts["fetched_here"]:
+                findings += clash  # staying put would be staying at the other's ref
+            return Plan(detail, path=self.folder, identity=commit, findings=findings, owns=owns)
         urls, built = host.network.routes(self.url), list(self.project["outputs"].values())
         job = Job(
             call(git.ensure, host.stamp(self.name), self.folder, urls, self.ref, built, host.web),
             requires=Requirements(disk=0 if commit else GB // 5),
         )
         if commit:
-            return Plan(f"fetch {self.ref}", job, self.folder, owns=owns)
+            return Plan(f"fetch {self.ref}", job, self.folder, findings=clash, owns=owns)
         blocked = Finding(
             self.name, f"{self.folder} is there, and is not a usable git clone", "move it away, or change source.dir"
         )

@@ -32,4 +32,4 @@ class Recipe(Settings, frozen=True):
         )
 
     def host_of(self, user: str, group: str, home: str, secrets: Secrets) -> Host:
-        return Host(user, group, home, self.recipe, self.network, secrets, self.unit_template())
+        return Host(user, group, home, self.recipe, self.network, secrets, self.unit_template(), self.instance or "")

@@ -90,17 +90,24 @@ class Service(Step[service.Facts]):
             "by_hand": False,
             "artifacts": {"program": program, **({"model": model.artifact} if model and model.artifact else {})},
             "promises": engine.promises(),
+            "uses": sorted({path for plan in context.earlier.values() for path in plan.paths}),
         }
 
     def probe(self, host: Host) -> Call[service.Facts]:
         return call(service.inspect, self.server, list(self.templates), self.engine.ports(), self.key(host) or "")
 
     def plan(self, facts: service.Facts, context: Context) -> Plan:
+        if facts["foreign"]:
+            return Plan(f"{self.server['unit']}.service is another program's", findings=[self.taken(facts)])
         host, release, key = context.host, self.release(context), self.key(context.host)
         drift = Drift(self.engine, self.server, facts, release, facts["keyed"] if key is None else bool(key))
         restart = drift.restart_reason(self.running_program(facts, context))
         reason = restart or drift.mending_reason(self.support(host))
-        findings = [*self.obstacles(facts), *(() if context.force else drift.decisions()), *self.cautions(drift.keyed)]
+        findings = [
+            *self.obstacles(facts, context),
+            *(() if context.force else drift.decisions()),
+            *self.cautions(drift.keyed),
+        ]
         owns = [f"{host.state}/{part}" for part in ("releases", "stamps", "history.json")] + [self.server["log"]]
         if not reason:
             return Plan(f"release {release['id']} is running", identity=release["id"], findings=findings, owns=owns)
@@ -145,13 +152,22 @@ class Service(Step[service.Facts]):
         work = call(adoption.adopt, self.server, name, program, program and wanted["commit"], self.key(context.host))
         return Job(work, root=True, stoppable=False)
 
-    def obstacles(self, facts: service.Facts) -> Iterator[Finding]:
+    def taken(self, facts: service.Facts) -> Finding:
+        message = f"{self.server['unit']}.service runs another program, {facts['foreign']}, and is never taken over"
+        return Finding("instance", message, "set instance to another name")
+
+    def obstacles(self, facts: service.Facts, context: Context) -> Iterator[Finding]:
         """What --force does not overrule."""
         if facts["unreadable"]:
             message = "the unit is closed to this user, so its flags cannot be compared with the wanted ones"
             yield Finding("service", message, f"sudo chmod 644 {units.SYSTEM}/{self.server['unit']}.service")
-        for port, owner in facts["strangers"]:
-            yield Finding("port", f"port {port} is held by {owner}", "stop it, or choose another port")
+        owners = {other["port"]: f"the instance {other['name']}" for other in context.neighbours}
+        for port, owner in (dict(facts["strangers"]) | owners).items():
+            if port in self.engine.ports():
+                yield Finding("port", f"port {port} is held by {owner}", "choose another port, or remove what holds it")
+        for other in context.neighbours:
+            if other["log"] == self.server["log"]:
+                yield Finding("service", f"{other['log']} is the log of the instance {other['name']}", "set serve.log")
 
     def cautions(self, keyed: bool) -> Iterator[Finding]:
         if not keyed and not self.settings.is_local and self.settings.auth != "none":

@@ -10,6 +10,7 @@ from gpubox.diagnosis.checks import Finding
 from gpubox.onhost.artifacts.artifact import Artifact
 from gpubox.onhost.net import hub, web
 from gpubox.onhost.runtime.files import STATE
+from gpubox.onhost.serving.instances import Neighbour, holds_any
 from gpubox.remote.calls import Call
 from gpubox.settings.common import Network
 from gpubox.settings.secrets import Secrets
@@ -31,13 +32,18 @@ class Host:
     network: Network
     secrets: Secrets
     template: Path | None = None  # of the server's unit
+    named: str = ""  # the setting `instance`
 
     def path(self, path: str, *more: str) -> str:
         return str(PurePosixPath(self.home + path[1:] if path.startswith("~") else path, *more))
 
     @property
+    def instance(self) -> str:
+        return self.named or self.recipe
+
+    @property
     def state(self) -> str:
-        return f"{STATE}/{self.recipe}"
+        return f"{STATE}/{self.instance}"
 
     def stamp(self, step: str) -> str:
         return f"{self.state}/stamps/{step}.json"
@@ -87,6 +93,11 @@ class Plan:
     artifact: Artifact | None = None  # its result by content, for a release to name
     values: Mapping[str, str] = field(default_factory=dict)  # what else later steps need of it
 
+    @property
+    def paths(self) -> set[str]:
+        """Where all that it stands for is. Of an artifact that is only the present one."""
+        return {self.path, *(self.artifact["files"] if self.artifact else self.owns)} - {""}
+
 
 @dataclass(frozen=True)
 class Context:
@@ -94,6 +105,11 @@ class Context:
     earlier: Mapping[str, Plan] = field(default_factory=dict)
     force: bool = False
     chosen: Collection[str] = ()  # the steps of this run
+    neighbours: Sequence[Neighbour] = ()  # the box's other instances
+
+    def sharing(self, path: str) -> list[str]:
+        """The other instances that are made from what is at this path."""
+        return [other["name"] for other in self.neighbours if holds_any(path, other["uses"])]
 
     def of(self, step: "Step[Any]") -> Plan:
         return self.earlier[name_of(step)]

@@ -16,6 +16,7 @@ from gpubox.recipes.registry import DEFAULT, RECIPES
 from gpubox.report import summary
 from gpubox.report.console import Console
 from gpubox.report.events import Note, Result, Stopped
+from gpubox.runner import boxes
 from gpubox.runner.fleet import Fleet, Work
 from gpubox.settings.inventory import Entry, Inventory, parse_overrides
 from gpubox.settings.secrets import Secrets
@@ -86,7 +87,12 @@ class Request:
         if not task:
             return shlex.join([program, *sys.argv[1:]])
         flags = {"--host": host or "HOST", "--inventory": self.inventory, "--recipe": self.recipe}
-        logins = [word for item in self.set or () if item.startswith("ssh.") for word in ("--set", item)]
+        logins = [
+            word
+            for item in self.set or ()
+            if item.startswith(("ssh.", "instance=", "recipe="))
+            for word in ("--set", item)
+        ]
         return shlex.join([program, task, *(word for pair in flags.items() if pair[1] for word in pair), *logins])
 
     def recipes(self) -> list[type[Recipe]]:
@@ -101,12 +107,11 @@ class Request:
             known = ", ".join([*inventory.hosts, *inventory.groups][:20])
             raise Failure("say which host, with --host", f"{inventory.path} has: {known}" if known else "", code=USAGE)
         entries = [inventory.entry(name, self.recipe, overrides) for name in names or [""]]
+        for entry, warning in list(boxes.twins(entries, inventory.others(names) if names else ())):
+            entry.warnings.append(warning)
         for entry in entries:
-            if entry.left_out and entry.name:
-                sections = ", ".join(dict.fromkeys(entry.left_out))
-                self.console.show(
-                    entry.name, Note(f"leaving out settings written for another recipe: {sections}", "warning")
-                )
+            for warning in entry.warnings:
+                self.console.show(entry.name, Note(warning, "warning"))
         return entries
 
     def entry(self) -> Entry[Recipe]:

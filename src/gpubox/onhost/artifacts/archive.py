@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from ..net.web import Client, Network, Source
-from ..runtime import commands, files
+from ..runtime import commands, files, stamps
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
 
@@ -24,7 +24,7 @@ def count(tree: str | Path) -> int:
 
 
 def inspect(stamp: str, sha256: str, tree: str) -> Facts:
-    record = files.load(stamp).get(tree, {})
+    record = stamps.merged(stamp).get(tree, {})
     return {
         "present": os.path.isdir(tree),
         "verified": record.get("sha256") == sha256 and count(tree) >= record["files"],
@@ -63,4 +63,4 @@ def ensure(
             final.rename(kept := files.aside(final))
             meter.note(f"{final} differed from the tarball; it is kept as {kept}")
         scratch.rename(final)
-    files.store(stamp, {**files.load(stamp), tree: {"sha256": sha256, "files": count(tree)}})
+    stamps.note(stamp, tree, {"sha256": sha256, "files": count(tree)})

@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 from typing import Iterator, TypedDict
 
-from ..runtime import commands, files
+from ..runtime import commands, files, stamps
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
 from ..system import machine
@@ -35,7 +35,7 @@ class BuildFacts(TypedDict):
 def differences(stamp: str, project: Project) -> list[str]:
     """The names that CMake's cache has otherwise than wanted. None means configured."""
     cache = dict(re.findall(r"(?m)^([\w.+-]+):\w+=(.*)$", files.read(f"{project['build']}/CMakeCache.txt")))
-    record = files.load(stamp).get(project["build"], {})
+    record = stamps.merged(stamp).get(project["build"], {})
     if not record.get("finished", True) or not os.path.exists(f"{project['build']}/build.ninja"):
         return ["build.ninja"]
     wanted = {"CMAKE_GENERATOR": "Ninja", **project["defines"]}
@@ -53,20 +53,20 @@ def going_back_on_failure(stamp: str) -> Iterator[None]:
 
 
 def configure(stamp: str, project: Project) -> None:
-    build, defines, records = project["build"], project["defines"], files.load(stamp)
-    defined = records.get(build, {}).get("defined", [])
+    build, defines = project["build"], project["defines"]
+    defined = stamps.merged(stamp).get(build, {}).get("defined", [])
     cache = Path(build, "CMakeCache.txt")
     if cache.exists() and any(re.search("_COMPILER$|_GENERATOR$", name) for name in differences(stamp, project)):
         cache.rename(kept := files.aside(cache))  # CMake cannot change these in place
         meter.note(f"configuring afresh; the old cache is kept as {kept}")
-    files.store(stamp, {**records, build: {"finished": False, "defined": sorted({*defined, *defines})}})
+    stamps.note(stamp, build, {"finished": False, "defined": sorted({*defined, *defines})})
     options = [f"-U{name}" for name in defined if name not in defines] + [f"-D{k}={v}" for k, v in defines.items()]
     meter.progress("configuring")
     with going_back_on_failure(stamp):
         result = commands.follow(["cmake", "-S", project["source"], "-B", build, "-G", "Ninja", *options])
         if result.code:
             raise Failure("CMake could not configure the project", evidence=result.lines)
-    files.store(stamp, {**records, build: {"finished": True, "defined": sorted(defines)}})
+    stamps.note(stamp, build, {"finished": True, "defined": sorted(defines)})
 
 
 def inputs(project: Project, stamped: dict[str, object]) -> dict[str, object]:
@@ -83,7 +83,7 @@ def inputs(project: Project, stamped: dict[str, object]) -> dict[str, object]:
 
 
 def inspect_build(stamp: str, project: Project) -> BuildFacts:
-    record = files.load(stamp).get(project["build"], {})
+    record = stamps.merged(stamp).get(project["build"], {})
     now = inputs(project, record.get("inputs", {}))
     outputs = [files.signature(path) for path in project["outputs"].values()]
     stamped, clean = record == {"inputs": now, "outputs": outputs}, False
@@ -119,4 +119,4 @@ def build(stamp: str, project: Project, jobs: int | None, expected: str) -> None
             meter.note(f"a compiler was killed, most likely for memory; going on with {jobs} at a time")
     commands.must("sync", *project["outputs"].values())
     outputs = [files.signature(path) for path in project["outputs"].values()]
-    files.store(stamp, {**files.load(stamp), project["build"]: {"inputs": before, "outputs": outputs}})
+    stamps.note(stamp, project["build"], {"inputs": before, "outputs": outputs})

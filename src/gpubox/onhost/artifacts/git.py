@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from ..net.web import Client, Network, Retry, Setback, Source, stall_seconds
-from ..runtime import commands, files
+from ..runtime import commands, files, stamps
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.meter import meter
 from . import revert
@@ -33,7 +33,8 @@ class Facts(Tree):
     occupied: bool  # something is there, clone or not
     resolved: str  # what the wanted ref means in this clone
     origin: str
-    fetched: dict[str, str]  # the url, ref and commit of our last fetch
+    fetched: dict[str, str]  # the url, ref and commit of the last fetch
+    fetched_here: bool  # by this instance
 
 
 class Delivery(TypedDict):
@@ -59,7 +60,7 @@ def tree(path: str, ignore: str = "") -> Tree:
 
 
 def inspect(stamp: str, path: str, ref: str, ignore: str) -> Facts:
-    now, fetched = tree(path, ignore), files.load(stamp).get(path, {})
+    now, fetched = tree(path, ignore), stamps.merged(stamp).get(path, {})
     if not now["commit"] and os.path.exists(f"{path}/.git") and commands.ask("git", "--version").code:
         now["commit"] = fetched.get("commit", "")  # git itself is missing, which is another step's concern
     resolved = ""
@@ -73,6 +74,7 @@ def inspect(stamp: str, path: str, ref: str, ignore: str) -> Facts:
         "resolved": resolved,
         "origin": origin[1] if origin else "",
         "fetched": fetched,
+        "fetched_here": fetched == files.load(stamp).get(path, {}),
     }
 
 
@@ -169,4 +171,4 @@ def ensure(
         clone.rename(final)
     elif commit != before:
         meter.note(f"moved from {before[:12]} to {commit[:12]}")
-    files.store(stamp, {**files.load(stamp), path: {"url": urls[-1], "ref": ref, "commit": commit}})
+    stamps.note(stamp, path, {"url": urls[-1], "ref": ref, "commit": commit})

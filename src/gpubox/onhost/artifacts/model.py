@@ -15,7 +15,7 @@ from ..net.download import Downloader
 from ..net.hub import Manifest, Wanted
 from ..net.transfer import Item, Part, require_space
 from ..net.web import Client, Network, Source
-from ..runtime import files
+from ..runtime import files, stamps
 from ..system import processes
 from .artifact import Artifact, File, unknown
 
@@ -39,13 +39,14 @@ class Delivery(TypedDict):
 class Ledger:
     def __init__(self, stamp: str, wanted: Wanted, path: str) -> None:
         self.stamp, self.wanted, self.home = stamp, wanted, Path(path)
-        record = files.load(stamp)
-        self.asked: dict[str, Manifest] = record.get("asked", {})
+        record, self.own = stamps.merged(stamp), {"asked": {}, "copies": {}, **files.load(stamp)}
+        self.asked: dict[str, Manifest] = {**record.get("asked", {}), **self.own["asked"]}
         self.copies: dict[str, dict[str, Any]] = record.get("copies", {})
         self.request = files.digest(hub.identity(wanted))
 
-    def save(self) -> None:
-        files.store(self.stamp, {"asked": self.asked, "copies": self.copies})
+    def remember(self, manifest: Manifest) -> None:
+        self.own["asked"][self.request] = manifest
+        files.store(self.stamp, self.own)
 
     def layout(self, manifest: Manifest, place: Path) -> list[tuple[Item, Path]]:
         return [(item, place if self.wanted["file"] else place / item["path"]) for item in manifest["files"]]
@@ -77,7 +78,7 @@ class Ledger:
         return False
 
     def record(self, manifest: Manifest, place: Path) -> None:
-        self.copies[str(place)] = {
+        self.own["copies"][str(place)] = {
             "content": content(manifest),
             "repo": self.wanted["repo"],
             "revision": manifest["commit"],
@@ -87,7 +88,7 @@ class Ledger:
                 for item, path in self.layout(manifest, place)
             },
         }
-        self.save()
+        files.store(self.stamp, self.own)
 
 
 def content(manifest: Manifest) -> str:
@@ -102,7 +103,7 @@ def lacking(item: Item, path: Path) -> int:
 def inspect(stamp: str, wanted: Wanted, path: str) -> Facts:
     ledger = Ledger(stamp, wanted, path)
     parts = (str(part) for part in ledger.home.parent.glob("*.part*") if part.name.startswith(ledger.home.stem))
-    ours = [place for place in (*ledger.copies, *parts) if os.path.lexists(place)]
+    ours = [place for place in (*ledger.own["copies"], *parts) if os.path.lexists(place)]
     manifest = hub.pinned(wanted) or ledger.asked.get(ledger.request)
     if not manifest:
         return {
@@ -152,10 +153,8 @@ def ensure(
     if given and ledger.find(given, downloader):
         return
     earlier = None if force else ledger.asked.get(ledger.request)
-    manifest = ledger.asked[ledger.request] = (
-        delivery["manifest"] if delivery else earlier or hub.resolve(client, wanted)
-    )
-    ledger.save()
+    manifest = delivery["manifest"] if delivery else earlier or hub.resolve(client, wanted)
+    ledger.remember(manifest)
     if ledger.find(manifest, downloader):
         return
     place = ledger.choose(manifest)
@@ -180,7 +179,7 @@ def ensure(
 
 def describe(stamp: str, path: str) -> dict[str, Any]:
     """The settings that name the model at this path. One that we have not verified is hashed now."""
-    copy = files.load(stamp).get("copies", {}).get(path, {})
+    copy = stamps.merged(stamp).get("copies", {}).get(path, {})
     origin = {key: copy[key] for key in ("repo", "revision", "file") if copy.get(key)}
     if not os.path.isfile(path):
         return origin

@@ -36,24 +36,42 @@ class Order(TypedDict):
     environment: dict[str, str]
     low_priority: bool
     stoppable: bool
+    place: str  # where it writes. Other instances' jobs for the same place take turns with it
 
 
 class Report(TypedDict):
     ticket: str
     inputs: str
     stoppable: bool
+    place: str
     running: bool
     progress: Progress | None
     notes: list[str]
     result: dict[str, Any]  # {} until the job ends, and for ever if it was killed
 
 
-def folder_of(recipe: str, name: str) -> Path:
-    return Path(files.STATE, recipe, "jobs", name)
+def folder_of(instance: str, name: str) -> Path:
+    return Path(files.STATE, instance, "jobs", name)
 
 
-def unit_of(recipe: str, name: str) -> str:
-    return f"gpubox-{recipe}-{name}.service"
+def unit_of(instance: str, name: str) -> str:
+    return f"gpubox-{instance}-{name}.service"
+
+
+def turn_file(place: str) -> Path:
+    return Path(files.VOLATILE, f"turn-{files.digest(place)}")
+
+
+def take_turn(place: str) -> None:
+    """Wait until no other job writes in this place. The turn lasts until this process ends."""
+    import fcntl
+
+    turn = os.open(turn_file(place), os.O_RDONLY)
+    try:
+        fcntl.flock(turn, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        meter.progress(f"waiting for another instance's job in {place}")
+        fcntl.flock(turn, fcntl.LOCK_EX)
 
 
 def code() -> str:
@@ -77,32 +95,39 @@ def code() -> str:
     return path
 
 
-def start(recipe: str, name: str, order: Order) -> None:
+def start(instance: str, name: str, order: Order) -> None:
     """Start the job, unless this very order arrived before, over a link that was then lost."""
     import pwd
 
     login = pwd.getpwnam(order["user"])
     owner = 0 if order["root"] else login.pw_uid
-    folder, unit, earlier = folder_of(recipe, name), unit_of(recipe, name), report(recipe, name)
+    folder, unit, earlier = folder_of(instance, name), unit_of(instance, name), report(instance, name)
     if earlier["ticket"] == order["ticket"] and (earlier["running"] or earlier["result"]):
         return
-    stop(recipe, name)
+    stop(instance, name)
     files.remove(folder)
     files.store(
-        folder / "job.json", {"ticket": order["ticket"], "inputs": order["inputs"], "stoppable": order["stoppable"]}
+        folder / "job.json",
+        {
+            "ticket": order["ticket"],
+            "inputs": order["inputs"],
+            "stoppable": order["stoppable"],
+            "place": order["place"],
+        },
     )
     folder.chmod(0o750)
     os.chown(folder, owner, login.pw_gid)
-    stamps = Path(files.STATE, recipe, "stamps")
+    stamps = Path(files.STATE, instance, "stamps")
     stamps.mkdir(exist_ok=True)
     os.chown(stamps, login.pw_uid, login.pw_gid)
     # The order may hold secrets, so it stays off the disk and off the command line.
     sealed = f"{files.VOLATILE}/{unit}.json"
     files.store(sealed, {**order, "folder": str(folder)}, mode=0o600)
     os.chown(sealed, owner, 0)
+    turn_file(order["place"]).touch()
     properties = [f"User={owner}", "Type=exec", "OOMPolicy=continue", "TimeoutStopSec=15"]
     properties += LOW_PRIORITY if order["low_priority"] else []
-    options = [f"--unit={unit}", f"--description=gpubox {recipe} {name}", *(f"--property={p}" for p in properties)]
+    options = [f"--unit={unit}", f"--description=gpubox {instance} {name}", *(f"--property={p}" for p in properties)]
     try:
         commands.must("systemd-run", "--collect", *options, sys.executable, "-I", "-u", "-Xutf8", code(), sealed)
     except Failure:
@@ -111,30 +136,30 @@ def start(recipe: str, name: str, order: Order) -> None:
         raise
 
 
-def stop(recipe: str, name: str) -> None:
-    commands.ask("systemctl", "stop", unit_of(recipe, name))
+def stop(instance: str, name: str) -> None:
+    commands.ask("systemctl", "stop", unit_of(instance, name))
 
 
-def cancel(recipe: str) -> list[str]:
+def cancel(instance: str) -> list[str]:
     """Stop the running jobs, keeping their progress. dpkg and a cutover are left to finish."""
-    running = {name: job for name, job in reports(recipe).items() if job["running"]}
+    running = {name: job for name, job in reports(instance).items() if job["running"]}
     for name, job in running.items():
-        files.write(folder_of(recipe, name) / "cancelled", "")
+        files.write(folder_of(instance, name) / "cancelled", "")
         if job["stoppable"]:
-            stop(recipe, name)
-    while any(alive(recipe, name) for name in running):
+            stop(instance, name)
+    while any(alive(instance, name) for name in running):
         time.sleep(0.2)
     return list(running)
 
 
-def alive(recipe: str, name: str) -> bool:
-    state = commands.ask("systemctl", "show", "--value", "--property=ActiveState", unit_of(recipe, name)).text
+def alive(instance: str, name: str) -> bool:
+    state = commands.ask("systemctl", "show", "--value", "--property=ActiveState", unit_of(instance, name)).text
     return state in ("active", "activating", "deactivating")
 
 
-def report(recipe: str, name: str) -> Report:
-    folder = folder_of(recipe, name)
-    running = not os.path.exists(folder / "result.json") and alive(recipe, name)
+def report(instance: str, name: str) -> Report:
+    folder = folder_of(instance, name)
+    running = not os.path.exists(folder / "result.json") and alive(instance, name)
     job, result = files.load(folder / "job.json"), files.load(folder / "result.json")
     state = files.load(folder / "progress.json")
     if not (running or result) and os.path.exists(folder / "cancelled"):
@@ -143,6 +168,7 @@ def report(recipe: str, name: str) -> Report:
         "ticket": job.get("ticket", ""),
         "inputs": job.get("inputs", ""),
         "stoppable": job.get("stoppable", False),
+        "place": job.get("place", ""),
         "running": running and not result,
         "progress": state.get("progress"),
         "notes": state.get("notes", []),
@@ -150,18 +176,18 @@ def report(recipe: str, name: str) -> Report:
     }
 
 
-def reports(recipe: str) -> dict[str, Report]:
+def reports(instance: str) -> dict[str, Report]:
     """The latest job of each name, oldest first."""
-    folders = sorted(Path(files.STATE, recipe, "jobs").glob("*"), key=os.path.getmtime)
-    return {folder.name: report(recipe, folder.name) for folder in folders}
+    folders = sorted(Path(files.STATE, instance, "jobs").glob("*"), key=os.path.getmtime)
+    return {folder.name: report(instance, folder.name) for folder in folders}
 
 
-def watch(recipe: str, names: Sequence[str], seconds: float = 0.4) -> dict[str, Report]:
+def watch(instance: str, names: Sequence[str], seconds: float = 0.4) -> dict[str, Report]:
     """Report on these jobs once one of them ends, or after a moment."""
     deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline and not any((folder_of(recipe, n) / "result.json").exists() for n in names):
+    while time.monotonic() < deadline and not any((folder_of(instance, n) / "result.json").exists() for n in names):
         time.sleep(0.01)
-    return {name: report(recipe, name) for name in names}
+    return {name: report(instance, name) for name in names}
 
 
 def main() -> None:
@@ -178,6 +204,8 @@ def main() -> None:
     os.dup2(log, 1)
     os.dup2(log, 2)
     meter.path = folder / "progress.json"
+    if order["place"]:
+        take_turn(order["place"])
     result = perform(*order["call"])
     files.store(folder / "result.json", result)
     if "failure" in result:

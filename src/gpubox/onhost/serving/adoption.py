@@ -13,7 +13,7 @@ from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.meter import meter
 from ..runtime.saved import keep_copy
 from ..system import processes, units
-from . import key_style, keys, releases
+from . import instances, key_style, keys, releases
 from .releases import Launch, Release
 from .server import Server, key_file
 
@@ -53,6 +53,7 @@ def adopt(server: Server, program_name: str, inputs: str, commit: str, given_key
         "by_hand": True,
         "artifacts": {"program": saved},
         "promises": [],
+        "uses": instances.named_in(unit),
     }
     releases.store(server, release)
     if state.running and not releases.launched(server, state):

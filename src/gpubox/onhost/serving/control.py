@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 
-from ..runtime import commands, files
+from ..runtime import commands, files, stamps
 from ..runtime.errors import Failure
 from ..runtime.saved import keep_copy
 from ..system import units
@@ -29,7 +29,7 @@ def control(server: Server, verb: str, gpu_check: list[str]) -> str:
     return {"stop": "stopped", "enable": "starts at boot", "disable": "does not start at boot"}[verb]
 
 
-def uninstall(server: Server, support: list[str], purge: list[str]) -> str:
+def uninstall(server: Server, support: list[str], purge: list[str], shared: bool) -> str:
     """Remove the service and what was added for it, and then the paths that the user has agreed to."""
     name, unit = server["unit"], units.on_disk(server["unit"])
     for path in support:
@@ -39,7 +39,11 @@ def uninstall(server: Server, support: list[str], purge: list[str]) -> str:
     release = releases.installed(server, unit)
     if unit.text and not (release and not release["by_hand"]):
         keep_copy(server["state"], unit.path)
-    ours = [*watchdog_files(server), key_file(server), unit.path]
+    ours = [*watchdog_files(server), key_file(server), units.own_path(name)]
+    if purge and shared:
+        stamps.hand_over(server["state"])
+    elif purge:
+        files.remove(stamps.LEFT)
     for path in (*ours, *(path for path in support if "gpubox" in files.read(path)), *purge):
         files.remove(path)
     trial.end(server)

@@ -34,6 +34,7 @@ class Release(Launch):
     by_hand: bool
     artifacts: dict[str, Artifact]  # "program" and "model", as far as they are known
     promises: list[Promise]
+    uses: list[str]  # the paths that it was made from, which other instances must spare
 
 
 class History(TypedDict):
@@ -57,7 +58,7 @@ def launch_of(server: Server, unit: units.Unit) -> Launch:
 def upgraded(server: Server, record: dict[str, Any]) -> Release:
     """gpubox 0.1 stored only the unit's text and the program's path, so the rest is read from those."""
     if "command" not in record:
-        known = {"artifacts": {"program": artifact.unknown(record["binary"])}, "promises": []}
+        known = {"artifacts": {"program": artifact.unknown(record["binary"])}, "promises": [], "uses": []}
         record = {**launch_of(server, units.Unit("", record["unit"], {})), **known, **record}
     return cast(Release, record)
 
@@ -125,7 +126,7 @@ def commit(server: Server, release: Release, key: str, rejecting: Release | None
     name, past, unit = release["id"], history(server), server["unit"]
     if key:
         files.write(key_file(server), key_style.file_text(server["key"], key), mode=0o600)
-    files.write(f"{units.SYSTEM}/{unit}.service", unit_text(server, release, bool(key)))
+    files.write(units.own_path(unit), unit_text(server, release, bool(key)))
     if not key:
         files.remove(key_file(server))
     earlier = [other for other in past["releases"] if other != name and other not in marks(rejecting)]

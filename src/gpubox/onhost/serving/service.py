@@ -13,6 +13,8 @@ from .releases import Launch, Release
 from .running import live
 from .server import Server, key_file, watchdog_files
 
+SCRIPT_BYTES = 1 << 16
+
 
 class Running(TypedDict):
     command: list[str]  # without the key
@@ -28,6 +30,7 @@ class Running(TypedDict):
 class Facts(TypedDict):
     unit: str  # its text, with any key masked
     unreadable: bool
+    foreign: str  # the other program that a unit of this name runs, if it does
     launch: Launch  # what it starts
     keyed: bool
     release: Release | None  # None when the unit is absent, or a person's
@@ -41,6 +44,16 @@ class Facts(TypedDict):
     on_trial: bool
     strangers: list[tuple[int, str]]  # who else holds a wanted port
     process: Running | None
+
+
+def foreign_program(server: Server, unit: units.Unit) -> str:
+    """A person may start the engine through a script, so those that the unit names are read too."""
+    if server["program"] in unit.last("ExecStart"):
+        return ""
+    commands = [command for command in (unit.argv, *map(processes.argv, processes.of_unit(server["unit"]))) if command]
+    scripts = [word for word in unit.argv if os.path.isfile(word) and os.path.getsize(word) < SCRIPT_BYTES]
+    texts = [*map(" ".join, commands), *map(files.read, scripts)]
+    return commands[0][0] if commands and not any(server["program"] in text for text in texts) else ""
 
 
 def inspect_process(server: Server, state: units.State, key: str) -> Running:
@@ -66,6 +79,7 @@ def inspect(server: Server, support: list[str], ports: list[int], key: str) -> F
     return {
         "unit": keys.masked(server, unit),
         "unreadable": os.path.exists(unit.path) and not os.access(unit.path, os.R_OK),
+        "foreign": foreign_program(server, unit),
         "launch": release or adoption.launch_of(server, unit),
         "keyed": keyed,
         "release": release,

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from ..net.web import Client, Network, Source
-from ..runtime import commands, files
+from ..runtime import commands, files, stamps
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
 from . import apt, apt_sources
@@ -56,12 +56,11 @@ def guarded() -> bool:
 
 
 def inspect(stamp: str, toolkit: Toolkit) -> Facts:
-    record = files.load(stamp)
     now = {"architecture": toolkit["architecture"], **toolchain(toolkit["nvcc"], "/usr/bin/c++")}
     return {
         "missing": apt.missing(["cuda-keyring", *toolkit["packages"]]),
         "guarded": guarded(),
-        "compiles": toolkit["nvcc"] in now and all(record.get(name) == value for name, value in now.items()),
+        "compiles": toolkit["nvcc"] in now and any({**record, **now} == record for record in stamps.everyones(stamp)),
     }
 
 

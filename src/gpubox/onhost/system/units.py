@@ -104,8 +104,23 @@ def on_disk(name: str) -> Unit:
             r"(?m)^([^#;\n].*?)[ \t]*\\\n(?:.*\\\n)*.*", lambda m: re.sub(r"\s*\\\n\s*", " ", m[0]), files.read(path)
         )
 
-    path = f"{SYSTEM}/{name}.service"
-    return Unit(path, joined(path), {drop_in: joined(drop_in) for drop_in in sorted(glob.glob(f"{path}.d/*.conf"))})
+    path, drop_ins = place_of(name), sorted(glob.glob(f"{own_path(name)}.d/*.conf"))
+    return Unit(path, joined(path), {drop_in: joined(drop_in) for drop_in in drop_ins})
+
+
+def own_path(name: str) -> str:
+    return f"{SYSTEM}/{name}.service"
+
+
+def place_of(name: str) -> str:
+    """The unit's file: the one in /etc, or else wherever systemd has found one, masked or not."""
+
+    def has_text(path: str) -> bool:
+        return os.path.isfile(path) and os.path.getsize(path) > 0 and path != trial_path(name)
+
+    if has_text(own_path(name)):
+        return own_path(name)
+    return next(filter(has_text, (state(name).fragment, f"/lib/systemd/system/{name}.service")), own_path(name))
 
 
 def trial_path(name: str) -> str:
@@ -122,6 +137,7 @@ class State(NamedTuple):
     result: str
     status: int
     since: int  # when the latest start began, in microseconds of the monotonic clock
+    fragment: str  # the file that systemd has loaded
 
     @property
     def running(self) -> bool:
@@ -130,10 +146,10 @@ class State(NamedTuple):
 
 def state(name: str) -> State:
     names = "ActiveState SubState MainPID InvocationID NRestarts Result ExecMainStatus".split()
-    names += ["InactiveExitTimestampMonotonic"]
+    names += ["InactiveExitTimestampMonotonic", "FragmentPath"]
     result = commands.ask("systemctl", "show", f"--property={','.join(names)}", f"{name}.service")
     shown = dict(line.split("=", 1) for line in result.lines if "=" in line and not result.code)
-    active, detail, pid, invocation, restarts, outcome, status, since = (shown.get(key, "") for key in names)
+    active, detail, pid, invocation, restarts, outcome, status, since, fragment = (shown.get(key, "") for key in names)
     enabled = os.path.lexists(f"{SYSTEM}/multi-user.target.wants/{name}.service")
     return State(
         active,
@@ -145,6 +161,7 @@ def state(name: str) -> State:
         outcome,
         int(status or 0),
         int(since or 0),
+        fragment,
     )
 
 

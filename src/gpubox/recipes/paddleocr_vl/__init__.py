@@ -53,7 +53,8 @@ class PaddleOcrVl(Recipe, frozen=True):
             interpreter=theirs,
             needs=ours,
         )
-        engine = FastDeployEngine(host, self.serve, home, theirs, runs=packages, serves=model)
+        workdir = home if host.instance == host.recipe else f"{home}/{host.instance}"  # the worker logs there
+        engine = FastDeployEngine(host, self.serve, workdir, theirs, runs=packages, serves=model)
         service = Service("service", engine, needs=[driver, packages, model])
         return [driver, model, *ours, packages, service, Verify("verify", service)]
 

@@ -1,0 +1,60 @@
+"""The box's other instances, and which of its files each of them depends on."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any, Iterable, TypedDict
+
+from ..runtime import files, jobs
+from ..system import units
+
+
+class Neighbour(TypedDict):
+    name: str
+    port: int  # 0 if unknown, or if it is not installed
+    log: str
+    uses: list[str]  # what its server, or its first one, is made from
+    keeps: list[str]  # that, and what its earlier releases and its running jobs need
+
+
+def holds_any(path: str, others: Iterable[str]) -> bool:
+    """Whether one of the others is at this path, or under it."""
+    return any(f"{other}/".startswith(f"{path.rstrip('/')}/") for other in others)
+
+
+def named_in(unit: units.Unit) -> list[str]:
+    return [word for word in (unit.workdir, unit.log, *unit.argv) if word.startswith("/")]
+
+
+def stamped(state: Path) -> list[str]:
+    """The paths that an instance has worked on."""
+    records = [files.load(path) for path in state.glob("stamps/*.json")]
+    copies = [copy for record in records for copy in record.get("copies", {}).values()]
+    return [key for table in (*records, *(copy["files"] for copy in copies)) for key in table if key.startswith("/")]
+
+
+def needed_by(release: dict[str, Any]) -> list[str]:
+    return [*release.get("uses", []), *named_in(units.Unit("", release.get("unit", ""), {}))]
+
+
+def describe(name: str) -> Neighbour:
+    state, unit = Path(files.STATE, name), units.on_disk(name)
+    kept = {path.parent.name: files.load(path) for path in state.glob("releases/*/release.json")}
+    current, worked_on = kept.get(units.environment(unit.text).get(units.RELEASE, ""), {}), stamped(state)
+    uses = [*named_in(unit), *(current.get("uses") or worked_on)] if unit.text or not kept else []
+    busy = [job["place"] for job in jobs.reports(name).values() if job["running"] and job["place"]]
+    parts = [str(part) for place in map(Path, busy) for part in place.parent.glob(f"{place.stem}*.part*")]
+    return {
+        "name": name,
+        "port": current.get("endpoint", {}).get("port", 0),
+        "log": unit.log,
+        "uses": uses,
+        "keeps": [*uses, *worked_on, *busy, *parts, *(path for each in kept.values() for path in needed_by(each))],
+    }
+
+
+def others(instance: str, recipe: str) -> list[Neighbour]:
+    """Those that have state here; and the recipe's own name, which a hand-built server may have."""
+    states = {path.parent.name for path in Path(files.STATE).glob("*/jobs")}
+    described = map(describe, sorted({*states, recipe} - {instance}))
+    return [other for other in described if other["keeps"]]
