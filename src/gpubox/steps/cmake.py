@@ -1,12 +1,20 @@
 """Configuring and building a CMake project."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta, field
 
 from gpubox.onhost.artifacts import cmake
 from gpubox.remote.calls import Call, call
+from gpubox.settings.common import Section, Variable
 from gpubox.steps.git import shared_clone
 from gpubox.steps.step import GB, Context, Host, Job, Needs, Plan, Requirements, Step
+
+
+class BuildSettings(Section, frozen=True):
+    jobs: Annotated[int, Meta(ge=1, le=256)] | None = None
+    defines: dict[Variable, str] = field(default_factory=dict)
 
 
 @dataclass

@@ -1,12 +1,20 @@
 """The cards and their drivers: NVIDIA's, which can be installed, and Iluvatar's, which can only be found."""
 
 from dataclasses import dataclass
+from typing import Annotated
+
+from msgspec import Meta
 
 from gpubox.diagnosis import checks
 from gpubox.diagnosis.checks import Cards
 from gpubox.onhost.system import gpus
 from gpubox.remote.calls import Call, call
+from gpubox.settings.common import Section
 from gpubox.steps.step import GB, UBUNTU, Context, Host, Job, Plan, Requirements, Step
+
+
+class Driver(Section, frozen=True):
+    branch: Annotated[int, Meta(ge=525, le=999)] = 580
 
 
 def summary(facts: gpus.Facts) -> str:

@@ -25,6 +25,12 @@ class Packages(Step[Facts]):
 
     folder = "/usr"
 
+    def __post_init__(self) -> None:
+        if isinstance(self.packages, str) or not all(
+            re.fullmatch(r"[a-z0-9][a-z0-9+.-]+", name) for name in self.packages
+        ):
+            raise ValueError(f"the step {self.name} takes a list of Debian package names, not {self.packages!r}")
+
     @property
     def help(self) -> str:
         return f"Install {', '.join(self.packages[:3])}{' and more' if self.packages[3:] else ''} with apt."
@@ -46,4 +52,4 @@ class Packages(Step[Facts]):
         findings = (
             [Finding(self.name, "; ".join(old), "use Ubuntu 24.04, whose packages are new enough")] if old else []
         )
-        return Plan(f"{len(self.packages)} packages", findings=findings)
+        return Plan(f"{len(self.packages)} package{'' if len(self.packages) == 1 else 's'}", findings=findings)

@@ -66,3 +66,17 @@ def follow(argv: Sequence[str], on_line: Callable[[str], object] = print, silenc
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
     return Result(process.wait(), "\n".join(tail))
+
+
+def from_folder(folder: str, argv: list[str]) -> list[str]:
+    return ["sh", "-c", 'cd "$0" && exec "$@"', folder, *argv]
+
+
+def succeeds(folder: str, argv: list[str]) -> bool:
+    return not ask(*from_folder(folder, argv)).code
+
+
+def run(folder: str, argv: list[str]) -> None:
+    result = follow(from_folder(folder, argv))
+    if result.code:
+        raise Failure(f"its command exited {result.code}", evidence=result.lines)

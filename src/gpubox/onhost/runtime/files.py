@@ -30,7 +30,9 @@ def read(path: str | Path) -> str:
         return ""
 
 
-def write(path: str | Path, data: str | bytes, mode: int = 0o644, durable: bool = True) -> None:
+def write(
+    path: str | Path, data: str | bytes, mode: int = 0o644, durable: bool = True, owner: tuple[int, int] | None = None
+) -> None:
     """Replace the file in one step: a reader, or the next boot, sees the old content or the new."""
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -38,6 +40,9 @@ def write(path: str | Path, data: str | bytes, mode: int = 0o644, durable: bool 
     remove(scratch)
     with open(scratch, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
         file.write(data.encode() if isinstance(data, str) else data)
+        if owner:
+            os.fchown(file.fileno(), *owner)
+            os.fchmod(file.fileno(), mode)  # whatever the umask is
         if durable:
             file.flush()
             os.fsync(file.fileno())

@@ -6,8 +6,11 @@ from msgspec import Meta, field
 from msgspec.structs import asdict, force_setattr
 
 from gpubox.recipes.ninfer import flags as ninfer_flags
-from gpubox.settings.common import Count, Invalid, Model, RemotePath, Section, Serve, Sha256, Url, Variable, text
+from gpubox.settings.common import Count, Invalid, Model, RemotePath, Section, Serve, Sha256, Url, text
+from gpubox.steps import cmake
+from gpubox.steps.drivers import Driver as Driver
 from gpubox.steps.flags import spell
+from gpubox.steps.git import GitRef, GitUrl
 
 
 class Pins(NamedTuple):
@@ -37,10 +40,6 @@ PRESETS = {
         11_592,
     ),
 }
-
-
-class Driver(Section, frozen=True):
-    branch: Annotated[int, Meta(ge=525, le=999)] = 580
 
 
 class Cutlass(Section, frozen=True):
@@ -86,14 +85,13 @@ def with_pins(model: NinferModel, profile: str) -> None:
 
 
 class Source(Section, frozen=True):
-    url: Annotated[str, text(r"[^\s-].*", "a git URL")] = "https://github.com/plus1998/NInfer-V100-Duo.git"
-    ref: Annotated[str, text(r"[^\s:+^~*?\[\\-][^\s:^~*?\[\\]*", "a branch, a tag or a commit id")] = "HEAD"
+    url: GitUrl = "https://github.com/plus1998/NInfer-V100-Duo.git"
+    ref: GitRef = "HEAD"
     dir: RemotePath = "~/NInfer-V100-Duo"
 
 
-class BuildSettings(Section, frozen=True):
+class BuildSettings(cmake.BuildSettings, frozen=True):
     jobs: Annotated[int, Meta(ge=1, le=8)] | None = None
-    defines: dict[Variable, str] = field(default_factory=dict)
 
 
 class NinferServe(Serve, frozen=True):

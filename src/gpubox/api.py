@@ -1,0 +1,82 @@
+"""What a recipe's author imports. See docs/recipes.md."""
+
+from gpubox.diagnosis.checks import Cards, Finding, warning
+from gpubox.diagnosis.signatures import LogFormat, Signature, noise, symptom
+from gpubox.onhost.artifacts.cmake import Project
+from gpubox.onhost.serving.key_style import KeyStyle
+from gpubox.onhost.serving.server import Promise, Server
+from gpubox.remote.calls import Call, call
+from gpubox.settings.common import Count, Invalid, Model, Port, RemotePath, Section, Serve, Sha256, Url, text
+from gpubox.steps.archive import Archive
+from gpubox.steps.cmake import Build, BuildSettings, Configure
+from gpubox.steps.cuda import Cuda, CudaSettings
+from gpubox.steps.drivers import CorexDriver, Driver, NvidiaDriver
+from gpubox.steps.engine import Command, Engine, Health, Paths
+from gpubox.steps.file import File
+from gpubox.steps.flags import Flag
+from gpubox.steps.git import Clone, GitRef, GitUrl
+from gpubox.steps.model import HubModel
+from gpubox.steps.packages import Packages
+from gpubox.steps.python import PythonPackages
+from gpubox.steps.recipe import Recipe
+from gpubox.steps.service import Service
+from gpubox.steps.shell import Shell
+from gpubox.steps.step import Context, Host, Job, Plan, Requirements, Step
+from gpubox.steps.verify import Verify
+
+__all__ = [
+    "Archive",
+    "Build",
+    "BuildSettings",
+    "Call",
+    "Cards",
+    "Clone",
+    "Command",
+    "Configure",
+    "Context",
+    "CorexDriver",
+    "Count",
+    "Cuda",
+    "CudaSettings",
+    "Driver",
+    "Engine",
+    "File",
+    "Finding",
+    "Flag",
+    "GitRef",
+    "GitUrl",
+    "Health",
+    "Host",
+    "HubModel",
+    "Invalid",
+    "Job",
+    "KeyStyle",
+    "LogFormat",
+    "Model",
+    "NvidiaDriver",
+    "Packages",
+    "Paths",
+    "Plan",
+    "Port",
+    "Project",
+    "Promise",
+    "PythonPackages",
+    "Recipe",
+    "RemotePath",
+    "Requirements",
+    "Section",
+    "Serve",
+    "Server",
+    "Service",
+    "Sha256",
+    "Shell",
+    "Signature",
+    "Step",
+    "Url",
+    "Verify",
+    "call",
+    "noise",
+    "symptom",
+    "text",
+    "warning",
+]

@@ -1,0 +1,67 @@
+"""A file that a recipe wants on the host, with its text, mode and owner."""
+
+from __future__ import annotations
+
+import os
+import stat
+from pathlib import Path
+from typing import TypedDict
+
+from ..runtime import commands, files
+from ..runtime.errors import Failure
+from ..runtime.saved import keep_copy
+
+
+class Wanted(TypedDict):
+    path: str
+    text: str
+    mode: int
+    owner: str  # USER or USER:GROUP
+
+
+def ids(owner: str) -> tuple[int, int] | None:
+    import grp
+    import pwd
+
+    user, _, group = owner.partition(":")
+    try:
+        account = pwd.getpwnam(user)
+        return account.pw_uid, grp.getgrnam(group).gr_gid if group else account.pw_gid
+    except KeyError:
+        return None
+
+
+def differences(stamp: str, wanted: Wanted) -> list[str]:
+    """What is not as wanted. What this user cannot look at is taken to be as it was written."""
+    path, record = wanted["path"], files.load(stamp)
+    try:
+        about = os.stat(path)
+    except PermissionError:
+        return [] if record.get("wanted") == files.digest(wanted) else ["text"]
+    except OSError:
+        return ["text"]
+    if stat.S_ISREG(about.st_mode) and os.access(path, os.R_OK):
+        has_text = Path(path).read_bytes() == wanted["text"].encode()
+    else:
+        has_text = record.get("signature") == files.signature(path) and record["text"] == files.digest(wanted["text"])
+    same = {
+        "text": has_text,
+        "mode": stat.S_IMODE(about.st_mode) == wanted["mode"],
+        "owner": (about.st_uid, about.st_gid) == ids(wanted["owner"]),
+    }
+    return [name for name, holds in same.items() if not holds]
+
+
+def ensure(state: str, stamp: str, wanted: Wanted) -> None:
+    path, data, owner = Path(wanted["path"]), wanted["text"].encode(), ids(wanted["owner"])
+    if not owner:
+        raise Failure(f"the host has no {wanted['owner']} to own {path}", "make that user or group in an earlier step")
+    if path.exists() and not path.is_file():
+        raise Failure(f"{path} is there, and is not a plain file", "move it away, or give the step another path")
+    if path.exists() and path.read_bytes() != data and files.load(stamp).get("signature") != files.signature(path):
+        keep_copy(state, str(path))
+    as_owner = ["setpriv", f"--reuid={owner[0]}", f"--regid={owner[1]}", "--clear-groups"]
+    commands.ask(*as_owner, "mkdir", "-p", "--", str(path.parent))  # where the owner may not, root makes the folder
+    files.write(path, data, wanted["mode"], owner=owner)
+    record = {"wanted": files.digest(wanted), "text": files.digest(wanted["text"]), "signature": files.signature(path)}
+    files.store(stamp, record)
