@@ -14,6 +14,7 @@ port api-key exposure""".split()
 VOLTA = {f"0x1d{n}" for n in "b0 b1 b2 b3 b4 b5 b6 b7 b8 ba bd be c1 f0 f2 f4 f5 f6 81 83 84".split()}
 VOLTA_BRANCH = 580
 OLDEST_BRANCH = 525
+FIRST_BLACKWELL = 0x2900  # PCI ids rise from one generation to the next
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,23 @@ def warning(check: str, message: str, fix: str) -> Finding:
 class Cards:
     """What a recipe needs of the cards."""
 
-    devices: Sequence[int]
+    devices: Sequence[int] | None  # None for all cards like the largest
     memory: int  # MiB on each, for the weights alone. Whether a context fits is for the engine to say.
     capability: str = ""
+    nvlink: bool = True  # the engine is much slower without it
+
+    def chosen(self, found: Sequence[gpus.Gpu]) -> list[int]:
+        if self.devices is not None or not found:
+            return list(self.devices or ())
+        largest = max(found, key=lambda gpu: gpu["memory"])
+        # One model of card reports a little less with ECC on.
+        return [
+            gpu["index"] for gpu in found if gpu["name"] == largest["name"] and gpu["memory"] >= 0.8 * largest["memory"]
+        ]
+
+
+def needs_open_modules(facts: gpus.Facts) -> bool:
+    return any(int(card["device"], 16) >= FIRST_BLACKWELL for card in facts["cards"])
 
 
 def of_machine(facts: machine.Facts, system: str, apt: bool, memory: int) -> Iterator[Finding]:
@@ -75,13 +90,16 @@ def of_disks(facts: machine.Facts, needs: Sequence[tuple[str, str, int]]) -> Ite
 def of_cards(facts: gpus.Facts, cards: Cards, maker: str) -> Iterator[Finding]:
     listed = {gpu["index"]: gpu for gpu in facts["gpus"]}
     count = len(listed) or len(facts["cards"])
-    if max(cards.devices) >= count:
-        message = f"serve.devices is {list(cards.devices)}, and the host has {count} {maker} card{'s' * (count != 1)}"
+    devices = cards.chosen(facts["gpus"])
+    if cards.devices is None and not count:
+        yield Finding("gpu-count", f"the host has no {maker} card", "to serve from the CPU, set serve.devices=[]")
+    elif devices and max(devices) >= count:
+        message = f"serve.devices is {devices}, and the host has {count} {maker} card{'s' * (count != 1)}"
         yield Finding(
             "gpu-count", message, "check that the cards are seated and powered (lspci), or change serve.devices"
         )
     users = ", ".join(facts["others"])
-    for gpu in (listed[index] for index in cards.devices if index in listed):
+    for gpu in (listed[index] for index in devices if index in listed):
         name = f"GPU {gpu['index']} ({gpu['name']})"
         if cards.capability and gpu["capability"] not in (cards.capability, "[N/A]"):
             message = f"{name} has compute capability {gpu['capability']}, and the build is for {cards.capability}"
@@ -120,6 +138,8 @@ def of_nvidia(facts: gpus.NvidiaFacts, cards: Cards) -> Iterator[Finding]:
         )
     elif volta and "Open Kernel Module" in facts["module"]:
         yield Finding("driver", "the driver is the open kernel module, which does not support Volta", replace)
+    elif needs_open_modules(facts) and not volta and facts["module"] and "Open Kernel Module" not in facts["module"]:
+        yield Finding("driver", "the driver is the proprietary module, and Blackwell needs the open one", replace)
     elif volta and branch > VOLTA_BRANCH:
         yield Finding("driver", f"the driver is branch {branch}, and {VOLTA_BRANCH} is the last for Volta", replace)
     elif 0 < branch < OLDEST_BRANCH:
@@ -130,17 +150,20 @@ def of_nvidia(facts: gpus.NvidiaFacts, cards: Cards) -> Iterator[Finding]:
         fix = f"reboot; if it stays so (an open module, a new branch, Secure Boot: see dmesg), {replace}"
         yield Finding(
             "driver",
-            "a driver is installed, but reaches no card" + nouveau * " (nouveau holds them)",
+            f"a driver is installed, but reaches no card{' (nouveau holds them)' if nouveau else ''}",
             fix,
             evidence=said,
         )
+    elif not found and volta and needs_open_modules(facts):
+        message = "Volta needs the proprietary module and Blackwell the open one, and only one can be loaded"
+        yield Finding("driver", message, "install the driver for the cards that you want, or take the others out")
     elif not found and facts["cards"]:
         state = "nouveau holds the cards" if nouveau else "the cards have no driver"
         yield warning("driver", state, "the driver step installs one; --reboot lets the run finish")
     yield from of_cards(facts, cards, "NVIDIA")
     if not found and cards.capability == "7.0" and facts["cards"] and not volta:
         yield Finding("gpu-capability", "by their PCI ids, the cards are not Volta", "set cuda.architecture (86 or 89)")
-    if len(cards.devices) > 1 and len(found) > 1 and not facts["linked"]:
+    if cards.nvlink and len(cards.chosen(found)) > 1 and len(found) > 1 and not facts["linked"]:
         yield warning("nvlink", "the GPUs have no NVLink", "it works, more slowly than the author's figures")
 
 

@@ -193,7 +193,7 @@ class Run:
             return
         self.wait(*self.jobs.watched)
         if not self.options.reboot:
-            fix = "reboot the host, or add --reboot; all that needs no GPU is done"
+            fix = "reboot the host, or add --reboot; the steps before the first that needs a GPU are done"
             raise Failure(f"the host needs a reboot: {target.plans[name].reboot}", fix, code=NEEDS_PERSON)
         target.emit(Note(f"rebooting: {target.plans[name].reboot}", name))
         boot, deadline = target.machine["boot"], time.monotonic() + target.entry.settings.ssh.reconnect

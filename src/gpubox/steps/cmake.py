@@ -10,6 +10,7 @@ from gpubox.remote.calls import Call, call
 from gpubox.settings.common import Section, Variable
 from gpubox.steps.git import shared_clone
 from gpubox.steps.step import GB, Context, Host, Job, Needs, Plan, Requirements, Step
+from gpubox.steps.toolkit import DEFINES, Toolkit
 
 
 class BuildSettings(Section, frozen=True):
@@ -17,34 +18,44 @@ class BuildSettings(Section, frozen=True):
     defines: dict[Variable, str] = field(default_factory=dict)
 
 
+def found_later(project: cmake.Project, toolkit: Toolkit | None) -> list[str]:
+    """The defines that only the toolkit's plan can give. Probes travel together, so they report what CMake has."""
+    return [name for name in DEFINES if name not in project["defines"]] if toolkit else []
+
+
+def found(project: cmake.Project, toolkit: Toolkit | None, context: Context) -> dict[str, str]:
+    values = context.of(toolkit).values if toolkit else {}
+    return {name: values.get(name, "") for name in found_later(project, toolkit)}
+
+
 @dataclass
-class Configure(Step[list[str]]):
+class Configure(Step[cmake.ConfigureFacts]):
     """Run CMake."""
 
     name: str
     project: cmake.Project
     needs: Needs = ()
+    toolkit: Toolkit | None = None
 
     disturbs = True
 
     def __post_init__(self) -> None:
         self.folder = self.project["build"]
 
-    def probe(self, host: Host) -> Call[list[str]]:
-        return call(cmake.differences, host.stamp(self.name), self.project)
+    def probe(self, host: Host) -> Call[cmake.ConfigureFacts]:
+        return call(cmake.inspect, host.stamp(self.name), self.project, found_later(self.project, self.toolkit))
 
-    def plan(self, facts: list[str], context: Context) -> Plan:
-        if not facts and not context.force:
+    def plan(self, facts: cmake.ConfigureFacts, context: Context) -> Plan:
+        defines = found(self.project, self.toolkit, context)
+        changed = facts["differences"] + [name for name, value in defines.items() if facts["cached"][name] != value]
+        if not changed and not context.force:
             return Plan(self.project["build"])
-        job = Job(call(cmake.configure, context.host.stamp(self.name), self.project), low_priority=True)
-        if facts in ([], ["build.ninja"]):
+        work = call(cmake.configure, context.host.stamp(self.name), cmake.with_defines(self.project, defines))
+        job, names = Job(work, low_priority=True), ", ".join(changed)
+        if not changed or "build.ninja" in changed:
             return Plan("run CMake", job)
-        changed = ", ".join(facts)
-        return Plan(
-            f"run CMake for {changed}",
-            job,
-            findings=shared_clone(context, self.project, f"other build flags ({changed})"),
-        )
+        clash = shared_clone(context, self.project, f"other build flags ({names})") if all(defines.values()) else []
+        return Plan(f"run CMake for {names}", job, findings=clash)
 
 
 @dataclass
@@ -57,6 +68,8 @@ class Build(Step[cmake.BuildFacts]):
     program: str  # the target that is served
     source: Step[Any]  # the step that it builds from
     needs: Needs = ()
+    toolkit: Toolkit | None = None
+    most_jobs: int = cmake.MOST_JOBS  # when their number goes by cores and memory
 
     disturbs = True
 
@@ -68,19 +81,18 @@ class Build(Step[cmake.BuildFacts]):
         return self.project["outputs"][self.program]
 
     def probe(self, host: Host) -> Call[cmake.BuildFacts]:
-        return call(cmake.inspect_build, host.stamp(self.name), self.project)
+        return call(cmake.inspect_build, host.stamp(self.name), self.project, found_later(self.project, self.toolkit))
 
     def plan(self, facts: cmake.BuildFacts, context: Context) -> Plan:
         path, targets = self.result, " and ".join(self.project["outputs"])
-        values = {"commit": context.of(self.source).identity}
-        identity = facts["inputs"] if values["commit"] else ""
+        commit, defines = context.of(self.source).identity, found(self.project, self.toolkit, context)
+        identity = facts["inputs"] if commit and facts["cached"] == defines else ""
         # Ninja cannot know of flags that CMake has yet to be given.
         current = facts["stamped"] or (facts["clean"] and not any(context.of(step).job for step in self.needs))
         if current and identity and not context.force:
-            return Plan(f"{targets} are current", path=path, identity=identity, values=values)
-        job = Job(
-            call(cmake.build, context.host.stamp(self.name), self.project, self.jobs, identity),
-            low_priority=True,
-            requires=Requirements(disk=0 if current else 2 * GB, memory=3 * GB),
-        )
-        return Plan(f"build {targets}", job, path, identity, values=values)
+            verb = "are" if len(self.project["outputs"]) > 1 else "is"
+            return Plan(f"{targets} {verb} current", path=path, identity=identity, values={"commit": commit})
+        project = cmake.with_defines(self.project, defines)
+        work = call(cmake.build, context.host.stamp(self.name), project, self.jobs, self.most_jobs, identity)
+        job = Job(work, low_priority=True, requires=Requirements(disk=0 if current else 2 * GB, memory=3 * GB))
+        return Plan(f"build {targets}", job, path, identity, values={"commit": commit})

@@ -8,9 +8,12 @@ from gpubox.remote.calls import Call, call
 from gpubox.settings.common import FileName, Section, Sha256, Url, text
 from gpubox.steps.step import CURL, GB, UBUNTU, Context, Host, Job, Needs, Plan, Requirements, Step
 
+Version = Annotated[str, text(r"\d+\.\d+", "a version such as 12.8")]
+WHOLE = 12_200 * 10**6  # the whole toolkit on disk, with its packages
+
 
 class CudaSettings(Section, frozen=True):
-    version: Annotated[str, text(r"\d+\.\d+", "a version such as 12.8")] = "12.8"
+    version: Version = "12.8"
     architecture: Literal[70, 86, 89] = 70
     minimal: bool = False
     repository: Url = "https://developer.download.nvidia.com/compute/cuda/repos/ubuntu2404/x86_64"
@@ -30,6 +33,17 @@ class CudaSettings(Section, frozen=True):
         parts = ["nvcc", "cudart-dev", "cccl", "driver-dev", "nvtx"] if self.minimal else ["toolkit"]
         return [f"cuda-{part}-{self.version.replace('.', '-')}" for part in parts]
 
+    @property
+    def toolkit(self) -> cuda.Toolkit:
+        return {
+            "repository": self.repository.rstrip("/"),
+            "keyring": self.keyring,
+            "keyring_sha256": self.keyring_sha256,
+            "packages": self.packages,
+            "nvcc": self.nvcc,
+            "architecture": self.architecture,
+        }
+
 
 @dataclass
 class Cuda(Step[cuda.Facts]):
@@ -41,28 +55,19 @@ class Cuda(Step[cuda.Facts]):
 
     folder = "/usr/local"
 
-    @property
-    def toolkit(self) -> cuda.Toolkit:
-        settings = self.settings
-        return {
-            "repository": settings.repository.rstrip("/"),
-            "keyring": settings.keyring,
-            "keyring_sha256": settings.keyring_sha256,
-            "packages": settings.packages,
-            "nvcc": settings.nvcc,
-            "architecture": settings.architecture,
-        }
-
     def probe(self, host: Host) -> Call[cuda.Facts]:
-        return call(cuda.inspect, host.stamp(self.name), self.toolkit)
+        return call(cuda.inspect, host.stamp(self.name), self.settings.toolkit)
 
     def plan(self, facts: cuda.Facts, context: Context) -> Plan:
         host, target = context.host, f"sm_{self.settings.architecture}"
         job = Job(
-            call(cuda.ensure, host.stamp(self.name), self.toolkit, host.web), root=True, stoppable=False, packages=CURL
+            call(cuda.ensure, host.stamp(self.name), self.settings.toolkit, host.web),
+            root=True,
+            stoppable=False,
+            packages=CURL,
         )
         if facts["missing"]:
-            space = 0 if facts["missing"] == ["cuda-keyring"] else GB // 2 if self.settings.minimal else 12_200 * 10**6
+            space = 0 if facts["missing"] == ["cuda-keyring"] else GB // 2 if self.settings.minimal else WHOLE
             return Plan(
                 f"install {' '.join(facts['missing'])}", replace(job, requires=Requirements(disk=space, system=UBUNTU))
             )

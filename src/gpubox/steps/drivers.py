@@ -1,5 +1,6 @@
 """The cards and their drivers: NVIDIA's, which can be installed, and Iluvatar's, which can only be found."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -40,16 +41,32 @@ class NvidiaDriver(Step[gpus.NvidiaFacts]):
         if reason := checks.reboot_reason(facts):
             return Plan("installed; it needs a reboot", findings=findings, reboot=reason)
         if facts["gpus"]:
-            return Plan(f"{summary(facts)}, driver {facts['gpus'][0]['driver']}", findings=findings)
+            return Plan(
+                f"{summary(facts)}, driver {facts['gpus'][0]['driver']}", findings=findings, values=self.seen(facts)
+            )
         if facts["installed"] or facts["module"] or not facts["cards"]:
             return Plan(summary(facts), findings=findings)
+        is_open = checks.needs_open_modules(facts)
         job = Job(
-            call(gpus.install_nvidia, self.branch, context.host.web),
+            call(gpus.install_nvidia, self.branch, context.host.web, is_open),
             root=True,
             stoppable=False,
             requires=Requirements(disk=2 * GB, system=UBUNTU),
         )
-        return Plan(f"install the proprietary {self.branch} driver", job, findings=findings)
+        return Plan(f"install the {'open' if is_open else 'proprietary'} {self.branch} driver", job, findings=findings)
+
+    def seen(self, facts: gpus.NvidiaFacts) -> dict[str, str]:
+        devices = self.cards.chosen(facts["gpus"])
+        capabilities = [gpu["capability"] for gpu in facts["gpus"] if gpu["index"] in devices]
+        return {
+            "devices": " ".join(map(str, devices)),
+            "architectures": " ".join(each.replace(".", "") for each in capabilities if each[:1].isdigit()),
+            "branch": facts["gpus"][0]["driver"].partition(".")[0],
+        }
+
+    def devices(self, paths: Mapping[str, str]) -> list[int]:
+        """The cards to serve from. Until the host has been seen, that is the first."""
+        return list(self.cards.devices or map(int, paths.get(f"{self.name}.devices", "0").split()))
 
 
 @dataclass

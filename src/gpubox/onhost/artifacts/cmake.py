@@ -26,15 +26,39 @@ class Project(TypedDict):
     outputs: dict[str, str]  # target: file
 
 
+class ConfigureFacts(TypedDict):
+    differences: list[str]
+    cached: dict[str, str]  # what CMake's cache has for the names whose values an earlier step finds
+
+
 class BuildFacts(TypedDict):
+    cached: dict[str, str]
     stamped: bool  # we built these very inputs, and the programs are as we left them
     clean: bool  # failing that, Ninja finds nothing to do
     inputs: str  # names the program: the same inputs make the same one
 
 
+def cache_of(project: Project) -> dict[str, str]:
+    return dict(re.findall(r"(?m)^([\w.+-]+):\w+=(.*)$", files.read(f"{project['build']}/CMakeCache.txt")))
+
+
+def cached(project: Project, names: list[str]) -> dict[str, str]:
+    cache = cache_of(project) if names else {}
+    return {name: cache.get(name, "") for name in names}
+
+
+def with_defines(project: Project, defines: dict[str, str]) -> Project:
+    return {**project, "defines": {**defines, **project["defines"]}}
+
+
+def inspect(stamp: str, project: Project, found_later: list[str]) -> ConfigureFacts:
+    now = cached(project, found_later)
+    return {"differences": differences(stamp, with_defines(project, now)), "cached": now}
+
+
 def differences(stamp: str, project: Project) -> list[str]:
     """The names that CMake's cache has otherwise than wanted. None means configured."""
-    cache = dict(re.findall(r"(?m)^([\w.+-]+):\w+=(.*)$", files.read(f"{project['build']}/CMakeCache.txt")))
+    cache = cache_of(project)
     record = stamps.merged(stamp).get(project["build"], {})
     if not record.get("finished", True) or not os.path.exists(f"{project['build']}/build.ninja"):
         return ["build.ninja"]
@@ -82,24 +106,25 @@ def inputs(project: Project, stamped: dict[str, object]) -> dict[str, object]:
     }
 
 
-def inspect_build(stamp: str, project: Project) -> BuildFacts:
+def inspect_build(stamp: str, project: Project, found_later: list[str]) -> BuildFacts:
+    project = with_defines(project, values := cached(project, found_later))
     record = stamps.merged(stamp).get(project["build"], {})
     now = inputs(project, record.get("inputs", {}))
     outputs = [files.signature(path) for path in project["outputs"].values()]
     stamped, clean = record == {"inputs": now, "outputs": outputs}, False
     if not stamped and all(outputs):
         clean = "no work to do" in commands.ask("ninja", "-C", project["build"], "-n", *project["outputs"]).text
-    return {"stamped": stamped, "clean": clean, "inputs": files.digest(now)}
+    return {"cached": values, "stamped": stamped, "clean": clean, "inputs": files.digest(now)}
 
 
-def job_count(cores: int, available: int) -> int:
-    return max(1, min(MOST_JOBS, cores, available // MEMORY_PER_JOB))
+def job_count(cores: int, available: int, most: int = MOST_JOBS) -> int:
+    return max(1, min(most, cores, available // MEMORY_PER_JOB))
 
 
-def build(stamp: str, project: Project, jobs: int | None, expected: str) -> None:
+def build(stamp: str, project: Project, jobs: int | None, most_jobs: int, expected: str) -> None:
     """`expected` is the inputs' digest. It is here so that a build of other inputs is another job."""
     before = inputs(project, {})
-    jobs = jobs or job_count(len(os.sched_getaffinity(0)), machine.memory()["MemAvailable"])
+    jobs = jobs or job_count(len(os.sched_getaffinity(0)), machine.memory()["MemAvailable"], most_jobs)
     os.environ["NINJA_STATUS"] = "[%f/%t] "
 
     def on_line(line: str) -> None:

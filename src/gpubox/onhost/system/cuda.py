@@ -55,12 +55,17 @@ def guarded() -> bool:
     return any("nvidia" in maker.lower() for maker in makers) and bool(apt_sources.listing("/cuda/repos/"))
 
 
+def checked(stamp: str, nvcc: str) -> list[int]:
+    """The architectures that this very nvcc has been seen to compile for."""
+    now = toolchain(nvcc, "/usr/bin/c++")
+    return [record["architecture"] for record in stamps.everyones(stamp) if nvcc in now and {**record, **now} == record]
+
+
 def inspect(stamp: str, toolkit: Toolkit) -> Facts:
-    now = {"architecture": toolkit["architecture"], **toolchain(toolkit["nvcc"], "/usr/bin/c++")}
     return {
         "missing": apt.missing(["cuda-keyring", *toolkit["packages"]]),
         "guarded": guarded(),
-        "compiles": toolkit["nvcc"] in now and any({**record, **now} == record for record in stamps.everyones(stamp)),
+        "compiles": toolkit["architecture"] in checked(stamp, toolkit["nvcc"]),
     }
 
 
@@ -94,20 +99,18 @@ def ensure(stamp: str, toolkit: Toolkit, network: Network) -> None:
     if absent := apt.missing(toolkit["packages"]):
         list_once(toolkit)
         installer.install(absent)
-    try_compiler(toolkit)
-    files.store(stamp, {"architecture": toolkit["architecture"], **toolchain(toolkit["nvcc"], "/usr/bin/c++")})
+    check(stamp, toolkit, f"if its files are damaged: sudo apt-get install --reinstall {' '.join(toolkit['packages'])}")
 
 
-def try_compiler(toolkit: Toolkit) -> None:
+def check(stamp: str, toolkit: Toolkit, fix: str) -> None:
+    """Compile a small program for the cards, and stamp the compilers that did."""
     import tempfile
 
-    target = f"sm_{toolkit['architecture']}"
+    nvcc, target = toolkit["nvcc"], f"sm_{toolkit['architecture']}"
     meter.progress(f"compiling a small {target} program")
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "check.cu").write_text(PROGRAM)
-        result = commands.ask(
-            toolkit["nvcc"], f"-arch={target}", f"{folder}/check.cu", "-o", f"{folder}/check", seconds=300
-        )
+        result = commands.ask(nvcc, f"-arch={target}", f"{folder}/check.cu", "-o", f"{folder}/check", seconds=300)
     if result.code:
-        fix = f"if its files are damaged: sudo apt-get install --reinstall {' '.join(toolkit['packages'])}"
-        raise Failure(f"{toolkit['nvcc']} cannot compile a small {target} program", fix, result.lines)
+        raise Failure(f"{nvcc} cannot compile a small {target} program", fix, result.lines)
+    files.store(stamp, {"architecture": toolkit["architecture"], **toolchain(nvcc, "/usr/bin/c++")})

@@ -112,19 +112,20 @@ def nvidia(unit: str) -> NvidiaFacts:
     }
 
 
-def install_nvidia(branch: int, network: Network) -> None:
-    """Ubuntu's prebuilt, signed, proprietary modules: unlike DKMS, they load under Secure Boot."""
+def install_nvidia(branch: int, network: Network, open_modules: bool) -> None:
+    """Ubuntu's prebuilt, signed modules: unlike DKMS, they load under Secure Boot."""
     from .machine import boot
 
     kernels = [
         name[len("linux-image-") :] for name in apt.installed() if re.match(r"linux-image-[a-z]+(-hwe-[\d.]+)?$", name)
     ]
+    kind = f"{branch}-server-open" if open_modules else f"{branch}-server"
     modules = [
-        f"linux-modules-nvidia-{branch}-server-{kernel.replace('virtual', 'generic')}"
+        f"linux-modules-nvidia-{kind}-{kernel.replace('virtual', 'generic')}"
         for kernel in kernels or [os.uname().release]
     ]
     files.store(DRIVER_STAMP, {"boot": "unfinished"})
-    apt.install([*modules, f"nvidia-headless-no-dkms-{branch}-server", f"nvidia-utils-{branch}-server"], network)
+    apt.install([*modules, f"nvidia-headless-no-dkms-{kind}", f"nvidia-utils-{branch}-server"], network)
     commands.ask("modprobe", "nvidia")  # this spares the reboot, unless nouveau holds the card
     files.store(DRIVER_STAMP, {"boot": boot()})
 

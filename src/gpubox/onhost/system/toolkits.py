@@ -1,0 +1,36 @@
+"""The CUDA toolkits that a host has, whoever installed them."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from typing import TypedDict
+
+from ..runtime import commands
+from . import cuda
+
+
+class Found(TypedDict):
+    nvcc: str
+    version: str
+    architectures: list[int]  # those that it can build for
+    checked: list[int]  # those that it has been seen to
+    cublas: bool
+
+
+def describe(stamp: str, nvcc: str) -> Found:
+    version = re.search(r"release (\d+\.\d+)", commands.ask(nvcc, "--version").text)
+    return {
+        "nvcc": nvcc,
+        "version": version[1] if version else "0.0",
+        "architectures": [int(code) for code in re.findall(r"sm_(\d+)", commands.ask(nvcc, "--list-gpu-code").text)],
+        "checked": cuda.checked(stamp, nvcc),
+        "cublas": os.path.exists(f"{os.path.dirname(os.path.dirname(nvcc))}/include/cublas_v2.h"),
+    }
+
+
+def find(stamp: str) -> list[Found]:
+    folders = [*glob.glob("/usr/local/cuda*/bin"), *glob.glob("/opt/cuda*/bin"), *os.get_exec_path()]
+    compilers = {os.path.realpath(f"{folder}/nvcc") for folder in folders if os.access(f"{folder}/nvcc", os.X_OK)}
+    return [describe(stamp, nvcc) for nvcc in sorted(compilers)]

@@ -1,0 +1,131 @@
+"""A CUDA toolkit with cuBLAS, for whichever cards the host has."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated
+
+from msgspec import Meta
+from msgspec.structs import asdict, replace
+
+from gpubox.diagnosis.checks import Finding
+from gpubox.onhost.system import cuda, toolkits
+from gpubox.remote.calls import Call, call
+from gpubox.settings.common import FileName, Section, Sha256, Url
+from gpubox.steps.cuda import WHOLE, CudaSettings, Version
+from gpubox.steps.drivers import NvidiaDriver
+from gpubox.steps.packages import numbers
+from gpubox.steps.step import CURL, GB, UBUNTU, Context, Host, Job, Needs, Plan, Requirements, Step
+
+USUAL = CudaSettings()
+NEWER = {103: "12.9", 121: "12.9"}  # architectures that the usual version does not know
+MISCOMPILES = "13.2"  # some quantised kernels, which then answer with nonsense
+DEFINES = ["CMAKE_CUDA_COMPILER", "CMAKE_CUDA_ARCHITECTURES"]
+
+
+class ToolkitSettings(Section, frozen=True):
+    version: Version | None = None
+    architecture: Annotated[int, Meta(ge=50, le=999)] | None = None
+    minimal: bool = False
+    repository: Url = USUAL.repository
+    keyring: FileName = USUAL.keyring
+    keyring_sha256: Sha256 = USUAL.keyring_sha256
+
+
+def objections(version: str, architectures: list[int], branch: int) -> Iterator[str]:
+    """Why this version cannot serve these cards, as far as that is known without having it."""
+    if numbers(version) >= [13] and min(architectures) < 75:
+        yield f"CUDA {version} no longer builds for sm_{min(architectures)}"
+    if numbers(version) < [12, 8] and max(architectures) >= 100:
+        yield f"CUDA {version} does not know sm_{max(architectures)}"
+    if numbers(version) >= [13] and 0 < branch < 580:
+        yield f"CUDA {version} needs driver 580, and the host has {branch}"
+
+
+@dataclass
+class Toolkit(Step[list[toolkits.Found]]):
+    """Find a CUDA toolkit that builds for the cards, or install one from NVIDIA's repository."""
+
+    name: str
+    settings: ToolkitSettings
+    driver: NvidiaDriver
+    needs: Needs = ()
+
+    folder = "/usr/local"
+    uses_gpus = True  # only the driver can say what to build for
+
+    def __post_init__(self) -> None:
+        self.needs = [self.driver, *self.needs]
+
+    def probe(self, host: Host) -> Call[list[toolkits.Found]]:
+        return call(toolkits.find, host.stamp(self.name))
+
+    def plan(self, facts: list[toolkits.Found], context: Context) -> Plan:
+        driver, given = context.of(self.driver), self.settings.architecture
+        architectures = [given] if given else sorted(set(map(int, driver.values.get("architectures", "").split())))
+        if not architectures:
+            unknown = Finding(self.name, "the driver does not say what the cards are", "set cuda.architecture")
+            findings = (
+                [unknown]
+                if not (driver.job or driver.reboot) and all(not each.fatal for each in driver.findings)
+                else []
+            )
+            return Plan(
+                "find or install a toolkit, once the driver shows the cards",
+                self.installing(context, [0]),
+                findings=findings,
+            )
+        branch = int(driver.values.get("branch") or 0)
+        if found := self.best(facts, architectures, branch):
+            return self.using(found, architectures, context)
+        wanted = self.wanted(architectures)
+        reasons = list(objections(self.version(architectures), architectures, branch))
+        if any(
+            each["nvcc"] == wanted["nvcc"] and not set(architectures) <= set(each["architectures"]) for each in facts
+        ):
+            reasons.append(f"{wanted['nvcc']} cannot build for sm_{max(architectures)}")
+        findings = [Finding(self.name, reason, "set cuda.version to one that suits") for reason in reasons[:1]]
+        return Plan(
+            f"install {' '.join(wanted['packages'])}", self.installing(context, architectures), findings=findings
+        )
+
+    def best(self, facts: list[toolkits.Found], architectures: list[int], branch: int) -> toolkits.Found | None:
+        """Of those that suit, the one already in use, since another would mean a new build; or else the newest."""
+        suitable = [
+            found
+            for found in facts
+            if found["cublas"]
+            and set(architectures) <= set(found["architectures"])
+            and not any(objections(found["version"], architectures, branch))
+            and (
+                found["version"] == self.settings.version if self.settings.version else found["version"] != MISCOMPILES
+            )
+        ]
+        return max(suitable, key=lambda found: (bool(found["checked"]), numbers(found["version"])), default=None)
+
+    def using(self, found: toolkits.Found, architectures: list[int], context: Context) -> Plan:
+        nvcc, targets = found["nvcc"], " and ".join(f"sm_{each}" for each in architectures)
+        values = dict(zip(DEFINES, [nvcc, ";".join(f"{each}-real" for each in architectures)], strict=True))
+        if max(architectures) in found["checked"] and not context.force:
+            return Plan(f"nvcc {found['version']} builds for {targets}", path=nvcc, values=values)
+        fix = f"mend that toolkit, or set cuda.version to another, such as {USUAL.version}, to have it installed"
+        job = Job(call(cuda.check, context.host.stamp(self.name), self.wanted(architectures) | {"nvcc": nvcc}, fix))
+        return Plan(f"check that {nvcc} builds for {targets}", job, nvcc, present=True, values=values)
+
+    def version(self, architectures: list[int]) -> str:
+        return self.settings.version or max((NEWER.get(each, USUAL.version) for each in architectures), key=numbers)
+
+    def wanted(self, architectures: list[int]) -> cuda.Toolkit:
+        version = self.version(architectures)
+        toolkit = replace(
+            USUAL, **asdict(self.settings) | {"version": version, "architecture": max(architectures)}
+        ).toolkit
+        if self.settings.minimal:
+            toolkit["packages"].append(f"libcublas-dev-{version.replace('.', '-')}")
+        return toolkit
+
+    def installing(self, context: Context, architectures: list[int]) -> Job:
+        work = call(cuda.ensure, context.host.stamp(self.name), self.wanted(architectures), context.host.web)
+        requires = Requirements(disk=4 * GB if self.settings.minimal else WHOLE, system=UBUNTU)
+        return Job(
+            work, root=True, stoppable=False, packages=CURL, requires=requires if any(architectures) else Requirements()
+        )
