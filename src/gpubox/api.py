@@ -14,6 +14,7 @@ from gpubox.steps.drivers import CorexDriver, Driver, NvidiaDriver
 from gpubox.steps.engine import Command, Engine, Health, Paths
 from gpubox.steps.file import File
 from gpubox.steps.flags import Flag
+from gpubox.steps.gguf import GgufSettings, HubGguf, OwnGguf, gguf_model
 from gpubox.steps.git import Clone, GitRef, GitUrl
 from gpubox.steps.model import HubModel
 from gpubox.steps.packages import Packages
@@ -22,6 +23,7 @@ from gpubox.steps.recipe import Recipe
 from gpubox.steps.service import Service
 from gpubox.steps.shell import Shell
 from gpubox.steps.step import Context, Host, Job, Plan, Requirements, Step
+from gpubox.steps.toolkit import Toolkit, ToolkitSettings
 from gpubox.steps.verify import Verify
 
 __all__ = [
@@ -43,10 +45,12 @@ __all__ = [
     "File",
     "Finding",
     "Flag",
+    "GgufSettings",
     "GitRef",
     "GitUrl",
     "Health",
     "Host",
+    "HubGguf",
     "HubModel",
     "Invalid",
     "Job",
@@ -54,6 +58,7 @@ __all__ = [
     "LogFormat",
     "Model",
     "NvidiaDriver",
+    "OwnGguf",
     "Packages",
     "Paths",
     "Plan",
@@ -72,9 +77,12 @@ __all__ = [
     "Shell",
     "Signature",
     "Step",
+    "Toolkit",
+    "ToolkitSettings",
     "Url",
     "Verify",
     "call",
+    "gguf_model",
     "noise",
     "symptom",
     "text",

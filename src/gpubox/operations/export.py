@@ -28,7 +28,7 @@ def collect(target: Target) -> None:
         entry = merge(entry, seen)
         if "serve" in seen:
             entry["serve"]["environment"] = seen["serve"]["environment"]
-    entry["serve"] = {key: value for key, value in entry["serve"].items() if value not in ([], {})}
+    entry["serve"] = {key: value for key, value in entry["serve"].items() if value not in ([], {}) or key == "devices"}
     clone = next((step.name for step in target.steps if isinstance(step, Clone)), "")
     if clone and facts["release"] and facts["release"]["commit"]:
         entry[clone]["ref"] = facts["release"]["commit"]
@@ -49,11 +49,12 @@ def model_of(target: Target, written: dict[str, Any], path: str) -> dict[str, An
         return written
     target.emit(Moved(step.name, {"label": "reading its hash", "done": 0, "total": 0, "unit": ""}))
     seen = target.session.ask(call(model.describe, target.host.stamp(step.name), path))
-    if "repo" not in seen and seen.get("sha256") == step.settings.sha256:
-        seen |= {key: value for key in ("repo", "revision") if (value := getattr(step.settings, key))}
-    elif "repo" not in seen:
+    exported = step.exported(written, seen)
+    if "path" in exported:
+        target.emit(Note(f"{path} is not from a hub, so copy it to the new box yourself", "warning"))
+    elif "repo" not in seen and seen.get("sha256") != step.settings.sha256:
         target.emit(Note(f"where {path} came from is unknown; check model.repo and model.revision", "warning"))
-    return {**{key: value for key, value in written.items() if key not in ("preset", "size", "sha256")}, **seen}
+    return exported
 
 
 def inventory(results: Sequence[Result]) -> str:

@@ -12,7 +12,7 @@ from gpubox.onhost.runtime import files
 from gpubox.report.console import Console
 from gpubox.report.events import Emit, Note, Outcome, Result
 from gpubox.runner.cache import Cache, folder
-from gpubox.runner.plan import Options, choose
+from gpubox.runner.plan import Options, choose, require_settings
 from gpubox.runner.target import offline
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets
@@ -34,7 +34,9 @@ def fill(
     for entry in entries:
         host, steps = offline(entry, secrets)
         results.append(result := Result(entry.name or "controller"))
-        for step in choose([step for step in steps if step.downloads], Options(only), host.recipe):
+        chosen = choose([step for step in steps if step.downloads], Options(only), host.recipe)
+        require_settings(steps, chosen)
+        for step in chosen:
             began, cache = time.monotonic(), Cache(host.web, step.name, emit, refreshed)
             before = set(folder().glob("files/*"))
             step.fetch(cache, host, "")

@@ -53,6 +53,18 @@ def choose(steps: Steps, options: Options, recipe: str) -> list[Step[Any]]:
     return chosen
 
 
+def heeded(steps: Steps) -> list[str]:
+    """The steps whose troubles stop these."""
+    each = ((*step.dependencies, step.name) if step.heeds_needs else (step.name,) for step in steps)
+    return list(dict.fromkeys(name for names in each for name in names))
+
+
+def require_settings(steps: Steps, chosen: Steps) -> None:
+    for step in steps:
+        if step.lacks and step.name in heeded(chosen):
+            raise Failure(step.lacks, code=USAGE)
+
+
 def concerned(steps: Steps, chosen: Steps) -> list[Step[Any]]:
     """The steps to observe: the chosen, what they build on, and the service if they could disturb it."""
     names = {step.name for step in chosen}
@@ -76,13 +88,10 @@ def findings(steps: Steps, plans: Mapping[str, Plan], facts: machine.Facts) -> l
     busy = [(step, step.requirements(plans[step.name])) for step in steps if plans[step.name].job]
     system = next((asked.system for _, asked in busy if asked.system), "")
     memory = max((asked.memory for _, asked in busy), default=0)
-    heeded = dict.fromkeys(
-        name for step in steps for name in (*(step.dependencies if step.heeds_needs else ()), step.name)
-    )
     return [
         *checks.of_machine(facts, system, any(asked.apt for _, asked in busy), memory),
         *checks.of_disks(facts, [(step.name, step.folder, asked.disk) for step, asked in busy]),
-        *(finding for name in heeded for finding in plans[name].findings),
+        *(finding for name in heeded(steps) for finding in plans[name].findings),
     ]
 
 

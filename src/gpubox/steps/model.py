@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from pathlib import PurePosixPath
+from typing import Any
 
 from gpubox.onhost.artifacts import model
 from gpubox.onhost.net import hub
@@ -33,6 +34,7 @@ class HubModel(Step[model.Facts]):
             "repo": settings.repo or "",
             "revision": settings.revision or "main",
             "file": settings.file,
+            "gguf": None,
             "size": settings.size,
             "sha256": settings.sha256,
             "endpoints": [endpoint.rstrip("/") for endpoint in settings.endpoints],
@@ -62,3 +64,9 @@ class HubModel(Step[model.Facts]):
 
     def fetch(self, cache: Cache, host: Host, url: str) -> model.Delivery:
         return {"url": url, "manifest": cache.model(self.wanted(host))}
+
+    def exported(self, written: dict[str, Any], seen: dict[str, Any]) -> dict[str, Any]:
+        """The settings that name the served model, from those that were written and what the host knows of it."""
+        if "repo" not in seen and seen.get("sha256") == self.settings.sha256:
+            seen = seen | {key: value for key in ("repo", "revision") if (value := getattr(self.settings, key))}
+        return {key: value for key, value in written.items() if key not in ("preset", "size", "sha256")} | seen

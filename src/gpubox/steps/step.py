@@ -143,6 +143,11 @@ class Step(Generic[F]):
         return self.folder
 
     @property
+    def lacks(self) -> str:
+        """What must be set before it can run. Tasks that only look at a host go on without."""
+        return ""
+
+    @property
     def help(self) -> str:
         """What it does, for the task of its name."""
         return (inspect.getdoc(type(self)) or "").partition("\n")[0]

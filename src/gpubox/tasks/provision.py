@@ -57,7 +57,8 @@ def run_steps(
     )
     entries, courier = request.entries(), Courier(force) if via else None
     for entry in entries:
-        plan.choose(offline(entry, request.secrets)[1], options, entry.settings.recipe)
+        _, steps = offline(entry, request.secrets)
+        plan.require_settings(steps, plan.choose(steps, options, entry.settings.recipe))
 
     def work(target: Target) -> None:
         Run(target, options, courier).go()

@@ -1,7 +1,4 @@
-"""Keeping a model, one file or a folder of them, without disturbing one that a server depends on.
-
-The ledger records the manifest that each request resolved to, and each verified copy with its files' signatures.
-"""
+"""Keeping a model, one file or many, without disturbing one that a server depends on."""
 
 from __future__ import annotations
 
@@ -18,6 +15,7 @@ from ..net.web import Client, Network, Source
 from ..runtime import files, stamps
 from ..system import processes
 from .artifact import Artifact, File, unknown
+from .ledger import Ledger, content
 
 
 class Facts(TypedDict):
@@ -36,65 +34,6 @@ class Delivery(TypedDict):
     manifest: Manifest
 
 
-class Ledger:
-    def __init__(self, stamp: str, wanted: Wanted, path: str) -> None:
-        self.stamp, self.wanted, self.home = stamp, wanted, Path(path)
-        record, self.own = stamps.merged(stamp), {"asked": {}, "copies": {}, **files.load(stamp)}
-        self.asked: dict[str, Manifest] = {**record.get("asked", {}), **self.own["asked"]}
-        self.copies: dict[str, dict[str, Any]] = record.get("copies", {})
-        self.request = files.digest(hub.identity(wanted))
-
-    def remember(self, manifest: Manifest) -> None:
-        self.own["asked"][self.request] = manifest
-        files.store(self.stamp, self.own)
-
-    def layout(self, manifest: Manifest, place: Path) -> list[tuple[Item, Path]]:
-        return [(item, place if self.wanted["file"] else place / item["path"]) for item in manifest["files"]]
-
-    def places(self, manifest: Manifest) -> tuple[Path, Path]:
-        """The usual name, and the one beside it for when that is taken."""
-        suffix = self.home.suffix if self.wanted["file"] else ""
-        stem = self.home.name[: len(self.home.name) - len(suffix)]
-        return self.home, self.home.with_name(f"{stem}.{content(manifest)}{suffix}")
-
-    def intact(self, place: Path) -> bool:
-        known = self.copies.get(str(place), {}).get("files", {})
-        return bool(known) and all(files.signature(path) == entry["signature"] for path, entry in known.items())
-
-    def choose(self, manifest: Manifest) -> Path:
-        home, beside = self.places(manifest)
-        for place in (home, beside):
-            if self.copies.get(str(place), {}).get("content") == content(manifest):
-                return place
-        loaded = home.exists() and any(home.stat().st_mtime < start for start in processes.naming(str(home)))
-        return beside if loaded or self.intact(home) else home
-
-    def find(self, manifest: Manifest, downloader: Downloader) -> bool:
-        """Look for a whole copy, and record it."""
-        for place in self.places(manifest):
-            if all(downloader.is_whole(item, file) for item, file in self.layout(manifest, place)):
-                self.record(manifest, place)
-                return True
-        return False
-
-    def record(self, manifest: Manifest, place: Path) -> None:
-        self.own["copies"][str(place)] = {
-            "content": content(manifest),
-            "repo": self.wanted["repo"],
-            "revision": manifest["commit"],
-            "file": self.wanted["file"],
-            "files": {
-                str(path): {"signature": files.signature(path), "hash": item["hash"]}
-                for item, path in self.layout(manifest, place)
-            },
-        }
-        files.store(self.stamp, self.own)
-
-
-def content(manifest: Manifest) -> str:
-    return files.digest(sorted((item["path"], item["hash"]) for item in manifest["files"]))
-
-
 def lacking(item: Item, path: Path) -> int:
     present = (files.signature(path) or [0])[0]
     return max(0, min(Part(path, item).lacking, (item["size"] or 0) - present))
@@ -102,34 +41,29 @@ def lacking(item: Item, path: Path) -> int:
 
 def inspect(stamp: str, wanted: Wanted, path: str) -> Facts:
     ledger = Ledger(stamp, wanted, path)
-    parts = (str(part) for part in ledger.home.parent.glob("*.part*") if part.name.startswith(ledger.home.stem))
-    ours = [place for place in (*ledger.own["copies"], *parts) if os.path.lexists(place)]
-    manifest = hub.pinned(wanted) or ledger.asked.get(ledger.request)
+    manifest, ours = hub.pinned(wanted) or ledger.asked.get(ledger.request), ledger.ours()
     if not manifest:
+        size = wanted["size"]
         return {
             "path": path,
             "verified": False,
-            "size": wanted["size"],
-            "lacking": wanted["size"] or 0,
+            "size": size,
+            "lacking": size or 0,
             "artifact": unknown(path),
             "ours": ours,
         }
     place = ledger.choose(manifest)
-    verified = ledger.intact(place) and ledger.copies[str(place)]["content"] == content(manifest)
-    size = sum(item["size"] or 0 for item in manifest["files"])
+    verified = ledger.intact(manifest, place) and ledger.recorded(manifest, place)
     if not verified and not any(lacking(*pair) for pair in ledger.layout(manifest, ledger.home)):
-        place = place if ledger.intact(ledger.home) else ledger.home  # all there, and likely right
-    missing = 0 if verified else sum(lacking(*pair) for pair in ledger.layout(manifest, place))
-    listed: dict[str, File] = {
-        str(file): {"size": item["size"], "hash": item["hash"]} for item, file in ledger.layout(manifest, place)
-    }
-    artifact: Artifact = {"content": content(manifest), "path": str(place), "files": listed}
+        place = place if ledger.intact(manifest, ledger.home) else ledger.home  # all there, and likely right
+    layout, entry = ledger.layout(manifest, place), ledger.entry(manifest, place)
+    listed: dict[str, File] = {str(file): {"size": item["size"], "hash": item["hash"]} for item, file in layout}
     return {
-        "path": str(place),
+        "path": entry,
         "verified": verified,
-        "size": size,
-        "lacking": missing,
-        "artifact": artifact,
+        "size": sum(item["size"] or 0 for item in manifest["files"]),
+        "lacking": 0 if verified else sum(lacking(*pair) for pair in layout),
+        "artifact": {"content": content(manifest), "path": entry, "files": listed},
         "ours": ours,
     }
 
@@ -145,9 +79,8 @@ def ensure(
 ) -> None:
     ledger, client = Ledger(stamp, wanted, path), Client(network)
     downloader = Downloader(client, hub.FIX, "model.sha256")
-    known = {name: entry for copy in ledger.copies.values() for name, entry in copy["files"].items()}
     if not force:
-        downloader.hashes = {tuple(entry["signature"]): entry["hash"] for entry in known.values()}
+        downloader.hashes = {tuple(entry["signature"]): entry["hash"] for entry in ledger.known.values()}
 
     given = hub.pinned(wanted)
     if given and ledger.find(given, downloader):
@@ -158,14 +91,10 @@ def ensure(
     if ledger.find(manifest, downloader):
         return
     place = ledger.choose(manifest)
-    layout, in_use = ledger.layout(manifest, place), bool(processes.naming(str(place)))
-    twins = {entry["hash"]: Path(name) for name, entry in known.items()}
+    layout, in_use = ledger.layout(manifest, place), bool(processes.naming(ledger.entry(manifest, place)))
     for item, file in layout:
-        twin = twins.get(item["hash"], ledger.home / item["path"])
-        if not file.exists() and downloader.is_whole(item, twin):
-            file.parent.mkdir(parents=True, exist_ok=True)
-            with contextlib.suppress(OSError):  # on another file system: then it is downloaded
-                os.link(twin, file)
+        if not file.exists():
+            link_twin(ledger, downloader, item, file)
     require_space(place, sum(lacking(*pair) for pair in layout))
     downloader.total = sum(item["size"] or 0 for item, _ in layout)
     for item, file in layout:
@@ -177,10 +106,20 @@ def ensure(
     ledger.record(manifest, place)
 
 
+def link_twin(ledger: Ledger, downloader: Downloader, item: Item, file: Path) -> None:
+    """Spare a download if the very file is here: in another copy, or where a person would have saved it."""
+    twins = [Path(name) for name, entry in ledger.known.items() if entry["hash"] == item["hash"]]
+    twins += [ledger.home / item["path"], ledger.home.parent.parent / Path(item["path"]).name]
+    if twin := next((twin for twin in twins if downloader.is_whole(item, twin)), None):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(OSError):  # on another file system: then it is downloaded
+            os.link(twin, file)
+
+
 def describe(stamp: str, path: str) -> dict[str, Any]:
     """The settings that name the model at this path. One that we have not verified is hashed now."""
     copy = stamps.merged(stamp).get("copies", {}).get(path, {})
-    origin = {key: copy[key] for key in ("repo", "revision", "file") if copy.get(key)}
+    origin = {key: copy[key] for key in ("repo", "revision", "file", "mmproj") if copy.get(key)}
     if not os.path.isfile(path):
         return origin
     entry = copy.get("files", {}).get(path, {})

@@ -9,6 +9,8 @@ from typing import Any, TypedDict
 from urllib.parse import quote, urlsplit
 
 from ..runtime.errors import Failure
+from . import gguf
+from .gguf import Choice
 from .transfer import Item
 from .web import Client, Retry, Setback, Source
 
@@ -21,7 +23,8 @@ FIX = (
 class Wanted(TypedDict):
     repo: str
     revision: str
-    file: str | None  # None for the whole repository
+    file: str | None  # None for the whole repository, or for what `gguf` chooses of it
+    gguf: Choice | None
     size: int | None
     sha256: str | None
     endpoints: list[str]
@@ -35,7 +38,7 @@ class Manifest(TypedDict):
 
 
 def identity(wanted: Wanted) -> list[object]:
-    return [wanted["repo"], wanted["revision"], wanted["file"], wanted["size"], wanted["sha256"]]
+    return [wanted["repo"], wanted["revision"], wanted["file"] or wanted["gguf"], wanted["size"], wanted["sha256"]]
 
 
 def pinned(wanted: Wanted) -> Manifest | None:
@@ -85,14 +88,17 @@ def resolve(client: Client, wanted: Wanted) -> Manifest:
     client.meter.progress("asking the hub")
     hubs = [Source(endpoint, wanted["tokens"].get(endpoint, "")) for endpoint in wanted["endpoints"]]
     manifest = Retry(client, hubs, f"{wanted['repo']} at {wanted['revision']}", FIX).run(ask)
+    if wanted["gguf"]:
+        manifest["files"] = gguf.choose(wanted["repo"], manifest["files"], wanted["gguf"])
     listed = [item["path"] for item in manifest["files"]]
     manifest["files"] = [item for item in manifest["files"] if wanted["file"] in (None, item["path"])]
     if not manifest["files"]:
         raise Failure(
             f"{wanted['repo']} has no file {wanted['file'] or 'at all'}; it has: {', '.join(listed[:20])}", FIX
         )
+    first = manifest["files"][0]
+    first["size"], first["hash"] = wanted["size"] or first["size"], wanted["sha256"] or first["hash"]
     for item in manifest["files"]:
-        item["size"], item["hash"] = wanted["size"] or item["size"], wanted["sha256"] or item["hash"]
         path = PurePosixPath(item["path"])
         outside = path.is_absolute() or ".." in path.parts or not path.parts or re.search(r"[\\:\0]", item["path"])
         if outside or not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", item["hash"]):

@@ -1,0 +1,112 @@
+"""Where a model goes, and which copies of it are verified.
+
+The ledger records the manifest that each request resolved to, and each verified copy with its files' signatures.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from ..net import hub
+from ..net.download import Downloader
+from ..net.hub import Manifest, Wanted
+from ..net.transfer import Item
+from ..runtime import files, stamps
+from ..system import processes
+
+
+def content(manifest: Manifest) -> str:
+    return files.digest(sorted((item["path"], item["hash"]) for item in manifest["files"]))
+
+
+def is_loaded(path: Path) -> bool:
+    return path.exists() and any(path.stat().st_mtime < start for start in processes.naming(str(path)))
+
+
+class Ledger:
+    """A place is the model's one file, its folder, or the folder that a repository's GGUF models share."""
+
+    def __init__(self, stamp: str, wanted: Wanted, path: str) -> None:
+        self.stamp, self.wanted, self.home = stamp, wanted, Path(path)
+        shared, self.own = stamps.merged(stamp), {"asked": {}, "copies": {}, **files.load(stamp)}
+        self.asked: dict[str, Manifest] = {**shared.get("asked", {}), **self.own["asked"]}
+        self.copies: dict[str, dict[str, Any]] = {**shared.get("copies", {}), **self.own["copies"]}
+        self.known = {name: entry for copy in self.copies.values() for name, entry in copy["files"].items()}
+        self.request = files.digest(hub.identity(wanted))
+
+    def remember(self, manifest: Manifest) -> None:
+        self.own["asked"][self.request] = manifest
+        files.store(self.stamp, self.own)
+
+    def layout(self, manifest: Manifest, place: Path) -> list[tuple[Item, Path]]:
+        return [(item, place if self.wanted["file"] else place / item["path"]) for item in manifest["files"]]
+
+    def entry(self, manifest: Manifest, place: Path) -> str:
+        """The path that the engine is given, by which the copy is known."""
+        return str(place / manifest["files"][0]["path"] if self.wanted["gguf"] else place)
+
+    def places(self, manifest: Manifest) -> tuple[Path, Path]:
+        """The usual name, and the one beside it for when that is taken."""
+        suffix = self.home.suffix if self.wanted["file"] else ""
+        stem = self.home.name[: len(self.home.name) - len(suffix)]
+        return self.home, self.home.with_name(f"{stem}.{content(manifest)}{suffix}")
+
+    def intact(self, manifest: Manifest, place: Path) -> bool:
+        """A verified copy is there, of this model or another."""
+        known = self.copies.get(self.entry(manifest, place), {}).get("files", {})
+        return bool(known) and all(files.signature(path) == entry["signature"] for path, entry in known.items())
+
+    def recorded(self, manifest: Manifest, place: Path) -> bool:
+        return bool(self.copies.get(self.entry(manifest, place), {}).get("content") == content(manifest))
+
+    def holds_another(self, item: Item, path: Path) -> bool:
+        known = self.known.get(str(path))
+        is_known = known and known["signature"] == files.signature(path)
+        return bool(known["hash"] != item["hash"]) if known and is_known else is_loaded(path)
+
+    def is_taken(self, manifest: Manifest) -> bool:
+        if self.wanted["gguf"]:
+            return any(self.holds_another(item, path) for item, path in self.layout(manifest, self.home))
+        return is_loaded(self.home) or self.intact(manifest, self.home)
+
+    def choose(self, manifest: Manifest) -> Path:
+        home, beside = self.places(manifest)
+        for place in (home, beside):
+            if self.recorded(manifest, place):
+                return place
+        return beside if self.is_taken(manifest) else home
+
+    def find(self, manifest: Manifest, downloader: Downloader) -> bool:
+        """Look for a whole copy, and record it."""
+        for place in self.places(manifest):
+            if all(downloader.is_whole(item, file) for item, file in self.layout(manifest, place)):
+                self.record(manifest, place)
+                return True
+        return False
+
+    def record(self, manifest: Manifest, place: Path) -> None:
+        choice = self.wanted["gguf"]
+        self.own["copies"][self.entry(manifest, place)] = {
+            "content": content(manifest),
+            "repo": self.wanted["repo"],
+            "revision": manifest["commit"],
+            "file": manifest["files"][0]["path"] if choice else self.wanted["file"],
+            "mmproj": choice and choice["projector"],
+            "files": {
+                str(path): {"signature": files.signature(path), "hash": item["hash"]}
+                for item, path in self.layout(manifest, place)
+            },
+        }
+        files.store(self.stamp, self.own)
+
+    def ours(self) -> list[str]:
+        """The copies that this instance has verified, and partial files."""
+        if self.wanted["gguf"]:
+            return [*verified_files(self.stamp), *map(str, self.home.rglob(f"*.gguf.{'?' * 12}.part*"))]
+        parts = (str(part) for part in self.home.parent.glob("*.part*") if part.name.startswith(self.home.stem))
+        return [*self.own["copies"], *parts]
+
+
+def verified_files(stamp: str) -> list[str]:
+    return [path for copy in files.load(stamp).get("copies", {}).values() for path in copy["files"]]

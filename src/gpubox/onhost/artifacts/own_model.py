@@ -1,0 +1,34 @@
+"""A GGUF model that a person has put on the host. It is only ever looked at."""
+
+from __future__ import annotations
+
+from typing import TypedDict
+
+from ..runtime import files
+from .artifact import Artifact, File
+from .ledger import verified_files
+
+
+class Facts(TypedDict):
+    artifact: Artifact
+    troubles: list[str]
+    downloaded: list[str]  # the files of models that this instance fetched earlier
+
+
+def trouble_with(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            return "" if file.read(4) == b"GGUF" else f"{path} is not a GGUF file"
+    except OSError as error:
+        return f"{path} cannot be read: {error.strerror}"
+
+
+def inspect(stamp: str, paths: list[str]) -> Facts:
+    """Hashing would take minutes, so its content is known by its files' sizes and times."""
+    signatures = {path: (files.signature(path) or [0])[:2] for path in paths}
+    listed: dict[str, File] = {path: {"size": signature[0], "hash": ""} for path, signature in signatures.items()}
+    return {
+        "artifact": {"content": files.digest(list(signatures.values())), "path": paths[0], "files": listed},
+        "troubles": list(filter(None, map(trouble_with, paths))),
+        "downloaded": [path for path in verified_files(stamp) if path not in paths],
+    }

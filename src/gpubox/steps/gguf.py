@@ -1,0 +1,132 @@
+"""A GGUF model: one quant of a repository, or a file that is already on the host."""
+
+import posixpath
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
+
+from gpubox.diagnosis.checks import Finding
+from gpubox.onhost.artifacts import model, own_model
+from gpubox.onhost.net import gguf, hub
+from gpubox.onhost.runtime.files import size_text
+from gpubox.remote.calls import Call, call
+from gpubox.settings.common import Invalid, Model, RemotePath, text
+from gpubox.steps.model import HubModel
+from gpubox.steps.step import Context, Host, Plan, Step
+
+# Each of these keys, where a later layer sets it, puts aside the other ways that earlier layers name a model.
+DISPLACES = {
+    "model.repo": ["path"],
+    "model.quant": ["file", "path", "size", "sha256"],
+    "model.file": ["quant", "path", "size", "sha256"],
+}
+
+
+class GgufSettings(Model, frozen=True):
+    quant: Annotated[str, text(r"\w[\w.-]*", "a quant such as Q4_K_M")] | None = None
+    path: RemotePath | None = None
+    mmproj: str | None = None  # a file beside the model, or a path on the host
+
+    def __post_init__(self) -> None:
+        if self.file and not self.file.lower().endswith(".gguf"):
+            raise Invalid("model.file", "it must name a .gguf file of the repository")
+
+    @property
+    def own_projector(self) -> str | None:
+        return self.mmproj if self.mmproj and self.mmproj.startswith(("/", "~/")) else None
+
+    @property
+    def title(self) -> str:
+        """The model's name, without its quant."""
+        if not self.path:
+            return re.sub(r"(?i)[-_.]gguf$", "", (self.repo or "").partition("/")[2])
+        return re.sub(r"(?i)\.gguf$", "", re.sub(gguf.SHARD, "", posixpath.basename(self.path)))
+
+
+@dataclass
+class HubGguf(HubModel):
+    """Download and verify the model."""
+
+    settings: GgufSettings
+
+    @property
+    def result(self) -> str:
+        """Only the hub knows the file's name. This is the usual one."""
+        settings = self.settings
+        return f"{self.folder}/{settings.file or f'{settings.title}-{settings.quant or gguf.USUAL[0]}.gguf'}"
+
+    @property
+    def lacks(self) -> str:
+        return "" if self.settings.repo else "say which model, with --model OWNER/NAME:QUANT, model.repo or model.path"
+
+    def wanted(self, host: Host) -> hub.Wanted:
+        settings = self.settings
+        projector = None if settings.own_projector else settings.mmproj
+        choice: gguf.Choice = {"quant": settings.quant, "file": settings.file, "projector": projector}
+        return super().wanted(host) | {"file": None, "gguf": choice}
+
+    def plan(self, facts: model.Facts, context: Context) -> Plan:
+        if self.lacks:
+            return Plan("no model is named", owns=facts["ours"])
+        if not facts["artifact"]["content"]:
+            planned = super().plan(facts | {"path": self.result}, context)
+            named = self.settings.file or self.settings.quant or "the usual quant"
+            return replace(
+                planned, detail=f"download {named} of {self.settings.repo}", owns=facts["ours"], artifact=None
+            )
+        paths = list(facts["artifact"]["files"])
+        return replace(super().plan(facts, context), owns=[*paths, *facts["ours"]], values={"last": paths[-1]})
+
+    def projector(self, host: Host, paths: Mapping[str, str]) -> str | None:
+        if own := self.settings.own_projector:
+            return host.path(own)
+        return self.settings.mmproj and paths.get(f"{self.name}.last", f"{self.folder}/{self.settings.mmproj}")
+
+    def exported(self, written: dict[str, Any], seen: dict[str, Any]) -> dict[str, Any]:
+        """`written` has the served file as its path, which stays only if the file is not from a hub."""
+        if "repo" not in seen:
+            return {key: value for key, value in written.items() if key in ("path", "mmproj") and value}
+        folder = written["path"].rpartition(f"/{seen['repo']}")[0]
+        return (
+            {key: value for key, value in written.items() if key not in ("path", "quant") and value}
+            | {"dir": folder}
+            | seen
+        )
+
+
+@dataclass
+class OwnGguf(Step[own_model.Facts]):
+    """Look at the model that model.path names."""
+
+    name: str
+    settings: GgufSettings
+    folder: str  # the file itself
+
+    @property
+    def result(self) -> str:
+        return gguf.shards(self.folder)[0]
+
+    def projector(self, host: Host, paths: Mapping[str, str]) -> str | None:
+        if own := self.settings.own_projector:
+            return host.path(own)
+        return self.settings.mmproj and posixpath.join(posixpath.dirname(self.folder), self.settings.mmproj)
+
+    def probe(self, host: Host) -> Call[own_model.Facts]:
+        paths = [*gguf.shards(self.folder), *filter(None, [self.projector(host, {})])]
+        return call(own_model.inspect, host.stamp(self.name), paths)
+
+    def plan(self, facts: own_model.Facts, context: Context) -> Plan:
+        artifact = facts["artifact"]
+        size = size_text(sum(file["size"] or 0 for file in artifact["files"].values()))
+        findings = [
+            Finding(self.name, trouble, "correct model.path or model.mmproj") for trouble in facts["troubles"][:1]
+        ]
+        detail = f"{self.result}, {size}, yours"
+        return Plan(detail, path=self.result, findings=findings, owns=facts["downloaded"], artifact=artifact)
+
+
+def gguf_model(name: str, settings: GgufSettings, host: Host) -> HubGguf | OwnGguf:
+    if settings.path:
+        return OwnGguf(name, settings, host.path(settings.path))
+    return HubGguf(name, settings, host.path(settings.dir, settings.repo or ""))
