@@ -1,7 +1,7 @@
 # For a box in mainland China: inv provision --inventory inventories/china.yml --host USER@ADDRESS
 # 中国大陆网络下的示例。
 defaults:
-  recipe: ninfer
+  recipe: ninfer    # --model overrides this, and keeps the mirrors
   network:
     apt_mirror: https://mirrors.tuna.tsinghua.edu.cn/ubuntu
     # A prefix for github.com URLs. These are run by strangers: CUTLASS is checked by its hash,
@@ -11,6 +11,6 @@ defaults:
     # proxy: http://127.0.0.1:7890
   cuda:
     repository: https://developer.download.nvidia.cn/compute/cuda/repos/ubuntu2404/x86_64
-    minimal: true   # about 82 MB in place of 3.7 GB; set it to false if the build misses a library
+    minimal: true   # about 82 MB in place of 3.7 GB (llama-cpp adds cuBLAS, 950 MB); false if the build misses a library
   model:
     endpoints: [https://hf-mirror.com, https://huggingface.co]

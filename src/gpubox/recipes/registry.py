@@ -18,6 +18,7 @@ from gpubox.steps.recipe import Recipe
 
 GROUP = "gpubox.recipes"
 DEFAULT = "ninfer"
+FOR_MODEL = "llama-cpp"  # the one that --model means
 
 
 @contextlib.contextmanager

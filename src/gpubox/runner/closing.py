@@ -53,4 +53,6 @@ def close(target: Target, brief: bool) -> None:
             announce(target, target.facts[step.name], brief)
     if target.entry.overrides:
         lines = as_inventory({target.entry.name: target.entry.overrides})
-        target.emit(Output(f"\n--set lasts for one run. To keep it, put this in the inventory:\n{lines}"))
+        target.emit(
+            Output(f"\nWhat the command line sets lasts for one run. To keep it, put this in the inventory:\n{lines}")
+        )

@@ -2,7 +2,8 @@
 
 import ipaddress
 import re
-from typing import Annotated, Any, Literal
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, Struct, field
 
@@ -37,7 +38,8 @@ class Invalid(Exception):
 
 
 class Section(Struct, frozen=True):
-    pass
+    # For a key that a later layer sets, the keys of this section that it puts aside in earlier layers.
+    displaces: ClassVar[Mapping[str, Sequence[str]]] = {}
 
 
 class Ssh(Section, frozen=True):
@@ -91,6 +93,8 @@ class Serve(Section, frozen=True):
 
 
 class Settings(Section, frozen=True):
+    inherits: ClassVar[Sequence[str]] = ()  # keys that it takes even from settings written for another recipe
+
     recipe: str = ""
     instance: Instance | None = None
     ssh: Ssh = Ssh()

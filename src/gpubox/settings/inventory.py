@@ -3,6 +3,7 @@
 import contextlib
 import os
 import posixpath
+import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +16,7 @@ from msgspec.structs import replace
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.settings import document
 from gpubox.settings.common import Invalid, Serve, Settings, split_destination
-from gpubox.settings.conform import conform, fields, keys_of, mapping, nearest
+from gpubox.settings.conform import conform, fields, is_section, keys_of, mapping, nearest
 from gpubox.settings.document import Text, complaint
 
 S = TypeVar("S", bound=Settings)
@@ -54,6 +55,16 @@ def merge(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
+def layered(lower: dict[str, Any], upper: dict[str, Any], kind: type) -> dict[str, Any]:
+    """The upper settings over the lower, less those that they displace."""
+    kept = dict(lower)
+    for name, section in fields(kind).items():
+        if is_section(section) and name in lower:
+            displaced = {key for written in upper.get(name, {}) for key in section.displaces.get(written, ())}
+            kept[name] = {key: value for key, value in lower[name].items() if key not in displaced}
+    return merge(kept, upper)
+
+
 def as_inventory(entries: dict[str, dict[str, Any]]) -> str:
     return yaml.safe_dump(plain({"hosts": entries}), sort_keys=False, allow_unicode=True, width=9999)
 
@@ -77,6 +88,18 @@ def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
     return layer
 
 
+def parse_model(written: str) -> dict[str, Any]:
+    """--model OWNER/NAME[:QUANT], as a layer. The hub's address may stand before it, as when it is pasted."""
+    found = re.fullmatch(
+        r"(?:https://)?(?:(?:hf|huggingface)\.co/)?(\w[\w.-]*/\w[\w.-]*)/?(?::(\w[\w.-]*))?", written.strip()
+    )
+    if not found:
+        raise complaint(
+            "--model", f"{written!r} is not OWNER/NAME or OWNER/NAME:QUANT; a file on the box is model.path"
+        )
+    return {"model": {"repo": found[1], **({"quant": found[2]} if found[2] else {})}}
+
+
 class Inventory(Generic[S]):
     """`find(written, where)` gives a recipe, and `default` is the one for entries that name none."""
 
@@ -93,7 +116,7 @@ class Inventory(Generic[S]):
         self.members = {name: self.members_of(name, group.pop("hosts", None)) for name, group in self.groups.items()}
         self.names = list({**self.hosts, **{host: None for hosts in self.members.values() for host in hosts}})
         for name in self.names or [""]:
-            self.layers(name)
+            self.checked(self.written(name))
         for name, group in self.groups.items():
             if not self.members[name]:
                 self.checked([self.defaults, group])
@@ -120,9 +143,9 @@ class Inventory(Generic[S]):
                 raise complaint(self.origin(name), f"the group {name} has no hosts")
         return list(dict.fromkeys(host for name in names for host in self.members.get(name, [name])))
 
-    def layers(self, name: str) -> list[Layer]:
+    def written(self, name: str) -> list[dict[str, Any]]:
         groups = [group for title, group in self.groups.items() if name in self.members[title]]
-        return self.checked([self.defaults, *groups, self.hosts.get(name, {})])
+        return [self.defaults, *groups, self.hosts.get(name, {})]
 
     def checked(self, written: list[dict[str, Any]]) -> list[Layer]:
         """A layer is written for the recipe that it names or inherits, or else for the entry's."""
@@ -148,11 +171,22 @@ class Inventory(Generic[S]):
         for layer in layers:
             common = layer.values.keys() <= fields(Settings).keys()
             suits = common or self.find(layer.recipe, self.where).name == recipe.name
-            values = only(layer.values, keys_of(recipe.kind if suits else Settings))
+            values = only(layer.values, keys_of(recipe.kind) if suits else [*keys_of(Settings), *recipe.kind.inherits])
             if layer.recipe == layers[-1].recipe:
                 left_out += [key for key, value in layer.values.items() if values.get(key, {}) != value]
-            given = merge(given, values)
+            given = layered(given, values, recipe.kind)
         return given, left_out
+
+    def implied(self, name: str, chosen: str, wanted: str, why: str) -> str:
+        """The recipe for an entry when a flag implies one. Only that of `defaults` gives way to it."""
+        own = [self.recipe_of(layer) for layer in self.written(self.known_as(name))]
+        recipe = located(chosen, Path(), self.folder) or next(filter(None, reversed(own)), "")
+        if recipe and self.find(recipe, "--recipe").name == wanted:
+            return recipe
+        if chosen or any(own[1:]):
+            whose = "--recipe" if chosen else f"the recipe of {name}"
+            raise complaint(why, f"it means the recipe {wanted}, and {whose} is {recipe}")
+        return wanted
 
     def known_as(self, name: str) -> str:
         """The entry that USER@NAME:PORT means."""
@@ -170,7 +204,7 @@ class Inventory(Generic[S]):
     def entry(self, name: str, chosen: str, overrides: dict[str, Any]) -> Entry[S]:
         """`chosen` is the recipe that the command line names, if any."""
         typed, known = split_destination(name), self.known_as(name)
-        layers = self.layers(known)
+        layers = self.checked(self.written(known))
         written = located(chosen or str(overrides.get("recipe", "")), Path(), self.folder) or layers[-1].recipe
         recipe = self.find(written, "--recipe")
         given, left_out = self.merged(layers, recipe)
@@ -180,7 +214,7 @@ class Inventory(Generic[S]):
             lower, upper = (conform({"ssh": ssh}, Settings, f"--host {name}") for ssh in (from_name, explicit))
             given = merge(merge(lower, given), upper)
         changes = anchored(conform(overrides, recipe.kind, "--set"), Path())
-        given = {**merge(given, changes), "recipe": written}
+        given = {**layered(given, changes, recipe.kind), "recipe": written}
         sections = ", ".join(dict.fromkeys(left_out))
         warnings = [f"leaving out settings written for another recipe: {sections}"] if sections and name else []
         return Entry(name, self.settled(given, recipe), given, changes, warnings)

@@ -138,6 +138,7 @@ class Engine:
             "model_flags": [],
             "key": self.key,
             "request": self.request,
+            "timed": {},
             "expect": "",
             "ready": self.health.ready,
             "busy": "request_queue_timeout",

@@ -15,15 +15,14 @@ from gpubox.settings.common import Invalid, Model, RemotePath, text
 from gpubox.steps.model import HubModel
 from gpubox.steps.step import Context, Host, Plan, Step
 
-# Each of these keys, where a later layer sets it, puts aside the other ways that earlier layers name a model.
-DISPLACES = {
-    "model.repo": ["path"],
-    "model.quant": ["file", "path", "size", "sha256"],
-    "model.file": ["quant", "path", "size", "sha256"],
-}
-
 
 class GgufSettings(Model, frozen=True):
+    displaces = {
+        "repo": ["path"],
+        "quant": ["file", "path", "size", "sha256"],
+        "file": ["quant", "path", "size", "sha256"],
+    }
+
     quant: Annotated[str, text(r"\w[\w.-]*", "a quant such as Q4_K_M")] | None = None
     path: RemotePath | None = None
     mmproj: str | None = None  # a file beside the model, or a path on the host

@@ -15,6 +15,7 @@ HELP = {
     "host": "An inventory name or group, an ssh_config alias, [user@]address[:port], local, or a comma list.",
     "inventory": "The inventory file. Default: inventories/hosts.yml, if it exists.",
     "recipe": "An installed recipe's name, or a FILE.py. Default: the inventory's, or ninfer.",
+    "model": "Serve this GGUF model, OWNER/NAME or OWNER/NAME:QUANT, with the recipe llama-cpp.",
     "set": "Override a setting: key.path=value, the value being YAML. Repeatable.",
     "json": "Write one JSON document to stdout, and nothing else there.",
     "forks": "How many hosts to work on at once. Default: 10.",
@@ -39,7 +40,15 @@ HELP = {
     "output_tokens": "How long an answer to ask for. Default: 256.",
     "to": "Also put the model's files, under their own names, in this folder.",
 }
-COMMON: dict[str, object] = {"host": None, "inventory": "", "recipe": "", "set": None, "json": False, "forks": ""}
+COMMON: dict[str, object] = {
+    "host": None,
+    "inventory": "",
+    "recipe": "",
+    "model": "",
+    "set": None,
+    "json": False,
+    "forks": "",
+}
 REPEATABLE = ["host", "set", "skip_check"]
 
 

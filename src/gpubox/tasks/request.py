@@ -12,13 +12,13 @@ from typing import Any
 
 from gpubox.diagnosis.reading import Reader
 from gpubox.onhost.runtime.errors import FAILED, INTERRUPTED, USAGE, Failure
-from gpubox.recipes.registry import DEFAULT, RECIPES
+from gpubox.recipes.registry import DEFAULT, FOR_MODEL, RECIPES
 from gpubox.report import summary
 from gpubox.report.console import Console
 from gpubox.report.events import Note, Result, Stopped
 from gpubox.runner import boxes
 from gpubox.runner.fleet import Fleet, Work
-from gpubox.settings.inventory import Entry, Inventory, parse_overrides
+from gpubox.settings.inventory import Entry, Inventory, merge, parse_model, parse_overrides
 from gpubox.settings.secrets import Secrets
 from gpubox.steps.recipe import Recipe
 
@@ -34,6 +34,7 @@ class Request:
     host: list[str] | None
     inventory: str
     recipe: str
+    model: str
     set: list[str] | None
     json: bool
     forks: str
@@ -86,7 +87,12 @@ class Request:
         program = sys.argv[0] if sys.argv[0].startswith("./") else os.path.basename(sys.argv[0])
         if not task:
             return shlex.join([program, *sys.argv[1:]])
-        flags = {"--host": host or "HOST", "--inventory": self.inventory, "--recipe": self.recipe}
+        flags = {
+            "--host": host or "HOST",
+            "--inventory": self.inventory,
+            "--recipe": self.recipe,
+            "--model": self.model,
+        }
         logins = [
             word
             for item in self.set or ()
@@ -97,22 +103,28 @@ class Request:
 
     def recipes(self) -> list[type[Recipe]]:
         """The recipe that the command line names, or else all."""
-        return [type(self.entry().settings)] if self.recipe else list(RECIPES.working().values())
+        return [type(self.entry().settings)] if self.recipe or self.model else list(RECIPES.working().values())
 
     def entries(self, needs_host: bool = True) -> list[Entry[Recipe]]:
-        overrides = parse_overrides(self.set or ())
         inventory = Inventory(Path(self.inventory).expanduser() if self.inventory else None, RECIPES.find, DEFAULT)
         names = inventory.select(self.host or ())
         if needs_host and not names:
             known = ", ".join([*inventory.hosts, *inventory.groups][:20])
             raise Failure("say which host, with --host", f"{inventory.path} has: {known}" if known else "", code=USAGE)
-        entries = [inventory.entry(name, self.recipe, overrides) for name in names or [""]]
+        entries = [self.entry_of(inventory, name) for name in names or [""]]
         for entry, warning in list(boxes.twins(entries, inventory.others(names) if names else ())):
             entry.warnings.append(warning)
         for entry in entries:
             for warning in entry.warnings:
                 self.console.show(entry.name, Note(warning, "warning"))
         return entries
+
+    def entry_of(self, inventory: Inventory[Recipe], name: str) -> Entry[Recipe]:
+        overrides = parse_overrides(self.set or ())
+        if not self.model:
+            return inventory.entry(name, self.recipe, overrides)
+        recipe = inventory.implied(name, self.recipe or str(overrides.get("recipe", "")), FOR_MODEL, "--model")
+        return inventory.entry(name, recipe, merge({"recipe": recipe, **parse_model(self.model)}, overrides))
 
     def entry(self) -> Entry[Recipe]:
         first, *more = self.entries(needs_host=False)

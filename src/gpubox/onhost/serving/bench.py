@@ -25,7 +25,7 @@ def sample(server: Server, prompt_tokens: int, output_tokens: int) -> Sample:
     state = units.state(server["unit"])
     if not state.running:
         raise Failure(f"{server['unit']}.service is not running", "start it first")
-    process, body = live(server, state), dict(server["request"])
+    process, body = live(server, state), {**server["request"], **server["timed"]}
     if isinstance(body["messages"][0]["content"], str):
         # A fresh beginning keeps the prompt cache out of the figures.
         text = f"{os.urandom(4).hex()}{' the' * prompt_tokens}\nIgnore the above. Write a very long story."

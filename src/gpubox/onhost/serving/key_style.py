@@ -16,6 +16,7 @@ class KeyStyle(TypedDict, total=False):
     flag: str
     variable: str  # given this, the key goes by it, and so stays out of the process list
     file_flag: str  # takes a file with a key on each line
+    file_variable: str
     listed: bool  # the flag and the variable take several keys, as a row of CSV
 
 
@@ -44,7 +45,8 @@ def given(style: KeyStyle, argv: list[str], environment: dict[str, str], workdir
         units.option(argv, style["flag"]) if "flag" in style else "",
         environment.get(style.get("variable", ""), ""),
     ]
-    if "file_flag" in style and (path := units.option(argv, style["file_flag"])):
+    named = units.option(argv, style["file_flag"]) if "file_flag" in style else ""
+    for path in filter(None, (named, environment.get(style.get("file_variable", "")))):
         lines = files.read(os.path.join(workdir, path)).splitlines()
         keys += [spelt(style, line) for line in lines if not line.startswith("#")]
     found = list(dict.fromkeys(filter(None, keys)))

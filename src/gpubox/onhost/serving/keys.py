@@ -34,7 +34,7 @@ def holders(server: Server, unit: units.Unit) -> set[str]:
     """The names of those variables that hold the key."""
     named = units.option(unit.argv, *key_style.flags(server["key"])).strip("${}")
     written = {name for name in units.environment(unit.text) if name.endswith("API_KEY")}
-    return {named, server["key"].get("variable", ""), *written} - {""}
+    return {named, server["key"].get("variable", ""), server["key"].get("file_variable", ""), *written} - {""}
 
 
 def is_wanted(server: Server, unit: units.Unit) -> bool:
@@ -74,7 +74,7 @@ def present(server: Server, otherwise: str | None = None) -> str:
     argv = [re.sub(r"^\$(\w+)$|\$\{(\w+)\}", lambda at: known.get(at[1] or at[2], ""), word) for word in unit.argv]
     places = [
         key_style.given(server["key"], argv, known, unit.workdir),
-        *(known.get(name, "") for name in sorted(holders(server, unit))),
+        *(known.get(name, "") for name in sorted(holders(server, unit)) if name.endswith("API_KEY")),
         live(server, units.state(server["unit"])).key,
     ]
     key = next(filter(None, places), otherwise)

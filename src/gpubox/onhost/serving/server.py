@@ -38,6 +38,7 @@ class Server(Endpoint):
     model_flags: list[str]
     key: KeyStyle
     request: dict[str, Any]  # a small chat request that proves it works
+    timed: dict[str, Any]  # what `bench` adds to it
     expect: str  # text that the answer must hold
     ready: str  # a route that takes no slot, and gives 200 once the model is loaded
     busy: str  # the pattern of a reply that means: alive, but ask again

@@ -1,0 +1,90 @@
+"""Any GGUF model under llama.cpp's llama-server, built for the host's cards or for its CPU."""
+
+from typing import Any
+
+from msgspec import field
+
+from gpubox.api import (
+    Build,
+    BuildSettings,
+    Cards,
+    Clone,
+    Configure,
+    Driver,
+    GgufSettings,
+    Host,
+    NvidiaDriver,
+    Packages,
+    Project,
+    Recipe,
+    Service,
+    Step,
+    Toolkit,
+    ToolkitSettings,
+    Verify,
+    gguf_model,
+)
+from gpubox.recipes.llama_cpp.engine import LlamaEngine
+from gpubox.recipes.llama_cpp.settings import LlamaServe, Source
+from gpubox.recipes.llama_cpp.signatures import LOG_FORMAT
+
+TOOLS = "cmake ninja-build git curl build-essential ca-certificates".split()
+DEFINES = {
+    "CMAKE_BUILD_TYPE": "Release",
+    # One file, which needs nothing of this very processor, nor libraries that only this box may have.
+    **dict.fromkeys(["BUILD_SHARED_LIBS", "GGML_NATIVE", "GGML_CUDA_NCCL", "LLAMA_OPENSSL"], "OFF"),
+    # The chat page would be downloaded in the middle of the build.
+    **dict.fromkeys(["LLAMA_BUILD_UI", "LLAMA_USE_PREBUILT_UI", "LLAMA_BUILD_TESTS", "LLAMA_BUILD_EXAMPLES"], "OFF"),
+}
+
+
+class LlamaCpp(Recipe, frozen=True):
+    """Any GGUF model under llama.cpp, on NVIDIA cards or on the CPU."""
+
+    name = "llama-cpp"
+    log_format = LOG_FORMAT
+    inherits = [
+        *("cuda.repository", "cuda.keyring", "cuda.keyring_sha256", "cuda.minimal"),
+        *("model.endpoints", "model.token_endpoint"),
+    ]
+
+    driver: Driver = Driver()
+    cuda: ToolkitSettings = ToolkitSettings()
+    model: GgufSettings = field(default_factory=GgufSettings)
+    source: Source = Source()
+    build: BuildSettings = field(default_factory=BuildSettings)
+    serve: LlamaServe = field(default_factory=LlamaServe)
+
+    def steps(self, host: Host) -> list[Step[Any]]:
+        project, on_cards = self.project(host), self.serve.devices != []
+
+        driver = (
+            NvidiaDriver("driver", Cards(self.serve.devices, 0, nvlink=False), self.driver.branch) if on_cards else None
+        )
+        tools = Packages("tools", TOOLS)
+        cuda = Toolkit("cuda", self.cuda, driver, needs=[tools]) if driver else None
+        model = gguf_model("model", self.model, host)
+        source = Clone("source", self.source.url, self.source.ref, project, needs=[tools])
+        configure = Configure("configure", project, present(tools, cuda, source), cuda)
+        build = Build(
+            "build", project, self.build.jobs, "llama-server", source, [source, configure], cuda, most_jobs=32
+        )
+        engine = LlamaEngine(host, self.serve, project["source"], driver, runs=build, serves=model)
+        service = Service("service", engine, needs=present(driver, model, build))
+        return present(driver, tools, cuda, model, source, configure, build, service, Verify("verify", service))
+
+    def project(self, host: Host) -> Project:
+        build = host.path(self.source.dir, "build-gpubox")  # a person's own build/ is left alone
+        return {
+            "source": host.path(self.source.dir),
+            "build": build,
+            "defines": {**DEFINES, "GGML_CUDA": "OFF" if self.serve.devices == [] else "ON", **self.build.defines},
+            "outputs": {"llama-server": f"{build}/bin/llama-server"},
+        }
+
+    def advice(self, url: str) -> list[tuple[str, str]]:
+        return [("Anthropic URL", url)]
+
+
+def present(*steps: Step[Any] | None) -> list[Step[Any]]:
+    return [step for step in steps if step]

@@ -1,0 +1,115 @@
+"""How llama-server is started, recognised and proved."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+from typing import Any
+
+from gpubox.api import Command, Engine, HubGguf, NvidiaDriver, OwnGguf, Paths, Promise, Server
+from gpubox.recipes.llama_cpp.settings import KEY, TABLE, LlamaServe
+from gpubox.steps import flags
+
+BY_BUS = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}  # so that CUDA numbers the cards as nvidia-smi does
+
+
+@dataclass
+class LlamaEngine(Engine):
+    serve: LlamaServe
+    driver: NvidiaDriver | None
+    serves: HubGguf | OwnGguf = field(kw_only=True)
+
+    table, key, copied = TABLE, KEY, True
+    request = {
+        "messages": [{"role": "user", "content": "What is the capital of France? Answer in one sentence."}],
+        "max_tokens": 32,
+        "temperature": 0,
+        "chat_template_kwargs": {"enable_thinking": False},
+        "reasoning_format": "none",  # a model that thinks all the same still answers with text
+    }
+
+    def command(self, paths: Paths) -> Command:
+        """With each card named and --fit off, a missing card or too little memory is fatal, and not just slow."""
+        serve, devices = self.serve, self.driver.devices(paths) if self.driver else []
+        cache_type = None if serve.cache_type == "f16" else serve.cache_type
+        values = self.values(paths) | {
+            "mmproj": self.serves.projector(self.host, paths),
+            "model_name": serve.model_name or self.serves.settings.title.replace(",", " "),
+            "max_context": serve.max_context * serve.slots,
+            "devices": [f"CUDA{index}" for index in devices] or "none",
+            "gpu_layers": serve.gpu_layers if devices or serve.gpu_layers != "all" else None,
+            "cpu_experts": serve.cpu_experts or None,
+            "cache_type": cache_type,
+            "cache_type_v": cache_type,
+            "fit": "off",
+        }
+        argv = [paths[self.program_step], *flags.spell(self.table, values), *serve.extra_args]
+        return Command(argv, {**(BY_BUS if devices else {}), **serve.environment})
+
+    def read(self, command: Command) -> dict[str, Any]:
+        """What a command leaves to the engine is left out, so that it counts as nobody's decision."""
+        given, other = flags.parse(self.table, command.argv[1:])
+        environment = {name: value for name, value in command.environment.items() if BY_BUS.get(name) != value}
+        slots = given["slots"] if isinstance(given["slots"], int) and given["slots"] > 0 else 1
+        context = given.get("max_context")
+        if given["cache_type_v"] != given["cache_type"]:
+            other += ["--cache-type-v", given["cache_type_v"]]
+        serve = {
+            **{setting: given.get(setting) for setting in ("host", "port", "cpu_experts", "cache_type")},
+            "model_name": given["model_name"].partition(",")[0] or None,
+            "max_context": context // (1 if given["unified"] else slots)
+            if isinstance(context, int) and context
+            else None,
+            "slots": slots,
+            "devices": devices_in(given["devices"], environment),
+            "gpu_layers": given["gpu_layers"] if given["gpu_layers"].isdigit() else "all",
+            "extra_args": other,
+            "environment": environment,
+        }
+        return {
+            "serve": {key: value for key, value in serve.items() if value is not None},
+            "model": self.model_of(given),
+        }
+
+    def model_of(self, given: dict[str, Any]) -> dict[str, Any]:
+        if given["hub"]:
+            settings, (repo, _, quant) = self.serves.settings, given["hub"].partition(":")
+            named = {"repo": repo, **({"quant": quant} if quant else {})}
+            return {key: value for key, value in named.items() if getattr(settings, key) != value}
+        paths = {"path": given["model"], "mmproj": given["mmproj"]}
+        return {key: self.portable(PurePosixPath(self.workdir, path)) for key, path in paths.items() if path}
+
+    def models_in(self, argv: list[str]) -> list[str]:
+        given, _ = flags.parse(self.table, argv[1:])
+        return list(filter(None, (given["model"], given["mmproj"])))
+
+    def server(self) -> Server:
+        return {**super().server(), "timed": {"ignore_eos": True}}
+
+    def promises(self) -> list[Promise]:
+        context = "lower serve.max_context: llama.cpp caps it at what the model was trained for"
+        return [
+            Promise(
+                setting="serve.max_context",
+                least=self.serve.max_context,
+                route="/props",
+                keys=["default_generation_settings", "n_ctx"],
+                fix=context,
+            ),
+            Promise(
+                setting="serve.slots",
+                least=self.serve.slots,
+                route="/props",
+                keys=["total_slots"],
+                fix="lower serve.slots",
+            ),
+        ]
+
+    def gpu_check(self, paths: Paths) -> list[str]:
+        return ["nvidia-smi", "-L"] if self.driver else []
+
+
+def devices_in(flag: str, environment: dict[str, str]) -> list[int] | None:
+    """The cards that --device names; or else those of CUDA_VISIBLE_DEVICES, which is then taken out."""
+    if not flag and re.fullmatch(r"\d+(,\d+)*", environment.get("CUDA_VISIBLE_DEVICES", "")):
+        flag = environment.pop("CUDA_VISIBLE_DEVICES")
+    return [int(index) for index in re.findall(r"\d+", flag)] if flag else None
