@@ -38,10 +38,10 @@ def lint(context: Context) -> None:
     run("shellcheck", "inv", ".ci/run", *map(str, HERE.glob("tests/**/*.sh")))
 
 
-@task
-def demo(context: Context) -> None:
+@task(auto_shortflags=False, help={"recipe": "ninfer, a stand-in, or llama-cpp, which is real and takes a build."})
+def demo(context: Context, recipe: str = "ninfer") -> None:
     """Boot a lab guest, provision it, print a chat answer, and remove the guest."""
-    run("python", "-m", "tests.lab", "demo")
+    run("python", "-m", "tests.lab", "demo", recipe)
 
 
 @task(auto_shortflags=False, help={"only": "A comma list of: rerun, rack, download, first-run, via."})

@@ -62,7 +62,7 @@ def guests(lab, count=1, provisioned=True):
     boxes = []
     try:
         for _ in range(count):
-            guest = lab.guest(over=snapshots.provisioned(lab) if provisioned else None)
+            guest = lab.guest(over=snapshots.provisioned(lab) if provisioned else ())
             boxes.append(Box(guest, guest.folder / "controller"))
         yield boxes
     finally:

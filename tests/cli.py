@@ -71,9 +71,9 @@ class Running:
             self.heard += more
         return self
 
-    def wait(self, code=0):
+    def wait(self, code=0, seconds=400):
         try:
-            out, err = self.process.communicate(self.stdin, timeout=400)
+            out, err = self.process.communicate(self.stdin, timeout=seconds)
         finally:
             self.process.kill()
         ran = Ran(self.process.returncode, out, self.heard.decode() + err)

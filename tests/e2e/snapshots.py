@@ -2,17 +2,26 @@
 
 from pathlib import Path
 
+import yaml
+
+from gpubox.recipes import llama_cpp
+from tests import released
 from tests.e2e.box import Box
+from tests.lab import llama
 from tests.lab.guest import layers
 from tests.lab.system import CHECKOUT, cached
 from tests.lab.world import REVISION
 
 RUNBOOK = Path(__file__).with_name("runbook.sh")
+PRODUCT = [CHECKOUT / "src", CHECKOUT / "templates"]
+RELEASED_KEY = "the old key"
 
 
-def snapshot(lab, name, inputs, prepare):
+def snapshot(lab, name, inputs, prepare, over=()):
+    """The layers of a guest after `prepare`, the topmost first."""
+
     def make(folder):
-        guest = lab.guest()
+        guest = lab.guest(over=over)
         try:
             prepare(Box(guest, folder))
             guest.run("rm -rf /var/log/journal/* /var/cache/apt/archives/*.deb")
@@ -22,15 +31,50 @@ def snapshot(lab, name, inputs, prepare):
             guest.destroy()
             lab.world.reset()
 
-    world = [layers("trixie")[0].parent.name, lab.world.github.name, lab.world.nvidia.name]
-    return cached(name, [*world, Path(__file__), *inputs], make) / "upper"
+    below = [layer.parent.name for layer in (*over, *layers("trixie"))]
+    return [cached(name, [*below, *inputs], make) / "upper", *over]
+
+
+def stand_ins(lab):
+    return [lab.world.github.name, lab.world.nvidia.name, Path(__file__)]
 
 
 def provisioned(lab):
-    return snapshot(lab, "provisioned", [CHECKOUT / "src", CHECKOUT / "templates"], lambda box: box.inv("provision"))
+    return snapshot(lab, "provisioned", [*stand_ins(lab), *PRODUCT], lambda box: box.inv("provision"))
 
 
 def hand_built(lab):
-    return snapshot(
-        lab, "hand-built", [RUNBOOK], lambda box: box.run(f"REVISION={REVISION}\n{RUNBOOK.read_text()}", "ocadmin")
-    )
+    script = f"REVISION={REVISION}\n{RUNBOOK.read_text()}"
+    return snapshot(lab, "hand-built", [*stand_ins(lab), script], lambda box: box.run(script, "ocadmin"))
+
+
+def of_the_release(lab):
+    """As the first release leaves a box: both of its recipes, a key, and NInfer with two earlier releases."""
+
+    def prepare(box):
+        options = {"program": released.program(box.folder), "env": {"GPUBOX_API_KEY": RELEASED_KEY}}
+        inventory = yaml.safe_load(box.inventory.read_text())
+        del inventory["hosts"]["lab-llama"]
+        box.inventory.write_text(yaml.safe_dump(inventory))
+        for context in (2048, 4096, 8192):
+            box.inv("provision", settings={"serve.max_context": context}, **options)
+        box.guest.add_iluvatar()
+        box.inv("provision", host="lab-ocr", **options)
+
+    return snapshot(lab, "released", [*stand_ins(lab), released.COMMIT], prepare)
+
+
+def llama_built(lab):
+    """The build takes minutes, so it is done again only for another source or other flags."""
+
+    def prepare(box):
+        box.start("provision", "--only", "tools,source,configure,build", host="lab-llama").wait(seconds=3000)
+
+    lab.world.add_llama()
+    return snapshot(lab, "llama-built", [llama.source().name, llama_cpp.DEFINES], prepare)
+
+
+def llama_serving(lab):
+    over = llama_built(lab)
+    inputs = [*PRODUCT, *(str(blob.path) for blob in lab.world.gguf.values())]
+    return snapshot(lab, "llama-serving", inputs, lambda box: box.inv("provision", host="lab-llama"), over)

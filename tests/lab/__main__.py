@@ -5,12 +5,16 @@ import os
 import signal
 import subprocess
 import sys
-import urllib.request
 from pathlib import Path
 
+from .clients import QUESTION, answers
 from .system import CACHE, CHECKOUT, obstacle, say, until
 
 KEPT = CACHE / "up.json"
+DEMOS = {
+    "ninfer": ("lab", "its GPUs and its engine are stand-ins"),
+    "llama-cpp": ("lab-llama", "it builds the real llama.cpp for the CPU, which takes minutes"),
+}
 
 
 def test(*args):
@@ -32,25 +36,32 @@ def new_lab():
     return Lab()
 
 
-def demo():
+def demo(recipe):
+    if recipe not in DEMOS:
+        sys.exit(f"lab: the demo is for {' or '.join(DEMOS)}, not {recipe}")
+    host, what = DEMOS[recipe]
     with new_lab() as lab:
+        if recipe == "llama-cpp":
+            lab.world.add_llama()
         guest = lab.guest()
         inventory = lab.inventory(lab.folder, lab=guest)
-        say(f"a bare guest is up at {guest.address}; its GPUs and its engine are stand-ins")
-        command = ["./inv", "provision", "--host", "lab", "--inventory", str(inventory)]
+        say(f"a bare guest is up at {guest.address}; {what}")
+        command = ["./inv", "provision", "--host", host, "--inventory", str(inventory)]
         print("$", *command, flush=True)
         if code := subprocess.run(command, cwd=CHECKOUT).returncode:
             sys.exit(code)
-        body = {"model": "qwen3.8-27b", "messages": [{"role": "user", "content": "Hello!"}]}
-        request = urllib.request.Request(f"http://{guest.address}:8080/v1/chat/completions", json.dumps(body).encode())
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60) as reply:
-            print(f"\nyou:   Hello!\nmodel: {json.load(reply)['choices'][0]['message']['content']}")
+        shown = subprocess.run([*command[:1], "verify", *command[2:], "--json"], cwd=CHECKOUT, capture_output=True)
+        server = json.loads(shown.stdout)["hosts"][0]["server"]
+        print(f"\nyou:              {QUESTION}")
+        for client, answer in answers(server["url"], server["model"]).items():
+            print(f"{client + ' client:':17} {answer}")
 
 
 def keep():
     """The process that lab.up leaves behind."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     with new_lab() as lab:
+        lab.prepare()
         inventory = lab.inventory(lab.folder, lab=lab.guest())
         KEPT.write_text(json.dumps({"pid": os.getpid(), "name": lab.name, "inventory": str(inventory)}))
         signal.pause()

@@ -124,3 +124,17 @@ def wheels():
             ]
         ),
     }
+
+
+class OnDisk(Blob):
+    """A real file, or its first `size` bytes."""
+
+    def __init__(self, path, size=None):
+        self.path, self.size = path, size or path.stat().st_size
+
+    def chunks(self, start=0, end=None):
+        end = self.size if end is None else end
+        with self.path.open("rb") as file:
+            file.seek(start)
+            for at in range(start, end, MIB):
+                yield file.read(min(MIB, end - at))

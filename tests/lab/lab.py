@@ -1,5 +1,6 @@
 """A lab: a bridge with no way out, the world's servers on it, and any number of guests."""
 
+import copy
 import hashlib
 import itertools
 import shutil
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import yaml
 
-from . import images, packages
+from . import images, llama, packages
 from .guest import Guest, layers, remove_cgroup
 from .system import CACHE, install_tools, locked, sh
 from .world import World
@@ -62,15 +63,16 @@ class Lab:
         """Make, or find in the cache, all that a guest and its inventory need."""
         layers("trixie")
         images.python()
+        self.world.add_llama()
 
-    def guest(self, suite="trixie", over=None, files=None):
-        """Boot a guest where the runbook begins, or `over` the saved upper folder of another."""
-        return Guest(self, next(self.numbers), [*([over] if over else []), *layers(suite)], files)
+    def guest(self, suite="trixie", over=(), files=None):
+        """Boot a guest where the runbook begins, or `over` the saved upper folders of others, the topmost first."""
+        return Guest(self, next(self.numbers), [*over, *layers(suite)], files)
 
     def inventory(self, folder, **guests):
         """Write an inventory that overrides only what the lab cannot have: the real sizes and hashes.
 
-        Each guest is there twice: NAME for NInfer, and NAME-ocr for PaddleOCR-VL.
+        Each guest is there three times: NAME for NInfer, NAME-ocr for PaddleOCR-VL, and NAME-llama for llama.cpp.
         """
         ssh = {
             "user": "ocadmin",
@@ -85,10 +87,12 @@ class Lab:
             "model": {"size": self.world.model.size, "sha256": self.world.model.sha256},
         }
         ocr = {"recipe": "paddleocr-vl", "python": {"sha256": sha256(images.python())}}
+        gguf = {"recipe": "llama-cpp", "model": {"repo": llama.REPO, "quant": "Q4_K_M"}, "serve": {"devices": []}}
         hosts = {}
         for name, guest in guests.items():
             hosts[name] = {"ssh": {"address": guest.address}}
             hosts[f"{name}-ocr"] = {"ssh": {"address": guest.address}, **ocr}
+            hosts[f"{name}-llama"] = {"ssh": {"address": guest.address}, **copy.deepcopy(gguf)}
         path = folder / "hosts.yml"
         path.write_text(
             yaml.safe_dump({"defaults": defaults, "hosts": hosts, "groups": {"rack": {"hosts": list(guests)}}})

@@ -78,7 +78,10 @@ def nvidia():
         parts = ["cuda-cudart-dev-12-8", "cuda-nvtx-12-8", "cuda-cccl-12-8", "cuda-driver-dev-12-8", "libcublas-12-8"]
         for part in parts:
             deb(folder, part)
-        deb(folder, "cuda-toolkit-12-8", "12.8.1-1", Depends=", ".join(["cuda-nvcc-12-8", *parts]))
+        deb(folder, "libcublas-dev-12-8", files={"/usr/local/cuda-12.8/targets/x86_64-linux/include/cublas_v2.h": ""})
+        deb(
+            folder, "cuda-toolkit-12-8", "12.8.1-1", Depends=", ".join(["cuda-nvcc-12-8", "libcublas-dev-12-8", *parts])
+        )
         deb(folder, "libnvidia-compute-580", f"{VERSION}-1ubuntu1", Maintainer="NVIDIA")
         (folder / "Packages").write_text(sh("apt-ftparchive", "packages", ".", cwd=folder))
         sign(folder, Label="NVIDIA CUDA", Origin="NVIDIA")
@@ -91,8 +94,8 @@ def ubuntu(suite):
     image = images.debian(suite)
 
     def make(folder):
-        pool = folder / "pool"
-        pool.mkdir()
+        pool, extra = folder / "pool", folder / "pool/extra"  # a bare guest has those of pool/ itself
+        extra.mkdir(parents=True)
         (folder / "debs").symlink_to(image / "debs")
         version = f"{VERSION}-0ubuntu0.24.04.1"
         smi = (HERE / "standins/nvidia-smi.sh").read_text()
@@ -101,6 +104,9 @@ def ubuntu(suite):
         deb(pool, DRIVER[1], version, Depends=DRIVER[3])
         deb(pool, DRIVER[2], version, {"/usr/bin/nvidia-smi": smi}, Depends=DRIVER[3])
         deb(pool, DRIVER[3], version, {"/usr/lib/lab/nvml": VERSION})
+        opened = MODULE.replace("x86_64 Kernel Module", "Open Kernel Module for x86_64")
+        deb(extra, "linux-modules-nvidia-580-server-open-generic", version, {"/usr/lib/lab/nvidia.ko": opened})
+        deb(extra, "nvidia-headless-no-dkms-580-server-open", version, Depends=DRIVER[3])
         index = (image / "Packages").read_text() + sh("apt-ftparchive", "packages", "pool", cwd=folder)
         write(folder, {"dists/noble/main/binary-amd64/Packages": index})
         sign(folder / "dists/noble", Suite="noble", Codename="noble", Components="main", Architectures="amd64")

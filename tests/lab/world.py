@@ -8,7 +8,7 @@ import re
 import subprocess
 import threading
 
-from . import content, images, packages
+from . import content, images, llama, packages
 from .content import MIB, Blob, Bytes
 from .servers import Fault, Reply, Server
 from .system import sh
@@ -44,7 +44,7 @@ class World:
         self.lock = threading.Lock()
         self.wheels = content.wheels()
         self.github, self.nvidia = content.github(), packages.nvidia()
-        self.archives, self.faults = {}, []
+        self.archives, self.faults, self.gguf = {}, [], {}
         self.reset()
         keys = packages.keys()
         sh(
@@ -73,6 +73,12 @@ class World:
             name: Bytes(name.encode()) for name in ["config.json", "README.md", "code/模型 a.py", "tokenizer.json"]
         }
         self.publish(OCR, {**small, "empty.txt": Bytes(b""), "model.safetensors": Blob(8 * MIB, seed=3)})
+        self.publish(llama.REPO, self.gguf)
+
+    def add_llama(self):
+        """Serve the real llama.cpp and the real model too. The first time, that takes a download and a conversion."""
+        self.llama = llama.source()
+        self.gguf.update(self.gguf or llama.models())
 
     def resize(self, size):
         """Make the runbook's model this big."""
@@ -155,7 +161,7 @@ class World:
     def git(self, request, path):
         environment = {
             "PATH": os.environ["PATH"],
-            "GIT_PROJECT_ROOT": str(self.github),
+            "GIT_PROJECT_ROOT": str(self.llama if path.startswith(f"/{llama.SOURCE}") else self.github),
             "GIT_HTTP_EXPORT_ALL": "1",
             "GIT_PROTOCOL": request.headers.get("Git-Protocol", ""),
             "PATH_INFO": path,
