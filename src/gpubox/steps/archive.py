@@ -14,8 +14,13 @@ class Archive(Step[archive.Facts]):
     sha256: str
     tarball: str
     folder: str
+    program: str = ""  # its path in the folder, if the tarball holds the engine
 
     downloads = True
+
+    @property
+    def result(self) -> str:
+        return f"{self.folder}/{self.program}" if self.program else self.folder
 
     @property
     def help(self) -> str:
@@ -27,7 +32,7 @@ class Archive(Step[archive.Facts]):
     def plan(self, facts: archive.Facts, context: Context) -> Plan:
         host, owns = context.host, [self.folder, self.tarball]
         if facts["verified"] and not context.force:
-            return Plan(self.folder, path=self.folder, owns=owns)
+            return Plan(self.folder, path=self.result, identity=self.sha256[:12], owns=owns)
         urls, pin = host.network.routes(self.url), f"{self.name}.sha256"
         job = Job(
             call(archive.ensure, host.stamp(self.name), urls, self.sha256, pin, self.tarball, self.folder, host.web),
@@ -35,8 +40,8 @@ class Archive(Step[archive.Facts]):
             requires=Requirements(disk=0 if facts["present"] else GB // 4),
         )
         if facts["present"]:
-            return Plan(f"check {self.folder}", job, self.folder, present=True, owns=owns)
-        return Plan(f"download and unpack {self.url}", job, self.folder, owns=owns)
+            return Plan(f"check {self.folder}", job, self.result, present=True, owns=owns)
+        return Plan(f"download and unpack {self.url}", job, self.result, owns=owns)
 
     def fetch(self, cache: Cache, host: Host, url: str) -> str:
         cache.file(host.network.routes(self.url), self.sha256, f"{self.name}.sha256")

@@ -22,6 +22,7 @@ Paths = Mapping[str, str]  # where each earlier step's result is, by the step's 
 class Command:
     argv: list[str]
     environment: dict[str, str]
+    workdir: str = ""  # where a person's relative paths start
 
 
 class Health(NamedTuple):
@@ -126,6 +127,7 @@ class Engine:
         """What an engine with no table starts from: the flags and replies that the first release took for granted."""
         return {
             "unit": self.host.instance,
+            "recipe": self.host.recipe,
             "program": self.program_name,
             "state": self.host.state,
             "log": self.host.path(self.serve.log),

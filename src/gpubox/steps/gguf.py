@@ -86,7 +86,7 @@ class HubGguf(HubModel):
         """`written` has the served file as its path, which stays only if the file is not from a hub."""
         if "repo" not in seen:
             return {key: value for key, value in written.items() if key in ("path", "mmproj") and value}
-        folder = written["path"].rpartition(f"/{seen['repo']}")[0]
+        folder = written.get("path", "").rpartition(f"/{seen['repo']}")[0] or self.settings.dir
         return (
             {key: value for key, value in written.items() if key not in ("path", "quant") and value}
             | {"dir": folder}

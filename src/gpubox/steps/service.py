@@ -77,12 +77,14 @@ class Service(Step[service.Facts]):
         command, written = engine.command(paths), units.Unit("", unit, {})
         program: Artifact = {"content": built.identity, "path": built.path, "files": {}}
         return {
+            "workdir": written.workdir,
             "user": written.last("User"),
             "log": written.log,
             "command": [binary or command.argv[0], *command.argv[1:]],
             "environment": command.environment,
             "endpoint": endpoint_of(self.server, command.argv),
             "id": name,
+            "recipe": host.recipe,
             "unit": unit,
             "program": built.identity,
             "binary": binary,

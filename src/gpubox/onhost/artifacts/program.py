@@ -39,7 +39,7 @@ def copy(origin: str, path: str, libraries: list[str] | None = None, link: bool 
     return {"content": content, "path": path, "files": listed}
 
 
-def finds_libraries(program: str, search_path: str) -> bool:
-    """Whether the loader finds all that it links to. It is asked as nobody, since the program is a user's."""
-    nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
-    return "not found" not in commands.ask(*nobody, "env", f"LD_LIBRARY_PATH={search_path}", "ldd", program).text
+def finds_libraries(program: str, search_path: str, user: str) -> bool:
+    """Whether the loader finds all that it links to, for the user who runs it."""
+    ldd = ["runuser", "-u", user, "--", "env", f"LD_LIBRARY_PATH={search_path}", "ldd", program]
+    return "not found" not in commands.ask(*ldd).text

@@ -46,6 +46,7 @@ def adopt(server: Server, program_name: str, inputs: str, commit: str, given_key
     release: Release = {
         **launch,
         "id": name,
+        "recipe": server["recipe"],
         "unit": repointed(server, unit, name, saved),
         "program": inputs,
         "binary": saved["path"],
@@ -77,7 +78,7 @@ def search_path(unit: units.Unit, program_path: str) -> str:
 def saved_program(unit: units.Unit, origin: str, path: Path) -> Artifact:
     """A copy of the program and the libraries beside it. One that runs only where it is installed is left there."""
     saved = program.copy(origin, str(path), program.libraries_beside(os.path.realpath(unit.argv[0])))
-    if program.finds_libraries(str(path), search_path(unit, str(path))):
+    if program.finds_libraries(str(path), search_path(unit, str(path)), unit.last("User") or "root"):
         return saved
     files.remove(path.parent)
     return artifact.unknown("")

@@ -20,6 +20,7 @@ class Launch(TypedDict):
 
     command: list[str]
     environment: dict[str, str]
+    workdir: str
     user: str
     log: str
     endpoint: Endpoint
@@ -27,6 +28,7 @@ class Launch(TypedDict):
 
 class Release(Launch):
     id: str
+    recipe: str
     unit: str  # without the API key's lines: the key belongs to the host, and outlasts releases
     program: str  # the digest of the program's inputs, "" if unknown
     binary: str  # the release's copy of the program, "" if it runs from elsewhere
@@ -49,6 +51,7 @@ def launch_of(server: Server, unit: units.Unit) -> Launch:
     return {
         "command": argv,
         "environment": {name: value for name, value in units.environment(unit.text).items() if name != units.RELEASE},
+        "workdir": unit.workdir,
         "user": own.last("User"),
         "log": own.log,
         "endpoint": endpoint_of(server, argv),
@@ -58,7 +61,12 @@ def launch_of(server: Server, unit: units.Unit) -> Launch:
 def upgraded(server: Server, record: dict[str, Any]) -> Release:
     """gpubox 0.1 stored only the unit's text and the program's path, so the rest is read from those."""
     if "command" not in record:
-        known = {"artifacts": {"program": artifact.unknown(record["binary"])}, "promises": [], "uses": []}
+        known = {
+            "artifacts": {"program": artifact.unknown(record["binary"])},
+            "promises": [],
+            "uses": [],
+            "recipe": server["unit"],
+        }
         record = {**launch_of(server, units.Unit("", record["unit"], {})), **known, **record}
     return cast(Release, record)
 

@@ -29,6 +29,7 @@ class Server(Endpoint):
     """Its host, port and model are what holds when a command line has none of the flags for them."""
 
     unit: str  # the instance's name
+    recipe: str
     program: str  # text that names the engine, in any command that starts it
     state: str  # the folder of its releases, stamps and jobs
     log: str

@@ -48,7 +48,8 @@ class Facts(TypedDict):
 
 def foreign_program(server: Server, unit: units.Unit) -> str:
     """A person may start the engine through a script, so those that the unit names are read too."""
-    if server["program"] in unit.last("ExecStart"):
+    release = releases.find(server, units.environment(unit.text).get(units.RELEASE, ""))
+    if server["program"] in unit.last("ExecStart") or (release and release["recipe"] == server["recipe"]):
         return ""
     commands = [command for command in (unit.argv, *map(processes.argv, processes.of_unit(server["unit"]))) if command]
     scripts = [word for word in unit.argv if os.path.isfile(word) and os.path.getsize(word) < SCRIPT_BYTES]
