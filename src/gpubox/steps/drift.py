@@ -14,7 +14,9 @@ from gpubox.steps.engine import Command, Engine
 
 
 def settings_of(engine: Engine, launch: Launch) -> dict[str, Any]:
-    return engine.read(Command(launch["command"], launch["environment"])) if launch["command"] else {}
+    return (
+        engine.read(Command(launch["command"], launch["environment"], launch["workdir"])) if launch["command"] else {}
+    )
 
 
 def installed_settings(engine: Engine, facts: service.Facts) -> dict[str, Any]:

@@ -67,16 +67,20 @@ class LlamaEngine(Engine):
         }
         return {
             "serve": {key: value for key, value in serve.items() if value is not None},
-            "model": self.model_of(given),
+            "model": self.model_of(given, command.workdir),
         }
 
-    def model_of(self, given: dict[str, Any]) -> dict[str, Any]:
+    def model_of(self, given: dict[str, Any], workdir: str) -> dict[str, Any]:
         if given["hub"]:
             settings, (repo, _, quant) = self.serves.settings, given["hub"].partition(":")
             named = {"repo": repo, **({"quant": quant} if quant else {})}
             return {key: value for key, value in named.items() if getattr(settings, key) != value}
         paths = {"path": given["model"], "mmproj": given["mmproj"]}
-        return {key: self.portable(PurePosixPath(self.workdir, path)) for key, path in paths.items() if path}
+        return {
+            key: self.portable(PurePosixPath(self.host.path(workdir or "/"), path))
+            for key, path in paths.items()
+            if path
+        }
 
     def models_in(self, argv: list[str]) -> list[str]:
         given, _ = flags.parse(self.table, argv[1:])
