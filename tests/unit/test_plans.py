@@ -1,0 +1,427 @@
+"""Each step's plan(), as a table: facts in, plan out.
+
+A row has the facts that differ from those of a finished step, what the plan says, and its job or None.
+"""
+
+from dataclasses import replace
+
+import msgspec
+import pytest
+
+from gpubox.api import Context, File, Job, Plan, Requirements, Shell, Step, call
+from gpubox.onhost.artifacts import venv
+from gpubox.recipes import RECIPES
+from gpubox.settings.secrets import Secrets
+
+CLONE, COMMIT = "/home/me/NInfer-V100-Duo", "c" * 40
+NEIGHBOUR = {"name": "other", "port": 9000, "log": "/other.log", "uses": [CLONE], "keeps": [CLONE]}
+PENDING = Plan("", Job(call(venv.versions, "")))
+
+
+class Bench:
+    """One step of a recipe, after earlier ones that are done."""
+
+    def __init__(self, name, recipe="ninfer", **settings):
+        made = msgspec.convert({"recipe": recipe, **settings}, RECIPES[recipe])
+        self.host = made.host_of("me", "me", "/home/me", Secrets())
+        steps = {step.name: step for step in made.steps(self.host)}
+        self.step = steps[name]
+        self.earlier = {each: Plan("", path=step.result, identity=COMMIT) for each, step in steps.items()}
+
+    def context(self, earlier=None, **options):
+        return Context(self.host, self.earlier | (earlier or {}), **options)
+
+    def plan(self, facts, **options):
+        return self.step.plan(facts, self.context(**options))
+
+
+def check(plan, said, job):
+    """`said` is in the plan's detail if nothing is fatal, and otherwise in what is."""
+    fatal = [f"refused: {finding.message}" for finding in plan.findings if finding.fatal]
+    assert said in (" ".join(fatal) or plan.detail) and said.startswith("refused") == bool(fatal)
+    assert (plan.job and plan.job.call.name.partition(".")[2]) == job
+
+
+def gpu(index, name="V100", memory=16384, capability="7.0", used=0):
+    return {"index": index, "name": name, "memory": memory, "used": used, "capability": capability, "driver": "580.1"}
+
+
+def pci(*devices):
+    return [{"device": device, "driver": ""} for device in devices]
+
+
+NVIDIA = {
+    "cards": pci("0x1db1", "0x1db1"),
+    "code": 0,
+    "text": "",
+    "gpus": [gpu(0), gpu(1)],
+    "serving": False,
+    "others": [],
+    "module": "",
+    "linked": True,
+    "installed": False,
+    "installed_this_boot": False,
+}
+
+
+@pytest.mark.parametrize(
+    "recipe, facts, said, job",
+    [
+        ("ninfer", {}, "2 x V100, driver 580.1", None),
+        ("ninfer", {"gpus": []}, "install the proprietary 580", "gpus:install_nvidia"),
+        ("ninfer", {"gpus": [], "installed_this_boot": True}, "needs a reboot", None),
+        ("ninfer", {"gpus": [], "installed": True}, "refused: a driver is installed, but reaches no card", None),
+        ("ninfer", {"gpus": [gpu(0), gpu(1, used=9000)]}, "refused: GPU 1 (V100) has 9000", None),
+        ("llama-cpp", {"gpus": [], "cards": pci("0x2b85")}, "install the open 580", "gpus:install_nvidia"),
+        ("llama-cpp", {"gpus": [], "cards": pci("0x2684")}, "install the proprietary 580", "gpus:install_nvidia"),
+        ("llama-cpp", {"gpus": [], "cards": pci("0x2b85", "0x1db1")}, "refused: Volta needs", "gpus:install_nvidia"),
+        ("llama-cpp", {"gpus": [], "cards": []}, "refused: the host has no NVIDIA card", None),
+    ],
+)
+def test_nvidia_driver(recipe, facts, said, job):
+    check(Bench("driver", recipe).plan(NVIDIA | facts), said, job)
+
+
+@pytest.mark.parametrize(
+    "gpus, devices, architectures",
+    [
+        ([gpu(0, "GT 1030", 2048, "6.1"), gpu(1), gpu(2)], "1 2", "70 70"),
+        ([gpu(0, "A10", 23028, "8.6"), gpu(1, "A10", 24564, "8.6"), gpu(2, "RTX 4090", 24000, "8.9")], "0 1", "86 86"),
+        ([gpu(0, "2080 Ti", 11264, "7.5"), gpu(1, "2080 Ti", 22528, "7.5")], "1", "75"),
+        ([gpu(0, "RTX 5090", 32607, "12.0")], "0", "120"),
+    ],
+)
+def test_the_cards_like_the_largest_are_chosen(gpus, devices, architectures):
+    values = Bench("driver", "llama-cpp").plan(NVIDIA | {"gpus": gpus}).values
+    assert (values["devices"], values["architectures"]) == (devices, architectures)
+
+
+@pytest.mark.parametrize(
+    "facts, said",
+    [
+        ({}, "SDK in /sdk"),
+        ({"sdk": ""}, "refused: the CoreX SDK is not in"),
+        ({"gpus": []}, "refused: ixsmi reaches no"),
+    ],
+)
+def test_corex_driver(facts, said):
+    check(Bench("driver", "paddleocr-vl").plan(NVIDIA | {"sdk": "/sdk"} | facts), said, None)
+
+
+@pytest.mark.parametrize(
+    "facts, said, job",
+    [
+        (([], {"libavformat": "60.16"}), "7 packages", None),
+        ((["ffmpeg"], {}), "install ffmpeg", "apt:install"),
+        (([], {"libcurl": "7.9"}), "refused: libcurl is 7.9, and must be 7.85", None),
+    ],
+)
+def test_packages(facts, said, job):
+    check(Bench("libs").plan(facts), said, job)
+
+
+@pytest.mark.parametrize(
+    "facts, said, job, requires",
+    [
+        ({}, "nvcc 12.8 builds for sm_70", None, Requirements()),
+        (
+            {"missing": ["cuda-toolkit-12-8"]},
+            "install cuda-",
+            "cuda:ensure",
+            Requirements(12_200_000_000, 0, "ubuntu 24.04"),
+        ),
+        ({"compiles": False}, "check that nvcc", "cuda:ensure", Requirements()),
+        ({"guarded": False}, "guard the driver", "cuda:ensure", Requirements()),
+    ],
+)
+def test_cuda(facts, said, job, requires):
+    bench = Bench("cuda")
+    check(plan := bench.plan({"missing": [], "guarded": True, "compiles": True} | facts), said, job)
+    assert bench.step.requirements(plan) == requires
+
+
+def nvcc(version, checked=(), cublas=True, builds=(70, 90, 120)):
+    path = f"/usr/local/cuda-{version}/bin/nvcc"
+    return {"nvcc": path, "version": version, "architectures": [*builds], "checked": [*checked], "cublas": cublas}
+
+
+@pytest.mark.parametrize(
+    "found, cards, settings, said, job",
+    [
+        ([nvcc("13.0", [90])], "90 580", {}, "nvcc 13.0 builds for sm_90", None),
+        ([nvcc("12.4", [90]), nvcc("13.0")], "90 580", {}, "nvcc 12.4 builds", None),
+        ([nvcc("12.4"), nvcc("13.0"), nvcc("13.2")], "90 580", {}, "check that /usr/local/cuda-13.0/", "cuda:check"),
+        ([nvcc("13.0", [90])], "90 570", {}, "install cuda-toolkit-12-8", "cuda:ensure"),
+        ([nvcc("13.0", builds=[90])], "70 580", {}, "install cuda-toolkit-12-8", "cuda:ensure"),
+        ([nvcc("12.8", [70], cublas=False)], "70 580", {"minimal": True}, "libcublas-dev-12-8", "cuda:ensure"),
+        ([nvcc("13.0", [90])], "90 580", {"version": "12.6"}, "install cuda-toolkit-12-6", "cuda:ensure"),
+        ([], "103 580", {}, "install cuda-toolkit-12-9", "cuda:ensure"),
+        ([], "120 580", {"version": "12.4"}, "refused: CUDA 12.4 does not know sm_120", "cuda:ensure"),
+        (
+            [nvcc("12.8")],
+            "130 620",
+            {},
+            "refused: /usr/local/cuda-12.8/bin/nvcc cannot build for sm_130",
+            "cuda:ensure",
+        ),
+        ([nvcc("12.8", [90])], " 580", {"architecture": 90}, "nvcc 12.8 builds for sm_90", None),
+        ([nvcc("12.8")], " 580", {}, "refused: the driver does not say", "cuda:ensure"),
+    ],
+)
+def test_toolkit(found, cards, settings, said, job):
+    driver = Plan("", values=dict(zip(("architectures", "branch"), cards.split(" "), strict=True)))
+    check(Bench("cuda", "llama-cpp", cuda=settings).plan(found, earlier={"driver": driver}), said, job)
+
+
+@pytest.mark.parametrize(
+    "present, verified, force, said, job",
+    [
+        (True, True, False, "cutlass-4.4.2", None),
+        (True, True, True, "check ", "archive:ensure"),
+        (True, False, False, "check ", "archive:ensure"),
+        (False, False, False, "download and unpack", "archive:ensure"),
+    ],
+)
+def test_archive(present, verified, force, said, job):
+    check(plan := Bench("cutlass").plan({"present": present, "verified": verified}, force=force), said, job)
+    assert plan.present == (present and bool(job))
+
+
+ARTIFACT = {"content": "abc", "path": "/m/x", "files": {"/m/x": {"size": 10**9, "hash": "0" * 64}}}
+MODEL = {"path": "/m/x", "verified": True, "size": 10**9, "lacking": 0, "artifact": ARTIFACT, "ours": []}
+UNRESOLVED = {"verified": False, "size": None, "artifact": ARTIFACT | {"content": ""}}
+GGUF = {"recipe": "llama-cpp", "model": {"repo": "a/b", "quant": "Q8_0"}}
+
+
+@pytest.mark.parametrize(
+    "settings, facts, said, job, owns",
+    [
+        ({}, {}, "x, 1.0 GB, verified", None, {"/m/x"}),
+        ({}, {"verified": False}, "verify x", "model:ensure", {"/m/x"}),
+        ({}, {"verified": False, "lacking": 5 * 10**8}, "download 500.0 MB of x", "model:ensure", {"/m/x"}),
+        (GGUF, {"ours": ["/m/old"]}, "x, 1.0 GB, verified", None, {"/m/x", "/m/old"}),
+        (GGUF, UNRESOLVED, "download Q8_0 of a/b", "model:ensure", set()),
+        ({"recipe": "llama-cpp"}, UNRESOLVED, "no model is named", None, set()),
+    ],
+)
+def test_hub_model(settings, facts, said, job, owns):
+    bench = Bench("model", **settings)
+    check(plan := bench.plan(MODEL | facts), said, job)
+    assert set(plan.owns) == owns and bench.step.requirements(plan).disk == facts.get("lacking", 0)
+
+
+@pytest.mark.parametrize("troubles, said", [([], "/m/x, 1.0 GB, yours"), (["it is gone"], "refused: it is gone")])
+def test_own_model(troubles, said):
+    plan = Bench("model", "llama-cpp", model={"path": "/m/x"}).plan(
+        {"artifact": ARTIFACT, "troubles": troubles, "downloaded": []}
+    )
+    check(plan, said, None)
+    assert not plan.owns
+
+
+URL = "https://github.com/plus1998/NInfer-V100-Duo.git"
+AT_V1 = {"url": URL, "ref": "v1", "commit": COMMIT}
+GIT = {
+    "commit": COMMIT,
+    "edits": "",
+    "occupied": True,
+    "resolved": "",
+    "origin": URL,
+    "fetched": AT_V1,
+    "fetched_here": True,
+}
+SHARED = {"neighbours": [NEIGHBOUR]}
+
+
+@pytest.mark.parametrize(
+    "ref, facts, options, said, job",
+    [
+        ("v1", {}, SHARED, "at cccccccccccc", None),
+        ("HEAD", {"edits": "e"}, SHARED, "with local edits", None),
+        ("v2", {"resolved": COMMIT}, {}, "at cccccccccccc", None),
+        ("v2", {}, {}, "fetch v2", "git:ensure"),
+        ("v1", {"commit": "d" * 40}, {}, "fetch v1", "git:ensure"),
+        ("v1", {"fetched": AT_V1 | {"url": "other"}}, {}, "fetch v1", "git:ensure"),
+        ("v2", {}, SHARED, "refused: the instance other uses", "git:ensure"),
+        ("v2", {}, SHARED | {"force": True}, "fetch v2", "git:ensure"),
+        ("HEAD", {"fetched_here": False}, SHARED, "refused: the instance other uses", None),
+        ("v1", {"commit": "", "occupied": False}, {}, f"clone {URL}", "git:ensure"),
+        ("v1", {"commit": "", "origin": ""}, {}, f"refused: {CLONE} is there", "git:ensure"),
+    ],
+)
+def test_clone(ref, facts, options, said, job):
+    check(Bench("source", source={"ref": ref}).plan(GIT | facts, **options), said, job)
+
+
+FOR_90 = {"CMAKE_CUDA_COMPILER": "/nvcc", "CMAKE_CUDA_ARCHITECTURES": "90-real"}
+FOR_70 = FOR_90 | {"CMAKE_CUDA_ARCHITECTURES": "70-real"}
+CARDS = {"earlier": {"cuda": Plan("", values=FOR_90)}}
+
+
+@pytest.mark.parametrize(
+    "recipe, differences, cached, options, said, job",
+    [
+        ("ninfer", [], {}, SHARED, "build-v100-duo", None),
+        ("ninfer", ["build.ninja"], {}, SHARED, "run CMake", "cmake:configure"),
+        ("ninfer", ["X"], {}, {}, "run CMake for X", "cmake:configure"),
+        (
+            "ninfer",
+            ["X"],
+            {},
+            SHARED,
+            f"refused: the instance other uses {CLONE} too, with other build flags (X)",
+            "cmake:configure",
+        ),
+        ("llama-cpp", [], FOR_90, CARDS, "build-gpubox", None),
+        ("llama-cpp", [], FOR_70, CARDS, "run CMake for CMAKE_CUDA_ARCHITECTURES", "cmake:configure"),
+    ],
+)
+def test_configure(recipe, differences, cached, options, said, job):
+    check(Bench("configure", recipe).plan({"differences": differences, "cached": cached}, **options), said, job)
+
+
+@pytest.mark.parametrize(
+    "recipe, facts, options, job, identity",
+    [
+        ("ninfer", {}, {}, None, "in"),
+        ("ninfer", {}, {"force": True}, "cmake:build", "in"),
+        ("ninfer", {"stamped": False}, {}, "cmake:build", "in"),
+        ("ninfer", {"stamped": False, "clean": True}, {}, None, "in"),
+        ("ninfer", {"stamped": False, "clean": True}, {"earlier": {"configure": PENDING}}, "cmake:build", "in"),
+        ("ninfer", {}, {"earlier": {"source": PENDING}}, "cmake:build", ""),
+        ("llama-cpp", {"cached": FOR_90}, CARDS, None, "in"),
+        ("llama-cpp", {"cached": FOR_70}, CARDS, "cmake:build", ""),
+    ],
+)
+def test_build(recipe, facts, options, job, identity):
+    plan = Bench("build", recipe).plan(
+        {"cached": {}, "stamped": True, "clean": False, "inputs": "in"} | facts, **options
+    )
+    check(plan, "build " if job else " current", job)
+    assert plan.identity == identity
+
+
+PINNED = {"paddlepaddle_iluvatar": "3.4.0.dev20260326", "fastdeploy_iluvatar_gpu": "2.5.0.dev0+local"}
+THEIRS = {"interpreter": "/py"}
+
+
+@pytest.mark.parametrize(
+    "python, facts, said, job",
+    [
+        ({}, PINNED, "paddlepaddle-iluvatar 3.4.0", None),
+        ({}, None, "install paddlepaddle", "venv:ensure"),
+        ({}, PINNED | {"fastdeploy_iluvatar_gpu": "2.4"}, "install paddlepaddle", "venv:ensure"),
+        (THEIRS, PINNED, "/py has", None),
+        (THEIRS, {}, "refused: /py lacks", None),
+        (THEIRS, None, "refused: /py does not run", None),
+    ],
+)
+def test_python_packages(python, facts, said, job):
+    check(Bench("packages", "paddleocr-vl", python=python).plan(facts), said, job)
+
+
+def serving(**settings):
+    """The facts of a host that runs what these settings want."""
+    bench = Bench("service", **settings)
+    release = bench.step.release(bench.context({"model": replace(bench.earlier["model"], artifact=ARTIFACT)}))
+    process = {"command": release["command"], "port": 8080, "executable": "", "uptime": 1, "release": release}
+    return {
+        "unit": release["unit"],
+        "unreadable": False,
+        "foreign": "",
+        "launch": release,
+        "release": release,
+        "keyed": False,
+        "intact": True,
+        "rejected": [],
+        "support": bench.step.support(bench.host),
+        "missing_files": [],
+        "enabled": True,
+        "state": "",
+        "restarts": 0,
+        "on_trial": False,
+        "strangers": [],
+        "process": process | {"keyed": False, "key_matches": True, "dying": ""},
+    }
+
+
+NOW, MOVED = serving(), serving(serve={"port": 9090})
+CUTOVER = "cutover:install"
+
+
+@pytest.mark.parametrize(
+    "facts, options, said, job",
+    [
+        ({}, {}, "is running", None),
+        ({"process": None, "unit": "", "release": None}, {}, "install and start", CUTOVER),
+        ({"process": None}, {}, "start the service", CUTOVER),
+        (
+            {},
+            {"earlier": {"build": Plan("", path="/x/ninfer-serve", identity="new")}},
+            "restart for a new program",
+            CUTOVER,
+        ),
+        ({}, {"earlier": {"model": Plan("", path="/other.ninfer")}}, "restart for another model", CUTOVER),
+        (
+            {},
+            {"earlier": {"model": Plan("", path=NOW["launch"]["command"][1], artifact=ARTIFACT | {"content": "new"})}},
+            "restart for another model",
+            CUTOVER,
+        ),
+        (MOVED, {}, "restart for new flags", CUTOVER),
+        (serving(serve={"log": "/log"}), {}, "restart for another log", CUTOVER),
+        ({"keyed": True}, {}, "restart for a change of API key", CUTOVER),
+        ({"process": NOW["process"] | {"dying": "code=service_unavailable"}}, {}, "restart for a dead engine", CUTOVER),
+        ({"process": NOW["process"] | {"dying": "[req 1] error cuda"}}, {}, "is running", None),
+        ({"on_trial": True}, {}, "an unfinished cutover", CUTOVER),
+        ({"release": None}, {}, "update the unit, with no restart", CUTOVER),
+        ({"intact": False}, {}, "put back the release's program", CUTOVER),
+        ({"missing_files": ["/a"]}, {}, "write /a", CUTOVER),
+        ({"enabled": False}, {}, "enable the service", CUTOVER),
+        (MOVED | {"release": None}, {}, "refused: the unit was written or edited by hand", CUTOVER),
+        (MOVED | {"release": None}, {"force": True}, "restart for new flags", CUTOVER),
+        (MOVED | {"rejected": [COMMIT]}, {}, "refused: this run would put back", CUTOVER),
+        ({"strangers": [(8080, "nginx")]}, {"force": True}, "refused: port 8080 is held by nginx", None),
+        ({}, {"neighbours": [NEIGHBOUR | {"port": 8080}]}, "refused: port 8080 is held by the instance other", None),
+        ({"foreign": "/usr/sbin/sshd", "release": None}, {"force": True}, "refused: ninfer.service runs another", None),
+    ],
+)
+def test_service(facts, options, said, job):
+    check(plan := Bench("service").plan(NOW | facts, **options), said, job)
+    assert bool(plan.safeguard) == (bool(job) and facts.get("release", True) is None and facts.get("unit") != "")
+
+
+@pytest.mark.parametrize(
+    "facts, options, said, job",
+    [
+        ({}, {}, "m answered: Hi there", None),
+        ({"confirmed": {"serve.slots": 2}}, {}, "Hi there (serve.slots 2)", None),
+        ({"answer": ""}, {}, "ask for", "api:prove"),
+        ({}, {"force": True}, "ask for", "api:prove"),
+        ({}, {"earlier": {"service": PENDING}}, "m answered", None),
+        ({}, {"earlier": {"service": PENDING}, "chosen": ["service"]}, "ask for", "api:prove"),
+    ],
+)
+def test_verify(facts, options, said, job):
+    check(Bench("verify").plan({"answer": "Hi\nthere", "model": "m", "confirmed": {}} | facts, **options), said, job)
+
+
+@pytest.mark.parametrize(
+    "step, facts, force, said, job",
+    [
+        (File("f", "~/x", ""), [], False, "/home/me/x", None),
+        (File("f", "/x", ""), ["mode", "owner"], False, "write /x (mode, owner)", "own_files:ensure"),
+        (Shell("s", "make\ninstall", "test -e x"), True, True, "passes: test -e x", None),
+        (Shell("s", ["touch", "a b"], "false"), False, False, "run: touch 'a b'", "commands:run"),
+    ],
+)
+def test_file_and_shell(step, facts, force, said, job):
+    check(step.plan(facts, Bench("tools").context(force=force)), said, job)
+
+
+def test_a_step_of_the_first_release_states_its_requirements_as_it_did():
+    class Old(Step):
+        name, needs, system, memory, uses_apt = "old", ("tools",), "ubuntu 24.04", 5, True
+
+    plan = Plan("detail", PENDING.job, "/path", "identity", False, (), 7)
+    assert Old().requirements(plan) == Requirements(7, 5, "ubuntu 24.04", True) and Old().dependencies == ["tools"]
