@@ -1,13 +1,63 @@
 """What a release has stored must open in every later one."""
 
+import json
+from pathlib import Path
+
+import msgspec
 import pytest
 
 from gpubox.onhost.artifacts import model
+from gpubox.onhost.artifacts.ledger import Ledger
 from gpubox.onhost.net import transfer
-from gpubox.onhost.runtime import files
+from gpubox.onhost.runtime import files, jobs
 from gpubox.onhost.runtime.errors import Failure
+from gpubox.onhost.serving import instances, keys, releases
+from gpubox.onhost.system import units
+from gpubox.recipes import RECIPES
+from gpubox.runner.target import service_of
+from gpubox.settings.secrets import Secrets
 
 HASH = "ab" * 32
+FROZEN = Path(__file__).with_name("format-1")  # a lab guest's records, as commit e35b6b6 left them
+HOME = "/home/ocadmin"
+
+
+def recipe_of(name, **settings):
+    recipe = msgspec.convert({"recipe": name, **settings}, RECIPES[name])
+    host = recipe.host_of("ocadmin", "ocadmin", HOME, Secrets())
+    steps = recipe.steps(host)
+    return host, {step.name: step for step in steps}, service_of(steps).server | {"state": str(FROZEN / name)}
+
+
+@pytest.mark.parametrize(
+    "name, count, endpoint, log",
+    [
+        ("ninfer", 3, {"host": "0.0.0.0", "port": 8080, "model": "qwen3.8-27b"}, "ninfer_serve.log"),
+        ("paddleocr-vl", 1, {"host": "0.0.0.0", "port": 8185, "model": "PaddleOCR-VL"}, "paddleocr-vl/serve.log"),
+    ],
+)
+def test_format_1_of_releases(name, count, endpoint, log):
+    _, steps, server = recipe_of(name)
+    kept = [releases.find(server, each) for each in releases.history(server)["releases"]]
+    assert len(kept) == count and all(release.keys() == releases.Release.__annotations__.keys() for release in kept)
+    assert all((release["endpoint"], release["log"]) == (endpoint, f"{HOME}/{log}") for release in kept)
+    server = steps["service"].server
+    unit = units.Unit("", (FROZEN / name / f"{name}.service").read_text(), {})
+    assert releases.unit_text(server, kept[-1], keyed=True) == unit.text and keys.is_wanted(server, unit)
+
+
+def test_format_1_of_the_key_a_job_and_the_stamps(monkeypatch):
+    monkeypatch.setattr(files, "STATE", str(FROZEN))
+    assert keys.in_file(FROZEN / "ninfer/api-key.env") == {"GPUBOX_API_KEY": "the old key"}
+    assert jobs.report("ninfer", "model")["result"] == {"value": None}
+    model_path = f"{HOME}/ninfer_models/qwen3_8_27b_nvfp4.ninfer"
+    assert {f"{HOME}/NInfer-V100-Duo", model_path} <= set(instances.stamped(FROZEN / "ninfer"))
+
+    stamp = FROZEN / "ninfer/stamps/model.json"
+    (item,) = next(iter(json.loads(stamp.read_text())["asked"].values()))["files"]
+    host, steps, _ = recipe_of("ninfer", model={"size": item["size"], "sha256": item["hash"]})
+    ledger = Ledger(str(stamp), steps["model"].wanted(host), model_path)
+    assert ledger.recorded(ledger.asked[ledger.request], Path(model_path))
 
 
 def test_format_1_of_a_partial_download(tmp_path):

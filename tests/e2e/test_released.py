@@ -1,0 +1,57 @@
+"""A box as the first release left it, and recipes as they were written for it."""
+
+import sys
+
+import pytest
+
+from tests import released
+from tests.e2e import snapshots
+from tests.e2e.box import CLONE, GREETING, MODEL_PATH
+from tests.e2e.snapshots import RELEASED_KEY
+
+OWN_TASKS = """
+from gpubox.recipes import RECIPES
+from gpubox.tasks import namespace
+from theirs.ninfer import Ninfer
+from theirs.paddleocr_vl import PaddleOcrVl
+
+RECIPES.update({"ninfer": Ninfer, "paddleocr-vl": PaddleOcrVl})
+"""
+
+
+@pytest.fixture
+def old(lab, boot):
+    box = boot(over=snapshots.of_the_release(lab))
+    assert box.chat(key=RELEASED_KEY) == GREETING
+    box.inv("verify", host="lab,lab-ocr")
+    return box
+
+
+def test_it_goes_on_unchanged_keeps_its_key_and_rolls_back(old, world):
+    before = old.files(), old.show("InvocationID"), old.show("InvocationID", "paddleocr-vl")
+    for env in ({}, {"GPUBOX_API_KEY": RELEASED_KEY}):
+        assert old.inv("provision", env=env).busy == old.inv("provision", host="lab-ocr", env=env).busy == []
+    assert (old.files(), old.show("InvocationID"), old.show("InvocationID", "paddleocr-vl")) == before
+    assert world.requests == []
+
+    second = {"instance": "second", "serve.port": 9000}
+    assert "the instance ninfer uses" in old.inv("provision", settings={**second, "source.ref": "next"}, code=3).err
+    old.inv("provision", settings=second)
+    old.inv("uninstall", "--purge", "--yes", settings=second)
+    assert old.exists(MODEL_PATH) and old.exists(CLONE) and old.inv("provision").busy == []
+
+    for context in ("4096", "2048"):
+        old.inv("rollback")
+        assert context in old.argv and (old.post(), old.post(key=RELEASED_KEY)) == (401, GREETING)
+    assert "rolled back" in old.inv("provision", code=3).err
+
+
+def test_a_copy_of_its_recipes_still_provisions(old, tmp_path):
+    released.copy_recipes(tmp_path / "theirs")
+    (tmp_path / "tasks.py").write_text(OWN_TASKS)
+    options = {"program": [sys.executable, "-m", "invoke"], "cwd": tmp_path}
+    assert old.inv("provision", **options).busy == old.inv("provision", host="lab-ocr", **options).busy == []
+    old.inv("provision", settings={"serve.port": 9000}, **options)
+    assert old.post(port=9000, key=RELEASED_KEY) == GREETING
+    old.inv("provision", host="lab-ocr", settings={"serve.max_num_seqs": 64}, **options)
+    assert old.inv("provision", host="lab-ocr", settings={"serve.max_num_seqs": 64}).busy == []
