@@ -77,8 +77,8 @@ class Box:
         finally:
             self.run(f"rm -f /run/lab/hold-{gate}")
 
-    def job_runs(self, step, recipe="ninfer"):
-        return self.show("ActiveState", f"gpubox-{recipe}-{step}") == "active"
+    def job_runs(self, step, instance="ninfer"):
+        return self.show("ActiveState", f"gpubox-{instance}-{step}") == "active"
 
     def files(self):
         """Every file that a run could write, with its mtime and inode. The server's own log is left out."""
