@@ -1,5 +1,6 @@
 """Seeded properties of the pure parts."""
 
+import csv
 import shlex
 
 import msgspec
@@ -9,8 +10,10 @@ from hypothesis import strategies as st
 
 from gpubox.onhost.artifacts import cmake
 from gpubox.onhost.net import transfer
+from gpubox.onhost.serving import key_style, keys
 from gpubox.onhost.system import units
 from gpubox.recipes import RECIPES
+from gpubox.recipes.llama_cpp.engine import LlamaEngine
 from gpubox.recipes.ninfer import flags as ninfer_flags
 from gpubox.runner.target import offline, service_of
 from gpubox.settings.inventory import Entry
@@ -78,3 +81,34 @@ def test_the_ocr_command_reads_back_too():
 @pytest.mark.parametrize("cores, gib, jobs", [(32, 64, 8), (2, 64, 2), (16, 13, 6), (16, 1, 1)])
 def test_jobs_fit_cores_and_memory(cores, gib, jobs):
     assert cmake.job_count(cores, gib << 30) == jobs
+
+
+@seeded
+@given(
+    st.fixed_dictionaries(
+        {
+            "max_context": st.integers(1, 1 << 20),
+            "slots": st.integers(1, 64),
+            "devices": st.sampled_from([[], [0], [2, 1]]),
+            "gpu_layers": st.sampled_from(["all", "0", "99"]),
+            "cpu_experts": st.integers(0, 3),
+            "cache_type": st.sampled_from(["f16", "q8_0"]),
+            "model_name": st.sampled_from(["7", "a b", "-m"]),
+            "extra_args": st.sampled_from([[], ["-fa", "on"], ["--cache-type-v", "q4_0"]]),
+            "environment": st.sampled_from([{}, {"CUDA_VISIBLE_DEVICES": "1"}]),
+        }
+    )
+)
+def test_llama_servers_command_reads_back(serve):
+    engine, command = engine_of("llama-cpp", {"serve": serve, "model": {"path": "~/a b.gguf", "mmproj": "p.gguf"}})
+    read = engine.read(command)
+    assert {key: read["serve"][key] for key in serve} == serve
+    assert engine_of("llama-cpp", read)[1] == command
+
+
+@seeded
+@given(st.text("ab ,\"'\\$#`%", min_size=1, max_size=8))
+def test_a_key_reaches_an_engine_that_takes_a_list_as_one_key(tmp_path_factory, key):
+    style, path = LlamaEngine.key, tmp_path_factory.getbasetemp() / "key.env"
+    path.write_text(key_style.file_text(style, key_style.spelt(style, key)))
+    assert list(csv.reader([keys.in_file(path)["LLAMA_API_KEY"]])) == [[key]]

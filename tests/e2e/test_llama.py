@@ -1,0 +1,273 @@
+"""The real llama.cpp, built from its source, serving the real SmolLM2 on the CPU."""
+
+import contextlib
+import functools
+import http.client
+import json
+import subprocess
+
+import openai
+import pytest
+import yaml
+
+from tests.e2e import snapshots
+from tests.e2e.box import GREETING, HOME, inside_the_lab
+from tests.lab import llama
+from tests.lab.clients import answers
+from tests.lab.content import MIB, Blob, Bytes, OnDisk
+from tests.lab.system import until
+from tests.lab.world import CDN
+
+FOLDER = f"{HOME}/models/{llama.REPO}"
+Q4_K_M, Q4_0 = (f"{llama.NAME}-{quant}.gguf" for quant in ("Q4_K_M", "Q4_0"))
+UNIT = "/etc/systemd/system/llama-cpp.service"
+KEY = """#s3cret, "q" $HOME 'k' \\ %h"""
+
+
+def with_llama(box):
+    box.llama = functools.partial(box.inv, host="lab-llama")
+    box.started = functools.partial(box.show, "InvocationID", "llama-cpp")
+    return box
+
+
+@pytest.fixture
+def served(lab, boot):
+    box = with_llama(boot(over=snapshots.llama_serving(lab)))
+    box.llama("start")
+    return box
+
+
+def knows_paris(box, port=8081, key="sk-none"):
+    got = answers(f"http://{box.guest.address}:{port}/v1", "any", key)
+    return len(got) == 2 and all("Paris" in answer for answer in got.values())
+
+
+def props(box, port=8081):
+    return json.loads(box.run(f"curl -sf localhost:{port}/props"))
+
+
+def test_both_clients_get_paris_and_a_second_run_is_one_command(served, world):
+    assert knows_paris(served)
+    before, commands = (served.files(), served.started()), served.commands()
+    ran = served.llama("provision")
+    assert list(ran.statuses) == "preflight tools model source configure build service verify".split()
+    assert ran.busy == [] and served.commands() == commands + 1 and world.requests == []
+    assert (served.files(), served.started()) == before
+    assert ran.host["server"]["model"] == llama.NAME and "Paris" in ran.host["server"]["answer"]
+    assert served.run(f"cd {FOLDER}; find -type f") == f"./{Q4_K_M}"
+    assert not served.llama("doctor").host["diagnosis"]["fault"]
+    assert (
+        served.llama("bench", "--runs", "1", "--output-tokens", "20", "--prompt-tokens", "50").host["bench"][
+            "output_tokens"
+        ]
+        == 20
+    )
+
+
+def test_another_quant_then_shards_then_rollback_and_export(served, world):
+    assert served.llama("provision", "--model", f"{llama.REPO}:q4_0").busy == ["model", "service", "verify"]
+    assert props(served)["model_path"] == f"{FOLDER}/{Q4_0}" and world.sent() == world.gguf[Q4_0].size
+
+    world.reset()
+    cuts = world.misbehave(CDN, cut=5 * MIB, times=4)
+    served.llama("provision", "--model", f"{llama.REPO}:Q8_0")
+    shards = [path for path in world.gguf if path.startswith("Q8_0/")]
+    assert len(shards) == 3 and props(served)["model_path"] == f"{FOLDER}/{shards[0]}" and knows_paris(served)
+    assert cuts.hits == 4 and world.sent() < 1.1 * sum(world.gguf[path].size for path in shards)
+
+    served.llama("rollback")
+    assert props(served)["model_path"] == f"{FOLDER}/{Q4_0}"
+    assert "rolled back" in served.llama("provision", "--model", f"{llama.REPO}:Q8_0", code=3).err
+
+    started, exported = served.started(), served.plain("export", host="lab-llama").out
+    model = yaml.safe_load(exported)["hosts"]["lab-llama"]["model"]
+    assert (model["file"], model["sha256"], model["dir"]) == (Q4_0, world.gguf[Q4_0].sha256, "~/models")
+    served.inventory.write_text(exported)
+    world.requests.clear()
+    served.llama("provision")
+    assert served.started() == started and world.sent() == 0
+
+
+def test_a_model_that_does_not_load_leaves_the_old_server_and_names_the_cause(served, world):
+    whole = world.gguf[Q4_0]
+    name = b"general.architecture\x08\0\0\0\x05\0\0\0\0\0\0\0"
+    cases = {
+        "truncated": (OnDisk(whole.path, 30 * MIB), "not within the file bounds"),
+        "does not know the model's architecture": (
+            Bytes(whole.read().replace(name + b"llama", name + b"llamb")),
+            "llamb",
+        ),
+        "not a GGUF": (Blob(MIB), "invalid magic"),
+    }
+    for number, (cause, (content, line)) in enumerate(cases.items()):
+        world.publish(f"bad/m{number}", {"m-Q4_K_M.gguf": content})
+        error = served.llama("provision", "--model", f"bad/m{number}", code=1).host["error"]
+        assert cause in error["message"] and "is back, and answers" in error["message"] and line in error["evidence"][0]
+        assert props(served)["model_path"] == f"{FOLDER}/{Q4_K_M}"
+    assert served.llama("provision").busy == [] and knows_paris(served)
+
+
+def test_settings_mean_what_they_say(served):
+    settings = {
+        "serve.max_context": 1024,
+        "serve.slots": 3,
+        "serve.cache_type": "q8_0",
+        "serve.model_name": "我的 model",
+    }
+    ran = served.llama("provision", settings=settings)
+    seen = props(served)
+    assert (seen["default_generation_settings"]["n_ctx"], seen["total_slots"]) == (1024, 3)
+    assert "serve.max_context 1024, serve.slots 3" in ran.err and ran.host["server"]["model"] == "我的 model"
+
+    for change, cause in [
+        ({"serve.max_context": 16384}, "serve.max_context is 16384, and the server gives only 8192"),
+        ({"serve.extra_args": "--bogus"}, "does not accept a flag"),
+        ({"serve.extra_args": "-fa off", "serve.cache_type": "q8_0"}, "needs flash attention"),
+    ]:
+        said = served.llama("provision", settings=change, code=1).err
+        assert cause in said and "is back, and answers" in said
+    assert served.llama("provision", settings=settings).busy == []
+
+
+def test_the_key_is_out_of_the_process_list_and_an_empty_one_starts_nothing(served):
+    ran = served.llama("provision", env={"GPUBOX_API_KEY": KEY})
+    assert "s3cret" not in ran.text + served.run(
+        f"cat /proc/[0-9]*/cmdline {UNIT}; systemctl show llama-cpp", check=False
+    )
+    assert knows_paris(served, key=KEY)
+    for wrong in ("sk-none", "#s3cret"):
+        with pytest.raises(openai.AuthenticationError):
+            knows_paris(served, key=wrong)
+    assert served.llama("provision").busy == served.llama("provision", env={"GPUBOX_API_KEY": KEY}).busy == []
+
+    served.run(": > /var/lib/gpubox/llama-cpp/api-key.env")
+    served.guest.reboot()
+    until(lambda: served.show("SubState", "llama-cpp") == "auto-restart")
+    assert served.run("pgrep llama-server", check=False) == ""
+    assert "key file is empty" in served.llama("doctor", code=1).host["diagnosis"]["cause"]
+    assert "GPUBOX_API_KEY" in served.llama("provision", code=3).err
+    served.llama("provision", env={"GPUBOX_API_KEY": KEY})
+    assert knows_paris(served, key=KEY)
+
+
+def test_a_stop_does_not_wait_for_a_client(served):
+    with contextlib.closing(http.client.HTTPConnection(served.guest.address, 8081)) as client:
+        client.request("POST", "/completion", json.dumps({"prompt": "Once", "n_predict": 8000, "ignore_eos": True}))
+        until(lambda: '"is_processing":true' in served.run("curl -s localhost:8081/slots"))
+        served.llama("stop")
+        # Had it waited, systemd would have killed it, and called that a timeout.
+        assert (served.show("ActiveState", "llama-cpp"), served.show("Result", "llama-cpp")) == ("inactive", "success")
+    assert served.llama("stop").statuses == {"stop": "ok"}
+
+
+def test_a_model_on_the_box_is_served_and_never_touched(served, world):
+    mine = f"{HOME}/llama.cpp/models/my model.gguf"
+    served.run(f"mkdir llama.cpp/models; cp {FOLDER}/{Q4_K_M} '{mine}'; echo no > notes.gguf", "ocadmin")
+    settings = {"model.path": mine}
+    assert "No such file" in served.llama("provision", settings={"model.path": "~/absent.gguf"}, code=3).err
+    assert "not a GGUF" in served.llama("provision", settings={"model.path": "~/notes.gguf"}, code=3).err
+    ran = served.llama("provision", settings=settings)
+    assert ran.busy == ["service", "verify"] and ran.host["server"]["model"] == "my model" and world.requests == []
+    assert served.llama("export").host["entry"]["model"] == {"path": "~/llama.cpp/models/my model.gguf"}
+
+    served.run(f"ln '{mine}' kept; rm '{mine}'; cp kept '{mine}'; rm kept", "ocadmin")
+    assert "restart for another model" in served.llama("provision", "--dry-run", settings=settings).err
+    before = served.run(f"stat -c '%i %s %y %z' '{mine}'")
+    assert "holds your own model" in served.llama("uninstall", "--purge", "--yes").err
+    assert served.run(f"stat -c '%i %s %y %z' '{mine}'") == before and not served.exists(f"{FOLDER}/{Q4_K_M}")
+
+
+@pytest.mark.parametrize("layout", ["installed", "folder"])
+def test_a_hand_built_server_is_saved_keeps_its_keys_and_can_come_back(lab, boot, world, layout):
+    """conda-forge's older build: where it is installed, or as a folder of the program and its libraries."""
+    box = with_llama(boot(over=snapshots.llama_built(lab)))
+    with subprocess.Popen(["tar", "-cC", llama.older(), "bin", "lib"], stdout=subprocess.PIPE) as archive:
+        box.run("mkdir theirs; tar -xC theirs", "ocadmin", stdin=archive.stdout)
+    with world.gguf[Q4_K_M].path.open() as file:
+        box.run(f"mkdir models; cat > models/{Q4_K_M}; printf 'one\\ntwo\\n' > keys", "ocadmin", stdin=file)
+    if layout == "folder":
+        box.run("cd theirs; mv lib/lib{llama,mtmd}* bin/", "ocadmin")
+    environment = f"Environment=LD_LIBRARY_PATH={HOME}/theirs/bin:{HOME}/theirs/lib\n" if layout == "folder" else ""
+    start = f"{HOME}/theirs/bin/llama-server -m models/{Q4_K_M} --host 0.0.0.0 -c 2048 -np 2 --api-key-file keys"
+    box.put(UNIT, f"[Service]\nUser=ocadmin\nWorkingDirectory={HOME}\n{environment}ExecStart={start}\n")
+    box.run("systemctl start llama-cpp")
+    assert "Paris" in box.llama("verify").host["server"]["answer"]
+
+    started, fix = box.started(), box.llama("provision", code=3).host["error"]["fix"]
+    keep = yaml.safe_load(fix.partition("\n")[2])["hosts"]["lab-llama"]
+    assert {key: keep["serve"][key] for key in ("port", "max_context", "slots")} == {
+        "port": 8080,
+        "max_context": 1024,
+        "slots": 2,
+    }
+    assert keep["model"] == {"path": f"~/models/{Q4_K_M}"} and box.started() == started
+
+    settings = {f"{part}.{key}": json.dumps(value) for part in keep for key, value in keep[part].items()}
+    box.llama("provision", settings=settings)
+    assert "/releases/" in box.run("readlink /proc/$(pgrep llama-server)/exe")
+    assert knows_paris(box, 8080, "one") and knows_paris(box, 8080, "two")
+    assert box.llama("provision", settings=settings).busy == [] and world.sent() == 0
+
+    if layout == "folder":
+        box.run("rm -r theirs/bin", "ocadmin")
+    box.llama("rollback")
+    assert ("/releases/hand-" if layout == "folder" else "/theirs/") in box.run(
+        "readlink /proc/$(pgrep llama-server)/exe"
+    )
+    assert knows_paris(box, 8080, "two")
+    with pytest.raises(openai.AuthenticationError):
+        knows_paris(box, 8080)
+    box.llama("model")
+    assert world.sent() == 0 and box.sha256(f"{FOLDER}/{Q4_K_M}") == world.gguf[Q4_K_M].sha256
+
+
+def test_two_instances_beside_ninfer(served, world):
+    served.inv("provision")
+    started, built = (
+        (served.show("InvocationID"), served.started()),
+        served.run(f"stat -c %y {HOME}/llama.cpp/build-gpubox/.ninja_log"),
+    )
+    second = {"instance": "second", "serve.port": 8082, "serve.max_context": 512}
+    world.reset()
+    assert served.llama("provision", settings=second).busy == ["service", "verify"] and world.requests == []
+    assert knows_paris(served) and knows_paris(served, 8082) and served.post() == GREETING
+    assert served.run(f"grep -c 'gpubox: starting' {HOME}/llama-cpp-second.log") == "1"
+
+    served.llama("provision", "--model", f"{llama.REPO}:Q4_0", settings=second)
+    assert (
+        "runs another program"
+        in served.llama("provision", "--force", settings={**second, "instance": "ninfer"}, code=3).err
+    )
+    assert (
+        "other build flags"
+        in served.llama("provision", settings={**second, "build.defines.GGML_AVX2": "OFF"}, code=3).err
+    )
+    served.llama("uninstall", "--purge", "--yes", settings=second)
+    assert served.run(f"ls {FOLDER}") == Q4_K_M
+    assert served.run(f"stat -c %y {HOME}/llama.cpp/build-gpubox/.ninja_log") == built
+    assert [served.inv("provision", host=host).busy for host in ("lab", "lab-llama")] == [[], []]
+    assert (served.show("InvocationID"), served.started()) == started
+
+
+def test_only_the_chosen_files_come_and_a_wrong_choice_lists_the_others(bare, world):
+    box, names = with_llama(bare), ["m-Q4_K_M.gguf", "m-BF16.gguf", "mmproj-F16.gguf", "mmproj-F32.gguf", "README.md"]
+    world.publish("a/vision", {name: Blob((number + 1) * MIB, number) for number, name in enumerate(names)})
+    said = box.llama("model", "--model", "a/vision:Q5_K", code=1).host["error"]["message"]
+    assert [line.split() for line in said.splitlines()[1:]] == [["Q4_K_M", "1.0", "MB"], ["BF16", "2.1", "MB"]]
+    assert "has no GGUF" in box.llama("model", "--model", "PaddlePaddle/PaddleOCR-VL-1.5", code=1).err
+    assert world.sent() == 0
+
+    box.llama("model", "--model", "a/vision")
+    projector = {"model.mmproj": "mmproj-F16.gguf"}
+    box.llama("model", "--model", "a/vision", "--via", "controller", settings=projector, program=inside_the_lab(box))
+    assert box.run("cd models; find -type f | sort", "ocadmin").split() == [
+        "./a/vision/m-Q4_K_M.gguf",
+        "./a/vision/mmproj-F16.gguf",
+    ]
+    assert box.llama("model", "--model", "a/vision", settings=projector).busy == []
+
+    before = box.sha256(f"{HOME}/models/a/vision/m-Q4_K_M.gguf")
+    commit = world.publish("a/vision", {"m-Q4_K_M.gguf": (newer := Blob(MIB, 9))})
+    box.llama("model", "--model", "a/vision", settings={"model.revision": commit})
+    assert box.sha256(f"{HOME}/models/a/vision/m-Q4_K_M.gguf") == before
+    assert box.run("sha256sum < models/a/vision.*/m-Q4_K_M.gguf", "ocadmin").startswith(newer.sha256)
