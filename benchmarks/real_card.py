@@ -1,0 +1,70 @@
+"""The llama-cpp recipe on a real NVIDIA card. It needs no lab, only Ubuntu 24.04 with a card and sudo:
+
+    .venv/bin/python -m benchmarks.real_card --host BOX --model OWNER/NAME-GGUF:QUANT [more of gpubox's flags]
+
+It serves as the instance card-check, on loopback, beside whatever the box has. That is uninstalled at the end, and its
+build and model are kept. `--host local` is the machine where it is typed.
+"""
+
+import json
+import re
+import subprocess
+import sys
+import time
+
+OWN = ["instance=card-check", "serve.host=127.0.0.1", "serve.port=18081", "source.dir=~/card-check"]
+VERBOSE = "serve.extra_args=-lv 4"  # only then does the log say where the layers are
+
+
+def gpubox(task, *args, settings=(), code=0):
+    """The host's part of the JSON, and the seconds that the command took."""
+    sets = [word for setting in (*OWN, *settings) for word in ("--set", setting)]
+    began = time.monotonic()
+    argv = [sys.executable, "-m", "gpubox", task, "--json", *sets, *sys.argv[1:], *args]
+    ran = subprocess.run(argv, stdout=subprocess.PIPE)
+    if ran.returncode != code:
+        sys.exit(f"FAILED: {task} exited {ran.returncode}, and should exit {code}")
+    return json.loads(ran.stdout)["hosts"][0], time.monotonic() - began
+
+
+def check(what, holds, seen):
+    print(f"{'ok    ' if holds else 'FAILED'} {what}: {seen}", flush=True)
+    if not holds:
+        sys.exit(1)
+
+
+def memory_used():
+    return sum(gpu["used"] for gpu in gpubox("status")[0]["status"]["gpus"])
+
+
+def main():
+    idle = memory_used()
+    host, seconds = gpubox("provision")
+    steps = {step["name"]: step for step in host["steps"]}
+    print(f"{steps['driver']['detail']}; {steps['cuda']['detail']}; {steps['model']['detail']}")
+    print(f"provision took {seconds:.0f} s, of which the build took {steps['build']['seconds']:.0f} s")
+    check("it answers", "Paris" in host["server"]["answer"], steps["verify"]["detail"])
+    check("it holds memory on the card", (used := memory_used() - idle) > 0, f"{used} MiB")
+
+    host, seconds = gpubox("provision")
+    check("a re-run changes nothing", {step["status"] for step in host["steps"]} == {"ok"}, f"{seconds:.2f} s")
+    speed = gpubox("bench")[0]["bench"]
+    print("tokens/s: prompt {prompt_tokens_per_second:.0f}, decode {decode_tokens_per_second:.0f}".format(**speed))
+
+    error = gpubox("provision", settings=["serve.environment.CUDA_VISIBLE_DEVICES=-1"], code=1)[0]["error"]
+    said = " / ".join([*error["message"].splitlines(), *error["evidence"]])
+    check("a hidden card fails the change", "not visible" in said and "is back, and answers" in said, said)
+
+    gpubox("provision", settings=[VERBOSE])
+    log = "\n".join(gpubox("logs", "--lines", "5000")[0]["lines"])
+    placed = re.findall(r"offloaded (\d+)/(\d+) layers to GPU", log)
+    check("every layer is on the card", placed and placed[-1][0] == placed[-1][1], placed[-1:])
+
+
+if __name__ == "__main__":
+    if len(sys.argv) == 1:
+        sys.exit(__doc__)
+    try:
+        main()
+    finally:
+        gpubox("uninstall")
