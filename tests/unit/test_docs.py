@@ -27,8 +27,8 @@ def test_every_setting_is_documented_with_its_default(recipe):
     assert set(rows) == set(keys_of(RECIPES[recipe])) - {"recipe"}
     defaults = msgspec.to_builtins(RECIPES[recipe]())
     for key, written in rows.items():
-        section, name = key.split(".")
         if written.startswith("`"):
+            section, name = key.split(".")
             assert str(yaml.safe_load(written.strip("`"))).rstrip("…") in str(defaults[section][name]), key
 
 
