@@ -7,6 +7,7 @@ import contextlib
 import functools
 import json
 import threading
+import time
 import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -139,10 +140,15 @@ class Agent:
             while not self.closed.wait(PING_SECONDS):
                 self.send(b"\n")
 
-    def gather(self, calls: Sequence[Call[Any]]) -> list[Any]:
+    def gather(self, calls: Sequence[Call[Any]], seconds: float = 3600) -> list[Any]:
         """Make the calls side by side, in one round trip."""
         self.send(json.dumps([call.as_json() for call in calls]).encode() + b"\n")
+        deadline = time.monotonic() + seconds
         while (answers := self.take_message()) is None:
+            if time.monotonic() > deadline:
+                raise Failure(
+                    f"the host is up, but gave no answer in {seconds:g} s", "look for a hung disk or mount there"
+                )
             if not self.receive():
                 raise LinkLost("the connection closed")
         for answer in answers:

@@ -17,6 +17,8 @@ from gpubox.settings.common import Ssh
 from gpubox.settings.secrets import Secrets
 
 R = TypeVar("R")
+MOST_LOSSES = 10
+PROBE_SECONDS = 300
 
 
 class Link(Protocol):
@@ -88,7 +90,7 @@ class Session:
             self.persist(self.take_lock)
 
     def gather(self, calls: Sequence[Call[Any]]) -> list[Any]:
-        return self.persist(lambda: self.reader.gather(calls))
+        return self.persist(lambda: self.reader.gather(calls, PROBE_SECONDS))
 
     def ask(self, request: Call[R]) -> R:
         return self.persist(lambda: self.reader.ask(request))
@@ -97,16 +99,21 @@ class Session:
         return self.persist(lambda: self.superuser().ask(request))
 
     def persist(self, action: Callable[[], R]) -> R:
-        """Do it, and again on a new connection if the link drops, for up to ssh.reconnect seconds."""
+        """Do it, and again on a new connection if the link drops. All tries of one action share ssh.reconnect."""
+        deadline, losses = 0.0, 0
         while True:
             try:
                 return action()
             except LinkLost as lost:
-                self.tell(f"{lost.message}; reconnecting for up to {self.ssh.reconnect:g} s")
-            self.reconnect()
+                deadline, losses = deadline or time.monotonic() + self.ssh.reconnect, losses + 1
+                if losses > MOST_LOSSES or time.monotonic() > deadline:
+                    message = f"the host takes a connection, but one request lost it {losses} times: {lost.message}"
+                    raise Failure(message, "see sshd's log and dmesg on the host", code=UNREACHABLE) from None
+                self.tell(f"{lost.message}; reconnecting for up to {deadline - time.monotonic():.0f} s")
+            time.sleep(min(losses - 1, 2))
+            self.reconnect(deadline)
 
-    def reconnect(self) -> None:
-        deadline = time.monotonic() + self.ssh.reconnect
+    def reconnect(self, deadline: float) -> None:
         while True:
             self.close()
             try:

@@ -13,6 +13,7 @@ from gpubox.runner.target import Target
 from gpubox.steps.step import Job
 
 RESTARTS = 2  # of a job that is killed while the host stays up
+REBOOTS = 10  # that cut a job short before it has got any further
 
 
 @dataclass
@@ -22,6 +23,8 @@ class Watched:
     connections: int
     notes: int = 0
     restarts: int = 0
+    reboots: int = 0
+    furthest: float = 0
 
 
 class Jobs:
@@ -75,6 +78,8 @@ class Jobs:
             if ours and report["running"]:
                 if report["progress"] and report["progress"]["label"]:
                     self.target.emit(Moved(name, report["progress"]))
+                    if report["progress"]["done"] > watched.furthest:
+                        watched.furthest, watched.reboots = report["progress"]["done"], 0
             elif (ours and report["result"]) or not self.revive(name, watched):
                 killed = Failure(
                     "the job was killed, or could not record its result", f"see its log: {{inv}} logs --step {name}"
@@ -85,8 +90,11 @@ class Jobs:
 
     def revive(self, name: str, watched: Watched) -> bool:
         """A job that ends with no result met a reboot or a kill. Every job can simply be run again."""
-        watched.restarts += watched.connections == self.session.connections
-        if not watched.order or watched.restarts > RESTARTS:
+        if watched.connections == self.session.connections:
+            watched.restarts += 1
+        else:
+            watched.reboots += 1
+        if not watched.order or watched.restarts > RESTARTS or watched.reboots > REBOOTS:
             return False
         self.target.emit(Note("the job was cut short, and starts again from where it was", name))
         watched.ticket = watched.order["ticket"] = os.urandom(8).hex()

@@ -11,6 +11,8 @@ from invoke.context import Context
 from invoke.exceptions import Exit
 from invoke.tasks import Task
 
+from gpubox.tasks.pipes import quiet_when_closed
+
 HELP = {
     "host": "An inventory name or group, an ssh_config alias, [user@]address[:port], local, or a comma list.",
     "inventory": "The inventory file. Default: inventories/hosts.yml, if it exists.",
@@ -78,7 +80,9 @@ def command(function: Callable[..., None], name: str = "", without: tuple[str, .
         request = Request(
             **{key: given.pop(key, default) for key, default in COMMON.items()}, dry=context.config.run.dry
         )
-        if code := request.serve(lambda: function(request, **given)):
+        with quiet_when_closed():
+            code = request.serve(lambda: function(request, **given))
+        if code:
             raise Exit(code=code)
 
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD

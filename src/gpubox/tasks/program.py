@@ -10,6 +10,7 @@ from invoke.program import Program
 
 from gpubox import __version__, tasks
 from gpubox.onhost.runtime.errors import INTERRUPTED, USAGE
+from gpubox.tasks.pipes import quiet_when_closed
 
 
 class Gpubox(Program):
@@ -46,6 +47,7 @@ def main(namespace: Collection = tasks.namespace, binary: str = "gpubox") -> Non
         # Invoke's parser deep-copies every task that it knows, which would be a tenth of an unchanged run.
         namespace = Collection(*(namespace.tasks[word] for word in dict.fromkeys(sys.argv) if word in namespace.tasks))
     try:
-        Gpubox(__version__, namespace, "gpubox", binary, binary_names=[binary]).run()
+        with quiet_when_closed():
+            Gpubox(__version__, namespace, "gpubox", binary, binary_names=[binary]).run()
     finally:
         gc.freeze()  # or the interpreter spends a tenth of an unchanged run collecting garbage on its way out

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from gpubox.diagnosis.reading import Reader
-from gpubox.onhost.runtime.errors import FAILED, INTERRUPTED, USAGE, Failure
+from gpubox.onhost.runtime.errors import INTERRUPTED, USAGE, Failure
 from gpubox.recipes.registry import DEFAULT, FOR_MODEL, RECIPES
 from gpubox.report import summary
 from gpubox.report.console import Console
@@ -53,8 +53,7 @@ class Request:
             self.console.mask = self.secrets.mask
             task()
         except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            return FAILED
+            raise
         except KeyboardInterrupt:
             self.console.drop_bars("")
             print(file=sys.stderr)  # past the terminal's ^C

@@ -132,7 +132,9 @@ def list_tree(client: Client, hub: Source, repo: str, revision: str) -> list[Ite
     tree = f"{hub.url}/api/models/{quote(repo)}/tree/{quote(revision, safe='')}"
     query = "recursive=true"
     items: list[Item] = []
-    while query:
+    asked = set()
+    while query and query not in asked:
+        asked.add(query)
         entries, headers = document(client, Source(f"{tree}?{query}", hub.token))
         if not isinstance(entries, list):
             raise Setback(f"not a listing: {str(entries)[:80]}", answered=True)

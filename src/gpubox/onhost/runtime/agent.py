@@ -62,7 +62,9 @@ def perform(name: str, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any
     """Call "folder.module:function" of this package, and return its value or its failure."""
     try:
         module, function = name.split(":")
-        return {"value": getattr(importlib.import_module(f"onhost.{module}"), function)(*args, **kwargs)}
+        value = getattr(importlib.import_module(f"onhost.{module}"), function)(*args, **kwargs)
+        json.dumps(value)  # fails here, where that can be told
+        return {"value": value}
     except Exception as error:
         return {"failure": importlib.import_module("onhost.runtime.errors").Failure.of(error).as_json()}
 
@@ -103,6 +105,12 @@ def serve(sources: dict[str, str]) -> None:
         while True:
             say(MARK + json.dumps(perform_together(json.loads(requests.get()))))
 
+    def end(failure: Any) -> None:
+        """A thread has died, so its answer would never come."""
+        sys.__excepthook__(failure.exc_type, failure.exc_value, failure.exc_traceback)
+        os._exit(1)
+
+    threading.excepthook = end
     threading.Thread(target=work, daemon=True).start()
     signal.alarm(SILENCE)
     for line in sys.stdin.buffer:

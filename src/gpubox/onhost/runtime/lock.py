@@ -8,6 +8,7 @@ import signal
 import time
 
 from . import files
+from .agent import SILENCE
 from .errors import LOCKED, Failure
 
 LOCK = f"{files.VOLATILE}/lock"
@@ -22,6 +23,7 @@ def acquire(run: str, holder: str) -> None:
     os.makedirs(files.VOLATILE, exist_ok=True)
     lock = os.open(LOCK, os.O_RDWR | os.O_CREAT, 0o600)
     last_ping = os.fstat(lock).st_mtime_ns
+    deadline = time.monotonic() + 3 * SILENCE
     while True:
         with contextlib.suppress(BlockingIOError):
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -30,8 +32,8 @@ def acquire(run: str, holder: str) -> None:
         if other.get("run") == run:  # ourselves, over a link that has since been lost
             with contextlib.suppress(ProcessLookupError):
                 os.kill(other["pid"], signal.SIGKILL)
-        elif os.fstat(lock).st_mtime_ns != last_ping:
-            message = f"another run holds this host: {other['holder']}, since {other['since']}"
+        elif os.fstat(lock).st_mtime_ns != last_ping or time.monotonic() > deadline:
+            message = f"another run holds this host: {other.get('holder')}, since {other.get('since')}"
             raise Failure(message, "wait for it to end; its lock ends with it", code=LOCKED)
         time.sleep(0.1)
     files.store(HOLDER, {"run": run, "holder": holder, "pid": os.getpid(), "since": time.strftime("%F %T")})
