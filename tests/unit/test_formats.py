@@ -43,12 +43,12 @@ def test_format_1_of_releases(name, count, endpoint, log):
     assert all((release["endpoint"], release["log"]) == (endpoint, f"{HOME}/{log}") for release in kept)
     server = steps["service"].server
     unit = units.Unit("", (FROZEN / name / f"{name}.service").read_text(), {})
-    assert releases.unit_text(server, kept[-1], keyed=True) == unit.text and keys.is_wanted(server, unit)
+    assert unit.text in releases.texts_of(server, kept[-1]) and keys.is_wanted(server, unit)
 
 
 def test_format_1_of_the_key_a_job_and_the_stamps(monkeypatch):
     monkeypatch.setattr(files, "STATE", str(FROZEN))
-    assert keys.in_file(FROZEN / "ninfer/api-key.env") == {"GPUBOX_API_KEY": "the old key"}
+    assert units.variables_in(FROZEN / "ninfer/api-key.env") == {"GPUBOX_API_KEY": "the old key"}
     assert jobs.report("ninfer", "model")["result"] == {"value": None}
     model_path = f"{HOME}/ninfer_models/qwen3_8_27b_nvfp4.ninfer"
     assert {f"{HOME}/NInfer-V100-Duo", model_path} <= set(instances.stamped(FROZEN / "ninfer"))

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from gpubox.onhost.artifacts import cmake
 from gpubox.onhost.net import transfer
-from gpubox.onhost.serving import key_style, keys
+from gpubox.onhost.serving import key_style
 from gpubox.onhost.system import units
 from gpubox.recipes import RECIPES
 from gpubox.recipes.llama_cpp.engine import LlamaEngine
@@ -111,4 +111,4 @@ def test_llama_servers_command_reads_back(serve):
 def test_a_key_reaches_an_engine_that_takes_a_list_as_one_key(tmp_path_factory, key):
     style, path = LlamaEngine.key, tmp_path_factory.getbasetemp() / "key.env"
     path.write_text(key_style.file_text(style, key_style.spelt(style, key)))
-    assert list(csv.reader([keys.in_file(path)["LLAMA_API_KEY"]])) == [[key]]
+    assert list(csv.reader([units.variables_in(path)["LLAMA_API_KEY"]])) == [[key]]

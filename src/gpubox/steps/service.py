@@ -8,7 +8,7 @@ from typing import Any
 from gpubox.diagnosis.checks import Finding, warning
 from gpubox.onhost.artifacts.artifact import Artifact
 from gpubox.onhost.runtime.files import digest
-from gpubox.onhost.serving import adoption, cutover, key_style, service
+from gpubox.onhost.serving import adoption, cutover, key_style, keys, service
 from gpubox.onhost.serving.releases import Release
 from gpubox.onhost.serving.server import endpoint_of
 from gpubox.onhost.system import units
@@ -141,6 +141,7 @@ class Service(Step[service.Facts]):
             "user": host.user,
             "workdir": self.engine.workdir,
             "key": self.key(host),
+            "force": context.force,
             "restart": restart,
         }
         work = call(cutover.install, self.server, change, self.engine.gpu_check(paths))
@@ -163,6 +164,8 @@ class Service(Step[service.Facts]):
         if facts["unreadable"]:
             message = "the unit is closed to this user, so its flags cannot be compared with the wanted ones"
             yield Finding("service", message, f"sudo chmod 644 {units.SYSTEM}/{self.server['unit']}.service")
+        if facts["key_lost"] and self.key(context.host) is None:
+            yield Finding("service", keys.LOST, keys.FIX)
         owners = {other["port"]: f"the instance {other['name']}" for other in context.neighbours}
         for port, owner in (dict(facts["strangers"]) | owners).items():
             if port in self.engine.ports():

@@ -67,6 +67,11 @@ def complete(server: Server, process: Process) -> tuple[int, str]:
     return request(process, CHAT, {"model": process.model, **server["request"]}, seconds=90)
 
 
+def wants_key(process: Process) -> bool:
+    """Asked with no key and with nothing to do, so that it takes no slot."""
+    return request(process._replace(token=""), CHAT, {"messages": None})[0] in (401, 403)
+
+
 def says(pattern: str, text: str) -> bool:
     return bool(pattern and re.search(pattern, text))
 

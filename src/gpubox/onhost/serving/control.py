@@ -9,9 +9,9 @@ from ..runtime import commands, files, stamps
 from ..runtime.errors import Failure
 from ..runtime.saved import keep_copy
 from ..system import units
-from . import api, releases, trial
+from . import api, key_store, releases, trial
 from .cutover import require_gpus
-from .server import Server, key_file, watchdog_files
+from .server import Server, watchdog_files
 
 
 def control(server: Server, verb: str, gpu_check: list[str]) -> str:
@@ -39,13 +39,15 @@ def uninstall(server: Server, support: list[str], purge: list[str], shared: bool
     release = releases.installed(server, unit)
     if unit.text and not (release and not release["by_hand"]):
         keep_copy(server["state"], unit.path)
-    ours = [*watchdog_files(server), key_file(server), units.own_path(name)]
+    ours = [*watchdog_files(server), units.own_path(name)]
     if purge and shared:
         stamps.hand_over(server["state"])
     elif purge:
         files.remove(stamps.LEFT)
     for path in (*ours, *(path for path in support if "gpubox" in files.read(path)), *purge):
         files.remove(path)
+    if purge:
+        key_store.forget(server)
     trial.end(server)
     with contextlib.suppress(Failure):
         units.systemctl("reset-failed", f"{name}.service")

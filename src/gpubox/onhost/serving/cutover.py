@@ -26,6 +26,7 @@ class Change(TypedDict):
     user: str
     workdir: str
     key: str | None  # None keeps the host's, and "" removes it
+    force: bool
     restart: bool  # False when the running process is already right
 
 
@@ -34,7 +35,7 @@ def install(server: Server, change: Change, gpu_check: list[str]) -> None:
     if overriding := units.on_disk(server["unit"]).overriding:
         message = f"{overriding[0]} sets the command line, and {change['user']} cannot read it"
         raise Failure(message, f"sudo chmod 644 {overriding[0]}, so that its flags can be compared", code=NEEDS_PERSON)
-    key = keys.present(server) if change["key"] is None else change["key"]
+    key = keys.chosen(server, change["key"], change["force"])
     restart = change["restart"] or not units.state(server["unit"]).running
     stamps = f"{server['state']}/stamps"
     if restart:

@@ -15,6 +15,7 @@ OURS = "GPUBOX_API_KEY"
 class KeyStyle(TypedDict, total=False):
     flag: str
     variable: str  # given this, the key goes by it, and so stays out of the process list
+    also_variable: str  # one that a person may have used, though we do not
     file_flag: str  # takes a file with a key on each line
     file_variable: str
     listed: bool  # the flag and the variable take several keys, as a row of CSV
@@ -39,11 +40,17 @@ def variable(style: KeyStyle) -> str:
     return style.get("variable") or OURS
 
 
+def variables(style: KeyStyle) -> list[str]:
+    """All that the engine reads a key from."""
+    return list(filter(None, (style.get("variable"), style.get("also_variable"), style.get("file_variable"))))
+
+
 def given(style: KeyStyle, argv: list[str], environment: dict[str, str], workdir: str) -> str:
     """The key that an engine has when it is started like this."""
     keys = [
         units.option(argv, style["flag"]) if "flag" in style else "",
         environment.get(style.get("variable", ""), ""),
+        environment.get(style.get("also_variable", ""), ""),
     ]
     named = units.option(argv, style["file_flag"]) if "file_flag" in style else ""
     for path in filter(None, (named, environment.get(style.get("file_variable", "")))):
@@ -71,7 +78,7 @@ def file_text(style: KeyStyle, key: str) -> str:
 def lines(style: KeyStyle, key_file: str) -> list[str]:
     """The lines that give a unit its key. An engine takes an empty variable for no key at all, so that is caught."""
     guard = f"""[ -n "$${variable(style)}" ] || {{ echo "gpubox: the API key is empty"; exit 1; }}"""
-    return [f"EnvironmentFile={key_file}", *([f"ExecStartPre=/bin/sh -c '{guard}'"] if "variable" in style else [])]
+    return [f"EnvironmentFile={key_file}", f"ExecStartPre=/bin/sh -c '{guard}'"]
 
 
 def arguments(style: KeyStyle, value: str) -> list[str]:

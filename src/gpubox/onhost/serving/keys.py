@@ -4,43 +4,36 @@ from __future__ import annotations
 
 import re
 
-from ..runtime import files
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..system import units
-from . import key_style
+from . import api, key_store, key_style, releases
 from .running import live
 from .server import Server, key_file
 
-
-def in_file(path: str) -> dict[str, str]:
-    """The variables of an EnvironmentFile."""
-
-    def unquoted(value: str) -> str:
-        quote = value[:1] if value[:1] in ("'", '"') and value.endswith(value[0]) else ""
-        return value[1:-1] if quote == "'" else re.sub(r"\\(.)", r"\1", value[1:-1] if quote else value)
-
-    return {name: unquoted(value.strip()) for name, value in re.findall(r"(?m)^[ \t]*(\w+)=(.*)", files.read(path))}
+LOST = "the server has had an API key, which cannot be found"
+FIX = "give it again in GPUBOX_API_KEY, or set serve.auth=none to do without"
 
 
 def variables(unit: units.Unit) -> dict[str, str]:
     """All that the unit sets: in its own file, in drop-ins, and in files that this user can read."""
     found = units.environment(unit.whole)
     for path in units.settings(unit.whole, "EnvironmentFile"):
-        found.update(in_file(path.lstrip("-")))
+        found.update(units.variables_in(path.lstrip("-")))
     return found
 
 
 def holders(server: Server, unit: units.Unit) -> set[str]:
     """The names of those variables that hold the key."""
     named = units.option(unit.argv, *key_style.flags(server["key"])).strip("${}")
-    written = {name for name in units.environment(unit.text) if name.endswith("API_KEY")}
-    return {named, server["key"].get("variable", ""), server["key"].get("file_variable", ""), *written} - {""}
+    return {named, *key_style.variables(server["key"])} - {""}
 
 
 def is_wanted(server: Server, unit: units.Unit) -> bool:
+    """The host has had a key, or a person has given the unit one."""
     in_command = re.findall(key_style.in_line(server["key"]), unit.last("ExecStart"))
     return (
-        key_file(server) in units.settings(unit.text, "EnvironmentFile")
+        key_store.has_key(server)
+        or key_file(server) in units.settings(unit.text, "EnvironmentFile")
         or any(value not in ('""', "''") for value in in_command)
         or any(map(variables(unit).get, holders(server, unit)))
     )
@@ -65,20 +58,34 @@ def masked(server: Server, unit: units.Unit) -> str:
     return re.sub(key_style.in_line(server["key"]), mask, removed(server, unit))
 
 
+def of_person(server: Server, unit: units.Unit) -> str:
+    """The key that somebody has put into the unit, or into a file that it names."""
+    theirs = unit._replace(text=unit.text.replace(f"EnvironmentFile={key_file(server)}\n", ""))
+    known = variables(theirs)
+    argv = [re.sub(r"^\$(\w+)$|\$\{(\w+)\}", lambda at: known.get(at[1] or at[2], ""), word) for word in unit.argv]
+    return key_style.given(server["key"], argv, known, unit.workdir)
+
+
 def present(server: Server, otherwise: str | None = None) -> str:
     """The key that the host has, wherever it is kept. A server that had one never comes up without."""
-    unit = units.on_disk(server["unit"])
-    if not is_wanted(server, unit):
+    unit, state = units.on_disk(server["unit"]), units.state(server["unit"])
+    process, is_ours = live(server, state), bool(releases.installed(server, unit))
+    # A person's server may take its key in a way that we cannot see, so it is asked.
+    if not (is_wanted(server, unit) or process.key or (state.running and not is_ours and api.wants_key(process))):
         return ""
-    known = variables(unit)
-    argv = [re.sub(r"^\$(\w+)$|\$\{(\w+)\}", lambda at: known.get(at[1] or at[2], ""), word) for word in unit.argv]
-    places = [
-        key_style.given(server["key"], argv, known, unit.workdir),
-        *(known.get(name, "") for name in sorted(holders(server, unit)) if name.endswith("API_KEY")),
-        live(server, units.state(server["unit"])).key,
-    ]
-    key = next(filter(None, places), otherwise)
+    stored, theirs = key_store.read(server), of_person(server, unit)
+    running = process.key if key_store.could_be_current(server, process.key) else ""
+    key = next(filter(None, [*([stored, theirs] if is_ours else [theirs, stored]), running]), otherwise)
     if key is None:
-        fix = "give it again in GPUBOX_API_KEY, or set serve.auth=none to do without"
-        raise Failure("the unit takes an API key, which cannot be found", fix, code=NEEDS_PERSON)
+        raise Failure(LOST, FIX, code=NEEDS_PERSON)
     return key
+
+
+def chosen(server: Server, given: str | None, force: bool) -> str:
+    """The key for a new release. None means the host's."""
+    if given and not force and key_store.was_replaced(server, given):
+        message = "GPUBOX_API_KEY holds a key that has since been replaced on this host"
+        raise Failure(
+            message, "unset it or give the present key; to go back to the old one, add --force", code=NEEDS_PERSON
+        )
+    return present(server) if given is None else given

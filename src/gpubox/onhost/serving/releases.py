@@ -9,7 +9,7 @@ from ..artifacts import artifact, program
 from ..artifacts.artifact import Artifact
 from ..runtime import files
 from ..system import processes, units
-from . import key_style
+from . import key_store, key_style
 from .server import Endpoint, Promise, Server, endpoint_of, key_file
 
 KEPT = 3
@@ -95,11 +95,16 @@ def unit_text(server: Server, release: Release, keyed: bool) -> str:
     return key_style.with_key(server["key"], release["unit"], key_file(server)) if keyed else release["unit"]
 
 
+def texts_of(server: Server, release: Release) -> list[str]:
+    """Its unit with no key, with one, and with one but no guard, as gpubox 0.1.0 wrote it."""
+    keyed, guard = unit_text(server, release, True), key_style.lines(server["key"], key_file(server))[-1]
+    return [release["unit"], keyed, keyed.replace(f"{guard}\n", "")]
+
+
 def installed(server: Server, unit: units.Unit) -> Release | None:
     """The release that the unit is, to the letter."""
     release = find(server, units.environment(unit.text).get(units.RELEASE, ""))
-    texts = [unit_text(server, release, keyed) for keyed in (False, True)] if release else []
-    return release if unit.text in texts and not unit.overriding else None
+    return release if release and unit.text in texts_of(server, release) and not unit.overriding else None
 
 
 def launched(server: Server, state: units.State) -> Release | None:
@@ -133,10 +138,10 @@ def commit(server: Server, release: Release, key: str, rejecting: Release | None
     """Make the release the one that the host boots with, and drop all but the last few."""
     name, past, unit = release["id"], history(server), server["unit"]
     if key:
-        files.write(key_file(server), key_style.file_text(server["key"], key), mode=0o600)
+        key_store.write(server, key)
     files.write(units.own_path(unit), unit_text(server, release, bool(key)))
     if not key:
-        files.remove(key_file(server))
+        key_store.remove(server)
     earlier = [other for other in past["releases"] if other != name and other not in marks(rejecting)]
     past["releases"] = [*earlier, name][-KEPT:]
     past["rejected"] = sorted({*past["rejected"], *marks(rejecting)} - marks(release))

@@ -8,7 +8,7 @@ from typing import TypedDict
 
 from ..runtime import files
 from ..system import processes, units
-from . import adoption, keys, logs, releases, trial
+from . import adoption, key_store, keys, logs, releases, trial
 from .releases import Launch, Release
 from .running import live
 from .server import Server, key_file, watchdog_files
@@ -33,6 +33,7 @@ class Facts(TypedDict):
     foreign: str  # the other program that a unit of this name runs, if it does
     launch: Launch  # what it starts
     keyed: bool
+    key_lost: bool  # it is nowhere to be had
     release: Release | None  # None when the unit is absent, or a person's
     intact: bool  # the release's program is there
     rejected: list[str]
@@ -74,24 +75,29 @@ def inspect_process(server: Server, state: units.State, key: str) -> Running:
 def inspect(server: Server, support: list[str], ports: list[int], key: str) -> Facts:
     name = server["unit"]
     unit, state = units.on_disk(name), units.state(name)
-    release, keyed = releases.installed(server, unit), keys.is_wanted(server, unit)
+    release, process = releases.installed(server, unit), inspect_process(server, state, key) if state.running else None
+    in_process = bool(process and process["keyed"])
+    keyed = in_process or keys.is_wanted(server, unit)
     watchdog = [f"{units.SYSTEM}/timers.target.wants/{name}-watch.timer", *watchdog_files(server)]
-    needed = [*(watchdog if server["dying"] else ()), *([key_file(server)] if release and keyed else ())]
+    missing = [path for path in watchdog if server["dying"] and not os.path.exists(path)]
+    if release and keyed and not key_store.is_as_written(server):
+        missing.append(key_file(server))
     return {
         "unit": keys.masked(server, unit),
         "unreadable": os.path.exists(unit.path) and not os.access(unit.path, os.R_OK),
         "foreign": foreign_program(server, unit),
         "launch": release or adoption.launch_of(server, unit),
         "keyed": keyed,
+        "key_lost": keyed and not in_process and key_store.is_empty(server) and bool(release or not unit.text),
         "release": release,
         "intact": releases.is_intact(release),
         "rejected": releases.history(server)["rejected"],
         "support": {path: files.read(path) for path in support},
-        "missing_files": [path for path in needed if not os.path.exists(path)],
+        "missing_files": missing,
         "enabled": state.enabled,
         "state": f"{state.active} ({state.detail})",
         "restarts": state.restarts,
         "on_trial": trial.is_on(server),
         "strangers": [(port, owner) for port in ports if (owner := processes.port_owner(port, name)) not in ("", name)],
-        "process": inspect_process(server, state, key) if state.running else None,
+        "process": process,
     }

@@ -62,6 +62,16 @@ def environment(text: str) -> dict[str, str]:
     return {name: value for name, _, value in pairs}
 
 
+def variables_in(path: str) -> dict[str, str]:
+    """The variables of an EnvironmentFile."""
+
+    def unquoted(value: str) -> str:
+        quote = value[:1] if value[:1] in ("'", '"') and value.endswith(value[0]) else ""
+        return value[1:-1] if quote == "'" else re.sub(r"\\(.)", r"\1", value[1:-1] if quote else value)
+
+    return {name: unquoted(value.strip()) for name, value in re.findall(r"(?m)^[ \t]*(\w+)=(.*)", files.read(path))}
+
+
 class Unit(NamedTuple):
     """A unit as it is on disk, reloaded or not."""
 

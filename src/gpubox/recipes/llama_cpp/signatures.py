@@ -10,7 +10,6 @@ FLAGS = "correct serve.extra_args; `{inv} render --command` shows the whole comm
 SIGNATURES = [
     noise(r"exceeds the available context size", "one request was longer than serve.max_context"),
     noise(r"Invalid API Key", "one request had no key, or a wrong one"),
-    Signature(r"^gpubox: the API key is empty", "the server's key file is empty, so it was not started", "give the key again in GPUBOX_API_KEY, then: {inv} provision"),
     Signature(r"failed to open GGUF file .*No such file", "a file of the model is missing", "{inv} model"),
     Signature(r"failed to open GGUF file .*Permission denied", "the service's user cannot read the model", "give ssh.user read access to it"),
     Signature(r"not within the file bounds|failed to read (key-value pairs|magic|tensor (info|data))", "the model file is truncated", ANOTHER),

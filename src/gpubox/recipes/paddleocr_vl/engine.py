@@ -24,6 +24,7 @@ class FastDeployEngine(Engine):
     interpreter: str | None
 
     program, table = "packages", TABLE
+    key = {"flag": "--api-key", "also_variable": "FD_API_KEY"}
 
     def card_environment(self, sdk: str) -> dict[str, str]:
         return {
