@@ -187,7 +187,7 @@ def test_archive(present, verified, force, said, job):
     assert plan.present == (present and bool(job))
 
 
-ARTIFACT = {"content": "abc", "path": "/m/x", "files": {"/m/x": {"size": 10**9, "hash": "0" * 64}}}
+ARTIFACT = {"content": "abc", "path": "/m/x", "since": 0, "files": {"/m/x": {"size": 10**9, "hash": "0" * 64}}}
 MODEL = {"path": "/m/x", "verified": True, "size": 10**9, "lacking": 0, "artifact": ARTIFACT, "ours": []}
 UNRESOLVED = {"verified": False, "size": None, "artifact": ARTIFACT | {"content": ""}}
 GGUF = {"recipe": "llama-cpp", "model": {"repo": "a/b", "quant": "Q8_0"}}
@@ -324,7 +324,14 @@ def serving(**settings):
     """The facts of a host that runs what these settings want."""
     bench = Bench("service", **settings)
     release = bench.step.release(bench.context({"model": replace(bench.earlier["model"], artifact=ARTIFACT)}))
-    process = {"command": release["command"], "port": 8080, "executable": "", "uptime": 1, "release": release}
+    process = {
+        "command": release["command"],
+        "port": 8080,
+        "executable": "",
+        "started": 5,
+        "frozen": False,
+        "release": release,
+    }
     return {
         "unit": release["unit"],
         "unreadable": False,

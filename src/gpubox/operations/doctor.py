@@ -50,49 +50,78 @@ def of_logs(where: str, recipes: Iterable[type[Recipe]], emit: Emit) -> dict[str
     return tell(reader.read_all(read), emit)
 
 
-def examine(target: Target) -> Diagnosis:
-    """The first to show a fault: the server's logs, the host's fitness, the last failed job if it left work undone."""
-    facts: service.Facts = target.facts[target.service.name]
-    # Between two failing starts the latest has said nothing yet.
-    looping = facts["restarts"] and not target.session.ask(call(api.inspect, target.service.server))["listening"]
+def verdict(cause: str, fix: str, *lines: str) -> Diagnosis:
+    return Diagnosis(Signature("", cause, fix), list(lines))
+
+
+def of_server_logs(target: Target, looping: bool) -> Diagnosis:
     found = target.reader.read_all(target.session.ask(call(logs.of_server, target.service.server)))
-    if looping and not found.lines:
-        found = target.reader.read_all(target.session.ask(call(logs.of_server, target.service.server, earlier=True)))
-    if found.signature:
-        return found
+    if looping and not found.lines:  # between two failing starts the latest has said nothing yet
+        return target.reader.read_all(target.session.ask(call(logs.of_server, target.service.server, earlier=True)))
+    return found
+
+
+def of_fitness(target: Target, facts: service.Facts) -> Diagnosis | None:
     for finding in plan.findings(target.steps, target.plans, target.machine):
-        if (
-            finding.fatal
-            and finding.check != target.service.name
-            and (not facts["process"] or finding.check in ("driver", "port"))
-        ):
-            return Diagnosis(
-                Signature("", finding.message, finding.fix), [*finding.evidence] or [f"the {finding.check} check"]
-            )
+        matters = not facts["process"] or finding.check in ("driver", "port")
+        if finding.fatal and finding.check != target.service.name and matters:
+            return verdict(finding.message, finding.fix, *finding.evidence or [f"the {finding.check} check"])
     for planned in target.plans.values():
         if planned.reboot:
-            return Diagnosis(Signature("", planned.reboot, "{inv} provision --reboot"), ["the driver check"])
-    if not found.lines and (last := last_failure(target)):
-        name, failure = last
-        why = target.reader.read(failure.evidence, f"{{inv}} logs --step {name}")
-        if name in target.plans and target.plans[name].job:
-            why.signature = why.signature or (Signature("", failure.message, failure.fix) if failure.fix else None)
-            why.lines = why.lines or [failure.message]
-            return why
-        cause = why.signature.cause if why.signature else failure.message
-        target.emit(
-            Note(f"the last change failed at {name}, and the host is as it was before: {cause}", lines=why.lines)
+            return verdict(planned.reboot, "{inv} provision --reboot", "the driver check")
+    return None
+
+
+def of_process(target: Target, facts: service.Facts, seen: api.Facts) -> Diagnosis | None:
+    """A server that is down or mute, with nothing in its log to say why. One that is busy still gives its models."""
+    process, state = facts["process"], f"{target.host.instance}.service is {facts['state']}"
+    if facts["died"]:
+        return verdict("the server has died, and its log does not say why", "{inv} start", state)
+    if not process or seen["listening"]:
+        return None
+    if process["frozen"]:
+        return verdict("the server is frozen: a signal has stopped its process", "{inv} restart", state)
+    if seen["has_answered"] or process["uptime"] > target.service.settings.start_timeout:
+        return verdict("the server runs, but does not answer", "{inv} restart", state)
+    if facts["restarts"] > 1:
+        return verdict(
+            f"the server keeps dying, and has been started again {facts['restarts']} times", "{inv} logs", state
         )
-    if not facts["process"] and not found.lines:
-        target.emit(
-            Note(
-                "the server is stopped; start it with: {inv} start" if facts["unit"] else "no server is installed here"
-            )
-        )
-    return found
+    return None
+
+
+def of_last_job(target: Target) -> Diagnosis | None:
+    """The last job that failed is a fault only if it left work undone."""
+    if not (last := last_failure(target)):
+        return None
+    name, failure = last
+    why = target.reader.read(failure.evidence, f"{{inv}} logs --step {name}")
+    if name in target.plans and target.plans[name].job:
+        why.signature = why.signature or (Signature("", failure.message, failure.fix) if failure.fix else None)
+        why.lines = why.lines or [failure.message]
+        return why
+    cause = why.signature.cause if why.signature else failure.message
+    target.emit(Note(f"the last change failed at {name}, and the host is as it was before: {cause}", lines=why.lines))
+    return None
+
+
+def examine(target: Target) -> Diagnosis:
+    """The first to show a fault: the server's logs, the host's fitness, the process, the last job."""
+    facts: service.Facts = target.facts[target.service.name]
+    seen = target.session.ask(call(api.inspect, target.service.server, seconds=15))
+    found = of_server_logs(target, looping=bool(facts["restarts"]) and not seen["listening"])
+    if found.signature:
+        return found
+    fault = of_fitness(target, facts) or (
+        found if found.lines else of_process(target, facts, seen) or of_last_job(target)
+    )
+    if not fault and not facts["process"]:
+        stopped = "the server is stopped; start it with: {inv} start"
+        target.emit(Note(stopped if facts["unit"] else "no server is installed here"))
+    return fault or found
 
 
 def of_host(target: Target) -> None:
     target.observe()
-    verdict = target.result.data["diagnosis"] = tell(examine(target), target.emit)
-    target.result.code = FAILED if verdict["fault"] else 0
+    told = target.result.data["diagnosis"] = tell(examine(target), target.emit)
+    target.result.code = FAILED if told["fault"] else 0

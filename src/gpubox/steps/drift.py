@@ -6,11 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpubox.diagnosis.checks import Finding
+from gpubox.onhost.artifacts.artifact import Artifact, unknown
 from gpubox.onhost.serving import api, releases, service
 from gpubox.onhost.serving.releases import Launch, Release
 from gpubox.onhost.serving.server import Server
 from gpubox.onhost.system import units
 from gpubox.steps.engine import Command, Engine
+
+CLOCK_TICK = 0.05  # a process's start is known only this well
 
 
 def settings_of(engine: Engine, launch: Launch) -> dict[str, Any]:
@@ -27,8 +30,8 @@ def installed_settings(engine: Engine, facts: service.Facts) -> dict[str, Any]:
     return settings
 
 
-def model_of(release: Release | None) -> str:
-    return release["artifacts"]["model"]["content"] if release and "model" in release["artifacts"] else ""
+def model_of(release: Release | None) -> Artifact:
+    return (release and release["artifacts"].get("model")) or unknown("")
 
 
 @dataclass
@@ -50,11 +53,10 @@ class Drift:
             return "start the service" if self.facts["unit"] else "install and start the service"
         now: Launch = process["release"] or self.facts["launch"]
         flags = engine.read(Command(process["command"], now["environment"]))
-        contents = {model_of(process["release"]), model_of(wanted)} - {""}
         reasons = {
             "a new program": not program or program != wanted["program"],
-            "another model": engine.models_in(process["command"]) != engine.models_in(wanted["command"])
-            or len(contents) > 1,
+            "another model": self.has_another_model(process),
+            "a frozen process": process["frozen"],
             "new flags": flags["serve"] != settings_of(engine, wanted)["serve"],
             "another user": now["user"] != wanted["user"],
             "another log": now["log"] != wanted["log"],
@@ -64,6 +66,15 @@ class Drift:
         }
         found = [reason for reason, holds in reasons.items() if holds]
         return f"restart for {' and '.join(found)}" if found else ""
+
+    def has_another_model(self, process: service.Running) -> bool:
+        """By its path; by its content, if its release names that; or by its having loaded before the content came."""
+        loaded, wanted = model_of(process["release"]), model_of(self.wanted)
+        return (
+            self.engine.models_in(process["command"]) != self.engine.models_in(self.wanted["command"])
+            or len({loaded["content"], wanted["content"]} - {""}) > 1
+            or process["started"] + CLOCK_TICK < wanted["since"]
+        )
 
     def mending_reason(self, support: dict[str, str]) -> str:
         facts = self.facts

@@ -75,7 +75,7 @@ class Service(Step[service.Facts]):
         name = digest(built.identity, self.unit(host, paths, "current"))
         binary, unit = self.unit(host, paths, name)
         command, written = engine.command(paths), units.Unit("", unit, {})
-        program: Artifact = {"content": built.identity, "path": built.path, "files": {}}
+        program: Artifact = {"content": built.identity, "path": built.path, "files": {}, "since": 0}
         return {
             "workdir": written.workdir,
             "user": written.last("User"),

@@ -16,11 +16,12 @@ class Artifact(TypedDict):
     content: str  # the same for the same bytes, wherever they are; "" if unknown
     path: str  # what the command line names
     files: dict[str, File]
+    since: float  # when this content came to be at the path, so that an older process has another; 0 if unknown
 
 
 def unknown(path: str) -> Artifact:
     """One of which only the place is known."""
-    return {"content": "", "path": path, "files": {path: {"size": None, "hash": ""}} if path else {}}
+    return {"content": "", "path": path, "files": {path: {"size": None, "hash": ""}} if path else {}, "since": 0}
 
 
 def is_intact(artifact: Artifact) -> bool:

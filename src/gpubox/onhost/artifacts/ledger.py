@@ -5,6 +5,7 @@ The ledger records the manifest that each request resolved to, and each verified
 
 from __future__ import annotations
 
+import time
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +61,13 @@ class Ledger:
     def recorded(self, manifest: Manifest, place: Path) -> bool:
         return bool(self.copies.get(self.entry(manifest, place), {}).get("content") == content(manifest))
 
+    def since(self, manifest: Manifest, place: Path) -> float:
+        """When this content came to the place. The same content, downloaded again, keeps its time."""
+        if self.recorded(manifest, place):
+            return float(self.copies[self.entry(manifest, place)].get("since", 0))
+        written = [path.stat().st_mtime for _, path in self.layout(manifest, place) if path.exists()]
+        return min(time.time(), max(written, default=0))
+
     def holds_another(self, item: Item, path: Path) -> bool:
         known = self.known.get(str(path))
         is_known = known and known["signature"] == files.signature(path)
@@ -89,6 +97,7 @@ class Ledger:
         choice = self.wanted["gguf"]
         self.own["copies"][self.entry(manifest, place)] = {
             "content": content(manifest),
+            "since": self.since(manifest, place),
             "repo": self.wanted["repo"],
             "revision": manifest["commit"],
             "file": manifest["files"][0]["path"] if choice else self.wanted["file"],

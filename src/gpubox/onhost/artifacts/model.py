@@ -63,7 +63,12 @@ def inspect(stamp: str, wanted: Wanted, path: str) -> Facts:
         "verified": verified,
         "size": sum(item["size"] or 0 for item in manifest["files"]),
         "lacking": 0 if verified else sum(lacking(*pair) for pair in layout),
-        "artifact": {"content": content(manifest), "path": entry, "files": listed},
+        "artifact": {
+            "content": content(manifest),
+            "path": entry,
+            "files": listed,
+            "since": ledger.since(manifest, place),
+        },
         "ours": ours,
     }
 

@@ -28,7 +28,7 @@ def inspect(stamp: str, paths: list[str]) -> Facts:
     signatures = {path: (files.signature(path) or [0])[:2] for path in paths}
     listed: dict[str, File] = {path: {"size": signature[0], "hash": ""} for path, signature in signatures.items()}
     return {
-        "artifact": {"content": files.digest(list(signatures.values())), "path": paths[0], "files": listed},
+        "artifact": {"content": files.digest(list(signatures.values())), "path": paths[0], "files": listed, "since": 0},
         "troubles": list(filter(None, map(trouble_with, paths))),
         "downloaded": [path for path in verified_files(stamp) if path not in paths],
     }

@@ -36,7 +36,7 @@ def copy(origin: str, path: str, libraries: list[str] | None = None, link: bool 
         made[real] = target
         listed[str(target)] = {"size": target.stat().st_size, "hash": files.sha256(target)}
     content = files.digest(sorted((os.path.basename(name), file["hash"]) for name, file in listed.items()))
-    return {"content": content, "path": path, "files": listed}
+    return {"content": content, "path": path, "files": listed, "since": 0}
 
 
 def finds_libraries(program: str, search_path: str, user: str) -> bool:

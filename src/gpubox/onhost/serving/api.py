@@ -23,6 +23,7 @@ CHAT = "/v1/chat/completions"
 
 class Facts(TypedDict):
     listening: bool
+    has_answered: bool
     answer: str  # what this very process once answered, "" if it has not been asked or seems unwell
     host: str
     port: int
@@ -80,16 +81,22 @@ def models_in(reply: str) -> list[str]:
     return [entry.get("id") for entry in dig(reply, "data") or []]
 
 
-def inspect(server: Server) -> Facts:
+def inspect(server: Server, seconds: float = 3) -> Facts:
     """This never asks for a completion, which would queue behind a user's."""
     state, stamp = units.state(server["unit"]), files.load(proof_stamp(server))
     process = live(server, state)
     holds_port = state.running and processes.port_owner(process.port, server["unit"]) == server["unit"]
-    status, reply = request(process, server["ready"]) if holds_port else (0, "")
-    listening = status == 200
-    well = listening and stamp.get("invocation") == state.invocation and not logs.dying_line(server)
+    status, reply = (
+        request(process, server["ready"], seconds=seconds)
+        if holds_port and not processes.is_frozen(state.pid)
+        else (0, "")
+    )
+    listening = status in (200, 401)  # it may have a key that this user cannot see
+    has_answered = stamp.get("invocation") == state.invocation
+    well = listening and has_answered and not logs.dying_line(server)
     return {
         "listening": listening,
+        "has_answered": has_answered,
         "answer": stamp["answer"] if well else "",
         "host": process.host,
         "port": process.port,

@@ -11,7 +11,7 @@ from ..runtime.saved import keep_copy
 from ..system import units
 from . import api, key_store, releases, trial
 from .cutover import require_gpus
-from .server import Server, watchdog_files
+from .server import Server, stop_stamp, watchdog_files
 
 
 def control(server: Server, verb: str, gpu_check: list[str]) -> str:
@@ -26,6 +26,9 @@ def control(server: Server, verb: str, gpu_check: list[str]) -> str:
         api.prove(server)
         return "the server answers"
     units.systemctl(verb, f"{name}.service")
+    if verb == "stop":  # even one that had died by itself is now meant to be down
+        commands.ask("systemctl", "reset-failed", f"{name}.service")
+        files.store(stop_stamp(server), {"exited": units.state(name).exited})
     return {"stop": "stopped", "enable": "starts at boot", "disable": "does not start at boot"}[verb]
 
 

@@ -87,7 +87,7 @@ def of_server(server: Server, earlier: bool = False) -> dict[str, list[str]]:
         found[path] = lines[bounds[-2 - earlier] : bounds[-1 - earlier]]
     if state.status in SYSTEMD_STATUS and not state.running:  # the program never ran, so its log is about another start
         return {"systemd": [f"{unit}.service: exited, status={state.status}/{SYSTEMD_STATUS[state.status]}"]}
-    if state.result not in ("success", "exit-code", ""):
+    if state.result not in ("success", "exit-code", "") and not state.was_stopped:
         found["systemd"] = [f"{unit}.service: Failed with result '{state.result}'."]
     if state.invocation and not found[paths[0]]:
         journal = commands.ask("journalctl", "-q", "-ocat", "-n500", f"_SYSTEMD_INVOCATION_ID={state.invocation}")

@@ -66,6 +66,10 @@ def proof_stamp(server: Server) -> str:
     return f"{server['state']}/stamps/verify.json"
 
 
+def stop_stamp(server: Server) -> str:
+    return f"{server['state']}/stamps/stop.json"
+
+
 def key_file(server: Server) -> str:
     return f"{server['state']}/api-key.env"
 

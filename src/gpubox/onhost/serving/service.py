@@ -11,7 +11,7 @@ from ..system import processes, units
 from . import adoption, key_store, keys, logs, releases, trial
 from .releases import Launch, Release
 from .running import live
-from .server import Server, key_file, watchdog_files
+from .server import Server, key_file, stop_stamp, watchdog_files
 
 SCRIPT_BYTES = 1 << 16
 
@@ -20,7 +20,9 @@ class Running(TypedDict):
     command: list[str]  # without the key
     port: int
     executable: str
+    started: float
     uptime: float
+    frozen: bool  # by a signal
     release: Release | None  # None for a process that a person started
     keyed: bool
     key_matches: bool
@@ -42,6 +44,7 @@ class Facts(TypedDict):
     enabled: bool
     state: str
     restarts: int
+    died: bool  # it has failed, is about to be started again, or has exited though nobody stopped it
     on_trial: bool
     strangers: list[tuple[int, str]]  # who else holds a wanted port
     process: Running | None
@@ -60,11 +63,14 @@ def foreign_program(server: Server, unit: units.Unit) -> str:
 
 def inspect_process(server: Server, state: units.State, key: str) -> Running:
     process, executable = live(server, state), f"/proc/{state.pid}/exe"
+    started = processes.started(state.pid)
     return {
         "command": process.command,
         "port": process.port,
         "executable": os.path.realpath(executable) if os.access(executable, os.R_OK) else "",
-        "uptime": time.time() - processes.started(state.pid),
+        "started": started,
+        "uptime": time.time() - started,
+        "frozen": processes.is_frozen(state.pid),
         "release": releases.launched(server, state),
         "keyed": bool(process.key),
         "key_matches": not key or key == process.key,
@@ -97,6 +103,7 @@ def inspect(server: Server, support: list[str], ports: list[int], key: str) -> F
         "enabled": state.enabled,
         "state": f"{state.active} ({state.detail})",
         "restarts": state.restarts,
+        "died": state.died and files.load(stop_stamp(server)).get("exited") != state.exited,
         "on_trial": trial.is_on(server),
         "strangers": [(port, owner) for port in ports if (owner := processes.port_owner(port, name)) not in ("", name)],
         "process": process,

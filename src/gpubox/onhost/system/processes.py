@@ -32,6 +32,10 @@ def started(pid: int) -> float:
     return time.time() - age
 
 
+def is_frozen(pid: int) -> bool:
+    return bool(re.search(r"(?m)^State:\s+[Tt]", files.read(f"/proc/{pid}/status")))
+
+
 def naming(path: str) -> list[float]:
     """When each process began that has this path among its arguments, in any spelling."""
     real = os.path.realpath(path)

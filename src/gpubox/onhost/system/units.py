@@ -114,8 +114,15 @@ def on_disk(name: str) -> Unit:
             r"(?m)^([^#;\n].*?)[ \t]*\\\n(?:.*\\\n)*.*", lambda m: re.sub(r"\s*\\\n\s*", " ", m[0]), files.read(path)
         )
 
-    path, drop_ins = place_of(name), sorted(glob.glob(f"{own_path(name)}.d/*.conf"))
+    path, drop_ins = place_of(name), drop_ins_of(name)
     return Unit(path, joined(path), {drop_in: joined(drop_in) for drop_in in drop_ins})
+
+
+def drop_ins_of(name: str) -> list[str]:
+    """In the order of their names. Of two with one name, that in /etc counts."""
+    folders = ["/lib/systemd/system", "/usr/local/lib/systemd/system", "/run/systemd/system", SYSTEM]
+    found = {os.path.basename(path): path for top in folders for path in glob.glob(f"{top}/{name}.service.d/*.conf")}
+    return [found[each] for each in sorted(found)]
 
 
 def own_path(name: str) -> str:
@@ -147,32 +154,37 @@ class State(NamedTuple):
     result: str
     status: int
     since: int  # when the latest start began, in microseconds of the monotonic clock
+    left: int  # when the unit last ceased to be active
+    exited: int  # when its process did
     fragment: str  # the file that systemd has loaded
 
     @property
     def running(self) -> bool:
         return self.active == "active" and bool(self.pid)
 
+    @property
+    def was_stopped(self) -> bool:
+        """A unit that is told to stop ceases to be active first, and its process exits afterwards."""
+        return self.active in ("inactive", "failed") and self.since < self.left < self.exited
+
+    @property
+    def died(self) -> bool:
+        exited_well = self.active == "inactive" and self.result == "success" and self.exited > 0
+        return self.detail.startswith("auto-restart") or (
+            (self.active == "failed" or exited_well) and not self.was_stopped
+        )
+
 
 def state(name: str) -> State:
-    names = "ActiveState SubState MainPID InvocationID NRestarts Result ExecMainStatus".split()
-    names += ["InactiveExitTimestampMonotonic", "FragmentPath"]
-    result = commands.ask("systemctl", "show", f"--property={','.join(names)}", f"{name}.service")
+    texts = ["ActiveState", "SubState", "InvocationID", "Result", "FragmentPath"]
+    numbers = ["MainPID", "NRestarts", "ExecMainStatus"]
+    numbers += [f"{moment}TimestampMonotonic" for moment in ("InactiveExit", "ActiveExit", "ExecMainExit")]
+    result = commands.ask("systemctl", "show", f"--property={','.join(texts + numbers)}", f"{name}.service")
     shown = dict(line.split("=", 1) for line in result.lines if "=" in line and not result.code)
-    active, detail, pid, invocation, restarts, outcome, status, since, fragment = (shown.get(key, "") for key in names)
+    active, detail, invocation, outcome, fragment = (shown.get(key, "") for key in texts)
+    pid, restarts, status, since, left, exited = (int(shown.get(key) or 0) for key in numbers)
     enabled = os.path.lexists(f"{SYSTEM}/multi-user.target.wants/{name}.service")
-    return State(
-        active,
-        detail,
-        enabled,
-        int(pid or 0),
-        invocation,
-        int(restarts or 0),
-        outcome,
-        int(status or 0),
-        int(since or 0),
-        fragment,
-    )
+    return State(active, detail, enabled, pid, invocation, restarts, outcome, status, since, left, exited, fragment)
 
 
 def systemctl(*args: str) -> None:
