@@ -4,13 +4,13 @@ import time
 from collections.abc import Callable
 
 from gpubox.onhost.runtime import files, jobs
-from gpubox.onhost.runtime.errors import USAGE, Failure
-from gpubox.onhost.serving import control, cutover
+from gpubox.onhost.runtime.errors import UNREACHABLE, USAGE, Failure
+from gpubox.onhost.serving import control, cutover, releases
 from gpubox.onhost.serving.instances import holds_any
 from gpubox.onhost.serving.service import Facts
 from gpubox.remote.calls import call
 from gpubox.report.events import Note, Outcome, Status
-from gpubox.runner.jobs import Jobs
+from gpubox.runner.jobs import Jobs, value_of
 from gpubox.runner.preflight import refusal
 from gpubox.runner.target import Target
 from gpubox.steps.step import Job, Plan
@@ -31,23 +31,63 @@ def own_service(target: Target) -> Facts:
 
 
 def service(target: Target, verb: str) -> None:
-    began, server = time.monotonic(), target.service.server
+    """Do it, unless an earlier run that was cut short has begun the very same."""
+    began, name, runs = time.monotonic(), target.service.name, Jobs(target)
+    target.session.lock()
     facts = own_service(target)
-    already = {
-        "start": facts["process"],
-        "stop": facts["state"].startswith("inactive"),
-        "enable": facts["enabled"],
-        "disable": not facts["enabled"],
-    }
-    check = target.gpu_check()
-    leaving = facts["release"]["id"] if facts["release"] else ""
-    work = (
-        call(cutover.rollback, server, leaving, check)
-        if verb == "rollback"
-        else call(control.control, server, verb, check)
+    earlier = target.jobs.get(name)
+    try:
+        if earlier and is_same(earlier, verb):
+            done(target, verb, go_on_with(target, earlier), began)
+        else:
+            if runs.unfinished():
+                runs.wait_out()
+                facts = own_service(target)
+            leaving = facts["release"]["id"] if facts["release"] else ""
+            detail = runs.run(name, job_for(target, verb, leaving), f"{verb} {leaving}")
+            done(target, verb, detail, began, "ok" if is_so(facts, verb) else "changed")
+    except Failure as failure:
+        if failure.code != UNREACHABLE:
+            target.session.as_root(call(jobs.mark_told, target.host.instance, name))
+        raise
+    target.session.as_root(call(jobs.mark_told, target.host.instance, name))
+
+
+def is_so(facts: Facts, verb: str) -> bool:
+    stopped, enabled = facts["state"].startswith("inactive"), facts["enabled"]
+    return {"start": bool(facts["process"]), "stop": stopped, "enable": enabled, "disable": not enabled}.get(
+        verb, False
     )
-    detail = Jobs(target).run(target.service.name, Job(work, root=True, stoppable=False))
-    done(target, verb, detail, began, "ok" if already.get(verb) else "changed")
+
+
+def is_same(earlier: jobs.Report, verb: str) -> bool:
+    """Doing any other twice does no harm, but a second rollback would go back a second release."""
+    return earlier["purpose"].partition(" ")[0] == verb and (
+        earlier["running"] or (verb == "rollback" and not earlier["told"])
+    )
+
+
+def go_on_with(target: Target, earlier: jobs.Report) -> str:
+    name, (verb, _, leaving) = target.service.name, earlier["purpose"].partition(" ")
+    if earlier["result"]:
+        target.emit(Note(f"an earlier run's {verb} has ended, and nothing more is done; to do another, run this again"))
+        return str(value_of(earlier["result"]))
+    runs = Jobs(target)
+    if earlier["running"]:
+        runs.attach(name, earlier)
+        return str(runs.finish(name))
+    return str(runs.run(name, job_for(target, verb, leaving), earlier["purpose"]))
+
+
+def job_for(target: Target, verb: str, leaving: str) -> Job:
+    server, models_in = target.service.server, target.service.engine.models_in
+    if verb == "rollback":
+        models = {each["id"]: models_in(each["command"]) for each in target.session.ask(call(releases.kept, server))}
+        work = call(cutover.rollback, server, leaving, models, target.gpu_check())
+    else:
+        command = target.facts[target.service.name]["launch"]["command"]
+        work = call(control.control, server, verb, models_in(command), target.gpu_check())
+    return Job(work, root=True, stoppable=False)
 
 
 def cancel(target: Target) -> None:

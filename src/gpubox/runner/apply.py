@@ -67,12 +67,14 @@ class Run:
     def check(self) -> None:
         target, skipped = self.target, self.options.skipped_checks
         self.observe()
-        unfinished = [name for name, job in target.jobs.items() if job["running"] and not job["stoppable"]]
+        unfinished = self.jobs.unfinished()
         has_work = not self.options.dry_run and (unfinished or any(target.plans[name].job for name in self.chosen))
         sudo = preflight.of_sudo(target) if has_work else []
         if has_work and not sudo and target.machine["systemd"]:
             target.session.lock()
-            self.wait_out(unfinished)
+            self.began |= dict.fromkeys(unfinished, time.monotonic())
+            self.helped.update(self.jobs.wait_out())
+            self.began[PREFLIGHT] = time.monotonic()
             self.observe()  # afresh, since another run may have ended just before the lock was ours
         preflight.judge(target, [*sudo, *self.findings()], skipped)
         for name, step in self.chosen.items():
@@ -82,19 +84,6 @@ class Run:
                 raise Failure(f"{name} needs {' and '.join(earlier)} first", f"{{inv}} {earlier[0]}", lacking)
         if len(self.chosen) == len(target.steps):
             self.finish(PREFLIGHT, "ok", target.machine["system"])
-
-    def wait_out(self, names: list[str]) -> None:
-        """While apt or a cutover runs, the host is between two states, and no plan would hold."""
-        for name in names:
-            self.jobs.attach(name, self.target.jobs[name])
-            self.began[name] = time.monotonic()
-        while self.jobs.watched:
-            for name, result in self.jobs.poll().items():
-                if "failure" in result:
-                    self.target.emit(Note(f"an earlier run's {name} failed: {result['failure']['message']}", "warning"))
-                else:
-                    self.helped.add(name)
-            self.began[PREFLIGHT] = time.monotonic()
 
     def predict(self, step: Step[Any]) -> None:
         planned = self.target.plans[step.name]

@@ -33,7 +33,7 @@ class Jobs:
         self.places = {step.name: step.folder for step in target.steps if step.folder != "/"}
         self.watched: dict[str, Watched] = {}
 
-    def start(self, name: str, job: Job) -> None:
+    def start(self, name: str, job: Job, purpose: str = "") -> None:
         """Attach to the running job of this name if its inputs are the same, and otherwise start this one."""
         self.session.lock()
         proxy = self.target.host.network.proxy
@@ -47,6 +47,7 @@ class Jobs:
             "environment": environment,
             "low_priority": job.low_priority,
             "stoppable": job.stoppable,
+            "purpose": purpose,
             "place": "" if job.root else self.places.get(name, ""),
         }
         now = self.session.as_root(call(jobs.report, self.instance, name))
@@ -102,9 +103,29 @@ class Jobs:
         watched.connections, watched.notes = self.session.connections, 0
         return True
 
-    def run(self, name: str, job: Job) -> Any:
+    def unfinished(self) -> list[str]:
+        """While apt or a cutover runs, the host is between two states, and no plan would hold."""
+        return [name for name, job in self.target.jobs.items() if job["running"] and not job["stoppable"]]
+
+    def wait_out(self) -> list[str]:
+        """Wait for those, and return the names of the ones that succeed."""
+        succeeded = []
+        for name in self.unfinished():
+            self.attach(name, self.target.jobs[name])
+        while self.watched:
+            for name, result in self.poll().items():
+                if "failure" in result:
+                    self.target.emit(Note(f"an earlier run's {name} failed: {result['failure']['message']}", "warning"))
+                else:
+                    succeeded.append(name)
+        return succeeded
+
+    def run(self, name: str, job: Job, purpose: str = "") -> Any:
         """Start one job, and wait for its value."""
-        self.start(name, job)
+        self.start(name, job, purpose)
+        return self.finish(name)
+
+    def finish(self, name: str) -> Any:
         while name not in (ended := self.poll(name)):
             pass
         return value_of(ended[name])

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import TypedDict
 
-from ..runtime import files
 
-
-class File(TypedDict):
+class File(TypedDict, total=False):
     size: int | None
     hash: str  # "" for a person's file, which is not read
+    mtime: int  # of a program's copy
 
 
 class Artifact(TypedDict):
@@ -22,9 +21,3 @@ class Artifact(TypedDict):
 def unknown(path: str) -> Artifact:
     """One of which only the place is known."""
     return {"content": "", "path": path, "files": {path: {"size": None, "hash": ""}} if path else {}, "since": 0}
-
-
-def is_intact(artifact: Artifact) -> bool:
-    """Every file is there, at its size."""
-    found = ((file["size"], files.signature(path)) for path, file in artifact["files"].items())
-    return all(signature and size in (None, signature[0]) for size, signature in found)

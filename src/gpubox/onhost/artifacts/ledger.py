@@ -33,7 +33,7 @@ class Ledger:
         shared, self.own = stamps.merged(stamp), {"asked": {}, "copies": {}, **files.load(stamp)}
         self.asked: dict[str, Manifest] = {**shared.get("asked", {}), **self.own["asked"]}
         self.copies: dict[str, dict[str, Any]] = {**shared.get("copies", {}), **self.own["copies"]}
-        self.known = {name: entry for copy in self.copies.values() for name, entry in copy["files"].items()}
+        self.known = files_of(self.copies)
         self.request = files.digest(hub.identity(wanted))
 
     def remember(self, manifest: Manifest) -> None:
@@ -117,5 +117,14 @@ class Ledger:
         return [*self.own["copies"], *parts]
 
 
+def files_of(copies: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    return {path: entry for copy in copies.values() for path, entry in copy["files"].items()}
+
+
+def known_files(stamp: str) -> dict[str, Any]:
+    """The signature and hash of each file that any instance has verified."""
+    return files_of(stamps.merged(stamp).get("copies", {}))
+
+
 def verified_files(stamp: str) -> list[str]:
-    return [path for copy in files.load(stamp).get("copies", {}).values() for path in copy["files"]]
+    return list(files_of(files.load(stamp).get("copies", {})))

@@ -3,11 +3,37 @@
 from __future__ import annotations
 
 import os
+import struct
 from pathlib import Path
 
 from ..runtime import commands, files
 from ..runtime.meter import meter
 from .artifact import Artifact, File
+
+
+def is_whole(path: str | Path) -> bool:
+    """Whether a program or an object file is all there. An ELF file ends with a table whose place its header gives."""
+    try:
+        with open(path, "rb") as file:
+            head, size = file.read(64), os.path.getsize(path)
+    except OSError:
+        return False
+    if not head.startswith(b"\x7fELF\x02\x01"):
+        return len(head.strip(b"\0")) > 6
+    start, each, count = struct.unpack("<40xQ10xHH2x", head.ljust(64, b"\xff"))
+    return bool(start + each * count <= size)
+
+
+def is_intact(program: Artifact) -> bool:
+    """Every file is as it was copied."""
+
+    def holds(path: str, file: File) -> bool:
+        signature = (files.signature(path) or [])[:2]
+        return os.access(path, os.X_OK) and (
+            signature == [file["size"], file["mtime"]] if "mtime" in file else is_whole(path)
+        )
+
+    return all(holds(path, file) for path, file in program["files"].items())
 
 
 def libraries_beside(program: str) -> list[str]:
@@ -33,8 +59,10 @@ def copy(origin: str, path: str, libraries: list[str] | None = None, link: bool 
             commands.must("sync", str(scratch))
         scratch.chmod(0o755)
         scratch.replace(target)
+        files.remove(scratch)  # which stays if both names were of one file
         made[real] = target
-        listed[str(target)] = {"size": target.stat().st_size, "hash": files.sha256(target)}
+        about = target.stat()
+        listed[str(target)] = {"size": about.st_size, "mtime": about.st_mtime_ns, "hash": files.sha256(target)}
     content = files.digest(sorted((os.path.basename(name), file["hash"]) for name, file in listed.items()))
     return {"content": content, "path": path, "files": listed, "since": 0}
 

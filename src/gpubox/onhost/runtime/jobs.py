@@ -5,6 +5,7 @@ A job's folder holds job.json (its inputs' digest), log, progress.json and, at t
 
 from __future__ import annotations
 
+import contextlib
 import os
 import signal
 import sys
@@ -37,6 +38,7 @@ class Order(TypedDict):
     low_priority: bool
     stoppable: bool
     place: str  # where it writes. Other instances' jobs for the same place take turns with it
+    purpose: str  # the task that it is for, where one name has several
 
 
 class Report(TypedDict):
@@ -44,6 +46,8 @@ class Report(TypedDict):
     inputs: str
     stoppable: bool
     place: str
+    purpose: str
+    told: bool  # a person has been told how it ended
     running: bool
     progress: Progress | None
     notes: list[str]
@@ -106,15 +110,7 @@ def start(instance: str, name: str, order: Order) -> None:
         return
     stop(instance, name)
     files.remove(folder)
-    files.store(
-        folder / "job.json",
-        {
-            "ticket": order["ticket"],
-            "inputs": order["inputs"],
-            "stoppable": order["stoppable"],
-            "place": order["place"],
-        },
-    )
+    files.store(folder / "job.json", {key: value for key, value in order.items() if key not in ("call", "environment")})
     folder.chmod(0o750)
     os.chown(folder, owner, login.pw_gid)
     stamps = Path(files.STATE, instance, "stamps")
@@ -169,11 +165,18 @@ def report(instance: str, name: str) -> Report:
         "inputs": job.get("inputs", ""),
         "stoppable": job.get("stoppable", False),
         "place": job.get("place", ""),
+        "purpose": job.get("purpose", ""),
+        "told": os.path.exists(folder / "told"),
         "running": running and not result,
         "progress": state.get("progress"),
         "notes": state.get("notes", []),
         "result": result,
     }
+
+
+def mark_told(instance: str, name: str) -> None:
+    with contextlib.suppress(OSError):  # it may never have started
+        (folder_of(instance, name) / "told").touch()
 
 
 def reports(instance: str) -> dict[str, Report]:

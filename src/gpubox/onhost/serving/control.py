@@ -6,23 +6,46 @@ import contextlib
 import os
 
 from ..runtime import commands, files, stamps
-from ..runtime.errors import Failure
+from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.saved import keep_copy
 from ..system import units
-from . import api, key_store, releases, trial
-from .cutover import require_gpus
+from . import adoption, api, key_store, keys, releases, trial
 from .server import Server, stop_stamp, watchdog_files
+from .successor import require_chance, require_gpus
 
 
-def control(server: Server, verb: str, gpu_check: list[str]) -> str:
+def start(server: Server, models: list[str], gpu_check: list[str]) -> None:
+    """Start it, or start it again, if it could then serve. `models` are the paths in its command."""
+    unit = units.on_disk(server["unit"])
+    release = releases.installed(server, unit)
+    if release and keys.is_wanted(server, unit) and not (key_store.read(server) or keys.of_person(server, unit)):
+        message = "the file of the server's API key is empty, damaged or gone, so the server was left as it is"
+        raise Failure(
+            message,
+            "this puts back the key of the running server, or of GPUBOX_API_KEY: {inv} provision",
+            code=NEEDS_PERSON,
+        )
+    if key_store.has_key(server) and not keys.is_in(server, unit):
+        message = "the server has had an API key, and its unit no longer takes one, so it was left as it is"
+        raise Failure(message, "this puts the key back, unless serve.auth is none: {inv} provision", code=NEEDS_PERSON)
+    require_chance(
+        server,
+        release or adoption.launch_of(server, unit),
+        release,
+        models if server["program"] in "".join(unit.argv[:3]) or release else [],
+    )
+    require_gpus(gpu_check)
+    trial.end(server)
+    units.restart(server["unit"])
+
+
+def control(server: Server, verb: str, models: list[str], gpu_check: list[str]) -> str:
     name = server["unit"]
     if not units.on_disk(name).text:
         raise Failure(f"{name}.service is not installed", "provision this host first")
     if verb in ("start", "restart"):
         if verb == "restart" or not units.state(name).running:
-            require_gpus(gpu_check)
-            trial.end(server)
-            units.restart(name)
+            start(server, models, gpu_check)
         api.prove(server)
         return "the server answers"
     units.systemctl(verb, f"{name}.service")

@@ -17,6 +17,7 @@ from . import api, keys, releases, trial
 from .releases import Release
 from .running import live
 from .server import Server, watchdog_files
+from .successor import require_chance, require_gpus
 
 
 class Change(TypedDict):
@@ -43,8 +44,10 @@ def install(server: Server, change: Change, gpu_check: list[str]) -> None:
     releases.stage(server, release, change["origin"])
     prepare(server, change)
     try:
+        if restart:
+            require_chance(server, release, release, [])
         switch(server, release, key, restart)
-    except Failure:
+    except Exception:
         revert.settle(stamps, go_back=True)
         if release["id"] not in releases.history(server)["releases"]:
             files.remove(releases.folder(server, release["id"]))
@@ -53,31 +56,23 @@ def install(server: Server, change: Change, gpu_check: list[str]) -> None:
     units.systemctl("enable", f"{server['unit']}.service")
 
 
-def rollback(server: Server, leaving: str, gpu_check: list[str]) -> str:
-    """Go back from this release. Run again after a reboot, it does not go back twice."""
-    current, kept = releases.installed(server, units.on_disk(server["unit"])), releases.history(server)["releases"]
+def rollback(server: Server, leaving: str, models: dict[str, list[str]], gpu_check: list[str]) -> str:
+    """Go back from this release. Run again, it does not go back twice. `models` has each release's paths."""
+    current, kept = releases.installed(server, units.on_disk(server["unit"])), releases.kept(server)
     if not current and kept:
-        fix = "provision first, which saves the edit as a release"
-        raise Failure("the unit was edited by hand since its release", fix, code=NEEDS_PERSON)
+        fix = "provision first, which saves an edit as a release and mends what is damaged"
+        raise Failure("the unit is missing, or was edited by hand since its release", fix, code=NEEDS_PERSON)
     if not current or current["id"] == leaving:
-        earlier = [release for name in kept if name != leaving and (release := releases.find(server, name))]
+        earlier = [release for release in kept if release["id"] != leaving]
         if not earlier:
             raise Failure("there is no earlier release to go back to")
+        require_chance(server, earlier[-1], earlier[-1], models.get(earlier[-1]["id"], []))
         require_gpus(gpu_check)
         switch(server, earlier[-1], keys.present(server), restart=True, rejecting=current)
         current = earlier[-1]
     api.prove(server)
     port = live(server, units.state(server["unit"])).port
     return f"back at release {current['id']}, from {leaving}; it answers on port {port}"
-
-
-def require_gpus(gpu_check: list[str]) -> None:
-    if not gpu_check:
-        return
-    result = commands.ask(*gpu_check, seconds=30)
-    if result.code not in (0, 14):  # 14 is a corrupt infoROM, on a card that works
-        message = "a new process cannot reach the GPUs, so the server was left as it is"
-        raise Failure(message, "reboot the host, or provision with --reboot", result.lines, NEEDS_PERSON)
 
 
 def prepare(server: Server, change: Change) -> None:

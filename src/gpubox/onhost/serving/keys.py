@@ -28,15 +28,18 @@ def holders(server: Server, unit: units.Unit) -> set[str]:
     return {named, *key_style.variables(server["key"])} - {""}
 
 
-def is_wanted(server: Server, unit: units.Unit) -> bool:
-    """The host has had a key, or a person has given the unit one."""
+def is_in(server: Server, unit: units.Unit) -> bool:
+    """The unit gives its server a key."""
     in_command = re.findall(key_style.in_line(server["key"]), unit.last("ExecStart"))
     return (
-        key_store.has_key(server)
-        or key_file(server) in units.settings(unit.text, "EnvironmentFile")
+        ("variable" in server["key"] and key_file(server) in units.settings(unit.whole, "EnvironmentFile"))
         or any(value not in ('""', "''") for value in in_command)
         or any(map(variables(unit).get, holders(server, unit)))
     )
+
+
+def is_wanted(server: Server, unit: units.Unit) -> bool:
+    return key_store.has_key(server) or is_in(server, unit)
 
 
 def removed(server: Server, unit: units.Unit) -> str:

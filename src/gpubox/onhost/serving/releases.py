@@ -113,20 +113,30 @@ def launched(server: Server, state: units.State) -> Release | None:
     return find(server, history(server)["adopted"].get(state.invocation, name))
 
 
+def kept(server: Server) -> list[Release]:
+    """Oldest first."""
+    return list(filter(None, (find(server, name) for name in history(server)["releases"])))
+
+
 def is_intact(release: Release | None) -> bool:
-    return bool(release and artifact.is_intact(release["artifacts"]["program"]))
+    return bool(release and program.is_intact(release["artifacts"]["program"]))
 
 
 def stage(server: Server, release: Release, origin: str) -> None:
-    """Make the release's folder, with its own copy of the program. Releases of one program share that copy."""
+    """Make the release's folder, with its own copy of the program.
+
+    Releases of one program share that copy, so damage strikes them all, and all are mended.
+    """
+    others = filter(None, (find(server, release["id"]), *kept(server)))
+    twins = [other for other in others if other["binary"] and other["program"] == release["program"] != ""]
+    twins = [twin for twin in twins if len(twin["artifacts"]["program"]["files"]) == 1]
+    whole = next((twin["binary"] for twin in twins if is_intact(twin)), "")
     if binary := release["binary"]:
-        others = (find(server, name) for name in (release["id"], *history(server)["releases"]))
-        twins = [other for other in others if other and other["program"] == release["program"] != ""]
-        twin = next(filter(is_intact, twins), None)
-        if twin and twin["binary"] == binary:
-            release["artifacts"]["program"] = twin["artifacts"]["program"]
-        else:
-            release["artifacts"]["program"] = program.copy(twin["binary"] if twin else origin, binary, link=bool(twin))
+        release["artifacts"]["program"] = program.copy(whole or origin, binary, link=bool(whole))
+        for twin in twins:
+            if twin["id"] != release["id"] and not is_intact(twin):
+                twin["artifacts"]["program"] = program.copy(binary, twin["binary"], link=True)
+                store(server, twin)
     store(server, release)
 
 
