@@ -339,6 +339,7 @@ def serving(**settings):
         "launch": release,
         "release": release,
         "keyed": False,
+        "key_lost": False,
         "intact": True,
         "rejected": [],
         "support": bench.step.support(bench.host),

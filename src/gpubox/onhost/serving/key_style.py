@@ -32,8 +32,17 @@ def for_requests(style: KeyStyle, key: str) -> str:
     return next(filter(None, next(csv.reader([key]), [])), "") if style.get("listed") else key
 
 
+def spellings(flag: str | None) -> list[str]:
+    """Engines take underscores for a flag's inner hyphens."""
+    first, *more = re.split(r"(?<=\w)-", flag or "")
+    names = [first] if first else []
+    for word in more:
+        names = [name + joint + word for name in names for joint in "-_"]
+    return names
+
+
 def flags(style: KeyStyle) -> list[str]:
-    return list(filter(None, (style.get("flag"), style.get("file_flag"))))
+    return [*spellings(style.get("flag")), *spellings(style.get("file_flag"))]
 
 
 def variable(style: KeyStyle) -> str:
@@ -46,14 +55,14 @@ def variables(style: KeyStyle) -> list[str]:
 
 
 def given(style: KeyStyle, argv: list[str], environment: dict[str, str], workdir: str) -> str:
-    """The key that an engine has when it is started like this."""
-    keys = [
-        units.option(argv, style["flag"]) if "flag" in style else "",
-        environment.get(style.get("variable", ""), ""),
-        environment.get(style.get("also_variable", ""), ""),
+    """The key that an engine has when it is started like this. Listed keys add up; otherwise the last flag counts."""
+    keys = units.options(argv, *spellings(style.get("flag")))[0 if style.get("listed") else -1 :]
+    keys += [environment.get(style.get("variable", ""), ""), environment.get(style.get("also_variable", ""), "")]
+    paths = [
+        *units.options(argv, *spellings(style.get("file_flag"))),
+        environment.get(style.get("file_variable", ""), ""),
     ]
-    named = units.option(argv, style["file_flag"]) if "file_flag" in style else ""
-    for path in filter(None, (named, environment.get(style.get("file_variable", "")))):
+    for path in filter(None, paths):
         lines = files.read(os.path.join(workdir, path)).splitlines()
         keys += [spelt(style, line) for line in lines if not line.startswith("#")]
     found = list(dict.fromkeys(filter(None, keys)))

@@ -24,8 +24,8 @@ def variables(unit: units.Unit) -> dict[str, str]:
 
 def holders(server: Server, unit: units.Unit) -> set[str]:
     """The names of those variables that hold the key."""
-    named = units.option(unit.argv, *key_style.flags(server["key"])).strip("${}")
-    return {named, *key_style.variables(server["key"])} - {""}
+    named = [value.strip("${}") for value in units.options(unit.argv, *key_style.flags(server["key"])) if "$" in value]
+    return {*named, *key_style.variables(server["key"])} - {""}
 
 
 def is_in(server: Server, unit: units.Unit) -> bool:

@@ -42,11 +42,15 @@ def words(line: str) -> list[str]:
         return []
 
 
+def options(argv: list[str], *names: str) -> list[str]:
+    """Every value that these flags are given, in order."""
+    split = [part for word in argv for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    return [value for name, value in zip(split, split[1:]) if name in names]
+
+
 def option(argv: list[str], *names: str, default: str = "") -> str:
     """The value of the first of these flags that is given. Of a repeated one, the last counts."""
-    split = [part for word in argv for part in (word.split("=", 1) if word.startswith("--") else [word])]
-    pairs = dict(zip(split, split[1:]))
-    return next((pairs[name] for name in names if name in pairs), default)
+    return next((values[-1] for values in (options(argv, name) for name in names) if values), default)
 
 
 def settings(text: str, name: str) -> list[str]:
