@@ -92,8 +92,10 @@ def test_jobs_for_one_file_take_turns_and_cancel_spares_the_others(bare, world):
 
 def test_another_programs_unit_is_never_taken_over(box):
     box.put("/etc/systemd/system/mine.service", "[Service]\nExecStart=/bin/sleep infinity\n")
+    box.put("/etc/systemd/system/tails.service", "[Service]\nExecStart=/usr/bin/tail -F ninfer-serve.log\n")
+    box.run("systemctl start tails")
     before, started = box.files(), box.show("InvocationID", "ssh")
-    for name in ("ssh", "sshd", "mine", "console-getty"):  # a package's, its alias, a stopped one and a masked one
+    for name in ("ssh", "sshd", "mine", "console-getty", "tails"):  # sshd is an alias, and the getty is masked
         settings = {"instance": name, "serve.port": 9000}
         for args in (["provision", "--force"], ["stop"], ["uninstall", "--purge", "--yes"]):
             assert "runs another program" in box.inv(*args, settings=settings, code=3).err

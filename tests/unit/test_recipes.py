@@ -67,6 +67,7 @@ def test_a_subclass_keeps_its_parents_name_template_and_layers(run, tmp_path):
         (f"{HEAD}\nimport absent_module\n", "mine.py:4: ModuleNotFoundError"),
         (f"{HEAD}raise SystemExit(0)\n", "mine.py:3: SystemExit"),
         (HEAD, "defines none"),
+        (f"{SUBCLASS}    name = 'My Box'\n", "mine.py: the recipe's name cannot be 'My Box'"),
         (f"{SUBCLASS}class Other(Mine): pass\n", "defines Mine and Other"),
         (with_steps("Packages('x', nope)"), "mine.py:5: NameError"),
         (with_steps("Packages('x', 'htop')"), "mine.py:5: ValueError: the step x takes a list"),

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 import re
 import sys
 import traceback
@@ -12,7 +13,8 @@ from types import ModuleType
 
 from gpubox.onhost.runtime.errors import USAGE, Failure
 from gpubox.onhost.runtime.files import digest
-from gpubox.settings.conform import fields, nearest
+from gpubox.settings.common import Instance
+from gpubox.settings.conform import fields, leaf, nearest
 from gpubox.settings.inventory import Named
 from gpubox.steps.recipe import Recipe
 
@@ -52,6 +54,11 @@ def from_file(path: Path) -> type[Recipe]:
             raise Failure(f"{path} must define one subclass of Recipe, and defines {found}", code=USAGE)
         fields(recipes[0])
     return recipes[0]
+
+
+def named(name: str, kind: type[Recipe]) -> Named[Recipe]:
+    """The name is that of the default instance too."""
+    return Named(leaf(name, Instance, inspect.getfile(kind), "the recipe's name"), kind)
 
 
 class Recipes(MutableMapping[str, type[Recipe]]):
@@ -105,11 +112,11 @@ class Recipes(MutableMapping[str, type[Recipe]]):
             if not (path := Path(written)).is_file():
                 raise Failure(f"{where}: there is no recipe file {path}", code=USAGE)
             kind = from_file(path)
-            return Named(kind.name or re.sub(r"[^a-z0-9]+", "-", path.stem.lower()), kind)
+            return named(kind.name or re.sub(r"[^a-z0-9]+", "-", path.stem.lower()), kind)
         if written not in self:
             raise Failure(f"{where}: unknown recipe {written}; {nearest(written, [*self, 'FILE.py'])}", code=USAGE)
         kind = self[written]
-        return Named(written if written in self.added else kind.name or written, kind)
+        return Named(written, kind) if written in self.added else named(kind.name or written, kind)
 
 
 RECIPES = Recipes()

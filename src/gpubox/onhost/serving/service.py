@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import time
 from typing import TypedDict
 
@@ -50,15 +51,16 @@ class Facts(TypedDict):
     process: Running | None
 
 
-def foreign_program(server: Server, unit: units.Unit) -> str:
+def foreign_program(server: Server, unit: units.Unit, state: units.State) -> str:
     """A person may start the engine through a script, so those that the unit names are read too."""
+    name = rf"(?<![\w.-]){re.escape(server['program'])}(?![\w.-])" if server["program"] else ""
     release = releases.find(server, units.environment(unit.text).get(units.RELEASE, ""))
-    if server["program"] in unit.last("ExecStart") or (release and release["recipe"] == server["recipe"]):
+    if re.search(name, unit.last("ExecStart")) or (release and release["recipe"] == server["recipe"]):
         return ""
-    commands = [command for command in (unit.argv, *map(processes.argv, processes.of_unit(server["unit"]))) if command]
+    main = processes.argv(state.pid)
     scripts = [word for word in unit.argv if os.path.isfile(word) and os.path.getsize(word) < SCRIPT_BYTES]
-    texts = [*map(" ".join, commands), *map(files.read, scripts)]
-    return commands[0][0] if commands and not any(server["program"] in text for text in texts) else ""
+    is_ours = any(re.search(name, text) for text in (" ".join(main), *map(files.read, scripts)))
+    return "" if is_ours else "".join((unit.argv or main)[:1])
 
 
 def inspect_process(server: Server, state: units.State, key: str) -> Running:
@@ -91,7 +93,7 @@ def inspect(server: Server, support: list[str], ports: list[int], key: str) -> F
     return {
         "unit": keys.masked(server, unit),
         "unreadable": os.path.exists(unit.path) and not os.access(unit.path, os.R_OK),
-        "foreign": foreign_program(server, unit),
+        "foreign": foreign_program(server, unit, state),
         "launch": release or adoption.launch_of(server, unit),
         "keyed": keyed,
         "key_lost": keyed and not in_process and key_store.is_empty(server) and bool(release or not unit.text),

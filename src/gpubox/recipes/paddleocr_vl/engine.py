@@ -81,7 +81,7 @@ class FastDeployEngine(Engine):
         ]
         return {
             **super().server(),
-            "program": "fastdeploy",
+            "program": MODULE,
             "other_logs": [f"{glob.escape(folder)}/{name}" for folder in folders for name in LOGS],
             "model_flags": ["--served-model-name", "--model"],
             "request": {"messages": [{"role": "user", "content": content}], "max_tokens": 32},
