@@ -186,13 +186,15 @@ def test_what_cannot_be_meant_exits_2(run, inventory, args, said):
         ("{repo: a/b, quant: Q8_0}", "--model a/b", {"repo": "a/b", "quant": "Q8_0"}),
         ("{repo: a/b, quant: Q8_0}", "--set model.file=x.gguf", {"repo": "a/b", "file": "x.gguf"}),
         ("{repo: a/b, file: x.gguf, size: 3}", "--model a/b:F16", {"repo": "a/b", "quant": "F16"}),
+        ("{repo: a/b, file: x.gguf, size: 3, revision: v}", "--model c/d", {"repo": "c/d"}),
+        ("{repo: a/b, revision: v}", "--model a/b:F16", {"repo": "a/b", "quant": "F16", "revision": "v"}),
         ("{path: /m.gguf}", "--model a/b", {"repo": "a/b"}),
     ],
 )
 def test_a_later_way_of_naming_the_model_displaces_an_earlier(run, written, args, named):
     inventory = f"hosts: {{box: {{recipe: llama-cpp, model: {written}}}}}"
     model = run("config", "--json", "--host", "box", *args.split(), inventory=inventory).json["model"]
-    assert {key: model[key] for key in ("repo", "quant", "file", "path", "size") if model[key]} == named
+    assert {key: model[key] for key in ("repo", "quant", "file", "path", "size", "revision") if model[key]} == named
 
 
 SSH_CONFIG = (

@@ -40,6 +40,8 @@ class Invalid(Exception):
 class Section(Struct, frozen=True):
     # For a key that a later layer sets, the keys of this section that it puts aside in earlier layers.
     displaces: ClassVar[Mapping[str, Sequence[str]]] = {}
+    # Those that it puts aside too when an earlier layer has given it another value.
+    outdates: ClassVar[Mapping[str, Sequence[str]]] = {}
 
 
 class Ssh(Section, frozen=True):

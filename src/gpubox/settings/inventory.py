@@ -61,6 +61,8 @@ def layered(lower: dict[str, Any], upper: dict[str, Any], kind: type) -> dict[st
     for name, section in fields(kind).items():
         if is_section(section) and name in lower:
             displaced = {key for written in upper.get(name, {}) for key in section.displaces.get(written, ())}
+            changed = [key for key, value in upper.get(name, {}).items() if lower[name].get(key, value) != value]
+            displaced |= {key for written in changed for key in section.outdates.get(written, ())}
             kept[name] = {key: value for key, value in lower[name].items() if key not in displaced}
     return merge(kept, upper)
 

@@ -22,6 +22,7 @@ class GgufSettings(Model, frozen=True):
         "quant": ["file", "path", "size", "sha256"],
         "file": ["quant", "path", "size", "sha256"],
     }
+    outdates = {"repo": ["revision", "file", "size", "sha256", "mmproj"]}
 
     quant: Annotated[str, text(r"\w[\w.-]*", "a quant such as Q4_K_M")] | None = None
     path: RemotePath | None = None
