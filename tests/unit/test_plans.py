@@ -330,6 +330,7 @@ def serving(**settings):
         "executable": "",
         "started": 5,
         "frozen": False,
+        "reported": {},
         "release": release,
     }
     return {

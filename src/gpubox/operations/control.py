@@ -13,7 +13,7 @@ from gpubox.report.events import Note, Outcome, Status
 from gpubox.runner.jobs import Jobs, value_of
 from gpubox.runner.preflight import refusal
 from gpubox.runner.target import Target
-from gpubox.steps.step import Job, Plan
+from gpubox.steps.step import Job, Plan, paths_of
 
 
 def done(target: Target, name: str, detail: str, began: float, status: Status = "changed") -> None:
@@ -80,13 +80,16 @@ def go_on_with(target: Target, earlier: jobs.Report) -> str:
 
 
 def job_for(target: Target, verb: str, leaving: str) -> Job:
-    server, models_in = target.service.server, target.service.engine.models_in
+    step, paths = target.service, paths_of(target.plans)
     if verb == "rollback":
-        models = {each["id"]: models_in(each["command"]) for each in target.session.ask(call(releases.kept, server))}
-        work = call(cutover.rollback, server, leaving, models, target.gpu_check())
+        kept = target.session.ask(call(releases.kept, step.server))
+        work = call(
+            cutover.rollback, step.server, leaving, {each["id"]: step.needs_of(paths, each["command"]) for each in kept}
+        )
     else:
-        command = target.facts[target.service.name]["launch"]["command"]
-        work = call(control.control, server, verb, models_in(command), target.gpu_check())
+        work = call(
+            control.control, step.server, verb, step.needs_of(paths, target.facts[step.name]["launch"]["command"])
+        )
     return Job(work, root=True, stoppable=False)
 
 

@@ -16,7 +16,7 @@ from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets
 from gpubox.steps.recipe import Recipe
 from gpubox.steps.service import Service
-from gpubox.steps.step import Context, Host, Step, paths_of
+from gpubox.steps.step import Context, Host, Step
 
 
 def offline(entry: Entry[Recipe], secrets: Secrets, home: str = "") -> tuple[Host, list[Step[Any]]]:
@@ -60,9 +60,6 @@ class Target:
         self.neighbours: list[instances.Neighbour] = answers[2]
         self.facts: dict[str, Any] = {step.name: facts for step, facts in zip(steps, answers[3:], strict=True)}
         self.plans = plan_all(steps, self.facts, Context(host, chosen=chosen, neighbours=self.neighbours), forced)
-
-    def gpu_check(self) -> list[str]:
-        return self.service.engine.gpu_check(paths_of(self.plans))
 
     @property
     def address(self) -> str:

@@ -23,10 +23,12 @@ def settings_of(engine: Engine, launch: Launch) -> dict[str, Any]:
 
 
 def installed_settings(engine: Engine, facts: service.Facts) -> dict[str, Any]:
-    """What the host's unit says. A port that it leaves to the engine is the one that the process has."""
-    settings = settings_of(engine, facts["launch"])
-    if settings and facts["process"] and facts["process"]["port"] and not facts["launch"]["endpoint"]["port"]:
-        settings["serve"]["port"] = facts["process"]["port"]
+    """What the host's unit says. What it leaves to the engine is as the process has it."""
+    settings, process = settings_of(engine, facts["launch"]), facts["process"]
+    if settings and process:
+        chosen = {name.partition(".")[2]: value for name, value in process["reported"].items()}
+        port = {"port": process["port"]} if process["port"] and not facts["launch"]["endpoint"]["port"] else {}
+        settings["serve"] = {**chosen, **settings["serve"], **port}
     return settings
 
 
@@ -99,6 +101,9 @@ class Drift:
             message = "the unit was written or edited by hand, and its flags differ from the wanted ones"
             fix = "to overrule it, add --force. To keep it, put this in the inventory:"
             yield Finding("service", message, fix, evidence=[f"- {theirs}", f"+ {ours}"], keep=keep)
+        elif release:
+            old, new = (settings_of(self.engine, each)["serve"] for each in (release, self.wanted))
+            yield from self.engine.objections(old, new)
 
     def to_keep(self) -> dict[str, Any]:
         """The settings that would make the wanted flags the installed ones."""

@@ -117,6 +117,14 @@ class Engine:
         """A command that fails when a new process cannot reach the GPUs."""
         return []
 
+    def uses_gpus(self, argv: list[str]) -> bool:
+        """Whether `gpu_check` matters to this command, which may be an earlier release's."""
+        return True
+
+    def objections(self, installed: dict[str, Any], wanted: dict[str, Any]) -> Sequence[Finding]:
+        """Against going from these `serve` settings to those, unless with --force."""
+        return ()
+
     def ports(self) -> list[int]:
         return [self.serve.port]
 

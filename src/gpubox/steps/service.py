@@ -8,7 +8,7 @@ from typing import Any
 from gpubox.diagnosis.checks import Finding, warning
 from gpubox.onhost.artifacts.artifact import Artifact
 from gpubox.onhost.runtime.files import digest
-from gpubox.onhost.serving import adoption, cutover, key_style, keys, service
+from gpubox.onhost.serving import adoption, cutover, key_style, keys, service, successor
 from gpubox.onhost.serving.releases import Release
 from gpubox.onhost.serving.server import endpoint_of
 from gpubox.onhost.system import units
@@ -96,7 +96,8 @@ class Service(Step[service.Facts]):
         }
 
     def probe(self, host: Host) -> Call[service.Facts]:
-        return call(service.inspect, self.server, list(self.templates), self.engine.ports(), self.key(host) or "")
+        ports, key = self.engine.ports(), self.key(host) or ""
+        return call(service.inspect, self.server, list(self.templates), ports, key, self.engine.promises())
 
     def plan(self, facts: service.Facts, context: Context) -> Plan:
         if facts["foreign"]:
@@ -144,9 +145,13 @@ class Service(Step[service.Facts]):
             "force": context.force,
             "restart": restart,
         }
-        work = call(cutover.install, self.server, change, self.engine.gpu_check(paths))
+        work = call(cutover.install, self.server, change, self.needs_of(paths, release["command"]))
         requires = Requirements(disk=GB // 2 if self.engine.copied else 0)
         return Job(work, root=True, stoppable=False, packages=["logrotate"], requires=requires)
+
+    def needs_of(self, paths: Paths, command: list[str]) -> successor.Needs:
+        gpu_check = self.engine.gpu_check(paths) if self.engine.uses_gpus(command) else []
+        return {"models": self.engine.models_in(command), "gpu_check": gpu_check}
 
     def adoption(self, facts: service.Facts, context: Context, wanted: Release) -> Job | None:
         if facts["release"] or not facts["unit"]:

@@ -13,7 +13,7 @@ from ..runtime.meter import meter
 from ..system import processes, units
 from . import logs
 from .running import Process, live
-from .server import Server, proof_stamp
+from .server import Promise, Server, proof_stamp
 
 if TYPE_CHECKING:
     import http.client
@@ -145,17 +145,24 @@ def await_answer(server: Server) -> str:
     raise failure(f"the server did not answer within {waited}")
 
 
+def report(process: Process, promises: list[Promise], seconds: float = 3) -> dict[str, int]:
+    """What the server gives for these settings, as far as it does."""
+    given = {
+        each["setting"]: dig(request(process, each["route"], seconds=seconds)[1], *each["keys"]) for each in promises
+    }
+    return {setting: value for setting, value in given.items() if isinstance(value, int)}
+
+
 def confirm(process: Process) -> dict[str, int]:
     """Read back the settings that an engine may shrink without a word."""
-    confirmed = {}
+    given = report(process, process.promises, seconds=30)
     for promise in process.promises:
         setting, least = promise["setting"], promise["least"]
-        given = confirmed[setting] = dig(request(process, promise["route"], seconds=30)[1], *promise["keys"])
-        if not isinstance(given, int):
+        if setting not in given:
             raise Failure(f"{promise['route']} does not give {'.'.join(promise['keys'])}, so {setting} is unconfirmed")
-        if given < least:
-            raise Failure(f"{setting} is {least}, and the server gives only {given}", promise["fix"])
-    return confirmed
+        if given[setting] < least:
+            raise Failure(f"{setting} is {least}, and the server gives only {given[setting]}", promise["fix"])
+    return given
 
 
 def examine(server: Server) -> tuple[Process, dict[str, object]]:

@@ -11,11 +11,11 @@ from ..runtime.saved import keep_copy
 from ..system import units
 from . import adoption, api, key_store, keys, releases, trial
 from .server import Server, stop_stamp, watchdog_files
-from .successor import require_chance, require_gpus
+from .successor import Needs, require_chance
 
 
-def start(server: Server, models: list[str], gpu_check: list[str]) -> None:
-    """Start it, or start it again, if it could then serve. `models` are the paths in its command."""
+def start(server: Server, needs: Needs) -> None:
+    """Start it, or start it again, if it could then serve."""
     unit = units.on_disk(server["unit"])
     release = releases.installed(server, unit)
     if release and keys.is_wanted(server, unit) and not (key_store.read(server) or keys.of_person(server, unit)):
@@ -28,24 +28,20 @@ def start(server: Server, models: list[str], gpu_check: list[str]) -> None:
     if key_store.has_key(server) and not keys.is_in(server, unit):
         message = "the server has had an API key, and its unit no longer takes one, so it was left as it is"
         raise Failure(message, "this puts the key back, unless serve.auth is none: {inv} provision", code=NEEDS_PERSON)
-    require_chance(
-        server,
-        release or adoption.launch_of(server, unit),
-        release,
-        models if server["program"] in "".join(unit.argv[:3]) or release else [],
-    )
-    require_gpus(gpu_check)
+    if not (release or server["program"] in " ".join(unit.argv[:3])):  # a script's arguments are not the engine's
+        needs["models"] = []
+    require_chance(server, release or adoption.launch_of(server, unit), release, needs)
     trial.end(server)
     units.restart(server["unit"])
 
 
-def control(server: Server, verb: str, models: list[str], gpu_check: list[str]) -> str:
+def control(server: Server, verb: str, needs: Needs) -> str:
     name = server["unit"]
     if not units.on_disk(name).text:
         raise Failure(f"{name}.service is not installed", "provision this host first")
     if verb in ("start", "restart"):
         if verb == "restart" or not units.state(name).running:
-            start(server, models, gpu_check)
+            start(server, needs)
         api.prove(server)
         return "the server answers"
     units.systemctl(verb, f"{name}.service")

@@ -17,7 +17,7 @@ from . import api, keys, releases, trial
 from .releases import Release
 from .running import live
 from .server import Server, watchdog_files
-from .successor import require_chance, require_gpus
+from .successor import Needs, require_chance, require_gpus
 
 
 class Change(TypedDict):
@@ -31,7 +31,7 @@ class Change(TypedDict):
     restart: bool  # False when the running process is already right
 
 
-def install(server: Server, change: Change, gpu_check: list[str]) -> None:
+def install(server: Server, change: Change, needs: Needs) -> None:
     release = change["release"]
     if overriding := units.on_disk(server["unit"]).overriding:
         message = f"{overriding[0]} sets the command line, and {change['user']} cannot read it"
@@ -40,12 +40,12 @@ def install(server: Server, change: Change, gpu_check: list[str]) -> None:
     restart = change["restart"] or not units.state(server["unit"]).running
     stamps = f"{server['state']}/stamps"
     if restart:
-        require_gpus(gpu_check)
+        require_gpus(needs["gpu_check"])  # first, since that is no reason to take the clone back
     releases.stage(server, release, change["origin"])
     prepare(server, change)
     try:
         if restart:
-            require_chance(server, release, release, [])
+            require_chance(server, release, release, needs)
         switch(server, release, key, restart)
     except Exception:
         revert.settle(stamps, go_back=True)
@@ -56,8 +56,8 @@ def install(server: Server, change: Change, gpu_check: list[str]) -> None:
     units.systemctl("enable", f"{server['unit']}.service")
 
 
-def rollback(server: Server, leaving: str, models: dict[str, list[str]], gpu_check: list[str]) -> str:
-    """Go back from this release. Run again, it does not go back twice. `models` has each release's paths."""
+def rollback(server: Server, leaving: str, needs: dict[str, Needs]) -> str:
+    """Go back from this release. Run again, it does not go back twice. `needs` is by release."""
     current, kept = releases.installed(server, units.on_disk(server["unit"])), releases.kept(server)
     if not current and kept:
         fix = "provision first, which saves an edit as a release and mends what is damaged"
@@ -66,8 +66,7 @@ def rollback(server: Server, leaving: str, models: dict[str, list[str]], gpu_che
         earlier = [release for release in kept if release["id"] != leaving]
         if not earlier:
             raise Failure("there is no earlier release to go back to")
-        require_chance(server, earlier[-1], earlier[-1], models.get(earlier[-1]["id"], []))
-        require_gpus(gpu_check)
+        require_chance(server, earlier[-1], earlier[-1], needs[earlier[-1]["id"]])
         switch(server, earlier[-1], keys.present(server), restart=True, rejecting=current)
         current = earlier[-1]
     api.prove(server)

@@ -9,10 +9,10 @@ from typing import TypedDict
 
 from ..runtime import files
 from ..system import processes, units
-from . import adoption, key_store, keys, logs, releases, trial
+from . import adoption, api, key_store, keys, logs, releases, trial
 from .releases import Launch, Release
 from .running import live
-from .server import Server, key_file, stop_stamp, watchdog_files
+from .server import Promise, Server, key_file, stop_stamp, watchdog_files
 
 SCRIPT_BYTES = 1 << 16
 
@@ -20,6 +20,7 @@ SCRIPT_BYTES = 1 << 16
 class Running(TypedDict):
     command: list[str]  # without the key
     port: int
+    reported: dict[str, int]  # settings, as a person's server gives them
     executable: str
     started: float
     uptime: float
@@ -63,12 +64,15 @@ def foreign_program(server: Server, unit: units.Unit, state: units.State) -> str
     return "" if is_ours else "".join((unit.argv or main)[:1])
 
 
-def inspect_process(server: Server, state: units.State, key: str) -> Running:
+def inspect_process(server: Server, state: units.State, key: str, promises: list[Promise]) -> Running:
     process, executable = live(server, state), f"/proc/{state.pid}/exe"
     started = processes.started(state.pid)
     return {
         "command": process.command,
         "port": process.port,
+        "reported": api.report(process, promises)
+        if not process.promises and not processes.is_frozen(state.pid)
+        else {},
         "executable": os.path.realpath(executable) if os.access(executable, os.R_OK) else "",
         "started": started,
         "uptime": time.time() - started,
@@ -80,10 +84,13 @@ def inspect_process(server: Server, state: units.State, key: str) -> Running:
     }
 
 
-def inspect(server: Server, support: list[str], ports: list[int], key: str) -> Facts:
+def inspect(server: Server, support: list[str], ports: list[int], key: str, promises: list[Promise]) -> Facts:
     name = server["unit"]
     unit, state = units.on_disk(name), units.state(name)
-    release, process = releases.installed(server, unit), inspect_process(server, state, key) if state.running else None
+    release, process = (
+        releases.installed(server, unit),
+        inspect_process(server, state, key, promises) if state.running else None,
+    )
     in_process = bool(process and process["keyed"])
     keyed = in_process or keys.is_wanted(server, unit)
     watchdog = [f"{units.SYSTEM}/timers.target.wants/{name}-watch.timer", *watchdog_files(server)]

@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 import os
-from typing import Iterator
+from typing import Iterator, TypedDict
 
 from ..artifacts import artifact, ledger, program
 from ..runtime import commands, files
 from ..runtime.errors import NEEDS_PERSON, Failure
 from .releases import Launch, Release
 from .server import Server
+
+
+class Needs(TypedDict):
+    """What only the engine can tell from a command."""
+
+    models: list[str]
+    gpu_check: list[str]
 
 
 def troubles(server: Server, launch: Launch, release: Release | None, models: list[str]) -> Iterator[str]:
@@ -31,12 +38,12 @@ def troubles(server: Server, launch: Launch, release: Release | None, models: li
             yield f"its model {path} has been replaced by another"
 
 
-def require_chance(server: Server, launch: Launch, release: Release | None, models: list[str]) -> None:
-    """`models` are the paths in its command."""
-    if trouble := next(troubles(server, launch, release, models), ""):
+def require_chance(server: Server, launch: Launch, release: Release | None, needs: Needs) -> None:
+    if trouble := next(troubles(server, launch, release, needs["models"]), ""):
         which = f"release {release['id']}" if release else "the unit"
         message = f"{which} could not start, so the server was left as it is: {trouble}"
         raise Failure(message, "put it back, or have it mended: {inv} provision", code=NEEDS_PERSON)
+    require_gpus(needs["gpu_check"])
 
 
 def require_gpus(gpu_check: list[str]) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
 
-from gpubox.api import Command, Engine, HubGguf, NvidiaDriver, OwnGguf, Paths, Promise, Server
+from gpubox.api import Command, Engine, Finding, HubGguf, NvidiaDriver, OwnGguf, Paths, Promise, Server
 from gpubox.recipes.llama_cpp.settings import KEY, TABLE, LlamaServe
 from gpubox.steps import flags
 
@@ -49,7 +49,7 @@ class LlamaEngine(Engine):
         """What a command leaves to the engine is left out, so that it counts as nobody's decision."""
         given, other = flags.parse(self.table, command.argv[1:])
         environment = {name: value for name, value in command.environment.items() if BY_BUS.get(name) != value}
-        slots = given["slots"] if isinstance(given["slots"], int) and given["slots"] > 0 else 1
+        slots = given["slots"] if isinstance(given.get("slots"), int) and given["slots"] > 0 else 1
         context = given.get("max_context")
         if given["cache_type_v"] != given["cache_type"]:
             other += ["--cache-type-v", given["cache_type_v"]]
@@ -59,7 +59,7 @@ class LlamaEngine(Engine):
             "max_context": context // (1 if given["unified"] else slots)
             if isinstance(context, int) and context
             else None,
-            "slots": slots,
+            "slots": given.get("slots") and slots,
             "devices": devices_in(given["devices"], environment),
             "gpu_layers": given["gpu_layers"] if given["gpu_layers"].isdigit() else "all",
             "extra_args": other,
@@ -109,7 +109,18 @@ class LlamaEngine(Engine):
         ]
 
     def gpu_check(self, paths: Paths) -> list[str]:
-        return ["nvidia-smi", "-L"] if self.driver else []
+        return ["nvidia-smi", "-L"]
+
+    def uses_gpus(self, argv: list[str]) -> bool:
+        return "CUDA" in flags.parse(self.table, argv[1:])[0]["devices"]
+
+    def objections(self, installed: dict[str, Any], wanted: dict[str, Any]) -> list[Finding]:
+        """The default goes by the cards that are seen now, so it would pass over one that has been lost."""
+        had, chosen = installed.get("devices", []), wanted["devices"]
+        if self.serve.devices is not None or set(had) <= set(chosen):
+            return []
+        message = f"the server has the cards {had}, and those like the largest are now {chosen}"
+        return [Finding("gpu-count", message, "look for a lost card with nvidia-smi, or set serve.devices")]
 
 
 def devices_in(flag: str, environment: dict[str, str]) -> list[int] | None:

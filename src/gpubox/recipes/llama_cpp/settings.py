@@ -13,7 +13,7 @@ TABLE = [
     Flag("host", "--host", "127.0.0.1"),
     Flag("port", "--port"),  # its default differs between builds
     Flag("max_context", "--ctx-size -c"),  # the flag is the total of all slots
-    Flag("slots", "--parallel -np", 1),
+    Flag("slots", "--parallel -np"),
     Flag("devices", "--device -dev", ""),
     Flag("gpu_layers", "--gpu-layers -ngl --n-gpu-layers", "all"),
     Flag("cpu_experts", "--n-cpu-moe -ncmoe", 0),
