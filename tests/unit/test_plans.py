@@ -246,7 +246,8 @@ SHARED = {"neighbours": [NEIGHBOUR]}
         ("v2", {}, SHARED | {"force": True}, "fetch v2", "git:ensure"),
         ("HEAD", {"fetched_here": False}, SHARED, "refused: the instance other uses", None),
         ("v1", {"commit": "", "occupied": False}, {}, f"clone {URL}", "git:ensure"),
-        ("v1", {"commit": "", "origin": ""}, {}, f"refused: {CLONE} is there", "git:ensure"),
+        ("v1", {"commit": "", "origin": ""}, {}, "clone again", "git:ensure"),
+        ("v1", {"commit": "", "origin": "other", "fetched": {}}, {}, f"refused: {CLONE} is there", "git:ensure"),
     ],
 )
 def test_clone(ref, facts, options, said, job):

@@ -71,11 +71,17 @@ class Clone(Step[git.Facts]):
         )
         if commit:
             return Plan(f"fetch {self.ref}", job, self.folder, findings=clash, owns=owns)
-        blocked = Finding(
-            self.name, f"{self.folder} is there, and is not a usable git clone", "move it away, or change source.dir"
+        if not facts["occupied"]:
+            return Plan(f"clone {self.url}", job, self.folder)
+        if facts["fetched"] or self.url.removesuffix(".git") in facts["origin"]:
+            return Plan("clone again, since git cannot read what is there", job, self.folder, owns=owns)
+        message = f"{self.folder} is there, and is not a usable git clone of source.url"
+        return Plan(
+            f"clone {self.url}",
+            job,
+            self.folder,
+            findings=[Finding(self.name, message, "move it away, or change source.dir")],
         )
-        findings = [blocked] if facts["occupied"] and not facts["origin"] else []
-        return Plan(f"clone {self.url}", job, self.folder, findings=findings)
 
     def fetch(self, cache: Cache, host: Host, url: str) -> git.Delivery:
         return {"url": url, "sha256": cache.commit(host.network.routes(self.url), self.ref)}

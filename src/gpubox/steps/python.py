@@ -35,7 +35,11 @@ class PythonPackages(Step[Versions]):
         return f"Install {' and '.join(pin['name'] for pin in self.pins)} with pip."
 
     def probe(self, host: Host) -> Call[Versions]:
-        return call(venv.ask_versions, self.interpreter) if self.interpreter else call(venv.versions, self.folder)
+        return (
+            call(venv.ask_versions, self.interpreter)
+            if self.interpreter
+            else call(venv.inspect, self.folder, host.instance)
+        )
 
     def plan(self, facts: Versions, context: Context) -> Plan:
         have = {pin["name"]: (facts or {}).get(venv.normal(pin["name"]), "") for pin in self.pins}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import zlib
 from pathlib import Path
 from typing import TypedDict
 
@@ -31,12 +32,16 @@ def inspect(stamp: str, sha256: str, tree: str) -> Facts:
     }
 
 
-def holds(tree: Path, tarball: str) -> bool:
+def holds(tree: Path, tarball: str, pin: str) -> bool:
     """Whether somebody unpacked the whole tarball here. Only the last file can be cut short; others may be edited."""
     import tarfile
 
-    with tarfile.open(tarball) as archive:
-        members = [(tree / member.name.partition("/")[2], member.size) for member in archive if member.isfile()]
+    try:
+        with tarfile.open(tarball) as archive:
+            members = [(tree / member.name.partition("/")[2], member.size) for member in archive if member.isfile()]
+    except (tarfile.TarError, EOFError, OSError, zlib.error) as error:
+        message = f"{tarball} has the wanted hash, but is cut short or is not a tarball: {str(error).splitlines()[0]}"
+        raise Failure(message, f"the hash was taken from a bad copy; set {pin} to that of a whole one") from None
     last, size = members[-1] if members else (tree, -1)
     return all(path.exists() for path, _ in members) and (files.signature(last) or [0])[0] == size
 
@@ -51,7 +56,7 @@ def ensure(
     downloader.obtain({"path": Path(tarball).name, "size": None, "hash": sha256}, sources, Path(tarball))
     meter.progress("unpacking")
     final = Path(tree)
-    if not holds(final, tarball):
+    if not holds(final, tarball, pin):
         scratch = final.with_name(f".{final.name}.unpacking")
         files.remove(scratch)
         scratch.mkdir(parents=True)

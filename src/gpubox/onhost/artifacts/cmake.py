@@ -12,7 +12,7 @@ from ..runtime import commands, files, stamps
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
 from ..system import machine
-from . import git, revert
+from . import git, mending, program, revert
 
 MEMORY_PER_JOB = 2 << 30
 MOST_JOBS = 8
@@ -60,7 +60,8 @@ def differences(stamp: str, project: Project) -> list[str]:
     """The names that CMake's cache has otherwise than wanted. None means configured."""
     cache = cache_of(project)
     record = stamps.merged(stamp).get(project["build"], {})
-    if not record.get("finished", True) or not os.path.exists(f"{project['build']}/build.ninja"):
+    is_whole = "CMAKE_HOME_DIRECTORY" in cache and (files.signature(f"{project['build']}/build.ninja") or [0])[0]
+    if not record.get("finished", True) or not is_whole:
         return ["build.ninja"]
     wanted = {"CMAKE_GENERATOR": "Ninja", **project["defines"]}
     changed = [name for name, value in wanted.items() if os.path.expanduser(cache.get(name, "")) != value]
@@ -80,14 +81,20 @@ def configure(stamp: str, project: Project) -> None:
     build, defines = project["build"], project["defines"]
     defined = stamps.merged(stamp).get(build, {}).get("defined", [])
     cache = Path(build, "CMakeCache.txt")
-    if cache.exists() and any(re.search("_COMPILER$|_GENERATOR$", name) for name in differences(stamp, project)):
+    is_cut = "CMAKE_HOME_DIRECTORY" not in cache_of(project)
+    if cache.exists() and (
+        is_cut or any(re.search("_COMPILER$|_GENERATOR$", name) for name in differences(stamp, project))
+    ):
         cache.rename(kept := files.aside(cache))  # CMake cannot change these in place
         meter.note(f"configuring afresh; the old cache is kept as {kept}")
     stamps.note(stamp, build, {"finished": False, "defined": sorted({*defined, *defines})})
     options = [f"-U{name}" for name in defined if name not in defines] + [f"-D{k}={v}" for k, v in defines.items()]
     meter.progress("configuring")
     with going_back_on_failure(stamp):
-        result = commands.follow(["cmake", "-S", project["source"], "-B", build, "-G", "Ninja", *options])
+        argv = ["cmake", "-S", project["source"], "-B", build, "-G", "Ninja", *options]
+        result = commands.follow(argv)
+        if result.code and mending.restore_sources(project["source"]):
+            result = commands.follow(argv)
         if result.code:
             raise Failure("CMake could not configure the project", evidence=result.lines)
     stamps.note(stamp, build, {"finished": True, "defined": sorted(defines)})
@@ -112,13 +119,23 @@ def inspect_build(stamp: str, project: Project, found_later: list[str]) -> Build
     now = inputs(project, record.get("inputs", {}))
     outputs = [files.signature(path) for path in project["outputs"].values()]
     stamped, clean = record == {"inputs": now, "outputs": outputs}, False
-    if not stamped and all(outputs):
+    if not stamped and all(map(program.is_whole, project["outputs"].values())):
         clean = "no work to do" in commands.ask("ninja", "-C", project["build"], "-n", *project["outputs"]).text
     return {"cached": values, "stamped": stamped, "clean": clean, "inputs": files.digest(now)}
 
 
 def job_count(cores: int, available: int, most: int = MOST_JOBS) -> int:
     return max(1, min(most, cores, available // MEMORY_PER_JOB))
+
+
+def mend(project: Project, said: str) -> bool:
+    """After a failed build: whether there was damage, which is now mended."""
+    restored, removed = mending.restore_sources(project["source"]), mending.remove_cut_objects(project["build"])
+    if re.search(r"ninja: error|file truncated|file format not recognized|malformed archive", said):
+        commands.follow(["cmake", "-S", project["source"], "-B", project["build"]])
+        commands.ask("ninja", "-C", project["build"], "-t", "clean")
+        return True
+    return restored or removed
 
 
 def build(stamp: str, project: Project, jobs: int | None, most_jobs: int, expected: str) -> None:
@@ -132,12 +149,19 @@ def build(stamp: str, project: Project, jobs: int | None, most_jobs: int, expect
         if count := re.match(r"\[(\d+)/(\d+)\] ", line):
             meter.progress(f"compiling, {jobs} at a time", int(count[1]), int(count[2]))
 
+    for path in project["outputs"].values():
+        if not program.is_whole(path):
+            files.remove(path)
+    mended = False
     with going_back_on_failure(stamp):
         while True:
             meter.progress(f"compiling, {jobs} at a time")
             result = commands.follow(["ninja", "-C", project["build"], f"-j{jobs}", *project["outputs"]], on_line)
             if not result.code:
                 break
+            if not mended and (mended := mend(project, result.text)):
+                before = inputs(project, {})
+                continue
             if jobs == 1 or not re.search(KILLED, result.text):
                 raise Failure("the build failed", evidence=result.lines)
             jobs //= 2

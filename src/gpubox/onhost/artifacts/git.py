@@ -45,12 +45,12 @@ class Delivery(TypedDict):
 
 
 def tree(path: str, ignore: str = "") -> Tree:
-    if not os.path.exists(f"{path}/.git"):
+    if not (os.path.isfile(f"{path}/.git") or os.path.exists(f"{path}/.git/index")):
         return {"commit": "", "edits": ""}
     outside = [f":!{ignore}"] if ignore else []
-    status = commands.ask(
-        "git", "-C", path, *"status --porcelain=v2 --branch --no-renames -z -uall --".split(), *outside
-    )
+    # With the folder named, git does not go on to a repository further up when this one is damaged.
+    git = ["git", "-C", path, f"--git-dir={path}/.git", f"--work-tree={path}"]
+    status = commands.ask(*git, *"status --porcelain=v2 --branch --no-renames -z -uall --".split(), *outside)
     head = re.match(r"# branch.oid ([0-9a-f]{40})", status.text)
     entries = status.text.split("\0")
     edited = [entry.split(" ", 8)[8] for entry in entries if entry.startswith("1 ")]
@@ -133,6 +133,30 @@ def receive(client: Client, delivery: Delivery, folder: Path) -> str:
     return str(folder)
 
 
+def is_damaged(path: str, commit: str) -> bool:
+    """Something is there, and git cannot read it or could not fetch into it."""
+    if not (os.path.isdir(path) and os.listdir(path)):
+        return False
+    return not commit or "missing" in commands.ask("git", "-C", path, "fsck", "--connectivity-only", seconds=600).text
+
+
+def replace_damaged(final: Path, fresh: Path, is_same_commit: bool) -> None:
+    """At the same commit only .git is changed, so that a person's edits and the build stay where they are."""
+    kept = files.aside(final)
+    if is_same_commit:
+        kept.mkdir()
+        if os.path.lexists(final / ".git"):
+            (final / ".git").rename(kept / ".git")
+        (fresh / ".git").rename(final / ".git")
+        commands.ask("git", "-C", str(final), "update-index", "-q", "--refresh")
+        files.remove(fresh)
+        meter.note(f"git could not read {final}; its .git is new, its files are as they were, and the old is in {kept}")
+    else:
+        final.rename(kept)
+        fresh.rename(final)
+        meter.note(f"git could not read {final}; it is cloned again, and kept with any edits of yours as {kept}")
+
+
 def ensure(
     stamp: str,
     path: str,
@@ -144,6 +168,8 @@ def ensure(
 ) -> None:
     """`urls` ends with the repository's own. `built` are the files to put back if the new commit is no good."""
     client, final, before = Client(network), Path(path), tree(path)["commit"]
+    damaged, last = is_damaged(path, before), stamps.merged(stamp).get(path, {}).get("commit", "")
+    before = "" if damaged else before
     clone = final if before else final.with_name(f".{final.name}.cloning")
     parcel = final.with_name(f".{final.name}.parcel")
     if not before:
@@ -153,7 +179,7 @@ def ensure(
     commit = (
         fetch(client, clone, [receive(client, delivery, parcel)], "wanted")
         if delivery
-        else fetch(client, clone, urls, ref)
+        else fetch(client, clone, urls, last if damaged and last and ref == "HEAD" else ref)
     )
     files.remove(parcel)
     if commit != before:
@@ -168,7 +194,10 @@ def ensure(
             raise Failure(f"cannot move to {ref} without overwriting local edits", fix, result.lines, NEEDS_PERSON)
     if not before:
         commands.must("sync", "--file-system", str(clone))
-        clone.rename(final)
+        if damaged:
+            replace_damaged(final, clone, commit == last)
+        else:
+            clone.rename(final)
     elif commit != before:
         meter.note(f"moved from {before[:12]} to {commit[:12]}")
     stamps.note(stamp, path, {"url": urls[-1], "ref": ref, "commit": commit})

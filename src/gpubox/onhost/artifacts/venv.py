@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import os
 import re
 from pathlib import Path
 from typing import TypedDict
@@ -11,6 +12,7 @@ from ..net.web import Client, Network, Retry, Setback, Source, stall_seconds
 from ..runtime import commands, files
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
+from ..system import units
 
 PASSING = (
     r"ConnectionError|ProtocolError|timed out|Retrying|IncompleteRead|HTTP error 5|DO NOT MATCH THE HASHES|is invalid"
@@ -45,10 +47,28 @@ def versions(folder: str) -> dict[str, str] | None:
     return {normal(name): version for name, _, version in names}
 
 
+def weight(folder: str) -> int:
+    """The bytes of an environment's files, less those that Python makes as it runs."""
+    paths = (os.path.join(top, name) for top, _, names in os.walk(f"{folder}/lib") for name in names)
+    return sum(os.lstat(path).st_size for path in paths if not path.endswith(".pyc"))
+
+
+def is_damaged(folder: str) -> bool:
+    return int(files.read(f"{folder}/finished") or 0) > weight(folder)
+
+
+def inspect(folder: str, unit: str) -> dict[str, str] | None:
+    """Weighing takes a while, so it is done only when the server is down. Until then the damage does no harm."""
+    return None if not units.state(unit).running and is_damaged(folder) else versions(folder)
+
+
 def ensure(folder: str, base: str, pins: list[Pin], index: str, never: list[str], network: Network) -> None:
     """The folder is named by its pins, so one that a server runs from is only ever mended, not changed."""
     python, wheels = f"{folder}/bin/python", Path(folder, "wheels")
     meter.progress("making the environment")
+    if is_damaged(folder):
+        Path(folder).rename(kept := files.aside(Path(folder)))
+        meter.note(f"files of {folder} were missing or cut short; it is made again, and kept as {kept}")
     if versions(folder) is None:
         commands.must(base, "-m", "venv", "--clear", folder)
     files.write(Path(folder, "never.txt"), "".join(f"{name}<0\n" for name in never))
@@ -90,4 +110,4 @@ def ensure(folder: str, base: str, pins: list[Pin], index: str, never: list[str]
         pip(f"{pin['name']}'s dependencies", index or "pip", fix, "install", *options, *map(str, wheels.glob("*.whl")))
     files.remove(wheels)
     commands.must("sync", "--file-system", folder)
-    files.write(Path(folder, "finished"), "")
+    files.write(Path(folder, "finished"), str(weight(folder)))

@@ -15,6 +15,7 @@ import signal
 import sys
 import threading
 import zipimport
+import zlib
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -32,7 +33,7 @@ class Sources:
 
     def __init__(self, sources: dict[str, str]) -> None:
         self.sources, self.archive = sources, code_path(sources)
-        self.compiled = os.access(self.archive, os.R_OK) and zipimport.zipimporter(self.archive)
+        self.compiled = is_sound(self.archive) and zipimport.zipimporter(self.archive)
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
         if name.partition(".")[0] != "onhost":
@@ -56,6 +57,21 @@ class Sources:
 def code_path(sources: dict[str, str]) -> str:
     """Where these sources are kept for jobs, compiled, once a run has changed something."""
     return f"/var/lib/gpubox/code/{hashlib.sha256(''.join(sources.values()).encode()).hexdigest()[:12]}.pyz"
+
+
+def sealed(archive: bytes) -> bytes:
+    """A zip may have anything before it. This one has its checksum, since Python runs its bytecode unchecked."""
+    return b"%08x\n%s" % (zlib.crc32(archive), archive)
+
+
+def is_sound(path: str) -> bool:
+    try:
+        with open(path, "rb") as file:
+            data = file.read()
+    except OSError:
+        return False
+    is_unsealed = data.startswith(b"PK") and data[-22:-18] == b"PK\5\6"  # as gpubox 0.1.0 wrote them
+    return is_unsealed or (len(data) > 9 and data == sealed(data[9:]))
 
 
 def perform(name: str, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -81,6 +81,13 @@ def signature(path: str | Path) -> list[int] | None:
     return [about.st_size, about.st_mtime_ns, about.st_ino]
 
 
+def is_remnant(path: str | Path, whole: str | bytes) -> bool:
+    """Whether the file is what a power cut may leave of this content: nothing, its start, or zeros."""
+    data = Path(path).read_bytes() if os.access(path, os.R_OK) else b""
+    wanted = whole.encode() if isinstance(whole, str) else whole
+    return data != wanted and wanted.startswith(data.rstrip(b"\0"))
+
+
 def remove(path: str | Path) -> None:
     if os.path.isdir(path) and not os.path.islink(path):
         import shutil

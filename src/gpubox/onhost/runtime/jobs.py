@@ -15,7 +15,7 @@ from typing import Any, Sequence, TypedDict
 
 from .. import SOURCES
 from . import commands, files
-from .agent import ENVIRONMENT, code_path, perform
+from .agent import ENVIRONMENT, code_path, is_sound, perform, sealed
 from .errors import Failure
 from .meter import Progress, meter
 
@@ -86,7 +86,7 @@ def code() -> str:
     import zipfile
 
     path = code_path(SOURCES)
-    if not os.path.exists(path):
+    if not is_sound(path):
         header = importlib.util.MAGIC_NUMBER + b"\1".ljust(12, b"\0")  # bytecode that is not checked against its source
         archive = io.BytesIO()
         with zipfile.ZipFile(archive, "w") as out:
@@ -95,7 +95,7 @@ def code() -> str:
                 out.writestr(name, text)  # for when the host's Python is upgraded
                 compiled = compile(text, name, "exec", dont_inherit=True)
                 out.writestr(f"{name}c", header + marshal.dumps(compiled))
-        files.write(path, archive.getvalue())
+        files.write(path, sealed(archive.getvalue()))
     return path
 
 
@@ -117,15 +117,15 @@ def start(instance: str, name: str, order: Order) -> None:
     stamps.mkdir(exist_ok=True)
     os.chown(stamps, login.pw_uid, login.pw_gid)
     # The order may hold secrets, so it stays off the disk and off the command line.
-    sealed = f"{files.VOLATILE}/{unit}.json"
-    files.store(sealed, {**order, "folder": str(folder)}, mode=0o600)
-    os.chown(sealed, owner, 0)
+    passed = f"{files.VOLATILE}/{unit}.json"
+    files.store(passed, {**order, "folder": str(folder)}, mode=0o600)
+    os.chown(passed, owner, 0)
     turn_file(order["place"]).touch()
     properties = [f"User={owner}", "Type=exec", "OOMPolicy=continue", "TimeoutStopSec=15"]
     properties += LOW_PRIORITY if order["low_priority"] else []
     options = [f"--unit={unit}", f"--description=gpubox {instance} {name}", *(f"--property={p}" for p in properties)]
     try:
-        commands.must("systemd-run", "--collect", *options, sys.executable, "-I", "-u", "-Xutf8", code(), sealed)
+        commands.must("systemd-run", "--collect", *options, sys.executable, "-I", "-u", "-Xutf8", code(), passed)
     except Failure:
         if commands.ask("systemctl", "is-system-running").text.startswith(("stopping", "offline", "Failed")):
             time.sleep(120)  # the host is going down, and the controller will ask again once it is back

@@ -27,7 +27,7 @@ def launch_of(server: Server, unit: units.Unit) -> Launch:
 
 def adopt(server: Server, program_name: str, inputs: str, commit: str, given_key: str | None) -> None:
     """Save a unit that a person wrote or edited as a release, and point it at a copy of its program. No restart."""
-    unit, state = units.on_disk(server["unit"]), units.state(server["unit"])
+    unit, state = releases.unit_of(server), units.state(server["unit"])
     if not unit.text or releases.installed(server, unit):
         return
     key, launch, key_flag = keys.present(server, given_key), launch_of(server, unit), key_style.in_line(server["key"])

@@ -37,8 +37,8 @@ def start(server: Server, needs: Needs) -> None:
 
 def control(server: Server, verb: str, needs: Needs) -> str:
     name = server["unit"]
-    if not units.on_disk(name).text:
-        raise Failure(f"{name}.service is not installed", "provision this host first")
+    if not releases.unit_of(server).text and not (verb == "stop" and units.state(name).running):
+        raise Failure(f"{name}.service is not installed, or was cut short", "provision this host first")
     if verb in ("start", "restart"):
         if verb == "restart" or not units.state(name).running:
             start(server, needs)

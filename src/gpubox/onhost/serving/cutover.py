@@ -92,6 +92,7 @@ def prepare(server: Server, change: Change) -> None:
     files.write(code, Path(sys.argv[0]).read_bytes())  # the code that this job runs
     files.store(order, {"call": ["serving.watchdog:check", [server], {}]})
     if timers := [os.path.basename(path) for path in support if path.endswith(".timer")]:
+        units.systemctl("daemon-reload")
         units.systemctl("enable", "--now", *timers)
 
 

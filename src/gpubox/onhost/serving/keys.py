@@ -71,7 +71,7 @@ def of_person(server: Server, unit: units.Unit) -> str:
 
 def present(server: Server, otherwise: str | None = None) -> str:
     """The key that the host has, wherever it is kept. A server that had one never comes up without."""
-    unit, state = units.on_disk(server["unit"]), units.state(server["unit"])
+    unit, state = releases.unit_of(server), units.state(server["unit"])
     process, is_ours = live(server, state), bool(releases.installed(server, unit))
     # A person's server may take its key in a way that we cannot see, so it is asked.
     if not (is_wanted(server, unit) or process.key or (state.running and not is_ours and api.wants_key(process))):

@@ -101,6 +101,16 @@ def texts_of(server: Server, release: Release) -> list[str]:
     return [release["unit"], keyed, keyed.replace(f"{guard}\n", "")]
 
 
+def unit_of(server: Server) -> units.Unit:
+    """The unit on disk. What is left of a release's unit that was cut short is nobody's edit, and counts as none."""
+    unit = units.on_disk(server["unit"])
+    if installed(server, unit):
+        return unit
+    texts = [text for release in kept(server) for text in texts_of(server, release)]
+    is_remnant = unit.text not in texts and any(text.startswith(unit.text.rstrip("\0")) for text in texts)
+    return unit._replace(text="") if is_remnant else unit
+
+
 def installed(server: Server, unit: units.Unit) -> Release | None:
     """The release that the unit is, to the letter."""
     release = find(server, units.environment(unit.text).get(units.RELEASE, ""))

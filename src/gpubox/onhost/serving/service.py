@@ -8,6 +8,7 @@ import time
 from typing import TypedDict
 
 from ..runtime import files
+from ..runtime.agent import is_sound
 from ..system import processes, units
 from . import adoption, api, key_store, keys, logs, releases, trial
 from .releases import Launch, Release
@@ -84,17 +85,22 @@ def inspect_process(server: Server, state: units.State, key: str, promises: list
     }
 
 
+def watchdog_damage(server: Server) -> list[str]:
+    timer, (code, order) = f"{units.SYSTEM}/timers.target.wants/{server['unit']}-watch.timer", watchdog_files(server)
+    sound = {timer: os.path.exists(timer), code: is_sound(code), order: bool(files.load(order))}
+    return [path for path, holds in sound.items() if not holds]
+
+
 def inspect(server: Server, support: list[str], ports: list[int], key: str, promises: list[Promise]) -> Facts:
     name = server["unit"]
-    unit, state = units.on_disk(name), units.state(name)
+    unit, state = releases.unit_of(server), units.state(name)
     release, process = (
         releases.installed(server, unit),
         inspect_process(server, state, key, promises) if state.running else None,
     )
     in_process = bool(process and process["keyed"])
     keyed = in_process or keys.is_wanted(server, unit)
-    watchdog = [f"{units.SYSTEM}/timers.target.wants/{name}-watch.timer", *watchdog_files(server)]
-    missing = [path for path in watchdog if server["dying"] and not os.path.exists(path)]
+    missing = watchdog_damage(server) if server["dying"] else []
     if release and keyed and not key_store.is_as_written(server):
         missing.append(key_file(server))
     return {

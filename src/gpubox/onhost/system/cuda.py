@@ -40,17 +40,22 @@ class Facts(TypedDict):
     compiles: bool
 
 
+def own_list(toolkit: Toolkit) -> Path:
+    system, machine = toolkit["repository"].split("/")[-2:]
+    return Path(f"/etc/apt/sources.list.d/cuda-{system}-{machine}.list")
+
+
 def entries(toolkit: Toolkit) -> tuple[Path, list[Path]]:
     """The keyring package's own list, and the others that name the same repository on any host."""
     system, machine = toolkit["repository"].split("/")[-2:]
-    own = Path(f"/etc/apt/sources.list.d/cuda-{system}-{machine}.list")
+    own = own_list(toolkit)
     return own, [path for path in apt_sources.listing(re.escape(f"/cuda/repos/{system}/{machine}")) if path != own]
 
 
 def guarded() -> bool:
     """A driver that came from NVIDIA's repository has to go on coming from there, so it needs no guard."""
     if os.path.exists(GUARD):
-        return True
+        return not files.is_remnant(GUARD, GUARD_TEXT)
     makers = [maker for name, maker in apt.installed().items() if name.startswith("libnvidia-compute")]
     return any("nvidia" in maker.lower() for maker in makers) and bool(apt_sources.listing("/cuda/repos/"))
 
@@ -64,9 +69,18 @@ def checked(stamp: str, nvcc: str) -> list[int]:
 def inspect(stamp: str, toolkit: Toolkit) -> Facts:
     return {
         "missing": apt.missing(["cuda-keyring", *toolkit["packages"]]),
-        "guarded": guarded(),
+        "guarded": guarded() and not is_list_cut(toolkit),
         "compiles": toolkit["architecture"] in checked(stamp, toolkit["nvcc"]),
     }
+
+
+def list_text(toolkit: Toolkit) -> str:
+    return f"deb [signed-by=/usr/share/keyrings/cuda-archive-keyring.gpg] {toolkit['repository']}/ /\n"
+
+
+def is_list_cut(toolkit: Toolkit) -> bool:
+    """Half a line there stops apt for the whole box."""
+    return own_list(toolkit).exists() and files.is_remnant(own_list(toolkit), list_text(toolkit))
 
 
 def list_once(toolkit: Toolkit) -> None:
@@ -75,7 +89,7 @@ def list_once(toolkit: Toolkit) -> None:
     if others:
         text = f"# This repository is already listed in {others[0]}.\n"
     else:
-        text = f"deb [signed-by=/usr/share/keyrings/cuda-archive-keyring.gpg] {toolkit['repository']}/ /\n"
+        text = list_text(toolkit)
     if files.read(own) != text:
         if own.exists():
             own.rename(f"{files.aside(own)}.bak")
@@ -87,6 +101,8 @@ def ensure(stamp: str, toolkit: Toolkit, network: Network) -> None:
 
     if not guarded():
         files.write(GUARD, GUARD_TEXT)
+    if is_list_cut(toolkit):
+        list_once(toolkit)
     installer = apt.Apt(network)
     if apt.missing(["cuda-keyring"]):
         deb = Path("/var/cache/gpubox", toolkit["keyring"])

@@ -1,0 +1,37 @@
+"""What a power cut leaves in a clone and its build, looked for when the build has failed."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+from pathlib import Path
+
+from ..runtime import commands, files
+from ..runtime.meter import meter
+from . import program
+
+
+def restore_sources(clone: str) -> bool:
+    """Put back the files that are gone, empty or cut short. A person may have cut one, so what is left is kept."""
+    changed = commands.ask("git", "-C", clone, "diff", "--name-only", "--no-renames", "-z", "HEAD")
+    restored = False
+    for name in filter(None, changed.text.split("\0") if not changed.code else ()):
+        path = Path(clone, name)
+        whole = subprocess.run(["git", "-C", clone, "show", f"HEAD:{name}"], capture_output=True).stdout
+        if whole and not path.is_dir() and files.is_remnant(path, whole):
+            if files.read(path).strip("\0"):
+                path.rename(kept := files.aside(path))
+                meter.note(f"what was left of {name} is kept as {kept}")
+            commands.must("git", "-C", clone, "checkout", "--quiet", "HEAD", "--", f":(literal){name}")
+            meter.note(f"{path} was missing or cut short, and is put back")
+            restored = True
+    return restored
+
+
+def remove_cut_objects(build: str) -> bool:
+    """Ninja goes by their times, and would never make them again."""
+    cut = [path for path in Path(build).rglob("*.o") if not program.is_whole(path)]
+    for path in cut:
+        os.unlink(path)
+        meter.note(f"{path} was cut short, and is made again")
+    return bool(cut)
