@@ -1,11 +1,12 @@
 """Starting, stopping, rolling back and removing the service, and cancelling jobs."""
 
+import shlex
 import time
 from collections.abc import Callable
 
-from gpubox.onhost.runtime import files, jobs
+from gpubox.onhost.runtime import jobs
 from gpubox.onhost.runtime.errors import UNREACHABLE, USAGE, Failure
-from gpubox.onhost.serving import control, cutover, releases
+from gpubox.onhost.serving import control, cutover, purge, releases
 from gpubox.onhost.serving.instances import holds_any
 from gpubox.onhost.serving.service import Facts
 from gpubox.remote.calls import call
@@ -101,33 +102,31 @@ def cancel(target: Target) -> None:
     done(target, "cancel", detail, began, "changed" if stopped else "ok")
 
 
-def to_purge(target: Target, facts: Facts) -> list[str]:
-    """The instance's files, but for those that hold something of another instance's, or a person's model."""
-    owned = [path for planned in target.plans.values() for path in planned.owns]
-    model = target.plans.get(target.service.engine.model_step, Plan(""))
-    models = {*model.paths, *target.service.engine.models_in(facts["launch"]["command"])}
-    claims = {f"the instance {other['name']} needs it": other["keeps"] for other in target.neighbours}
-    claims["it holds your own model"] = [
-        path for path in models if not any(holds_any(own, [path]) for own in model.owns)
-    ]
-    present = target.session.ask(call(files.existing, owned))
-    spared = {path: why for path in present for why, paths in claims.items() if holds_any(path, paths)}
-    if spared:
-        target.emit(Note("--purge spares these:", lines=[f"{path} ({why})" for path, why in spared.items()]))
-    return [path for path in present if path not in spared]
+def survey(target: Target, facts: Facts) -> list[str]:
+    """Say what a purge removes and what it spares, and return the first."""
+    engine, wanted = target.service.engine, {name: list(planned.owns) for name, planned in target.plans.items()}
+    models = [*target.plans.get(engine.model_step, Plan("")).paths, *engine.models_in(facts["launch"]["command"])]
+    found = target.session.ask(call(purge.survey, target.service.server, wanted, models))
+    if found["doomed"]:
+        target.emit(Note("--purge removes these, which gpubox made:", lines=found["doomed"]))
+    if spared := found["spared"]:
+        target.emit(Note("it spares these:", lines=[f"{path} ({why})" for path, why in spared.items()]))
+    if theirs := [
+        path for path, why in spared.items() if "instance" not in why and not holds_any(path, [target.host.home])
+    ]:
+        target.emit(Note("to remove yours too, on the host:", lines=[shlex.join(["rm", "-rf", "--", *theirs])]))
+    return found["doomed"]
 
 
-def uninstall(target: Target, purge: bool, confirm: Callable[[str], bool] | None) -> None:
+def uninstall(target: Target, purging: bool, confirm: Callable[[str], bool] | None) -> None:
     began = time.monotonic()
     facts = own_service(target)
-    doomed = to_purge(target, facts) if purge else []
-    if doomed:
-        target.emit(Note("--purge removes these, with any local edits in them:", lines=doomed))
-        if confirm and not confirm(f"Remove them from {target.entry.name}? [y/N] "):
-            raise Failure("nothing was removed", "answer y in a terminal, or add --yes", code=USAGE)
+    doomed = survey(target, facts) if purging else None
+    if doomed and confirm and not confirm(f"Remove them from {target.entry.name}? [y/N] "):
+        raise Failure("nothing was removed", "answer y in a terminal, or add --yes", code=USAGE)
     target.session.lock()
     target.session.as_root(call(jobs.cancel, target.host.instance))
     work = call(
         control.uninstall, target.service.server, list(target.service.templates), doomed, bool(target.neighbours)
     )
-    done(target, "uninstall", Jobs(target).run("uninstall", Job(work, root=True, stoppable=False)), began)
+    done(target, "uninstall", target.session.as_root(work), began)

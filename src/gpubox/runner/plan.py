@@ -32,7 +32,7 @@ def check_order(steps: Steps) -> None:
     for step in steps:
         if not (isinstance(step, Step) and re.fullmatch(r"\w[\w.-]*", step.name, re.ASCII)):
             raise ValueError(f"{getattr(step, 'name', step)!r} is not a step with a name of letters, digits, _ and -")
-        if step.name in (*earlier, "preflight", "uninstall"):
+        if step.name in (*earlier, "preflight"):
             raise ValueError(f"the name {step.name} is taken by another step")
         if lacking := [name for name in step.dependencies if name not in earlier]:
             raise ValueError(f"the step {step.name} needs {lacking[0]}, which does not come before it")

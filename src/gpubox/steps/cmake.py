@@ -49,7 +49,7 @@ class Configure(Step[cmake.ConfigureFacts]):
         defines = found(self.project, self.toolkit, context)
         changed = facts["differences"] + [name for name, value in defines.items() if facts["cached"][name] != value]
         if not changed and not context.force:
-            return Plan(self.project["build"])
+            return Plan(self.project["build"], owns=[self.folder])
         work = call(cmake.configure, context.host.stamp(self.name), cmake.with_defines(self.project, defines))
         job, names = Job(work, low_priority=True), ", ".join(changed)
         if not changed or "build.ninja" in changed:

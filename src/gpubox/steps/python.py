@@ -50,13 +50,13 @@ class PythonPackages(Step[Versions]):
                 f"{path} has {pinned}", path=path, identity=self.identity, findings=self.complaints(facts, wrong, have)
             )
         if not wrong and not context.force:
-            return Plan(pinned, path=path, identity=self.identity, owns=[self.parent])
+            return Plan(pinned, path=path, identity=self.identity, owns=[self.folder, self.parent])
         job = Job(
             call(venv.ensure, self.folder, self.base, self.pins, self.index, self.never, context.host.web),
             low_priority=True,
             requires=Requirements(disk=6 * GB),
         )
-        return Plan(f"install {pinned}", job, path, self.identity, owns=[self.parent])
+        return Plan(f"install {pinned}", job, path, self.identity, owns=[self.folder, self.parent])
 
     def complaints(self, facts: Versions, wrong: list[venv.Pin], have: dict[str, str]) -> list[Finding]:
         if facts is None:

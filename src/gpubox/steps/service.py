@@ -111,7 +111,7 @@ class Service(Step[service.Facts]):
             *(() if context.force else drift.decisions()),
             *self.cautions(drift.keyed),
         ]
-        owns = [f"{host.state}/{part}" for part in ("releases", "stamps", "history.json")] + [self.server["log"]]
+        owns = [self.server["log"]]
         if not reason:
             return Plan(f"release {release['id']} is running", identity=release["id"], findings=findings, owns=owns)
         return Plan(

@@ -89,7 +89,7 @@ class Plan:
     diff: Sequence[str] = ()
     check: Job | None = None  # may find, with no download, that the result is already there
     safeguard: Job | None = None  # runs before any step that could disturb a live server
-    owns: Sequence[str] = ()  # what `uninstall --purge` removes
+    owns: Sequence[str] = ()  # what `uninstall --purge` looks at. It removes only what gpubox made
     artifact: Artifact | None = None  # its result by content, for a release to name
     values: Mapping[str, str] = field(default_factory=dict)  # what else later steps need of it
 

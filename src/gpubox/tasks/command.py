@@ -35,7 +35,7 @@ HELP = {
     "lines": "How many of the last lines to show. Default: 50.",
     "log": "Read this file or folder, or - for standard input, instead of a host.",
     "command": "Print the bare command line with its environment, for a shell.",
-    "purge": "Also remove the model, the source and the releases, after listing them.",
+    "purge": "Also remove the model, the source and the releases, as far as gpubox made them, after listing them.",
     "yes": "Do not ask before purging.",
     "runs": "How many answers to time; the medians are shown. Default: 3.",
     "prompt_tokens": "About how long a prompt to send. Default: 1024.",

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from ..net.web import Client, Network, Source
-from ..runtime import commands, files, stamps
+from ..runtime import commands, files, made, stamps
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
 
@@ -67,5 +67,6 @@ def ensure(
         if os.path.lexists(final):
             final.rename(kept := files.aside(final))
             meter.note(f"{final} differed from the tarball; it is kept as {kept}")
+        made.note(final, grows=True, now_at=scratch)
         scratch.rename(final)
     stamps.note(stamp, tree, {"sha256": sha256, "files": count(tree)})

@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 from typing import Iterator, TypedDict
 
-from ..runtime import commands, files, stamps
+from ..runtime import commands, files, made, stamps
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
 from ..system import machine
@@ -81,6 +81,9 @@ def configure(stamp: str, project: Project) -> None:
     build, defines = project["build"], project["defines"]
     defined = stamps.merged(stamp).get(build, {}).get("defined", [])
     cache = Path(build, "CMakeCache.txt")
+    if not os.path.lexists(build):
+        os.makedirs(build)
+        made.note(build, grows=True)
     is_cut = "CMAKE_HOME_DIRECTORY" not in cache_of(project)
     if cache.exists() and (
         is_cut or any(re.search("_COMPILER$|_GENERATOR$", name) for name in differences(stamp, project))

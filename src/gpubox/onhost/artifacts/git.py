@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from ..net.web import Client, Network, Retry, Setback, Source, stall_seconds
-from ..runtime import commands, files, stamps
+from ..runtime import commands, files, made, stamps
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.meter import meter
 from . import revert
@@ -133,6 +133,21 @@ def receive(client: Client, delivery: Delivery, folder: Path) -> str:
     return str(folder)
 
 
+def has_only_ours(path: str, builds: list[str]) -> bool:
+    """Whether a clone holds nothing of a person's. Ours have no branch, and beside the source only these builds."""
+    git = ["git", "-C", path, f"--git-dir={path}/.git", f"--work-tree={path}"]
+    refs, status = (
+        commands.ask(*git, "for-each-ref", "--format=%(refname)"),
+        commands.ask(*git, "status", "--porcelain", "-z", "--ignored"),
+    )
+    extra = [entry[3:] for entry in status.text.split("\0") if entry]
+    return (
+        not (refs.code or status.code or "commit" in re.findall(r"\t(\w+)", files.read(f"{path}/.git/logs/HEAD")))
+        and all(ref.startswith("refs/gpubox/") for ref in refs.lines)
+        and all(os.path.normpath(f"{path}/{name}") in builds for name in extra)
+    )
+
+
 def is_damaged(path: str, commit: str) -> bool:
     """Something is there, and git cannot read it or could not fetch into it."""
     if not (os.path.isdir(path) and os.listdir(path)):
@@ -194,6 +209,8 @@ def ensure(
             raise Failure(f"cannot move to {ref} without overwriting local edits", fix, result.lines, NEEDS_PERSON)
     if not before:
         commands.must("sync", "--file-system", str(clone))
+        if not (damaged and commit == last):
+            made.note(final, grows=True, now_at=clone)
         if damaged:
             replace_damaged(final, clone, commit == last)
         else:

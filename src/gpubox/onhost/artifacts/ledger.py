@@ -5,6 +5,7 @@ The ledger records the manifest that each request resolved to, and each verified
 
 from __future__ import annotations
 
+import os
 import time
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 from ..net import hub
 from ..net.download import Downloader
 from ..net.hub import Manifest, Wanted
-from ..net.transfer import Item
+from ..net.transfer import Item, Part
 from ..runtime import files, stamps
 from ..system import processes
 
@@ -110,11 +111,10 @@ class Ledger:
         files.store(self.stamp, self.own)
 
     def ours(self) -> list[str]:
-        """The copies that this instance has verified, and partial files."""
-        if self.wanted["gguf"]:
-            return [*verified_files(self.stamp), *map(str, self.home.rglob(f"*.gguf.{'?' * 12}.part*"))]
-        parts = (str(part) for part in self.home.parent.glob("*.part*") if part.name.startswith(self.home.stem))
-        return [*self.own["copies"], *parts]
+        """The copies that this instance has verified, their files, and what it has begun to download here."""
+        places = [(manifest, place) for manifest in self.own["asked"].values() for place in self.places(manifest)]
+        parts = [str(Part(path, item).path) for each in places for item, path in self.layout(*each)]
+        return [*self.own["copies"], *files_of(self.own["copies"]), *filter(os.path.exists, parts)]
 
 
 def files_of(copies: dict[str, dict[str, Any]]) -> dict[str, Any]:

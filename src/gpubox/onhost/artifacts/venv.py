@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from ..net.web import Client, Network, Retry, Setback, Source, stall_seconds
-from ..runtime import commands, files
+from ..runtime import commands, files, made
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
 from ..system import units
@@ -71,6 +71,7 @@ def ensure(folder: str, base: str, pins: list[Pin], index: str, never: list[str]
         meter.note(f"files of {folder} were missing or cut short; it is made again, and kept as {kept}")
     if versions(folder) is None:
         commands.must(base, "-m", "venv", "--clear", folder)
+        made.note(folder, grows=True)
     files.write(Path(folder, "never.txt"), "".join(f"{name}<0\n" for name in never))
 
     def pip(what: str, source: str, fix: str, *args: str) -> None:

@@ -8,7 +8,7 @@ import shutil
 from pathlib import Path
 from typing import Sequence
 
-from ..runtime import files
+from ..runtime import files, made
 from ..runtime.errors import Failure
 from .transfer import HEAD, MIB, UNKNOWN, Item, Part, Transfer, hasher, locate, require_space, vetted
 from .web import Client, Retry, Source
@@ -86,8 +86,13 @@ class Downloader:
     def fill(self, item: Item, sources: list[Source], target: Path) -> None:
         for last_try in (False, True):
             part = Part(target, item)
+            if not part.inherited:
+                part.path.touch()
+                made.note(part.path, grows=True)
             found = self.transfer(part, sources)
             if found == item["hash"]:
+                if not part.inherited or made.was_noted(target):  # what a person began is theirs
+                    made.note(target, now_at=part.path)
                 part.rename(target)
                 self.hashes[tuple(files.signature(target) or ())] = found
                 return

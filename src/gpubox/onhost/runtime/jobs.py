@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Sequence, TypedDict
 
 from .. import SOURCES
-from . import commands, files
+from . import commands, files, made
 from .agent import ENVIRONMENT, code_path, is_sound, perform, sealed
 from .errors import Failure
 from .meter import Progress, meter
@@ -140,7 +140,8 @@ def cancel(instance: str) -> list[str]:
     """Stop the running jobs, keeping their progress. dpkg and a cutover are left to finish."""
     running = {name: job for name, job in reports(instance).items() if job["running"]}
     for name, job in running.items():
-        files.write(folder_of(instance, name) / "cancelled", "")
+        with contextlib.suppress(OSError):  # on a full disk it is stopped all the same
+            (folder_of(instance, name) / "cancelled").touch()
         if job["stoppable"]:
             stop(instance, name)
     while any(alive(instance, name) for name in running):
@@ -207,6 +208,7 @@ def main() -> None:
     os.dup2(log, 1)
     os.dup2(log, 2)
     meter.path = folder / "progress.json"
+    made.STAMPS.append(folder.parents[1] / "stamps")
     if order["place"]:
         take_turn(order["place"])
     result = perform(*order["call"])

@@ -9,8 +9,9 @@ from . import files
 from .meter import meter
 
 
-def keep_copy(state: str, path: str) -> None:
+def keep_copy(state: str, path: str) -> Path:
     """Save the file where only root can read it, since it may hold a key."""
     copy = files.aside(Path(state, "saved", os.path.basename(path)))
     files.write(copy, Path(path).read_bytes(), mode=0o600)
     meter.note(f"a copy of {path} is kept as {copy}")
+    return copy

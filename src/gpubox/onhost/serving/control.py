@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 
 from ..runtime import commands, files, stamps
@@ -51,26 +50,31 @@ def control(server: Server, verb: str, needs: Needs) -> str:
     return {"stop": "stopped", "enable": "starts at boot", "disable": "does not start at boot"}[verb]
 
 
-def uninstall(server: Server, support: list[str], purge: list[str], shared: bool) -> str:
-    """Remove the service and what was added for it, and then the paths that the user has agreed to."""
-    name, unit = server["unit"], units.on_disk(server["unit"])
+def uninstall(server: Server, support: list[str], purge: list[str] | None, shared: bool) -> str:
+    """Remove the service and what was added for it, and the paths that the user has agreed to.
+
+    This is no job, and writes nothing before it has made room, so that it works on a full disk.
+    """
+    name, unit = server["unit"], releases.unit_of(server)
+    release, records = releases.installed(server, unit), f"{server['state']}/stamps"
     for path in support:
         if path.endswith(".timer"):
             commands.ask("systemctl", "disable", "--now", os.path.basename(path))
-    commands.ask("systemctl", "disable", "--now", f"{name}.service", seconds=300)
-    release = releases.installed(server, unit)
-    if unit.text and not (release and not release["by_hand"]):
-        keep_copy(server["state"], unit.path)
-    ours = [*watchdog_files(server), units.own_path(name)]
-    if purge and shared:
-        stamps.hand_over(server["state"])
-    elif purge:
-        files.remove(stamps.LEFT)
-    for path in (*ours, *(path for path in support if "gpubox" in files.read(path)), *purge):
+    commands.ask("systemctl", "disable", f"{name}.service")
+    commands.ask("systemctl", "stop", f"{name}.service", seconds=300)
+    for path in (*watchdog_files(server), *(path for path in purge or () if path != records)):
         files.remove(path)
-    if purge:
+    said = f"{name}.service is removed" + (", with its files" if purge else "; the model, source and releases are kept")
+    if unit.text and unit.path == units.own_path(name) and not (release and not release["by_hand"]):
+        said += f"; a copy of the unit is kept as {keep_copy(server['state'], unit.path)}"
+    for path in (units.own_path(name), *(path for path in support if "gpubox" in files.read(path))):
+        files.remove(path)
+    if purge is not None:
         key_store.forget(server)
+        if shared:
+            stamps.hand_over(server["state"])
+        for path in (records,) if shared else (records, stamps.LEFT):
+            files.remove(path)
     trial.end(server)
-    with contextlib.suppress(Failure):
-        units.systemctl("reset-failed", f"{name}.service")
-    return f"{name}.service is removed" + (", with its files" if purge else "; the model, source and releases are kept")
+    commands.ask("systemctl", "reset-failed", f"{name}.service")
+    return said

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from ..artifacts import revert
-from ..runtime import commands, files
+from ..runtime import commands, files, made
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.saved import keep_copy
 from ..system import units
@@ -80,6 +80,7 @@ def prepare(server: Server, change: Change) -> None:
     commands.must("runuser", "-u", user, "--", "mkdir", "-p", str(log.parent), change["workdir"])
     if not os.path.lexists(log):  # or systemd makes it, for root
         files.write(log, "", mode=0o600)
+        made.note(log, grows=True)
     if not log.is_file():
         raise Failure(f"{log} is not a plain file", "correct serve.log")
     commands.must("chown", "--no-dereference", f"{user}:", str(log))

@@ -43,13 +43,12 @@ def describe(name: str) -> Neighbour:
     current, worked_on = kept.get(units.environment(unit.text).get(units.RELEASE, ""), {}), stamped(state)
     uses = [*named_in(unit), *(current.get("uses") or worked_on)] if unit.text or not kept else []
     busy = [job["place"] for job in jobs.reports(name).values() if job["running"] and job["place"]]
-    parts = [str(part) for place in map(Path, busy) for part in place.parent.glob(f"{place.stem}*.part*")]
     return {
         "name": name,
         "port": current.get("endpoint", {}).get("port", 0),
         "log": unit.log,
         "uses": uses,
-        "keeps": [*uses, *worked_on, *busy, *parts, *(path for each in kept.values() for path in needed_by(each))],
+        "keeps": [*uses, *worked_on, *busy, *(path for each in kept.values() for path in needed_by(each))],
     }
 
 

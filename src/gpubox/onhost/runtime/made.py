@@ -1,0 +1,42 @@
+"""The record of what gpubox has made on a host. Nothing else is ever deleted.
+
+Each thing has a stamp of its own, since jobs run side by side.
+"""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+from . import files
+
+STAMPS: list[Path] = []  # a job's instance's folder. On the controller there is none, and nothing is recorded
+
+
+def identity(path: str | Path, grows: bool) -> list[int]:
+    """Tells a thing from a person's that has taken its name."""
+    signature = files.signature(path) or [0, 0, 0]
+    return signature[2:] if grows else signature
+
+
+def note(path: str | Path, grows: bool = False, now_at: Path | None = None) -> None:
+    """Record a thing, which may yet have to be renamed to its path. One that `grows` is changed after it is made."""
+    for stamps in STAMPS:
+        record = {"identity": identity(now_at or path, grows), "grows": grows}
+        files.store(stamps / f"made-{files.digest(str(path))}.json", {str(path): record})
+
+
+def was_noted(path: str | Path) -> bool:
+    return any((stamps / f"made-{files.digest(str(path))}.json").exists() for stamps in STAMPS)
+
+
+def recorded(instance: str) -> dict[str, Any]:
+    """What this instance, or with "*" any, has made and is still there as it was made."""
+    records = [files.load(path) for path in Path(files.STATE).glob(f"{instance}/stamps/made-*.json")]
+    return {
+        path: entry
+        for record in records
+        for path, entry in record.items()
+        if os.path.lexists(path) and identity(path, entry["grows"]) == entry["identity"]
+    }
