@@ -228,6 +228,7 @@ GIT = {
     "resolved": "",
     "origin": URL,
     "fetched": AT_V1,
+    "exposed": False,
     "fetched_here": True,
 }
 SHARED = {"neighbours": [NEIGHBOUR]}
@@ -342,6 +343,7 @@ def serving(**settings):
         "release": release,
         "keyed": False,
         "key_lost": False,
+        "exposed": False,
         "intact": True,
         "rejected": [],
         "support": bench.step.support(bench.host),
@@ -351,7 +353,7 @@ def serving(**settings):
         "restarts": 0,
         "on_trial": False,
         "strangers": [],
-        "process": process | {"keyed": False, "key_matches": True, "dying": ""},
+        "process": process | {"keyed": False, "key_matches": True, "secrets_match": True, "dying": ""},
     }
 
 

@@ -1,9 +1,11 @@
 """The inventory entry that reproduces a host."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from gpubox.onhost.artifacts import model
+from gpubox.onhost.runtime import masks
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.onhost.serving import service
 from gpubox.remote.calls import call
@@ -23,6 +25,8 @@ def collect(target: Target) -> None:
         raise Failure(
             f"{target.host.instance}.service is not installed, so there is nothing to export", "{inv} provision"
         )
+    left_out: list[str] = []
+    without_secrets(entry, left_out)  # the host keeps some of them nowhere
     for step in target.steps:
         seen = step.export(target.facts[step.name])
         entry = merge(entry, seen)
@@ -40,7 +44,27 @@ def collect(target: Target) -> None:
     }
     for caution in filter(cautions.get, cautions):
         target.emit(Note(caution, "warning"))
-    target.result.data["entry"] = entry
+    target.result.data["entry"] = without_secrets(entry, left_out)
+    if left_out:
+        target.emit(
+            Note(f"a secret is left out of {', '.join(dict.fromkeys(left_out))}; put it back by hand", "warning")
+        )
+
+
+def without_secrets(value: Any, left_out: list[str], key: str = "") -> Any:
+    """A URL loses its login and its tokens, and a secret variable goes whole. Their keys are added to `left_out`."""
+    if isinstance(value, dict):
+        secret = [name for name, item in value.items() if re.fullmatch(masks.NAME, name) or item == masks.MASK]
+        left_out += [f"{key}{name}" for name in secret]
+        return {
+            name: without_secrets(item, left_out, f"{key}{name}.") for name, item in value.items() if name not in secret
+        }
+    if isinstance(value, list):
+        return [without_secrets(item, left_out, key) for item in value]
+    if isinstance(value, str) and masks.public(value) != value:
+        left_out.append(key.rstrip("."))
+        return masks.public(value)
+    return value
 
 
 def model_of(target: Target, written: dict[str, Any], path: str) -> dict[str, Any]:

@@ -6,8 +6,7 @@ from typing import Any
 
 import msgspec
 
-from gpubox.onhost.serving import key_style
-from gpubox.onhost.serving.logs import clean
+from gpubox.onhost.serving import hiding, key_style
 from gpubox.onhost.serving.server import key_file
 from gpubox.runner.plan import require_settings
 from gpubox.runner.target import offline, service_of
@@ -26,6 +25,7 @@ def unit(entry: Entry[Recipe], secrets: Secrets) -> str:
     require_settings(steps, steps)
     service = service_of(steps)
     _, text = service.unit(host, {step.name: step.result for step in steps}, "current")
+    text, _ = hiding.split(service.server["state"], "current", text)
     return key_style.with_key(service.server["key"], text, key_file(service.server)) if service.key(host) else text
 
 
@@ -51,6 +51,4 @@ def settings(entry: Entry[Recipe]) -> dict[str, Any]:
     shown |= {"recipe": entry.given["recipe"], "instance": entry.settings.instance_name}
     if not entry.name:
         shown["ssh"]["address"] = None
-    if shown["network"]["proxy"]:
-        shown["network"]["proxy"] = clean(shown["network"]["proxy"])
     return shown

@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from gpubox.onhost.runtime.masks import MASK
 from gpubox.settings.common import Section
 from gpubox.settings.document import complaint
 from gpubox.settings.secrets import VARIABLES
@@ -78,6 +79,8 @@ def leaf(value: Any, kind: Any, where: str, key: str) -> Any:
     texts = [*value, *value.values()] if isinstance(value, dict) else value if isinstance(value, list) else [value]
     if any(re.search(r"[\x00-\x1f\x7f\x85\u2028\u2029\ud800-\udfff]", text) for text in texts if isinstance(text, str)):
         raise complaint(where, f"{key} has a line break or another control character")
+    if any(text == MASK or f"//{MASK}@" in text for text in texts if isinstance(text, str)):
+        raise complaint(where, f"{key} has {MASK} where gpubox masked a secret; put the secret itself there")
     try:
         if isinstance(value, str) and any(typing.get_origin(part) is list for part in parts):
             value = shlex.split(value) if key.endswith("_args") else re.split(r"[,\s]+", value.strip())

@@ -5,15 +5,18 @@ import re
 import threading
 from collections.abc import Callable
 
+from gpubox.onhost.runtime import masks
 from gpubox.onhost.runtime.errors import USAGE, Failure
 
 VARIABLES = {"ssh": "GPUBOX_SSH_PASSWORD", "sudo": "GPUBOX_SUDO_PASSWORD", "api": "GPUBOX_API_KEY", "hub": "HF_TOKEN"}
+SHORTEST = 6  # a shorter secret is masked only where it stands in its URL or after its name
 PROMPTS = {"ssh": "SSH password (or key passphrase)", "sudo": "sudo password"}
 
 
 class Secrets:
     def __init__(self, prompt: Callable[[str], str | None] = lambda _: None) -> None:
         self.prompt, self.asking = prompt, threading.Lock()
+        self.written: set[str] = set()
         self.values: dict[str, str | None] = {
             kind: os.environ[name] for kind, name in VARIABLES.items() if os.environ.get(name)
         }
@@ -36,9 +39,19 @@ class Secrets:
                 self.values[kind] = self.prompt(f"{PROMPTS[kind.split()[0]]} for {whose}: ")
             return self.values[kind]
 
+    def watch(self, settings: object, name: str = "") -> None:
+        """Learn the secrets that a person has put into these settings."""
+        if isinstance(settings, dict):
+            for key, value in settings.items():
+                self.watch(value, key)
+        elif isinstance(settings, list):
+            for value in settings:
+                self.watch(value, name)
+        elif isinstance(settings, str):
+            self.written.update(word for word in masks.secrets_in(name, settings) if len(word) >= SHORTEST)
+
     def mask(self, text: str) -> str:
-        """Passwords never reach a log, and masking a short one would mangle paths and names, so only these two are."""
-        for kind in ("api", "hub"):
-            if value := self.known(kind):
-                text = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", "***", text)
-        return text
+        """The one place where output is masked. Passwords never reach it, and a short one would mangle names."""
+        for value in filter(None, (self.known("api"), self.known("hub"), *self.written)):
+            text = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", masks.MASK, text)
+        return masks.masked(text)

@@ -59,7 +59,7 @@ class Drift:
             "a new program": not program or program != wanted["program"],
             "another model": self.has_another_model(process),
             "a frozen process": process["frozen"],
-            "new flags": flags["serve"] != settings_of(engine, wanted)["serve"],
+            "new flags": flags["serve"] != settings_of(engine, wanted)["serve"] or not process["secrets_match"],
             "another user": now["user"] != wanted["user"],
             "another log": now["log"] != wanted["log"],
             "a change of API key": process["keyed"] != self.keyed or (self.keyed and not process["key_matches"]),
@@ -85,6 +85,7 @@ class Drift:
             "update the unit, with no restart": facts["unit"] != self.unit or not facts["release"],
             "put back the release's program": not facts["intact"],
             f"write {', '.join(stale)}": stale,
+            "move secrets to where only root can read them": facts["exposed"],
             "enable the service": not facts["enabled"],
         }
         return next((reason for reason, holds in reasons.items() if holds), "")

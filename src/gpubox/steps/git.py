@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from gpubox.diagnosis.checks import Finding, warning
 from gpubox.onhost.artifacts import cmake, git
+from gpubox.onhost.runtime import masks
 from gpubox.remote.calls import Call, call
 from gpubox.settings.common import text
 from gpubox.steps.step import GB, Cache, Context, Host, Job, Needs, Plan, Requirements, Step
@@ -36,7 +37,7 @@ class Clone(Step[git.Facts]):
     disturbs = downloads = True
 
     def __post_init__(self) -> None:
-        self.folder = self.project["source"]
+        self.folder, self.public_url = self.project["source"], masks.public(self.url)
 
     def probe(self, host: Host) -> Call[git.Facts]:
         return call(
@@ -45,7 +46,7 @@ class Clone(Step[git.Facts]):
 
     def is_there(self, facts: git.Facts) -> bool:
         commit, fetched = facts["commit"], facts["fetched"]
-        if not commit or fetched.get("url", self.url) != self.url:
+        if not commit or fetched.get("url", self.public_url) != self.public_url:
             return False
         return self.ref == "HEAD" or commit == (
             fetched["commit"] if fetched.get("ref") == self.ref else facts["resolved"]
@@ -56,14 +57,16 @@ class Clone(Step[git.Facts]):
         clash = shared_clone(context, self.project, f"another source.ref or source.url than {self.ref}")
         if self.is_there(facts) and not context.force:
             detail = f"at {commit[:12]}" + (", with local edits" if facts["edits"] else "")
-            theirs = not facts["fetched"] and self.url.removesuffix(".git") not in facts["origin"]
+            theirs = not facts["fetched"] and self.public_url.removesuffix(".git") not in facts["origin"]
             caution = warning(
                 self.name, f"the clone is of {facts['origin']}, not of source.url", "--force fetches from source.url"
             )
             findings = [caution] if theirs else []
             if self.ref == "HEAD" != facts["fetched"].get("ref", "HEAD") and not facts["fetched_here"]:
                 findings += clash  # staying put would be staying at the other's ref
-            return Plan(detail, path=self.folder, identity=commit, findings=findings, owns=owns)
+            hide = Job(call(git.hide, host.stamp(self.name), self.folder)) if facts["exposed"] else None
+            detail = "close the files that hold the login of source.url" if hide else detail
+            return Plan(detail, hide, self.folder, commit, present=True, findings=findings, owns=owns)
         urls, built = host.network.routes(self.url), list(self.project["outputs"].values())
         job = Job(
             call(git.ensure, host.stamp(self.name), self.folder, urls, self.ref, built, host.web),
@@ -73,7 +76,7 @@ class Clone(Step[git.Facts]):
             return Plan(f"fetch {self.ref}", job, self.folder, findings=clash, owns=owns)
         if not facts["occupied"]:
             return Plan(f"clone {self.url}", job, self.folder)
-        if facts["fetched"] or self.url.removesuffix(".git") in facts["origin"]:
+        if facts["fetched"] or self.public_url.removesuffix(".git") in facts["origin"]:
             return Plan("clone again, since git cannot read what is there", job, self.folder, owns=owns)
         message = f"{self.folder} is there, and is not a usable git clone of source.url"
         return Plan(

@@ -8,7 +8,7 @@ from typing import Any
 from gpubox.diagnosis.checks import Finding, warning
 from gpubox.onhost.artifacts.artifact import Artifact
 from gpubox.onhost.runtime.files import digest
-from gpubox.onhost.serving import adoption, cutover, key_style, keys, service, successor
+from gpubox.onhost.serving import adoption, cutover, hiding, key_style, keys, service, successor
 from gpubox.onhost.serving.releases import Release
 from gpubox.onhost.serving.server import endpoint_of
 from gpubox.onhost.system import units
@@ -74,6 +74,7 @@ class Service(Step[service.Facts]):
         built, model = context.earlier[engine.program_step], context.earlier.get(engine.model_step)
         name = digest(built.identity, self.unit(host, paths, "current"))
         binary, unit = self.unit(host, paths, name)
+        unit, _ = hiding.split(host.state, name, unit)
         command, written = engine.command(paths), units.Unit("", unit, {})
         program: Artifact = {"content": built.identity, "path": built.path, "files": {}, "since": 0}
         return {
@@ -81,7 +82,7 @@ class Service(Step[service.Facts]):
             "user": written.last("User"),
             "log": written.log,
             "command": [binary or command.argv[0], *command.argv[1:]],
-            "environment": command.environment,
+            "environment": hiding.shown(command.environment),
             "endpoint": endpoint_of(self.server, command.argv),
             "id": name,
             "recipe": host.recipe,
@@ -97,7 +98,15 @@ class Service(Step[service.Facts]):
 
     def probe(self, host: Host) -> Call[service.Facts]:
         ports, key = self.engine.ports(), self.key(host) or ""
-        return call(service.inspect, self.server, list(self.templates), ports, key, self.engine.promises())
+        return call(
+            service.inspect,
+            self.server,
+            list(self.templates),
+            ports,
+            key,
+            hiding.secrets_of(self.settings.environment),
+            self.engine.promises(),
+        )
 
     def plan(self, facts: service.Facts, context: Context) -> Plan:
         if facts["foreign"]:
@@ -142,6 +151,7 @@ class Service(Step[service.Facts]):
             "user": host.user,
             "workdir": self.engine.workdir,
             "key": self.key(host),
+            "secrets": hiding.split(host.state, release["id"], self.unit(host, paths, release["id"])[1])[1],
             "force": context.force,
             "restart": restart,
         }

@@ -17,7 +17,7 @@ def _render(request: Request, command: bool = False) -> None:
     text = (render.command_line if command else render.unit)(request.entry(), request.secrets)
     request.document = {"command" if command else "unit": text}
     if not request.json:
-        print(text, end="")
+        request.console.write(text, request.console.out)
 
 
 def _config(request: Request) -> None:
@@ -28,7 +28,8 @@ def _config(request: Request) -> None:
 
     request.document = render.settings(request.entry())
     if not request.json:
-        print(yaml.safe_dump(request.document, sort_keys=False, allow_unicode=True), end="")
+        shown = yaml.safe_dump(request.spelt(request.document), sort_keys=False, allow_unicode=True)
+        request.console.write(shown, request.console.out)
 
 
 def _fetch(request: Request, only: str = "", force: bool = False, to: str = "") -> None:

@@ -89,7 +89,7 @@ def export(request: Request) -> None:
     request.console.out = sys.stderr  # stdout is the inventory alone
     request.on_hosts(export.collect, table=False)
     if not request.json:
-        print(export.inventory(request.results), end="")
+        request.console.write(export.inventory(request.results), sys.stdout)
 
 
 @command

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from gpubox.diagnosis.reading import Reader
+from gpubox.onhost.runtime import masks
 from gpubox.onhost.runtime.errors import INTERRUPTED, USAGE, Failure
 from gpubox.recipes.registry import DEFAULT, FOR_MODEL, RECIPES
 from gpubox.report import summary
@@ -77,7 +78,8 @@ class Request:
     def spelt(self, value: Any, host: str = "") -> Any:
         """The document with its commands spelt out and its secrets masked."""
         if isinstance(value, dict):
-            return {key: self.spelt(item, value.get("host", host)) for key, item in value.items()}
+            shown = {key: masks.MASK if re.fullmatch(masks.NAME, key) else item for key, item in value.items()}
+            return {key: self.spelt(item, value.get("host", host)) for key, item in shown.items()}
         if isinstance(value, list | tuple):
             return [self.spelt(item, host) for item in value]
         return self.console.mask(self.console.spell(value, host)) if isinstance(value, str) else value
@@ -114,6 +116,7 @@ class Request:
         for entry, warning in list(boxes.twins(entries, inventory.others(names) if names else ())):
             entry.warnings.append(warning)
         for entry in entries:
+            self.secrets.watch(entry.given)
             for warning in entry.warnings:
                 self.console.show(entry.name, Note(warning, "warning"))
         return entries

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from ..net.web import Client, Network, Retry, Setback, Source, stall_seconds
-from ..runtime import commands, files, made, stamps
+from ..runtime import commands, files, made, masks, stamps
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.meter import meter
 from . import revert
@@ -19,8 +19,10 @@ FIX = (
     "on a bad network set network.github_proxy or network.proxy, or use --via controller"
 )
 REFUSALS = (
-    r"couldn't find remote ref|not our ref|unadvertised object|not found|could not read Username|not appear to be"
+    r"couldn't find remote ref|not our ref|unadvertised object|not found"
+    r"|could not read Username|Authentication failed|not appear to be"
 )
+HELPER = '!printf "username=%s\\npassword=%s\\n" "$GPUBOX_USER" "$GPUBOX_PASSWORD" #'
 SOURCE_FILES = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".inl", ".inc", ".cmake", "CMakeLists.txt")
 
 
@@ -33,6 +35,7 @@ class Facts(Tree):
     occupied: bool  # something is there, clone or not
     resolved: str  # what the wanted ref means in this clone
     origin: str
+    exposed: bool  # a login lies where anybody can read it
     fetched: dict[str, str]  # the url, ref and commit of the last fetch
     fetched_here: bool  # by this instance
 
@@ -59,6 +62,23 @@ def tree(path: str, ignore: str = "") -> Tree:
     return {"commit": head[1] if head else "", "edits": files.digest(edits) if edits else ""}
 
 
+def exposed(stamp: str, path: str) -> list[str]:
+    """The files where gpubox 0.1.0 left the login of source.url."""
+    places = [stamp, f"{stamp}.previous", f"{path}/.git/config", f"{path}/.git/FETCH_HEAD"]
+    texts = {place: files.read(place) for place in places} if os.path.exists(stamp) else {}
+    return [place for place, text in texts.items() if masks.public(text) != text and os.stat(place).st_mode & 0o044]
+
+
+def hide(stamp: str, path: str) -> None:
+    """Git's own files keep the login, so that a person's `git pull` goes on working."""
+    for place in exposed(stamp, path):
+        if place.startswith(stamp):
+            records = files.load(place).items()
+            files.store(place, {clone: {**each, "url": masks.public(each["url"])} for clone, each in records})
+        else:
+            os.chmod(place, 0o600)
+
+
 def inspect(stamp: str, path: str, ref: str, ignore: str) -> Facts:
     now, fetched = tree(path, ignore), stamps.merged(stamp).get(path, {})
     if not now["commit"] and os.path.exists(f"{path}/.git") and commands.ask("git", "--version").code:
@@ -72,8 +92,9 @@ def inspect(stamp: str, path: str, ref: str, ignore: str) -> Facts:
         "edits": now["edits"],
         "occupied": os.path.isdir(path) and bool(os.listdir(path)),
         "resolved": resolved,
-        "origin": origin[1] if origin else "",
-        "fetched": fetched,
+        "origin": masks.public(origin[1]) if origin else "",
+        "exposed": bool(exposed(stamp, path)),
+        "fetched": {name: masks.public(value) for name, value in fetched.items()},
         "fetched_here": fetched == files.load(stamp).get(path, {}),
     }
 
@@ -97,21 +118,11 @@ def fetch(client: Client, repository: Path, urls: list[str], ref: str) -> str:
         limits = ["-c", "http.lowSpeedLimit=1", "-c", f"http.lowSpeedTime={stall:.0f}"]
         whole = (repository / ".git/index").exists() and not (repository / ".git/shallow").exists()
         depth = [] if whole else ["--depth=1"]  # a person's full clone keeps its history
-        argv = [
-            "env",
-            "LC_ALL=C",
-            "git",
-            "-C",
-            str(repository),
-            *limits,
-            "fetch",
-            "--progress",
-            *depth,
-            "--",
-            source.url,
-            ref,
-        ]
-        result = commands.follow(argv, on_line, silence=3 * stall)
+        url, user, password = masks.login(source.url)
+        login = ["-c", "credential.helper=", "-c", f"credential.helper={HELPER}"] if user else []
+        argv = ["git", "-C", str(repository), *limits, *login, "fetch", "--progress", *depth, "--", url, ref]
+        environment = {"LC_ALL": "C", "GPUBOX_USER": user, "GPUBOX_PASSWORD": password}
+        result = commands.follow(argv, on_line, 3 * stall, environment)
         if result.code:
             cause = next((x for x in result.lines if x.startswith(("fatal:", "error:"))), "".join(result.lines[-1:]))
             raise Setback(cause, final=bool(re.search(REFUSALS, result.text)))
@@ -190,7 +201,7 @@ def ensure(
     if not before:
         files.remove(clone)
         commands.must("git", "init", "--quiet", str(clone))
-        commands.must("git", "-C", str(clone), "remote", "add", "origin", "--", urls[-1])
+        commands.must("git", "-C", str(clone), "remote", "add", "origin", "--", masks.public(urls[-1]))
     commit = (
         fetch(client, clone, [receive(client, delivery, parcel)], "wanted")
         if delivery
@@ -217,4 +228,5 @@ def ensure(
             clone.rename(final)
     elif commit != before:
         meter.note(f"moved from {before[:12]} to {commit[:12]}")
-    stamps.note(stamp, path, {"url": urls[-1], "ref": ref, "commit": commit})
+    stamps.note(stamp, path, {"url": masks.public(urls[-1]), "ref": ref, "commit": commit})
+    hide(stamp, path)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from ..net.web import Client, Network, Retry, Setback, Source, stall_seconds
-from ..runtime import commands, files, made
+from ..runtime import commands, files, made, masks
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
 from ..system import units
@@ -74,7 +74,7 @@ def ensure(folder: str, base: str, pins: list[Pin], index: str, never: list[str]
         made.note(folder, grows=True)
     files.write(Path(folder, "never.txt"), "".join(f"{name}<0\n" for name in never))
 
-    def pip(what: str, source: str, fix: str, *args: str) -> None:
+    def pip(what: str, source: str, fix: str, indexes: dict[str, str], *args: str) -> None:
         def attempt(_: Source) -> None:
             limits = [
                 "--no-input",
@@ -82,14 +82,14 @@ def ensure(folder: str, base: str, pins: list[Pin], index: str, never: list[str]
                 "--retries=2",
                 f"--timeout={stall_seconds(network):.0f}",
             ]
-            result = commands.follow([python, "-m", "pip", *limits, *args], on_line)
+            result = commands.follow([python, "-m", "pip", *limits, *args], on_line, environment=indexes)
             if result.code and (trouble := re.search(rf".*({PASSING}).*", result.text)):
                 raise Setback(trouble[0][:300], answered=True)
             if result.code:
                 raise Failure(f"pip could not get {what}", fix, result.lines)
 
         def on_line(line: str) -> None:
-            print(line)
+            print(masks.masked(line))
             if line.lstrip().startswith("Downloading") and line not in begun:
                 begun.add(line)
                 retry.progressed()
@@ -104,11 +104,12 @@ def ensure(folder: str, base: str, pins: list[Pin], index: str, never: list[str]
         fix = f"check {pin['setting']}.version and .index; on a bad network set python.index or network.proxy"
         # pip takes the best version from any index it knows, so the pinned wheel is fetched with only its own in view.
         files.remove(wheels)
-        only = ["--no-deps", "--only-binary=:all:", f"--index-url={pin['index']}", f"--extra-index-url={pin['index']}"]
-        pip(wanted, pin["index"], fix, "download", *only, f"--dest={wheels}", wanted)
-        general = [f"--index-url={index}"] if index else []
-        options = [*general, f"--extra-index-url={pin['index']}", f"--constraint={folder}/never.txt"]
-        pip(f"{pin['name']}'s dependencies", index or "pip", fix, "install", *options, *map(str, wheels.glob("*.whl")))
+        own = {"PIP_EXTRA_INDEX_URL": pin["index"]}  # in variables, since a URL may hold a token
+        only = ["--no-deps", "--only-binary=:all:", f"--dest={wheels}"]
+        pip(wanted, pin["index"], fix, {**own, "PIP_INDEX_URL": pin["index"]}, "download", *only, wanted)
+        general = {**own, "PIP_INDEX_URL": index} if index else own
+        options = [f"--constraint={folder}/never.txt", *map(str, wheels.glob("*.whl"))]
+        pip(f"{pin['name']}'s dependencies", index or "pip", fix, general, "install", *options)
     files.remove(wheels)
     commands.must("sync", "--file-system", folder)
     files.write(Path(folder, "finished"), str(weight(folder)))

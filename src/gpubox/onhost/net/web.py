@@ -52,16 +52,24 @@ def stall_seconds(network: Network) -> float:
     return max(2.0, min(20.0, network["patience"] / 4))
 
 
+def config_line(option: str, value: str) -> str:
+    return f'{option} = "' + re.sub(r'["\\]', r"\\\g<0>", value).replace("\n", r"\n") + '"\n'
+
+
 @contextlib.contextmanager
 def curl(method: str, url: str, headers: dict[str, str], stall: float) -> Iterator[Response]:
-    """One request. Headers go in on stdin, out of the process list, and curl drops a token when the host changes."""
+    """One request. The URL and the headers go in on stdin, out of the process list.
+
+    curl drops a token when the host changes.
+    """
     ours, theirs = socket.socketpair()  # unlike a pipe, it can time out
     ours.settimeout(stall)
     theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 22)
-    argv = "curl -q -sS -L -N --globoff --suppress-connect-headers --proto =http,https -H @-".split()
-    argv += ["--head" if method == "HEAD" else "--include", "--url"]
+    argv = "curl -q -sS -L -N --globoff --suppress-connect-headers --proto =http,https -K -".split()
+    argv += ["--head" if method == "HEAD" else "--include"]
+    options = [("url", url), *(("header", f"{name}: {value}") for name, value in headers.items())]
     with theirs:
-        process = subprocess.Popen([*argv, url], stdin=subprocess.PIPE, stdout=theirs.fileno(), stderr=subprocess.PIPE)
+        process = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=theirs.fileno(), stderr=subprocess.PIPE)
     assert process.stdin and process.stderr
     complaints = process.stderr
 
@@ -76,7 +84,7 @@ def curl(method: str, url: str, headers: dict[str, str], stall: float) -> Iterat
     with process, ours, ours.makefile("rb") as output:
         try:
             with process.stdin as stdin:
-                stdin.write("".join(f"{name}: {value}\n" for name, value in headers.items()).encode())
+                stdin.write("".join(config_line(*pair) for pair in options).encode())
             status = 100
             seen: dict[str, str] = {}
             while status < 200 or (300 <= status < 400 and "location" in seen):

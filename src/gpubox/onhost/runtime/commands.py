@@ -48,14 +48,29 @@ def must(*argv: str, seconds: float = 300) -> str:
     return result.text
 
 
-def follow(argv: Sequence[str], on_line: Callable[[str], object] = print, silence: float | None = None) -> Result:
-    """Run a long command, handing over each line as it comes. The result holds the last lines."""
+def follow(
+    argv: Sequence[str],
+    on_line: Callable[[str], object] = print,
+    silence: float | None = None,
+    environment: dict[str, str] | None = None,
+) -> Result:
+    """Run a long command, handing over each line as it comes. The result holds the last lines.
+
+    Anybody can read a command's arguments, so a secret goes in `environment`.
+    """
     tail: collections.deque[str] = collections.deque(maxlen=400)
     ours, theirs = socket.socketpair()  # unlike a pipe, it can time out
     ours.settimeout(silence)
     with theirs:
         end = theirs.fileno()
-        process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=end, stderr=end, start_new_session=True)
+        process = subprocess.Popen(
+            argv,
+            stdin=subprocess.DEVNULL,
+            stdout=end,
+            stderr=end,
+            start_new_session=True,
+            env={**os.environ, **(environment or {})},
+        )
     with ours, ours.makefile(encoding="utf-8", errors="replace") as output:
         try:
             for line in output:

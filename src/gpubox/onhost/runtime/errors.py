@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Sequence
 
+from .masks import masked
+
 FAILED, USAGE, NEEDS_PERSON, UNREACHABLE, LOCKED, INTERRUPTED = 1, 2, 3, 4, 5, 130
 
 
@@ -15,7 +17,8 @@ class Failure(Exception):
         self.message, self.fix, self.evidence, self.code = message, fix, list(evidence), code
 
     def as_json(self) -> dict[str, Any]:
-        return {"message": self.message, "fix": self.fix, "evidence": self.evidence, "code": self.code}
+        evidence = list(map(masked, self.evidence))
+        return {"message": masked(self.message), "fix": masked(self.fix), "evidence": evidence, "code": self.code}
 
     @classmethod
     def of(cls, error: Exception) -> Failure:

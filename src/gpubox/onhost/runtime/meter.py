@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from typing import Protocol, TypedDict
 
-from . import files
+from . import files, masks
 
 
 class Progress(TypedDict):
@@ -40,6 +40,7 @@ class JobMeter:
             self.save()
 
     def note(self, text: str) -> None:
+        text = masks.masked(text)
         if text not in self.notes:
             print(text)
             self.notes.append(text)

@@ -21,7 +21,7 @@ def start(server: Server, needs: Needs) -> None:
         message = "the file of the server's API key is empty, damaged or gone, so the server was left as it is"
         raise Failure(
             message,
-            "this puts back the key of the running server, or of GPUBOX_API_KEY: {inv} provision",
+            "this takes the key from GPUBOX_API_KEY or from the running server: {inv} provision",
             code=NEEDS_PERSON,
         )
     if key_store.has_key(server) and not keys.is_in(server, unit):

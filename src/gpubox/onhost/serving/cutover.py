@@ -12,8 +12,8 @@ from ..artifacts import revert
 from ..runtime import commands, files, made
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.saved import keep_copy
-from ..system import units
-from . import api, keys, releases, trial
+from ..system import apt_sources, units
+from . import api, hiding, keys, releases, trial
 from .releases import Release
 from .running import live
 from .server import Server, watchdog_files
@@ -27,6 +27,7 @@ class Change(TypedDict):
     user: str
     workdir: str
     key: str | None  # None keeps the host's, and "" removes it
+    secrets: dict[str, str]  # the release's secret variables
     force: bool
     restart: bool  # False when the running process is already right
 
@@ -41,6 +42,7 @@ def install(server: Server, change: Change, needs: Needs) -> None:
     stamps = f"{server['state']}/stamps"
     if restart:
         require_gpus(needs["gpu_check"])  # first, since that is no reason to take the clone back
+    hiding.write(server["state"], release["id"], change["secrets"])
     releases.stage(server, release, change["origin"])
     prepare(server, change)
     try:
@@ -53,6 +55,9 @@ def install(server: Server, change: Change, needs: Needs) -> None:
             files.remove(releases.folder(server, release["id"]))
         raise
     revert.settle(stamps, go_back=False)
+    for earlier in releases.exposed(server):
+        releases.store(server, earlier)
+    apt_sources.hide_logins()
     units.systemctl("enable", f"{server['unit']}.service")
 
 

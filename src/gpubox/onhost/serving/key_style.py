@@ -81,7 +81,7 @@ def in_line(style: KeyStyle) -> str:
 
 
 def file_text(style: KeyStyle, key: str) -> str:
-    return f'{variable(style)}="' + re.sub(r'(["\\`$])', r"\\\1", key) + '"\n'
+    return units.variables_text({variable(style): key})
 
 
 def lines(style: KeyStyle, key_file: str) -> list[str]:

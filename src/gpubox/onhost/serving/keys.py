@@ -6,7 +6,7 @@ import re
 
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..system import units
-from . import api, key_store, key_style, releases
+from . import api, hiding, key_store, key_style, releases
 from .running import live
 from .server import Server, key_file
 
@@ -44,21 +44,15 @@ def is_wanted(server: Server, unit: units.Unit) -> bool:
 
 def removed(server: Server, unit: units.Unit) -> str:
     """The unit's text without the variables that hold the key."""
-    secret = holders(server, unit)
-
-    def rest(line: re.Match[str]) -> str:
-        given = units.environment(line[0])
-        kept = [units.assignment(name, value) for name, value in given.items() if name not in secret]
-        return line[0] if len(kept) == len(given) else f"Environment={' '.join(kept)}\n" * bool(kept)
-
-    return re.sub(r"(?m)^[ \t]*Environment[ \t]*=.*\n?", rest, unit.text)
+    return units.without(unit.text, holders(server, unit))
 
 
 def masked(server: Server, unit: units.Unit) -> str:
     def mask(found: re.Match[str]) -> str:
         return f"{found[0][: found.start(1) - found.start()]}${{{key_style.OURS}}}"
 
-    return re.sub(key_style.in_line(server["key"]), mask, removed(server, unit))
+    text = units.without(removed(server, unit), hiding.secrets_of(units.environment(unit.text)))
+    return re.sub(key_style.in_line(server["key"]), mask, text)
 
 
 def of_person(server: Server, unit: units.Unit) -> str:

@@ -9,7 +9,7 @@ import re
 import time
 from typing import IO, Iterator
 
-from ..runtime import commands, files, jobs
+from ..runtime import commands, files, jobs, masks
 from ..runtime.probe_cache import shared
 from ..system import units
 from .server import Server, log_path
@@ -33,11 +33,7 @@ SYSTEMD_STATUS = {200: "CHDIR", 203: "EXEC", 209: "STDOUT", 217: "USER"}
 
 
 def clean(text: str) -> str:
-    text = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", text)
-    text = re.sub(r"(://[^/\s:@]+:)[^/\s@]+@", r"\1***@", text)
-    return re.sub(
-        r"""((?:--api-key|\bFD_API_KEY)[= ]+|\bapi_key['"]?[:=] ?\[?['"])(?!\$\{|KEY\b)[^\s'"]+""", r"\1***", text
-    )
+    return masks.masked(re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", text))
 
 
 def telling_lines(chunk: bytes) -> Iterator[bytes]:

@@ -9,7 +9,7 @@ from ..artifacts import artifact, program
 from ..artifacts.artifact import Artifact
 from ..runtime import files
 from ..system import processes, units
-from . import key_store, key_style
+from . import hiding, key_store, key_style
 from .server import Endpoint, Promise, Server, endpoint_of, key_file
 
 KEPT = 3
@@ -19,7 +19,7 @@ class Launch(TypedDict):
     """How a server is started, without its key."""
 
     command: list[str]
-    environment: dict[str, str]
+    environment: dict[str, str]  # with secrets masked
     workdir: str
     user: str
     log: str
@@ -50,7 +50,9 @@ def launch_of(server: Server, unit: units.Unit) -> Launch:
     argv, own = key_style.without(server["key"], unit.argv), unit._replace(drop_ins={})
     return {
         "command": argv,
-        "environment": {name: value for name, value in units.environment(unit.text).items() if name != units.RELEASE},
+        "environment": hiding.shown(
+            {name: value for name, value in units.environment(unit.text).items() if name != units.RELEASE}
+        ),
         "workdir": unit.workdir,
         "user": own.last("User"),
         "log": own.log,
@@ -128,6 +130,11 @@ def kept(server: Server) -> list[Release]:
     return list(filter(None, (find(server, name) for name in history(server)["releases"])))
 
 
+def exposed(server: Server) -> list[Release]:
+    """Those that gpubox 0.1.0 stored with a secret in their unit."""
+    return [release for release in kept(server) if hiding.secrets_of(units.environment(release["unit"]))]
+
+
 def is_intact(release: Release | None) -> bool:
     return bool(release and program.is_intact(release["artifacts"]["program"]))
 
@@ -151,6 +158,9 @@ def stage(server: Server, release: Release, origin: str) -> None:
 
 
 def store(server: Server, release: Release) -> None:
+    """Any secret that is still in its unit is taken out first."""
+    release["unit"], secrets = hiding.split(server["state"], release["id"], release["unit"])
+    hiding.write(server["state"], release["id"], secrets)
     files.store(folder(server, release["id"]) / "release.json", release)
 
 

@@ -9,8 +9,8 @@ from typing import TypedDict
 
 from ..runtime import files
 from ..runtime.agent import is_sound
-from ..system import processes, units
-from . import adoption, api, key_store, keys, logs, releases, trial
+from ..system import apt_sources, processes, units
+from . import adoption, api, hiding, key_store, keys, logs, releases, trial
 from .releases import Launch, Release
 from .running import live
 from .server import Promise, Server, key_file, stop_stamp, watchdog_files
@@ -29,6 +29,7 @@ class Running(TypedDict):
     release: Release | None  # None for a process that a person started
     keyed: bool
     key_matches: bool
+    secrets_match: bool
     dying: str  # the log line that suggests a dead engine
 
 
@@ -44,6 +45,7 @@ class Facts(TypedDict):
     rejected: list[str]
     support: dict[str, str]  # the text of the other files that are written for it
     missing_files: list[str]
+    exposed: bool  # a secret lies where anybody can read it
     enabled: bool
     state: str
     restarts: int
@@ -65,7 +67,9 @@ def foreign_program(server: Server, unit: units.Unit, state: units.State) -> str
     return "" if is_ours else "".join((unit.argv or main)[:1])
 
 
-def inspect_process(server: Server, state: units.State, key: str, promises: list[Promise]) -> Running:
+def inspect_process(
+    server: Server, state: units.State, key: str, secrets: dict[str, str], promises: list[Promise]
+) -> Running:
     process, executable = live(server, state), f"/proc/{state.pid}/exe"
     started = processes.started(state.pid)
     return {
@@ -81,6 +85,7 @@ def inspect_process(server: Server, state: units.State, key: str, promises: list
         "release": releases.launched(server, state),
         "keyed": bool(process.key),
         "key_matches": not key or key == process.key,
+        "secrets_match": secrets.items() <= processes.environment(state.pid).items(),
         "dying": logs.dying_line(server),
     }
 
@@ -91,16 +96,20 @@ def watchdog_damage(server: Server) -> list[str]:
     return [path for path, holds in sound.items() if not holds]
 
 
-def inspect(server: Server, support: list[str], ports: list[int], key: str, promises: list[Promise]) -> Facts:
+def inspect(
+    server: Server, support: list[str], ports: list[int], key: str, secrets: dict[str, str], promises: list[Promise]
+) -> Facts:
     name = server["unit"]
     unit, state = releases.unit_of(server), units.state(name)
     release, process = (
         releases.installed(server, unit),
-        inspect_process(server, state, key, promises) if state.running else None,
+        inspect_process(server, state, key, secrets, promises) if state.running else None,
     )
     in_process = bool(process and process["keyed"])
     keyed = in_process or keys.is_wanted(server, unit)
     missing = watchdog_damage(server) if server["dying"] else []
+    if release and secrets and not hiding.is_written(server["state"], release["id"], secrets):
+        missing.append(hiding.path_of(server["state"], release["id"]))
     if release and keyed and not key_store.is_as_written(server):
         missing.append(key_file(server))
     return {
@@ -115,6 +124,7 @@ def inspect(server: Server, support: list[str], ports: list[int], key: str, prom
         "rejected": releases.history(server)["rejected"],
         "support": {path: files.read(path) for path in support},
         "missing_files": missing,
+        "exposed": bool(releases.exposed(server) or apt_sources.with_logins()),
         "enabled": state.enabled,
         "state": f"{state.active} ({state.detail})",
         "restarts": state.restarts,

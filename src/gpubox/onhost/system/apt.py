@@ -9,7 +9,7 @@ import time
 from typing import Sequence
 
 from ..net.web import Client, Network, Retry, Setback, Source, stall_seconds
-from ..runtime import commands, files
+from ..runtime import commands, files, masks
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
 from ..runtime.probe_cache import shared
@@ -131,7 +131,7 @@ class Apt:
         failed = [
             line
             for line in complaints
-            if self.network["apt_mirror"] in line and re.search("Failed|signed|Release", line)
+            if masks.public(self.network["apt_mirror"]) in line and re.search("Failed|signed|Release", line)
         ]
         if not (self.network["apt_mirror"] and failed and apt_sources.restore()):
             return False

@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from ..runtime import files
+from ..runtime import files, masks
 from ..runtime.meter import meter
 
 ARCHIVE = r"https?://(?:[\w-]+\.)*(?:archive|security)\.ubuntu\.com/ubuntu"
+WITH_LOGIN = r"https?://[^/\s]+@\S+"
 KEPT = ".gpubox.orig"  # apt passes over *.orig in silence
 
 
@@ -27,8 +28,35 @@ def listing(pattern: str) -> list[Path]:
     return [path for path in lists() if any(re.search(pattern, entry) for entry in entries(path))]
 
 
+def logged_in(url: str) -> str:
+    """The URL for a list, which anybody can read. Its login goes into a file of root's, where apt looks for it."""
+    bare, user, password = masks.login(url)
+    if user:
+        line = f"machine {bare.rstrip('/')} login {user}" + (f" password {password}" if password else "")
+        files.write(f"/etc/apt/auth.conf.d/gpubox-{files.digest(bare.rstrip('/'))}.conf", f"{line}\n", mode=0o600)
+    return bare
+
+
+def with_logins() -> list[Path]:
+    """The lists that gpubox 0.1.0 wrote with a login in them."""
+    mirrored = [path for path in lists() if Path(f"{path}{KEPT}").exists()]
+    ours = [
+        *mirrored,
+        *Path("/etc/apt").glob("sources.list.d/cuda-*-x86_64.list"),
+        *filter(Path.exists, (Path(f"{path}.gpubox-mirror.bak") for path in lists())),
+    ]
+    return [path for path in ours if re.search(WITH_LOGIN, files.read(path))]
+
+
+def hide_logins() -> None:
+    for path in with_logins():
+        files.write(path, re.sub(WITH_LOGIN, lambda url: logged_in(url[0]), files.read(path)))
+
+
 def use_mirror(mirror: str) -> None:
     """Point Ubuntu's own entries at the mirror. The originals stay beside them."""
+    hide_logins()
+    mirror = logged_in(mirror)
     if not listing(re.escape(mirror)):
         restore()  # from another mirror
     for path in lists():

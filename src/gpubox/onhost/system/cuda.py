@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from ..net.web import Client, Network, Source
-from ..runtime import commands, files, stamps
+from ..runtime import commands, files, masks, stamps
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
 from . import apt, apt_sources
@@ -75,7 +75,7 @@ def inspect(stamp: str, toolkit: Toolkit) -> Facts:
 
 
 def list_text(toolkit: Toolkit) -> str:
-    return f"deb [signed-by=/usr/share/keyrings/cuda-archive-keyring.gpg] {toolkit['repository']}/ /\n"
+    return f"deb [signed-by=/usr/share/keyrings/cuda-archive-keyring.gpg] {masks.login(toolkit['repository'])[0]}/ /\n"
 
 
 def is_list_cut(toolkit: Toolkit) -> bool:
@@ -86,6 +86,8 @@ def is_list_cut(toolkit: Toolkit) -> bool:
 def list_once(toolkit: Toolkit) -> None:
     """Listed twice with different keys, a repository makes apt unusable."""
     own, others = entries(toolkit)
+    apt_sources.hide_logins()
+    apt_sources.logged_in(toolkit["repository"])
     if others:
         text = f"# This repository is already listed in {others[0]}.\n"
     else:

@@ -6,7 +6,7 @@ import glob
 import os
 import re
 import shlex
-from typing import NamedTuple
+from typing import Container, NamedTuple
 
 from ..runtime import commands, files
 
@@ -64,6 +64,22 @@ def settings(text: str, name: str) -> list[str]:
 def environment(text: str) -> dict[str, str]:
     pairs = (word.partition("=") for line in settings(text, "Environment") for word in words(line))
     return {name: value for name, _, value in pairs}
+
+
+def without(text: str, names: Container[str]) -> str:
+    """The unit's text, less these variables."""
+
+    def rest(line: re.Match[str]) -> str:
+        given = environment(line[0])
+        kept = [assignment(name, value) for name, value in given.items() if name not in names]
+        return line[0] if len(kept) == len(given) else f"Environment={' '.join(kept)}\n" if kept else ""
+
+    return re.sub(r"(?m)^[ \t]*Environment[ \t]*=.*\n?", rest, text)
+
+
+def variables_text(variables: dict[str, str]) -> str:
+    """As an EnvironmentFile."""
+    return "".join(f'{name}="' + re.sub(r'(["\\`$])', r"\\\1", value) + '"\n' for name, value in variables.items())
 
 
 def variables_in(path: str) -> dict[str, str]:

@@ -46,6 +46,7 @@ REFUSED = {
         if flag.setting != "cache_type_v"
     },
     **dict.fromkeys("--model-url -mu --hf-file -hff --docker-repo -dr --models-dir --models-preset".split(), BY_MODEL),
+    **dict.fromkeys(["--hf-token", "-hft"], "anybody could read it there; set HF_TOKEN in serve.environment"),
     **dict.fromkeys([KEY["flag"], KEY["file_flag"]], BY_KEY),
     **dict.fromkeys(["--api-prefix", "--ssl-key-file", "--ssl-cert-file"], "gpubox could then not verify the server"),
 }
