@@ -8,6 +8,7 @@ import pexpect
 import pytest
 
 from tests.cli import GPUBOX, environment, gpubox
+from tests.e2e.box import MODEL_PATH
 from tests.lab import packages
 from tests.lab.content import MIB
 from tests.lab.guest import PASSWORD
@@ -138,7 +139,9 @@ def downloading(bare, world):
     def start(**settings):
         world.misbehave(CDN, hold=2 * MIB)
         running = bare.start("model", settings=settings)
-        until(lambda: world.sent() > MIB)
+        until(
+            lambda: int(bare.run(f"cat {MODEL_PATH}.*.part 2>&1 | tr -d '\\0' | wc -c")) > 7.9 * MIB
+        )  # all that is sent
         return running
 
     return start
