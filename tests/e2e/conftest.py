@@ -46,6 +46,22 @@ def box(lab, boot):
 
 
 @pytest.fixture
+def keyed(lab, boot):
+    box = boot(over=snapshots.keyed(lab))
+    assert box.chat(key=snapshots.KEY) == GREETING
+    return box
+
+
+@pytest.fixture
+def old(lab, boot):
+    """As the first release left it."""
+    box = boot(over=snapshots.of_the_release(lab))
+    assert box.chat(key=snapshots.RELEASED_KEY) == GREETING
+    box.inv("verify", host="lab,lab-ocr")
+    return box
+
+
+@pytest.fixture
 def hand_built(lab, boot):
     box = boot(over=snapshots.hand_built(lab))
     assert box.chat() == GREETING

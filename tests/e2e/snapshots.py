@@ -15,6 +15,7 @@ from tests.lab.world import REVISION
 RUNBOOK = Path(__file__).with_name("runbook.sh")
 PRODUCT = [CHECKOUT / "src", CHECKOUT / "templates"]
 RELEASED_KEY = "the old key"
+KEY = "k3y of the box"
 
 
 def snapshot(lab, name, inputs, prepare, over=()):
@@ -43,19 +44,34 @@ def provisioned(lab):
     return snapshot(lab, "provisioned", [*stand_ins(lab), *PRODUCT], lambda box: box.inv("provision"))
 
 
+def keyed(lab):
+    """Provisioned with a key, and with two earlier releases: one for a context of 2048 and one for 4096."""
+
+    def prepare(box):
+        for context in (2048, 4096, 8192):
+            box.inv("provision", settings={"serve.max_context": context}, env={"GPUBOX_API_KEY": KEY})
+
+    return snapshot(lab, "keyed", [], prepare, provisioned(lab))
+
+
 def hand_built(lab):
     script = f"REVISION={REVISION}\n{RUNBOOK.read_text()}"
     return snapshot(lab, "hand-built", [*stand_ins(lab), script], lambda box: box.run(script, "ocadmin"))
+
+
+def as_released(box):
+    """The first release's command, with the box's inventory cut down to the recipes that it knows."""
+    inventory = yaml.safe_load(box.inventory.read_text())
+    del inventory["hosts"]["lab-llama"]
+    box.inventory.write_text(yaml.safe_dump(inventory))
+    return released.program(box.folder)
 
 
 def of_the_release(lab):
     """As the first release leaves a box: both of its recipes, a key, and NInfer with two earlier releases."""
 
     def prepare(box):
-        options = {"program": released.program(box.folder), "env": {"GPUBOX_API_KEY": RELEASED_KEY}}
-        inventory = yaml.safe_load(box.inventory.read_text())
-        del inventory["hosts"]["lab-llama"]
-        box.inventory.write_text(yaml.safe_dump(inventory))
+        options = {"program": as_released(box), "env": {"GPUBOX_API_KEY": RELEASED_KEY}}
         for context in (2048, 4096, 8192):
             box.inv("provision", settings={"serve.max_context": context}, **options)
         box.guest.add_iluvatar()

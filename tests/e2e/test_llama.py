@@ -173,6 +173,7 @@ def test_a_model_on_the_box_is_served_and_never_touched(served, world):
     served.run(f"ln '{mine}' kept; rm '{mine}'; cp kept '{mine}'; rm kept", "ocadmin")
     assert "restart for another model" in served.llama("provision", "--dry-run", settings=settings).err
     before = served.run(f"stat -c '%i %s %y %z' '{mine}'")
+    served.llama("uninstall")
     assert "holds your own model" in served.llama("uninstall", "--purge", "--yes").err
     assert served.run(f"stat -c '%i %s %y %z' '{mine}'") == before and not served.exists(f"{FOLDER}/{Q4_K_M}")
 
@@ -219,6 +220,25 @@ def test_a_hand_built_server_is_saved_keeps_its_keys_and_can_come_back(lab, boot
         knows_paris(box, 8080)
     box.llama("model")
     assert world.sent() == 0 and box.sha256(f"{FOLDER}/{Q4_K_M}") == world.gguf[Q4_K_M].sha256
+
+
+def test_a_hand_built_server_with_two_keys_and_no_context_given(lab, boot, world):
+    box = with_llama(boot(over=snapshots.llama_built(lab)))
+    box.llama("model")
+    program = f"{HOME}/llama.cpp/build-gpubox/bin/llama-server"
+    start = f"{program} -m {FOLDER}/{Q4_K_M} --host 0.0.0.0 --port 8081 --api_key aaaa1111 --api-key bbbb2222"
+    box.put(UNIT, f"[Service]\nUser=ocadmin\nExecStart={start}\n")
+    box.run("systemctl start llama-cpp")
+    box.llama("verify")
+    ran = box.llama("provision", settings={"serve.max_context": 512}, code=3)
+    assert "max_context: 8192" in ran.err and "slots: 4" in ran.err
+    assert "aaaa1111" not in ran.text + box.llama("provision", "--force").text
+    assert knows_paris(box, key="aaaa1111") and knows_paris(box, key="bbbb2222")
+    assert box.run("curl -so /dev/null -w %{http_code} localhost:8081/props") == "401"
+
+    box.run("rm /usr/bin/nvidia-smi")  # a CPU server needs none, whatever the settings say
+    box.llama("restart", settings={"serve.devices": 0})
+    assert "is missing" in box.llama("provision", settings={"model.mmproj": "/absent.gguf"}, code=3).err
 
 
 def test_two_instances_beside_ninfer(served, world):

@@ -437,3 +437,10 @@ def test_a_step_of_the_first_release_states_its_requirements_as_it_did():
 
     plan = Plan("detail", PENDING.job, "/path", "identity", False, (), 7)
     assert Old().requirements(plan) == Requirements(7, 5, "ubuntu 24.04", True) and Old().dependencies == ["tools"]
+
+
+@pytest.mark.parametrize("devices, said", [(None, "refused: the server has the cards [0, 1]"), ([0], "new flags")])
+def test_a_lost_card_does_not_shrink_the_default(devices, said):
+    facts = serving(**GGUF, serve={"devices": [0, 1]})
+    earlier = {"driver": Plan("", values={"devices": "0"})}
+    check(Bench("service", **GGUF, serve={"devices": devices}).plan(facts, earlier=earlier), said, CUTOVER)
