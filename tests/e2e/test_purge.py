@@ -1,0 +1,70 @@
+"""Only what gpubox made is deleted."""
+
+import shlex
+
+import pytest
+
+from tests.e2e import snapshots
+from tests.e2e.box import CLONE, CUTLASS, GREETING, HOME, MODEL_PATH
+
+COMMIT = "git -c user.name=me -c user.email=me@example.invalid commit -qm mine"
+
+
+def purge(box, **options):
+    """What was listed as removed, and all that was said."""
+    said = box.inv("uninstall", "--purge", "--yes", **options).err
+    listed = said.partition("which gpubox made:\n")[2].partition("it spares")[0]
+    return [line.strip() for line in listed.splitlines() if line.startswith("    /")], said
+
+
+def test_a_home_that_is_a_repository_is_spared(box):
+    box.run(f"git init -q; git add .bashrc; {COMMIT}", "ocadmin")
+    removed, said = purge(box, settings={"source.dir": HOME})
+    assert box.exists(f"{HOME}/.git/HEAD") and box.exists(f"{HOME}/.bashrc") and f"    {HOME} (yours" in said
+    assert {CLONE, CUTLASS, MODEL_PATH} <= set(removed) and not any(map(box.exists, removed)) and "rm -rf" not in said
+
+
+def test_what_was_adopted_is_spared_with_the_line_that_removes_it(hand_built):
+    box, theirs = hand_built, [CLONE, CUTLASS, MODEL_PATH, f"{HOME}/ninfer_serve.log"]
+    box.inv("provision")
+    removed, said = purge(box)
+    assert all(path.startswith("/var/lib/gpubox/") for path in removed) and all(map(box.exists, theirs))
+    line = next(line for line in said.splitlines() if "rm -rf" in line)
+    assert set(theirs) <= set(shlex.split(line))
+    box.run(line, "ocadmin")
+    assert not any(map(box.exists, theirs))
+
+
+@pytest.mark.parametrize(
+    "change", ["echo mine > notes.txt", "echo // >> kernel.cu", f"echo // >> kernel.cu; git add -u; {COMMIT}"]
+)
+def test_what_a_person_has_since_made_theirs_is_spared(box, change):
+    box.run(f"cd {CLONE}; {change}; rm {MODEL_PATH}; echo mine > {MODEL_PATH}", "ocadmin")
+    removed, said = purge(box)
+    assert box.exists(f"{CLONE}/kernel.cu") and box.run(f"cat {MODEL_PATH}") == "mine"
+    assert CUTLASS in removed and "files of yours" in said
+
+
+def test_a_box_of_the_first_release_loses_what_can_be_proved(old):
+    purge(old)
+    purge(old, host="lab-ocr")
+    left = old.run(f"cd {HOME}; find [a-zA-Z]* -type f").splitlines()
+    assert left == ["paddleocr-vl/log/workerlog.0"]
+
+
+def test_a_hand_built_box_that_the_first_release_adopted_keeps_all(hand_built):
+    hand_built.inv("provision", program=snapshots.as_released(hand_built))
+    before = hand_built.run(f"find {HOME} -type f")
+    purge(hand_built)
+    assert hand_built.run(f"find {HOME} -type f") == before
+
+
+def test_it_runs_on_a_full_disk(keyed):
+    keyed.run(
+        "cp -a /var/lib/gpubox /tmp/state; mount -t tmpfs -o size=16M tmpfs /var/lib/gpubox; "
+        "cp -a /tmp/state/. /var/lib/gpubox"
+    )
+    assert keyed.post(key=snapshots.KEY) == GREETING
+    keyed.run("rm /var/lib/gpubox/code/*; cat /dev/zero > /var/lib/gpubox/filler", check=False)
+    assert "/var/lib/gpubox/ninfer/releases" in purge(keyed)[0]
+    assert not keyed.exists(MODEL_PATH) and keyed.run("pgrep ninfer-serve", check=False) == ""
