@@ -1,5 +1,6 @@
 """The lab's HTTP plumbing: one server for every name, which misbehaves on request and counts its bytes."""
 
+import base64
 import contextlib
 import select
 import socket
@@ -36,6 +37,7 @@ class Fault:
     stall: int | None = None
     hold: int | None = None  # after this many bytes, wait for release()
     rate: int = 0  # bytes a second, on each connection
+    login: str = ""  # answer 401 to a request without this USER:PASSWORD
     no_range: bool = False
     corrupt: bool = False
     junk: bool = False  # answer 200 with an error message, and no header that gives it away
@@ -92,7 +94,12 @@ class Handler(BaseHTTPRequestHandler):
                 self.wfile.write(b'HTTP/1.0 200 OK\r\n\r\n{"error": "busy"}')
                 self.close_connection = True
                 return
-            if fault.status:
+            if (
+                fault.login
+                and self.headers["Authorization"] != f"Basic {base64.b64encode(fault.login.encode()).decode()}"
+            ):
+                reply = Reply(401, headers={"WWW-Authenticate": 'Basic realm="lab"'})
+            elif fault.status:
                 page = Bytes(b"<!DOCTYPE html><html><body>Please try again later.</body></html>")
                 reply = Reply(fault.status, page, {"Content-Type": "text/html", **fault.headers})
             else:

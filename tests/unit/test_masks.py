@@ -1,0 +1,60 @@
+"""Secrets in URLs and variables."""
+
+import pytest
+
+from gpubox.onhost.runtime import masks
+from tests.cli import gpubox
+
+
+@pytest.mark.parametrize(
+    "url, shown, public",
+    [
+        ("https://me:hunter2@h/a.git", "https://***@h/a.git", "https://h/a.git"),
+        ("https://hunter2@h:1/a@b", "https://***@h:1/a@b", "https://h:1/a@b"),
+        ("http://me:hun@ter2@h", "http://***@h", "http://h"),
+        ("ssh://me:hunter2@h/a", "ssh://***@h/a", "ssh://h/a"),
+        ("https://h/a?private_token=hunter2&ref=1", "https://h/a?private_token=***&ref=1", "https://h/a?ref=1"),
+        ("https://h/a?v=1&sig=hunter2", "https://h/a?v=1&sig=***", "https://h/a?v=1"),
+        *((same, same, same) for same in ("ssh://git@h/a", "git@h:a.git", "https://h/a@b?ref=1")),
+    ],
+)
+def test_urls(url, shown, public):
+    assert (masks.masked(url), masks.public(url)) == (shown, public)
+
+
+@pytest.mark.parametrize(
+    "text, shown",
+    [
+        ("Environment=HF_TOKEN=hunter2", "Environment=HF_TOKEN=***"),
+        ("  DB_PASSWORD: 'hunter 2'", "  DB_PASSWORD: '***'"),
+        *((same, same) for same in ("MAX_TOKENS=5", "set HF_TOKEN; or not", 'LLAMA_API_KEY="$GPUBOX_API_KEY"')),
+    ],
+)
+def test_variables(text, shown):
+    assert masks.masked(text) == shown
+
+
+@pytest.mark.parametrize("task", ["config", "config --json", "render", "render --command", "render --json"])
+@pytest.mark.parametrize(
+    "recipe, url", [("ninfer", "source.url"), ("paddleocr-vl", "python.index"), ("llama-cpp", "model.endpoints")]
+)
+def test_offline_tasks_show_none(tmp_path, task, recipe, url):
+    settings = [
+        f"{url}=https://me:hunter2@h/x",
+        "serve.environment.HF_TOKEN=hunter3",
+        "serve.environment.https_proxy=http://a:hunter4@h",
+        "model.repo=a/b",
+    ]
+    ran = gpubox(
+        *task.split(), "--recipe", recipe, *(word for each in settings for word in ("--set", each)), cwd=tmp_path
+    )
+    assert "hunter" not in ran.text and ("***" in ran.out or "secrets.env" in ran.out)
+
+
+@pytest.mark.parametrize("setting", ["source.url=https://***@h/x", "serve.environment.HF_TOKEN='***'"])
+def test_a_mask_that_is_pasted_back_is_refused(tmp_path, setting):
+    assert "put the secret itself" in gpubox("config", "--set", setting, code=2, cwd=tmp_path).err
+
+
+def test_a_bad_url_is_told_without_its_secret(tmp_path):
+    assert "hunter2" not in gpubox("config", "--set", "network.proxy=socks5://me:hunter2@h", code=2, cwd=tmp_path).text
