@@ -1,12 +1,14 @@
 """The command line itself."""
 
+import os
 import re
+import subprocess
 import sys
 
 import pytest
 
 from gpubox.tasks import namespace
-from tests.cli import gpubox
+from tests.cli import GPUBOX, gpubox
 from tests.lab.system import CHECKOUT
 
 
@@ -61,3 +63,14 @@ def test_plain_inv_offers_the_same_tasks_and_more():
         "lab.up",
         "lab.down",
     }
+
+
+@pytest.mark.parametrize(
+    "args", ["--help", "provision --help", "config --json", "config", "status --json --host 127.0.0.1:1"]
+)
+def test_a_closed_pipe_ends_it_quietly(tmp_path, args):
+    reader, writer = os.pipe()
+    os.close(reader)
+    ran = subprocess.run([GPUBOX, *args.split()], stdout=writer, stderr=subprocess.PIPE, text=True, cwd=tmp_path)
+    os.close(writer)
+    assert ran.returncode == 1 and "BrokenPipe" not in ran.stderr and "Traceback" not in ran.stderr
