@@ -1,20 +1,17 @@
-"""Starting, stopping, rolling back and removing the service, and cancelling jobs."""
+"""Starting, stopping and rolling back the service, and cancelling jobs."""
 
-import shlex
 import time
-from collections.abc import Callable
 
 from gpubox.onhost.runtime import jobs
-from gpubox.onhost.runtime.errors import UNREACHABLE, USAGE, Failure
-from gpubox.onhost.serving import control, cutover, purge, releases
-from gpubox.onhost.serving.instances import holds_any
+from gpubox.onhost.runtime.errors import UNREACHABLE, Failure
+from gpubox.onhost.serving import control, cutover, releases
 from gpubox.onhost.serving.service import Facts
 from gpubox.remote.calls import call
 from gpubox.report.events import Note, Outcome, Status
 from gpubox.runner.jobs import Jobs, value_of
 from gpubox.runner.preflight import refusal
 from gpubox.runner.target import Target
-from gpubox.steps.step import Job, Plan, paths_of
+from gpubox.steps.step import Job, paths_of
 
 
 def done(target: Target, name: str, detail: str, began: float, status: Status = "changed") -> None:
@@ -100,33 +97,3 @@ def cancel(target: Target) -> None:
     stopped = target.session.as_root(call(jobs.cancel, target.host.instance))
     detail = f"ended {', '.join(stopped)}; their progress is kept" if stopped else "no job is running"
     done(target, "cancel", detail, began, "changed" if stopped else "ok")
-
-
-def survey(target: Target, facts: Facts) -> list[str]:
-    """Say what a purge removes and what it spares, and return the first."""
-    engine, wanted = target.service.engine, {name: list(planned.owns) for name, planned in target.plans.items()}
-    models = [*target.plans.get(engine.model_step, Plan("")).paths, *engine.models_in(facts["launch"]["command"])]
-    found = target.session.ask(call(purge.survey, target.service.server, wanted, models))
-    if found["doomed"]:
-        target.emit(Note("--purge removes these, which gpubox made:", lines=found["doomed"]))
-    if spared := found["spared"]:
-        target.emit(Note("it spares these:", lines=[f"{path} ({why})" for path, why in spared.items()]))
-    if theirs := [
-        path for path, why in spared.items() if "instance" not in why and not holds_any(path, [target.host.home])
-    ]:
-        target.emit(Note("to remove yours too, on the host:", lines=[shlex.join(["rm", "-rf", "--", *theirs])]))
-    return found["doomed"]
-
-
-def uninstall(target: Target, purging: bool, confirm: Callable[[str], bool] | None) -> None:
-    began = time.monotonic()
-    facts = own_service(target)
-    doomed = survey(target, facts) if purging else None
-    if doomed and confirm and not confirm(f"Remove them from {target.entry.name}? [y/N] "):
-        raise Failure("nothing was removed", "answer y in a terminal, or add --yes", code=USAGE)
-    target.session.lock()
-    target.session.as_root(call(jobs.cancel, target.host.instance))
-    work = call(
-        control.uninstall, target.service.server, list(target.service.templates), doomed, bool(target.neighbours)
-    )
-    done(target, "uninstall", target.session.as_root(work), began)

@@ -11,7 +11,7 @@ from gpubox.onhost.serving import service
 from gpubox.remote.calls import call
 from gpubox.report.events import Moved, Note, Result
 from gpubox.runner.target import Target
-from gpubox.settings.inventory import as_inventory, merge, plain
+from gpubox.settings.layers import as_inventory, merge, plain
 from gpubox.steps.git import Clone
 from gpubox.steps.model import HubModel
 

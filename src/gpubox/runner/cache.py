@@ -11,8 +11,7 @@ import filelock
 import platformdirs
 import requests
 
-from gpubox.onhost.artifacts import git
-from gpubox.onhost.net import hub, web
+from gpubox.onhost.net import git_fetch, hub, web
 from gpubox.onhost.net.download import Downloader
 from gpubox.onhost.net.transfer import Item, Part, require_space
 from gpubox.onhost.runtime import commands, files
@@ -102,7 +101,7 @@ class Cache:
             bare, tarball = self.root / "fetching.git", self.root / "fetching.tar"
             shutil.rmtree(bare, ignore_errors=True)
             commands.must("git", "init", "--quiet", "--bare", "--template=", str(bare))
-            commit = git.fetch(self.client, bare, urls, ref)
+            commit = git_fetch.fetch(self.client, bare, urls, ref)
             commands.must("git", "-C", str(bare), "update-ref", "refs/heads/wanted", commit)
             with tarfile.open(tarball, "w") as archive:
                 archive.add(bare, ".")

@@ -6,7 +6,7 @@ from gpubox.onhost.serving import api
 from gpubox.report.events import Note, Output, Rows
 from gpubox.runner.target import Target
 from gpubox.settings.common import is_loopback
-from gpubox.settings.inventory import as_inventory
+from gpubox.settings.layers import as_inventory
 from gpubox.steps.verify import Verify
 
 

@@ -7,7 +7,7 @@ from gpubox.onhost.runtime.errors import NEEDS_PERSON, Failure
 from gpubox.report.events import Note, Outcome
 from gpubox.runner import plan
 from gpubox.runner.target import Target
-from gpubox.settings.inventory import as_inventory
+from gpubox.settings.layers import as_inventory
 
 
 def of_sudo(target: Target) -> list[Finding]:

@@ -3,25 +3,23 @@
 import contextlib
 import os
 import posixpath
-import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import msgspec
-import yaml
 from msgspec.structs import replace
 
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.settings import document
 from gpubox.settings.common import Invalid, Serve, Settings, split_destination
-from gpubox.settings.conform import conform, fields, is_section, keys_of, mapping, nearest
-from gpubox.settings.document import Text, complaint
+from gpubox.settings.conform import conform, fields, keys_of, mapping, nearest
+from gpubox.settings.document import complaint
+from gpubox.settings.layers import anchored, layered, merge, only, plain, written_key
 
 S = TypeVar("S", bound=Settings)
 DEFAULT = Path("inventories/hosts.yml")
-LOCAL_FILES = ("identity_file", "known_hosts", "config_file")
 
 
 @dataclass(frozen=True)
@@ -45,61 +43,6 @@ class Named(Generic[S]):
 class Layer:
     recipe: str  # the one that it is written for: a name, or a file's whole path
     values: dict[str, Any]
-
-
-def merge(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
-    merged = {key: value for key, value in lower.items() if key not in upper}
-    for key, value in upper.items():
-        both = isinstance(value, dict) and isinstance(lower.get(key), dict)
-        merged[key] = merge(lower[key], value) if both else value
-    return merged
-
-
-def layered(lower: dict[str, Any], upper: dict[str, Any], kind: type) -> dict[str, Any]:
-    """The upper settings over the lower, less those that they displace."""
-    kept = dict(lower)
-    for name, section in fields(kind).items():
-        if is_section(section) and name in lower:
-            displaced = {key for written in upper.get(name, {}) for key in section.displaces.get(written, ())}
-            changed = [key for key, value in upper.get(name, {}).items() if lower[name].get(key, value) != value]
-            displaced |= {key for written in changed for key in section.outdates.get(written, ())}
-            kept[name] = {key: value for key, value in lower[name].items() if key not in displaced}
-    return merge(kept, upper)
-
-
-def as_inventory(entries: dict[str, dict[str, Any]]) -> str:
-    return yaml.safe_dump(plain({"hosts": entries}), sort_keys=False, allow_unicode=True, width=9999)
-
-
-def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
-    layer: dict[str, Any] = {}
-    for assignment in assignments:
-        path, equals, written = assignment.partition("=")
-        if not (equals and path):
-            raise complaint("--set", f"{assignment!r} is not key.path=value")
-        if "\n" in assignment or "\r" in assignment:
-            raise complaint("--set", f"{path.strip()} has a line break")
-        value = document.parse(written, f"--set {path}")
-        if value is None:
-            raise complaint("--set", f"{path} has no value")
-        for name in reversed(path.split(".")):
-            key = Text(name)
-            key.origin = "--set"
-            value = {key: value}
-        layer = merge(layer, value)
-    return layer
-
-
-def parse_model(written: str) -> dict[str, Any]:
-    """--model OWNER/NAME[:QUANT], as a layer. The hub's address may stand before it, as when it is pasted."""
-    found = re.fullmatch(
-        r"(?:https://)?(?:(?:hf|huggingface)\.co/)?(\w[\w.-]*/\w[\w.-]*)/?(?::(\w[\w.-]*))?", written.strip()
-    )
-    if not found:
-        raise complaint(
-            "--model", f"{written!r} is not OWNER/NAME or OWNER/NAME:QUANT; a file on the box is model.path"
-        )
-    return {"model": {"repo": found[1], **({"quant": found[2]} if found[2] else {})}}
 
 
 class Inventory(Generic[S]):
@@ -246,35 +189,3 @@ def located(recipe: str, *folders: Path) -> str:
         return recipe
     paths = [(folder / os.path.expanduser(recipe)).resolve() for folder in folders]
     return str(next(filter(Path.is_file, paths), paths[0]))
-
-
-def only(values: dict[str, Any], keys: Collection[str], prefix: str = "") -> dict[str, Any]:
-    """The values of these dotted keys."""
-    kept = {}
-    for name, value in values.items():
-        if prefix + name in keys:
-            kept[name] = value
-        elif isinstance(value, dict) and (inner := only(value, keys, f"{prefix}{name}.")):
-            kept[name] = inner
-    return kept
-
-
-def plain(data: Any) -> Any:
-    return {str(key): plain(value) for key, value in data.items()} if isinstance(data, dict) else data
-
-
-def written_key(data: Any, dotted: str) -> str:
-    """The deepest part of a dotted key that was written somewhere, and so knows its origin."""
-    found = ""
-    for name in dotted.split("."):
-        if not isinstance(data, dict) or name not in data:
-            break
-        found, data = next(key for key in data if key == name), data[name]
-    return found
-
-
-def anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """The values with the controller's own paths made absolute."""
-    for key in set(LOCAL_FILES).intersection(values.get("ssh", {})):
-        values["ssh"][key] = str((folder / os.path.expanduser(values["ssh"][key])).absolute())
-    return values

@@ -76,9 +76,9 @@ def cancel(request: Request) -> None:
 @command
 def uninstall(request: Request, purge: bool = False, yes: bool = False) -> None:
     """Remove the service and what was added for it. The driver and apt's packages stay."""
-    from gpubox.operations import control
+    from gpubox.operations.uninstall import uninstall
 
-    request.changing().on_hosts(lambda target: control.uninstall(target, purge, None if yes else request.confirm))
+    request.changing().on_hosts(lambda target: uninstall(target, purge, None if yes else request.confirm))
 
 
 @command

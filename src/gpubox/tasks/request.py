@@ -19,7 +19,8 @@ from gpubox.report.console import Console
 from gpubox.report.events import Note, Result, Stopped
 from gpubox.runner import boxes
 from gpubox.runner.fleet import Fleet, Work
-from gpubox.settings.inventory import Entry, Inventory, merge, parse_model, parse_overrides
+from gpubox.settings.inventory import Entry, Inventory
+from gpubox.settings.layers import merge, parse_model, parse_overrides
 from gpubox.settings.secrets import Secrets
 from gpubox.steps.recipe import Recipe
 

@@ -8,21 +8,13 @@ import re
 from pathlib import Path
 from typing import TypedDict
 
-from ..net.web import Client, Network, Retry, Setback, Source, stall_seconds
+from ..net.git_fetch import FIX, fetch
+from ..net.web import Client, Network, Source
 from ..runtime import commands, files, made, masks, stamps
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.meter import meter
-from . import revert
+from . import mending, revert
 
-FIX = (
-    "check source.url and source.ref (a branch, a tag or a whole commit id); "
-    "on a bad network set network.github_proxy or network.proxy, or use --via controller"
-)
-REFUSALS = (
-    r"couldn't find remote ref|not our ref|unadvertised object|not found"
-    r"|could not read Username|Authentication failed|not appear to be"
-)
-HELPER = '!printf "username=%s\\npassword=%s\\n" "$GPUBOX_USER" "$GPUBOX_PASSWORD" #'
 SOURCE_FILES = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".inl", ".inc", ".cmake", "CMakeLists.txt")
 
 
@@ -99,39 +91,6 @@ def inspect(stamp: str, path: str, ref: str, ignore: str) -> Facts:
     }
 
 
-def fetch(client: Client, repository: Path, urls: list[str], ref: str) -> str:
-    """Fetch the ref into the repository, through stalls and cuts, and return its commit."""
-    stall, furthest = stall_seconds(client.network), 0
-    retry = Retry(client, [Source(url) for url in urls], f"{ref} of {urls[-1]}", FIX)
-
-    def on_line(line: str) -> None:
-        nonlocal furthest
-        if count := re.match(r"(?:Receiving|Unpacking) objects: +(\d+)%", line):
-            client.meter.progress("fetching", int(count[1]), 100, "%")
-            if int(count[1]) > furthest:
-                furthest = int(count[1])
-                retry.progressed()
-
-    def attempt(source: Source) -> None:
-        for leftover in ("shallow.lock", ".git/shallow.lock"):  # of a fetch that was killed
-            files.remove(repository / leftover)
-        limits = ["-c", "http.lowSpeedLimit=1", "-c", f"http.lowSpeedTime={stall:.0f}"]
-        whole = (repository / ".git/index").exists() and not (repository / ".git/shallow").exists()
-        depth = [] if whole else ["--depth=1"]  # a person's full clone keeps its history
-        url, user, password = masks.login(source.url)
-        login = ["-c", "credential.helper=", "-c", f"credential.helper={HELPER}"] if user else []
-        argv = ["git", "-C", str(repository), *limits, *login, "fetch", "--progress", *depth, "--", url, ref]
-        environment = {"LC_ALL": "C", "GPUBOX_USER": user, "GPUBOX_PASSWORD": password}
-        result = commands.follow(argv, on_line, 3 * stall, environment)
-        if result.code:
-            cause = next((x for x in result.lines if x.startswith(("fatal:", "error:"))), "".join(result.lines[-1:]))
-            raise Setback(cause, final=bool(re.search(REFUSALS, result.text)))
-
-    client.meter.progress("fetching")
-    retry.run(attempt)
-    return commands.must("git", "-C", str(repository), "rev-parse", "FETCH_HEAD^{commit}")
-
-
 def receive(client: Client, delivery: Delivery, folder: Path) -> str:
     from ..net.download import Downloader
 
@@ -142,45 +101,6 @@ def receive(client: Client, delivery: Delivery, folder: Path) -> str:
     )
     commands.must("tar", "-xf", str(tarball), "-C", str(folder), "--no-same-owner")
     return str(folder)
-
-
-def has_only_ours(path: str, builds: list[str]) -> bool:
-    """Whether a clone holds nothing of a person's. Ours have no branch, and beside the source only these builds."""
-    git = ["git", "-C", path, f"--git-dir={path}/.git", f"--work-tree={path}"]
-    refs, status = (
-        commands.ask(*git, "for-each-ref", "--format=%(refname)"),
-        commands.ask(*git, "status", "--porcelain", "-z", "--ignored"),
-    )
-    extra = [entry[3:] for entry in status.text.split("\0") if entry]
-    return (
-        not (refs.code or status.code or "commit" in re.findall(r"\t(\w+)", files.read(f"{path}/.git/logs/HEAD")))
-        and all(ref.startswith("refs/gpubox/") for ref in refs.lines)
-        and all(os.path.normpath(f"{path}/{name}") in builds for name in extra)
-    )
-
-
-def is_damaged(path: str, commit: str) -> bool:
-    """Something is there, and git cannot read it or could not fetch into it."""
-    if not (os.path.isdir(path) and os.listdir(path)):
-        return False
-    return not commit or "missing" in commands.ask("git", "-C", path, "fsck", "--connectivity-only", seconds=600).text
-
-
-def replace_damaged(final: Path, fresh: Path, is_same_commit: bool) -> None:
-    """At the same commit only .git is changed, so that a person's edits and the build stay where they are."""
-    kept = files.aside(final)
-    if is_same_commit:
-        kept.mkdir()
-        if os.path.lexists(final / ".git"):
-            (final / ".git").rename(kept / ".git")
-        (fresh / ".git").rename(final / ".git")
-        commands.ask("git", "-C", str(final), "update-index", "-q", "--refresh")
-        files.remove(fresh)
-        meter.note(f"git could not read {final}; its .git is new, its files are as they were, and the old is in {kept}")
-    else:
-        final.rename(kept)
-        fresh.rename(final)
-        meter.note(f"git could not read {final}; it is cloned again, and kept with any edits of yours as {kept}")
 
 
 def ensure(
@@ -194,7 +114,7 @@ def ensure(
 ) -> None:
     """`urls` ends with the repository's own. `built` are the files to put back if the new commit is no good."""
     client, final, before = Client(network), Path(path), tree(path)["commit"]
-    damaged, last = is_damaged(path, before), stamps.merged(stamp).get(path, {}).get("commit", "")
+    damaged, last = mending.is_damaged(path, before), stamps.merged(stamp).get(path, {}).get("commit", "")
     before = "" if damaged else before
     clone = final if before else final.with_name(f".{final.name}.cloning")
     parcel = final.with_name(f".{final.name}.parcel")
@@ -223,7 +143,7 @@ def ensure(
         if not (damaged and commit == last):
             made.note(final, grows=True, now_at=clone)
         if damaged:
-            replace_damaged(final, clone, commit == last)
+            mending.replace_damaged(final, clone, commit == last)
         else:
             clone.rename(final)
     elif commit != before:

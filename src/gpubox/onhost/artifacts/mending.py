@@ -1,4 +1,4 @@
-"""What a power cut leaves in a clone and its build, looked for when the build has failed."""
+"""What a power cut leaves in a clone and its build."""
 
 from __future__ import annotations
 
@@ -35,3 +35,27 @@ def remove_cut_objects(build: str) -> bool:
         os.unlink(path)
         meter.note(f"{path} was cut short, and is made again")
     return bool(cut)
+
+
+def is_damaged(path: str, commit: str) -> bool:
+    """Something is there, and git cannot read it or could not fetch into it."""
+    if not (os.path.isdir(path) and os.listdir(path)):
+        return False
+    return not commit or "missing" in commands.ask("git", "-C", path, "fsck", "--connectivity-only", seconds=600).text
+
+
+def replace_damaged(final: Path, fresh: Path, is_same_commit: bool) -> None:
+    """At the same commit only .git is changed, so that a person's edits and the build stay where they are."""
+    kept = files.aside(final)
+    if is_same_commit:
+        kept.mkdir()
+        if os.path.lexists(final / ".git"):
+            (final / ".git").rename(kept / ".git")
+        (fresh / ".git").rename(final / ".git")
+        commands.ask("git", "-C", str(final), "update-index", "-q", "--refresh")
+        files.remove(fresh)
+        meter.note(f"git could not read {final}; its .git is new, its files are as they were, and the old is in {kept}")
+    else:
+        final.rename(kept)
+        fresh.rename(final)
+        meter.note(f"git could not read {final}; it is cloned again, and kept with any edits of yours as {kept}")

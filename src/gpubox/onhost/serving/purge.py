@@ -7,8 +7,7 @@ import re
 from pathlib import Path
 from typing import Iterator, TypedDict
 
-from ..artifacts import git
-from ..runtime import files, jobs, made, stamps
+from ..runtime import commands, files, jobs, made, stamps
 from . import instances, logs, releases
 from .instances import holds_any
 from .server import Server
@@ -66,7 +65,7 @@ def survey(server: Server, wanted: dict[str, list[str]], models: list[str]) -> S
     }
     builds = list(stamps.merged(f"{server['state']}/stamps/configure.json"))
     for path in ours - set(spared):
-        if os.path.exists(f"{path}/.git") and not git.has_only_ours(path, builds):
+        if os.path.exists(f"{path}/.git") and not has_only_ours(path, builds):
             spared[path] = "it holds edits, commits or files of yours"
 
     doomed = ours - set(spared)
@@ -96,3 +95,18 @@ def survey(server: Server, wanted: dict[str, list[str]], models: list[str]) -> S
 
 def is_under(path: str, others: set[str]) -> bool:
     return any(str(each) in others for each in (Path(path), *Path(path).parents))
+
+
+def has_only_ours(path: str, builds: list[str]) -> bool:
+    """Whether a clone holds nothing of a person's. Ours have no branch, and beside the source only these builds."""
+    git = ["git", "-C", path, f"--git-dir={path}/.git", f"--work-tree={path}"]
+    refs, status = (
+        commands.ask(*git, "for-each-ref", "--format=%(refname)"),
+        commands.ask(*git, "status", "--porcelain", "-z", "--ignored"),
+    )
+    extra = [entry[3:] for entry in status.text.split("\0") if entry]
+    return (
+        not (refs.code or status.code or "commit" in re.findall(r"\t(\w+)", files.read(f"{path}/.git/logs/HEAD")))
+        and all(ref.startswith("refs/gpubox/") for ref in refs.lines)
+        and all(os.path.normpath(f"{path}/{name}") in builds for name in extra)
+    )
