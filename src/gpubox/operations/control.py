@@ -53,9 +53,8 @@ def service(target: Target, verb: str) -> None:
 
 def is_so(facts: Facts, verb: str) -> bool:
     stopped, enabled = facts["state"].startswith("inactive"), facts["enabled"]
-    return {"start": bool(facts["process"]), "stop": stopped, "enable": enabled, "disable": not enabled}.get(
-        verb, False
-    )
+    already = {"start": bool(facts["process"]), "stop": stopped, "enable": enabled, "disable": not enabled}
+    return already.get(verb, False)
 
 
 def is_same(earlier: jobs.Report, verb: str) -> bool:
@@ -81,13 +80,11 @@ def job_for(target: Target, verb: str, leaving: str) -> Job:
     step, paths = target.service, paths_of(target.plans)
     if verb == "rollback":
         kept = target.session.ask(call(releases.kept, step.server))
-        work = call(
-            cutover.rollback, step.server, leaving, {each["id"]: step.needs_of(paths, each["command"]) for each in kept}
-        )
+        by_release = {each["id"]: step.needs_of(paths, each["command"]) for each in kept}
+        work = call(cutover.rollback, step.server, leaving, by_release)
     else:
-        work = call(
-            control.control, step.server, verb, step.needs_of(paths, target.facts[step.name]["launch"]["command"])
-        )
+        needs = step.needs_of(paths, target.facts[step.name]["launch"]["command"])
+        work = call(control.control, step.server, verb, needs)
     return Job(work, root=True, stoppable=False)
 
 

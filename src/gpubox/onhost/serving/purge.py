@@ -7,9 +7,10 @@ import re
 from pathlib import Path
 from typing import Iterator, TypedDict
 
+from ..artifacts.artifact import unknown
 from ..runtime import commands, files, jobs, made, stamps
 from . import instances, logs, releases
-from .instances import holds_any
+from .instances import Neighbour, holds_any
 from .server import Server
 
 THEIRS = "yours, or not known to be gpubox's"
@@ -42,54 +43,53 @@ def was_made_unrecorded(server: Server, step: str, path: str) -> bool:
     return (is_unpacked or os.path.isfile(path)) and began <= os.stat(path).st_mtime <= ended + 1
 
 
+def made_by_us(server: Server, named: dict[str, str]) -> set[str]:
+    """All that this instance or a purged one made, and of the named paths those that any instance did."""
+    anyones = made.recorded("*")
+    ours = {*made.recorded(server["unit"]), *made.recorded(os.path.basename(stamps.LEFT))}
+    return ours | {path for path, step in named.items() if path in anyones or was_made_unrecorded(server, step, path)}
+
+
+def claimant(path: str, neighbours: list[Neighbour]) -> str:
+    return next(
+        (f"the instance {other['name']} needs it" for other in neighbours if holds_any(path, other["keeps"])), ""
+    )
+
+
+def persons_stake(server: Server, path: str, own_models: list[str]) -> str:
+    builds = list(stamps.merged(f"{server['state']}/stamps/configure.json"))
+    if holds_any(path, own_models):
+        return "it holds your own model"
+    if os.path.exists(f"{path}/.git") and not has_only_ours(path, builds):
+        return "it holds edits, commits or files of yours"
+    return ""
+
+
+def holds_only(folder: str, doomed: set[str]) -> bool:
+    return holds_any(folder, doomed) and all(is_under(path, doomed) for path in files_under(folder))
+
+
+def outermost(paths: set[str]) -> list[str]:
+    return [path for path in sorted(paths) if not is_under(os.path.dirname(path), paths)]
+
+
 def survey(server: Server, wanted: dict[str, list[str]], models: list[str]) -> Survey:
     """`wanted` has the paths that each step stands for, and `models` those that the settings or the unit name."""
-    everyones, name = made.recorded("*"), server["unit"]
     named = {path: step for step, paths in wanted.items() for path in paths if os.path.lexists(path)}
-    ours = {*made.recorded(name), *made.recorded(os.path.basename(stamps.LEFT))}
-    ours |= {path for path, step in named.items() if path in everyones or was_made_unrecorded(server, step, path)}
-    ours |= {f"{path}.json" for path in ours if path.endswith(".part") and os.path.exists(f"{path}.json")}
+    ours, neighbours = made_by_us(server, named), instances.others(server["unit"], server["recipe"])
+    for release in releases.kept(server):
+        models += release["artifacts"].get("model", unknown(""))["files"]
+    own_models = [path for path in models if os.path.isfile(path) and path not in ours]
 
-    served = [path for each in releases.kept(server) for path in each["artifacts"].get("model", {"files": {}})["files"]]
-    claims = {
-        f"the instance {other['name']} needs it": other["keeps"] for other in instances.others(name, server["recipe"])
-    }
-    claims["it holds your own model"] = [
-        path for path in (*served, *models) if os.path.isfile(path) and path not in ours
-    ]
-    spared = {
-        path: why
-        for path in ours
-        for why, paths in claims.items()
-        if holds_any(re.sub(r"(?<=\.part)\.json$", "", path), paths)
-    }
-    builds = list(stamps.merged(f"{server['state']}/stamps/configure.json"))
-    for path in ours - set(spared):
-        if os.path.exists(f"{path}/.git") and not has_only_ours(path, builds):
-            spared[path] = "it holds edits, commits or files of yours"
-
-    doomed = ours - set(spared)
-    for path in set(named) - ours:
-        # A folder that holds nothing else goes with them.
-        if (
-            os.path.isdir(path)
-            and holds_any(path, doomed)
-            and all(is_under(each, doomed) for each in files_under(path))
-        ):
-            doomed.add(path)
-        else:
-            spared[path] = next(
-                (why for why, paths in claims.items() if "instance" in why and holds_any(path, paths)), THEIRS
-            )
+    reasons = {path: claimant(path, neighbours) or persons_stake(server, path, own_models) for path in ours}
+    reasons.update({path: claimant(path, neighbours) or THEIRS for path in named if path not in ours})
+    doomed = {path for path, reason in reasons.items() if not reason}
+    doomed |= {path for path in named if reasons[path] == THEIRS and holds_only(path, doomed)}
+    doomed |= {f"{path}.json" for path in doomed if path.endswith(".part")}
     state = [f"{server['state']}/{part}" for part in ("releases", "history.json", "stamps")]
     return {
-        "doomed": [path for path in sorted(doomed) if not is_under(os.path.dirname(path), doomed)]
-        + files.existing(state),
-        "spared": {
-            path: why
-            for path, why in sorted(spared.items())
-            if not is_under(path, doomed) and not is_under(os.path.dirname(path), set(spared))
-        },
+        "doomed": files.existing([*outermost(doomed), *state]),
+        "spared": {path: reasons[path] for path in outermost(set(reasons) - doomed) if not is_under(path, doomed)},
     }
 
 
