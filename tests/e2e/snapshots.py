@@ -84,10 +84,10 @@ def llama_built(lab):
     """The build takes minutes, so it is done again only for another source or other flags."""
 
     def prepare(box):
-        box.start("provision", "--only", "tools,source,configure,build", host="lab-llama").wait(seconds=3000)
+        box.start("provision", "--only", "tools,source,configure,build", host="lab-llama").wait(seconds=5000)
 
     lab.world.add_llama()
-    return snapshot(lab, "llama-built", [llama.source().name, llama_cpp.DEFINES], prepare)
+    return snapshot(lab, "llama-built", [llama.source().name, llama_cpp.DEFINES, llama.QUICK_BUILD], prepare)
 
 
 def llama_serving(lab):

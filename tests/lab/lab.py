@@ -88,6 +88,7 @@ class Lab:
         }
         ocr = {"recipe": "paddleocr-vl", "python": {"sha256": sha256(images.python())}}
         gguf = {"recipe": "llama-cpp", "model": {"repo": llama.REPO, "quant": "Q4_K_M"}, "serve": {"devices": []}}
+        gguf["build"] = {"defines": llama.QUICK_BUILD}
         hosts = {}
         for name, guest in guests.items():
             hosts[name] = {"ssh": {"address": guest.address}}

@@ -16,6 +16,7 @@ SDIST = "llama_cpp_python", "0.3.38", "0570c9736b5e2a239b651da18687238eeba7fc236
 WEIGHTS = "HuggingFaceTB/SmolLM2-135M-Instruct"
 NAME = "SmolLM2-135M-Instruct"
 REPO = f"lab/{NAME}-GGUF"
+QUICK_BUILD = {"CMAKE_CXX_FLAGS_RELEASE": "-Og -DNDEBUG"}  # the C kernels stay fully optimised
 
 
 def source():
