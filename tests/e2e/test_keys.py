@@ -85,3 +85,12 @@ def test_a_key_that_a_script_gives_is_kept_or_asked_for(hand_built):
     assert box.chat() == 401
     box.inv("provision", "--force")
     assert is_keyed(box, "hunter22")
+
+
+@pytest.mark.parametrize("flags", [[], ["--purge", "--yes"]])
+def test_the_key_of_a_server_that_was_never_adopted_outlasts_an_uninstall(hand_built, flags):
+    box = hand_built
+    box.run(f"sed -i '/^ExecStart=/s/$/ --api-key hunter22/' {UNIT}; systemctl daemon-reload; systemctl restart ninfer")
+    box.inv("uninstall", *flags)
+    ran = box.inv("provision", code=3 if flags else 0)
+    assert "cannot be found" in ran.err if flags else is_keyed(box, "hunter22")

@@ -57,6 +57,7 @@ def uninstall(server: Server, support: list[str], purge: list[str] | None, share
     """
     name, unit = server["unit"], releases.unit_of(server)
     release, records = releases.installed(server, unit), f"{server['state']}/stamps"
+    key = keys.find(server)
     for path in support:
         if path.endswith(".timer"):
             commands.ask("systemctl", "disable", "--now", os.path.basename(path))
@@ -67,10 +68,13 @@ def uninstall(server: Server, support: list[str], purge: list[str] | None, share
     said = f"{name}.service is removed" + (", with its files" if purge else "; the model, source and releases are kept")
     if unit.text and unit.path == units.own_path(name) and not (release and not release["by_hand"]):
         said += f"; a copy of the unit is kept as {keep_copy(server['state'], unit.path)}"
+    if key is None or (key and purge is not None):
+        key_store.forget(server)
+    elif key and key != key_store.read(server):
+        key_store.write(server, key)
     for path in (units.own_path(name), *(path for path in support if "gpubox" in files.read(path))):
         files.remove(path)
     if purge is not None:
-        key_store.forget(server)
         if shared:
             stamps.hand_over(server["state"])
         for path in (records,) if shared else (records, stamps.LEFT):

@@ -68,6 +68,5 @@ def remove(server: Server) -> None:
 
 def forget(server: Server) -> None:
     """Remove the key, but not that there was one."""
-    if has_key(server):
-        files.store(marker(server), {})
-        files.remove(key_file(server))
+    files.store(marker(server), {})
+    files.remove(key_file(server))

@@ -63,8 +63,8 @@ def of_person(server: Server, unit: units.Unit) -> str:
     return key_style.given(server["key"], argv, known, unit.workdir)
 
 
-def present(server: Server, otherwise: str | None = None) -> str:
-    """The key that the host has, wherever it is kept. A server that had one never comes up without."""
+def find(server: Server) -> str | None:
+    """The key that the host has, wherever it is kept: "" if it has none, and None if that is lost."""
     unit, state = releases.unit_of(server), units.state(server["unit"])
     process, is_ours = live(server, state), bool(releases.installed(server, unit))
     # A person's server may take its key in a way that we cannot see, so it is asked.
@@ -72,7 +72,12 @@ def present(server: Server, otherwise: str | None = None) -> str:
         return ""
     stored, theirs = key_store.read(server), of_person(server, unit)
     running = process.key if key_store.could_be_current(server, process.key) else ""
-    key = next(filter(None, [*([stored, theirs] if is_ours else [theirs, stored]), running]), otherwise)
+    return next(filter(None, [*([stored, theirs] if is_ours else [theirs, stored]), running]), None)
+
+
+def present(server: Server, otherwise: str | None = None) -> str:
+    """A server that had a key never comes up without."""
+    key = otherwise if (found := find(server)) is None else found
     if key is None:
         raise Failure(LOST, FIX, code=NEEDS_PERSON)
     return key
