@@ -94,3 +94,10 @@ def test_the_key_of_a_server_that_was_never_adopted_outlasts_an_uninstall(hand_b
     box.inv("uninstall", *flags)
     ran = box.inv("provision", code=3 if flags else 0)
     assert "cannot be found" in ran.err if flags else is_keyed(box, "hunter22")
+
+
+def test_a_key_that_was_replaced_on_the_host_does_not_come_back(keyed):
+    keyed.run(f"echo GPUBOX_API_KEY=by-hand > {KEY_FILE}; systemctl restart ninfer")
+    assert "has since been replaced" in keyed.inv("provision", env={"GPUBOX_API_KEY": KEY}, code=3).err
+    keyed.inv("provision")
+    assert is_keyed(keyed, "by-hand")

@@ -49,7 +49,9 @@ def could_be_current(server: Server, key: str) -> bool:
 
 
 def was_replaced(server: Server, key: str) -> bool:
-    return key != read(server) and hashed(server, key) in files.load(hashes_file(server)).get("replaced", [])
+    """By a run, or by a person who has put another into the key's file."""
+    record, stored = files.load(hashes_file(server)), read(server)
+    return key != stored and hashed(server, key) in [*record.get("replaced", []), stored and record.get("current")]
 
 
 def write(server: Server, key: str) -> None:
