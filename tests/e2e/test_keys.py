@@ -101,3 +101,9 @@ def test_a_key_that_was_replaced_on_the_host_does_not_come_back(keyed):
     assert "has since been replaced" in keyed.inv("provision", env={"GPUBOX_API_KEY": KEY}, code=3).err
     keyed.inv("provision")
     assert is_keyed(keyed, "by-hand")
+
+
+def test_half_a_key_starts_nothing(keyed):
+    keyed.run(f"truncate -s 18 {KEY_FILE}; systemctl restart ninfer", check=False)
+    assert keyed.show("SubState") == "auto-restart" and ":8080 " not in keyed.run("ss -ltn")
+    assert "lacks its last line break" in keyed.inv("doctor", code=1).text

@@ -76,7 +76,7 @@ APT = [
 ]
 
 SYSTEMD = [
-    Signature(r"^gpubox: the API key is empty", "the server's key file is empty, so it was not started", "give the key again in GPUBOX_API_KEY, then: {inv} provision"),
+    Signature(r"^gpubox: the API key is empty", "the server's key file is empty or lacks its last line break, so it was not started", "give the key again in GPUBOX_API_KEY, then: {inv} provision"),
     Signature(r"status=200", "the unit's working directory is missing", "{inv} provision"),
     Signature(r"status=203", "the unit's program is missing or not executable", "{inv} provision"),
     Signature(r"status=209", "the unit's log cannot be opened", "correct serve.log"),

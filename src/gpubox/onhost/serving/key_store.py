@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import re
 
 from ..runtime import files
 from ..system import units
@@ -36,7 +35,7 @@ def is_empty(server: Server) -> bool:
 
 def read(server: Server) -> str:
     """The stored key, or "" if its file is gone or was cut short."""
-    is_whole = re.search(r"""(?m)^\w+=("(\\.|[^"\\])*"|[^"\n][^\n]*(?=\n))$""", files.read(key_file(server)))
+    is_whole = files.read(key_file(server)).endswith("\n")
     return units.variables_in(key_file(server)).get(key_style.variable(server["key"]), "") if is_whole else ""
 
 

@@ -85,9 +85,10 @@ def file_text(style: KeyStyle, key: str) -> str:
 
 
 def lines(style: KeyStyle, key_file: str) -> list[str]:
-    """The lines that give a unit its key. An engine takes an empty variable for no key at all, so that is caught."""
-    guard = f"""[ -n "$${variable(style)}" ] || {{ echo "gpubox: the API key is empty"; exit 1; }}"""
-    return [f"EnvironmentFile={key_file}", f"ExecStartPre=/bin/sh -c '{guard}'"]
+    """The lines that give a unit its key. An engine takes an empty one for none, and half a key for a whole one."""
+    is_whole = f'[ -n "$${variable(style)}" ] && [ "$$(tail -c 1 {key_file} | wc -l)" = 1 ]'
+    guard = f'{is_whole} || {{ echo "gpubox: the API key is empty or cut short"; exit 1; }}'
+    return [f"EnvironmentFile={key_file}", f"ExecStartPre=+/bin/sh -c '{guard}'"]
 
 
 def arguments(style: KeyStyle, value: str) -> list[str]:
