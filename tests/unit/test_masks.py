@@ -15,7 +15,11 @@ from tests.cli import gpubox
         ("ssh://me:hunter2@h/a", "ssh://***@h/a", "ssh://h/a"),
         ("https://h/a?private_token=hunter2&ref=1", "https://h/a?private_token=***&ref=1", "https://h/a?ref=1"),
         ("https://h/a?v=1&sig=hunter2", "https://h/a?v=1&sig=***", "https://h/a?v=1"),
-        *((same, same, same) for same in ("ssh://git@h/a", "git@h:a.git", "https://h/a@b?ref=1")),
+        ("https://h/a?X-Amz-Signature=hunter2", "https://h/a?X-Amz-Signature=***", "https://h/a"),
+        *(
+            (same, same, same)
+            for same in ('{"url":"http://a:1","mail":"x@y"}', "ssh://git@h/a", "git@h:a.git", "https://h/a@b?ref=1")
+        ),
     ],
 )
 def test_urls(url, shown, public):
@@ -26,6 +30,7 @@ def test_urls(url, shown, public):
     "text, shown",
     [
         ("Environment=HF_TOKEN=hunter2", "Environment=HF_TOKEN=***"),
+        ("PGPASSWORD=hunter2", "PGPASSWORD=***"),
         ("  DB_PASSWORD: 'hunter 2'", "  DB_PASSWORD: '***'"),
         *((same, same) for same in ("MAX_TOKENS=5", "set HF_TOKEN; or not", 'LLAMA_API_KEY="$GPUBOX_API_KEY"')),
     ],
@@ -58,3 +63,8 @@ def test_a_mask_that_is_pasted_back_is_refused(tmp_path, setting):
 
 def test_a_bad_url_is_told_without_its_secret(tmp_path):
     assert "hunter2" not in gpubox("config", "--set", "network.proxy=socks5://me:hunter2@h", code=2, cwd=tmp_path).text
+
+
+def test_a_user_name_in_a_url_is_not_masked_in_paths(tmp_path):
+    settings = ("--set", "source.url=https://ocadmin@h/x", "--set", "source.dir=/home/ocadmin/x")
+    assert "/home/ocadmin/x" in gpubox("config", *settings, cwd=tmp_path).out

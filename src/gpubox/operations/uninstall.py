@@ -1,6 +1,5 @@
 """Removing the service, and with --purge what gpubox made for it."""
 
-import shlex
 import time
 from collections.abc import Callable
 
@@ -28,7 +27,9 @@ def survey(target: Target, facts: Facts) -> list[str]:
     if theirs := [
         path for path, why in spared.items() if "instance" not in why and not holds_any(path, [target.host.home])
     ]:
-        target.emit(Note("to remove yours too, on the host:", lines=[shlex.join(["rm", "-rf", "--", *theirs])]))
+        # Always quoted, since a mask in a path would otherwise be a glob.
+        quoted = ("'" + path.replace("'", "'\\''") + "'" for path in theirs)
+        target.emit(Note("to remove yours too, on the host:", lines=[f"rm -rf -- {' '.join(quoted)}"]))
     return found["doomed"]
 
 

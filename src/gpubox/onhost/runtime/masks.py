@@ -6,10 +6,11 @@ import re
 from urllib.parse import unquote
 
 MASK = "***"
-NAME = r"(?:\w*_)?(?:TOKEN|SECRET|PASSWORD|PASSWD|KEY|CREDENTIALS)"
+NAME = r"\w*(?:TOKEN|SECRET|PASSWORD|PASSWD|KEY|CREDENTIALS)"
+SHORTEST_TOKEN = 16  # a shorter user name with no password may be a person's, and stand in their paths
 # Over HTTP a lone user name is a token. Over SSH it is only a name.
-LOGIN = r"""(?i)(\bhttps?://|\b[a-z][a-z0-9+]*://(?=[^/\s:@]*:))([^/\s]+)@"""
-PARAMETER = r"""(?i)([?&])(\w*(?:token|key|secret|password|sig|signature|auth|credential))=([^&\s"']+)"""
+LOGIN = r"""(?i)(\bhttps?://|\b[a-z][a-z0-9+]*://(?=[^/\s:@]*:))([^/\s"]+)@"""
+PARAMETER = r"""(?i)([?&])([\w-]*(?:token|key|secret|password|sig|signature|auth|credential))=([^&\s"']+)"""
 ASSIGNMENT = rf"""(?<![\w$/.-])({NAME})(=|: )(?!["']?\$)("(?:\\.|[^"\\\n])*"|'[^'\n]*'|[^\s"']+)"""
 KEY_FLAG = r"""((?:--api[-_]key|--hf[-_]token)[= ]+|\bapi_key['"]?[:=] ?\[?['"])(?!"?\$|KEY\b)[^\s'"]+"""
 
@@ -44,4 +45,5 @@ def secrets_in(name: str, value: str) -> list[str]:
     if re.fullmatch(NAME, name):
         return [value]
     logins = [found.partition(":") for _, found in re.findall(LOGIN, value)]
-    return [*(password or user for user, _, password in logins), *(found[2] for found in re.findall(PARAMETER, value))]
+    words = [password or user for user, _, password in logins if password or len(user) >= SHORTEST_TOKEN]
+    return [*words, *(found[2] for found in re.findall(PARAMETER, value))]
