@@ -7,7 +7,8 @@ import pytest
 from tests.e2e import snapshots
 from tests.e2e.box import CLONE, CUTLASS, GREETING, HOME, MODEL_PATH
 
-COMMIT = "git -c user.name=me -c user.email=me@example.invalid commit -qm mine"
+GIT = "git -c user.name=me -c user.email=me@example.invalid"
+COMMIT = f"{GIT} commit -qm mine"
 
 
 def purge(box, **options):
@@ -36,13 +37,27 @@ def test_what_was_adopted_is_spared_with_the_line_that_removes_it(hand_built):
 
 
 @pytest.mark.parametrize(
-    "change", ["echo mine > notes.txt", "echo // >> kernel.cu", f"echo // >> kernel.cu; git add -u; {COMMIT}"]
+    "change",
+    [
+        "echo mine > notes.txt",
+        "echo // >> kernel.cu",
+        f"echo // >> kernel.cu; git add -u; {COMMIT}",
+        f"(echo From: me '<me@example.invalid>'; echo Subject: mine; echo; echo // >> kernel.cu; git diff) > /tmp/p; "
+        f"git checkout -q kernel.cu; {GIT} am /tmp/p",
+    ],
 )
 def test_what_a_person_has_since_made_theirs_is_spared(box, change):
     box.run(f"cd {CLONE}; {change}; rm {MODEL_PATH}; echo mine > {MODEL_PATH}", "ocadmin")
     removed, said = purge(box)
     assert box.exists(f"{CLONE}/kernel.cu") and box.run(f"cat {MODEL_PATH}") == "mine"
     assert CUTLASS in removed and "files of yours" in said
+
+
+@pytest.mark.parametrize("change", ["touch -d 2001-01-01 mine.h", "echo // >> $(find . -name '*.h' | head -1)"])
+def test_an_unpacked_tarball_with_a_persons_work_is_spared(box, change):
+    box.run(f"cd {CUTLASS}; {change}", "ocadmin")
+    removed, said = purge(box)
+    assert CLONE in removed and box.exists(CUTLASS) and f"{CUTLASS} (it holds edits" in said
 
 
 def test_a_box_of_the_first_release_loses_what_can_be_proved(old):

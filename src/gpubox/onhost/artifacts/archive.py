@@ -20,8 +20,24 @@ class Facts(TypedDict):
     verified: bool
 
 
+def files_in(tree: str | Path) -> list[str]:
+    return [f"{top}/{name}" for top, _, names in os.walk(tree) if not top.endswith("__pycache__") for name in names]
+
+
 def count(tree: str | Path) -> int:
-    return sum(len(names) for folder, _, names in os.walk(tree) if not folder.endswith("__pycache__"))
+    return len(files_in(tree))
+
+
+def newest(tree: str) -> int:
+    return max((os.lstat(path).st_mtime_ns for path in files_in(tree)), default=0)
+
+
+def is_altered(stamp: str, tree: str) -> bool:
+    """Whether this is an unpacked tarball in which somebody has since added or edited a file."""
+    record = stamps.merged(stamp).get(tree, {})
+    if not (os.path.isdir(tree) and "sha256" in record and "files" in record):
+        return False
+    return bool(count(tree) > record["files"] or 0 < record.get("newest", 0) < newest(tree))
 
 
 def inspect(stamp: str, sha256: str, tree: str) -> Facts:
@@ -69,4 +85,4 @@ def ensure(
             meter.note(f"{final} differed from the tarball; it is kept as {kept}")
         made.note(final, grows=True, now_at=scratch)
         scratch.rename(final)
-    stamps.note(stamp, tree, {"sha256": sha256, "files": count(tree)})
+    stamps.note(stamp, tree, {"sha256": sha256, "files": count(tree), "newest": newest(tree)})

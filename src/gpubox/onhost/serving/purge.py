@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 from typing import Iterator, TypedDict
 
+from ..artifacts import archive
 from ..artifacts.artifact import unknown
 from ..runtime import commands, files, jobs, made, stamps
 from . import instances, logs, releases
@@ -56,12 +57,14 @@ def claimant(path: str, neighbours: list[Neighbour]) -> str:
     )
 
 
-def persons_stake(server: Server, path: str, own_models: list[str]) -> str:
+def persons_stake(server: Server, path: str, steps: list[str], own_models: list[str]) -> str:
     builds = list(stamps.merged(f"{server['state']}/stamps/configure.json"))
     if holds_any(path, own_models):
         return "it holds your own model"
     if os.path.exists(f"{path}/.git") and not has_only_ours(path, builds):
         return "it holds edits, commits or files of yours"
+    if any(archive.is_altered(f"{server['state']}/stamps/{step}.json", path) for step in steps):
+        return "it holds edits or files of yours"
     return ""
 
 
@@ -81,7 +84,9 @@ def survey(server: Server, wanted: dict[str, list[str]], models: list[str]) -> S
         models += release["artifacts"].get("model", unknown(""))["files"]
     own_models = [path for path in models if os.path.isfile(path) and path not in ours]
 
-    reasons = {path: claimant(path, neighbours) or persons_stake(server, path, own_models) for path in ours}
+    reasons = {
+        path: claimant(path, neighbours) or persons_stake(server, path, list(wanted), own_models) for path in ours
+    }
     reasons.update({path: claimant(path, neighbours) or THEIRS for path in named if path not in ours})
     doomed = {path for path, reason in reasons.items() if not reason}
     doomed |= {path for path in named if reasons[path] == THEIRS and holds_only(path, doomed)}
@@ -105,8 +110,9 @@ def has_only_ours(path: str, builds: list[str]) -> bool:
         commands.ask(*git, "status", "--porcelain", "-z", "--ignored"),
     )
     extra = [entry[3:] for entry in status.text.split("\0") if entry]
+    moves = set(re.findall(r"\t([\w-]+)", files.read(f"{path}/.git/logs/HEAD")))
     return (
-        not (refs.code or status.code or "commit" in re.findall(r"\t(\w+)", files.read(f"{path}/.git/logs/HEAD")))
+        not (refs.code or status.code or moves - {"checkout", "reset"})
         and all(ref.startswith("refs/gpubox/") for ref in refs.lines)
         and all(os.path.normpath(f"{path}/{name}") in builds for name in extra)
     )
