@@ -118,3 +118,13 @@ def test_the_real_engines_release_is_mended(lab, boot):
     harm(box, box.run(f"realpath {STATE}/llama-cpp/releases/current/llama-server"), "short")
     box.guest.reboot()
     assert "Paris" in box.inv("provision", host="lab-llama").host["server"]["answer"]
+
+
+@pytest.mark.parametrize("lost", [f"{HOME}/logs", f"{STATE}/ninfer/releases/current/secrets.env"])
+def test_a_server_is_not_stopped_while_its_unit_lacks_a_file(box, lost):
+    settings = {"serve.log": "~/logs/serve.log", "serve.environment.HF_TOKEN": "hunter22"}
+    box.inv("provision", settings=settings)
+    box.run(f"rm -r {lost}")
+    assert "is missing" in box.inv("restart", settings=settings, code=3).err and box.post() == GREETING
+    box.inv("provision", settings=settings)
+    box.inv("restart", settings=settings)

@@ -110,6 +110,8 @@ def inspect(
     missing = watchdog_damage(server) if server["dying"] else []
     if release and secrets and not hiding.is_written(server["state"], release["id"], secrets):
         missing.append(hiding.path_of(server["state"], release["id"]))
+    if release and not release["by_hand"] and release["log"] and not os.path.lexists(os.path.dirname(release["log"])):
+        missing.append(release["log"])
     if release and keyed and not key_store.is_as_written(server):
         missing.append(key_file(server))
     return {

@@ -8,6 +8,7 @@ from typing import Iterator, TypedDict
 from ..artifacts import artifact, ledger, program
 from ..runtime import commands, files
 from ..runtime.errors import NEEDS_PERSON, Failure
+from ..system import units
 from .releases import Launch, Release
 from .server import Server
 
@@ -26,6 +27,13 @@ def troubles(server: Server, launch: Launch, release: Release | None, models: li
         program.is_whole(path) and (not release or program.is_intact(release["artifacts"]["program"]))
     ):
         yield f"its program {path} is missing or damaged"
+    if release and not release["by_hand"]:
+        needed = [
+            release["workdir"],
+            os.path.dirname(release["log"]),
+            *units.settings(release["unit"], "EnvironmentFile"),
+        ]
+        yield from (f"{each} is missing" for each in needed if each.startswith("/") and not os.path.exists(each))
     model = (release and release["artifacts"].get("model")) or artifact.unknown("")
     known = ledger.known_files(f"{server['state']}/stamps/model.json")
     named = [os.path.join(launch["workdir"], each) for each in models if each]
