@@ -128,3 +128,10 @@ def test_a_server_is_not_stopped_while_its_unit_lacks_a_file(box, lost):
     assert "is missing" in box.inv("restart", settings=settings, code=3).err and box.post() == GREETING
     box.inv("provision", settings=settings)
     box.inv("restart", settings=settings)
+
+
+def test_a_lost_history_loses_no_release(box):
+    box.inv("provision", settings={"serve.port": 9000})
+    harm(box, f"{STATE}/ninfer/history.json", "empty")
+    box.inv("rollback")
+    assert box.post() == GREETING

@@ -82,10 +82,19 @@ def find(server: Server, name: str) -> Release | None:
     return upgraded(server, record) if record else None
 
 
+def committed(server: Server) -> list[str]:
+    """The releases as their folders tell them, oldest first. One that is younger than the link is only staged."""
+    link = folder(server, "current")
+    if not link.is_symlink():
+        return []
+    times = {path.parent.name: path.stat().st_mtime for path in link.parent.glob("*/release.json")}
+    earlier = [name for name in sorted(times, key=times.__getitem__) if times[name] <= link.lstat().st_mtime]
+    return [*(name for name in earlier if name not in (link.name, link.resolve().name)), link.resolve().name]
+
+
 def history(server: Server) -> History:
-    return cast(
-        History, {"releases": [], "rejected": [], "adopted": {}, **files.load(f"{server['state']}/history.json")}
-    )
+    record = files.load(f"{server['state']}/history.json") or {"releases": committed(server)}
+    return cast(History, {"releases": [], "rejected": [], "adopted": {}, **record})
 
 
 def marks(release: Release | None) -> set[str]:
