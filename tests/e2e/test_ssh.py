@@ -154,7 +154,11 @@ def test_a_link_that_swallows_packets_is_noticed_and_the_run_goes_on(bare, world
     bare.guest.link(up=True)
     world.behave()
     running.wait()
-    assert bare.sha256() == world.model.sha256 and world.sent() < 1.1 * world.model.size
+    # What is in flight when the link goes down is sent again, so the total proves nothing. The start is not.
+    starts = [
+        each for each in world.seen(CDN) if each.headers.get("Range", "").startswith("bytes=0-") and each.sent > MIB
+    ]
+    assert bare.sha256() == world.model.sha256 and len(starts) == 1
 
 
 def test_a_host_that_stays_away_exits_4(bare, downloading):
