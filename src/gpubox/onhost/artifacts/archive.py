@@ -59,7 +59,7 @@ def holds(tree: Path, tarball: str, pin: str) -> bool:
         message = f"{tarball} has the wanted hash, but is cut short or is not a tarball: {str(error).splitlines()[0]}"
         raise Failure(message, f"the hash was taken from a bad copy; set {pin} to that of a whole one") from None
     last, size = members[-1] if members else (tree, -1)
-    return all(path.exists() for path, _ in members) and (files.signature(last) or [0])[0] == size
+    return all(path.exists() for path, _ in members) and files.size(last) == size
 
 
 def ensure(

@@ -60,7 +60,7 @@ def differences(stamp: str, project: Project) -> list[str]:
     """The names that CMake's cache has otherwise than wanted. None means configured."""
     cache = cache_of(project)
     record = stamps.merged(stamp).get(project["build"], {})
-    is_whole = "CMAKE_HOME_DIRECTORY" in cache and (files.signature(f"{project['build']}/build.ninja") or [0])[0]
+    is_whole = "CMAKE_HOME_DIRECTORY" in cache and files.size(f"{project['build']}/build.ninja")
     if not record.get("finished", True) or not is_whole:
         return ["build.ninja"]
     wanted = {"CMAKE_GENERATOR": "Ninja", **project["defines"]}

@@ -35,7 +35,7 @@ class Delivery(TypedDict):
 
 
 def lacking(item: Item, path: Path) -> int:
-    present = (files.signature(path) or [0])[0]
+    present = files.size(path)
     return max(0, min(Part(path, item).lacking, (item["size"] or 0) - present))
 
 

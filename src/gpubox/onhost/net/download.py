@@ -52,7 +52,7 @@ class Downloader:
 
     def inherit(self, item: Item, sources: Sequence[Source], target: Path, in_use: bool) -> None:
         """Resume what a person left under the final name if it is the start of the item, or set it aside."""
-        part, size = Part(target, item), (files.signature(target) or [0])[0]
+        part, size = Part(target, item), files.size(target)
         short = target.is_file() and size < (item["size"] or 0) and not control_file(target).exists()
         if short and part.size - part.lacking <= size and self.same_head(item, sources, target):
             self.client.meter.note(f"resuming the {files.size_text(size)} already in {target}")

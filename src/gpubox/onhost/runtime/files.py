@@ -81,6 +81,11 @@ def signature(path: str | Path) -> list[int] | None:
     return [about.st_size, about.st_mtime_ns, about.st_ino]
 
 
+def size(path: str | Path) -> int:
+    """Its bytes, or 0 when it is absent."""
+    return (signature(path) or [0])[0]
+
+
 def is_remnant(path: str | Path, whole: str | bytes) -> bool:
     """Whether the file is what a power cut may leave of this content: nothing, its start, or zeros."""
     data = Path(path).read_bytes() if os.access(path, os.R_OK) else b""

@@ -36,4 +36,4 @@ def write(state: str, release: str, secrets: dict[str, str]) -> None:
 
 def is_written(state: str, release: str, secrets: dict[str, str]) -> bool:
     """As far as a user who cannot read the file can tell."""
-    return (files.signature(path_of(state, release)) or [0])[0] >= len(units.variables_text(secrets).encode())
+    return files.size(path_of(state, release)) >= len(units.variables_text(secrets).encode())

@@ -30,7 +30,7 @@ def is_as_written(server: Server) -> bool:
 
 
 def is_empty(server: Server) -> bool:
-    return not (files.signature(key_file(server)) or [0])[0]
+    return not files.size(key_file(server))
 
 
 def read(server: Server) -> str:

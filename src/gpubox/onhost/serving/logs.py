@@ -110,7 +110,7 @@ def dying_line(server: Server) -> str:
 def read(server: Server, instance: str, step: str, offset: int | None, lines: int) -> tuple[str, int]:
     """A step's log or the server's: its last lines, or what has come since the offset. Also the next offset."""
     path = str(jobs.folder_of(instance, step) / "log") if step else log_path(server)
-    size = (files.signature(path) or [0])[0]
+    size = files.size(path)
     if not size:
         return "", 0
     with open(path, "rb") as file:

@@ -40,7 +40,7 @@ def troubles(server: Server, launch: Launch, release: Release | None, models: li
     for path in dict.fromkeys([*named, *model["files"], *(each for each in known if os.path.dirname(each) in named)]):
         if commands.ask("runuser", "-u", user, "--", "test", "-r", path).code:
             yield f"its model {path} is missing, or closed to {user}"
-        elif path in known and known[path]["signature"][0] != (files.signature(path) or [0])[0]:
+        elif path in known and known[path]["signature"][0] != files.size(path):
             yield f"its model {path} has changed since it was verified"
         elif path in known and path in model["files"] and model["files"][path]["hash"] not in ("", known[path]["hash"]):
             yield f"its model {path} has been replaced by another"
