@@ -49,8 +49,7 @@ def versions(folder: str) -> dict[str, str] | None:
 
 def weight(folder: str) -> int:
     """The bytes of an environment's files, less those that Python makes as it runs."""
-    paths = (os.path.join(top, name) for top, _, names in os.walk(f"{folder}/lib") for name in names)
-    return sum(os.lstat(path).st_size for path in paths if not path.endswith(".pyc"))
+    return sum(os.lstat(path).st_size for path in files.under(f"{folder}/lib") if not path.endswith(".pyc"))
 
 
 def is_damaged(folder: str) -> bool:

@@ -8,7 +8,7 @@ import json
 import os
 import time
 from pathlib import Path
-from typing import Any, Mapping
+from typing import Any, Iterator, Mapping
 
 from .errors import NEEDS_PERSON, Failure
 
@@ -84,6 +84,11 @@ def signature(path: str | Path) -> list[int] | None:
 def size(path: str | Path) -> int:
     """Its bytes, or 0 when it is absent."""
     return (signature(path) or [0])[0]
+
+
+def under(folder: str | Path) -> Iterator[str]:
+    """Every file in the folder, at any depth."""
+    return (f"{top}/{name}" for top, _, names in os.walk(folder) for name in names)
 
 
 def is_remnant(path: str | Path, whole: str | bytes) -> bool:

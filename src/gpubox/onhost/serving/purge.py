@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from pathlib import Path
-from typing import Iterator, TypedDict
+from typing import TypedDict
 
 from ..artifacts import archive
 from ..artifacts.artifact import unknown
@@ -20,10 +20,6 @@ THEIRS = "yours, or not known to be gpubox's"
 class Survey(TypedDict):
     doomed: list[str]
     spared: dict[str, str]  # with the reason
-
-
-def files_under(folder: str) -> Iterator[str]:
-    return (os.path.join(top, name) for top, _, names in os.walk(folder) for name in names)
 
 
 def was_made_unrecorded(server: Server, step: str, path: str) -> bool:
@@ -69,7 +65,7 @@ def persons_stake(server: Server, path: str, steps: list[str], own_models: list[
 
 
 def holds_only(folder: str, doomed: set[str]) -> bool:
-    return holds_any(folder, doomed) and all(is_under(path, doomed) for path in files_under(folder))
+    return holds_any(folder, doomed) and all(is_under(path, doomed) for path in files.under(folder))
 
 
 def outermost(paths: set[str]) -> list[str]:
