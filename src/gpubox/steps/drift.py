@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpubox.diagnosis.checks import Finding
-from gpubox.onhost.artifacts.artifact import Artifact, unknown
 from gpubox.onhost.serving import api, releases, service
 from gpubox.onhost.serving.releases import Launch, Release
 from gpubox.onhost.serving.server import Server
@@ -30,10 +29,6 @@ def installed_settings(engine: Engine, facts: service.Facts) -> dict[str, Any]:
         port = {"port": process["port"]} if process["port"] and not facts["launch"]["endpoint"]["port"] else {}
         settings["serve"] = {**chosen, **settings["serve"], **port}
     return settings
-
-
-def model_of(release: Release | None) -> Artifact:
-    return (release and release["artifacts"].get("model")) or unknown("")
 
 
 @dataclass
@@ -71,7 +66,7 @@ class Drift:
 
     def has_another_model(self, process: service.Running) -> bool:
         """By its path; by its content, if its release names that; or by its having loaded before the content came."""
-        loaded, wanted = model_of(process["release"]), model_of(self.wanted)
+        loaded, wanted = releases.model_of(process["release"]), releases.model_of(self.wanted)
         return (
             self.engine.models_in(process["command"]) != self.engine.models_in(self.wanted["command"])
             or len({loaded["content"], wanted["content"]} - {""}) > 1

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TypedDict
 
 from ..artifacts import archive
-from ..artifacts.artifact import unknown
 from ..runtime import commands, files, jobs, made, stamps
 from . import instances, logs, releases
 from .instances import Neighbour, holds_any
@@ -77,7 +76,7 @@ def survey(server: Server, wanted: dict[str, list[str]], models: list[str]) -> S
     named = {path: step for step, paths in wanted.items() for path in paths if os.path.lexists(path)}
     ours, neighbours = made_by_us(server, named), instances.others(server["unit"], server["recipe"])
     for release in releases.kept(server):
-        models += release["artifacts"].get("model", unknown(""))["files"]
+        models += releases.model_of(release)["files"]
     own_models = [path for path in models if os.path.isfile(path) and path not in ours]
 
     reasons = {

@@ -144,6 +144,10 @@ def exposed(server: Server) -> list[Release]:
     return [release for release in kept(server) if hiding.secrets_of(units.environment(release["unit"]))]
 
 
+def model_of(release: Release | None) -> Artifact:
+    return (release and release["artifacts"].get("model")) or artifact.unknown("")
+
+
 def is_intact(release: Release | None) -> bool:
     return bool(release and program.is_intact(release["artifacts"]["program"]))
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from typing import Iterator, TypedDict
 
-from ..artifacts import artifact, ledger, program
+from ..artifacts import ledger, program
 from ..runtime import commands, files
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..system import units
-from .releases import Launch, Release
+from .releases import Launch, Release, model_of
 from .server import Server
 
 
@@ -34,7 +34,7 @@ def troubles(server: Server, launch: Launch, release: Release | None, models: li
             *units.settings(release["unit"], "EnvironmentFile"),
         ]
         yield from (f"{each} is missing" for each in needed if each.startswith("/") and not os.path.exists(each))
-    model = (release and release["artifacts"].get("model")) or artifact.unknown("")
+    model = model_of(release)
     known = ledger.known_files(f"{server['state']}/stamps/model.json")
     named = [os.path.join(launch["workdir"], each) for each in models if each]
     for path in dict.fromkeys([*named, *model["files"], *(each for each in known if os.path.dirname(each) in named)]):
