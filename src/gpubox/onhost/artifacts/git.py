@@ -39,13 +39,16 @@ class Delivery(TypedDict):
     sha256: str
 
 
+def ask(path: str, *args: str) -> commands.Result:
+    """With the folder named, git does not go on to a repository further up when this one is damaged."""
+    return commands.ask("git", "-C", path, f"--git-dir={path}/.git", f"--work-tree={path}", *args)
+
+
 def tree(path: str, ignore: str = "") -> Tree:
     if not (os.path.isfile(f"{path}/.git") or os.path.exists(f"{path}/.git/index")):
         return {"commit": "", "edits": ""}
     outside = [f":!{ignore}"] if ignore else []
-    # With the folder named, git does not go on to a repository further up when this one is damaged.
-    git = ["git", "-C", path, f"--git-dir={path}/.git", f"--work-tree={path}"]
-    status = commands.ask(*git, *"status --porcelain=v2 --branch --no-renames -z -uall --".split(), *outside)
+    status = ask(path, *"status --porcelain=v2 --branch --no-renames -z -uall --".split(), *outside)
     head = re.match(r"# branch.oid ([0-9a-f]{40})", status.text)
     entries = status.text.split("\0")
     edited = [entry.split(" ", 8)[8] for entry in entries if entry.startswith("1 ")]

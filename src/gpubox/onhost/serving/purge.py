@@ -7,8 +7,8 @@ import re
 from pathlib import Path
 from typing import TypedDict
 
-from ..artifacts import archive
-from ..runtime import commands, files, jobs, made, stamps
+from ..artifacts import archive, git
+from ..runtime import files, jobs, made, stamps
 from . import instances, logs, releases
 from .instances import Neighbour, holds_any
 from .server import Server
@@ -99,11 +99,8 @@ def is_under(path: str, others: set[str]) -> bool:
 
 def has_only_ours(path: str, builds: list[str]) -> bool:
     """Whether a clone holds nothing of a person's. Ours have no branch, and beside the source only these builds."""
-    git = ["git", "-C", path, f"--git-dir={path}/.git", f"--work-tree={path}"]
-    refs, status = (
-        commands.ask(*git, "for-each-ref", "--format=%(refname)"),
-        commands.ask(*git, "status", "--porcelain", "-z", "--ignored"),
-    )
+    refs = git.ask(path, "for-each-ref", "--format=%(refname)")
+    status = git.ask(path, "status", "--porcelain", "-z", "--ignored")
     extra = [entry[3:] for entry in status.text.split("\0") if entry]
     moves = set(re.findall(r"\t([\w-]+)", files.read(f"{path}/.git/logs/HEAD")))
     return (
