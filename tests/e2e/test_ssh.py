@@ -151,10 +151,10 @@ def test_a_link_that_swallows_packets_is_noticed_and_the_run_goes_on(bare, world
     running = downloading()
     bare.guest.link(up=False)
     running.until_said("reconnecting")
+    world.faults[0].times = 0  # the held answers stay held, or those that the host has given up would count as sent
     bare.guest.link(up=True)
-    world.behave()
     running.wait()
-    # What is in flight when the link goes down is sent again, so the total proves nothing. The start is not.
+    assert world.sent() < 1.1 * world.model.size
     starts = [
         each for each in world.seen(CDN) if each.headers.get("Range", "").startswith("bytes=0-") and each.sent > MIB
     ]
