@@ -112,6 +112,11 @@ def test_an_environment_is_made_again_once_its_server_is_down(bare):
     bare.run(f": > $(find {HOME}/paddleocr-vl/environments -name api_server.py); systemctl stop paddleocr-vl")
     assert bare.inv("provision", host="lab-ocr").busy == ["packages", "service", "verify"]
 
+    for path in bare.run(f"ls {HOME}/paddleocr-vl/environments/*/finished").splitlines():
+        harm(bare, path, "zeros")
+    bare.run("systemctl stop paddleocr-vl")
+    assert bare.inv("provision", host="lab-ocr").busy == ["service", "verify"]
+
 
 def test_the_real_engines_release_is_mended(lab, boot):
     box = boot(over=snapshots.llama_serving(lab))

@@ -53,7 +53,7 @@ def weight(folder: str) -> int:
 
 
 def is_damaged(folder: str) -> bool:
-    return int(files.read(f"{folder}/finished") or 0) > weight(folder)
+    return int(files.read(f"{folder}/finished").strip("\0") or 0) > weight(folder)
 
 
 def inspect(folder: str, unit: str) -> dict[str, str] | None:
