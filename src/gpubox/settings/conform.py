@@ -84,6 +84,8 @@ def leaf(value: Any, kind: Any, where: str, key: str) -> Any:
     try:
         if isinstance(value, str) and any(typing.get_origin(part) is list for part in parts):
             value = shlex.split(value) if key.endswith("_args") else re.split(r"[,\s]+", value.strip())
+        elif isinstance(value, str) and value.isdecimal() and int in parts and str in parts:
+            value = int(value)
         return msgspec.convert(value, kind, strict=False)
     except ValueError as error:
         reason = str(error).replace("`", "")
@@ -91,8 +93,9 @@ def leaf(value: Any, kind: Any, where: str, key: str) -> Any:
             choice for part in parts if typing.get_origin(part) is typing.Literal for choice in typing.get_args(part)
         ]:
             reason = nearest(str(value), map(str, choices))
-        elif "regex" in reason:
-            reason = "Expected " + next(part.description for part in parts if getattr(part, "description", None))
+        for part in parts:
+            if isinstance(part, msgspec.Meta) and part.description and f"regex {part.pattern!r}" in str(error):
+                reason = f"Expected {part.description}"
         raise complaint(where, f"{key} cannot be {value!r}: {reason[0].lower()}{reason[1:]}") from None
 
 
