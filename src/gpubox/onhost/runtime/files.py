@@ -13,6 +13,7 @@ from typing import Any, Iterator, Mapping
 from .errors import NEEDS_PERSON, Failure
 
 STATE = "/var/lib/gpubox"
+GATEWAY = f"{STATE}/_gateway"
 VOLATILE = "/run/gpubox"
 FORMAT = 1
 

@@ -102,3 +102,9 @@ def port_owner(port: int, unit: str) -> str:
         if strange & sockets(pid):
             return f"{files.read(f'/proc/{pid}/comm').strip()} (pid {pid})"
     return f"a process of uid {uids[strange.pop()]}"
+
+
+def connections_to(port: int) -> int:
+    """How many are open from this machine to this port of 127.0.0.1."""
+    rows = [line.split() for line in files.read("/proc/net/tcp").splitlines()[1:]]
+    return sum(row[2] == f"0100007F:{port:04X}" and row[3] in ("01", "02") for row in rows)

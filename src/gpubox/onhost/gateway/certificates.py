@@ -1,0 +1,163 @@
+"""The gateway's certificates: a person's own, or one from an authority on the box that is limited to its names."""
+
+from __future__ import annotations
+
+import calendar
+import ipaddress
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from ..runtime import commands, files
+from ..runtime.errors import NEEDS_PERSON, Failure
+from ..runtime.meter import meter
+from . import state
+from .state import FOLDER, Certificate, Front, State
+
+AUTO = "auto"
+AUTHORITY = f"{FOLDER}/authority.pem"  # with its key
+DAY = 86400
+AUTHORITY_DAYS, LIFE_DAYS, RENEWAL_DAYS = 3650, 90, 30
+MOST_BYTES = 1 << 20
+
+
+def openssl(*args: str) -> commands.Result:
+    return commands.ask("openssl", *args)
+
+
+def end_of(path: str) -> float:
+    written = commands.must("openssl", "x509", "-in", path, "-noout", "-enddate").partition("=")[2]
+    return calendar.timegm(time.strptime(written, "%b %d %H:%M:%S %Y GMT"))
+
+
+def day(moment: float) -> str:
+    return time.strftime("%F", time.gmtime(moment))
+
+
+def trouble_with(certificate: str, key: str) -> str:
+    for path in (certificate, key):
+        if not os.path.isfile(path) or files.size(path) > MOST_BYTES:
+            return f"{path} is not a file on the host, or is over 1 MiB"
+    ours = openssl("x509", "-in", certificate, "-noout", "-pubkey")
+    theirs = openssl("pkey", "-in", key, "-passin", "pass:", "-pubout")
+    if ours.code or "BEGIN CERTIFICATE" not in files.read(certificate):
+        return f"{certificate} is not a certificate in PEM"
+    if theirs.code or "PRIVATE KEY" not in files.read(key):
+        return f"{key} is not a private key in PEM, or has a passphrase"
+    if ours.text != theirs.text:
+        return f"the certificate {certificate} does not match the key {key}"
+    if (ends := end_of(certificate)) < time.time():
+        return f"the certificate {certificate} ended on {day(ends)}"
+    return ""
+
+
+def require_sound(certificate: str, key: str) -> None:
+    if trouble := trouble_with(certificate, key):
+        raise Failure(trouble, "correct gateway.tls, or set it to auto", code=NEEDS_PERSON)
+
+
+def keep(text: str, made_from: list[Any]) -> Certificate:
+    """Named by its content, so that the one in use is never overwritten."""
+    path = f"{FOLDER}/tls/{files.digest(text)}.pem"
+    state.write(path, text)
+    return {"path": path, "ends": end_of(path), "made_from": made_from}
+
+
+def copy(paths: list[str]) -> Certificate:
+    require_sound(*paths)
+    texts = (Path(path).read_text("utf-8-sig", "replace") for path in dict.fromkeys(paths))
+    return keep("\n".join(texts), list(map(files.signature, paths)))
+
+
+def address_of(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(name.partition("%")[0])
+    except ValueError:
+        return None
+
+
+def constraints(names: list[str]) -> str:
+    """A kind of name that is not mentioned would be allowed whole."""
+    addresses = list(filter(None, map(address_of, names)))
+    hosts = [name for name in names if not address_of(name)] or ["invalid"]
+    ranges = [f"permitted;IP:{ipaddress.ip_network(address).with_netmask}" for address in addresses]
+    ranges = ranges or ["excluded;IP:0.0.0.0/0.0.0.0", "excluded;IP:::/::"]
+    return ",".join([*(f"permitted;DNS:{host}" for host in hosts), *ranges])
+
+
+def create(subject: str, days: int, extensions: list[str], signed: bool) -> str:
+    """A new certificate and its key, signed by the authority or by itself."""
+    import tempfile
+
+    with tempfile.TemporaryDirectory(dir=files.VOLATILE) as folder:
+        key, request, wanted = f"{folder}/key", f"{folder}/request", f"{folder}/extensions"
+        files.write(wanted, "\n".join([*extensions, "subjectKeyIdentifier=hash", "authorityKeyIdentifier=keyid"]))
+        new_key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", key]
+        commands.must("openssl", "req", "-new", *new_key, "-subj", f"/CN={subject}", "-out", request)
+        signer = ["-CA", AUTHORITY] if signed else ["-signkey", key]
+        terms = ["-days", str(days), "-extfile", wanted, "-set_serial", f"0x{os.urandom(16).hex()}"]
+        return commands.must("openssl", "x509", "-req", "-in", request, *signer, *terms) + "\n" + files.read(key)
+
+
+def make_authority(names: list[str]) -> None:
+    if os.path.exists(AUTHORITY):
+        meter.note("the box has a new authority, which every client must be given: {inv} keys --ca")
+    extensions = ["basicConstraints=critical,CA:TRUE,pathlen:0", "keyUsage=critical,keyCertSign"]
+    extensions += ["extendedKeyUsage=serverAuth", f"nameConstraints=critical,{constraints(names)}"]
+    state.write(AUTHORITY, create(f"gpubox authority {os.urandom(4).hex()}", AUTHORITY_DAYS, extensions, signed=False))
+
+
+def sign(names: list[str]) -> Certificate:
+    listed = ",".join(f"IP:{address_of(name)}" if address_of(name) else f"DNS:{name}" for name in names)
+    extensions = ["basicConstraints=critical,CA:FALSE", "keyUsage=critical,digitalSignature"]
+    extensions += ["extendedKeyUsage=serverAuth", f"subjectAltName={listed}"]
+    return keep(create("gpubox gateway", LIFE_DAYS, extensions, signed=True), list(names))
+
+
+def issue(names: list[str]) -> Certificate:
+    """The authority stays for as long as it can vouch for the names, since every client holds a copy of it."""
+    if not trouble_with(AUTHORITY, AUTHORITY) and end_of(AUTHORITY) > time.time() + LIFE_DAYS * DAY:
+        made = sign(names)
+        if not openssl("verify", "-CAfile", AUTHORITY, made["path"]).code:
+            state.write(AUTHORITY, files.read(AUTHORITY))  # its signature may be what was lost
+            return made
+    make_authority(names)
+    return sign(names)
+
+
+def names_for(now: State, fronts: list[Front]) -> list[str]:
+    return sorted({now["address"], *(name for front in fronts if front["tls"] == [AUTO] for name in front["names"])})
+
+
+def is_current(now: State, front: Front, fronts: list[Front]) -> bool:
+    """Whether the front, which is one of these, has its certificate. A file that this user cannot see is unchanged."""
+    made = now["certificates"].get(state.source_of(front))
+    if not (made and state.is_as_written(made["path"])):
+        return not front["tls"]
+    if front["tls"] == [AUTO]:
+        is_fresh = made["ends"] > time.time() + RENEWAL_DAYS * DAY and state.is_as_written(AUTHORITY)
+        return is_fresh and made["made_from"] == names_for(now, fronts)
+    return all(files.signature(path) in (None, then) for path, then in zip(front["tls"], made["made_from"]))
+
+
+def for_fronts(now: State, fronts: list[Front]) -> dict[str, Certificate]:
+    """The certificates that these need, made anew where they are not current."""
+    found = {}
+    for source, front in {state.source_of(front): front for front in fronts if front["tls"]}.items():
+        if is_current(now, front, fronts):
+            found[source] = now["certificates"][source]
+        else:
+            found[source] = issue(names_for(now, fronts)) if source == AUTO else copy(front["tls"])
+    return found
+
+
+def drop_others(kept: dict[str, Certificate]) -> None:
+    for path in set(files.under(f"{FOLDER}/tls")) - {each["path"] for each in kept.values()}:
+        files.remove(path)
+
+
+def authority() -> str:
+    if AUTO not in state.load()["certificates"]:
+        raise Failure("the gateway has no authority of its own, since gateway.tls is not auto", code=NEEDS_PERSON)
+    return commands.must("openssl", "x509", "-in", AUTHORITY) + "\n"

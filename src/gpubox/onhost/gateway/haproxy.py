@@ -1,0 +1,113 @@
+"""The HAProxy process: its package, its commands, and giving it a new configuration."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import socket
+import time
+
+from ..net.web import Network
+from ..runtime import commands, files
+from ..runtime.errors import Failure
+from ..runtime.saved import keep_copy
+from ..system import apt, units
+from . import state
+from .state import CONFIG, UNIT
+
+PROGRAM = "/usr/sbin/haproxy"
+
+
+def install(network: Network) -> None:
+    """The package would start and enable haproxy.service, which is not ours."""
+    if apt.missing(["haproxy"]):
+        was_enabled = units.state("haproxy").enabled
+        os.environ["SYSTEMD_OFFLINE"] = "1"
+        try:
+            apt.install(["haproxy"], network)
+        finally:
+            if not was_enabled:
+                commands.ask("systemctl", "disable", "haproxy.service")
+            del os.environ["SYSTEMD_OFFLINE"]
+    apt.install(["logrotate", "openssl"], network)
+
+
+def ask_master(line: str) -> str:
+    """Its answer, or "" if it is not running."""
+    with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as link:
+        link.settimeout(10)
+        link.connect(state.SOCKET)
+        link.sendall(f"{line}\n".encode())
+        link.shutdown(socket.SHUT_WR)
+        return link.makefile(errors="replace").read()
+    return ""
+
+
+def tell(*lines: str) -> str:
+    """Commands for the worker that takes new requests. One from before a reload only finishes its own."""
+    return "".join(ask_master("@1 " + line.replace("\\", "\\\\")) for line in lines)
+
+
+def set_table(path: str, entries: dict[str, str]) -> None:
+    """For the next start, and in one step for the running worker."""
+    state.write(path, "".join(f"{key} {value}\n" for key, value in entries.items()))
+    if version := re.match(r"New version created: (\d+)", tell(f"prepare map {path}")):
+        adding = (f"add map @{version[1]} {path} {key} {value}" for key, value in entries.items())
+        if complaint := tell(*adding).strip() or tell(f"commit map @{version[1]} {path}").strip():
+            raise Failure(f"HAProxy did not take {path}", f"sudo systemctl restart {UNIT}", [complaint[:200]])
+
+
+def table(path: str) -> dict[str, str]:
+    """As it was last set, less any line that was cut short."""
+    return dict(re.findall(r"(?m)^(\S+) (\S+)\n", files.read(path)))
+
+
+def check(text: str) -> None:
+    candidate = f"{CONFIG}.candidate"
+    files.write(candidate, text)
+    result = commands.ask(PROGRAM, "-c", "-f", candidate)
+    files.remove(candidate)
+    if result.code:
+        raise Failure("HAProxy rejects the new configuration, so the gateway was left as it is", evidence=result.lines)
+
+
+def generation() -> tuple[str, bool]:
+    """How often it has been reloaded, and whether the last time worked."""
+    found = re.search(r"master +(\d+) \[failed: (\d+)\]", ask_master("show proc"))
+    return (found[1], found[2] == "0") if found else ("", False)
+
+
+def take_up() -> bool:
+    """Start it or reload it, and say whether it now runs on the configuration."""
+    before, deadline = generation()[0], time.monotonic() + 30
+    if not before:
+        units.restart(UNIT)
+        return units.state(UNIT).running
+    commands.ask("systemctl", "reload", f"{UNIT}.service")
+    while (now := generation())[0] in ("", before) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return now[0] != before and now[1]
+
+
+def configure(text: str, reload: bool) -> None:
+    """Replace the configuration by one that has been checked. If HAProxy cannot run on it, the old one is back."""
+    old, began = files.read(CONFIG), int(time.time())
+    if old and old != text and not state.is_as_written(CONFIG):
+        keep_copy(state.FOLDER, CONFIG)
+    state.write(CONFIG, text, 0o644)
+    with state.lock("people"):  # or a key that is revoked meanwhile would live on in the new worker
+        if (generation()[0] and not reload) or take_up():
+            return
+        commands.ask("journalctl", "--sync")
+        said = commands.ask("journalctl", "-q", "-ocat", f"--unit={UNIT}", f"--since=@{began}").lines
+        state.write(CONFIG, old, 0o644)
+        take_up() if old else stop()
+    alerts = list(dict.fromkeys(line for line in said if "ALERT" in line))
+    raise Failure("HAProxy could not start on the new configuration, so the gateway is as it was", evidence=alerts)
+
+
+def stop() -> None:
+    commands.ask("systemctl", "disable", "--now", f"{UNIT}.service")
+    commands.ask("systemctl", "reset-failed", f"{UNIT}.service")
+    files.remove(CONFIG)

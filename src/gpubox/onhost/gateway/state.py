@@ -1,0 +1,106 @@
+"""What the gateway stores, where, and who may change it when."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import time
+from typing import Any, ContextManager, Iterator, TypedDict, cast
+
+from ..runtime import files
+from ..runtime.errors import LOCKED, Failure
+from ..runtime.meter import meter
+
+UNIT = "gpubox-gateway"
+FOLDER = files.GATEWAY
+RECORD, CONFIG = f"{FOLDER}/gateway.json", f"{FOLDER}/haproxy.cfg"
+PEOPLE_MAP, ROUTES_MAP, SPELLINGS_MAP = f"{FOLDER}/people.map", f"{FOLDER}/routes.map", f"{FOLDER}/spellings.map"
+SIGNATURES = f"{FOLDER}/signatures.json"
+SOCKET = f"/run/{UNIT}/master.sock"
+LOG = f"/var/log/{UNIT}.log"
+_held: set[tuple[int, str]] = set()
+
+
+class Front(TypedDict):
+    """What an instance asks of the gateway."""
+
+    host: str
+    port: int
+    tls: list[str]  # ["auto"], [] for none, or the paths of a certificate and its key
+    names: list[str]
+    drain: float
+    engine_port: int  # on loopback
+
+
+class Member(TypedDict):
+    """An instance behind the gateway."""
+
+    front: Front
+    ready: str  # the route that its health is checked by
+    slots: int
+    models: list[dict[str, Any]]  # as its /v1/models lists them
+
+
+class Certificate(TypedDict):
+    path: str  # with its key
+    ends: float
+    made_from: list[Any]  # its names, or the signatures of a person's files
+
+
+class State(TypedDict):
+    members: dict[str, Member]  # by instance
+    certificates: dict[str, Certificate]  # by `source_of` their tls
+    address: str  # the box's, when its first certificate was made
+
+
+def load() -> State:
+    return cast(State, {"members": {}, "certificates": {}, "address": "", **files.load(RECORD)})
+
+
+def source_of(front: Front) -> str:
+    return " and ".join(front["tls"])
+
+
+def write(path: str, text: str, mode: int = 0o600, group: int = 0) -> None:
+    """Write a file, and note its signature, by which a user who cannot read it can tell that it is whole."""
+    files.write(path, text, mode, owner=(0, group))
+    with lock("signatures"):
+        known = {other: signature for other, signature in files.load(SIGNATURES).items() if os.path.exists(other)}
+        files.store(SIGNATURES, {**known, path: (files.signature(path) or [])[:2]})
+
+
+def is_as_written(path: str) -> bool:
+    signature = files.signature(path)
+    return bool(signature and files.load(SIGNATURES).get(path) == signature[:2])
+
+
+@contextlib.contextmanager
+def lock(name: str, seconds: float = 60) -> Iterator[None]:
+    """It ends with the process that holds it, whose thread may take it again."""
+    import fcntl
+
+    if (threading.get_ident(), name) in _held:
+        yield
+        return
+    os.makedirs(files.VOLATILE, exist_ok=True)
+    deadline = time.monotonic() + seconds
+    with open(os.open(f"{files.VOLATILE}/gateway-{name}", os.O_RDONLY | os.O_CREAT, 0o600)) as file:
+        while True:
+            with contextlib.suppress(BlockingIOError):
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            if time.monotonic() > deadline:
+                raise Failure("another job has kept the gateway busy", "see what runs: {inv} status", code=LOCKED)
+            meter.progress("waiting for another job to be done with the gateway")
+            time.sleep(0.1)
+        _held.add((threading.get_ident(), name))
+        try:
+            yield
+        finally:
+            _held.remove((threading.get_ident(), name))
+
+
+def changing(seconds: float = 7200) -> ContextManager[None]:
+    """For whoever changes the configuration or holds requests, since a reload would forget a hold."""
+    return lock("changing", seconds)

@@ -1,0 +1,107 @@
+"""The files around HAProxy: its unit, the timer that renews its certificates, and the rotation of its log."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+
+from ..runtime import commands, files
+from ..runtime.agent import is_sound
+from ..runtime.saved import keep_copy
+from ..system import units
+from .haproxy import PROGRAM
+from .state import CONFIG, FOLDER, LOG, SOCKET, UNIT
+
+TIMER, CODE, ORDER = f"{UNIT}.renew.timer", f"{FOLDER}/renew.pyz", f"{FOLDER}/renew.json"
+TEXTS = {
+    units.own_path(UNIT): f"""\
+# Written by gpubox.
+[Unit]
+Description=gpubox's gateway
+Wants=network-online.target
+After=network-online.target
+StartLimitIntervalSec=0
+
+[Service]
+Type=notify
+ExecStart={PROGRAM} -Ws -f {CONFIG} -S {SOCKET}
+ExecReload={PROGRAM} -c -q -f {CONFIG}
+ExecReload=/bin/kill -USR2 $MAINPID
+RuntimeDirectory={UNIT}
+RuntimeDirectoryMode=0700
+KillMode=mixed
+SuccessExitStatus=143
+Restart=always
+RestartSec=2
+# Large requests must not cost the engine its memory.
+MemoryMax=25%
+StandardOutput=append:{LOG}
+StandardError=journal
+UMask=0077
+
+[Install]
+WantedBy=multi-user.target
+""",
+    units.own_path(f"{UNIT}.renew"): f"""\
+# Written by gpubox.
+[Unit]
+Description=Renew the certificates of gpubox's gateway
+
+[Service]
+Type=oneshot
+ExecStart=/usr/bin/env python3 -I -Xutf8 {CODE} {ORDER}
+""",
+    f"{units.SYSTEM}/{TIMER}": """\
+# Written by gpubox.
+[Unit]
+Description=Look daily at the certificates of gpubox's gateway
+
+[Timer]
+OnBootSec=1min
+OnCalendar=daily
+
+[Install]
+WantedBy=timers.target
+""",
+    f"/etc/logrotate.d/{UNIT}": f"""\
+# Written by gpubox. systemd never reopens the log, so it is copied and truncated.
+{LOG} {{
+    su root root
+    monthly
+    maxsize 50M
+    rotate 12
+    compress
+    copytruncate
+    missingok
+    notifempty
+}}
+""",
+}
+
+
+def damaged() -> list[str]:
+    link = f"{units.SYSTEM}/timers.target.wants/{TIMER}"
+    sound = {path: files.read(path) == text for path, text in TEXTS.items()}
+    sound.update({link: os.path.exists(link), CODE: is_sound(CODE), ORDER: bool(files.load(ORDER))})
+    return [path for path, holds in sound.items() if not holds]
+
+
+def write() -> None:
+    """Only a job can, since the timer gets a copy of its code."""
+    for path, text in TEXTS.items():
+        if files.read(path) != text:
+            if not files.is_remnant(path, text):
+                keep_copy(FOLDER, path)
+            files.write(path, text)
+    files.write(CODE, Path(sys.argv[0]).read_bytes())
+    files.store(ORDER, {"call": ["gateway.changes:renew", [], {}]})
+    units.systemctl("daemon-reload")
+    units.systemctl("enable", "--now", TIMER)
+
+
+def remove() -> None:
+    commands.ask("systemctl", "disable", "--now", TIMER)
+    for path in (*TEXTS, CODE, ORDER):
+        files.remove(path)
+    units.systemctl("daemon-reload")

@@ -1,0 +1,42 @@
+"""Holding, refusing and letting in the requests for one instance."""
+
+from __future__ import annotations
+
+import time
+
+from ..runtime.meter import meter
+from ..system import processes
+from . import haproxy
+from .state import Member
+
+NOWHERE = 1  # a port on which nothing listens
+
+
+def direct(instance: str, port: int, is_up: bool) -> None:
+    server = f"to-{instance}/engine"
+    haproxy.tell(
+        f"set server {server} addr 127.0.0.1 port {port}", f"set server {server} health {'up' if is_up else 'down'}"
+    )
+
+
+def shut(instance: str, hold: bool) -> None:
+    """Keep new requests from the engine. They wait, or else get a 503."""
+    haproxy.tell(f"disable health to-{instance}/engine")
+    direct(instance, NOWHERE, is_up=hold)
+
+
+def drain(member: Member) -> None:
+    """Wait for the answers in progress. HAProxy's own counts would include the requests that it holds."""
+    seconds = member["front"]["drain"]
+    deadline = time.monotonic() + seconds
+    while count := processes.connections_to(member["front"]["engine_port"]):
+        if time.monotonic() > deadline:
+            return meter.note(f"cutting {count} answers that have not ended in {seconds:g} s (gateway.drain)")
+        meter.progress(f"waiting for {count} answers in progress")
+        time.sleep(0.1)
+
+
+def let_in(instance: str, member: Member, is_up: bool) -> None:
+    haproxy.tell(f"set maxconn server to-{instance}/engine {member['slots']}")
+    direct(instance, member["front"]["engine_port"], is_up)
+    haproxy.tell(f"enable health to-{instance}/engine")

@@ -1,0 +1,39 @@
+"""How much each key has been used, from the gateway's log and its rotated copies."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import gzip
+from typing import Iterator, TypedDict
+
+from . import people
+from .state import LOG
+
+
+class Use(TypedDict):
+    name: str
+    made: str | None
+    last_used: str | None
+    requests: int
+
+
+def logged() -> Iterator[list[str]]:
+    """The time and the person of each request."""
+    for path in glob.glob(f"{LOG}*"):
+        opener = gzip.open if path.endswith(".gz") else open
+        with contextlib.suppress(OSError, EOFError), opener(path, "rt", errors="replace") as lines:
+            yield from (str(line).split(" ", 2)[:2] for line in lines if " " in str(line))
+
+
+def of_keys() -> list[Use]:
+    people.require_gateway()
+    uses: dict[str, Use] = {
+        name: {"name": name, "made": key["made"] or None, "last_used": None, "requests": 0}
+        for name, key in sorted(people.load()["keys"].items())
+    }
+    for moment, name in logged():
+        if (use := uses.get(name)) and moment >= (use["made"] or ""):  # an earlier key may have had the name
+            use["last_used"] = max(moment, use["last_used"] or "")
+            use["requests"] += 1
+    return list(uses.values())
