@@ -367,8 +367,10 @@ def serving(**settings):
         "state": "",
         "restarts": 0,
         "on_trial": False,
+        "loopback": 0,
+        "gateway": None,
         "strangers": [],
-        "process": process | {"keyed": False, "key_matches": True, "secrets_match": True, "dying": ""},
+        "process": process | {"keyed": False, "loopback": 0, "key_matches": True, "secrets_match": True, "dying": ""},
     }
 
 

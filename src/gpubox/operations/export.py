@@ -30,6 +30,8 @@ def collect(target: Target) -> None:
     for step in target.steps:
         seen = step.export(target.facts[step.name])
         entry = merge(entry, seen)
+        if "gateway" in seen:
+            entry["gateway"] |= seen["gateway"]  # so that a revoked key is left out
         if "serve" in seen:
             entry["serve"]["environment"] = seen["serve"]["environment"]
     entry["serve"] = {key: value for key, value in entry["serve"].items() if value not in ([], {}) or key == "devices"}
@@ -40,7 +42,8 @@ def collect(target: Target) -> None:
         entry["model"] = served
     cautions = {
         "the clone has local edits, which an inventory cannot hold": clone and target.facts[clone]["edits"],
-        "the server has an API key; give it again in GPUBOX_API_KEY": facts["keyed"],
+        "the server has an API key; give it again in GPUBOX_API_KEY": facts["keyed"] and not facts["loopback"],
+        "the gateway's keys are closed to this user": facts["gateway"] and not facts["gateway"]["people"],
     }
     for caution in filter(cautions.get, cautions):
         target.emit(Note(caution, "warning"))

@@ -80,6 +80,8 @@ class Run:
             self.observe()  # afresh, since another run may have ended just before the lock was ours
         preflight.judge(target, [*sudo, *self.findings(), *self.memory.findings()], skipped)
         for name, step in self.chosen.items():
+            if has_work and (precondition := target.plans[name].precondition):
+                target.session.as_root(precondition)
             if earlier := plan.unmet(step, target.plans, self.chosen):
                 self.current = name
                 lacking = [f"{other}: {target.plans[other].detail}" for other in earlier]

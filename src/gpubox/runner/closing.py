@@ -2,20 +2,27 @@
 
 import socket
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from gpubox.diagnosis import firewall
-from gpubox.onhost.serving import api
+from gpubox.onhost.serving import api, service
 from gpubox.report.events import Note, Output, Rows
 from gpubox.runner.target import Target
 from gpubox.settings.common import is_loopback
 from gpubox.settings.layers import as_inventory
+from gpubox.steps import front
 from gpubox.steps.verify import Verify
+
+if TYPE_CHECKING:
+    from gpubox.onhost.gateway.state import Front
 
 
 def announce(target: Target, facts: api.Facts, brief: bool) -> None:
-    host, port = facts["host"], facts["port"]
+    served: service.Facts = target.facts[target.service.name]
+    member = front.members(served).get(target.host.instance)
+    host, port = (member["front"]["host"], member["front"]["port"]) if member else (facts["host"], facts["port"])
     address = target.address if host in ("0.0.0.0", "::") else host
-    url = f"http://{f'[{address}]' if ':' in address else address}:{port}"
+    url = url_of(address, port, member and member["front"])
     target.result.data["server"] = {
         "url": f"{url}/v1",
         "model": facts["model"],
@@ -34,11 +41,30 @@ def announce(target: Target, facts: api.Facts, brief: bool) -> None:
     rows = [
         ("", ""),
         ("Base URL", f"{url}/v1"),
-        ("API key", key),
+        *(gateway_rows(served, member["front"]) if member else [("API key", key)]),
         ("Model", facts["model"]),
         *target.entry.settings.advice(url),
     ]
     target.emit(Rows(rows[1:2] if brief else rows))
+
+
+def url_of(address: str, port: int, gateway: "Front | None") -> str:
+    """A person's own certificate is for a name, which they give in gateway.names."""
+    if gateway and gateway["tls"][1:] and gateway["names"]:
+        address = gateway["names"][0]
+    return (
+        f"{'https' if gateway and gateway['tls'] else 'http'}://{f'[{address}]' if ':' in address else address}:{port}"
+    )
+
+
+def gateway_rows(served: service.Facts, gateway: "Front") -> list[tuple[str, str]]:
+    people = served["gateway"] and served["gateway"]["people"]
+    who = "nobody has one, so nobody is let in" if people and not people["keys"] else "each person's own"
+    rows = [("API key", f"{who}; to add one: {{inv}} keys --add NAME")]
+    if gateway["tls"] == ["auto"]:
+        rows.append(("Certificate", "from the box's own authority: {inv} keys --ca > box-ca.pem"))
+        rows.append(("", "a client trusts it by SSL_CERT_FILE (Python), NODE_EXTRA_CA_CERTS or curl's --cacert"))
+    return rows
 
 
 def unreachable(address: str, port: int) -> str:

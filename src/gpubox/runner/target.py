@@ -34,6 +34,11 @@ def steps_of(entry: Entry[Recipe], host: Host) -> list[Step[Any]]:
     with blaming(entry.given["recipe"]):
         steps = list(entry.settings.steps(host))
         check_order(steps)
+        if isinstance(host.gateway.port, int):
+            from gpubox.steps.gateway import with_gateway  # other boxes are spared its import
+
+            steps = with_gateway(steps, service_of(steps))
+            check_order(steps)
     return steps
 
 
@@ -49,7 +54,7 @@ class Target:
 
     def use(self, entry: Entry[Recipe]) -> None:
         """Go on with these settings, on the same connection."""
-        self.entry, self.host = entry, entry.settings.host_of(*self.session.account, self.secrets)
+        self.entry, self.host = entry, entry.settings.host_of(*self.session.account, self.secrets, self.address)
         self.steps, self.reader = steps_of(entry, self.host), Reader(entry.settings.log_format)
         self.service = service_of(self.steps)
 

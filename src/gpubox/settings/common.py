@@ -27,6 +27,13 @@ Instance = Annotated[
     str,
     text(r"[a-z][a-z0-9-]{0,63}(?<!-watch)", "up to 64 of a-z, 0-9 and -, from a letter on, and not ending in -watch"),
 ]
+PERSON = r"[a-z0-9][a-z0-9._@-]{0,79}", "a name of up to 80 of a-z, 0-9 and ._@-, from a letter or a digit on"
+Person = Annotated[str, text(*PERSON)]
+BoxName = Annotated[
+    str,
+    text(r"(?:[A-Za-z0-9][A-Za-z0-9-]{0,62}\.)*[A-Za-z0-9-]{1,63}|[0-9A-Fa-f:.]+", "host names in ASCII, or addresses"),
+]
+TLS = "auto, none, or {certificate: PATH, key: PATH}"
 
 
 class Invalid(Exception):
@@ -95,6 +102,21 @@ class Serve(Section, frozen=True):
         return is_loopback(self.host)
 
 
+class GatewaySettings(Section, frozen=True):
+    port: Port | Annotated[str, text("none", "a port's number, or none")] | None = None
+    tls: Annotated[str, text("auto|none", TLS)] | dict[str, RemotePath] = "auto"
+    names: Annotated[list[BoxName], Meta(max_length=50)] = field(default_factory=list)
+    drain: Annotated[float, Meta(ge=0, le=3000)] = 300
+    keys: dict[Person, Sha256] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.tls, dict) and self.tls.keys() != {"certificate", "key"}:
+            raise Invalid("gateway.tls", f"expected {TLS}")
+        for name in self.names:
+            if re.fullmatch(r"[\d.]+|.*:.*", name) and not is_address(name):
+                raise Invalid("gateway.names", f"{name} is not an address; give it with no port")
+
+
 class Settings(Section, frozen=True):
     inherits: ClassVar[Sequence[str]] = ()  # keys that it takes even from settings written for another recipe
 
@@ -102,6 +124,7 @@ class Settings(Section, frozen=True):
     instance: Instance | None = None
     ssh: Ssh = Ssh()
     network: Network = Network()
+    gateway: GatewaySettings = field(default_factory=GatewaySettings)
 
     @property
     def instance_name(self) -> str:
@@ -109,11 +132,15 @@ class Settings(Section, frozen=True):
         return self.instance or self.recipe
 
 
-def is_loopback(host: str) -> bool:
+def is_address(name: str) -> bool:
     try:
-        return ipaddress.ip_address(host).is_loopback
+        return bool(ipaddress.ip_address(name))
     except ValueError:
-        return host == "localhost"
+        return False
+
+
+def is_loopback(host: str) -> bool:
+    return ipaddress.ip_address(host).is_loopback if is_address(host) else host == "localhost"
 
 
 def split_destination(destination: str) -> dict[str, Any]:

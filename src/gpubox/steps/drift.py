@@ -55,10 +55,11 @@ class Drift:
     facts: service.Facts
     wanted: Release
     keyed: bool
+    loopback: int = 0  # the engine's port, if it is to be behind the gateway
 
     @property
     def unit(self) -> str:
-        return releases.unit_text(self.server, self.wanted, self.keyed)
+        return releases.unit_text(self.server, self.wanted, self.keyed, self.loopback)
 
     def restart_reason(self, program: str) -> str:
         """Compare the running process, whose program has these inputs, with the wanted one."""
@@ -75,6 +76,7 @@ class Drift:
             "another user": now["user"] != wanted["user"],
             "another log": now["log"] != wanted["log"],
             "a change of API key": process["keyed"] != self.keyed or (self.keyed and not process["key_matches"]),
+            "a move to or from loopback": process["loopback"] != self.loopback,
             "a dead engine": api.says(self.server["dead"], process["dying"]),
             "an unfinished cutover": self.facts["on_trial"],
         }

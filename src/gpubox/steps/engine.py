@@ -52,6 +52,7 @@ class Engine:
     health: ClassVar[Health] = Health()
     request: ClassVar[dict[str, Any]] = {"messages": [{"role": "user", "content": "Hello!"}], "max_tokens": 32}
     copied: ClassVar[bool] = False  # each release has its own copy of the program
+    slots_flag: ClassVar[str] = ""  # its spellings, if one flag says how many requests it serves at once
     on_nvidia: ClassVar[bool] = False  # it is told to number the cards as nvidia-smi and serve.devices do
     sizing: ClassVar[type[Sizing] | None] = None  # for a GGUF model: how much memory it takes
     program: ClassVar[str] = ""  # the released spelling of `runs`: the step's name
@@ -170,6 +171,8 @@ class Engine:
             "host_flags": ["--host"],
             "port_flags": ["--port"],
             "model_flags": [],
+            "slot_flags": self.slots_flag.split(),
+            "slots": 1 if self.slots_flag else self.slots(),
             "key": self.key,
             "request": self.request,
             "timed": {},

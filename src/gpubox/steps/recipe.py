@@ -31,5 +31,6 @@ class Recipe(Settings, frozen=True):
             [self.recipe, self.name], [Path(inspect.getfile(kind)).parent for kind in lineage]
         )
 
-    def host_of(self, user: str, group: str, home: str, secrets: Secrets) -> Host:
-        return Host(user, group, home, self.recipe, self.network, secrets, self.unit_template(), self.instance or "")
+    def host_of(self, user: str, group: str, home: str, secrets: Secrets, address: str = "") -> Host:
+        template, named = self.unit_template(), self.instance or ""
+        return Host(user, group, home, self.recipe, self.network, secrets, template, named, self.gateway, address)

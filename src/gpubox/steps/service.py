@@ -9,11 +9,12 @@ from gpubox.diagnosis import firewall
 from gpubox.diagnosis.checks import Finding, warning
 from gpubox.onhost.artifacts.artifact import Artifact
 from gpubox.onhost.runtime.files import digest
-from gpubox.onhost.serving import adoption, cutover, hiding, key_style, keys, service, successor
+from gpubox.onhost.serving import adoption, hiding, key_style, keys, service, successor
 from gpubox.onhost.serving.releases import Release
 from gpubox.onhost.serving.server import endpoint_of
 from gpubox.onhost.system import card_order, units
 from gpubox.remote.calls import Call, call
+from gpubox.steps import front
 from gpubox.steps.drift import Drift, installed_settings
 from gpubox.steps.engine import Engine, Paths
 from gpubox.steps.step import GB, Context, Host, Job, Needs, Plan, Requirements, Step, paths_of
@@ -40,11 +41,18 @@ class Service(Step[service.Facts]):
 
     def __post_init__(self) -> None:
         self.settings, self.server = self.engine.serve, self.engine.basics() | self.engine.server()
+        self.front = front.wanted(self.engine.host, self.settings)
         self.templates = {
             path.format(unit=self.server["unit"]): name
             for path, name in SUPPORT.items()
             if self.server["dying"] or "watch" not in name
         }
+
+    @property
+    def ports(self) -> list[int]:
+        """Those that the engine opens."""
+        moved = {self.settings.port: self.front["engine_port"]} if self.front else {}
+        return [moved.get(port, port) for port in self.engine.ports()]
 
     def support(self, host: Host) -> dict[str, str]:
         return {path: template(SHARED / name)(server=self.server, host=host) for path, name in self.templates.items()}
@@ -99,12 +107,12 @@ class Service(Step[service.Facts]):
         }
 
     def probe(self, host: Host) -> Call[service.Facts]:
-        ports, key = self.engine.ports(), self.key(host) or ""
+        key = "" if self.front else self.key(host) or ""
         return call(
             service.inspect,
             self.server,
             list(self.templates),
-            ports,
+            self.ports,
             key,
             hiding.secrets_of(self.settings.environment),
             self.engine.promises(),
@@ -113,12 +121,13 @@ class Service(Step[service.Facts]):
     def plan(self, facts: service.Facts, context: Context) -> Plan:
         if facts["foreign"]:
             return Plan(f"{self.server['unit']}.service is another program's", findings=[self.taken(facts)])
-        host, release, key = context.host, self.release(context), self.key(context.host)
-        drift = Drift(self.engine, self.server, facts, release, facts["keyed"] if key is None else bool(key))
+        host, release = context.host, self.release(context)
+        drift = self.drift(facts, host, release)
         restart = drift.restart_reason(self.running_program(facts, context))
         reason = restart or drift.mending_reason(self.support(host))
         findings = [
             *self.obstacles(facts, context),
+            *front.obstacles(facts, host, self.key(host), release["endpoint"]["model"]),
             *(() if context.force else drift.decisions()),
             *self.cautions(facts, drift.keyed),
         ]
@@ -136,6 +145,12 @@ class Service(Step[service.Facts]):
             owns=owns,
         )
 
+    def drift(self, facts: service.Facts, host: Host, release: Release) -> Drift:
+        """Settings that say nothing of the gateway leave the engine where it is."""
+        port = self.front["engine_port"] if self.front else 0 if host.gateway.port == "none" else facts["loopback"]
+        keyed = bool(port) or (facts["keyed"] if self.key(host) is None else bool(self.key(host)))
+        return Drift(self.engine, self.server, facts, release, keyed, port)
+
     def running_program(self, facts: service.Facts, context: Context) -> str:
         """The digest of the running program's inputs, if it is known."""
         process, built = facts["process"], context.earlier[self.engine.program_step]
@@ -145,6 +160,8 @@ class Service(Step[service.Facts]):
         return built.identity if runs_the_build else ""
 
     def cutover(self, context: Context, release: Release, restart: bool) -> Job:
+        from gpubox.onhost.serving import cutover  # an unchanged run is spared its import
+
         host, paths = context.host, paths_of(context.earlier)
         change: cutover.Change = {
             "release": release,
@@ -154,6 +171,7 @@ class Service(Step[service.Facts]):
             "workdir": self.engine.workdir,
             "key": self.key(host),
             "secrets": hiding.split(host.state, release["id"], self.unit(host, paths, release["id"])[1])[1],
+            "front": self.front,
             "force": context.force,
             "restart": restart,
         }
@@ -181,11 +199,11 @@ class Service(Step[service.Facts]):
         if facts["unreadable"]:
             message = "the unit is closed to this user, so its flags cannot be compared with the wanted ones"
             yield Finding("service", message, f"sudo chmod 644 {units.SYSTEM}/{self.server['unit']}.service")
-        if facts["key_lost"] and self.key(context.host) is None:
+        if facts["key_lost"] and self.key(context.host) is None and not facts["loopback"]:
             yield Finding("service", keys.LOST, keys.FIX)
         owners = {other["port"]: f"the instance {other['name']}" for other in context.neighbours}
         for port, owner in (dict(facts["strangers"]) | owners).items():
-            if port in self.engine.ports():
+            if port in self.ports and port != front.port_given_up(facts, context.host):
                 yield Finding("port", f"port {port} is held by {owner}", "choose another port, or remove what holds it")
         for other in context.neighbours:
             if other["log"] == self.server["log"]:
@@ -197,8 +215,9 @@ class Service(Step[service.Facts]):
             yield warning("api-key", message, "set GPUBOX_API_KEY, or serve.auth=none if that is meant")
         if message := self.engine.exposure():
             others = [port for port in self.engine.ports() if port != self.settings.port]
-            yield warning("exposure", message, firewall.to_close(facts["firewall"], others, self.settings.port))
+            served = self.front["port"] if self.front else self.settings.port
+            yield warning("exposure", message, firewall.to_close(facts["firewall"], others, served))
         yield from self.engine.warnings()
 
     def export(self, facts: service.Facts) -> dict[str, Any]:
-        return installed_settings(self.engine, facts)
+        return {**installed_settings(self.engine, facts), **front.installed_settings(facts, self.engine.host)}

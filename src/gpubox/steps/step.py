@@ -12,7 +12,7 @@ from gpubox.onhost.net import hub, web
 from gpubox.onhost.runtime.files import STATE
 from gpubox.onhost.serving.instances import Neighbour, holds_any
 from gpubox.remote.calls import Call
-from gpubox.settings.common import Network
+from gpubox.settings.common import GatewaySettings, Network
 from gpubox.settings.secrets import Secrets
 
 F = TypeVar("F")
@@ -33,6 +33,8 @@ class Host:
     secrets: Secrets
     template: Path | None = None  # of the server's unit
     named: str = ""  # the setting `instance`
+    gateway: GatewaySettings = field(default_factory=GatewaySettings)
+    address: str = ""  # by which the controller reaches it, once it has connected
 
     def path(self, path: str, *more: str) -> str:
         return str(PurePosixPath(self.home + path[1:] if path.startswith("~") else path, *more))
@@ -94,6 +96,7 @@ class Plan:
     artifact: Artifact | None = None  # its result by content, for a release to name
     values: Mapping[str, str] = field(default_factory=dict)  # what else later steps need of it
     proof: Call[None] | None = None  # a check too slow for a probe, made before the step counts as done
+    precondition: Call[None] | None = None  # a check that only root can make, before the run's first job
 
     @property
     def paths(self) -> set[str]:

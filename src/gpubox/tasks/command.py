@@ -45,6 +45,9 @@ HELP = {
     "prompt_tokens": "About how long a prompt to send. Default: 1024.",
     "output_tokens": "How long an answer to ask for. Default: 256.",
     "gpus": "With no host: how many cards, and the GiB of each, as 2x16.",
+    "add": "Make a key for the person of this name, and print it. It cannot be shown again.",
+    "revoke": "Stop this person's key from working.",
+    "ca": "Print the box's certificate authority, for clients to trust.",
     "to": "Also put the model's files, under their own names, in this folder.",
 }
 COMMON: dict[str, object] = {

@@ -7,7 +7,9 @@ import inspect
 import msgspec
 
 from gpubox.recipes import RECIPES
+from gpubox.runner.target import service_of
 from gpubox.settings.secrets import Secrets
+from gpubox.steps.gateway import with_gateway
 
 
 def of_recipes() -> str:
@@ -21,8 +23,9 @@ def of_steps() -> dict[str, dict[str, str]]:
     found: dict[str, dict[str, str]] = {}
     for name, kind in RECIPES.working().items():
         with contextlib.suppress(Exception):  # a recipe that has no steps without settings has no help for them
-            recipe = msgspec.convert({"recipe": name}, kind)
-            for step in recipe.steps(recipe.host_of("user", "user", "~", Secrets())):
+            recipe = msgspec.convert({"recipe": name, "gateway": {"port": 8443}}, kind)
+            steps = recipe.steps(recipe.host_of("user", "user", "~", Secrets()))
+            for step in with_gateway(steps, service_of(steps)):
                 found.setdefault(step.name, {})[name] = step.help
     return found
 

@@ -82,6 +82,29 @@ def uninstall(request: Request, purge: bool = False, yes: bool = False) -> None:
 
 
 @command
+def keys(request: Request, add: str | None = None, revoke: str | None = None, ca: bool = False) -> None:
+    """List the gateway's keys with their use, or add or revoke one. That holds at once, and restarts nothing."""
+    from gpubox.onhost.runtime.errors import USAGE, Failure
+    from gpubox.operations import keys
+
+    if (add is not None) + (revoke is not None) + ca > 1:
+        raise Failure("give only one of --add, --revoke and --ca", code=USAGE)
+    if add is not None or ca:
+        request.console.out = sys.stderr  # stdout is the key or the authority alone
+    if add is not None:
+        keys.require_name(add)
+        key = keys.new_key()
+        request.changing().on_hosts(lambda target: keys.add(target, add, key))
+    elif revoke is not None:
+        keys.require_name(revoke)
+        request.changing().on_hosts(lambda target: keys.revoke(target, revoke))
+    else:
+        request.on_hosts(keys.authority if ca else keys.show, table=False)
+    if not request.json:
+        request.console.write(keys.printed(request.results), sys.stdout)
+
+
+@command
 def export(request: Request) -> None:
     """Print the inventory entry that reproduces a host: its flags, source commit and model."""
     from gpubox.operations import export

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 # The steps that are tasks too, with the flags that only some steps take. Any other step runs by --only.
 STEPS: dict[str, list[str]] = {
-    **{name: [] for name in "tools cuda libs configure build packages verify".split()},
+    **{name: [] for name in "tools cuda libs configure build packages gateway verify".split()},
     **{name: ["via"] for name in "cutlass model source python".split()},
     "driver": ["reboot"],
     "service": ["reboot", "save"],

@@ -13,7 +13,7 @@ from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.meter import meter
 from ..runtime.saved import keep_copy
 from ..system import processes, units
-from . import instances, key_style, keys, releases
+from . import instances, key_style, keys, loopback, releases
 from .releases import Launch, Release
 from .server import Server, key_file
 
@@ -22,7 +22,16 @@ SEARCH_PATH = "LD_LIBRARY_PATH"
 
 def launch_of(server: Server, unit: units.Unit) -> Launch:
     """What a person's unit starts, with its key left out of the variables too."""
-    return releases.launch_of(server, unit._replace(text=keys.removed(server, unit)))
+    return releases.launch_of(server, unit._replace(text=keys.removed(server, before_moving(server, unit))))
+
+
+def before_moving(server: Server, unit: units.Unit) -> units.Unit:
+    """A unit that was edited behind the gateway, at its release's own address."""
+    variables = units.environment(unit.text)
+    if not (loopback.port_in(variables) and (release := releases.find(server, variables.get(units.RELEASE, "")))):
+        return unit
+    endpoint = release["endpoint"]
+    return unit._replace(text=loopback.unit_at(server, unit.text, endpoint["host"], endpoint["port"]))
 
 
 def adopt(server: Server, program_name: str, inputs: str, commit: str, given_key: str | None) -> None:
@@ -30,7 +39,8 @@ def adopt(server: Server, program_name: str, inputs: str, commit: str, given_key
     unit, state = releases.unit_of(server), units.state(server["unit"])
     if not unit.text or releases.installed(server, unit):
         return
-    key, launch, key_flag = keys.present(server, given_key), launch_of(server, unit), key_style.in_line(server["key"])
+    access, unit = keys.access(server, given_key), before_moving(server, unit)
+    launch, key_flag = launch_of(server, unit), key_style.in_line(server["key"])
     if re.search(key_flag, unit.last("ExecStart")) and launch["command"] == unit.argv:
         message = "the unit starts the server through a shell, with its API key inside the shell's command"
         raise Failure(message, "make ExecStart run the program itself, then run again", code=NEEDS_PERSON)
@@ -60,7 +70,7 @@ def adopt(server: Server, program_name: str, inputs: str, commit: str, given_key
     if state.running and not releases.launched(server, state):
         history = {**releases.history(server), "adopted": {state.invocation: name}}
         files.store(f"{server['state']}/history.json", history)
-    releases.commit(server, release, key)
+    releases.commit(server, release, access)
     for path in unit.overriding:  # their command line now stands in the unit itself
         files.write(path, re.sub(units.START_LINE + r"\n?", "", unit.drop_ins[path]))
     units.systemctl("daemon-reload")

@@ -8,13 +8,13 @@ from ..runtime import commands, files, stamps
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.saved import keep_copy
 from ..system import units
-from . import adoption, api, key_store, keys, releases, trial
+from . import adoption, api, front, hold, key_store, keys, releases, trial
 from .server import Server, stop_stamp, watchdog_files
 from .successor import Needs, require_chance
 
 
 def start(server: Server, needs: Needs) -> None:
-    """Start it, or start it again, if it could then serve."""
+    """Start it, or start it again, if it could then serve; and prove it."""
     unit = units.on_disk(server["unit"])
     release = releases.installed(server, unit)
     if release and keys.is_wanted(server, unit) and not (key_store.read(server) or keys.of_person(server, unit)):
@@ -30,8 +30,10 @@ def start(server: Server, needs: Needs) -> None:
     if not (release or server["program"] in " ".join(unit.argv[:3])):  # a script's arguments are not the engine's
         needs["models"] = []
     require_chance(server, release or adoption.launch_of(server, unit), release, needs)
-    trial.end(server)
-    units.restart(server["unit"])
+    with hold.kept_out(server):
+        trial.end(server)
+        units.restart(server["unit"])
+        api.prove(server)
 
 
 def control(server: Server, verb: str, needs: Needs) -> str:
@@ -41,7 +43,9 @@ def control(server: Server, verb: str, needs: Needs) -> str:
     if verb in ("start", "restart"):
         if verb == "restart" or not units.state(name).running:
             start(server, needs)
-        api.prove(server)
+        else:
+            api.prove(server)
+        front.mend(server)
         return "the server answers"
     units.systemctl(verb, f"{name}.service")
     if verb == "stop":  # even one that had died by itself is now meant to be down
@@ -65,6 +69,7 @@ def uninstall(server: Server, support: list[str], purge: list[str] | None, share
     commands.ask("systemctl", "stop", f"{name}.service", seconds=300)
     for path in (*watchdog_files(server), *(path for path in purge or () if path != records)):
         files.remove(path)
+    front.uninstall(server, purge is not None)
     said = f"{name}.service is removed" + (", with its files" if purge else "; the model, source and releases are kept")
     if unit.text and unit.path == units.own_path(name) and not (release and not release["by_hand"]):
         said += f"; a copy of the unit is kept as {keep_copy(server['state'], unit.path)}"

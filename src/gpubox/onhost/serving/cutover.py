@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import sys
 from pathlib import Path
 from typing import TypedDict
 
 from ..artifacts import revert
+from ..gateway.state import Front
 from ..runtime import commands, files, made
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.saved import keep_copy
 from ..system import apt_sources, units
-from . import api, hiding, keys, releases, trial
+from . import api, front, hiding, hold, keys, loopback, releases, trial
 from .releases import Release
 from .running import live
-from .server import Server, watchdog_files
+from .server import Access, Server, watchdog_files
 from .successor import Needs, require_chance, require_gpus
 
 
@@ -28,6 +28,7 @@ class Change(TypedDict):
     workdir: str
     key: str | None  # None keeps the host's, and "" removes it
     secrets: dict[str, str]  # the release's secret variables
+    front: Front | None  # what it asks of the gateway
     force: bool
     restart: bool  # False when the running process is already right
 
@@ -37,8 +38,9 @@ def install(server: Server, change: Change, needs: Needs) -> None:
     if overriding := units.on_disk(server["unit"]).overriding:
         message = f"{overriding[0]} sets the command line, and {change['user']} cannot read it"
         raise Failure(message, f"sudo chmod 644 {overriding[0]}, so that its flags can be compared", code=NEEDS_PERSON)
-    key = keys.chosen(server, change["key"], change["force"])
-    restart = change["restart"] or not units.state(server["unit"]).running
+    access = access_for(server, change)
+    moves = access.loopback != loopback.port_of(server)
+    restart = change["restart"] or moves or not units.state(server["unit"]).running
     stamps = f"{server['state']}/stamps"
     if restart:
         require_gpus(needs["gpu_check"])  # first, since that is no reason to take the clone back
@@ -48,7 +50,10 @@ def install(server: Server, change: Change, needs: Needs) -> None:
     try:
         if restart:
             require_chance(server, release, release, needs)
-        switch(server, release, key, restart)
+        if moves:
+            move(server, release, access, change["front"])
+        else:
+            switch(server, release, access) if restart else commit(server, release, access)
     except Exception:
         revert.settle(stamps, go_back=True)
         if release["id"] not in releases.history(server)["releases"]:
@@ -59,6 +64,14 @@ def install(server: Server, change: Change, needs: Needs) -> None:
         releases.store(server, earlier)
     apt_sources.hide_logins()
     units.systemctl("enable", f"{server['unit']}.service")
+
+
+def access_for(server: Server, change: Change) -> Access:
+    wanted, given, force = change["front"], change["key"], change["force"]
+    if not (wanted or loopback.port_of(server)):
+        return Access(keys.chosen(server, given, force))
+    key = front.engine_key(server, wanted, given, change["user"], force)
+    return Access(key, wanted["engine_port"] if wanted else 0)
 
 
 def rollback(server: Server, leaving: str, needs: dict[str, Needs]) -> str:
@@ -72,10 +85,11 @@ def rollback(server: Server, leaving: str, needs: dict[str, Needs]) -> str:
         if not earlier:
             raise Failure("there is no earlier release to go back to")
         require_chance(server, earlier[-1], earlier[-1], needs[earlier[-1]["id"]])
-        switch(server, earlier[-1], keys.present(server), restart=True, rejecting=current)
+        switch(server, earlier[-1], keys.access(server), rejecting=current)
         current = earlier[-1]
     api.prove(server)
-    port = live(server, units.state(server["unit"])).port
+    member = front.member_of(server)
+    port = member["front"]["port"] if member else live(server, units.state(server["unit"])).port
     return f"back at release {current['id']}, from {leaving}; it answers on port {port}"
 
 
@@ -102,7 +116,22 @@ def prepare(server: Server, change: Change) -> None:
         units.systemctl("enable", "--now", *timers)
 
 
-def switch(server: Server, release: Release, key: str, restart: bool, rejecting: Release | None = None) -> None:
-    with trial.trial(server, release, key) if restart else contextlib.nullcontext():
-        releases.commit(server, release, key, rejecting)
-        trial.end(server)
+def commit(server: Server, release: Release, access: Access, rejecting: Release | None = None) -> None:
+    releases.commit(server, release, access, rejecting)
+    trial.end(server)
+
+
+def switch(server: Server, release: Release, access: Access, rejecting: Release | None = None) -> None:
+    with hold.kept_out(server), trial.trial(server, release, access):
+        commit(server, release, access, rejecting)
+
+
+def move(server: Server, release: Release, access: Access, wanted: Front | None) -> None:
+    """Switch, and go behind the gateway or come out from it. Either may want the port that the other has had."""
+    if wanted:
+        with hold.kept_out(server), trial.trial(server, release, access), front.changed_to(server, wanted):
+            commit(server, release, access)
+    else:
+        with hold.kept_out(server, hold=False), front.changed_to(server, None), trial.trial(server, release, access):
+            commit(server, release, access)
+        front.uninstall(server)

@@ -7,6 +7,7 @@ from typing import Any, Iterable, TypedDict
 
 from ..runtime import files, jobs
 from ..system import units
+from . import loopback
 
 
 class Neighbour(TypedDict):
@@ -45,7 +46,7 @@ def describe(name: str) -> Neighbour:
     busy = [job["place"] for job in jobs.reports(name).values() if job["running"] and job["place"]]
     return {
         "name": name,
-        "port": current.get("endpoint", {}).get("port", 0),
+        "port": loopback.port_in(units.environment(unit.text)) or current.get("endpoint", {}).get("port", 0),
         "log": unit.log,
         "uses": uses,
         "keeps": [*uses, *worked_on, *busy, *(path for each in kept.values() for path in needed_by(each))],

@@ -53,9 +53,11 @@ def was_replaced(server: Server, key: str) -> bool:
     return key != stored and hashed(server, key) in [*record.get("replaced", []), stored and record.get("current")]
 
 
-def write(server: Server, key: str) -> None:
+def write(server: Server, key: str, replaces: bool = True) -> None:
+    """An engine's own key does not replace the one that people have, which the gateway goes on taking."""
     record, before, now = files.load(hashes_file(server)), read(server), hashed(server, key)
-    replaced = {*record.get("replaced", []), record.get("current", ""), before and hashed(server, before)} - {"", now}
+    earlier = [record.get("current", ""), before and hashed(server, before)] if replaces else []
+    replaced = {*record.get("replaced", []), *earlier} - {"", now}
     files.store(hashes_file(server), {"current": now, "replaced": sorted(replaced)}, mode=0o600)
     files.write(key_file(server), key_style.file_text(server["key"], key), mode=0o600)
     files.store(marker(server), {"file": (files.signature(key_file(server)) or [])[:2]})

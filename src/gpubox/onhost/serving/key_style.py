@@ -25,11 +25,11 @@ def spelt(style: KeyStyle, key: str) -> str:
     return '"' + key.replace('"', '""') + '"' if style.get("listed") and re.search('[,"]', key) else key
 
 
-def for_requests(style: KeyStyle, key: str) -> str:
-    """What a client sends."""
+def tokens(style: KeyStyle, key: str) -> list[str]:
+    """What clients may send."""
     import csv
 
-    return next(filter(None, next(csv.reader([key]), [])), "") if style.get("listed") else key
+    return list(filter(None, next(csv.reader([key]), []) if style.get("listed") else [key]))
 
 
 def spellings(flag: str | None) -> list[str]:

@@ -6,12 +6,14 @@ import re
 
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..system import units
-from . import api, hiding, key_store, key_style, releases
+from . import api, hiding, key_store, key_style, loopback, releases
 from .running import live
-from .server import Server, key_file
+from .server import Access, Server, key_file
 
 LOST = "the server has had an API key, which cannot be found"
 FIX = "give it again in GPUBOX_API_KEY, or set serve.auth=none to do without"
+REPLACED = "GPUBOX_API_KEY holds a key that has since been replaced on this host"
+REPLACED_FIX = "unset it or give the present key; to go back to the old one, add --force"
 
 
 def variables(unit: units.Unit) -> dict[str, str]:
@@ -83,11 +85,12 @@ def present(server: Server, otherwise: str | None = None) -> str:
     return key
 
 
+def access(server: Server, otherwise: str | None = None) -> Access:
+    return Access(present(server, otherwise), loopback.port_of(server))
+
+
 def chosen(server: Server, given: str | None, force: bool) -> str:
     """The key for a new release. None means the host's."""
     if given and not force and key_store.was_replaced(server, given):
-        message = "GPUBOX_API_KEY holds a key that has since been replaced on this host"
-        raise Failure(
-            message, "unset it or give the present key; to go back to the old one, add --force", code=NEEDS_PERSON
-        )
+        raise Failure(REPLACED, REPLACED_FIX, code=NEEDS_PERSON)
     return present(server) if given is None else given

@@ -9,8 +9,8 @@ from ..artifacts import artifact, program
 from ..artifacts.artifact import Artifact
 from ..runtime import files
 from ..system import card_order, processes, units
-from . import hiding, key_store, key_style
-from .server import Endpoint, Promise, Server, endpoint_of, key_file
+from . import hiding, key_store, key_style, loopback
+from .server import Access, Endpoint, Promise, Server, endpoint_of, key_file
 
 KEPT = 3
 
@@ -29,7 +29,7 @@ class Launch(TypedDict):
 class Release(Launch):
     id: str
     recipe: str
-    unit: str  # without the API key's lines: the key belongs to the host, and outlasts releases
+    unit: str  # before the host's `Access` is put into it
     program: str  # the digest of the program's inputs, "" if unknown
     binary: str  # the release's copy of the program, "" if it runs from elsewhere
     commit: str
@@ -102,12 +102,16 @@ def marks(release: Release | None) -> set[str]:
     return {release["id"], release["program"], release["commit"]} - {""} if release else set()
 
 
-def unit_text(server: Server, release: Release, keyed: bool) -> str:
-    return key_style.with_key(server["key"], release["unit"], key_file(server)) if keyed else release["unit"]
+def unit_text(server: Server, release: Release, keyed: bool, port: int = 0) -> str:
+    """`port` is the one on loopback, behind the gateway."""
+    text = loopback.moved(server, release["unit"], port)
+    return key_style.with_key(server["key"], text, key_file(server)) if keyed else text
 
 
 def texts_of(server: Server, release: Release) -> list[str]:
     """Its unit with no key and with one; and as gpubox 0.1.0 wrote those, with no guard and no order of cards."""
+    if port := loopback.port_of(server):
+        return [unit_text(server, release, True, port)]
     keyed, guard = unit_text(server, release, True), key_style.lines(server["key"], key_file(server))[-1]
     texts = [release["unit"], keyed, keyed.replace(f"{guard}\n", "")]
     return [*texts, *map(card_order.without_it, texts)]
@@ -178,13 +182,14 @@ def store(server: Server, release: Release) -> None:
     files.store(folder(server, release["id"]) / "release.json", release)
 
 
-def commit(server: Server, release: Release, key: str, rejecting: Release | None = None) -> None:
+def commit(server: Server, release: Release, access: Access, rejecting: Release | None = None) -> None:
     """Make the release the one that the host boots with, and drop all but the last few."""
     name, past, unit = release["id"], history(server), server["unit"]
-    if key:
-        key_store.write(server, key)
-    files.write(units.own_path(unit), unit_text(server, release, bool(key)))
-    if not key:
+    if access.key:
+        key_store.write(server, access.key, replaces=not access.loopback)
+    files.write(units.own_path(unit), unit_text(server, release, bool(access.key), access.loopback))
+    loopback.remember(server, access.loopback)
+    if not access.key:
         key_store.remove(server)
     earlier = [other for other in past["releases"] if other != name and other not in marks(rejecting)]
     past["releases"] = [*earlier, name][-KEPT:]

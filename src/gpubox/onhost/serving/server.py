@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 from ..runtime import files
 from ..system import units
@@ -26,7 +26,7 @@ class Endpoint(TypedDict):
 
 
 class Server(Endpoint):
-    """Its host, port and model are what holds when a command line has none of the flags for them."""
+    """Its host, port, model and slots are what holds when a command line has none of the flags for them."""
 
     unit: str  # the instance's name
     recipe: str
@@ -37,6 +37,8 @@ class Server(Endpoint):
     host_flags: list[str]  # the first that is given counts
     port_flags: list[str]
     model_flags: list[str]
+    slot_flags: list[str]
+    slots: int  # how many requests it serves at once
     key: KeyStyle
     request: dict[str, Any]  # a small chat request that proves it works
     timed: dict[str, Any]  # what `bench` adds to it
@@ -47,6 +49,13 @@ class Server(Endpoint):
     alive: str  # patterns of log lines that show the engine working, and that suggest it has died
     dying: str
     start_seconds: float
+
+
+class Access(NamedTuple):
+    """How an engine is reached. This belongs to the host, and outlasts releases."""
+
+    key: str
+    loopback: int = 0  # its port, if it is behind the gateway
 
 
 def endpoint_of(server: Server, argv: list[str]) -> Endpoint:

@@ -5,15 +5,18 @@ from __future__ import annotations
 import os
 import re
 import time
-from typing import TypedDict
+from typing import TYPE_CHECKING, TypedDict
 
 from ..runtime import files
 from ..runtime.agent import is_sound
 from ..system import apt_sources, card_order, firewall, processes, units
-from . import adoption, api, hiding, key_store, keys, logs, releases, trial
+from . import adoption, api, hiding, key_store, keys, logs, loopback, releases, trial
 from .releases import Launch, Release
 from .running import live
 from .server import Promise, Server, key_file, stop_stamp, watchdog_files
+
+if TYPE_CHECKING:
+    from ..gateway.probe import Facts as GatewayFacts
 
 SCRIPT_BYTES = 1 << 16
 
@@ -21,6 +24,7 @@ SCRIPT_BYTES = 1 << 16
 class Running(TypedDict):
     command: list[str]  # without the key
     port: int
+    loopback: int  # its port, if it is behind the gateway
     reported: dict[str, int]  # settings, as a person's server gives them
     executable: str
     started: float
@@ -54,6 +58,8 @@ class Facts(TypedDict):
     on_trial: bool
     strangers: list[tuple[int, str]]  # who else holds a wanted port
     firewall: firewall.Facts
+    loopback: int  # the engine's port, if it is to be behind the gateway
+    gateway: GatewayFacts | None  # None if the box has never had one
     process: Running | None
 
 
@@ -79,6 +85,7 @@ def inspect_process(
     return {
         "command": process.command,
         "port": process.port,
+        "loopback": process.loopback,
         "reported": api.report(process, promises)
         if not process.promises and not processes.is_frozen(state.pid)
         else {},
@@ -99,6 +106,14 @@ def watchdog_damage(server: Server) -> list[str]:
     timer, (code, order) = f"{units.SYSTEM}/timers.target.wants/{server['unit']}-watch.timer", watchdog_files(server)
     sound = {timer: os.path.exists(timer), code: is_sound(code), order: bool(files.load(order))}
     return [path for path, holds in sound.items() if not holds]
+
+
+def inspect_gateway() -> GatewayFacts | None:
+    if not os.path.exists(files.GATEWAY):
+        return None
+    from ..gateway import probe  # other boxes are spared its import
+
+    return probe.inspect()
 
 
 def inspect(
@@ -139,5 +154,7 @@ def inspect(
         "on_trial": trial.is_on(server),
         "strangers": [(port, owner) for port in ports if (owner := processes.port_owner(port, name)) not in ("", name)],
         "firewall": firewall.inspect(),
+        "loopback": loopback.port_of(server),
+        "gateway": inspect_gateway(),
         "process": process,
     }

@@ -13,17 +13,17 @@ from ..runtime import commands, files
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
 from ..system import units
-from . import api, key_style
+from . import api, key_style, loopback
 from .releases import Release
 from .running import Process
-from .server import Server, trial_key_file
+from .server import Access, Server, trial_key_file
 
 
 @contextlib.contextmanager
-def trial(server: Server, release: Release, key: str) -> Iterator[Process]:
+def trial(server: Server, release: Release, access: Access) -> Iterator[Process]:
     """Yield the release's process once it has answered."""
     with guarded(server):
-        start(server, release, key)
+        start(server, release, access)
         yield api.examine(server)[0]
 
 
@@ -47,11 +47,11 @@ def is_on(server: Server) -> bool:
     return os.path.exists(units.trial_path(server["unit"]))
 
 
-def start(server: Server, release: Release, key: str) -> None:
+def start(server: Server, release: Release, access: Access) -> None:
     style, key_file = server["key"], trial_key_file(server)
-    files.write(key_file, key_style.file_text(style, key), mode=0o600)
-    unit = key_style.with_key(style, release["unit"], key_file) if key else release["unit"]
-    files.write(units.trial_path(server["unit"]), unit)
+    files.write(key_file, key_style.file_text(style, access.key), mode=0o600)
+    unit = loopback.moved(server, release["unit"], access.loopback)
+    files.write(units.trial_path(server["unit"]), key_style.with_key(style, unit, key_file) if access.key else unit)
     meter.progress(f"starting release {release['id']}")
     units.systemctl("daemon-reload")
     units.restart(server["unit"])

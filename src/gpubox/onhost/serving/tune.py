@@ -14,7 +14,7 @@ from ..runtime import files
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
 from ..system import gpus, processes
-from . import api, bench, keys, search, trial
+from . import api, bench, hold, keys, search, trial
 from .bench import Load, Round
 from .releases import Release
 from .running import Process
@@ -85,7 +85,7 @@ def failed(number: int, candidate: Candidate, failure: Failure) -> Trial:
 class Tuner:
     def __init__(self, server: Server, candidates: list[Candidate], load: Load, seconds: float, loading: float) -> None:
         self.server, self.candidates, self.load, self.loading = server, candidates, load, loading
-        self.key, self.end = keys.present(server), time.monotonic() + seconds
+        self.access, self.end = keys.access(server), time.monotonic() + seconds
         self.trials: list[Trial] = []
         self.lengths: list[float] = []  # of the trials that worked
         self.answer = ""  # of the present settings
@@ -116,7 +116,7 @@ class Tuner:
 
     def start(self, release: Release) -> Process:
         began = time.monotonic()
-        trial.start(self.server, release, self.key)
+        trial.start(self.server, release, self.access)
         patience = 30 + 3 * self.loading if self.trials else self.server["start_seconds"]
         process = api.examine({**self.server, "start_seconds": patience})[0]
         api.confirm(process._replace(promises=release["promises"]))
@@ -162,10 +162,11 @@ class Tuner:
 
 def run(server: Server, candidates: list[Candidate], load: Load, seconds: float, loading: float) -> list[Trial]:
     """The first candidate has the present settings."""
-    tuner = Tuner(server, candidates, load, seconds, loading)
-    with trial.guarded(server), tuner.in_time():
-        search.search([candidate["choice"] for candidate in candidates], tuner.measure, tuner.allowed)
-    api.prove(server)
+    with hold.kept_out(server, hold=False, seconds=seconds):
+        tuner = Tuner(server, candidates, load, seconds, loading)
+        with trial.guarded(server), tuner.in_time():
+            search.search([candidate["choice"] for candidate in candidates], tuner.measure, tuner.allowed)
+        api.prove(server)
     if meter.cancelled:
         raise Failure("tuning was cancelled; the server that was there is back, and answers")
     return tuner.trials

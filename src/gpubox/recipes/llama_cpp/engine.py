@@ -31,6 +31,7 @@ class LlamaEngine(Engine):
     serves: HubGguf | OwnGguf = field(kw_only=True)
 
     table, key, sizing = TABLE, KEY, LlamaSizing
+    slots_flag = "--parallel -np"
     copied = on_nvidia = True
     request = {
         "messages": [{"role": "user", "content": "What is the capital of France? Answer in one sentence."}],

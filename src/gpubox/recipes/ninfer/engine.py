@@ -19,7 +19,7 @@ class NinferEngine(Engine):
     serve: NinferServe
 
     program, source, copied, on_nvidia = "build", "source", True, True
-    table = ninfer_flags.TABLE
+    table, slots_flag = ninfer_flags.TABLE, "--max-concurrency"
     health = Health(
         busy="request_queue_timeout",
         dead="service_unavailable",
@@ -70,7 +70,7 @@ class NinferEngine(Engine):
         return ["nvidia-smi", "-L"]
 
     def slots(self) -> int:
-        return int(self.serve.flags.get("--max-concurrency") or 1)
+        return int(self.serve.flags.get(self.slots_flag) or 1)
 
     def tuning(self, occasion: Occasion) -> Tuning:
         """A profile must keep the model, and its sight or the lack of it. The context is kept by naming it."""

@@ -22,7 +22,7 @@ class FastDeployEngine(Engine):
     serve: OcrServe
     interpreter: str | None
 
-    program, table = "packages", TABLE
+    program, table, slots_flag = "packages", TABLE, "--max-num-seqs"
     key = {"flag": "--api-key", "also_variable": "FD_API_KEY"}
 
     def card_environment(self, sdk: str) -> dict[str, str]:

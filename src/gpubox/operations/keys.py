@@ -1,0 +1,54 @@
+"""People's keys for the gateway, and its authority."""
+
+import re
+import secrets
+import time
+from collections.abc import Sequence
+
+from gpubox.onhost.gateway import certificates, people, usage
+from gpubox.onhost.runtime.errors import USAGE, Failure
+from gpubox.operations.control import done
+from gpubox.remote.calls import call
+from gpubox.report.events import Note, Result, Table
+from gpubox.runner.target import Target
+from gpubox.settings.common import PERSON
+
+
+def require_name(name: str) -> None:
+    if not re.fullmatch(PERSON[0], name):
+        raise Failure(f"{name!r} is not {PERSON[1]}", code=USAGE)
+
+
+def new_key() -> str:
+    return f"sk-{secrets.token_hex(24)}"
+
+
+def add(target: Target, name: str, key: str) -> None:
+    """Only the hash goes to the host. Like `revoke`, this takes no lock, so that it need not wait for a build."""
+    began = time.monotonic()
+    target.session.as_root(call(people.add, name, people.hashed(key), target.host.user))
+    target.result.data["key"] = key
+    done(target, "keys", f"{name} can come in", began)
+
+
+def revoke(target: Target, name: str) -> None:
+    began = time.monotonic()
+    worked = target.session.as_root(call(people.revoke, name, target.host.user))
+    done(target, "keys", f"{name}'s key is revoked", began, "changed" if worked else "ok")
+
+
+def show(target: Target) -> None:
+    uses = target.result.data["keys"] = target.session.as_root(call(usage.of_keys))
+    rows = [[use["name"], use["made"] or "-", use["last_used"] or "never", str(use["requests"])] for use in uses]
+    none = Note("nobody has a key; to add one: {inv} keys --add NAME")
+    target.emit(Table([["NAME", "MADE", "LAST USED", "REQUESTS"], *rows]) if rows else none)
+
+
+def authority(target: Target) -> None:
+    target.result.data["ca"] = target.session.as_root(call(certificates.authority))
+
+
+def printed(results: Sequence[Result]) -> str:
+    """The new key, or the authorities as one bundle."""
+    texts = (f"{result.data[part].strip()}\n" for result in results for part in ("key", "ca") if part in result.data)
+    return "".join(dict.fromkeys(texts))

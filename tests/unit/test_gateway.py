@@ -1,0 +1,107 @@
+"""The gateway's logic that needs no host."""
+
+import json
+import re
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gpubox.onhost.gateway import certificates, config, people
+from gpubox.onhost.serving import loopback
+from tests.cli import gpubox
+
+SERVER = {"host_flags": ["--host"], "port_flags": ["--port", "-p"]}
+ODD_NAMES = ['a"b', "a'b", "a b", "a\nb", "a\n", "小明", "Alice", "-a", "a;b", "", "a" * 81]
+
+
+def gateway(*sets, code=0):
+    return gpubox("config", "--json", *(word for each in sets for word in ("--set", f"gateway.{each}")), code=code)
+
+
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [
+        ("port=8443", 8443),
+        ("port=none", "none"),
+        ("names=gpu1.lan, 10.0.0.1", ["gpu1.lan", "10.0.0.1"]),
+        ("tls={certificate: ~/a b.pem, key: /k}", {"certificate": "~/a b.pem", "key": "/k"}),
+    ],
+)
+def test_settings(written, read):
+    assert gateway(written).json["gateway"][written.partition("=")[0]] == read
+
+
+@pytest.mark.parametrize(
+    ("written", "said"),
+    [
+        ("port=off", "a port's number, or none"),
+        ("port=70000", "<= 65535"),
+        ("tls=true", "auto, none, or {certificate"),
+        ("tls={cert: /a, key: /b}", "auto, none, or {certificate"),
+        ("tls={certificate: a.pem, key: /b}", "a path on the host"),
+        ("names=盒子.lan", "host names in ASCII"),
+        ("names=['a\"b']", "host names in ASCII"),
+        ("names=[a b]", "host names in ASCII"),
+        ("names=10.0.0.1:8443", "with no port"),
+        ("keys.alice=sk-123", "a SHA-256"),
+        (f"keys.小明={'0' * 64}", "a name of up to 80"),
+    ],
+)
+def test_bad_settings(written, said):
+    assert said in gateway(written, code=2).err
+
+
+@pytest.mark.parametrize("name", ODD_NAMES)
+def test_an_odd_name_is_refused_before_any_connection(name):
+    assert "is not a name of" in gpubox("keys", "--host", "127.0.0.1:1", "--add", name, code=2).err
+
+
+@pytest.mark.parametrize(
+    ("line", "moved"),
+    [
+        ("e --host 0.0.0.0 --port 80 --x", "e --host 127.0.0.1 --port 9 --x"),
+        ("e  --host=:: -p 80 --port 81", "e --host=127.0.0.1 -p 9 --port 9"),
+        ('"a b/e" --say "use --port 80"', '"a b/e" --say "use --port 80" --host 127.0.0.1 --port 9'),
+        ("e --say='--host x y'", "e --say='--host x y' --host 127.0.0.1 --port 9"),
+    ],
+)
+def test_a_unit_moves_to_loopback(line, moved):
+    once = loopback.moved(SERVER, f"[Service]\nExecStart={line}\nUser=u\n", 9)
+    assert once == f"[Service]\nEnvironment=GPUBOX_LOOPBACK=9\nExecStart={moved}\nUser=u\n"
+    assert loopback.moved(SERVER, once, 9) == once
+
+
+def state_with(name):
+    front = {"host": "0.0.0.0", "port": 1, "tls": [], "names": [], "drain": 1, "engine_port": 2}
+    member = {"front": front, "ready": "/r", "slots": 1, "models": [{"id": name}]}
+    return {"members": {"a": member, "b": member}, "certificates": {}, "address": ""}
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(st.text(st.characters(codec="utf-8", exclude_categories=["Cc"]), min_size=1), st.booleans())
+def test_a_models_name_stays_text(name, escaped):
+    state = state_with(name)
+    assert config.text(state) == config.text(state_with("plain"))
+    for entry in (config.routes(state, {"a": name}) | config.spellings(state)).items():
+        assert re.fullmatch(r"[!-:<-~]+ [!-:<-~]+", " ".join(entry))  # HAProxy's commands end at a semicolon
+    [pattern] = config.spellings(state)
+    assert re.search(pattern.encode(), json.dumps({"model": name}, ensure_ascii=escaped).encode())
+    assert not re.search(pattern.encode(), json.dumps({"prompt": json.dumps({"model": name})}).encode())
+
+
+@pytest.mark.parametrize(
+    ("names", "limits"),
+    [
+        (["10.0.0.1"], "permitted;DNS:invalid,permitted;IP:10.0.0.1/255.255.255.255"),
+        (["gpu1"], "permitted;DNS:gpu1,excluded;IP:0.0.0.0/0.0.0.0,excluded;IP:::/::"),
+    ],
+)
+def test_an_authority_is_limited_in_both_kinds_of_name(names, limits):
+    assert certificates.constraints(names) == limits
+
+
+def test_an_inventory_adds_only_keys_that_the_host_has_never_met():
+    known = {"keys": {"alice": {"hash": "a", "made": ""}}, "revoked": {"b": "bob"}}
+    listed = {"alice": "other", "alias": "a", "bob": "b", "carol": "c"}
+    assert people.are_new(known, listed) == {"carol": "c"}
