@@ -112,6 +112,8 @@ def of_process(target: Target, facts: service.Facts, seen: api.Facts) -> Diagnos
     process, state = facts["process"], f"{target.host.instance}.service is {facts['state']}"
     if facts["died"]:
         return verdict("the server has died, and its log does not say why", "{inv} start", state)
+    if process and facts["loopback"] and not (facts["gateway"] and facts["gateway"]["running"]):
+        return verdict("the gateway is not running, so no client reaches the server", "{inv} provision", state)
     if not process or seen["listening"]:
         return None
     if process["frozen"]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from gpubox.onhost.serving import hiding, key_style
+from gpubox.onhost.serving import hiding, key_style, loopback
 from gpubox.onhost.serving.server import key_file
 from gpubox.runner.plan import require_settings
 from gpubox.runner.target import offline, service_of
@@ -26,7 +26,9 @@ def unit(entry: Entry[Recipe], secrets: Secrets) -> str:
     service = service_of(steps)
     _, text = service.unit(host, {step.name: step.result for step in steps}, "current")
     text, _ = hiding.split(service.server["state"], "current", text)
-    return key_style.with_key(service.server["key"], text, key_file(service.server)) if service.key(host) else text
+    text = loopback.moved(service.server, text, service.front["engine_port"] if service.front else 0)
+    is_keyed = service.front or service.key(host)
+    return key_style.with_key(service.server["key"], text, key_file(service.server)) if is_keyed else text
 
 
 def command_line(entry: Entry[Recipe], secrets: Secrets) -> str:

@@ -10,6 +10,7 @@ from gpubox.remote.calls import call
 from gpubox.report.console import amount, duration
 from gpubox.report.events import Result, Rows
 from gpubox.runner.target import Target
+from gpubox.steps import front
 
 
 def last_failure(target: Target) -> tuple[str, Failure] | None:
@@ -30,6 +31,18 @@ def last_error(target: Target, facts: service.Facts) -> str:
     return f"{last[0]}: {known.cause if known else last[1].message}"
 
 
+def gateway_of(target: Target, facts: service.Facts) -> dict[str, Any] | None:
+    if not (facts["gateway"] and (member := front.members(facts).get(target.host.instance))):
+        return None
+    wanted = member["front"]
+    return {"port": wanted["port"], "running": facts["gateway"]["running"], "engine_port": wanted["engine_port"]}
+
+
+def gateway_text(gateway: dict[str, Any]) -> str:
+    state = f"on port {gateway['port']}" if gateway["running"] else "not running"
+    return f"{state}; the engine is on 127.0.0.1:{gateway['engine_port']}"
+
+
 def collect(target: Target) -> dict[str, Any]:
     target.observe()
     facts: service.Facts = target.facts[target.service.name]
@@ -45,6 +58,7 @@ def collect(target: Target) -> dict[str, Any]:
         "model": model,
         "flags": argv[argv.index(model) + 1 :] if model in argv else argv[1:],
         "needs_key": bool(process and process["keyed"]) or facts["keyed"],
+        "gateway": gateway_of(target, facts),
         "gpus": [gpu for seen in target.facts.values() if isinstance(seen, dict) for gpu in seen.get("gpus", [])],
         "jobs": {name: job["progress"] for name, job in target.jobs.items() if job["running"]},
         "last_error": last_error(target, facts),
@@ -72,6 +86,7 @@ def show(target: Target) -> None:
         ("Model", status["model"] or "-"),
         ("Flags", units.command_line(status["flags"]) or "-"),
         ("API key", "required" if status["needs_key"] else "none"),
+        *([("Gateway", gateway_text(status["gateway"]))] if status["gateway"] else []),
         *(
             (f"GPU {gpu['index']}", f"{gpu['name']}, {gpu['used']} of {gpu['memory']} MiB used")
             for gpu in status["gpus"]
