@@ -1,0 +1,221 @@
+"""The gateway: joining and leaving it, people's keys, and several models."""
+
+import base64
+import functools
+import json
+
+import anthropic
+import openai
+import pytest
+import yaml
+
+from tests.e2e import snapshots
+from tests.e2e.box import GREETING, UNIT
+from tests.e2e.team import HELLO, LOG, STATE, Person, join, listening, worker
+from tests.lab.system import CHECKOUT, until
+
+KEY = {"GPUBOX_API_KEY": snapshots.KEY}
+MIB = 1 << 20
+
+
+def test_a_keyed_box_gets_a_gateway_on_its_old_port_and_gives_it_up(keyed):
+    box, wanted = keyed, {"gateway.port": 8080}
+    assert box.inv("provision", "--dry-run", settings=wanted).busy == ["gateway", "service", "verify"]
+    ran = box.inv("provision", settings=wanted)
+    url, ca = ran.host["server"]["url"], box.plain("keys", "--ca").out
+    assert ran.busy == ["gateway", "service", "verify"] and url == f"https://{box.guest.address}:8080/v1"
+    assert "keys --host lab" in ran.err and "--ca > box-ca.pem" in ran.err
+    owner = Person(url, snapshots.KEY, ca)
+    assert owner.ask() == GREETING and listening(box, 18080) == ["127.0.0.1"] and snapshots.KEY not in box.argv
+    assert box.run("systemctl is-enabled haproxy; systemctl is-active haproxy", check=False) == "disabled"
+    assert box.show("ActiveState", "haproxy") == "inactive"
+
+    files, commands = box.files(), box.commands()
+    assert box.inv("provision", settings=wanted, env=KEY).busy == []
+    assert (box.files(), box.commands()) == (files, commands + 1)
+    assert "port: 8080" in box.inv("provision", "--force", "--only", "service", code=3).err
+    assert "GPUBOX_API_KEY" in box.inv("provision", settings={"gateway.port": "none"}, code=3).err
+    assert box.inv("status").host["status"]["gateway"] == {"port": 8080, "running": True, "engine_port": 18080}
+
+    assert "answers on port 8080" in box.inv("rollback").err
+    assert "4096" in box.argv and listening(box, 18080) == ["127.0.0.1"] and owner.ask() == GREETING
+    box.settings["serve.max_context"] = 4096
+    for port, engine in ((8443, 8080), (8080, 18080)):
+        moved = box.inv("provision", settings={"gateway.port": port}).host["server"]["url"]
+        assert Person(moved, snapshots.KEY, ca).ask() == GREETING and listening(box, engine) == ["127.0.0.1"]
+    assert listening(box, 8443) == []
+
+    leaving = {"gateway.port": "none"}
+    box.inv("provision", settings={**leaving, "serve.max_context": 100000}, env=KEY, code=1)
+    assert owner.ask() == GREETING
+    assert box.inv("provision", settings=leaving, env=KEY).host["server"]["url"].startswith("http://")
+    assert (box.post(key=snapshots.KEY), box.post()) == (GREETING, 401)
+    assert box.run("ls /etc/systemd/system /etc/logrotate.d | grep -c gateway", check=False) == "0"
+    assert box.inv("provision").busy == [] and "has no gateway" in box.inv("keys", code=3).err
+
+
+def test_a_key_for_each_person(box, boot, lab):
+    box.settings["gateway.port"] = 8443
+    ran = box.inv("provision")
+    assert "nobody is let in" in ran.err and listening(box, 8080) == ["127.0.0.1"]
+    before = box.show("InvocationID"), worker(box)
+    alice, bob = join(box, ran, "alice"), join(box, ran, "bob")
+    message = {"model": "qwen3.8-27b", "messages": HELLO, "max_tokens": 100}
+    assert alice.ask(messages=[{"role": "user", "content": "a private matter"}]) == GREETING
+    assert alice.anthropic.messages.create(**message).content[-1].text == GREETING == bob.ask()
+    assert [model.id for model in alice.openai.models.list()] == ["qwen3.8-27b"]
+    for path in ("/health", "/v1/%2E%2e/health", f"/{alice.key}/v1/models", f"/props?key={alice.key}"):
+        assert alice.send(path, "GET").json()["error"]["message"] == "only /v1/ is served here"
+
+    assert "has a key already" in box.inv("keys", "--add", "alice", code=2).err
+    assert "there are: alice, bob" in box.inv("keys", "--revoke", "carol", code=2).err
+    exported = box.inv("export").host["entry"]
+    assert box.inv("keys", "--revoke", "bob").statuses == {"keys": "changed"}
+    with pytest.raises(openai.AuthenticationError, match="revoked"):
+        bob.ask()
+    with pytest.raises(anthropic.AuthenticationError, match="revoked"):
+        bob.anthropic.messages.create(**message)
+    owner = {"GPUBOX_API_KEY": 'a "key", with $HOME'}
+    assert box.inv("provision", env=owner).busy == ["gateway"]
+    assert alice.http.get("/v1/models", headers={"x-api-key": owner["GPUBOX_API_KEY"]}).status_code == 200
+    box.inv("provision", env=KEY)
+    assert alice.http.get("/v1/models", headers={"x-api-key": owner["GPUBOX_API_KEY"]}).status_code == 401
+    assert "since been replaced" in box.inv("provision", env=owner, code=3).err
+    assert (box.show("InvocationID"), worker(box)) == before
+
+    assert " alice " in (log := box.run(f"cat {LOG}")) and " POST /v1/chat/completions 200 " in log
+    search = "grep -rlFf - /var/lib/gpubox /var/log /etc /run/gpubox"
+    assert "private" not in log and box.run(search, input=alice.key, check=False) == ""
+    engine_key = box.argv[box.argv.index("--api-key") + 1]
+    assert box.run(search, input=engine_key) and box.run(search, "ocadmin", input=engine_key, check=False) == ""
+    box.run("logrotate --force /etc/logrotate.d/gpubox-gateway")
+    box.guest.reboot()
+    until(lambda: listening(box, 8443) and alice.send("/v1/models", "GET").status_code == 200)
+    assert (alice.ask(), bob.status()) == (GREETING, 401)
+    uses = {use["name"]: use for use in box.inv("keys").host["keys"]}
+    assert list(uses) == ["alice", "default"] and uses["alice"]["requests"] >= 9 and box.exists(f"{LOG}.1.gz")
+    assert uses["alice"]["last_used"] >= uses["alice"]["made"] and uses["default"]["requests"] == 0
+
+    old = {"gateway.keys": json.dumps(exported["gateway"]["keys"])}
+    assert "bob's key in gateway.keys stays revoked" in box.inv("gateway", "--force", settings=old).err
+    assert bob.status() == 401 and list(box.inv("export", settings=old).host["entry"]["gateway"]["keys"]) == list(uses)
+
+    rebuilt = boot(over=snapshots.provisioned(lab))
+    exported["ssh"]["address"] = rebuilt.guest.address
+    inventory = yaml.safe_load(box.inventory.read_text())
+    inventory["hosts"]["new"] = exported
+    box.inventory.write_text(yaml.safe_dump(inventory))
+    url = box.inv("provision", host="new").host["server"]["url"]
+    bundle = box.plain("keys", "--ca", host="lab,new").out
+    assert bundle.count("BEGIN") == 2 and Person(url, alice.key, bundle).ask() == GREETING
+    [key] = box.plain("keys", "--add", "carol", host="lab,new").out.split()
+    assert Person(url, key, bundle).ask() == Person(f"{alice.url}/v1", key, bundle).ask() == GREETING
+
+
+def test_instances_share_a_port_and_the_model_chooses(box):
+    box.settings |= {"gateway.port": 8443, "gateway.tls": "none"}
+    alice = join(box, box.inv("provision", env=KEY), "alice")
+    assert alice.send(json={"model": "any"}).json()["error"]["message"] == "model not found"  # the engine's own words
+    second = {"instance": "second", "serve.port": 9000}
+    assert "serves a model named qwen3.8-27b" in box.inv("provision", settings=second, code=3).err
+    name = "our team's/model"
+    second["serve.extra_args"] = json.dumps(["--model-id", name])
+    assert "another gateway.tls" in box.inv("provision", settings={**second, "gateway.tls": "auto"}, code=3).err
+    box.inv("provision", settings=second, env={"GPUBOX_API_KEY": "the second's"})
+    assert [use["name"] for use in box.inv("keys").host["keys"]] == ["alice", "default", "default-second"]
+    assert box.inv("provision", env=KEY).busy == box.inv("provision", settings=second).busy == []
+
+    def reached(body):
+        """/v1/messages takes any model, and names the engine's own in its answer."""
+        reply = alice.send("/v1/messages", content=body)
+        return reply.json().get("model", reply.status_code)
+
+    def of_size(size):
+        start, end = b'{"padding": "', b'", "model": "qwen3.8-27b"}'
+        return start + b"x" * (size - len(start + end)) + end
+
+    assert [model.id for model in alice.openai.models.list()] == ["qwen3.8-27b", name]
+    assert alice.ask(name) == GREETING
+    assert reached(json.dumps({"metadata": {"model": name}, "model": "qwen3.8-27b"})) == "qwen3.8-27b"
+    assert reached(json.dumps({"model": name}).replace("/", "\\/")) == name
+    assert reached('{"tools": ' + "[" * 30 + "]" * 30 + ', "model": "qwen3.8-27b"}') == "qwen3.8-27b"
+    assert "prompt too long" in alice.send(content=of_size(32 * MIB)).text  # the engine's own words
+    assert reached(of_size(32 * MIB + 1)) == reached(iter([of_size(33 * MIB)])) == 413
+    with pytest.raises(openai.NotFoundError, match="qwen3.8-27b, our team"):
+        alice.ask("gpt-4")
+
+    box.inv("stop")
+    assert (alice.status(), alice.ask(name)) == (503, GREETING)
+    box.inv("uninstall")
+    assert reached('{"model": "any"}') == name
+    assert "behind a gateway" in box.plain("provision", code=3).err
+    box.inv("uninstall", "--purge", "--yes", settings=second)
+    assert listening(box, 8443) == [] and box.run(f"ls {STATE}") == ""
+
+
+def test_a_released_boxs_two_servers_get_a_port_each(old):
+    box = old
+    ran = box.inv("provision", host="lab-ocr", settings={"gateway.port": 8185})
+    assert "ufw allow 8185/tcp" in ran.err and listening(box, 18185) == ["127.0.0.1"]
+    assert "maxconn 256" in box.run(f"cat {STATE}/haproxy.cfg") and box.post(key=snapshots.RELEASED_KEY) == GREETING
+
+    url = box.inv("provision", settings={"gateway.port": 8443}).host["server"]["url"]
+    box.inv("rollback")
+    assert listening(box, 8080) == ["127.0.0.1"] and "4096" in box.argv
+    ca = box.plain("keys", "--ca").out
+    assert Person(url, snapshots.RELEASED_KEY, ca).ask() == GREETING
+    assert reads(Person(ran.host["server"]["url"], snapshots.RELEASED_KEY, ca))
+
+
+def reads(person):
+    image = base64.b64encode((CHECKOUT / "templates/ocr-check.png").read_bytes()).decode()
+    content = [{"type": "image_url", "image_url": {"url": f"data:image/png;base64,{image}"}}]
+    reply = person.send(json={"model": "PaddleOCR-VL", "messages": [{"role": "user", "content": content}]})
+    return "2468" in reply.text
+
+
+def test_a_hand_built_server_stays_on_loopback_through_edits_and_rollbacks(hand_built):
+    box = hand_built
+    box.settings |= {"gateway.port": 8080, "gateway.tls": "none"}
+    alice = join(box, box.inv("provision"), "alice")
+    box.run(f"sed -i 's/--max-context 8192/--max-context 4096/' {UNIT}; systemctl daemon-reload")
+    box.inv("restart")
+    kept = box.inv("provision", code=3).host["error"]["fix"].partition("inventory:")[2]
+    assert yaml.safe_load(kept)["hosts"]["lab"] == {"serve": {"max_context": 4096}}
+    started = box.show("InvocationID")
+    box.inv("provision", settings={"serve.max_context": 4096})
+    assert box.show("InvocationID") == started
+    for _ in range(2):
+        box.inv("rollback")
+        assert alice.ask() == GREETING and listening(box, 18080) == ["127.0.0.1"]
+
+
+def test_the_owners_haproxy_is_left_alone_and_damage_is_mended(boot):
+    """On Debian 12, whose HAProxy is older than Ubuntu 24.04's."""
+    box = boot(suite="bookworm")
+    box.guest.add_iluvatar()
+    inv = functools.partial(box.inv, host="lab-ocr")
+    theirs = "defaults\n mode http\n timeout client 5s\nfrontend mine\n bind :8443\n http-request return status 204\n"
+    box.run("apt-get update; apt-get install -y haproxy")
+    box.put("/etc/haproxy/haproxy.cfg", theirs)
+    box.run("systemctl restart haproxy")
+    started = box.show("InvocationID", "haproxy")
+    assert "port 8443 is held by" in inv("provision", settings={"gateway.port": 8443}, code=3).err
+    box.settings["gateway.port"] = 9443
+    alice = join(box, inv("provision"), "alice", "lab-ocr")
+
+    for path in ("people.json", "people.map", "routes.map", "haproxy.cfg", "gateway.json", "signatures.json", "tls/*"):
+        box.run(f"truncate -s 20 {STATE}/{path}")
+        assert inv("provision").busy == ["gateway"], path
+        box.run("systemctl restart gpubox-gateway")
+        assert reads(alice), path
+    inv("doctor")
+    box.run("systemctl stop gpubox-gateway")
+    assert "gateway is not running" in inv("doctor", code=1).err
+    inv("restart")
+    assert reads(alice)
+    with pytest.raises(openai.AuthenticationError):
+        Person(f"{alice.url}/v1", "wrong", box.plain("keys", "--ca").out).ask(messages=HELLO * 5000)
+
+    inv("uninstall", "--purge", "--yes")
+    assert box.show("InvocationID", "haproxy") == started and box.run("cat /etc/haproxy/haproxy.cfg") == theirs.strip()

@@ -1,0 +1,101 @@
+"""No request fails while the engine behind the gateway is changed."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.e2e.box import GREETING
+from tests.e2e.team import STATE, join, streaming
+from tests.lab.system import until
+
+SLOW = [{"role": "user", "content": "LAB_HOLD"}]
+
+
+def test_eight_clients_of_the_real_llama_cpp(served):
+    box = served
+    box.settings |= {"gateway.port": 8081, "serve.slots": 2, "serve.max_context": 512}
+    alice = join(box, box.llama("provision"), "alice", "lab-llama")
+    with streaming(alice, 8, 6, extra_body={"ignore_eos": True}) as turn:
+        for task, settings, code in (
+            ("provision", {"model.quant": "Q4_0"}, 0),
+            ("provision", {"model.quant": "Q4_0", "serve.extra_args": "--no-such-flag"}, 1),
+            ("rollback", {}, 0),
+            ("restart", {}, 0),
+        ):
+            before = box.started()
+            box.llama(task, settings=settings, code=code)
+            assert box.started() != before
+            turn()
+        box.llama("keys", "--add", "bob")
+        box.llama("keys", "--revoke", "bob")
+        box.llama("provision", env={"GPUBOX_API_KEY": "a new default"})
+    assert "Q4_K_M" in box.llama("status").host["status"]["model"]
+    message = {"model": "any", "max_tokens": 12, "messages": [{"role": "user", "content": "The capital of France?"}]}
+    assert "Paris" in alice.anthropic.messages.create(**message, extra_body={"temperature": 0}).content[-1].text
+
+
+def test_eight_clients_of_ninfers_one_slot(box):
+    """The engine refuses what waits 2 s in its own queue, and eight answers take 4 s."""
+    box.run("echo 2.5 > /etc/lab/load-seconds")
+    box.settings |= {"gateway.port": 8443, "serve.extra_args": "--pending-timeout-ms 2000"}
+    alice = join(box, box.inv("provision"), "alice")
+    two = {"serve.extra_args": "--pending-timeout-ms 2000 --max-concurrency 8", "serve.port": 9000}
+    with streaming(alice, 8, 120) as turn:
+        for task, settings, code, slots in (
+            ("provision", two, 0, 8),
+            ("provision", {**two, "serve.max_context": 100000}, 1, 8),
+            ("rollback", {}, 0, 1),
+            ("restart", {}, 0, 1),
+        ):
+            before = box.show("InvocationID")
+            box.inv(task, settings=settings, code=code)
+            assert box.show("InvocationID") != before and f"maxconn {slots} " in box.run(f"cat {STATE}/haproxy.cfg")
+            turn()
+        box.inv("keys", "--add", "bob")
+        box.inv("keys", "--revoke", "bob")
+
+
+def is_refused_promptly(person):
+    """Not a measure of speed: a request that is held would wait for an hour."""
+    reply = person.send(json={"model": "qwen3.8-27b"}, timeout=30)
+    return (reply.status_code, reply.headers.get("Retry-After")) == (503, "10")
+
+
+def test_a_hold_ends_whatever_happens_and_a_server_that_is_down_says_so(box):
+    box.settings |= {"gateway.port": 8443, "gateway.drain": 1}
+    alice, pool = join(box, box.inv("provision"), "alice"), ThreadPoolExecutor()
+
+    with box.holding("slot"):
+        endless = pool.submit(alice.send, json={"model": "qwen3.8-27b", "messages": SLOW})
+        until(lambda: box.run("ss -Htn state established dport = 8080"))
+        time.sleep(0.5)
+        assert "have not ended in 1 s (gateway.drain)" in box.inv("restart").err
+        assert endless.result().status_code == 502
+
+    with box.holding("load"):
+        run = box.start("provision", settings={"serve.max_context": 4096}).until_said("waiting for the model")
+        held = pool.submit(alice.ask)
+        run.kill()
+        box.run("systemctl kill --signal=KILL gpubox-ninfer-service")
+        until(lambda: "8192" in box.run("systemctl cat ninfer") and box.show("ActiveState") == "active")
+        assert not held.done()
+    assert held.result(60) == GREETING and "8192" in box.argv
+    until(lambda: box.show("ActiveState", "gpubox-hold_ninfer") == "inactive")
+
+    tuning = box.start("tune", "--yes").until_said("timing")
+    assert is_refused_promptly(alice)
+    box.inv("cancel")
+    tuning.wait(1)
+    assert alice.ask() == GREETING
+
+    with box.holding("load"):
+        run = box.start("restart").until_said("waiting for the model")
+        held = pool.submit(is_refused_promptly, alice)
+        box.run("systemctl stop ninfer")
+        run.wait(1)
+    assert held.result()
+    box.inv("start")
+    assert alice.ask() == GREETING
+    box.run("systemctl stop ninfer")
+    assert is_refused_promptly(alice) and alice.send("/v1/models", "GET").status_code == 503
+    box.run("systemctl start ninfer")
+    until(lambda: alice.status() == 200)
