@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 
-from benchmarks import peers
+from benchmarks import gateway, peers
 from tests.cli import GPUBOX, environment
 from tests.e2e import snapshots
 from tests.e2e.box import MODEL_PATH, Box
@@ -200,7 +200,14 @@ def via(lab):
         row("`--via controller` at 50 ms", took["gpubox"], "scp", took["scp"], 0.8)
 
 
-PARTS = {"rerun": rerun, "rack": rack, "download": download, "first-run": first_run, "via": via}
+PARTS = {
+    "rerun": rerun,
+    "rack": rack,
+    "download": download,
+    "first-run": first_run,
+    "via": via,
+    "gateway": gateway.compare,
+}
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(PARTS):

@@ -1,0 +1,79 @@
+"""The gateway with TLS against the very engine that is behind it, in turns, each on a connection that is open."""
+
+import contextlib
+import http.client
+import json
+import socket
+import ssl
+import statistics
+import subprocess
+import sys
+import time
+
+PAIRS, TOKENS = 150, 24
+
+
+def answer(connection, key, model, tokens):
+    """The milliseconds to the first token, and the tokens a second after it."""
+    body = {"model": model, "messages": [{"role": "user", "content": "Write a very long story."}], "stream": True}
+    body |= {"max_tokens": tokens, "ignore_eos": True, "temperature": 0}
+    headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
+    with contextlib.closing(connection):
+        connection.connect()
+        connection.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        time.sleep(0.02)  # for the handshake to be over on both sides
+        began = time.perf_counter()
+        connection.request("POST", "/v1/chat/completions", json.dumps(body).encode(), headers)
+        arrivals = [time.perf_counter() for line in connection.getresponse() if b'"content":"' in line]
+    assert len(arrivals) > tokens / 2
+    return (arrivals[0] - began) * 1000, (len(arrivals) - 1) / (arrivals[-1] - arrivals[0])
+
+
+def measure(ca, key, engine_key, model):
+    """This runs in the guest's network, where the engine can be reached too."""
+    trust = ssl.create_default_context(cadata=ca)
+    ways = {
+        "gateway": lambda tokens: answer(
+            http.client.HTTPSConnection("127.0.0.1", 8443, context=trust), key, model, tokens
+        ),
+        "engine": lambda tokens: answer(http.client.HTTPConnection("127.0.0.1", 8081), engine_key, model, tokens),
+    }
+    pairs = [{name: ways[name](TOKENS) for name in sorted(ways, reverse=bool(n % 2))} for n in range(PAIRS)]
+    figures = [
+        [ours[0], theirs[0], ours[0] - theirs[0], ours[1], theirs[1], ours[1] / theirs[1]]
+        for ours, theirs in ((pair["gateway"], pair["engine"]) for pair in pairs)
+    ]
+    print(json.dumps([statistics.median(column) for column in zip(*figures, strict=True)]))
+
+
+def compare(lab):
+    from tests.e2e import snapshots
+    from tests.e2e.box import Box, with_llama
+
+    guest = lab.guest(over=snapshots.llama_serving(lab))
+    try:
+        box = with_llama(Box(guest, guest.folder / "controller"))
+        box.settings = {"gateway.port": 8443, "gateway.names": "127.0.0.1", "serve.extra_args": "--threads 1"}
+        model = box.llama("provision").host["server"]["model"]
+        keys = [box.llama("keys", "--ca").host["ca"], box.llama("keys", "--add", "bench").host["key"]]
+        keys.append(box.run(". /var/lib/gpubox/llama-cpp/api-key.env; echo $LLAMA_API_KEY"))
+        for work in ("one model", "two models"):
+            if work == "two models":
+                box.llama("provision", settings={"instance": "second", "serve.port": 9000, "serve.model_name": "other"})
+            inside = ["ip", "netns", "exec", guest.name, sys.executable, "-m", __name__]
+            ours, theirs, more, our_rate, their_rate, ratio = json.loads(
+                subprocess.check_output([*inside, *keys, model])
+            )
+            print(
+                f"| Gateway, {work}: first token | {ours:.1f} ms | engine {theirs:.1f} ms | {more:+.1f} ms | ≤ 5 ms "
+                f"| {'yes' if more <= 5 else 'NO'} |\n"
+                f"| Gateway, {work}: tokens a second | {our_rate:.1f} | engine {their_rate:.1f} | {ratio:.2f} | ≥ 0.97 "
+                f"| {'yes' if ratio >= 0.97 else 'NO'} |",
+                flush=True,
+            )
+    finally:
+        guest.destroy()
+
+
+if __name__ == "__main__":
+    measure(*sys.argv[1:])
