@@ -1,4 +1,5 @@
-# For a box in mainland China: inv provision --inventory inventories/china.yml --host USER@ADDRESS
+# For a box in mainland China. Name it before your own inventory, which then wins:
+#   inv provision --inventory inventories/china.yml --inventory inventories/hosts.yml --host BOX
 # 中国大陆网络下的示例。
 defaults:
   recipe: ninfer    # --model overrides this, and keeps the mirrors

@@ -5,7 +5,7 @@ import yaml
 
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.recipes.registry import DEFAULT, RECIPES
-from gpubox.runner.keeper import Keeper
+from gpubox.runner.keeper import Keeper, write
 from gpubox.settings.editing import edited
 from gpubox.settings.inventory import Inventory
 from gpubox.settings.layers import parse_overrides
@@ -84,8 +84,8 @@ def test_its_line_ends_and_byte_order_mark_stay(end):
 
 def draft(tmp_path, text, *sets, host="a"):
     (path := tmp_path / "hosts.yml").write_text(text)
-    entry = Inventory(path, RECIPES.find, DEFAULT).entry(host, "", parse_overrides(sets))
-    return yaml.safe_load(Keeper(path, Secrets(), False).draft(entry))["hosts"]
+    entry = Inventory([path], RECIPES.find, DEFAULT).entry(host, "", parse_overrides(sets))
+    return yaml.safe_load(Keeper([path], Secrets(), False).draft(entry))["hosts"]
 
 
 def test_a_setting_takes_out_those_that_it_displaces(tmp_path):
@@ -104,7 +104,7 @@ def test_the_file_keeps_its_mode_and_a_link_to_it_stays_one(tmp_path, mode):
     (real := tmp_path / "real.yml").touch()
     real.chmod(mode)
     (link := tmp_path / "hosts.yml").symlink_to(real)
-    Keeper(link, Secrets(), False).write("a: 1\r\n")
+    write(link, "a: 1\r\n")
     assert link.is_symlink() and real.read_bytes() == b"a: 1\r\n" and real.stat().st_mode & 0o777 == mode
 
 

@@ -3,7 +3,7 @@
 import os
 import stat
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from gpubox.onhost.runtime.errors import USAGE, Failure
 from gpubox.recipes.registry import DEFAULT, RECIPES
 from gpubox.report.events import Note, Output
 from gpubox.runner.target import Target
-from gpubox.settings import document, editing
+from gpubox.settings import document, editing, inventory_files
 from gpubox.settings.inventory import Entry, Inventory
 from gpubox.settings.layers import as_inventory, layered, merge, plain
 from gpubox.settings.secrets import Secrets
@@ -24,9 +24,19 @@ Values = dict[str, Any]
 
 
 class Keeper:
-    def __init__(self, path: Path, secrets: Secrets, with_recipe: bool) -> None:
-        self.path, self.secrets, self.with_recipe = path, secrets, with_recipe
+    def __init__(self, paths: Sequence[Path], secrets: Secrets, with_recipe: bool) -> None:
+        self.paths, self.secrets, self.with_recipe = paths, secrets, with_recipe
         self.lock = threading.Lock()
+
+    def texts(self) -> dict[Path, str]:
+        return {path: document.text_of(path) if path.exists() else "" for path in self.paths}
+
+    def file_of(self, entry: Entry[Recipe]) -> Path:
+        """The last that has the entry, or else the last of all."""
+        texts = self.texts()
+        name = Inventory(self.paths, RECIPES.find, DEFAULT, texts).known_as(entry.name)
+        having = [path for path in self.paths if name in inventory_files.read(path, texts[path])["hosts"]]
+        return (having or self.paths)[-1]
 
     def divided(self, values: Values) -> tuple[Values, Values]:
         """Those that may be written, and those that hold a secret."""
@@ -46,21 +56,21 @@ class Keeper:
 
     def draft(self, entry: Entry[Recipe]) -> str:
         """The new text. Read back, this entry must mean what the run does, and the rest be as it was."""
-        text = document.text_of(self.path) if self.path.exists() else ""
-        old, (values, secret) = Inventory(self.path, RECIPES.find, DEFAULT, text), self.settings_of(entry)
+        path, texts = self.file_of(entry), self.texts()
+        old, (values, secret) = Inventory(self.paths, RECIPES.find, DEFAULT, texts), self.settings_of(entry)
         name = old.known_as(entry.name)
         own = plain(old.hosts.get(name, {}))
         displaced = missing(own, layered(own, values, type(entry.settings)))
         try:
-            if not os.access(next(filter(Path.exists, (self.path, *self.path.absolute().parents))), os.W_OK):
+            if not os.access(next(filter(Path.exists, (path, *path.absolute().parents))), os.W_OK):
                 raise Failure("it cannot be written")
-            text = editing.edited(text, {"hosts": {name: merge(displaced, values)}})
-            new = Inventory(self.path, RECIPES.find, DEFAULT, text)
+            text = editing.edited(texts[path], {"hosts": {name: merge(displaced, values)}})
+            new = Inventory(self.paths, RECIPES.find, DEFAULT, {**texts, path: text})
             if new.entry(entry.name, "", secret).settings != entry.settings or rest(new, name) != rest(old, name):
                 raise Failure(f"with the other settings of {name}, they would mean something else")
         except (Failure, YAMLError) as error:
             fix = f"leave out --save, and give these an entry of their own:\n{as_inventory({name: values})}".rstrip()
-            raise Failure(f"the settings cannot be saved in {self.path}: {error}", fix, code=USAGE) from None
+            raise Failure(f"the settings cannot be saved in {path}: {error}", fix, code=USAGE) from None
         return text
 
     def keep(self, target: Target) -> None:
@@ -73,18 +83,19 @@ class Keeper:
             target.emit(Note(message, "warning"))
         if values:
             with self.lock:
-                self.write(self.draft(target.entry))
-            target.emit(Output(f"\nSaved in {self.path}:\n{as_inventory({target.entry.name: values})}"))
+                write(path := self.file_of(target.entry), self.draft(target.entry))
+            target.emit(Output(f"\nSaved in {path}:\n{as_inventory({target.entry.name: values})}"))
         else:
             target.emit(Note("the command line sets nothing to save"))
 
-    def write(self, text: str) -> None:
-        """In one step, through any link, and with the mode that it had."""
-        path = self.path.resolve()
-        mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else None
-        files.write(path, text, mode or 0o666)
-        if mode:
-            path.chmod(mode)  # whatever the umask is
+
+def write(path: Path, text: str) -> None:
+    """In one step, through any link, and with the mode that it had."""
+    path = path.resolve()
+    mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else None
+    files.write(path, text, mode or 0o666)
+    if mode:
+        path.chmod(mode)  # whatever the umask is
 
 
 def missing(old: Values, new: Values) -> Values:

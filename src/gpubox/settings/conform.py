@@ -66,6 +66,8 @@ def conform(data: Any, section: type, where: str, prefix: str = "") -> dict[str,
 def suggestion(name: str, section: type) -> str:
     if re.search(SECRETS, name):
         return f"secrets stay out of the inventory; use one of {', '.join(VARIABLES.values())}"
+    if name.startswith("ansible_"):
+        return "that is Ansible's; here a host has ssh: {address: ..., user: ..., port: ...}"
     if ":" in name:
         return "a colon needs a space after it"
     deeper = [key for key in keys_of(section) if key == name or key.endswith(f".{name}")]

@@ -25,6 +25,7 @@ class Text(str):
     """A key that remembers where it was written."""
 
     origin = ""
+    folder = Path()  # where a relative path in its value starts
 
 
 def complaint(where: str, reason: str) -> Failure:
@@ -101,6 +102,6 @@ class Reader:
                 raise complaint(where, f"the key {name} is repeated")
             else:
                 key = Text(name)
-                key.origin = where
+                key.origin, key.folder = where, Path(self.name).parent if self.numbered else Path()
                 own[key] = value
         return {**{key: value for key, value in merged.items() if key not in own}, **own}

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import posixpath
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -12,14 +12,14 @@ import msgspec
 from msgspec.structs import replace
 
 from gpubox.onhost.runtime.errors import Failure
-from gpubox.settings import document
+from gpubox.settings import inventory_files
 from gpubox.settings.common import Invalid, Serve, Settings, split_destination
-from gpubox.settings.conform import conform, fields, keys_of, mapping, nearest
+from gpubox.settings.conform import conform, fields, keys_of, mapping
 from gpubox.settings.document import complaint
-from gpubox.settings.layers import anchored, layered, merge, only, plain, written_key
+from gpubox.settings.layers import anchored, folder_of, layered, merge, only, plain, written_key
 
 S = TypeVar("S", bound=Settings)
-DEFAULT = Path("inventories/hosts.yml")
+EVERY = "all"
 
 
 @dataclass(frozen=True)
@@ -48,22 +48,24 @@ class Layer:
 class Inventory(Generic[S]):
     """`find(written, where)` gives a recipe, and `default` is the one for entries that name none.
 
-    `text` stands for the file's, if it is given.
+    `texts` stand for those of some of the files.
     """
 
     def __init__(
-        self, path: Path | None, find: Callable[[str, str], Named[S]], default: str, text: str | None = None
+        self,
+        paths: Sequence[Path],
+        find: Callable[[str, str], Named[S]],
+        default: str,
+        texts: Mapping[Path, str] | None = None,
     ) -> None:
-        self.path = path or (DEFAULT if DEFAULT.is_file() else None)
-        self.where, self.find, self.default = str(self.path or "the settings"), find, default
-        self.folder = self.path.parent if self.path else Path()
-        text = document.text_of(self.path) if self.path and text is None else text or ""
-        top = mapping(document.parse(text.removeprefix(document.BOM), self.where, True), self.where, "the inventory")
-        for key in top:
-            if key not in ("defaults", "hosts", "groups") and not key.startswith(("x-", ".")):  # those two hold anchors
-                raise complaint(self.origin(key), f"unknown key {key}; {nearest(key, ['defaults', 'hosts', 'groups'])}")
-        self.defaults = mapping(top.get("defaults"), self.where, "defaults")
-        self.hosts, self.groups = self.entries(top, "hosts"), self.entries(top, "groups")
+        self.where, self.find, self.default = ", ".join(map(str, paths)) or "the settings", find, default
+        self.folders = [path.parent for path in reversed(paths)]
+        top = inventory_files.merged(paths, texts or {})
+        self.defaults, self.hosts, self.groups = (
+            top["defaults"],
+            self.entries(top, "hosts"),
+            self.entries(top, "groups"),
+        )
         self.members = {name: self.members_of(name, group.pop("hosts", None)) for name, group in self.groups.items()}
         self.names = list({**self.hosts, **{host: None for hosts in self.members.values() for host in hosts}})
         for name in self.names or [""]:
@@ -76,8 +78,7 @@ class Inventory(Generic[S]):
         return str(getattr(key, "origin", self.where))
 
     def entries(self, top: dict[str, Any], kind: str) -> dict[str, dict[str, Any]]:
-        named = mapping(top.get(kind), self.where, kind)
-        return {name: mapping(entry, self.origin(name), f"{kind}.{name}") for name, entry in named.items()}
+        return {name: mapping(entry, self.origin(name), f"{kind}.{name}") for name, entry in top[kind].items()}
 
     def members_of(self, group: str, hosts: Any) -> dict[str, None]:
         names = hosts.replace(",", " ").split() if isinstance(hosts, str) else hosts or []
@@ -89,10 +90,11 @@ class Inventory(Generic[S]):
 
     def select(self, wanted: Sequence[str]) -> list[str]:
         names = [name.strip() for text in wanted for name in text.split(",") if name.strip()]
+        groups = {**({} if EVERY in self.names else {EVERY: dict.fromkeys(self.names)}), **self.members}
         for name in names:
-            if name in self.members and not self.members[name]:
+            if name in groups and not groups[name]:
                 raise complaint(self.origin(name), f"the group {name} has no hosts")
-        return list(dict.fromkeys(host for name in names for host in self.members.get(name, [name])))
+        return list(dict.fromkeys(host for name in names for host in groups.get(name, [name])))
 
     def written(self, name: str) -> list[dict[str, Any]]:
         groups = [group for title, group in self.groups.items() if name in self.members[title]]
@@ -105,14 +107,15 @@ class Inventory(Generic[S]):
         for layer, own in zip(written, named, strict=True):
             recipe = own or recipe
             kind = Settings if layer.keys() <= fields(Settings).keys() else self.find(recipe, self.where).kind
-            layers.append(Layer(recipe, anchored(conform(layer, kind, self.where), self.folder)))
+            layers.append(Layer(recipe, anchored(conform(layer, kind, self.where))))
         return layers
 
     def recipe_of(self, layer: dict[str, Any]) -> str:
         if not layer.get("recipe"):
             return ""
-        recipe = located(str(layer["recipe"]), self.folder)
-        self.find(recipe, self.origin(written_key(layer, "recipe")))
+        key = written_key(layer, "recipe")
+        recipe = located(str(layer["recipe"]), folder_of(key))
+        self.find(recipe, self.origin(key))
         return recipe
 
     def merged(self, layers: list[Layer], recipe: Named[S]) -> tuple[dict[str, Any], list[str]]:
@@ -131,7 +134,7 @@ class Inventory(Generic[S]):
     def implied(self, name: str, chosen: str, wanted: str, why: str) -> str:
         """The recipe for an entry when a flag implies one. Only that of `defaults` gives way to it."""
         own = [self.recipe_of(layer) for layer in self.written(self.known_as(name))]
-        recipe = located(chosen, Path(), self.folder) or next(filter(None, reversed(own)), "")
+        recipe = located(chosen, Path(), *self.folders) or next(filter(None, reversed(own)), "")
         if recipe and self.find(recipe, "--recipe").name == wanted:
             return recipe
         if chosen or any(own[1:]):
@@ -156,7 +159,7 @@ class Inventory(Generic[S]):
         """`chosen` is the recipe that the command line names, if any."""
         typed, known = split_destination(name), self.known_as(name)
         layers = self.checked(self.written(known))
-        written = located(chosen or str(overrides.get("recipe", "")), Path(), self.folder) or layers[-1].recipe
+        written = located(chosen or str(overrides.get("recipe", "")), Path(), *self.folders) or layers[-1].recipe
         recipe = self.find(written, "--recipe")
         given, left_out = self.merged(layers, recipe)
         if name:
@@ -164,7 +167,7 @@ class Inventory(Generic[S]):
             explicit = {} if name in self.hosts else {key: value for key, value in typed.items() if key != "address"}
             lower, upper = (conform({"ssh": ssh}, Settings, f"--host {name}") for ssh in (from_name, explicit))
             given = merge(merge(lower, given), upper)
-        changes = anchored(conform(overrides, recipe.kind, "--set"), Path())
+        changes = anchored(conform(overrides, recipe.kind, "--set"))
         given = {**layered(given, changes, recipe.kind), "recipe": written}
         sections = ", ".join(dict.fromkeys(left_out))
         warnings = [f"leaving out settings written for another recipe: {sections}"] if sections and name else []

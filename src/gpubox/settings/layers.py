@@ -95,8 +95,14 @@ def written_key(data: Any, dotted: str) -> str:
     return found
 
 
-def anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+def folder_of(key: str) -> Path:
+    """That of the file in which the key was written, or else the current one."""
+    return getattr(key, "folder", Path())
+
+
+def anchored(values: dict[str, Any]) -> dict[str, Any]:
     """The values with the controller's own paths made absolute."""
-    for key in set(LOCAL_FILES).intersection(values.get("ssh", {})):
-        values["ssh"][key] = str((folder / os.path.expanduser(values["ssh"][key])).absolute())
+    for key, value in values.get("ssh", {}).items():
+        if key in LOCAL_FILES:
+            values["ssh"][key] = str((folder_of(key) / os.path.expanduser(value)).absolute())
     return values

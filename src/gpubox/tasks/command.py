@@ -14,8 +14,8 @@ from invoke.tasks import Task
 from gpubox.tasks.pipes import quiet_when_closed
 
 HELP = {
-    "host": "An inventory name or group, an ssh_config alias, [user@]address[:port], local, or a comma list.",
-    "inventory": "The inventory file. Default: inventories/hosts.yml, if it exists.",
+    "host": "An inventory name or group, all, an ssh_config alias, [user@]address[:port], local, or a comma list.",
+    "inventory": "An inventory file. Repeatable; later ones win. Default: GPUBOX_INVENTORY, or inventories/hosts.yml.",
     "recipe": "An installed recipe's name, or a FILE.py. Default: the inventory's, or ninfer.",
     "model": "Serve this GGUF model, OWNER/NAME or OWNER/NAME:QUANT, with the recipe llama-cpp.",
     "set": "Override a setting: key.path=value, the value being YAML. Repeatable.",
@@ -52,14 +52,14 @@ HELP = {
 }
 COMMON: dict[str, object] = {
     "host": None,
-    "inventory": "",
+    "inventory": None,
     "recipe": "",
     "model": "",
     "set": None,
     "json": False,
     "forks": "",
 }
-REPEATABLE = ["host", "set", "skip_check"]
+REPEATABLE = ["host", "inventory", "set", "skip_check"]
 
 
 class Described(Task[Any]):

@@ -7,7 +7,6 @@ import shlex
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gpubox.diagnosis.reading import Reader
@@ -19,7 +18,7 @@ from gpubox.report.console import Console
 from gpubox.report.events import Note, Result, Stopped
 from gpubox.runner import boxes
 from gpubox.runner.fleet import Fleet, Work
-from gpubox.settings.inventory import DEFAULT as DEFAULT_PATH
+from gpubox.settings import inventory_files
 from gpubox.settings.inventory import Entry, Inventory
 from gpubox.settings.layers import merge, parse_model, parse_overrides
 from gpubox.settings.secrets import Secrets
@@ -40,7 +39,7 @@ def number(flag: str, written: str, default: int, most: int = 10**9 - 1) -> int:
 @dataclass
 class Request:
     host: list[str] | None
-    inventory: str
+    inventory: list[str] | None
     recipe: str
     model: str
     set: list[str] | None
@@ -95,19 +94,15 @@ class Request:
         program = sys.argv[0] if sys.argv[0].startswith("./") else os.path.basename(sys.argv[0])
         if not task:
             return shlex.join([program, *sys.argv[1:]])
-        flags = {
-            "--host": host or "HOST",
-            "--inventory": self.inventory,
-            "--recipe": self.recipe,
-            "--model": self.model,
-        }
+        flags = [("--host", host or "HOST"), *(("--inventory", path) for path in self.inventory or ())]
+        flags += [("--recipe", self.recipe), ("--model", self.model)]
         logins = [
             word
             for item in self.set or ()
             if item.startswith(("ssh.", "instance=", "recipe="))
             for word in ("--set", item)
         ]
-        return shlex.join([program, task, *(word for pair in flags.items() if pair[1] for word in pair), *logins])
+        return shlex.join([program, task, *(word for pair in flags if pair[1] for word in pair), *logins])
 
     def provision(self, host: str, flags: list[str]) -> str:
         """The command that provisions these settings, with these flags in place of any that they replace."""
@@ -121,26 +116,29 @@ class Request:
         """The recipe that the command line names, or else all."""
         return [type(self.entry().settings)] if self.recipe or self.model else list(RECIPES.working().values())
 
-    @property
-    def inventory_path(self) -> Path | None:
-        return Path(self.inventory).expanduser() if self.inventory else None
+    def read_inventory(self, may_create: bool = False) -> Inventory[Recipe]:
+        """Only the last file may be new."""
+        paths = inventory_files.chosen(self.inventory or (), must_exist=not may_create)
+        return Inventory(
+            paths, RECIPES.find, DEFAULT, {path: "" for path in paths[-1:] if may_create and not path.exists()}
+        )
 
     def keeper(self, entries: list[Entry[Recipe]]) -> "Keeper":
         """For --save. What could not be saved is refused now, before a host is changed."""
         from gpubox.runner.keeper import Keeper
 
-        keeper = Keeper(self.inventory_path or DEFAULT_PATH, self.secrets, with_recipe=bool(self.recipe))
+        paths = inventory_files.chosen(self.inventory or (), must_exist=False)
+        keeper = Keeper(paths, self.secrets, with_recipe=bool(self.recipe))
         for entry in entries:
             keeper.draft(entry)
         return keeper
 
     def entries(self, needs_host: bool = True, may_create: bool = False) -> list[Entry[Recipe]]:
-        is_new = may_create and self.inventory_path and not self.inventory_path.exists()
-        inventory = Inventory(self.inventory_path, RECIPES.find, DEFAULT, "" if is_new else None)
+        inventory = self.read_inventory(may_create)
         names = inventory.select(self.host or ())
         if needs_host and not names:
             known = ", ".join([*inventory.hosts, *inventory.groups][:20])
-            raise Failure("say which host, with --host", f"{inventory.path} has: {known}" if known else "", code=USAGE)
+            raise Failure("say which host, with --host", f"{inventory.where} has: {known}" if known else "", code=USAGE)
         entries = [self.entry_of(inventory, name) for name in names or [""]]
         for entry, warning in list(boxes.twins(entries, inventory.others(names) if names else ())):
             entry.warnings.append(warning)
