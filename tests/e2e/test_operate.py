@@ -4,7 +4,7 @@ import pexpect
 
 from tests.cli import GPUBOX, Running, environment
 from tests.e2e import snapshots
-from tests.e2e.box import CLONE, GREETING, HOME, MODEL_PATH, UNIT
+from tests.e2e.box import CLONE, GREETING, HOME, MODEL_PATH, UNIT, as_flags
 from tests.lab.content import MIB
 from tests.lab.system import until
 from tests.lab.world import CDN
@@ -133,3 +133,10 @@ def test_a_rack(lab, boot):
     ran = a.inv("provision", "--batch", "2", host="a,b,c,d", settings={"serve.max_context": 2048}, code=1)
     assert outcome(ran) == ([True, False, False, False], ["2048", "8192", "1024", "1024"])
     assert "an earlier batch failed" in ran.err
+
+
+def test_a_fix_keeps_the_settings_that_its_task_uses(bare):
+    bare.inv("tools")
+    elsewhere = {"source.url": "https://github.com/somebody/fork.git", "ssh.reconnect": 60}
+    fix = bare.inv("build", settings=elsewhere, code=1).host["error"]["fix"]
+    assert fix.startswith("gpubox source ") and fix.endswith(" ".join(as_flags(elsewhere)))

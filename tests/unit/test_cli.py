@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from gpubox.tasks import namespace
+from gpubox.tasks.request import Request
 from tests.cli import GPUBOX, gpubox
 from tests.lab.system import CHECKOUT
 
@@ -74,3 +75,11 @@ def test_a_closed_pipe_ends_it_quietly(tmp_path, args):
     ran = subprocess.run([GPUBOX, *args.split()], stdout=writer, stderr=subprocess.PIPE, text=True, cwd=tmp_path)
     os.close(writer)
     assert ran.returncode == 1 and "BrokenPipe" not in ran.stderr and "Traceback" not in ran.stderr
+
+
+@pytest.mark.parametrize(
+    ("task", "kept"), [("fit", "--set instance=b --set serve.port=1"), ("logs", "--set instance=b")]
+)
+def test_a_printed_command_keeps_the_settings_that_its_task_uses(task, kept):
+    request = Request(None, ["a.yml", "b.yml"], "", "", ["instance=b", "serve.port=1"], False, "", False)
+    assert request.command(task, "h").endswith(f" {task} --host h --inventory a.yml --inventory b.yml {kept}")

@@ -27,6 +27,9 @@ from gpubox.steps.recipe import Recipe
 if TYPE_CHECKING:
     from gpubox.runner.keeper import Keeper
 
+# Of the settings, these tasks use only those that say which server is meant.
+BLIND_TASKS, WHICH_SERVER = "cancel disable enable keys logs stop".split(), r"(ssh|instance|recipe)[.=]"
+
 
 def number(flag: str, written: str, default: int, most: int = 10**9 - 1) -> int:
     if written and not re.fullmatch(r"[1-9][0-9]{0,8}", written):
@@ -96,21 +99,16 @@ class Request:
             return shlex.join([program, *sys.argv[1:]])
         flags = [("--host", host or "HOST"), *(("--inventory", path) for path in self.inventory or ())]
         flags += [("--recipe", self.recipe), ("--model", self.model)]
-        logins = [
-            word
-            for item in self.set or ()
-            if item.startswith(("ssh.", "instance=", "recipe="))
-            for word in ("--set", item)
-        ]
-        return shlex.join([program, task, *(word for pair in flags if pair[1] for word in pair), *logins])
+        flags += [("--set", item) for item in self.set or () if task not in BLIND_TASKS or re.match(WHICH_SERVER, item)]
+        return shlex.join([program, task, *(word for pair in flags if pair[1] for word in pair)])
 
     def provision(self, host: str, flags: list[str]) -> str:
         """The command that provisions these settings, with these flags in place of any that they replace."""
         model = ["model.quant", "model.file", "model.size", "model.sha256"] if "--model" in flags else []
         replaced = [*model, *(flag.partition("=")[0] for flag in flags)]
-        kept = [word for item in self.set or () if item.partition("=")[0] not in replaced for word in ("--set", item)]
-        start = replace(self, set=None, model="" if model else self.model).command("provision", host)
-        return f"{start} {shlex.join([*flags, *kept])}".strip()
+        kept = [item for item in self.set or () if item.partition("=")[0] not in replaced]
+        start = replace(self, set=kept, model="" if model else self.model).command("provision", host)
+        return f"{start} {shlex.join(flags)}".strip()
 
     def recipes(self) -> list[type[Recipe]]:
         """The recipe that the command line names, or else all."""
