@@ -18,7 +18,7 @@ PLAIN_EVERY = 10  # seconds between progress lines, where there is no terminal
 BARS = {
     "B": "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} {rate_fmt} {remaining} left",
     "%": "{desc} {percentage:3.0f}%|{bar}| {rate_fmt} {remaining} left",
-    "": "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} {rate_fmt} {remaining} left",
+    "": "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} {elapsed}",  # one file of a build may take as long as all others
 }
 
 
@@ -127,7 +127,7 @@ class Console:
             progress["label"] + amount(progress),
             (progress["done"] - before["done"]) / (now - then) if then else 0,
         )
-        if same and speed > 0 and progress["total"]:
+        if same and speed > 0 and progress["total"] and progress["unit"]:
             text += f", {size_text(speed)}/s" * (progress["unit"] == "B")
             text += f", {duration((progress['total'] - progress['done']) / speed)} left"
         self.plain[host, step] = now, progress
@@ -144,7 +144,7 @@ class Console:
                 desc=f"{self.prefix(host)}{step}: {progress['label']}",
                 initial=progress["done"],
                 total=progress["total"] or None,
-                unit=unit or " files",
+                unit=unit,
                 unit_scale=unit == "B",
                 bar_format=BARS[unit] if progress["total"] else "{desc} {elapsed}",
                 leave=False,
