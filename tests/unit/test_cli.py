@@ -83,3 +83,12 @@ def test_a_closed_pipe_ends_it_quietly(tmp_path, args):
 def test_a_printed_command_keeps_the_settings_that_its_task_uses(task, kept):
     request = Request(None, ["a.yml", "b.yml"], "", "", ["instance=b", "serve.port=1"], False, "", False)
     assert request.command(task, "h").endswith(f" {task} --host h --inventory a.yml --inventory b.yml {kept}")
+
+
+def test_help_opens_with_the_main_command_and_lists_each_task_once_in_its_group():
+    said = gpubox("--help").out
+    assert said.splitlines()[2].startswith("  gpubox provision --host ") and "--echo" not in said
+    _, *parts = re.split(r"(?m)^([A-Z][a-z ]+):\n", said[said.index("Set up:") :])
+    groups = {title: re.findall(r"(?m)^  (\w+)", text) for title, text in zip(parts[::2], parts[1::2], strict=True)}
+    assert list(groups) == ["Set up", "Single steps", "Operate", "Offline"] and groups["Set up"][0] == "provision"
+    assert sorted(name for names in groups.values() for name in names) == sorted(namespace.task_names)

@@ -7,13 +7,34 @@ import sys
 from invoke.collection import Collection
 from invoke.exceptions import Exit, ParseError
 from invoke.program import Program
+from invoke.util import helpline
 
 from gpubox import __version__, tasks
 from gpubox.onhost.runtime.errors import INTERRUPTED, USAGE
 from gpubox.tasks.pipes import quiet_when_closed
 
 
+OPENING = """\
+Turn a bare GPU machine into a working inference server:
+
+  {binary} provision --host USER@ADDRESS
+  {binary} provision --host USER@ADDRESS --model OWNER/NAME-GGUF:Q4_K_M
+
+Usage: {binary} TASK --host HOST [--inventory FILE] [--set KEY=VALUE] [--json]
+For a task's flags: {binary} TASK --help. Also: --version, --list, --print-completion-script SHELL
+"""
+
+
 class Gpubox(Program):
+    def print_help(self) -> None:
+        print(OPENING.format(binary=self.binary))
+        grouped = {name for names in tasks.GROUPS.values() for name in names}
+        groups = {**tasks.GROUPS, "Develop": [name for name in self.collection.task_names if name not in grouped]}
+        for title, names in groups.items():
+            if names:
+                print(f"{title}:")
+                self.print_columns([(f"{name:9}", helpline(self.collection[name])) for name in names])
+
     def parse_tasks(self) -> None:
         try:
             super().parse_tasks()

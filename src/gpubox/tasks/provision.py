@@ -14,10 +14,12 @@ if TYPE_CHECKING:
 
 # The steps that are tasks too, with the flags that only some steps take. Any other step runs by --only.
 STEPS: dict[str, list[str]] = {
-    **{name: [] for name in "tools cuda libs configure build packages gateway verify".split()},
-    **{name: ["via"] for name in "cutlass model source python".split()},
     "driver": ["reboot"],
+    **{name: [] for name in "tools cuda libs".split()},
+    **{name: ["via"] for name in "cutlass model source python".split()},
+    **{name: [] for name in "packages configure build gateway".split()},
     "service": ["reboot", "save"],
+    "verify": [],
 }
 
 
