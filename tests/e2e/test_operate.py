@@ -4,7 +4,7 @@ import pexpect
 
 from tests.cli import GPUBOX, Running, environment
 from tests.e2e import snapshots
-from tests.e2e.box import CLONE, GREETING, HOME, MODEL_PATH, UNIT, as_flags
+from tests.e2e.box import CLONE, GREETING, HOME, MODEL_PATH, UNIT, as_flags, inside_the_lab
 from tests.lab.content import MIB
 from tests.lab.system import until
 from tests.lab.world import CDN
@@ -140,3 +140,18 @@ def test_a_fix_keeps_the_settings_that_its_task_uses(bare):
     elsewhere = {"source.url": "https://github.com/somebody/fork.git", "ssh.reconnect": 60}
     fix = bare.inv("build", settings=elsewhere, code=1).host["error"]["fix"]
     assert fix.startswith("gpubox source ") and fix.endswith(" ".join(as_flags(elsewhere)))
+
+
+def test_a_short_commit_id_that_the_clone_or_a_release_knows(box, world):
+    def at(ref, *flags, **options):
+        return box.inv("source", *flags, settings={"source.ref": ref}, **options).host["steps"][0]["detail"]
+
+    first = box.inv("status").host["status"]["commit"]
+    second = at("next").removeprefix("at ")
+    world.reset()
+    assert (at(first[:7]), at(second)) == (f"at {first[:12]}", f"at {second}") and world.requests == []
+    for flags, options in (((), {}), (("--via", "controller"), {"program": inside_the_lab(box)})):
+        box.run(f"rm -rf {CLONE}")
+        assert at(first[:12], *flags, **options) == f"at {first[:12]}"
+    assert box.inv("source", settings={"source.ref": first[:12]}).busy == []
+    assert "must be whole" in box.inv("source", settings={"source.ref": second}, code=1).err

@@ -240,6 +240,7 @@ GIT = {
     "edits": "",
     "occupied": True,
     "resolved": "",
+    "whole": "",
     "origin": URL,
     "fetched": AT_V1,
     "exposed": False,

@@ -23,7 +23,7 @@ class Courier:
 
         cache = Cache(target.host.web, step.name, target.emit, self.refreshed)
         port = target.session.listen(lambda channel: serve(channel, cache.root / "files"))
-        return step.fetch(cache, target.host, f"http://127.0.0.1:{port}")
+        return step.settled(target.facts[step.name]).fetch(cache, target.host, f"http://127.0.0.1:{port}")
 
 
 def serve(channel: Any, store: Path) -> None:

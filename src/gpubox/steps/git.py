@@ -1,6 +1,6 @@
 """A git clone at a wanted ref."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import Annotated, Any
 
@@ -44,6 +44,9 @@ class Clone(Step[git.Facts]):
             git.inspect, host.stamp(self.name), self.folder, self.ref, PurePosixPath(self.project["build"]).name
         )
 
+    def settled(self, facts: git.Facts) -> "Clone":
+        return replace(self, ref=facts["whole"] or self.ref)
+
     def is_there(self, facts: git.Facts) -> bool:
         commit, fetched = facts["commit"], facts["fetched"]
         if not commit or fetched.get("url", self.public_url) != self.public_url:
@@ -69,7 +72,7 @@ class Clone(Step[git.Facts]):
             return Plan(detail, hide, self.folder, commit, present=True, findings=findings, owns=owns)
         urls, built = host.network.routes(self.url), list(self.project["outputs"].values())
         job = Job(
-            call(git.ensure, host.stamp(self.name), self.folder, urls, self.ref, built, host.web),
+            call(git.ensure, host.stamp(self.name), self.folder, urls, self.settled(facts).ref, built, host.web),
             requires=Requirements(disk=0 if commit else GB // 5),
         )
         if commit:

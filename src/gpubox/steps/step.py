@@ -174,6 +174,10 @@ class Step(Generic[F]):
             asked.apt or getattr(self, "uses_apt", False),
         )
 
+    def settled(self, facts: F) -> "Step[F]":
+        """The step with what only the host can tell filled in, for `fetch` to go by."""
+        return self
+
     def fetch(self, cache: Cache, host: Host, url: str) -> object:
         """Put what it downloads into the cache. Returns its job's `delivery`, given the cache's URL on the host."""
         return None

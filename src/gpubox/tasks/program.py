@@ -13,7 +13,6 @@ from gpubox import __version__, tasks
 from gpubox.onhost.runtime.errors import INTERRUPTED, USAGE
 from gpubox.tasks.pipes import quiet_when_closed
 
-
 OPENING = """\
 Turn a bare GPU machine into a working inference server:
 

@@ -26,6 +26,7 @@ class Tree(TypedDict):
 class Facts(Tree):
     occupied: bool  # something is there, clone or not
     resolved: str  # what the wanted ref means in this clone
+    whole: str  # the commit, if the ref is a short id that the clone or a kept release knows
     origin: str
     exposed: bool  # a login lies where anybody can read it
     fetched: dict[str, str]  # the url, ref and commit of the last fetch
@@ -74,6 +75,20 @@ def hide(stamp: str, path: str) -> None:
             os.chmod(place, 0o600)
 
 
+def whole_id(path: str, ref: str) -> str:
+    """A server takes only whole ids. Under seven digits it is more likely a tag, such as b12651."""
+    if not re.fullmatch(r"[0-9a-fA-F]{7,39}", ref):
+        return ""
+    known = [files.load(record).get("commit", "") for record in Path(files.STATE).glob("*/releases/*/release.json")]
+    known.append(ask(path, "rev-parse", "--verify", "--quiet", f"{ref}^{{commit}}").text)
+    found = {commit for commit in known if commit.startswith(ref.lower())}
+    return found.pop() if len(found) == 1 else ""
+
+
+def has_commit(path: str, ref: str) -> bool:
+    return bool(re.fullmatch(r"[0-9a-f]{40}", ref)) and not ask(path, "cat-file", "-e", f"{ref}^{{commit}}").code
+
+
 def inspect(stamp: str, path: str, ref: str, ignore: str) -> Facts:
     now, fetched = tree(path, ignore), stamps.merged(stamp).get(path, {})
     if not now["commit"] and os.path.exists(f"{path}/.git") and commands.ask("git", "--version").code:
@@ -87,6 +102,7 @@ def inspect(stamp: str, path: str, ref: str, ignore: str) -> Facts:
         "edits": now["edits"],
         "occupied": os.path.isdir(path) and bool(os.listdir(path)),
         "resolved": resolved,
+        "whole": whole_id(path, ref),
         "origin": masks.public(origin[1]) if origin else "",
         "exposed": bool(exposed(stamp, path)),
         "fetched": {name: masks.public(value) for name, value in fetched.items()},
@@ -125,11 +141,12 @@ def ensure(
         files.remove(clone)
         commands.must("git", "init", "--quiet", str(clone))
         commands.must("git", "-C", str(clone), "remote", "add", "origin", "--", masks.public(urls[-1]))
-    commit = (
-        fetch(client, clone, [receive(client, delivery, parcel)], "wanted")
-        if delivery
-        else fetch(client, clone, urls, last if damaged and last and ref == "HEAD" else ref)
-    )
+    if before and has_commit(path, ref):
+        commit = ref
+    elif delivery:
+        commit = fetch(client, clone, [receive(client, delivery, parcel)], "wanted")
+    else:
+        commit = fetch(client, clone, urls, last if damaged and last and ref == "HEAD" else ref)
     files.remove(parcel)
     if commit != before:
         if before:
