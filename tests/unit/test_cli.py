@@ -22,6 +22,7 @@ from tests.lab.system import CHECKOUT
         ("provision gpu1", "gpu1 needs a flag before it, such as --host"),
         ("--host gpu1 provision", "name a task before --host"),
         ("provision --inventory", "needed value"),
+        ("provision --host 127.0.0.1:1 --set --json", "--set needed value"),
         ("provision --host 127.0.0.1:1 --forks many", "whole number"),
         ("provision --host 127.0.0.1:1 --only nope", "it has: driver, tools"),
         ("provision --host 127.0.0.1:1 --via pigeon", "only controller"),

@@ -16,7 +16,8 @@ from tests.cli import gpubox
 from tests.lab.system import CHECKOUT, write
 
 FILES = {
-    "team/a.yml": "defaults: {ssh: {user: a, identity_file: key}, serve: {port: 1}}\nhosts:\n  one: {serve: {port: 2}}\n  two:",
+    "team/a.yml": "defaults: {ssh: {user: a, identity_file: key}, serve: {port: 1}}\n"
+    "hosts:\n  one: {serve: {port: 2}}\n  two:",
     "b.yml": "defaults: {ssh: {user: b}, serve: {port: 3}}\nhosts:\n  one:\n  three: {}",
     "bad.yml": "hosts:\n  one:\n    serve: {port: x}",
 }

@@ -18,7 +18,8 @@ PLAIN_EVERY = 10  # seconds between progress lines, where there is no terminal
 BARS = {
     "B": "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} {rate_fmt} {remaining} left",
     "%": "{desc} {percentage:3.0f}%|{bar}| {rate_fmt} {remaining} left",
-    "": "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} {elapsed}",  # one file of a build may take as long as all others
+    # A count has no time left: one file of a build may take as long as all the others.
+    "": "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} {elapsed}",
 }
 
 

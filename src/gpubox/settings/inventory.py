@@ -61,11 +61,8 @@ class Inventory(Generic[S]):
         self.where, self.find, self.default = ", ".join(map(str, paths)) or "the settings", find, default
         self.folders = [path.parent for path in reversed(paths)]
         top = inventory_files.merged(paths, texts or {})
-        self.defaults, self.hosts, self.groups = (
-            top["defaults"],
-            self.entries(top, "hosts"),
-            self.entries(top, "groups"),
-        )
+        self.defaults = top["defaults"]
+        self.hosts, self.groups = self.entries(top, "hosts"), self.entries(top, "groups")
         self.members = {name: self.members_of(name, group.pop("hosts", None)) for name, group in self.groups.items()}
         self.names = list({**self.hosts, **{host: None for hosts in self.members.values() for host in hosts}})
         for name in self.names or [""]:

@@ -11,6 +11,7 @@ from invoke.util import helpline
 
 from gpubox import __version__, tasks
 from gpubox.onhost.runtime.errors import INTERRUPTED, USAGE
+from gpubox.tasks.command import REPEATABLE
 from gpubox.tasks.pipes import quiet_when_closed
 
 OPENING = """\
@@ -37,8 +38,16 @@ class Gpubox(Program):
     def parse_tasks(self) -> None:
         try:
             super().parse_tasks()
+            self.require_values()
         except ParseError as error:
             raise Exit(f"error: {self.objection(error)}\nsee: {self.binary} [TASK] --help", USAGE) from None
+
+    def require_values(self) -> None:
+        """Invoke passes over a repeatable flag that lacks its value."""
+        for word, after in zip(self.argv, [*self.argv[1:], "--"], strict=True):
+            is_repeatable = word.startswith("--") and word[2:].replace("-", "_") in REPEATABLE
+            if is_repeatable and after.startswith("--") and not self.args.complete.value:
+                raise ParseError(f"{word} needed value and was not given one")
 
     def objection(self, error: ParseError) -> str:
         from gpubox.settings.conform import nearest

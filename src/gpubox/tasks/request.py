@@ -117,9 +117,8 @@ class Request:
     def read_inventory(self, may_create: bool = False) -> Inventory[Recipe]:
         """Only the last file may be new."""
         paths = inventory_files.chosen(self.inventory or (), must_exist=not may_create)
-        return Inventory(
-            paths, RECIPES.find, DEFAULT, {path: "" for path in paths[-1:] if may_create and not path.exists()}
-        )
+        new = {path: "" for path in paths[-1:] if may_create and not path.exists()}
+        return Inventory(paths, RECIPES.find, DEFAULT, new)
 
     def keeper(self, entries: list[Entry[Recipe]]) -> "Keeper":
         """For --save. What could not be saved is refused now, before a host is changed."""
