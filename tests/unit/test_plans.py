@@ -368,6 +368,7 @@ def serving(**settings):
         "state": "",
         "restarts": 0,
         "on_trial": False,
+        "kept": 1,
         "loopback": 0,
         "gateway": None,
         "strangers": [],

@@ -3,7 +3,7 @@
 import time
 
 from gpubox.onhost.runtime import jobs
-from gpubox.onhost.runtime.errors import UNREACHABLE, Failure
+from gpubox.onhost.runtime.errors import UNREACHABLE, USAGE, Failure
 from gpubox.onhost.serving import control, cutover, releases
 from gpubox.onhost.serving.service import Facts
 from gpubox.remote.calls import call
@@ -28,21 +28,23 @@ def own_service(target: Target) -> Facts:
     return facts
 
 
-def service(target: Target, verb: str) -> None:
-    """Do it, unless an earlier run that was cut short has begun the very same."""
+def service(target: Target, verb: str, to: str = "") -> None:
+    """Do it, unless an earlier run that was cut short has begun the very same. `to` is a rollback's release."""
     began, name, runs = time.monotonic(), target.service.name, Jobs(target)
     target.session.lock()
     facts = own_service(target)
-    earlier = target.jobs.get(name)
+    earlier, to = target.jobs.get(name), to and release_named(target, to)
     try:
-        if earlier and is_same(earlier, verb):
+        if earlier and is_same(earlier, verb, to):
             done(target, verb, go_on_with(target, earlier), began)
         else:
             if runs.unfinished():
                 runs.wait_out()
                 facts = own_service(target)
             leaving = facts["release"]["id"] if facts["release"] else ""
-            detail = runs.run(name, job_for(target, verb, leaving), f"{verb} {leaving}")
+            if to and to == leaving:
+                return done(target, verb, f"it is at release {to} already", began, "ok")
+            detail = runs.run(name, job_for(target, verb, leaving, to), f"{verb} {leaving} {to}")
             done(target, verb, detail, began, "ok" if is_so(facts, verb) else "changed")
     except Failure as failure:
         if failure.code != UNREACHABLE:
@@ -57,15 +59,27 @@ def is_so(facts: Facts, verb: str) -> bool:
     return already.get(verb, False)
 
 
-def is_same(earlier: jobs.Report, verb: str) -> bool:
+def release_named(target: Target, start: str) -> str:
+    kept = target.session.ask(call(releases.history, target.service.server))["releases"]
+    if len(found := [name for name in kept if name.startswith(start)]) != 1:
+        message = f"{len(found)} of the kept releases begin with {start!r}; they are: {', '.join(kept) or 'none'}"
+        raise Failure(message, "{inv} releases", code=USAGE)
+    return found[0]
+
+
+def purpose_of(job: jobs.Report) -> list[str]:
+    """Its verb, the release that it leaves, and the one that it goes to."""
+    return [*job["purpose"].split(" "), "", ""][:3]
+
+
+def is_same(earlier: jobs.Report, verb: str, to: str) -> bool:
     """Doing any other twice does no harm, but a second rollback would go back a second release."""
-    return earlier["purpose"].partition(" ")[0] == verb and (
-        earlier["running"] or (verb == "rollback" and not earlier["told"])
-    )
+    its_verb, _, its_goal = purpose_of(earlier)
+    return (its_verb, its_goal) == (verb, to) and (earlier["running"] or (verb == "rollback" and not earlier["told"]))
 
 
 def go_on_with(target: Target, earlier: jobs.Report) -> str:
-    name, (verb, _, leaving) = target.service.name, earlier["purpose"].partition(" ")
+    name, (verb, leaving, to) = target.service.name, purpose_of(earlier)
     if earlier["result"]:
         target.emit(Note(f"an earlier run's {verb} has ended, and nothing more is done; to do another, run this again"))
         return str(value_of(earlier["result"]))
@@ -73,15 +87,15 @@ def go_on_with(target: Target, earlier: jobs.Report) -> str:
     if earlier["running"]:
         runs.attach(name, earlier)
         return str(runs.finish(name))
-    return str(runs.run(name, job_for(target, verb, leaving), earlier["purpose"]))
+    return str(runs.run(name, job_for(target, verb, leaving, to), earlier["purpose"]))
 
 
-def job_for(target: Target, verb: str, leaving: str) -> Job:
+def job_for(target: Target, verb: str, leaving: str, to: str) -> Job:
     step, paths = target.service, paths_of(target.plans)
     if verb == "rollback":
         kept = target.session.ask(call(releases.kept, step.server))
         by_release = {each["id"]: step.needs_of(paths, each["command"]) for each in kept}
-        work = call(cutover.rollback, step.server, leaving, by_release)
+        work = call(cutover.rollback, step.server, leaving, to, by_release)
     else:
         needs = step.needs_of(paths, target.facts[step.name]["launch"]["command"])
         work = call(control.control, step.server, verb, needs)

@@ -96,6 +96,7 @@ class Serve(Section, frozen=True):
     auth: Literal["auto", "none"] = "auto"
     log: RemotePath = "~/serve.log"
     start_timeout: Seconds = 600
+    keep_releases: Annotated[int, Meta(ge=1, le=100)] = 3
 
     @property
     def is_local(self) -> bool:

@@ -99,13 +99,14 @@ class Drift:
         )
 
     def mending_reason(self, support: dict[str, str]) -> str:
-        facts = self.facts
+        facts, keep = self.facts, self.engine.serve.keep_releases
         stale = [path for path, text in support.items() if facts["support"][path] != text] + facts["missing_files"]
         reasons = {
             "update the unit, with no restart": facts["unit"] != self.unit or not facts["release"],
             "put back the release's program": not facts["intact"],
             f"write {', '.join(stale)}": stale,
             "move secrets to where only root can read them": facts["exposed"],
+            f"drop all but the last {keep} of {facts['kept']} releases (serve.keep_releases)": facts["kept"] > keep,
             "enable the service": not facts["enabled"],
         }
         return next((reason for reason, holds in reasons.items() if holds), "")

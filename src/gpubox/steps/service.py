@@ -172,6 +172,7 @@ class Service(Step[service.Facts]):
             "key": self.key(host),
             "secrets": hiding.split(host.state, release["id"], self.unit(host, paths, release["id"])[1])[1],
             "front": self.front,
+            "keep": self.settings.keep_releases,
             "force": context.force,
             "restart": restart,
         }

@@ -13,7 +13,7 @@ from invoke.tasks import Task
 
 from gpubox.tasks.pipes import quiet_when_closed
 
-HELP = {
+HELP = {  # by the flag, or by the task and the flag
     "host": "An inventory name or group, all, an ssh_config alias, [user@]address[:port], local, or a comma list.",
     "inventory": "An inventory file. Repeatable; later ones win. Default: GPUBOX_INVENTORY, or inventories/hosts.yml.",
     "recipe": "An installed recipe's name, or a FILE.py. Default: the inventory's, or ninfer.",
@@ -48,7 +48,8 @@ HELP = {
     "add": "Make a key for the person of this name, and print it. It cannot be shown again.",
     "revoke": "Stop this person's key from working.",
     "ca": "Print the box's certificate authority, for clients to trust.",
-    "to": "Also put the model's files, under their own names, in this folder.",
+    "fetch to": "Also put the model's files, under their own names, in this folder.",
+    "rollback to": "The release's id, or its start, as `releases` lists them.",
 }
 COMMON: dict[str, object] = {
     "host": None,
@@ -77,6 +78,7 @@ class Described(Task[Any]):
 
 def command(function: Callable[..., None], name: str = "", without: tuple[str, ...] = ()) -> Described:
     """The function takes a Request and its own flags. Numbers arrive as text: Invoke would crash on a bad one."""
+    name = name or function.__name__
     own = {key: parameter.default for key, parameter in list(inspect.signature(function).parameters.items())[1:]}
     flags = {key: default for key, default in {**COMMON, **own}.items() if key not in without}
 
@@ -101,8 +103,8 @@ def command(function: Callable[..., None], name: str = "", without: tuple[str, .
     body.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return Described(
         body,
-        name or function.__name__,
-        help={key: HELP[key] for key in flags},
+        name,
+        help={key: HELP.get(f"{name} {key}") or HELP[key] for key in flags},
         iterable=REPEATABLE,
         auto_shortflags=False,
     )

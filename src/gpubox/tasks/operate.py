@@ -62,7 +62,25 @@ stop = control("stop", "Stop the server. It stays stopped until a start, a provi
 restart = control("restart", "Restart the server, and return when it answers.")
 enable = control("enable", "Start the server at boot.")
 disable = control("disable", "Do not start the server at boot.")
-rollback = control("rollback", "Go back to the previous release. Later runs do not undo this without --force.")
+
+
+@command
+def releases(request: Request) -> None:
+    """List the kept releases, what each changed, and which one runs."""
+    from gpubox.operations import releases
+
+    request.on_hosts(releases.show, table=False)
+
+
+@command
+def rollback(request: Request, batch: str = "", to: str | None = None) -> None:
+    """Go back to the previous release, or to another. Later runs do not undo this without --force."""
+    from gpubox.onhost.runtime.errors import USAGE, Failure
+    from gpubox.operations import control
+
+    if to == "":
+        raise Failure("--to needs a release's id", code=USAGE)
+    request.changing().on_hosts(lambda target: control.service(target, "rollback", to or ""), batch=batch)
 
 
 @command

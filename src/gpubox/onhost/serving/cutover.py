@@ -29,6 +29,7 @@ class Change(TypedDict):
     key: str | None  # None keeps the host's, and "" removes it
     secrets: dict[str, str]  # the release's secret variables
     front: Front | None  # what it asks of the gateway
+    keep: int  # releases
     force: bool
     restart: bool  # False when the running process is already right
 
@@ -60,6 +61,7 @@ def install(server: Server, change: Change, needs: Needs) -> None:
             files.remove(releases.folder(server, release["id"]))
         raise
     revert.settle(stamps, go_back=False)
+    releases.trim(server, change["keep"])
     for earlier in releases.exposed(server):
         releases.store(server, earlier)
     apt_sources.hide_logins()
@@ -74,14 +76,15 @@ def access_for(server: Server, change: Change) -> Access:
     return Access(key, wanted["engine_port"] if wanted else 0)
 
 
-def rollback(server: Server, leaving: str, needs: dict[str, Needs]) -> str:
-    """Go back from this release. Run again, it does not go back twice. `needs` is by release."""
+def rollback(server: Server, leaving: str, to: str, needs: dict[str, Needs]) -> str:
+    """Go from this release to that one, or else back one. Run again, it goes no further. `needs` is by release."""
     current, kept = releases.installed(server, units.on_disk(server["unit"])), releases.kept(server)
     if not current and kept:
         fix = "provision first, which saves an edit as a release and mends what is damaged"
         raise Failure("the unit is missing, or was edited by hand since its release", fix, code=NEEDS_PERSON)
     if not current or current["id"] == leaving:
-        earlier = [release for release in kept if release["id"] != leaving]
+        passed_over = [leaving, *releases.history(server)["rejected"]]
+        earlier = [each for each in kept if (each["id"] == to if to else each["id"] not in passed_over)]
         if not earlier:
             raise Failure("there is no earlier release to go back to")
         require_chance(server, earlier[-1], earlier[-1], needs[earlier[-1]["id"]])

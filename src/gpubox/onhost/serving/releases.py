@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from pathlib import Path
 from typing import Any, TypedDict, cast
 
@@ -11,8 +12,6 @@ from ..runtime import files
 from ..system import card_order, processes, units
 from . import hiding, key_store, key_style, loopback
 from .server import Access, Endpoint, Promise, Server, endpoint_of, key_file
-
-KEPT = 3
 
 
 class Launch(TypedDict):
@@ -42,6 +41,7 @@ class Release(Launch):
 class History(TypedDict):
     releases: list[str]  # oldest first
     rejected: list[str]  # the releases that a person rolled back from, and their programs and commits
+    dates: dict[str, float]  # when each was first committed
     adopted: dict[str, str]  # the release of a process that was started by hand, by InvocationID
 
 
@@ -94,7 +94,7 @@ def committed(server: Server) -> list[str]:
 
 def history(server: Server) -> History:
     record = files.load(f"{server['state']}/history.json") or {"releases": committed(server)}
-    return cast(History, {"releases": [], "rejected": [], "adopted": {}, **record})
+    return cast(History, {"releases": [], "rejected": [], "dates": {}, "adopted": {}, **record})
 
 
 def marks(release: Release | None) -> set[str]:
@@ -144,6 +144,13 @@ def kept(server: Server) -> list[Release]:
     return list(filter(None, (find(server, name) for name in history(server)["releases"])))
 
 
+def dates(server: Server) -> dict[str, float]:
+    """Of the kept releases. gpubox 0.1.0 noted none, so there it is that of the record."""
+    past = history(server)
+    written = {name: files.signature(folder(server, name) / "release.json") for name in past["releases"]}
+    return {name: past["dates"].get(name, signature[1] / 1e9) for name, signature in written.items() if signature}
+
+
 def exposed(server: Server) -> list[Release]:
     """Those that gpubox 0.1.0 stored with a secret in their unit."""
     return [release for release in kept(server) if hiding.secrets_of(units.environment(release["unit"]))]
@@ -183,7 +190,7 @@ def store(server: Server, release: Release) -> None:
 
 
 def commit(server: Server, release: Release, access: Access, rejecting: Release | None = None) -> None:
-    """Make the release the one that the host boots with, and drop all but the last few."""
+    """Make the release the one that the host boots with."""
     name, past, unit = release["id"], history(server), server["unit"]
     if access.key:
         key_store.write(server, access.key, replaces=not access.loopback)
@@ -191,13 +198,20 @@ def commit(server: Server, release: Release, access: Access, rejecting: Release 
     loopback.remember(server, access.loopback)
     if not access.key:
         key_store.remove(server)
-    earlier = [other for other in past["releases"] if other != name and other not in marks(rejecting)]
-    past["releases"] = [*earlier, name][-KEPT:]
+    past["dates"] = {name: time.time(), **dates(server)}
+    past["releases"] = [*(other for other in past["releases"] if other != name), name]
     past["rejected"] = sorted({*past["rejected"], *marks(rejecting)} - marks(release))
     files.store(f"{server['state']}/history.json", past)
     files.remove(folder(server, "current"))
     folder(server, "current").symlink_to(name)
-    running = launched(server, units.state(unit))
-    for old in folder(server, name).parent.iterdir():
-        if old.name not in (*past["releases"], "current", running and running["id"]):
+
+
+def trim(server: Server, count: int) -> None:
+    """Keep the last few. Those that were rolled back from go first."""
+    past, running = history(server), launched(server, units.state(server["unit"]))
+    staying = sorted(past["releases"], key=lambda name: name not in past["rejected"])[-count:]
+    past["releases"] = [name for name in past["releases"] if name in staying]
+    files.store(f"{server['state']}/history.json", past)
+    for old in folder(server, "current").parent.iterdir():
+        if old.name not in (*staying, "current", running and running["id"]):
             files.remove(old)

@@ -47,6 +47,7 @@ class Facts(TypedDict):
     key_lost: bool  # it is nowhere to be had
     release: Release | None  # None when the unit is absent, or a person's
     intact: bool  # the release's program is there
+    kept: int  # releases
     rejected: list[str]
     support: dict[str, str]  # the text of the other files that are written for it
     missing_files: list[str]
@@ -125,6 +126,7 @@ def inspect(
         releases.installed(server, unit),
         inspect_process(server, state, key, secrets, promises) if state.running else None,
     )
+    past = releases.history(server)
     in_process = bool(process and process["keyed"])
     keyed = in_process or keys.is_wanted(server, unit)
     missing = watchdog_damage(server) if server["dying"] else []
@@ -143,7 +145,8 @@ def inspect(
         "key_lost": keyed and not in_process and key_store.is_empty(server) and bool(release or not unit.text),
         "release": release,
         "intact": releases.is_intact(release),
-        "rejected": releases.history(server)["rejected"],
+        "kept": len(past["releases"]),
+        "rejected": past["rejected"],
         "support": {path: files.read(path) for path in support},
         "missing_files": missing,
         "exposed": bool(releases.exposed(server) or apt_sources.with_logins()),
