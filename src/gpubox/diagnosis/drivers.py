@@ -8,13 +8,12 @@ from gpubox.diagnosis.checks import Cards, Finding, warning
 from gpubox.diagnosis.nvidia_signatures import POWER_CYCLE
 from gpubox.onhost.runtime import commands
 from gpubox.onhost.system import gpus
+from gpubox.onhost.system.gpus import FAULTY_FIELD, LOST, reboot_reason
 
 VOLTA = {f"0x1d{n}" for n in "b0 b1 b2 b3 b4 b5 b6 b7 b8 ba bd be c1 f0 f2 f4 f5 f6 81 83 84".split()}
 VOLTA_BRANCH = 580
 OLDEST_BRANCH = 525
 FIRST_BLACKWELL = 0x2900  # PCI ids rise from one generation to the next
-LOST = r"Unable to determine the device handle|GPU is lost|fallen off the bus"
-FAULTY_FIELD = r"ERR!|\[(?!N/A|Not Supported|Insufficient Permissions)[^]]+\]"  # NVML's error in place of a value
 
 
 def of_faults(facts: gpus.Facts, cards: Cards) -> Iterator[Finding]:
@@ -91,16 +90,6 @@ def is_present(facts: gpus.NvidiaFacts) -> bool:
     """A driver's module stays loaded when it is removed, so that alone does not show one."""
     was_removed = facts["code"] == commands.NOT_FOUND and not facts["packages"]
     return facts["installed"] or facts["by_installer"] or (bool(facts["module"]) and not was_removed)
-
-
-def reboot_reason(facts: gpus.NvidiaFacts) -> str:
-    if facts["installed_this_boot"] and facts["module_is_stale"]:
-        return "the old driver's module is still loaded"
-    if "version mismatch" in facts["text"]:
-        return "the driver's libraries were updated under the loaded module (library version mismatch)"
-    if facts["installed_this_boot"] and not (facts["gpus"] or facts["module"]):
-        return "the new driver is not loaded yet"
-    return ""
 
 
 def unsuitability(facts: gpus.NvidiaFacts) -> str:

@@ -38,7 +38,7 @@ class NvidiaDriver(Step[gpus.NvidiaFacts]):
 
     def plan(self, facts: gpus.NvidiaFacts, context: Context) -> Plan:
         findings = list(drivers.of_nvidia(facts, self.cards))
-        if reason := drivers.reboot_reason(facts):
+        if reason := gpus.reboot_reason(facts):
             return Plan("installed; it needs a reboot", findings=findings, reboot=reason)
         if facts["gpus"]:
             return Plan(

@@ -14,6 +14,8 @@ from .machine import boot
 NVIDIA, ILUVATAR = "0x10de", "0x1e3e"
 SMI_SECONDS = 15
 FIELDS = "--query-gpu=index,name,memory.total,memory.used,compute_cap,driver_version"
+LOST = r"Unable to determine the device handle|GPU is lost|fallen off the bus"
+FAULTY_FIELD = r"ERR!|\[(?!N/A|Not Supported|Insufficient Permissions)[^]]+\]"  # NVML's error in place of a value
 
 
 class Card(TypedDict):
@@ -123,6 +125,16 @@ def nvidia(unit: str) -> NvidiaFacts:
         "installed_this_boot": has_driver and stamp.get("boot") == boot(),
         "module_is_stale": stamp.get("boot") == boot() and stamp.get("replacing", False),
     }
+
+
+def reboot_reason(facts: NvidiaFacts) -> str:
+    if facts["installed_this_boot"] and facts["module_is_stale"]:
+        return "the old driver's module is still loaded"
+    if "version mismatch" in facts["text"]:
+        return "the driver's libraries were updated under the loaded module (library version mismatch)"
+    if facts["installed_this_boot"] and not (facts["gpus"] or facts["module"]):
+        return "the new driver is not loaded yet"
+    return ""
 
 
 def ixsmi(sdk: str) -> list[str]:
