@@ -369,6 +369,8 @@ def serving(**settings):
         "restarts": 0,
         "on_trial": False,
         "kept": 1,
+        "watch": bench.step.watch(bench.context(), release),
+        "watchdog_damage": [],
         "loopback": 0,
         "gateway": None,
         "strangers": [],

@@ -12,6 +12,7 @@ from gpubox.remote.calls import call
 from gpubox.report.events import Moved, Note, Result
 from gpubox.runner.target import Target
 from gpubox.settings.layers import as_inventory, merge, plain
+from gpubox.settings.secrets import WHOLLY_SECRET
 from gpubox.steps.git import Clone
 from gpubox.steps.model import HubModel
 
@@ -25,7 +26,8 @@ def collect(target: Target) -> None:
         raise Failure(
             f"{target.host.instance}.service is not installed, so there is nothing to export", "{inv} provision"
         )
-    left_out: list[str] = []
+    has_alerts = entry.pop(WHOLLY_SECRET, None) or (facts["watch"] and facts["watch"]["alerts"])
+    left_out = ["alerts.command"] if has_alerts else []
     without_secrets(entry, left_out)  # the host keeps some of them nowhere
     for step in target.steps:
         seen = step.export(target.facts[step.name])

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from gpubox.onhost.runtime.errors import Failure
-from gpubox.onhost.serving import logs, service
-from gpubox.onhost.system import units
+from gpubox.onhost.runtime.errors import FAILED, Failure
+from gpubox.onhost.runtime.files import size_text
+from gpubox.onhost.serving import alerts, health, logs, service
+from gpubox.onhost.system import units, vitals
 from gpubox.remote.calls import call
 from gpubox.report.console import amount, duration
-from gpubox.report.events import Result, Rows
+from gpubox.report.events import Note, Result, Rows
 from gpubox.runner.target import Target
 from gpubox.steps import front
 
@@ -43,9 +44,12 @@ def gateway_text(gateway: dict[str, Any]) -> str:
     return f"{state}; the engine is on 127.0.0.1:{gateway['engine_port']}"
 
 
-def collect(target: Target) -> dict[str, Any]:
+def collect(target: Target, judge: bool = False) -> dict[str, Any]:
     target.observe()
     facts: service.Facts = target.facts[target.service.name]
+    cards = target.service.cards(target.plans, facts["launch"])
+    well = target.session.ask(call(health.inspect, target.service.server, cards, judge))
+    gpus = [gpu for seen in target.facts.values() if isinstance(seen, dict) for gpu in seen.get("gpus", [])]
     process = facts["process"]
     argv, release = (process or facts["launch"])["command"], (process and process["release"]) or facts["release"]
     model = target.service.engine.model_in(argv)
@@ -59,7 +63,10 @@ def collect(target: Target) -> dict[str, Any]:
         "flags": argv[argv.index(model) + 1 :] if model in argv else argv[1:],
         "needs_key": bool(process and process["keyed"]) or facts["keyed"],
         "gateway": gateway_of(target, facts),
-        "gpus": [gpu for seen in target.facts.values() if isinstance(seen, dict) for gpu in seen.get("gpus", [])],
+        "gpus": [gpu | well["vitals"].get(str(gpu["index"]), vitals.of_row([])) for gpu in gpus],
+        "restarts": well["restarts"],
+        "free_bytes": well["disks"],
+        **({"troubles": list(well["troubles"].values())} if judge else {}),
         "jobs": {name: job["progress"] for name, job in target.jobs.items() if job["running"]},
         "last_error": last_error(target, facts),
     }
@@ -77,20 +84,41 @@ def uptime_text(status: dict[str, Any]) -> str:
     return "-" if status["uptime_seconds"] is None else duration(status["uptime_seconds"])
 
 
+def gpu_rows(gpu: dict[str, Any]) -> list[tuple[str, str]]:
+    def shown(value: float | None, unit: str = "") -> str:
+        return "-" if value is None else f"{value:.0f}{unit}"
+
+    throttling = "-" if gpu["throttling"] is None else " and ".join(gpu["throttling"]) or "none"
+    figures = f"temperature {shown(gpu['temperature'], ' °C')}, power {shown(gpu['power'], ' W')}"
+    return [
+        (f"GPU {gpu['index']}", f"{gpu['name']}, {gpu['used']} of {gpu['memory']} MiB used"),
+        ("", f"{figures}, throttling {throttling}, ECC errors {shown(gpu['ecc_errors'])}"),
+    ]
+
+
+def check(target: Target, alert: bool) -> None:
+    troubles = collect(target, judge=True)["troubles"]
+    for line in troubles or ["all is well"]:
+        target.emit(Note(line))
+    target.result.code = FAILED if troubles else 0
+    if alert:
+        target.session.as_root(call(alerts.send, target.service.server, ["this is a trial message", *troubles]))
+        target.emit(Note("alerts.command has taken a trial message"))
+
+
 def show(target: Target) -> None:
     status = collect(target)
     rows = [
         ("Service", f"{status['service']}, {'starts' if status['enabled'] else 'does not start'} at boot"),
         ("Uptime", uptime_text(status)),
+        ("Restarts", f"{status['restarts']} since the last change"),
         ("Release", (status["release"] or "-") + (f", commit {status['commit'][:12]}" if status["commit"] else "")),
         ("Model", status["model"] or "-"),
         ("Flags", units.command_line(status["flags"]) or "-"),
         ("API key", "required" if status["needs_key"] else "none"),
         *([("Gateway", gateway_text(status["gateway"]))] if status["gateway"] else []),
-        *(
-            (f"GPU {gpu['index']}", f"{gpu['name']}, {gpu['used']} of {gpu['memory']} MiB used")
-            for gpu in status["gpus"]
-        ),
+        *(row for gpu in status["gpus"] for row in gpu_rows(gpu)),
+        ("Free disk", ", ".join(f"{size_text(free)} on {mount}" for mount, free in status["free_bytes"].items())),
         *(("Job", text) for text in jobs_text(status) or ["none running"]),
         ("Last error", status["last_error"] or "none"),
     ]

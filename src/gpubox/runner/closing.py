@@ -83,6 +83,6 @@ def close(target: Target, brief: bool, keep: Callable[[Target], None] | None = N
     if keep:
         keep(target)
     elif target.entry.overrides:
-        lines = as_inventory({target.entry.name: target.entry.overrides})
+        lines = as_inventory({target.entry.name: target.secrets.masked(target.entry.overrides)})
         lead = "What the command line sets lasts for one run, without --save. To keep it, put this in the inventory:"
         target.emit(Output(f"\n{lead}\n{lines}"))

@@ -118,6 +118,10 @@ class GatewaySettings(Section, frozen=True):
                 raise Invalid("gateway.names", f"{name} is not an address; give it with no port")
 
 
+class Alerts(Section, frozen=True):
+    command: Annotated[str, Meta(min_length=1, max_length=10000)] | None = None
+
+
 class Settings(Section, frozen=True):
     inherits: ClassVar[Sequence[str]] = ()  # keys that it takes even from settings written for another recipe
 
@@ -126,6 +130,7 @@ class Settings(Section, frozen=True):
     ssh: Ssh = Ssh()
     network: Network = Network()
     gateway: GatewaySettings = field(default_factory=GatewaySettings)
+    alerts: Alerts = Alerts()
 
     @property
     def instance_name(self) -> str:

@@ -13,7 +13,7 @@ import msgspec
 from gpubox.onhost.runtime.masks import MASK
 from gpubox.settings.common import Section
 from gpubox.settings.document import complaint
-from gpubox.settings.secrets import VARIABLES
+from gpubox.settings.secrets import VARIABLES, WHOLLY_SECRET
 
 SECRETS = r"password|passwd|api.?key|^token$"
 
@@ -98,7 +98,10 @@ def leaf(value: Any, kind: Any, where: str, key: str) -> Any:
         for part in parts:
             if isinstance(part, msgspec.Meta) and part.description and f"regex {part.pattern!r}" in str(error):
                 reason = f"Expected {part.description}"
-        raise complaint(where, f"{key} cannot be {value!r}: {reason[0].lower()}{reason[1:]}") from None
+        shown = "that" if key.startswith(f"{WHOLLY_SECRET}.") else repr(value)
+        if isinstance(value, dict) and str in parts and not any(typing.get_origin(part) is dict for part in parts):
+            reason += "; text with a colon and a space in it needs quotes around it"
+        raise complaint(where, f"{key} cannot be {shown}: {reason[0].lower()}{reason[1:]}") from None
 
 
 def unfold(kind: Any) -> Iterable[Any]:

@@ -4,12 +4,14 @@ import os
 import re
 import threading
 from collections.abc import Callable
+from typing import Any
 
 from gpubox.onhost.runtime import masks
 from gpubox.onhost.runtime.errors import USAGE, Failure
 
 VARIABLES = {"ssh": "GPUBOX_SSH_PASSWORD", "sudo": "GPUBOX_SUDO_PASSWORD", "api": "GPUBOX_API_KEY", "hub": "HF_TOKEN"}
 SHORTEST = 6  # a shorter secret is masked only where it stands in its URL or after its name
+WHOLLY_SECRET = "alerts"  # a webhook's token may be anywhere in its command
 PROMPTS = {"ssh": "SSH password (or key passphrase)", "sudo": "sudo password"}
 
 
@@ -37,7 +39,9 @@ class Secrets:
 
     def watch(self, settings: object, name: str = "") -> None:
         """Learn the secrets that a person has put into these settings."""
-        if isinstance(settings, dict):
+        if name == WHOLLY_SECRET and isinstance(settings, dict):
+            self.written.update(map(str, settings.values()))
+        elif isinstance(settings, dict):
             for key, value in settings.items():
                 self.watch(value, key)
         elif isinstance(settings, list):
@@ -46,8 +50,14 @@ class Secrets:
         elif isinstance(settings, str):
             self.written.update(word for word in masks.secrets_in(name, settings) if len(word) >= SHORTEST)
 
+    def masked(self, settings: Any) -> Any:
+        """For settings that are to be quoted, after which `mask` might not know them."""
+        if isinstance(settings, dict):
+            return {key: self.masked(value) for key, value in settings.items()}
+        return self.mask(settings) if isinstance(settings, str) else settings
+
     def mask(self, text: str) -> str:
         """The one place where output is masked. Passwords never reach it, and a short one would mangle names."""
-        for value in filter(None, (self.known("api"), self.known("hub"), *self.written)):
+        for value in filter(None, (*sorted(self.written, key=len, reverse=True), self.known("api"), self.known("hub"))):
             text = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", masks.MASK, text)
         return masks.masked(text)

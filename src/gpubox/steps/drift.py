@@ -9,7 +9,7 @@ from typing import Any
 from gpubox.diagnosis.checks import Finding
 from gpubox.onhost.serving import api, releases, service
 from gpubox.onhost.serving.releases import Launch, Release
-from gpubox.onhost.serving.server import Server
+from gpubox.onhost.serving.server import Server, Watch
 from gpubox.onhost.system import card_order, units
 from gpubox.steps.engine import Command, Engine
 
@@ -98,13 +98,15 @@ class Drift:
             or process["started"] + CLOCK_TICK < wanted["since"]
         )
 
-    def mending_reason(self, support: dict[str, str]) -> str:
+    def mending_reason(self, support: dict[str, str], watch: Watch | None) -> str:
         facts, keep = self.facts, self.engine.serve.keep_releases
         stale = [path for path, text in support.items() if facts["support"][path] != text] + facts["missing_files"]
+        stale += facts["watchdog_damage"] if watch else []
         reasons = {
             "update the unit, with no restart": facts["unit"] != self.unit or not facts["release"],
             "put back the release's program": not facts["intact"],
             f"write {', '.join(stale)}": stale,
+            "update the watchdog and its alerts": facts["watch"] != watch,
             "move secrets to where only root can read them": facts["exposed"],
             f"drop all but the last {keep} of {facts['kept']} releases (serve.keep_releases)": facts["kept"] > keep,
             "enable the service": not facts["enabled"],

@@ -85,4 +85,5 @@ class CorexDriver(Step[gpus.CorexFacts]):
 
     def plan(self, facts: gpus.CorexFacts, context: Context) -> Plan:
         findings = list(drivers.of_corex(facts, self.cards, self.folders))
-        return Plan(f"{summary(facts)}, SDK in {facts['sdk']}", path=facts["sdk"] or self.folder, findings=findings)
+        sdk = facts["sdk"] or self.folder
+        return Plan(f"{summary(facts)}, SDK in {facts['sdk']}", path=sdk, findings=findings, values={"sdk": sdk})

@@ -9,13 +9,12 @@ from gpubox.diagnosis.checks import Finding, warning
 from gpubox.onhost.gateway import certificates, people, state
 from gpubox.onhost.gateway.probe import Fitness
 from gpubox.onhost.gateway.state import Front
+from gpubox.onhost.runtime.files import day
 from gpubox.onhost.serving import front as on_host
 from gpubox.remote.calls import Call, call
 from gpubox.steps.front import sharing
 from gpubox.steps.service import Service
 from gpubox.steps.step import Context, Host, Job, Plan, Step
-
-WARNING_DAYS = 14
 
 
 @dataclass
@@ -39,7 +38,7 @@ class Gateway(Step[Fitness]):
         host, front = context.host, self.front
         findings = [*self.clashes(facts, context), *self.cautions(facts, host)]
         if not (reason := self.reason(facts, context)):
-            tls = "no TLS" if not front["tls"] else f"a certificate until {certificates.day(self.ends(facts))}"
+            tls = "no TLS" if not front["tls"] else f"a certificate until {day(self.ends(facts))}"
             return Plan(f"port {front['port']}, with {tls}", findings=findings)
         order: on_host.Order = {
             "front": front,
@@ -106,8 +105,8 @@ class Gateway(Step[Fitness]):
             if now["address"] and host.address.lower() not in names:
                 message = f"the certificate is for {', '.join(names)}, and not for {host.address}"
                 yield warning(self.name, message, "if clients use that address, add it to gateway.names")
-        elif front["tls"] and facts["certified"] and self.ends(facts) < time() + WARNING_DAYS * certificates.DAY:
-            message = f"the certificate {front['tls'][0]} lasts only until {certificates.day(self.ends(facts))}"
+        elif front["tls"] and facts["certified"] and self.ends(facts) < time() + certificates.NOTICE:
+            message = f"the certificate {front['tls'][0]} lasts only until {day(self.ends(facts))}"
             yield warning(self.name, message, "renew it, then: {inv} gateway --force")
 
 

@@ -1,6 +1,7 @@
 """What every recipe provides."""
 
 import inspect
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -32,5 +33,5 @@ class Recipe(Settings, frozen=True):
         )
 
     def host_of(self, user: str, group: str, home: str, secrets: Secrets, address: str = "") -> Host:
-        template, named = self.unit_template(), self.instance or ""
-        return Host(user, group, home, self.recipe, self.network, secrets, template, named, self.gateway, address)
+        known = Host(user, group, home, self.recipe, self.network, secrets, self.unit_template(), self.instance or "")
+        return replace(known, gateway=self.gateway, alerts=self.alerts, address=address)

@@ -1,6 +1,6 @@
 """A systemd service that runs a release."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
@@ -10,12 +10,13 @@ from gpubox.diagnosis.checks import Finding, warning
 from gpubox.onhost.artifacts.artifact import Artifact
 from gpubox.onhost.runtime.files import digest
 from gpubox.onhost.serving import adoption, hiding, key_style, keys, service, successor
-from gpubox.onhost.serving.releases import Release
-from gpubox.onhost.serving.server import endpoint_of
+from gpubox.onhost.serving.releases import Launch, Release
+from gpubox.onhost.serving.server import Cards, Watch, endpoint_of
 from gpubox.onhost.system import card_order, units
 from gpubox.remote.calls import Call, call
 from gpubox.steps import front
-from gpubox.steps.drift import Drift, installed_settings
+from gpubox.steps.drift import Drift, installed_settings, settings_of
+from gpubox.steps.drivers import CorexDriver, NvidiaDriver
 from gpubox.steps.engine import Engine, Paths
 from gpubox.steps.step import GB, Context, Host, Job, Needs, Plan, Requirements, Step, paths_of
 from gpubox.steps.templates import SHARED, template, unit_template
@@ -42,10 +43,11 @@ class Service(Step[service.Facts]):
     def __post_init__(self) -> None:
         self.settings, self.server = self.engine.serve, self.engine.basics() | self.engine.server()
         self.front = front.wanted(self.engine.host, self.settings)
+        self.is_watched = bool(self.server["dying"] or self.engine.host.alerts.command)
         self.templates = {
             path.format(unit=self.server["unit"]): name
             for path, name in SUPPORT.items()
-            if self.server["dying"] or "watch" not in name
+            if self.is_watched or "watch" not in name
         }
 
     @property
@@ -124,7 +126,7 @@ class Service(Step[service.Facts]):
         host, release = context.host, self.release(context)
         drift = self.drift(facts, host, release)
         restart = drift.restart_reason(self.running_program(facts, context))
-        reason = restart or drift.mending_reason(self.support(host))
+        reason = restart or drift.mending_reason(self.support(host), self.watch(context, release))
         findings = [
             *self.obstacles(facts, context),
             *front.obstacles(facts, host, self.key(host), release["endpoint"]["model"]),
@@ -144,6 +146,18 @@ class Service(Step[service.Facts]):
             safeguard=self.adoption(facts, context, release),
             owns=owns,
         )
+
+    def cards(self, plans: Mapping[str, Plan], launch: Launch) -> Cards:
+        """Those that this command serves from."""
+        serve = settings_of(self.engine, launch).get("serve", {}) if self.engine.uses_gpus(launch["command"]) else None
+        sdk = "".join(plan.values.get("sdk", "") for plan in plans.values())
+        has_driver = any(isinstance(step, NvidiaDriver | CorexDriver) for step in self.needs)
+        return {"sdk": sdk, "devices": (serve.get("devices") or [0]) if has_driver and serve is not None else []}
+
+    def watch(self, context: Context, release: Release) -> Watch | None:
+        command, user = context.host.alerts.command, context.host.user
+        alerts = digest(command, user) if command else ""
+        return {"cards": self.cards(context.earlier, release), "alerts": alerts} if self.is_watched else None
 
     def drift(self, facts: service.Facts, host: Host, release: Release) -> Drift:
         """Settings that say nothing of the gateway leave the engine where it is."""
@@ -172,6 +186,8 @@ class Service(Step[service.Facts]):
             "key": self.key(host),
             "secrets": hiding.split(host.state, release["id"], self.unit(host, paths, release["id"])[1])[1],
             "front": self.front,
+            "watch": self.watch(context, release),
+            "alert": host.alerts.command or "",
             "keep": self.settings.keep_releases,
             "force": context.force,
             "restart": restart,
@@ -218,6 +234,8 @@ class Service(Step[service.Facts]):
             others = [port for port in self.engine.ports() if port != self.settings.port]
             served = self.front["port"] if self.front else self.settings.port
             yield warning("exposure", message, firewall.to_close(facts["firewall"], others, served))
+        if facts["watch"] and facts["watch"]["alerts"] and not self.engine.host.alerts.command:
+            yield warning("alerts", "these settings have no alerts.command, so the host's goes", "set it to keep it")
         yield from self.engine.warnings()
 
     def export(self, facts: service.Facts) -> dict[str, Any]:

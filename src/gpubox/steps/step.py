@@ -12,7 +12,7 @@ from gpubox.onhost.net import hub, web
 from gpubox.onhost.runtime.files import STATE
 from gpubox.onhost.serving.instances import Neighbour, holds_any
 from gpubox.remote.calls import Call
-from gpubox.settings.common import GatewaySettings, Network
+from gpubox.settings.common import Alerts, GatewaySettings, Network
 from gpubox.settings.secrets import Secrets
 
 F = TypeVar("F")
@@ -34,6 +34,7 @@ class Host:
     template: Path | None = None  # of the server's unit
     named: str = ""  # the setting `instance`
     gateway: GatewaySettings = field(default_factory=GatewaySettings)
+    alerts: Alerts = Alerts()
     address: str = ""  # by which the controller reaches it, once it has connected
 
     def path(self, path: str, *more: str) -> str:

@@ -30,6 +30,8 @@ HELP = {  # by the flag, or by the task and the flag
     "reboot": "Reboot the host if the driver needs it, wait, and go on.",
     "skip_check": "Overrule the preflight check of this name, as shown in [brackets]. Repeatable.",
     "via": "controller: download here, and send the files over SSH.",
+    "check": "Print only a line for each trouble, and exit 1 if there is any.",
+    "alert": "With --check, also send a trial message by the host's alerts.command.",
     "follow": "Keep printing new lines until Ctrl-C.",
     "step": "Show this step's latest job, not the server's log.",
     "lines": "How many of the last lines to show. Default: 50.",

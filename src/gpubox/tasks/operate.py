@@ -14,10 +14,15 @@ if TYPE_CHECKING:
 
 
 @command
-def status(request: Request) -> None:
-    """Show the service, its release, model and flags, the GPUs, running jobs and the last error."""
+def status(request: Request, check: bool = False, alert: bool = False) -> None:
+    """Show the service, its release, model and flags, the GPUs, free disk, running jobs and the last error."""
+    from gpubox.onhost.runtime.errors import USAGE, Failure
     from gpubox.operations import status
 
+    if alert and not check:
+        raise Failure("--alert goes with --check", code=USAGE)
+    if check:
+        return request.on_hosts(lambda target: status.check(target, alert), table=False)
     entries = request.entries()
     request.on_hosts(status.show if len(entries) == 1 else status.collect, entries, table=False)
     if len(entries) > 1:

@@ -21,7 +21,7 @@ from gpubox.runner.fleet import Fleet, Work
 from gpubox.settings import inventory_files
 from gpubox.settings.inventory import Entry, Inventory
 from gpubox.settings.layers import merge, parse_model, parse_overrides
-from gpubox.settings.secrets import Secrets
+from gpubox.settings.secrets import WHOLLY_SECRET, Secrets
 from gpubox.steps.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -29,6 +29,11 @@ if TYPE_CHECKING:
 
 # Of the settings, these tasks use only those that say which server is meant.
 BLIND_TASKS, WHICH_SERVER = "cancel disable enable keys logs stop".split(), r"(ssh|instance|recipe)[.=]"
+
+
+def discreet(word: str) -> str:
+    """An argument as it may be shown. Once it is quoted, a secret in it might not be recognised."""
+    return re.sub(rf"(?s)^((?:--set=)?{WHOLLY_SECRET}[.\w]*=).*", rf"\1{masks.MASK}", word)
 
 
 def number(flag: str, written: str, default: int, most: int = 10**9 - 1) -> int:
@@ -96,10 +101,11 @@ class Request:
     def command(self, task: str, host: str) -> str:
         program = sys.argv[0] if sys.argv[0].startswith("./") else os.path.basename(sys.argv[0])
         if not task:
-            return shlex.join([program, *sys.argv[1:]])
+            return shlex.join([program, *map(discreet, sys.argv[1:])])
         flags = [("--host", host or "HOST"), *(("--inventory", path) for path in self.inventory or ())]
         flags += [("--recipe", self.recipe), ("--model", self.model)]
-        flags += [("--set", item) for item in self.set or () if task not in BLIND_TASKS or re.match(WHICH_SERVER, item)]
+        used = [item for item in self.set or () if task not in BLIND_TASKS or re.match(WHICH_SERVER, item)]
+        flags += [("--set", discreet(item)) for item in used]
         return shlex.join([program, task, *(word for pair in flags if pair[1] for word in pair)])
 
     def provision(self, host: str, flags: list[str]) -> str:

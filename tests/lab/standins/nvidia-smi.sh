@@ -17,6 +17,9 @@ fi
 case "$1" in
 --query-gpu=index,name,memory.total,memory.used,compute_cap,driver_version | -L)
     awk -F, -v v="$library" '$1 == "0x10de" { print n++ ", " $3 ", " $4 ", " $5 ", " $6 ", " v }' /etc/lab/cards ;;
+--query-gpu=index,temperature.gpu,power.draw,clocks_throttle_reasons.active,ecc.errors.uncorrected.volatile.total)
+    cat /etc/lab/vitals 2>/dev/null ||
+        awk -F, '$1 == "0x10de" { print n++ ", 31, 118.04, 0x0000000000000000, 0" }' /etc/lab/cards ;;
 --query-compute-apps=pid,process_name,used_memory)
     cat /etc/lab/gpu-users 2>/dev/null || true ;;
 --query-gpu=index,uuid)

@@ -18,6 +18,7 @@ from .state import FOLDER, Certificate, Front, State
 AUTO = "auto"
 AUTHORITY = f"{FOLDER}/authority.pem"  # with its key
 DAY = 86400
+NOTICE = 14 * DAY  # before its end
 AUTHORITY_DAYS, LIFE_DAYS, RENEWAL_DAYS = 3650, 90, 30
 MOST_BYTES = 1 << 20
 
@@ -29,10 +30,6 @@ def openssl(*args: str) -> commands.Result:
 def end_of(path: str) -> float:
     written = commands.must("openssl", "x509", "-in", path, "-noout", "-enddate").partition("=")[2]
     return calendar.timegm(time.strptime(written, "%b %d %H:%M:%S %Y GMT"))
-
-
-def day(moment: float) -> str:
-    return time.strftime("%F", time.gmtime(moment))
 
 
 def trouble_with(certificate: str, key: str) -> str:
@@ -48,7 +45,7 @@ def trouble_with(certificate: str, key: str) -> str:
     if ours.text != theirs.text:
         return f"the certificate {certificate} does not match the key {key}"
     if (ends := end_of(certificate)) < time.time():
-        return f"the certificate {certificate} ended on {day(ends)}"
+        return f"the certificate {certificate} ended on {files.day(ends)}"
     return ""
 
 

@@ -129,5 +129,9 @@ def size_text(count: float) -> str:
     return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
 
 
+def day(moment: float) -> str:
+    return time.strftime("%F", time.gmtime(moment))
+
+
 def existing(paths: list[str]) -> list[str]:
     return [path for path in dict.fromkeys(paths) if os.path.isfile(path) or os.path.isdir(path)]

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import os
-
 from ..runtime import commands, files, stamps
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.saved import keep_copy
 from ..system import units
-from . import adoption, api, front, hold, key_store, keys, releases, trial
-from .server import Server, stop_stamp, watchdog_files
+from . import adoption, api, front, hold, key_store, keys, releases, trial, watching
+from .server import Server, restarts_stamp, stop_stamp
 from .successor import Needs, require_chance
 
 
@@ -32,6 +30,7 @@ def start(server: Server, needs: Needs) -> None:
     require_chance(server, release or adoption.launch_of(server, unit), release, needs)
     with hold.kept_out(server):
         trial.end(server)
+        files.remove(restarts_stamp(server))
         units.restart(server["unit"])
         api.prove(server)
 
@@ -62,12 +61,10 @@ def uninstall(server: Server, support: list[str], purge: list[str] | None, share
     name, unit = server["unit"], releases.unit_of(server)
     release, records = releases.installed(server, unit), f"{server['state']}/stamps"
     key = keys.find(server)
-    for path in support:
-        if path.endswith(".timer"):
-            commands.ask("systemctl", "disable", "--now", os.path.basename(path))
+    watching.remove(server)
     commands.ask("systemctl", "disable", f"{name}.service")
     commands.ask("systemctl", "stop", f"{name}.service", seconds=300)
-    for path in (*watchdog_files(server), *(path for path in purge or () if path != records)):
+    for path in set(purge or ()) - {records}:
         files.remove(path)
     front.uninstall(server, purge is not None)
     said = f"{name}.service is removed" + (", with its files" if purge else "; the model, source and releases are kept")

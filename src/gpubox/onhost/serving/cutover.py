@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from pathlib import Path
 from typing import TypedDict
 
@@ -13,10 +12,10 @@ from ..runtime import commands, files, made
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.saved import keep_copy
 from ..system import apt_sources, units
-from . import api, front, hiding, hold, keys, loopback, releases, trial
+from . import alerts, api, front, hiding, hold, keys, loopback, releases, trial, watching
 from .releases import Release
 from .running import live
-from .server import Access, Server, watchdog_files
+from .server import Access, Server, Watch, restarts_stamp
 from .successor import Needs, require_chance, require_gpus
 
 
@@ -29,6 +28,8 @@ class Change(TypedDict):
     key: str | None  # None keeps the host's, and "" removes it
     secrets: dict[str, str]  # the release's secret variables
     front: Front | None  # what it asks of the gateway
+    watch: Watch | None  # None for no watchdog
+    alert: str  # alerts.command
     keep: int  # releases
     force: bool
     restart: bool  # False when the running process is already right
@@ -111,16 +112,17 @@ def prepare(server: Server, change: Change) -> None:
             keep_copy(server["state"], path)
         if files.read(path) != text:
             files.write(path, text)
-    code, order = watchdog_files(server)
-    files.write(code, Path(sys.argv[0]).read_bytes())  # the code that this job runs
-    files.store(order, {"call": ["serving.watchdog:check", [server], {}]})
-    if timers := [os.path.basename(path) for path in support if path.endswith(".timer")]:
-        units.systemctl("daemon-reload")
-        units.systemctl("enable", "--now", *timers)
+    alerts.keep(server, change["alert"], user)
+    if change["watch"]:
+        watching.install(server, change["watch"])
+    else:
+        watching.remove(server)
 
 
 def commit(server: Server, release: Release, access: Access, rejecting: Release | None = None) -> None:
     releases.commit(server, release, access, rejecting)
+    if trial.is_on(server):
+        files.remove(restarts_stamp(server))
     trial.end(server)
 
 

@@ -51,6 +51,18 @@ class Server(Endpoint):
     start_seconds: float
 
 
+class Cards(TypedDict):
+    sdk: str  # Iluvatar's folder, or "" for NVIDIA's cards
+    devices: list[int]  # those that serve. With none, no card is looked at
+
+
+class Watch(TypedDict):
+    """What the watchdog is told."""
+
+    cards: Cards
+    alerts: str  # a digest of alerts.command and its user; "" if there is none
+
+
 class Access(NamedTuple):
     """How an engine is reached. This belongs to the host, and outlasts releases."""
 
@@ -83,13 +95,16 @@ def stop_stamp(server: Server) -> str:
     return f"{server['state']}/stamps/stop.json"
 
 
+def restarts_stamp(server: Server) -> str:
+    return f"{server['state']}/restarts.json"
+
+
+def alerts_file(server: Server) -> str:
+    return f"{server['state']}/alerts.json"
+
+
 def key_file(server: Server) -> str:
     return f"{server['state']}/api-key.env"
-
-
-def watchdog_files(server: Server) -> tuple[str, str]:
-    """Its code and its standing order."""
-    return f"{server['state']}/watch.pyz", f"{server['state']}/watch.json"
 
 
 def trial_key_file(server: Server) -> str:

@@ -8,12 +8,11 @@ import time
 from typing import TYPE_CHECKING, TypedDict
 
 from ..runtime import files
-from ..runtime.agent import is_sound
 from ..system import apt_sources, card_order, firewall, processes, units
-from . import adoption, api, hiding, key_store, keys, logs, loopback, releases, trial
+from . import adoption, api, hiding, key_store, keys, logs, loopback, releases, trial, watching
 from .releases import Launch, Release
 from .running import live
-from .server import Promise, Server, key_file, stop_stamp, watchdog_files
+from .server import Promise, Server, Watch, key_file, stop_stamp
 
 if TYPE_CHECKING:
     from ..gateway.probe import Facts as GatewayFacts
@@ -51,6 +50,8 @@ class Facts(TypedDict):
     rejected: list[str]
     support: dict[str, str]  # the text of the other files that are written for it
     missing_files: list[str]
+    watch: Watch | None  # what the watchdog was last told
+    watchdog_damage: list[str]
     exposed: bool  # a secret lies where anybody can read it
     enabled: bool
     state: str
@@ -103,12 +104,6 @@ def inspect_process(
     }
 
 
-def watchdog_damage(server: Server) -> list[str]:
-    timer, (code, order) = f"{units.SYSTEM}/timers.target.wants/{server['unit']}-watch.timer", watchdog_files(server)
-    sound = {timer: os.path.exists(timer), code: is_sound(code), order: bool(files.load(order))}
-    return [path for path, holds in sound.items() if not holds]
-
-
 def inspect_gateway() -> GatewayFacts | None:
     if not os.path.exists(files.GATEWAY):
         return None
@@ -129,7 +124,7 @@ def inspect(
     past = releases.history(server)
     in_process = bool(process and process["keyed"])
     keyed = in_process or keys.is_wanted(server, unit)
-    missing = watchdog_damage(server) if server["dying"] else []
+    missing = []
     if release and secrets and not hiding.is_written(server["state"], release["id"], secrets):
         missing.append(hiding.path_of(server["state"], release["id"]))
     if release and not release["by_hand"] and release["log"] and not os.path.lexists(os.path.dirname(release["log"])):
@@ -149,6 +144,8 @@ def inspect(
         "rejected": past["rejected"],
         "support": {path: files.read(path) for path in support},
         "missing_files": missing,
+        "watch": watching.installed(server),
+        "watchdog_damage": watching.damage(server),
         "exposed": bool(releases.exposed(server) or apt_sources.with_logins()),
         "enabled": state.enabled,
         "state": f"{state.active} ({state.detail})",

@@ -1,0 +1,101 @@
+"""What is wrong with a box now: for `status --check`, and for the watchdog's alerts."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from typing import Iterator, TypedDict
+
+from ..gateway import certificates
+from ..gateway import state as gateway
+from ..runtime import files
+from ..system import gpus, processes, units, vitals
+from . import api, logs, releases
+from .server import Cards, Server, log_path, restarts_stamp
+
+LEAST_FREE = 2 * 10**9
+PATIENCE = 10  # seconds, for the route that takes no slot
+SERVER = "server"
+
+
+class Facts(TypedDict):
+    vitals: dict[str, vitals.Vitals]  # by the card's index
+    disks: dict[str, int]  # free bytes, by mount point
+    restarts: int
+    troubles: dict[str, str]  # each by a name that stays the same while it lasts
+
+
+def restarts(server: Server) -> int:
+    """Those by systemd and by the watchdog, since the last change. The watchdog's makes systemd count anew."""
+    return units.state(server["unit"]).restarts + int(files.load(restarts_stamp(server)).get("count", 0))
+
+
+def disks(server: Server) -> dict[str, int]:
+    unit = units.on_disk(server["unit"])
+    release = releases.installed(server, unit)
+    paths = [server["state"], log_path(server), unit.workdir, *releases.model_of(release)["files"]]
+    found = dict(files.file_system(path) for path in paths if path.startswith("/"))
+    return {mount: free for mount, free in found.items() if not os.statvfs(mount).f_flag & os.ST_RDONLY}
+
+
+def of_server(server: Server) -> str:
+    name = server["unit"]
+    state = units.state(name)
+    if not state.running:
+        return f"{name}.service is {state.active} ({state.detail})"
+    if not api.inspect(server, PATIENCE)["listening"]:
+        return f"{name}.service runs, but is {'frozen' if processes.is_frozen(state.pid) else 'loading or hung'}"
+    return "its log shows a dead engine" if logs.dying_line(server) else ""
+
+
+def of_gateway(server: Server) -> Iterator[tuple[str, str]]:
+    now = gateway.load()
+    if member := now["members"].get(server["unit"]):
+        if not units.state(gateway.UNIT).running:
+            yield "gateway", "the gateway is not running"
+        made = now["certificates"].get(gateway.source_of(member["front"]))
+        if made and made["ends"] < time.time() + certificates.NOTICE:
+            yield "certificate", f"the gateway's certificate lasts only until {files.day(made['ends'])}"
+
+
+def of_driver(server: Server, cards: Cards) -> tuple[gpus.Facts, str]:
+    """What it says of the cards, and why it needs a reboot."""
+    if cards["sdk"]:
+        return gpus.corex(server["unit"], [cards["sdk"]]), ""
+    facts = gpus.nvidia(server["unit"])
+    return facts, gpus.reboot_reason(facts)
+
+
+def of_cards(server: Server, cards: Cards, lines: list[str]) -> Iterator[tuple[str, str]]:
+    facts, reboot = of_driver(server, cards)
+    said, seen = facts["text"].splitlines(), [gpu["index"] for gpu in facts["gpus"]]
+    if reboot:
+        yield "reboot", f"the driver needs a reboot: {reboot}"
+    elif lost := [line for line in said if re.search(gpus.LOST, line) and not line[:1].isdigit()]:
+        yield "lost", f"a card is lost: {lost[0]}"
+    elif absent := [str(index) for index in cards["devices"] if index not in seen]:
+        why = f": {said[0]}" if said and not seen else ""
+        yield "lost", f"the driver does not reach GPU {' or '.join(absent)}{why}"
+    for line in (*said, *lines):
+        if (row := re.match(r"(\d+),", line)) and (error := re.search(gpus.FAULTY_FIELD, line)):
+            yield f"fault {row[1]}", f"GPU {row[1]} is faulty: it answers with {error[0]}"
+    for index, card in vitals.by_card(lines).items():
+        if card["ecc_errors"]:
+            yield f"ecc {index}", f"GPU {index} is faulty: it has had {card['ecc_errors']} uncorrected ECC errors"
+        if vitals.THERMAL in (card["throttling"] or []):
+            yield f"hot {index}", f"GPU {index} is in thermal slowdown, at {card['temperature'] or 0:g} °C"
+
+
+def inspect(server: Server, cards: Cards, judge: bool = True) -> Facts:
+    """Judging may wait for a server that does not answer."""
+    lines = vitals.read(gpus.ixsmi(cards["sdk"]) if cards["sdk"] else ["nvidia-smi"]) if cards["devices"] else []
+    free, troubles = disks(server), {}
+    if judge:
+        if why := of_server(server):
+            troubles[SERVER] = f"the server does not answer: {why}"
+        troubles.update(of_gateway(server))
+        troubles.update(of_cards(server, cards, lines) if cards["devices"] else ())
+        low = {mount: files.size_text(left) for mount, left in free.items() if left < LEAST_FREE}
+        troubles.update({f"disk {mount}": f"the disk {mount} has only {left} free" for mount, left in low.items()})
+    return {"vitals": vitals.by_card(lines), "disks": free, "restarts": restarts(server), "troubles": troubles}

@@ -1,0 +1,60 @@
+"""The watchdog's timer, code and standing order."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+
+from ..runtime import commands, files
+from ..runtime.agent import is_sound
+from ..system import units
+from .server import Server, Watch, alerts_file
+
+
+def timer(server: Server) -> str:
+    return f"{server['unit']}-watch.timer"
+
+
+def code_file(server: Server) -> str:
+    return f"{server['state']}/watch.pyz"
+
+
+def order_file(server: Server) -> str:
+    return f"{server['state']}/watch.json"
+
+
+def memory_files(server: Server) -> list[str]:
+    """The first can be written when the disk is full, and the second outlasts a reboot."""
+    return [f"{files.VOLATILE}/{server['unit']}-watch.json", f"{server['state']}/watched.json"]
+
+
+def installed(server: Server) -> Watch | None:
+    """None also for the order of gpubox 0.1.0, which had only the server."""
+    arguments = files.load(order_file(server)).get("call", ["", []])[1]
+    return arguments[1] if arguments[1:] else None
+
+
+def damage(server: Server) -> list[str]:
+    link, watch = f"{units.SYSTEM}/timers.target.wants/{timer(server)}", installed(server)
+    sound = {link: os.path.exists(link), code_file(server): is_sound(code_file(server))}
+    if watch and watch["alerts"]:
+        sound[alerts_file(server)] = files.load(order_file(server))["alerts_size"] == files.size(alerts_file(server))
+    return [path for path, holds in sound.items() if not holds]
+
+
+def install(server: Server, watch: Watch) -> None:
+    """Its units and alerts.command are written already."""
+    files.write(code_file(server), Path(sys.argv[0]).read_bytes())  # the code that this job runs
+    order = {"call": ["serving.watchdog:check", [server, watch], {}], "alerts_size": files.size(alerts_file(server))}
+    files.store(order_file(server), order)
+    units.systemctl("daemon-reload")
+    units.systemctl("enable", "--now", timer(server))
+
+
+def remove(server: Server) -> None:
+    own = [f"{units.SYSTEM}/{timer(server)}", units.own_path(f"{server['unit']}-watch")]
+    if own := [path for path in own if files.read(path).startswith("# Written by gpubox")]:
+        commands.ask("systemctl", "disable", "--now", timer(server))
+    for path in (*own, code_file(server), order_file(server), alerts_file(server), *memory_files(server)):
+        files.remove(path)

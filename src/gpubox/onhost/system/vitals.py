@@ -1,0 +1,53 @@
+"""Each card's temperature, power, throttling and memory errors."""
+
+from __future__ import annotations
+
+import re
+from typing import TypedDict
+
+from . import gpus
+
+# The first that the vendor's tool knows. NVIDIA's newer drivers still take the older name of the throttle reasons.
+QUERIES = [
+    "temperature.gpu,power.draw,clocks_throttle_reasons.active,ecc.errors.uncorrected.volatile.total",
+    "temperature.gpu,gpu.power.draw",
+    "temperature.gpu,power.draw",
+]
+THERMAL = "thermal"
+REASONS = {"power cap": 0x4, "hardware slowdown": 0x8, THERMAL: 0x20 | 0x40, "power brake": 0x80}  # from nvml.h
+
+
+class Vitals(TypedDict):
+    """None is what a card lacks."""
+
+    temperature: float | None  # °C
+    power: float | None  # W
+    throttling: list[str] | None
+    ecc_errors: int | None  # uncorrected, since the driver was loaded
+
+
+def number(cell: str) -> float | None:
+    return float(found[0]) if (found := re.match(r"\d+(\.\d+)?", cell)) else None
+
+
+def of_row(cells: list[str]) -> Vitals:
+    temperature, power, mask, errors = [*cells, "", "", "", ""][:4]
+    return {
+        "temperature": number(temperature),
+        "power": number(power),
+        "throttling": [name for name, bits in REASONS.items() if int(mask, 16) & bits] if mask[:2] == "0x" else None,
+        "ecc_errors": int(errors) if errors.isdigit() else None,
+    }
+
+
+def read(tool: list[str]) -> list[str]:
+    """The tool's line for each card."""
+    for fields in QUERIES:
+        result = gpus.query(tool, f"--query-gpu=index,{fields}")
+        if "valid field" not in result.text:
+            return [line for line in result.lines if re.match(r"\d+,", line)]
+    return []
+
+
+def by_card(lines: list[str]) -> dict[str, Vitals]:
+    return {index: of_row(cells) for index, *cells in (re.split(r",\s*", line) for line in lines)}

@@ -1,0 +1,57 @@
+"""When the watchdog takes an engine for hung, by a clock of the test's."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from gpubox.onhost.serving import watchdog
+from gpubox.onhost.system import vitals
+
+SERVER = {"unit": "none", "state": "/nowhere", "ready": "/", "dying": ""}
+
+
+@pytest.mark.parametrize(
+    ("looks", "restarts"),
+    [
+        ("a....", []),
+        ("a......", [5]),
+        ("a....a....", []),
+        ("............", []),  # it never answered
+        ("a......" + "." * 20, [5]),  # nor does its successor
+        ("awwwwwwwww", []),
+        ("a....." * 5, [5, 11, 17]),
+    ],
+)
+def test_a_hang(monkeypatch, looks, restarts):
+    """A look every 30 s: a for an answer, a dot for none, and w for none while its log shows work."""
+    seen, now = [], SimpleNamespace(turn=0)
+
+    def state(_=None):
+        return SimpleNamespace(invocation=f"run {len(seen)}")
+
+    def clock():
+        return 1000 + 30 * now.turn
+
+    monkeypatch.setattr(watchdog, "time", SimpleNamespace(time=clock, monotonic=clock))
+    monkeypatch.setattr(watchdog, "units", SimpleNamespace(state=state, restart=lambda *_, **__: seen.append(now.turn)))
+    monkeypatch.setattr(watchdog, "live", lambda *_: None)
+    monkeypatch.setattr(watchdog, "last_work", lambda _: looks[: now.turn + 1].count("w"))
+    monkeypatch.setattr(watchdog.api, "request", lambda *_, **__: (200 if looks[now.turn] == "a" else 0, ""))
+    monkeypatch.setattr(watchdog.files, "store", lambda *_: None)
+    memory = watchdog.recall(SERVER)
+    for now.turn in range(len(looks)):
+        watchdog.revive(SERVER, state(), memory)
+    assert seen == restarts
+
+
+@pytest.mark.parametrize(
+    ("line", "read"),
+    [
+        ("0, 31, 118.04, 0x0000000000000000, 0", [31, 118.04, [], 0]),  # from an H100, driver 580.178.04
+        ("0, 31, [N/A], 0x0000000000000001, [N/A]", [31, None, [], None]),
+        ("0, 88, 250, 0x0000000000000020, 2", [88, 250, ["thermal"], 2]),
+        ("0, 35 C, N/A", [35, None, None, None]),
+    ],
+)
+def test_a_cards_vitals(line, read):
+    assert list(vitals.by_card([line])["0"].values()) == read
