@@ -24,6 +24,15 @@ def folder() -> Path:
     return Path(os.environ.get("GPUBOX_CACHE") or platformdirs.user_cache_dir("gpubox", appauthor=False))
 
 
+def record_of(*request: object) -> Path:
+    return folder() / "requests" / f"{files.digest(*request)}.json"
+
+
+def lock() -> filelock.BaseFileLock:
+    """So that several hosts, or runs, fetch a thing once."""
+    return filelock.FileLock(folder() / "lock")
+
+
 @contextlib.contextmanager
 def by_requests(method: str, url: str, headers: dict[str, str], stall: float) -> Iterator[web.Response]:
     try:
@@ -59,10 +68,10 @@ class Cache:
         self.refreshed, self.root = refreshed, folder()
         self.client = web.Client(network, by_requests, Relay(step, emit))
         (self.root / "files").mkdir(parents=True, exist_ok=True)
-        self.lock = filelock.FileLock(self.root / "lock")  # so several hosts, or runs, fetch a thing once
+        self.lock = lock()
 
     def remembered(self, *request: object) -> tuple[Path, dict[str, object]]:
-        record = self.root / "requests" / f"{files.digest(*request)}.json"
+        record = record_of(*request)
         if self.refreshed is not None and record not in self.refreshed:
             self.refreshed.add(record)
             return record, {}

@@ -36,6 +36,14 @@ def warm_up(recipe: Recipe) -> None:
     sys.setswitchinterval(usual)
 
 
+def asked(question: str, read: Callable[[str], str]) -> str | None:
+    """None where there is nobody to ask."""
+    try:
+        return read(question) if sys.stdin.isatty() else None
+    except EOFError:
+        return None
+
+
 class Fleet:
     """Hosts run in threads. The main thread only waits and asks for passwords, so Ctrl-C always reaches it."""
 
@@ -51,10 +59,7 @@ class Fleet:
 
         def ask() -> None:
             with self.console.lock:
-                try:
-                    answers.put(read(question) if sys.stdin.isatty() else None)
-                except EOFError:
-                    answers.put(None)
+                answers.put(asked(question, read))
 
         self.errands.put(ask)
         return answers.get()

@@ -38,6 +38,7 @@ HELP = {  # by the flag, or by the task and the flag
     "log": "Read this file or folder, or - for standard input, instead of a host.",
     "command": "Print the bare command line with its environment, for a shell.",
     "purge": "Also remove the model, the source and the releases, as far as gpubox made them, after listing them.",
+    "cache": "Prune this machine's cache instead, of what no entry of the inventory needs.",
     "yes": "Do not ask first.",
     "runs": "How many answers to time for each client. Default: 3.",
     "clients": "How many requests to send at once. Default: 1 for bench, and the server's slots for tune.",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -94,6 +95,29 @@ def cancel(request: Request) -> None:
     from gpubox.operations import control
 
     request.changing().on_hosts(control.cancel)
+
+
+@command
+def disk(request: Request) -> None:
+    """Show what gpubox holds on a host, with sizes, and what each thing is still needed by."""
+    from gpubox.operations import disk
+
+    request.on_hosts(disk.show, table=False)
+
+
+@command
+def prune(request: Request, yes: bool = False, dry_run: bool = False, cache: bool = False) -> None:
+    """Remove what gpubox made and no kept release needs, such as old models, after listing it."""
+    confirm, dry_run = None if yes else request.confirm, dry_run or request.dry
+    if cache:
+        from gpubox.operations import prune_cache
+
+        emit = functools.partial(request.console.show, "")
+        request.document = {"pruned": prune_cache.prune(request.every_entry(), request.secrets, emit, confirm, dry_run)}
+    else:
+        from gpubox.operations import disk
+
+        request.on_hosts(lambda target: disk.prune(target, confirm, dry_run))
 
 
 @command

@@ -17,7 +17,7 @@ from gpubox.report import summary
 from gpubox.report.console import Console
 from gpubox.report.events import Note, Result, Stopped
 from gpubox.runner import boxes
-from gpubox.runner.fleet import Fleet, Work
+from gpubox.runner.fleet import Fleet, Work, asked
 from gpubox.settings import inventory_files
 from gpubox.settings.inventory import Entry, Inventory
 from gpubox.settings.layers import merge, parse_model, parse_overrides
@@ -59,6 +59,7 @@ class Request:
         """Run the task, and return the exit code."""
         self.results: list[Result] = []
         self.document: dict[str, Any] | None = None  # for a task whose JSON is not about a list of hosts
+        self.fleet: Fleet | None = None
         self.code, failure = 0, None
         for stream in (sys.stdout, sys.stderr):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
@@ -151,6 +152,14 @@ class Request:
                 self.console.show(entry.name, Note(warning, "warning"))
         return entries
 
+    def every_entry(self) -> list[Entry[Recipe]]:
+        """All of the inventory's as they are written, and those that the command line describes."""
+        inventory = self.read_inventory()
+        if not (inventory.folders or self.host):
+            raise Failure("there is no inventory here to say what is needed", "name it with --inventory", code=USAGE)
+        described = self.entries(needs_host=False) if self.host or self.set or self.model or self.recipe else []
+        return [*(inventory.entry(name, "", {}) for name in inventory.names or [""]), *described]
+
     def entry_of(self, inventory: Inventory[Recipe], name: str) -> Entry[Recipe]:
         overrides = parse_overrides(self.set or ())
         if not self.model:
@@ -180,7 +189,8 @@ class Request:
             print(question, end="", file=sys.stderr, flush=True)
             return input()
 
-        return (self.fleet.prompt(question, read) or "").strip().lower() in ("y", "yes")
+        answer = self.fleet.prompt(question, read) if self.fleet else asked(question, read)
+        return (answer or "").strip().lower() in ("y", "yes")
 
     def changing(self) -> "Request":
         """For a task that has no dry run."""

@@ -84,6 +84,7 @@ def ensure(
     meter.progress("making the environment")
     if is_damaged(folder):
         Path(folder).rename(kept := files.aside(Path(folder)))
+        made.follow(Path(folder), kept)
         meter.note(f"files of {folder} were missing or cut short; it is made again, and kept as {kept}")
     if versions(folder) is None:
         commands.must(base, "-m", "venv", "--clear", folder)

@@ -68,6 +68,7 @@ class Downloader:
             return
         kept = files.aside(target)
         (os.link if in_use else os.rename)(target, kept)
+        made.follow(target, kept)
         if control_file(target).exists():
             control_file(target).rename(control_file(kept))
         self.client.meter.note(f"{target} was not the wanted file, nor its start; it is kept as {kept}")
@@ -98,6 +99,7 @@ class Downloader:
                 return
             if part.inherited:
                 part.rename(kept := files.aside(target))
+                made.follow(target, kept)
                 self.client.meter.note(f"the resumed file has the wrong hash; it is kept as {kept}")
             files.remove(part.path)
             files.remove(part.record)

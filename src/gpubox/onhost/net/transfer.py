@@ -57,12 +57,16 @@ def locate(response: Response, size: int | None) -> int | None:
     return int(span[1]) if span else None
 
 
+def part_name(name: str, content: str) -> str:
+    return f"{name}.{content[:12]}.part"
+
+
 class Part:
     """A file in the making, NAME.HASH.part, with a record beside it of the ranges that are still missing."""
 
     def __init__(self, target: Path, item: Item) -> None:
         self.item = item
-        self.path = target.with_name(f"{target.name}.{item['hash'][:12]}.part")
+        self.path = target.with_name(part_name(target.name, item["hash"]))
         self.record = self.path.with_name(self.path.name + ".json")
         state = files.load(self.record) if self.path.exists() else {}
         self.size: int = state.get("size", UNKNOWN if item["size"] is None else item["size"])

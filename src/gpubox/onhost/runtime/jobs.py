@@ -101,6 +101,15 @@ def code() -> str:
     return path
 
 
+def unrecorded_span(instance: str, name: str) -> list[float]:
+    """When gpubox 0.1.0's last job of this name began and ended. It kept no record, so that shows what it wrote."""
+    folder = folder_of(instance, name)
+    job, notes = files.load(folder / "job.json"), " ".join(files.load(folder / "progress.json").get("notes", []))
+    if not job or "place" in job or "resuming" in notes:
+        return list(files.load(Path(files.STATE, instance, "stamps", f"span-{name}.json")).get("span", []))
+    return [(folder / "job.json").stat().st_mtime, max(each.stat().st_mtime for each in folder.iterdir()) + 1]
+
+
 def start(instance: str, name: str, order: Order) -> None:
     """Start the job, unless this very order arrived before, over a link that was then lost."""
     import pwd
@@ -111,6 +120,8 @@ def start(instance: str, name: str, order: Order) -> None:
     if earlier["ticket"] == order["ticket"] and (earlier["running"] or earlier["result"]):
         return
     stop(instance, name)
+    if span := unrecorded_span(instance, name):
+        files.store(Path(files.STATE, instance, "stamps", f"span-{name}.json"), {"span": span})
     files.remove(folder)
     files.store(folder / "job.json", {key: value for key, value in order.items() if key not in UNSTORED})
     folder.chmod(0o750)

@@ -31,6 +31,15 @@ def was_noted(path: str | Path) -> bool:
     return any((stamps / f"made-{files.digest(str(path))}.json").exists() for stamps in STAMPS)
 
 
+def follow(path: Path, kept: Path) -> None:
+    """A thing has been set aside. If it is still the one that was made, however damaged inside, so is its new name."""
+    for stamp in Path(files.STATE).glob(f"*/stamps/made-{files.digest(str(path))}.json") if STAMPS else ():
+        if entry := files.load(stamp).get(str(path)):
+            size_and_inode = slice(None, None, 2)
+            if identity(kept, entry["grows"])[size_and_inode] == entry["identity"][size_and_inode]:
+                note(kept, entry["grows"])
+
+
 def recorded(instance: str) -> dict[str, Any]:
     """What this instance, or with "*" any, has made and is still there as it was made."""
     records = [files.load(path) for path in Path(files.STATE).glob(f"{instance}/stamps/made-*.json")]

@@ -30,13 +30,10 @@ def was_made_unrecorded(server: Server, step: str, path: str) -> bool:
     if path == server["log"]:
         with open(path, "rb") as log:
             return log.read(len(logs.START)) == logs.START.encode()
-    folder = jobs.folder_of(server["unit"], step)
-    job, notes = files.load(folder / "job.json"), " ".join(files.load(folder / "progress.json").get("notes", []))
-    if not job or "place" in job or "resuming" in notes:
+    if not (span := jobs.unrecorded_span(server["unit"], step)):
         return False
-    began, ended = (folder / "job.json").stat().st_mtime, max(each.stat().st_mtime for each in folder.iterdir())
     is_unpacked = path in files.load(f"{server['state']}/stamps/{step}.json") or os.path.exists(f"{path}/finished")
-    return (is_unpacked or os.path.isfile(path)) and began <= os.stat(path).st_mtime <= ended + 1
+    return (is_unpacked or os.path.isfile(path)) and span[0] <= os.stat(path).st_mtime <= span[1]
 
 
 def made_by_us(server: Server, named: dict[str, str]) -> set[str]:

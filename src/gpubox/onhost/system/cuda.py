@@ -14,6 +14,7 @@ from . import apt, apt_sources, driver
 from .machine import toolchain
 
 PROGRAM = "#include <cmath>\n__global__ void twice(float *x) { x[0] *= 2; }\nint main() { twice<<<1, 1>>>(0); }\n"
+CACHE = "/var/cache/gpubox"
 FIX = "from China set cuda.repository to NVIDIA's .cn host (see inventories/china.yml), or set network.proxy"
 
 
@@ -90,7 +91,7 @@ def ensure(stamp: str, toolkit: Toolkit, network: Network) -> None:
         list_once(toolkit)
     installer = apt.Apt(network)
     if apt.missing(["cuda-keyring"]):
-        deb = Path("/var/cache/gpubox", toolkit["keyring"])
+        deb = Path(CACHE, toolkit["keyring"])
         downloader = Downloader(Client(network), FIX, "cuda.keyring_sha256")
         source = Source(f"{toolkit['repository']}/{deb.name}")
         downloader.obtain({"path": deb.name, "size": None, "hash": toolkit["keyring_sha256"]}, [source], deb)

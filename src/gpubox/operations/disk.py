@@ -1,0 +1,69 @@
+"""Showing what gpubox holds on a host or in the controller's cache, and pruning what nothing needs."""
+
+import time
+from collections.abc import Callable, Sequence
+from pathlib import PurePosixPath
+
+from gpubox.onhost.net.transfer import part_name
+from gpubox.onhost.runtime.errors import USAGE, Failure
+from gpubox.onhost.runtime.files import size_text
+from gpubox.onhost.serving import holdings
+from gpubox.onhost.serving.holdings import Holding
+from gpubox.operations.control import done
+from gpubox.remote.calls import call
+from gpubox.report.events import Emit, Note, Table
+from gpubox.runner.target import Target
+
+Confirm = Callable[[str], bool] | None
+
+
+def of_settings(target: Target) -> tuple[dict[str, str], list[str]]:
+    """The step of each path that the settings lead to; and those that they need, which may be ahead of any release."""
+    target.observe()
+    plans, model = target.plans, target.service.engine.model_step
+    named = {path: name for name, planned in plans.items() for path in planned.owns}
+    needed = [path for name, planned in plans.items() if name != model or planned.artifact for path in planned.paths]
+    for planned in plans.values():
+        for path, file in planned.artifact["files"].items() if planned.artifact else ():
+            needed.append(str(PurePosixPath(path).with_name(part_name(PurePosixPath(path).name, file.get("hash", "")))))
+    return named, needed
+
+
+def total(found: Sequence[Holding]) -> str:
+    return size_text(sum(each["size"] for each in found))
+
+
+def show(target: Target) -> None:
+    found = target.result.data["disk"] = target.session.ask(
+        call(holdings.survey, target.service.server, *of_settings(target))
+    )
+    rows = [[size_text(each["size"]), each["path"], ", ".join(each["needed_by"]) or "nothing"] for each in found]
+    target.emit(Table([["SIZE", "PATH", "NEEDED BY"], *rows]))
+    spare = [each for each in found if not each["needed_by"]]
+    target.emit(Note(f"{total(found)} in all" + (f"; to free {total(spare)}: {{inv}} prune" if spare else "")))
+
+
+def agree(doomed: Sequence[Holding], place: str, emit: Emit, confirm: Confirm, dry_run: bool) -> bool:
+    """List them, and say whether to go on."""
+    if doomed:
+        emit(Note("nothing needs these:", lines=[f"{size_text(each['size']):>9}  {each['path']}" for each in doomed]))
+    if doomed and not dry_run and confirm and not confirm(f"Remove them from {place}? [y/N] "):
+        raise Failure("nothing was removed", "answer y in a terminal, or add --yes", code=USAGE)
+    return bool(doomed) and not dry_run
+
+
+def outcome(doomed: Sequence[Holding], dry_run: bool) -> str:
+    return f"{'would free' if dry_run else 'freed'} {total(doomed)}" if doomed else "all that is there is needed"
+
+
+def prune(target: Target, confirm: Confirm, dry_run: bool) -> None:
+    began, server, (named, needed) = time.monotonic(), target.service.server, of_settings(target)
+    target.session.ask(call(holdings.require_idle))
+    doomed = [
+        each for each in target.session.ask(call(holdings.survey, server, named, needed)) if not each["needed_by"]
+    ]
+    if agree(doomed, target.entry.name, target.emit, confirm, dry_run):
+        target.session.lock()
+        doomed = target.session.as_root(call(holdings.prune, server, named, needed, [each["path"] for each in doomed]))
+    target.result.data["pruned"] = doomed
+    done(target, "prune", outcome(doomed, dry_run), began, "ok" if not doomed else "pending" if dry_run else "changed")

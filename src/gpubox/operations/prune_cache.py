@@ -1,0 +1,66 @@
+"""Removing from the controller's cache what no entry needs."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpubox.onhost.net import hub
+from gpubox.onhost.runtime import files
+from gpubox.onhost.serving.holdings import Holding
+from gpubox.operations.disk import Confirm, agree, outcome
+from gpubox.report.events import Emit, Note
+from gpubox.runner import cache
+from gpubox.runner.target import offline
+from gpubox.settings.inventory import Entry
+from gpubox.settings.secrets import Secrets
+from gpubox.steps.recipe import Recipe
+
+DOWNLOAD = r"files/([0-9a-f]{40}|[0-9a-f]{64})(\.json|\.[0-9a-f]{12}\.part(\.json)?|\.aside-[\d-]+)?"
+OURS = DOWNLOAD + r"|requests/[0-9a-f]{12}\.json"
+
+
+class Needs:
+    """It stands for the cache, and only notes what the steps ask of that."""
+
+    def __init__(self) -> None:
+        self.names: set[str] = set()  # of files and of requests, up to the first dot
+
+    def file(self, urls: list[str], sha256: str, pin: str) -> None:
+        self.names.add(sha256)
+
+    def model(self, wanted: hub.Wanted) -> hub.Manifest:
+        record, pinned = cache.record_of(hub.identity(wanted)), hub.pinned(wanted)
+        items = [*files.load(record).get("files", []), *(pinned["files"] if pinned else [])]
+        self.names.update([record.stem, *(item["hash"] for item in items)])
+        return {"commit": "", "files": items, "versions": {}}
+
+    def commit(self, urls: list[str], ref: str) -> str:
+        """A short id was asked for by the whole one."""
+        for record in cache.folder().glob("requests/*.json"):
+            known = files.load(record)
+            if record == cache.record_of(urls[-1], ref) or ("sha256" in known and known["commit"].startswith(ref)):
+                self.names.update([record.stem, known.get("sha256", "")])
+        return ""
+
+
+def unneeded(entries: Sequence[Entry[Recipe]], secrets: Secrets) -> list[Holding]:
+    needs, top = Needs(), cache.folder()
+    for entry in entries:
+        host, steps = offline(entry, secrets)
+        for step in steps:
+            step.fetch(needs, host, "")
+    ours = [path for path in sorted(top.glob("*/*")) if re.fullmatch(OURS, path.relative_to(top).as_posix())]
+    doomed = [path for path in ours if path.name.partition(".")[0] not in needs.names or ".aside-" in path.name]
+    return [{"path": str(path), "size": files.size(path), "needed_by": []} for path in doomed]
+
+
+def prune(
+    entries: Sequence[Entry[Recipe]], secrets: Secrets, emit: Emit, confirm: Confirm, dry_run: bool
+) -> list[Holding]:
+    doomed = unneeded(entries, secrets)
+    if agree(doomed, "the cache", emit, confirm, dry_run):
+        with cache.lock():
+            for each in doomed:
+                Path(each["path"]).unlink(missing_ok=True)
+    emit(Note(outcome(doomed, dry_run)))
+    return doomed
