@@ -97,9 +97,7 @@ def test_alerts_when_a_trouble_begins_and_ends(old):
 
 
 def test_the_manuals_webhook_a_command_that_hangs_and_a_certificate_that_ends(box):
-    [line] = re.findall(
-        r"(?m)^ +(jq .*curl .*|python3 .*curl .*)$", (CHECKOUT / "docs/operating.md").read_text("utf-8")
-    )
+    [line] = re.findall(r"(?m)^ +(python3 .*curl .*)$", (CHECKOUT / "docs/operating.md").read_text("utf-8"))
     box.settings["alerts.command"] = json.dumps(re.sub(r"https://\S+", "http://127.0.0.1:9999/secret-hook", line))
     box.run("cd /root; openssl req -x509 -newkey rsa -nodes -days 13 -subj /CN=box -keyout pem -out pem")
     gateway = {"gateway.port": 8443, "gateway.tls": "{certificate: /root/pem, key: /root/pem}"}

@@ -42,13 +42,20 @@ def test_every_task_and_flag_is_documented():
 
 
 def test_every_check_and_profile_is_documented():
-    assert all(f"`{name}`" in page("operating.md") for name in [*NAMES, *ninfer_flags.PROFILES])
+    assert all(f"`{name}`" in page("preflight.md") for name in NAMES)
+    assert all(f"`{name}`" in page("profiles.md") for name in ninfer_flags.PROFILES)
 
 
 def test_links_lead_somewhere():
     for path in [*CHECKOUT.glob("README*.md"), *CHECKOUT.glob("docs/*.md")]:
-        for link in re.findall(r"\]\((?!http)([^)#]+)", path.read_text("utf-8")):
-            assert (path.parent / link).exists(), (path, link)
+        for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", path.read_text("utf-8")):
+            target = path.parent / link if link else path
+            assert target.exists(), (path, link)
+            titles = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8")) if anchor else [""]
+            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles], (
+                path,
+                anchor,
+            )
 
 
 @pytest.mark.parametrize(
