@@ -150,7 +150,20 @@ def test_instances_share_a_port_and_the_model_chooses(box):
     assert reached('{"model": "any"}') == name
     assert "behind a gateway" in box.plain("provision", code=3).err
     box.inv("uninstall", "--purge", "--yes", settings=second)
-    assert listening(box, 8443) == [] and box.run(f"ls {STATE}") == ""
+    assert listening(box, 8443) == [] and box.exists(f"{STATE}/people.json")
+    assert f"{STATE}/people.json" in box.inv("uninstall", "--purge", "--yes").err
+    assert box.run(f"ls {STATE}; ls {LOG}*", check=False) == ""
+
+
+def test_a_second_instance_brings_back_no_revoked_key_and_no_taken_name(keyed):
+    box, second = keyed, {"instance": "second", "serve.port": 9000}
+    box.inv("provision", settings=second, env=KEY)
+    box.settings |= {"gateway.port": 8443, "gateway.tls": "none"}
+    owner = Person(box.inv("provision").host["server"]["url"], snapshots.KEY)
+    box.inv("keys", "--revoke", "default")
+    assert "stays so" in box.inv("provision", settings={**second, "serve.extra_args": "--model-id two"}).err
+    assert owner.status() == owner.status("two") == 401
+    assert "as the instance ninfer's" in box.inv("rollback", settings=second, code=3).err
 
 
 def test_a_released_boxs_two_servers_get_a_port_each(old):
@@ -165,6 +178,8 @@ def test_a_released_boxs_two_servers_get_a_port_each(old):
     ca = box.plain("keys", "--ca").out
     assert Person(url, snapshots.RELEASED_KEY, ca).ask() == GREETING
     assert reads(Person(ran.host["server"]["url"], snapshots.RELEASED_KEY, ca))
+    box.inv("provision", host="lab-ocr", settings={"gateway.port": "none", "serve.auth": "none"})
+    assert listening(box, 8185) == ["0.0.0.0"] and Person(url, snapshots.RELEASED_KEY, ca).ask() == GREETING
 
 
 def reads(person):
@@ -204,7 +219,15 @@ def test_the_owners_haproxy_is_left_alone_and_damage_is_mended(boot):
     box.settings["gateway.port"] = 9443
     alice = join(box, inv("provision"), "alice", "lab-ocr")
 
-    for path in ("people.json", "people.map", "routes.map", "haproxy.cfg", "gateway.json", "signatures.json", "tls/*"):
+    for path in (
+        "people.json",
+        "people.map",
+        "routes.map",
+        "haproxy.cfg",
+        "gateway.json",
+        "signatures.json",
+        "tls/???????????[!-].pem",
+    ):
         box.run(f"truncate -s 20 {STATE}/{path}")
         assert inv("provision").busy == ["gateway"], path
         box.run("systemctl restart gpubox-gateway")

@@ -3,8 +3,10 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.e2e.box import GREETING
-from tests.e2e.team import STATE, join, streaming
+from tests.e2e.team import STATE, join, streaming, worker
 from tests.lab.system import until
 
 SLOW = [{"role": "user", "content": "LAB_HOLD"}]
@@ -61,14 +63,14 @@ def is_refused_promptly(person):
 
 
 def test_a_hold_ends_whatever_happens_and_a_server_that_is_down_says_so(box):
-    box.settings |= {"gateway.port": 8443, "gateway.drain": 1}
+    box.settings["gateway.port"] = 8443
     alice, pool = join(box, box.inv("provision"), "alice"), ThreadPoolExecutor()
 
     with box.holding("slot"):
         endless = pool.submit(alice.send, json={"model": "qwen3.8-27b", "messages": SLOW})
         until(lambda: box.run("ss -Htn state established dport = 8080"))
         time.sleep(0.5)
-        assert "have not ended in 1 s (gateway.drain)" in box.inv("restart").err
+        assert "have not ended in 1 s (gateway.drain)" in box.plain("restart", "--set", "gateway.drain=1").out
         assert endless.result().status_code == 502
 
     with box.holding("load"):
@@ -99,3 +101,39 @@ def test_a_hold_ends_whatever_happens_and_a_server_that_is_down_says_so(box):
     assert is_refused_promptly(alice) and alice.send("/v1/models", "GET").status_code == 503
     box.run("systemctl start ninfer")
     until(lambda: alice.status() == 200)
+
+
+@pytest.mark.parametrize("mishap", ["kill", "power cut"])
+def test_joining_or_leaving_that_is_cut_short_leaves_the_server_as_it_was(box, mishap):
+    def cut_short(settings):
+        with box.holding("load"):
+            box.start("provision", settings=settings).until_said("waiting for the model").kill()
+            if mishap == "kill":
+                box.run("systemctl kill --signal=KILL gpubox-ninfer-service")
+                until(lambda: not box.exists("/run/systemd/system.control/ninfer.service"))
+            else:
+                box.guest.cut_power()
+                box.guest.boot()
+        until(lambda: box.show("ActiveState", "gpubox-hold_ninfer") == "inactive")
+
+    wanted = {"gateway.port": 8080, "gateway.tls": "none"}
+    cut_short(wanted)
+    assert box.chat() == GREETING
+    alice = join(box, box.inv("provision", settings=wanted), "alice")
+    cut_short({"gateway.port": "none", "serve.auth": "none"})
+    until(lambda: box.chat(key=alice.key) == GREETING)
+    assert box.post() == 401
+
+
+def test_a_renewal_waits_for_the_answers_in_progress(box):
+    """A new worker would not know that the one slot is taken."""
+    alice = join(box, box.inv("provision", settings={"gateway.port": 8443}), "alice")
+    started = worker(box)
+    box.run(f"""sed -i -E 's/"ends": [0-9.]+/"ends": 1/' {STATE}/gateway.json""")
+    with box.holding("slot"):
+        slow = ThreadPoolExecutor().submit(alice.ask, messages=SLOW)
+        until(lambda: box.run("ss -Htn state established dport = 8080"))
+        box.run("systemctl start --no-block gpubox-gateway.renew; sleep 3")
+        assert worker(box) == started
+    assert slow.result() == GREETING
+    until(lambda: worker(box) != started)

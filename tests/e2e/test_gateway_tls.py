@@ -10,6 +10,8 @@ import pytest
 from tests.e2e.box import GREETING
 from tests.e2e.team import STATE, Person, join, listening, worker
 
+AUTHORITY = f"{STATE}/tls/authority-*.pem"
+
 
 def served(box, ca, name=None):
     """The certificate on the gateway's port, as a client that trusts this and asks for this name verifies it."""
@@ -36,8 +38,8 @@ def test_the_boxs_own_authority(box):
     assert {name for _, name in first["subjectAltName"]} == {box.guest.address, "gpu1.example", "2001:DB8:0:0:0:0:0:1"}
     assert "PRIVATE" not in ca and box.run(f"grep -rl PRIVATE {STATE} --include '*.pem'", "ocadmin", check=False) == ""
     for name in ("DNS:bank.example", "IP:192.0.2.1"):
-        forged = f"openssl req -x509 -CA {STATE}/authority.pem -newkey rsa -nodes -keyout /tmp/key -subj /CN=x"
-        verdict = f"{forged} -addext subjectAltName={name} | openssl verify -CAfile {STATE}/authority.pem 2>&1"
+        forged = f"openssl req -x509 -CA {AUTHORITY} -newkey rsa -nodes -keyout /tmp/key -subj /CN=x"
+        verdict = f"{forged} -addext subjectAltName={name} | openssl verify -CAfile {AUTHORITY} 2>&1"
         assert "permitted subtree violation" in box.run(verdict, check=False)
 
     started = worker(box)
@@ -49,6 +51,8 @@ def test_the_boxs_own_authority(box):
     assert box.inv("provision").busy == []
 
     assert "new authority" not in box.inv("provision", settings={"gateway.names": "gpu1.example"}).err
+    refused = box.inv("gateway", settings={"gateway.names": "gpu2.example", "serve.host": "192.0.2.1"}, code=1)
+    assert "new authority" not in refused.err and box.plain("keys", "--ca").out == ca and served(box, ca)
     ran = box.inv("provision", settings={"gateway.names": "gpu2.example"})
     assert "new authority" in ran.err and ran.busy == ["gateway"]
     assert served(box, box.plain("keys", "--ca").out, "gpu2.example")
@@ -77,7 +81,8 @@ def test_a_persons_certificate_and_what_haproxy_refuses(box):
     )
     make(box, "weak", "rsa:512")
     assert "HAProxy rejects" in box.inv("provision", settings=own("weak.crt", "weak.key"), code=1).err
-    assert box.show("InvocationID") == started and box.post() == GREETING
+    assert box.inv("provision", settings={"gateway.port": "none"}).busy == ["service"]
+    assert box.show("InvocationID") == started and not box.exists("/etc/logrotate.d/gpubox-gateway")
 
     box.settings |= own("mine.crt", "mine.key")
     url = box.inv("provision").host["server"]["url"]
@@ -91,6 +96,10 @@ def test_a_persons_certificate_and_what_haproxy_refuses(box):
     assert box.run(f"cat {STATE}/haproxy.cfg") == before and listening(box, 8443) == ["0.0.0.0"]
     assert Person(url, alice.key, mine).ask() == GREETING and box.inv("provision").busy == []
 
+    box.run("cp /root/other.key /root/mine.key; systemctl start gpubox-gateway.renew")
+    assert Person(url, alice.key, mine).ask() == GREETING
+    names = {"gateway.names": "llm.example,gpu1"}
+    assert box.inv("provision", settings=names).host["server"]["url"] == "https://llm.example:8443/v1"
     renewed = make(box, "mine")
     box.run("systemctl start gpubox-gateway.renew")
     assert Person(url, alice.key, renewed).ask() == GREETING

@@ -4,7 +4,7 @@ import pexpect
 
 from tests.cli import GPUBOX, environment, gpubox
 from tests.e2e import snapshots
-from tests.e2e.box import CLONE, GREETING, HOME, MODEL_PATH, inside_the_lab
+from tests.e2e.box import CLONE, GREETING, HOME, MODEL_PATH, as_flags, inside_the_lab
 from tests.lab.content import MIB
 from tests.lab.system import until
 from tests.lab.world import CDN, FILE, MODEL
@@ -35,7 +35,7 @@ def test_an_old_model_goes_only_with_its_last_release_of_any_instance(box, world
     assert pruned(box, "--yes") == set()
     box.inv("provision", settings=second)
 
-    shown = box.plain("disk", "--set", "model.revision=main").out
+    shown = box.plain("disk", *as_flags(box.settings)).out
     assert f"33.6 MB  {MODEL_PATH}  " in shown and "to free 33.6 MB: gpubox prune " in shown
     assert pruned(box, "--dry-run") == {MODEL_PATH} and "add --yes" in box.inv("prune", code=2).err
     assert pruned(box, "--yes") == {MODEL_PATH} and not box.exists(MODEL_PATH)

@@ -42,6 +42,7 @@ def test_settings(written, read):
         ("tls={certificate: a.pem, key: /b}", "a path on the host"),
         ("names=盒子.lan", "host names in ASCII"),
         ("names=['a\"b']", "host names in ASCII"),
+        ("names=a..b", "host names in ASCII"),
         ("names=[a b]", "host names in ASCII"),
         ("names=10.0.0.1:8443", "with no port"),
         ("keys.alice=sk-123", "a SHA-256"),

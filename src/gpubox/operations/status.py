@@ -5,7 +5,7 @@ from typing import Any
 
 from gpubox.onhost.runtime.errors import FAILED, Failure
 from gpubox.onhost.runtime.files import size_text
-from gpubox.onhost.serving import alerts, health, logs, service
+from gpubox.onhost.serving import alerts, health, logs, loopback, service
 from gpubox.onhost.system import units, vitals
 from gpubox.remote.calls import call
 from gpubox.report.console import amount, duration
@@ -33,7 +33,7 @@ def last_error(target: Target, facts: service.Facts) -> str:
 
 
 def gateway_of(target: Target, facts: service.Facts) -> dict[str, Any] | None:
-    if not (facts["gateway"] and (member := front.members(facts).get(target.host.instance))):
+    if not (facts["gateway"] and (member := front.own_member(facts, target.host))):
         return None
     wanted = member["front"]
     return {"port": wanted["port"], "running": facts["gateway"]["running"], "engine_port": wanted["engine_port"]}
@@ -52,6 +52,8 @@ def collect(target: Target, judge: bool = False) -> dict[str, Any]:
     gpus = [gpu for seen in target.facts.values() if isinstance(seen, dict) for gpu in seen.get("gpus", [])]
     process = facts["process"]
     argv, release = (process or facts["launch"])["command"], (process and process["release"]) or facts["release"]
+    if process and process["loopback"]:
+        argv = loopback.at(target.service.server, argv, loopback.ADDRESS, process["loopback"])
     model = target.service.engine.model_in(argv)
     status = target.result.data["status"] = {
         "service": facts["state"] if facts["unit"] or facts["process"] else "not installed",

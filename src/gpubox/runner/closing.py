@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 def announce(target: Target, facts: api.Facts, brief: bool) -> None:
     served: service.Facts = target.facts[target.service.name]
-    member = front.members(served).get(target.host.instance)
+    member = front.own_member(served, target.host)
     host, port = (member["front"]["host"], member["front"]["port"]) if member else (facts["host"], facts["port"])
     address = target.address if host in ("0.0.0.0", "::") else host
     url = url_of(address, port, member and member["front"])

@@ -29,9 +29,9 @@ Instance = Annotated[
 ]
 PERSON = r"[a-z0-9][a-z0-9._@-]{0,79}", "a name of up to 80 of a-z, 0-9 and ._@-, from a letter or a digit on"
 Person = Annotated[str, text(*PERSON)]
+LABEL = r"[A-Za-z0-9](?:[A-Za-z0-9-]{0,61}[A-Za-z0-9])?"
 BoxName = Annotated[
-    str,
-    text(r"(?:[A-Za-z0-9][A-Za-z0-9-]{0,62}\.)*[A-Za-z0-9-]{1,63}|[0-9A-Fa-f:.]+", "host names in ASCII, or addresses"),
+    str, text(rf"{LABEL}(?:\.{LABEL})*|[0-9A-Fa-f.]*:[0-9A-Fa-f:.]*", "host names in ASCII, or addresses")
 ]
 TLS = "auto, none, or {certificate: PATH, key: PATH}"
 

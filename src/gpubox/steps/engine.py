@@ -11,7 +11,7 @@ from gpubox.diagnosis.checks import Finding
 from gpubox.onhost.serving.key_style import KeyStyle
 from gpubox.onhost.serving.server import Promise, Server
 from gpubox.onhost.system import card_order
-from gpubox.settings.common import Serve
+from gpubox.settings.common import GatewaySettings, Serve
 from gpubox.steps import flags
 from gpubox.steps.flags import Flag
 from gpubox.steps.knobs import Occasion, Tuning
@@ -183,6 +183,7 @@ class Engine:
             "alive": self.health.alive,
             "dying": self.health.dying,
             "start_seconds": self.serve.start_timeout,
+            "drain": None if self.host.gateway == GatewaySettings() else self.host.gateway.drain,
         }
 
     def portable(self, path: PurePosixPath) -> str:

@@ -27,7 +27,7 @@ def wanted(host: Host, serve: Serve) -> Front | None:
         "host": "0.0.0.0" if serve.is_local else serve.host,
         "port": port,
         "tls": ["auto"] if tls == "auto" else paths,
-        "names": sorted({name.lower() for name in host.gateway.names}),
+        "names": list(dict.fromkeys(name.lower() for name in host.gateway.names)),
         "drain": host.gateway.drain,
         "engine_port": shifted if serve.port == port else serve.port,
     }
@@ -35,6 +35,16 @@ def wanted(host: Host, serve: Serve) -> Front | None:
 
 def members(facts: Facts) -> dict[str, Member]:
     return facts["gateway"]["state"]["members"] if facts["gateway"] else {}
+
+
+def own_member(facts: Facts, host: Host) -> Member | None:
+    return members(facts).get(host.instance) if facts["loopback"] else None
+
+
+def has_leftovers(facts: Facts, host: Host) -> bool:
+    """Of a gateway that this instance never came to be behind, and is now told to do without."""
+    is_idle = bool(facts["gateway"] and facts["gateway"]["present"] and members(facts).keys() <= {host.instance})
+    return host.gateway.port == "none" and (is_idle or host.instance in members(facts))
 
 
 def sharing(known: dict[str, Member], host: Host, port: object) -> dict[str, Member]:
@@ -55,7 +65,7 @@ def settings_of(front: Front) -> dict[str, Any]:
 
 
 def installed_settings(facts: Facts, host: Host) -> dict[str, Any]:
-    member = members(facts).get(host.instance)
+    member = own_member(facts, host)
     if not (member and facts["gateway"]):
         return {}
     people = facts["gateway"]["people"]

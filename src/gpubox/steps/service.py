@@ -127,6 +127,7 @@ class Service(Step[service.Facts]):
         drift = self.drift(facts, host, release)
         restart = drift.restart_reason(self.running_program(facts, context))
         reason = restart or drift.mending_reason(self.support(host), self.watch(context, release))
+        reason = reason or ("remove what is left of the gateway" if front.has_leftovers(facts, host) else "")
         findings = [
             *self.obstacles(facts, context),
             *front.obstacles(facts, host, self.key(host), release["endpoint"]["model"]),
@@ -230,6 +231,9 @@ class Service(Step[service.Facts]):
         if not keyed and not self.settings.is_local and self.settings.auth != "none":
             message = f"anyone who can reach port {self.settings.port} can use the server"
             yield warning("api-key", message, "set GPUBOX_API_KEY, or serve.auth=none if that is meant")
+        if self.front and facts["process"] and not facts["keyed"]:
+            message = "the server has been open, and behind the gateway every client needs a key"
+            yield warning("api-key", message, "give one in GPUBOX_API_KEY, or afterwards: {inv} keys --add NAME")
         if message := self.engine.exposure():
             others = [port for port in self.engine.ports() if port != self.settings.port]
             served = self.front["port"] if self.front else self.settings.port

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import calendar
+import glob
 import ipaddress
 import os
 import time
@@ -13,10 +14,9 @@ from ..runtime import commands, files
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.meter import meter
 from . import state
-from .state import FOLDER, Certificate, Front, State
+from .state import AUTO, FOLDER, Certificate, Front, State
 
-AUTO = "auto"
-AUTHORITY = f"{FOLDER}/authority.pem"  # with its key
+TLS = f"{FOLDER}/tls"
 DAY = 86400
 NOTICE = 14 * DAY  # before its end
 AUTHORITY_DAYS, LIFE_DAYS, RENEWAL_DAYS = 3650, 90, 30
@@ -56,7 +56,7 @@ def require_sound(certificate: str, key: str) -> None:
 
 def keep(text: str, made_from: list[Any]) -> Certificate:
     """Named by its content, so that the one in use is never overwritten."""
-    path = f"{FOLDER}/tls/{files.digest(text)}.pem"
+    path = f"{TLS}/{files.digest(text)}.pem"
     state.write(path, text)
     return {"path": path, "ends": end_of(path), "made_from": made_from}
 
@@ -83,8 +83,8 @@ def constraints(names: list[str]) -> str:
     return ",".join([*(f"permitted;DNS:{host}" for host in hosts), *ranges])
 
 
-def create(subject: str, days: int, extensions: list[str], signed: bool) -> str:
-    """A new certificate and its key, signed by the authority or by itself."""
+def create(subject: str, days: int, extensions: list[str], authority: str = "") -> str:
+    """A new certificate and its key, signed by the authority or else by itself."""
     import tempfile
 
     with tempfile.TemporaryDirectory(dir=files.VOLATILE) as folder:
@@ -92,39 +92,40 @@ def create(subject: str, days: int, extensions: list[str], signed: bool) -> str:
         files.write(wanted, "\n".join([*extensions, "subjectKeyIdentifier=hash", "authorityKeyIdentifier=keyid"]))
         new_key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", key]
         commands.must("openssl", "req", "-new", *new_key, "-subj", f"/CN={subject}", "-out", request)
-        signer = ["-CA", AUTHORITY] if signed else ["-signkey", key]
+        signer = ["-CA", authority] if authority else ["-signkey", key]
         terms = ["-days", str(days), "-extfile", wanted, "-set_serial", f"0x{os.urandom(16).hex()}"]
         return commands.must("openssl", "x509", "-req", "-in", request, *signer, *terms) + "\n" + files.read(key)
 
 
-def make_authority(names: list[str]) -> None:
-    if os.path.exists(AUTHORITY):
-        meter.note("the box has a new authority, which every client must be given: {inv} keys --ca")
+def new_authority(names: list[str]) -> str:
+    name = os.urandom(4).hex()
     extensions = ["basicConstraints=critical,CA:TRUE,pathlen:0", "keyUsage=critical,keyCertSign"]
     extensions += ["extendedKeyUsage=serverAuth", f"nameConstraints=critical,{constraints(names)}"]
-    state.write(AUTHORITY, create(f"gpubox authority {os.urandom(4).hex()}", AUTHORITY_DAYS, extensions, signed=False))
+    state.write(path := f"{TLS}/authority-{name}.pem", create(f"gpubox authority {name}", AUTHORITY_DAYS, extensions))
+    return path
 
 
-def sign(names: list[str]) -> Certificate:
+def sign(names: list[str], authority: str) -> Certificate:
     listed = ",".join(f"IP:{address_of(name)}" if address_of(name) else f"DNS:{name}" for name in names)
     extensions = ["basicConstraints=critical,CA:FALSE", "keyUsage=critical,digitalSignature"]
     extensions += ["extendedKeyUsage=serverAuth", f"subjectAltName={listed}"]
-    return keep(create("gpubox gateway", LIFE_DAYS, extensions, signed=True), list(names))
+    return keep(create("gpubox gateway", LIFE_DAYS, extensions, authority), list(names))
 
 
-def issue(names: list[str]) -> Certificate:
-    """The authority stays for as long as it can vouch for the names, since every client holds a copy of it."""
-    if not trouble_with(AUTHORITY, AUTHORITY) and end_of(AUTHORITY) > time.time() + LIFE_DAYS * DAY:
-        made = sign(names)
-        if not openssl("verify", "-CAfile", AUTHORITY, made["path"]).code:
-            state.write(AUTHORITY, files.read(AUTHORITY))  # its signature may be what was lost
-            return made
-    make_authority(names)
-    return sign(names)
+def issue(names: list[str], known: str) -> tuple[Certificate, str]:
+    """A certificate and its authority. That stays while it can vouch for the names, since every client holds a copy."""
+    for authority in [known] if known else glob.glob(f"{TLS}/authority-*.pem"):  # the record may have been lost
+        if not trouble_with(authority, authority) and end_of(authority) > time.time() + LIFE_DAYS * DAY:
+            made = sign(names, authority)
+            if not openssl("verify", "-CAfile", authority, made["path"]).code:
+                state.write(authority, files.read(authority))  # and so may its signature
+                return made, authority
+    authority = new_authority(names)
+    return sign(names, authority), authority
 
 
 def names_for(now: State, fronts: list[Front]) -> list[str]:
-    return sorted({now["address"], *(name for front in fronts if front["tls"] == [AUTO] for name in front["names"])})
+    return sorted({now["address"], *(name for front in fronts if front["tls"] == AUTO for name in front["names"])})
 
 
 def is_current(now: State, front: Front, fronts: list[Front]) -> bool:
@@ -132,29 +133,43 @@ def is_current(now: State, front: Front, fronts: list[Front]) -> bool:
     made = now["certificates"].get(state.source_of(front))
     if not (made and state.is_as_written(made["path"])):
         return not front["tls"]
-    if front["tls"] == [AUTO]:
-        is_fresh = made["ends"] > time.time() + RENEWAL_DAYS * DAY and state.is_as_written(AUTHORITY)
-        return is_fresh and made["made_from"] == names_for(now, fronts)
-    return all(files.signature(path) in (None, then) for path, then in zip(front["tls"], made["made_from"]))
+    if state.is_own(front):
+        return all(files.signature(path) in (None, then) for path, then in zip(front["tls"], made["made_from"]))
+    is_fresh = made["ends"] > time.time() + RENEWAL_DAYS * DAY and state.is_as_written(now["authority"])
+    return is_fresh and made["made_from"] == names_for(now, fronts)
 
 
-def for_fronts(now: State, fronts: list[Front]) -> dict[str, Certificate]:
-    """The certificates that these need, made anew where they are not current."""
-    found = {}
+def copy_or_keep(front: Front, earlier: Certificate | None) -> Certificate:
+    """One instance's bad files must not hold up the others."""
+    try:
+        return copy(front["tls"])
+    except Failure as failure:
+        if not (earlier and state.is_as_written(earlier["path"])):
+            raise
+        meter.note(f"port {front['port']} keeps its certificate, since {failure.message}")
+        return earlier
+
+
+def obtain(now: State, fronts: list[Front]) -> State:
+    """The state with the certificates that these need. New ones are written beside those in use."""
+    found, authority = {}, now["authority"]
     for source, front in {state.source_of(front): front for front in fronts if front["tls"]}.items():
         if is_current(now, front, fronts):
             found[source] = now["certificates"][source]
+        elif state.is_own(front):
+            found[source] = copy_or_keep(front, now["certificates"].get(source))
         else:
-            found[source] = issue(names_for(now, fronts)) if source == AUTO else copy(front["tls"])
-    return found
+            found[source], authority = issue(names_for(now, fronts), authority)
+    return {**now, "certificates": found, "authority": authority}
 
 
-def drop_others(kept: dict[str, Certificate]) -> None:
-    for path in set(files.under(f"{FOLDER}/tls")) - {each["path"] for each in kept.values()}:
+def drop_unused(now: State) -> None:
+    for path in set(files.under(TLS)) - {now["authority"], *(each["path"] for each in now["certificates"].values())}:
         files.remove(path)
 
 
 def authority() -> str:
-    if AUTO not in state.load()["certificates"]:
-        raise Failure("the gateway has no authority of its own, since gateway.tls is not auto", code=NEEDS_PERSON)
-    return commands.must("openssl", "x509", "-in", AUTHORITY) + "\n"
+    now = state.load()
+    if not any(member["front"]["tls"] == AUTO for member in now["members"].values()):
+        raise Failure("this host has no authority, since it has no gateway whose tls is auto", code=NEEDS_PERSON)
+    return commands.must("openssl", "x509", "-in", now["authority"]) + "\n"

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import os
 from typing import Callable
 
 from ..runtime import files
 from ..runtime.errors import Failure
-from ..system import units
-from . import certificates, config, haproxy, state, support
-from .state import CONFIG, LOG, ROUTES_MAP, SPELLINGS_MAP, UNIT, Front, Member, State
+from ..runtime.meter import meter
+from ..system import processes, units
+from . import certificates, config, haproxy, state, support, traffic
+from .state import CONFIG, ROUTES_MAP, SPELLINGS_MAP, UNIT, Front, Member, State
+
+QUIET_WITHIN = 6 * 3600  # seconds. After a reload two workers count the slots, each for itself
 
 
 def fronts(now: State) -> list[Front]:
@@ -26,10 +28,6 @@ def with_member(now: State, instance: str, member: Member | None) -> State:
                 members[name] = {**other, "front": {**other["front"], "host": ours["host"], "tls": ours["tls"]}}
         members[instance] = member
     return {**now, "members": members}
-
-
-def certified(wanted: State) -> State:
-    return {**wanted, "certificates": certificates.for_fronts(wanted, fronts(wanted))}
 
 
 def shape(now: State) -> str:
@@ -49,6 +47,12 @@ def set_tables(now: State, engine_keys: dict[str, str]) -> None:
     haproxy.set_table(SPELLINGS_MAP, config.spellings(now))
 
 
+def needs_reload(now: State, wanted: State) -> bool:
+    is_as_known = files.read(CONFIG) == config.text(now)
+    is_open = all(processes.port_owner(front["port"], UNIT) == UNIT for front in fronts(wanted))
+    return shape(now) != shape(wanted) or not is_as_known or not is_open
+
+
 def apply(wanted: State, engine_keys: dict[str, str], before_reload: Callable[[], None] = lambda: None) -> None:
     """A reload forgets a hold and strands its requests, so `before_reload` lets them in."""
     now, text = state.load(), config.text(wanted)
@@ -56,34 +60,44 @@ def apply(wanted: State, engine_keys: dict[str, str], before_reload: Callable[[]
     before_reload()
     try:
         if wanted["members"]:
-            is_as_known = files.read(CONFIG) == config.text(now)
             if text != files.read(CONFIG):
                 haproxy.check(text)
-            haproxy.configure(text, reload=not is_as_known or shape(now) != shape(wanted))
-            units.systemctl("enable", f"{UNIT}.service")
+            haproxy.configure(text, needs_reload(now, wanted))
         else:
             haproxy.stop()
     except Failure:
         set_tables(now, {})
         raise
     files.store(state.RECORD, wanted)
-    certificates.drop_others(wanted["certificates"])
+    certificates.drop_unused(wanted)
+    if now["authority"] not in ("", wanted["authority"]):
+        meter.note("the box has a new authority, which every client must be given: {inv} keys --ca")
+
+
+def try_out(wanted: State) -> None:
+    """Until the next `apply` or boot, since what is stored stays as it is."""
+    if wanted["members"]:
+        stored = files.read(CONFIG)
+        haproxy.configure(config.text(wanted), reload=True)
+        state.write(CONFIG, stored, 0o644)
+    else:
+        units.systemctl("stop", f"{UNIT}.service")
 
 
 def renew() -> None:
     """For the timer: the box's own certificate before it ends, and a person's once its files have changed."""
+    now = state.load()
+    if all(certificates.is_current(now, front, fronts(now)) for front in fronts(now)):
+        return
+    traffic.await_quiet(list(now["members"].values()), QUIET_WITHIN)
     with state.changing():
         now = state.load()
-        if now["members"] and (wanted := certified(now)) != now:
+        if now["members"] and (wanted := certificates.obtain(now, fronts(now))) != now:
             apply(wanted, {})
 
 
-def dismantle(purge: bool) -> None:
-    """Once nobody is behind it. Its people and its authority stay, unless they are purged."""
+def dismantle() -> None:
+    """Once nobody is behind it. Its people and its authority stay."""
     if not state.load()["members"]:
         haproxy.stop()
         support.remove()
-        if purge:
-            for name in set(os.listdir(state.FOLDER)) - {"saved"}:
-                files.remove(f"{state.FOLDER}/{name}")
-            files.remove(LOG)

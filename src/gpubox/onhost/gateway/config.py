@@ -65,13 +65,18 @@ defaults
 """
 
 
+def frontend_of(port: int) -> str:
+    """A backend has its instance's name, which has no colon."""
+    return f"gateway:{port}"
+
+
 def frontend(port: int, members: dict[str, Member], state: State) -> list[str]:
     first, front = next(iter(members)), next(iter(members.values()))["front"]
     tls = f" ssl crt {state['certificates'][source_of(front)]['path']} alpn http/1.1" if front["tls"] else ""
     listing = f'http-request return status 200 content-type application/json lf-string "{stored(f"list:{port}")}"'
-    is_up = f" {{ nbsrv(to-{first}) gt 0 }}" if len(members) == 1 else ""
+    is_up = f" {{ nbsrv({first}) gt 0 }}" if len(members) == 1 else ""
     return [
-        f"frontend port-{port}",
+        f"frontend {frontend_of(port)}",
         f"bind {front['host']}:{port}{tls}",
         "log stdout format raw local0",
         'log-format "%[date,utime(%Y-%m-%dT%H:%M:%SZ)] %[var(txn.person)] %ci %HM %[var(txn.route)] %ST %b %Ta"',
@@ -82,7 +87,7 @@ def frontend(port: int, members: dict[str, Member], state: State) -> list[str]:
         f"http-request return {NO_KEY} hdr WWW-Authenticate Bearer unless {{ var(txn.person) -m found }}",
         f"http-request return {NO_ROUTE} unless {{ path_beg /v1/ }} !{{ path -m sub -i .. %2e }}",
         f"{listing} if METH_GET {{ path /v1/models /v1/models/ }}{is_up}",
-        *([f"default_backend to-{first}"] if len(members) == 1 else choosing(port)),
+        *([f"default_backend {first}"] if len(members) == 1 else choosing(port)),
     ]
 
 
@@ -99,7 +104,7 @@ def choosing(port: int) -> list[str]:
         f"http-request set-var(txn.model) req.body,map_reg({SPELLINGS_MAP}) unless {{ var(txn.model) -m found }}",
         f"http-request set-var(txn.to) str(model:{port}:),concat(,txn.model),map({ROUTES_MAP})",
         f"http-request return {unknown} unless {{ var(txn.to) -m found }}",
-        "use_backend to-%[var(txn.to)]",
+        "use_backend %[var(txn.to)]",
     ]
 
 
@@ -109,7 +114,7 @@ def backend(name: str, member: Member) -> list[str]:
         "inter 2s fastinter 500 downinter 500 fall 2 rise 1",
     )
     return [
-        f"backend to-{name}",
+        f"backend {name}",
         "http-request del-header x-api-key",
         f"http-request set-header {key}",
         f"http-response set-header Retry-After {RETRY_AFTER} if {{ status 503 }}",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 import socket
@@ -35,13 +34,17 @@ def install(network: Network) -> None:
 
 def ask_master(line: str) -> str:
     """Its answer, or "" if it is not running."""
-    with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as link:
-        link.settimeout(10)
-        link.connect(state.SOCKET)
-        link.sendall(f"{line}\n".encode())
-        link.shutdown(socket.SHUT_WR)
-        return link.makefile(errors="replace").read()
-    return ""
+    try:
+        with socket.socket(socket.AF_UNIX) as link:
+            link.settimeout(10)
+            link.connect(state.SOCKET)
+            link.sendall(f"{line}\n".encode())
+            link.shutdown(socket.SHUT_WR)
+            return link.makefile(errors="replace").read()
+    except socket.timeout:
+        raise Failure("HAProxy runs, but takes no commands", f"on the host: sudo systemctl restart {UNIT}") from None
+    except OSError:
+        return ""
 
 
 def tell(*lines: str) -> str:
@@ -105,6 +108,11 @@ def configure(text: str, reload: bool) -> None:
         take_up() if old else stop()
     alerts = list(dict.fromkeys(line for line in said if "ALERT" in line))
     raise Failure("HAProxy could not start on the new configuration, so the gateway is as it was", evidence=alerts)
+
+
+def enable() -> None:
+    if not units.state(UNIT).enabled:
+        units.systemctl("enable", f"{UNIT}.service")
 
 
 def stop() -> None:

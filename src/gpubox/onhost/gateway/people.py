@@ -14,7 +14,6 @@ from . import haproxy, state
 from .state import FOLDER, PEOPLE_MAP
 
 RECORD = f"{FOLDER}/people.json"
-DEFAULT = "default"
 
 
 class Key(TypedDict):
@@ -80,7 +79,9 @@ def put(people: People, name: str, key_hash: str) -> None:
 
 def require_gateway() -> None:
     if not state.load()["members"]:
-        raise Failure("this host has no gateway", "set gateway.port, then: {inv} provision", code=NEEDS_PERSON)
+        raise Failure(
+            "this host has no gateway", "with gateway.port set, this opens it: {inv} provision", code=NEEDS_PERSON
+        )
 
 
 def add(name: str, key_hash: str, login: str) -> None:

@@ -14,11 +14,13 @@ from .state import CONFIG, PEOPLE_MAP, ROUTES_MAP, SPELLINGS_MAP, UNIT, Front, S
 
 class Facts(TypedDict):
     state: State
+    present: bool  # its unit
     running: bool
     people: People | None  # None if this user may not read them
 
 
-class Fitness(Facts):
+class Fitness(TypedDict):
+    gateway: Facts
     installed: bool
     loopback: int  # the engine's port, if it has moved there
     damaged: list[str]
@@ -28,14 +30,21 @@ class Fitness(Facts):
 
 def inspect() -> Facts:
     is_closed = os.path.exists(people.RECORD) and not os.access(people.RECORD, os.R_OK)
-    return {"state": state.load(), "running": units.state(UNIT).running, "people": None if is_closed else people.load()}
+    return {
+        "state": state.load(),
+        "present": os.path.exists(units.own_path(UNIT)),
+        "running": units.state(UNIT).running,
+        "people": None if is_closed else people.load(),
+    }
 
 
-def damaged(now: State) -> list[str]:
+def damaged(now: State, is_open: bool) -> list[str]:
     sound = {path: state.is_as_written(path) for path in (PEOPLE_MAP, ROUTES_MAP, SPELLINGS_MAP)}
     sound[people.RECORD] = bool(files.load(people.RECORD))
     if now["members"]:
-        sound.update({CONFIG: files.read(CONFIG) == config.text(now), f"{UNIT}.service": units.state(UNIT).enabled})
+        sound[CONFIG] = files.read(CONFIG) == config.text(now)
+    if is_open:
+        sound[f"{UNIT}.service"] = units.state(UNIT).enabled
     return [*support.damaged(), *(path for path, holds in sound.items() if not holds)]
 
 
@@ -44,15 +53,13 @@ def fitness(instance: str, front: Front, loopback: int) -> Fitness:
     now = facts["state"]
     others = [member["front"] for name, member in now["members"].items() if name != instance]
     configured = files.read(CONFIG) + config.text(now)  # either may have been lost
-    is_ours = facts["running"] and f"frontend port-{front['port']}\n" in configured
+    is_ours = facts["running"] and f"frontend {config.frontend_of(front['port'])}\n" in configured
     owner = "" if is_ours else processes.port_owner(front["port"], instance)
     return {
-        "state": now,
-        "running": facts["running"],
-        "people": facts["people"],
+        "gateway": facts,
         "installed": not apt.missing(["haproxy", "logrotate", "openssl"]),
         "loopback": loopback,
-        "damaged": damaged(now),
+        "damaged": damaged(now, is_open=loopback not in (0, front["port"])),
         "certified": certificates.is_current(now, front, [*others, front]),
         "stranger": "" if owner == instance else owner,
     }

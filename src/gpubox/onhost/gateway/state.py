@@ -19,6 +19,7 @@ PEOPLE_MAP, ROUTES_MAP, SPELLINGS_MAP = f"{FOLDER}/people.map", f"{FOLDER}/route
 SIGNATURES = f"{FOLDER}/signatures.json"
 SOCKET = f"/run/{UNIT}/master.sock"
 LOG = f"/var/log/{UNIT}.log"
+AUTO = ["auto"]
 _held: set[tuple[int, str]] = set()
 
 
@@ -27,7 +28,7 @@ class Front(TypedDict):
 
     host: str
     port: int
-    tls: list[str]  # ["auto"], [] for none, or the paths of a certificate and its key
+    tls: list[str]  # AUTO, [] for none, or the paths of a certificate and its key
     names: list[str]
     drain: float
     engine_port: int  # on loopback
@@ -51,20 +52,26 @@ class Certificate(TypedDict):
 class State(TypedDict):
     members: dict[str, Member]  # by instance
     certificates: dict[str, Certificate]  # by `source_of` their tls
+    authority: str  # the path of the box's own, with its key
     address: str  # the box's, when its first certificate was made
 
 
 def load() -> State:
-    return cast(State, {"members": {}, "certificates": {}, "address": "", **files.load(RECORD)})
+    return cast(State, {"members": {}, "certificates": {}, "authority": "", "address": "", **files.load(RECORD)})
 
 
 def source_of(front: Front) -> str:
     return " and ".join(front["tls"])
 
 
-def write(path: str, text: str, mode: int = 0o600, group: int = 0) -> None:
+def is_own(front: Front) -> bool:
+    """Whether its certificate is a person's."""
+    return front["tls"] not in ([], AUTO)
+
+
+def write(path: str, text: str, mode: int = 0o600) -> None:
     """Write a file, and note its signature, by which a user who cannot read it can tell that it is whole."""
-    files.write(path, text, mode, owner=(0, group))
+    files.write(path, text, mode)
     with lock("signatures"):
         known = {other: signature for other, signature in files.load(SIGNATURES).items() if os.path.exists(other)}
         files.store(SIGNATURES, {**known, path: (files.signature(path) or [])[:2]})

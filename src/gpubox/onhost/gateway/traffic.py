@@ -13,7 +13,7 @@ NOWHERE = 1  # a port on which nothing listens
 
 
 def direct(instance: str, port: int, is_up: bool) -> None:
-    server = f"to-{instance}/engine"
+    server = f"{instance}/engine"
     haproxy.tell(
         f"set server {server} addr 127.0.0.1 port {port}", f"set server {server} health {'up' if is_up else 'down'}"
     )
@@ -21,13 +21,12 @@ def direct(instance: str, port: int, is_up: bool) -> None:
 
 def shut(instance: str, hold: bool) -> None:
     """Keep new requests from the engine. They wait, or else get a 503."""
-    haproxy.tell(f"disable health to-{instance}/engine")
+    haproxy.tell(f"disable health {instance}/engine")
     direct(instance, NOWHERE, is_up=hold)
 
 
-def drain(member: Member) -> None:
+def drain(member: Member, seconds: float) -> None:
     """Wait for the answers in progress. HAProxy's own counts would include the requests that it holds."""
-    seconds = member["front"]["drain"]
     deadline = time.monotonic() + seconds
     while count := processes.connections_to(member["front"]["engine_port"]):
         if time.monotonic() > deadline:
@@ -36,7 +35,13 @@ def drain(member: Member) -> None:
         time.sleep(0.1)
 
 
+def await_quiet(members: list[Member], seconds: float) -> None:
+    deadline, ports = time.monotonic() + seconds, [member["front"]["engine_port"] for member in members]
+    while any(map(processes.connections_to, ports)) and time.monotonic() < deadline:
+        time.sleep(0.5)
+
+
 def let_in(instance: str, member: Member, is_up: bool) -> None:
-    haproxy.tell(f"set maxconn server to-{instance}/engine {member['slots']}")
+    haproxy.tell(f"set maxconn server {instance}/engine {member['slots']}")
     direct(instance, member["front"]["engine_port"], is_up)
-    haproxy.tell(f"enable health to-{instance}/engine")
+    haproxy.tell(f"enable health {instance}/engine")

@@ -6,7 +6,7 @@ from ..runtime import commands, files, stamps
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.saved import keep_copy
 from ..system import units
-from . import adoption, api, front, hold, key_store, keys, releases, trial, watching
+from . import adoption, api, hold, key_store, keys, membership, releases, trial, watching
 from .server import Server, restarts_stamp, stop_stamp
 from .successor import Needs, require_chance
 
@@ -44,7 +44,7 @@ def control(server: Server, verb: str, needs: Needs) -> str:
             start(server, needs)
         else:
             api.prove(server)
-        front.mend(server)
+        membership.mend(server)
         return "the server answers"
     units.systemctl(verb, f"{name}.service")
     if verb == "stop":  # even one that had died by itself is now meant to be down
@@ -64,9 +64,9 @@ def uninstall(server: Server, support: list[str], purge: list[str] | None, share
     watching.remove(server)
     commands.ask("systemctl", "disable", f"{name}.service")
     commands.ask("systemctl", "stop", f"{name}.service", seconds=300)
+    membership.leave(server)
     for path in set(purge or ()) - {records}:
         files.remove(path)
-    front.uninstall(server, purge is not None)
     said = f"{name}.service is removed" + (", with its files" if purge else "; the model, source and releases are kept")
     if unit.text and unit.path == units.own_path(name) and not (release and not release["by_hand"]):
         said += f"; a copy of the unit is kept as {keep_copy(server['state'], unit.path)}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from pathlib import Path
 from typing import TypedDict
@@ -12,7 +13,7 @@ from ..runtime import commands, files, made
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.saved import keep_copy
 from ..system import apt_sources, units
-from . import alerts, api, front, hiding, hold, keys, loopback, releases, trial, watching
+from . import alerts, api, default_key, hiding, hold, keys, loopback, membership, releases, trial, watching
 from .releases import Release
 from .running import live
 from .server import Access, Server, Watch, restarts_stamp
@@ -62,6 +63,8 @@ def install(server: Server, change: Change, needs: Needs) -> None:
             files.remove(releases.folder(server, release["id"]))
         raise
     revert.settle(stamps, go_back=False)
+    if not access.loopback:
+        membership.leave(server)  # what a first attempt has left
     releases.trim(server, change["keep"])
     for earlier in releases.exposed(server):
         releases.store(server, earlier)
@@ -73,7 +76,7 @@ def access_for(server: Server, change: Change) -> Access:
     wanted, given, force = change["front"], change["key"], change["force"]
     if not (wanted or loopback.port_of(server)):
         return Access(keys.chosen(server, given, force))
-    key = front.engine_key(server, wanted, given, change["user"], force)
+    key = default_key.for_engine(server, bool(wanted), given, change["user"], force)
     return Access(key, wanted["engine_port"] if wanted else 0)
 
 
@@ -89,10 +92,11 @@ def rollback(server: Server, leaving: str, to: str, needs: dict[str, Needs]) -> 
         if not earlier:
             raise Failure("there is no earlier release to go back to")
         require_chance(server, earlier[-1], earlier[-1], needs[earlier[-1]["id"]])
+        membership.require_own_name(server, earlier[-1]["endpoint"]["model"])
         switch(server, earlier[-1], keys.access(server), rejecting=current)
         current = earlier[-1]
     api.prove(server)
-    member = front.member_of(server)
+    member = membership.member_of(server)
     port = member["front"]["port"] if member else live(server, units.state(server["unit"])).port
     return f"back at release {current['id']}, from {leaving}; it answers on port {port}"
 
@@ -133,10 +137,9 @@ def switch(server: Server, release: Release, access: Access, rejecting: Release 
 
 def move(server: Server, release: Release, access: Access, wanted: Front | None) -> None:
     """Switch, and go behind the gateway or come out from it. Either may want the port that the other has had."""
-    if wanted:
-        with hold.kept_out(server), trial.trial(server, release, access), front.changed_to(server, wanted):
-            commit(server, release, access)
-    else:
-        with hold.kept_out(server, hold=False), front.changed_to(server, None), trial.trial(server, release, access):
-            commit(server, release, access)
-        front.uninstall(server)
+    with hold.kept_out(server, hold=bool(wanted), joining=bool(wanted)):
+        if not wanted:
+            membership.give_up(server, release["endpoint"]["port"])
+        with trial.trial(server, release, access):
+            with membership.joined(server, wanted) if wanted else contextlib.nullcontext():
+                commit(server, release, access)

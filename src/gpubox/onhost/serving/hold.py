@@ -11,7 +11,7 @@ from ..runtime import commands, files
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
 from ..system import units
-from . import api, front, trial
+from . import api, loopback, membership, trial
 from .server import Server
 
 SLACK = 60  # seconds for stopping and checking, beside the drain and two starts
@@ -31,39 +31,59 @@ def post_guard(server: Server, seconds: float, mend: bool) -> None:
 
 def guard(server: Server, seconds: float, mend: bool) -> None:
     """In a unit of its own, this waits for the job to be killed or to overstay, and then ends its hold."""
-    with contextlib.ExitStack() as stack:
-        with contextlib.suppress(Failure):
-            stack.enter_context(state.changing(seconds))
+    try:
+        with state.changing(seconds):
             if mend:
-                trial.retreat(server, had_server=True) if trial.is_on(server) else api.await_answer(server)
-        release(server)
+                put_back(server)
+            reopen(server)
+    except Failure:
+        let_in_anyway(server)
 
 
-def release(server: Server) -> None:
-    """This must not fail, since it may follow a failure or a commit."""
-    if member := front.member_of(server):
-        try:
-            front.open_to(server, member["front"], state.load())
-        except (Failure, OSError) as error:
-            traffic.let_in(server["unit"], member, is_up=units.state(server["unit"]).running)
-            meter.note(f"the gateway could not be brought up to date ({error}); to mend it: {{inv}} provision")
+def put_back(server: Server) -> None:
+    if not loopback.port_of(server):
+        membership.leave(server)  # first, since it may have the old release's port
+    if trial.is_on(server):
+        trial.retreat(server, had_server=bool(units.on_disk(server["unit"]).text))
+    else:
+        with contextlib.suppress(Failure):
+            api.await_answer(server)
+
+
+def let_in_anyway(server: Server) -> None:
+    if member := membership.member_of(server):
+        traffic.let_in(server["unit"], member, is_up=units.state(server["unit"]).running)
+
+
+def reopen(server: Server) -> None:
+    """This may follow a failure or a commit, and must hide neither."""
+    try:
+        membership.settle(server)
+    except (Failure, OSError) as error:
+        meter.note(f"the gateway could not be brought up to date ({error}); to mend it: {{inv}} provision")
+        with contextlib.suppress(Failure):
+            let_in_anyway(server)
 
 
 @contextlib.contextmanager
-def kept_out(server: Server, hold: bool = True, seconds: float = 0) -> Iterator[None]:
+def kept_out(server: Server, hold: bool = True, joining: bool = False, tuning: float = 0) -> Iterator[None]:
     """The block begins once the answers in progress have ended. New requests wait for its end, or else get a 503.
 
-    `seconds` is what it may take beside two starts. With no gateway in front of the engine, this does nothing.
+    With no gateway in front of the engine, and none that it is `joining`, this does nothing. `tuning` is the seconds
+    of a job that puts the server back by itself if it is killed.
     """
-    if not (member := front.member_of(server)):
+    member = membership.member_of(server)
+    if not (member or joining):
         yield
         return
+    drain = server["drain"] if server["drain"] is not None else member["front"]["drain"] if member else 0
     with state.changing():
-        post_guard(server, member["front"]["drain"] + 2 * server["start_seconds"] + SLACK + seconds, mend=hold)
+        post_guard(server, drain + 2 * server["start_seconds"] + SLACK + tuning, mend=not tuning)
         try:
-            traffic.shut(server["unit"], hold)
-            traffic.drain(member)
+            if member:
+                traffic.shut(server["unit"], hold)
+                traffic.drain(member, drain)
             yield
         finally:
-            release(server)
+            reopen(server)
             commands.ask("systemctl", "stop", guard_of(server))

@@ -10,13 +10,14 @@ from ..system import units
 from .server import Server
 
 VARIABLE = "GPUBOX_LOOPBACK"  # in a unit and in its process, the port that it was moved to
+MARKER = "loopback.json"
 ADDRESS = "127.0.0.1"
 WORD = r"""(?:"(?:\\.|[^"\\])*"|'[^']*'|\S)+"""
 
 
 def marker(server: Server) -> str:
     """It outlasts the unit."""
-    return f"{server['state']}/loopback.json"
+    return f"{server['state']}/{MARKER}"
 
 
 def port_in(environment: dict[str, str]) -> int:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 from pathlib import Path
 from typing import TypedDict
 
 from ..artifacts import archive, git
+from ..gateway import state as gateway
 from ..runtime import files, jobs, made, stamps
-from . import instances, logs, releases
+from . import instances, logs, loopback, releases
 from .instances import Neighbour, holds_any
 from .server import Server
 
@@ -68,6 +70,16 @@ def outermost(paths: set[str]) -> list[str]:
     return [path for path in sorted(paths) if not is_under(os.path.dirname(path), paths)]
 
 
+def of_gateway(server: Server, neighbours: list[Neighbour]) -> list[str]:
+    """Its keys, its authority and its logs go with the last instance that has been behind it."""
+    with_releases = [other["name"] for other in neighbours if os.path.exists(f"{files.STATE}/{other['name']}/releases")]
+    behind = [name for name in with_releases if os.path.exists(f"{files.STATE}/{name}/{loopback.MARKER}")]
+    if behind or (with_releases and not loopback.port_of(server)):
+        return []
+    held = [str(path) for path in Path(files.GATEWAY).glob("*") if path.name != "saved"]
+    return sorted([*held, *glob.glob(f"{gateway.LOG}*")]) if held else []
+
+
 def survey(server: Server, wanted: dict[str, list[str]], models: list[str]) -> Survey:
     """`wanted` has the paths that each step stands for, and `models` those that the settings or the unit name."""
     named = {path: step for step, paths in wanted.items() for path in paths if os.path.lexists(path)}
@@ -85,7 +97,7 @@ def survey(server: Server, wanted: dict[str, list[str]], models: list[str]) -> S
     doomed |= {f"{path}.json" for path in doomed if path.endswith(".part")}
     state = [f"{server['state']}/{part}" for part in ("releases", "history.json", "stamps")]
     return {
-        "doomed": files.existing([*outermost(doomed), *state]),
+        "doomed": files.existing([*outermost(doomed), *state, *of_gateway(server, neighbours)]),
         "spared": {path: reasons[path] for path in outermost(set(reasons) - doomed) if not is_under(path, doomed)},
     }
 

@@ -49,6 +49,7 @@ class Server(Endpoint):
     alive: str  # patterns of log lines that show the engine working, and that suggest it has died
     dying: str
     start_seconds: float
+    drain: float | None  # gateway.drain; None leaves it to what the gateway was last told
 
 
 class Cards(TypedDict):

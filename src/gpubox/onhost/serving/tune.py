@@ -162,7 +162,7 @@ class Tuner:
 
 def run(server: Server, candidates: list[Candidate], load: Load, seconds: float, loading: float) -> list[Trial]:
     """The first candidate has the present settings."""
-    with hold.kept_out(server, hold=False, seconds=seconds):
+    with hold.kept_out(server, hold=False, tuning=seconds):
         tuner = Tuner(server, candidates, load, seconds, loading)
         with trial.guarded(server), tuner.in_time():
             search.search([candidate["choice"] for candidate in candidates], tuner.measure, tuner.allowed)

@@ -1,4 +1,4 @@
-"""An instance and the gateway in front of it: preparing, joining and leaving it, and whose key is whose."""
+"""An instance and the gateway in front of it: preparing, joining and leaving it."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from ..gateway.state import Front, Member, State
 from ..net.web import Network
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..system import units
-from . import api, key_store, key_style, keys, loopback
+from . import api, default_key, key_store, loopback
 from .running import Process, live
 from .server import Server, endpoint_of
 
@@ -54,8 +54,9 @@ def described(server: Server, front: Front, process: Process | None) -> Member:
 
 
 def planned(server: Server, front: Front, now: State) -> State:
-    """The gateway with this instance behind it, and with the certificates that it then needs."""
-    return changes.certified(changes.with_member(now, server["unit"], described(server, front, None)))
+    """The gateway with this instance behind it. Any certificates that it then needs are made, beside those in use."""
+    wanted = changes.with_member(now, server["unit"], described(server, front, None))
+    return certificates.obtain(wanted, changes.fronts(wanted))
 
 
 def open_to(server: Server, front: Front, now: State) -> None:
@@ -67,94 +68,81 @@ def open_to(server: Server, front: Front, now: State) -> None:
     key = process.token if process else key_store.read(server)
     wanted = changes.with_member(now, name, member)
     changes.apply(wanted, {name: key}, before_reload=lambda: traffic.let_in(name, member, is_up))
+    if loopback.port_of(server):  # not before the commit, or it would take the old release's port at the next boot
+        haproxy.enable()
+
+
+def settle(server: Server) -> None:
+    """Make the gateway agree with the unit in /etc: open to the engine if that is behind it, or else without it."""
+    with state.changing():
+        if not loopback.port_of(server):
+            leave(server)
+        elif member := member_of(server):
+            open_to(server, member["front"], state.load())
 
 
 def mend(server: Server) -> None:
     """Start the gateway, if it is in front of this engine and has stopped."""
-    if (member := member_of(server)) and not units.state(state.UNIT).running:
-        with state.changing():
-            open_to(server, member["front"], state.load())
+    if member_of(server) and not units.state(state.UNIT).running:
+        settle(server)
 
 
 def leave(server: Server) -> None:
-    if member_of(server):
-        changes.apply(changes.with_member(state.load(), server["unit"], None), {})
+    """And remove the gateway, if nobody else is behind it."""
+    members = state.load()["members"]
+    if server["unit"] in members or (not members and os.path.exists(units.own_path(state.UNIT))):
+        with state.changing():
+            changes.apply(changes.with_member(state.load(), server["unit"], None), {})
+            changes.dismantle()
+
+
+def give_up(server: Server, port: int) -> None:
+    """Free this port for the engine, if the gateway has it."""
+    if (member := member_of(server)) and member["front"]["port"] == port:
+        changes.try_out(changes.with_member(state.load(), server["unit"], None))
 
 
 @contextlib.contextmanager
-def changed_to(server: Server, front: Front | None) -> Iterator[None]:
-    """Join the gateway like this, or leave it. If the block fails, that is undone."""
-    with state.changing():
-        member = member_of(server)
-        if front:
-            open_to(server, front, planned(server, front, state.load()))
-        else:
-            leave(server)
-        try:
-            yield
-        except Exception:
-            changes.apply(changes.with_member(state.load(), server["unit"], member), {})
-            raise
+def joined(server: Server, front: Front) -> Iterator[None]:
+    """If the block fails, the gateway is as it was, so that the old release can have its port."""
+    before = state.load()
+    open_to(server, front, planned(server, front, before))
+    try:
+        yield
+    except Exception:
+        changes.apply(certificates.obtain(before, changes.fronts(before)), {})
+        raise
 
 
-def refuse_old_key(server: Server, key: str, force: bool) -> None:
-    hashes = [people.hashed(token) for token in key_style.tokens(server["key"], key)]
-    known = people.load()
-    is_old = any(each in known["revoked"] for each in hashes) or key_store.was_replaced(server, key)
-    if is_old and not force and not all(people.name_of(known, each) for each in hashes):
-        raise Failure(keys.REPLACED, keys.REPLACED_FIX, code=NEEDS_PERSON)
-
-
-def admit_default(server: Server, key: str, login: str) -> None:
-    """Give the key the name `default`; or `default-INSTANCE`, if it came with a further instance."""
-    members, own = state.load()["members"], f"{people.DEFAULT}-{server['unit']}"
-    with people.edited(login) as known:
-        is_taken = bool(members) and server["unit"] not in members and people.DEFAULT in known["keys"]
-        name = own if is_taken or own in known["keys"] else people.DEFAULT
-        for number, token in enumerate(key_style.tokens(server["key"], key), 1):
-            people.put(known, name if number == 1 else f"{name}.{number}", people.hashed(token))
-
-
-def engine_key(server: Server, front: Front | None, given: str | None, login: str, force: bool) -> str:
-    """The key for a new release, of an instance that is or was behind the gateway, or is to be."""
-    if not loopback.port_of(server):
-        admit_default(server, keys.chosen(server, given, force), login)
-        return os.urandom(24).hex()
-    if front:
-        return keys.find(server) or os.urandom(24).hex()
-    refuse_old_key(server, given or "", force)
-    return given or ""
+def require_own_name(server: Server, model: str) -> None:
+    if member := member_of(server):
+        for name, other in config.by_port(state.load())[member["front"]["port"]].items():
+            if name != server["unit"] and model in (entry["id"] for entry in other["models"]):
+                message = f"that release's model is named {model}, as the instance {name}'s on the same port now is"
+                raise Failure(message, "give that one another name first", code=NEEDS_PERSON)
 
 
 def prepare(server: Server, order: Order, network: Network) -> None:
     """All that the gateway needs for this instance. An engine that must move first joins it in its cutover."""
-    front = order["front"]
-    if order["key"] and loopback.port_of(server):
-        refuse_old_key(server, order["key"], order["force"])
+    front, key = order["front"], order["key"] if loopback.port_of(server) else ""
+    default_key.require_current(server, key, order["force"])
     haproxy.install(network)
     with state.changing():
         support.write()
         with people.edited(order["login"]) as known:
             for person, key_hash in people.are_new(known, order["hashes"]).items():
                 people.put(known, person, key_hash)
-        if order["key"] and loopback.port_of(server):
-            admit_default(server, order["key"], order["login"])
+        default_key.admit(server, key, order["login"])
 
         now = state.load()
         now["address"] = now["address"] or order["address"]
-        trusted = {source: each for source, each in now["certificates"].items() if source == certificates.AUTO}
-        wanted = planned(server, front, {**now, "certificates": trusted} if order["force"] else now)
+        if order["force"] and state.is_own(front) and (made := now["certificates"].get(state.source_of(front))):
+            made["made_from"] = ["unknown", "unknown"]  # so that the files are read again
+        wanted = planned(server, front, now)
         changes.set_tables(now, {})
         haproxy.check(config.text(wanted))
         if loopback.port_of(server) in (0, front["port"]):
-            changes.apply({**now, "certificates": {**now["certificates"], **wanted["certificates"]}}, {})
+            both = {**now["certificates"], **wanted["certificates"]}
+            changes.apply({**wanted, "members": now["members"], "certificates": both}, {})
         else:
             open_to(server, front, wanted)
-
-
-def uninstall(server: Server, purge: bool = False) -> None:
-    """Leave the gateway, and remove it if nobody else is behind it."""
-    if os.path.exists(state.FOLDER):
-        with state.changing():
-            leave(server)
-            changes.dismantle(purge)
