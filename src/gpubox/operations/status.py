@@ -12,6 +12,7 @@ from gpubox.report.console import amount, duration
 from gpubox.report.events import Note, Result, Rows
 from gpubox.runner.target import Target
 from gpubox.steps import front
+from gpubox.steps.watch import cards_of
 
 
 def last_failure(target: Target) -> tuple[str, Failure] | None:
@@ -47,7 +48,7 @@ def gateway_text(gateway: dict[str, Any]) -> str:
 def collect(target: Target, judge: bool = False) -> dict[str, Any]:
     target.observe()
     facts: service.Facts = target.facts[target.service.name]
-    cards = target.service.cards(target.plans, facts["launch"])
+    cards = cards_of(target.service.engine, facts["launch"], target.plans)
     well = target.session.ask(call(health.inspect, target.service.server, cards, judge))
     gpus = [gpu for seen in target.facts.values() if isinstance(seen, dict) for gpu in seen.get("gpus", [])]
     process = facts["process"]

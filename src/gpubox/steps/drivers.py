@@ -1,7 +1,7 @@
 """The cards and their drivers: NVIDIA's, which can be installed, and Iluvatar's, which can only be found."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from msgspec import Meta
@@ -37,6 +37,10 @@ class NvidiaDriver(Step[gpus.NvidiaFacts]):
         return call(gpus.nvidia, host.instance)
 
     def plan(self, facts: gpus.NvidiaFacts, context: Context) -> Plan:
+        planned = self.decide(facts, context)
+        return replace(planned, values={**planned.values, "sdk": ""})  # nvidia-smi is on the PATH
+
+    def decide(self, facts: gpus.NvidiaFacts, context: Context) -> Plan:
         findings = list(drivers.of_nvidia(facts, self.cards))
         if reason := gpus.reboot_reason(facts):
             return Plan("installed; it needs a reboot", findings=findings, reboot=reason)

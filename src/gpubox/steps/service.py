@@ -1,6 +1,6 @@
 """A systemd service that runs a release."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
@@ -10,16 +10,16 @@ from gpubox.diagnosis.checks import Finding, warning
 from gpubox.onhost.artifacts.artifact import Artifact
 from gpubox.onhost.runtime.files import digest
 from gpubox.onhost.serving import adoption, hiding, key_style, keys, service, successor
-from gpubox.onhost.serving.releases import Launch, Release
-from gpubox.onhost.serving.server import Cards, Watch, endpoint_of
+from gpubox.onhost.serving.releases import Release
+from gpubox.onhost.serving.server import Watch, endpoint_of
 from gpubox.onhost.system import card_order, units
 from gpubox.remote.calls import Call, call
 from gpubox.steps import front
-from gpubox.steps.drift import Drift, installed_settings, settings_of
-from gpubox.steps.drivers import CorexDriver, NvidiaDriver
+from gpubox.steps.drift import Drift, installed_settings
 from gpubox.steps.engine import Engine, Paths
 from gpubox.steps.step import GB, Context, Host, Job, Needs, Plan, Requirements, Step, paths_of
 from gpubox.steps.templates import SHARED, template, unit_template
+from gpubox.steps.watch import watch_of
 
 SUPPORT = {
     "/etc/logrotate.d/{unit}": "logrotate.j2",
@@ -148,23 +148,16 @@ class Service(Step[service.Facts]):
             owns=owns,
         )
 
-    def cards(self, plans: Mapping[str, Plan], launch: Launch) -> Cards:
-        """Those that this command serves from."""
-        serve = settings_of(self.engine, launch).get("serve", {}) if self.engine.uses_gpus(launch["command"]) else None
-        sdk = "".join(plan.values.get("sdk", "") for plan in plans.values())
-        has_driver = any(isinstance(step, NvidiaDriver | CorexDriver) for step in self.needs)
-        return {"sdk": sdk, "devices": (serve.get("devices") or [0]) if has_driver and serve is not None else []}
-
     def watch(self, context: Context, release: Release) -> Watch | None:
-        command, user = context.host.alerts.command, context.host.user
-        alerts = digest(command, user) if command else ""
-        return {"cards": self.cards(context.earlier, release), "alerts": alerts} if self.is_watched else None
+        return watch_of(self.engine, release, context.earlier) if self.is_watched else None
 
     def drift(self, facts: service.Facts, host: Host, release: Release) -> Drift:
         """Settings that say nothing of the gateway leave the engine where it is."""
-        port = self.front["engine_port"] if self.front else 0 if host.gateway.port == "none" else facts["loopback"]
-        keyed = bool(port) or (facts["keyed"] if self.key(host) is None else bool(self.key(host)))
-        return Drift(self.engine, self.server, facts, release, keyed, port)
+        port, key = facts["loopback"] if host.gateway.port is None else 0, self.key(host)
+        if self.front:
+            port = self.front["engine_port"]
+        keyed = facts["keyed"] if key is None else bool(key)
+        return Drift(self.engine, self.server, facts, release, keyed or bool(port), port)
 
     def running_program(self, facts: service.Facts, context: Context) -> str:
         """The digest of the running program's inputs, if it is known."""
