@@ -55,14 +55,26 @@ def install(server: Server, change: Change, needs: Needs) -> None:
             require_chance(server, release, release, needs)
         if moves:
             move(server, release, access, change["front"])
+        elif restart:
+            switch(server, release, access)
         else:
-            switch(server, release, access) if restart else commit(server, release, access)
+            commit(server, release, access)
     except Exception:
         revert.settle(stamps, go_back=True)
         if release["id"] not in releases.history(server)["releases"]:
             files.remove(releases.folder(server, release["id"]))
         raise
     revert.settle(stamps, go_back=False)
+    tidy(server, change, access)
+
+
+def tidy(server: Server, change: Change, access: Access) -> None:
+    """What follows a commit. The watchdog is told of the new release's cards only now."""
+    alerts.keep(server, change["alert"], change["user"])
+    if change["watch"]:
+        watching.install(server, change["watch"])
+    else:
+        watching.remove(server)
     if not access.loopback:
         membership.leave(server)  # what a first attempt has left
     releases.trim(server, change["keep"])
@@ -102,7 +114,7 @@ def rollback(server: Server, leaving: str, to: str, needs: dict[str, Needs]) -> 
 
 
 def prepare(server: Server, change: Change) -> None:
-    """The log, its rotation and the watchdog."""
+    """The log, its rotation and the watchdog's units."""
     log, user, support = Path(server["log"]), change["user"], change["support"]
     commands.must("runuser", "-u", user, "--", "mkdir", "-p", str(log.parent), change["workdir"])
     if not os.path.lexists(log):  # or systemd makes it, for root
@@ -116,11 +128,6 @@ def prepare(server: Server, change: Change) -> None:
             keep_copy(server["state"], path)
         if files.read(path) != text:
             files.write(path, text)
-    alerts.keep(server, change["alert"], user)
-    if change["watch"]:
-        watching.install(server, change["watch"])
-    else:
-        watching.remove(server)
 
 
 def commit(server: Server, release: Release, access: Access, rejecting: Release | None = None) -> None:

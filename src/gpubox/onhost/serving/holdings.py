@@ -50,7 +50,7 @@ def needs_of(release: dict[str, Any], state: Path) -> list[str]:
     """One of gpubox 0.1.0 does not say what it was made from. That may be anything but another model."""
     models = stamps.merged(MODEL_STAMP).get("copies", {})
     built_on = [path for path in instances.stamped(state) if path not in (*models, *ledger.files_of(models))]
-    return [*release.get("uses", built_on), *named_by(units.Unit("", release.get("unit", ""), {}))]
+    return [*(release.get("uses") or built_on), *named_by(units.Unit("", release.get("unit", ""), {}))]
 
 
 def claims(server: Server, settings: list[str]) -> Iterator[tuple[str, list[str]]]:
