@@ -86,7 +86,7 @@ def test_all_of_nothing_is_refused(tmp_path):
         "; our rack\r\n[gpus]\r\ngpu[1:4] ansible_user=me\r\n\r\n[gpus:vars]\r\nx=1\r\n",
         "gpu1 ansible_host=192.0.2.1\n",
         "---\nall:\n  children:\n    gpus:\n      hosts:\n        gpu1:\n",
-        "gpus:\n  # ours\n  hosts:\n    gpu1:\n",
+        "gpu-nodes:\n  # ours\n  hosts:\n    gpu1:\n",
         '{"all": {"hosts": {"gpu1": {"ansible_host": "192.0.2.1"}}}}',
     ],
 )
@@ -111,3 +111,24 @@ def test_save_chooses_the_last_file_that_has_the_host(folder, host, saved_in):
     keeper = Keeper(paths, Secrets(), False)
     assert keeper.file_of(entry) == folder / saved_in
     assert yaml.safe_load(keeper.draft(entry))["hosts"][host] == {"serve": {"port": 9}}
+
+
+def test_a_later_files_model_displaces_an_earlier_ones(tmp_path):
+    own = "hosts: {one: {recipe: llama-cpp, model: {path: /old.gguf}}}"
+    write(tmp_path, {"a.yml": own, "b.yml": "hosts: {one: {model: {repo: o/new, quant: Q8_0}}}"})
+    shown = config(tmp_path, "a.yml", "b.yml").json["model"]
+    assert (shown["path"], shown["repo"]) == (None, "o/new")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "defaults: {serve: {port: 9001}}\nhosts: {one: {recipe: llama-cpp}}",
+        "groups: {g: {hosts: [one], serve: {port: 9001}}}\nhosts: {one: {recipe: paddleocr-vl}}",
+        "defaults: {recipe: paddleocr-vl, serve: {port: 9001}}",
+    ],
+)
+def test_the_china_file_leaves_any_recipes_settings_as_they_are(tmp_path, text):
+    write(tmp_path, {"mine.yml": text})
+    shown = config(tmp_path, CHECKOUT / "inventories/china.yml", "mine.yml").json
+    assert shown["serve"]["port"] == 9001 and "tsinghua" in shown["network"]["apt_mirror"]

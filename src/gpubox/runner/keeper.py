@@ -35,7 +35,7 @@ class Keeper:
         """The last that has the entry, or else the last of all."""
         texts = self.texts()
         name = Inventory(self.paths, RECIPES.find, DEFAULT, texts).known_as(entry.name)
-        having = [path for path in self.paths if name in inventory_files.read(path, texts[path])["hosts"]]
+        having = [path for path in self.paths if name in inventory_files.read(path, texts[path]).hosts]
         return (having or self.paths)[-1]
 
     def divided(self, values: Values) -> tuple[Values, Values]:
@@ -59,7 +59,7 @@ class Keeper:
         path, texts = self.file_of(entry), self.texts()
         old, (values, secret) = Inventory(self.paths, RECIPES.find, DEFAULT, texts), self.settings_of(entry)
         name = old.known_as(entry.name)
-        own = plain(old.hosts.get(name, {}))
+        own = plain(old.files[self.paths.index(path)].hosts.get(name, {}))
         displaced = missing(own, layered(own, values, type(entry.settings)))
         try:
             if not os.access(next(filter(Path.exists, (path, *path.absolute().parents))), os.W_OK):
@@ -107,8 +107,7 @@ def missing(old: Values, new: Values) -> Values:
 
 
 def rest(inventory: Inventory[Recipe], name: str) -> object:
-    hosts = {other: entry for other, entry in inventory.hosts.items() if other != name}
-    return inventory.defaults, inventory.groups, inventory.members, hosts
+    return [file._replace(hosts={**file.hosts, name: {}}) for file in inventory.files]
 
 
 def dotted(values: Values) -> Iterator[str]:

@@ -12,9 +12,9 @@ import msgspec
 from msgspec.structs import replace
 
 from gpubox.onhost.runtime.errors import Failure
-from gpubox.settings import inventory_files
+from gpubox.settings import document, inventory_files
 from gpubox.settings.common import Invalid, Serve, Settings, split_destination
-from gpubox.settings.conform import conform, fields, keys_of, mapping
+from gpubox.settings.conform import conform, fields, keys_of
 from gpubox.settings.document import complaint
 from gpubox.settings.layers import anchored, folder_of, layered, merge, only, plain, written_key
 
@@ -60,24 +60,24 @@ class Inventory(Generic[S]):
     ) -> None:
         self.where, self.find, self.default = ", ".join(map(str, paths)) or "the settings", find, default
         self.folders = [path.parent for path in reversed(paths)]
-        top = inventory_files.merged(paths, texts or {})
-        self.defaults = top["defaults"]
-        self.hosts, self.groups = self.entries(top, "hosts"), self.entries(top, "groups")
-        self.members = {name: self.members_of(name, group.pop("hosts", None)) for name, group in self.groups.items()}
+        texts = texts or {}
+        self.files = [
+            inventory_files.read(path, texts[path] if path in texts else document.text_of(path)) for path in paths
+        ]
+        self.hosts = {name: None for file in self.files for name in file.hosts}
+        self.members = {name: self.members_of(name) for file in self.files for name in file.groups}
         self.names = list({**self.hosts, **{host: None for hosts in self.members.values() for host in hosts}})
         for name in self.names or [""]:
             self.checked(self.written(name))
-        for name, group in self.groups.items():
-            if not self.members[name]:
-                self.checked([self.defaults, group])
+        for name, members in self.members.items():
+            if not members:
+                self.checked(self.written("", [name]))
 
     def origin(self, key: str) -> str:
         return str(getattr(key, "origin", self.where))
 
-    def entries(self, top: dict[str, Any], kind: str) -> dict[str, dict[str, Any]]:
-        return {name: mapping(entry, self.origin(name), f"{kind}.{name}") for name, entry in top[kind].items()}
-
-    def members_of(self, group: str, hosts: Any) -> dict[str, None]:
+    def members_of(self, group: str) -> dict[str, None]:
+        hosts = next(filter(None, (file.groups.get(group, {}).get("hosts") for file in reversed(self.files))), None)
         names = hosts.replace(",", " ").split() if isinstance(hosts, str) else hosts or []
         if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
             raise complaint(self.origin(group), f"groups.{group}.hosts must be a list of host names")
@@ -93,19 +93,27 @@ class Inventory(Generic[S]):
                 raise complaint(self.origin(name), f"the group {name} has no hosts")
         return list(dict.fromkeys(host for name in names for host in groups.get(name, [name])))
 
-    def written(self, name: str) -> list[dict[str, Any]]:
-        groups = [group for title, group in self.groups.items() if name in self.members[title]]
-        return [self.defaults, *groups, self.hosts.get(name, {})]
+    def written(self, name: str, more_groups: Sequence[str] = ()) -> list[list[dict[str, Any]]]:
+        """The entry's layers, each as every file has it."""
+        titles = [*(title for title, members in self.members.items() if name in members), *more_groups]
+        groups = [[file.settings_of(title) for file in self.files] for title in titles]
+        return [[file.defaults for file in self.files], *groups, [file.hosts.get(name, {}) for file in self.files]]
 
-    def checked(self, written: list[dict[str, Any]]) -> list[Layer]:
-        """A layer is written for the recipe that it names or inherits, or else for the entry's."""
-        named = [self.recipe_of(layer) for layer in written]
-        recipe, layers = next(filter(None, reversed(named)), self.default), []
-        for layer, own in zip(written, named, strict=True):
-            recipe = own or recipe
-            kind = Settings if layer.keys() <= fields(Settings).keys() else self.find(recipe, self.where).kind
-            layers.append(Layer(recipe, anchored(conform(layer, kind, self.where))))
-        return layers
+    def last_named(self, written: list[list[dict[str, Any]]]) -> str:
+        return next(filter(None, reversed([self.recipe_of(part) for layer in written for part in layer])), "")
+
+    def checked(self, written: list[list[dict[str, Any]]]) -> list[Layer]:
+        """A layer is written for the recipe that it names, or inherits in its own file; or else for the entry's.
+
+        The last layer is empty, and has the entry's.
+        """
+        own, layers = self.last_named(written) or self.default, []
+        inherited = [own] * len(self.files)
+        for number, part in (pair for layer in written for pair in enumerate(layer)):
+            recipe = inherited[number] = self.recipe_of(part) or inherited[number]
+            kind = Settings if part.keys() <= fields(Settings).keys() else self.find(recipe, self.where).kind
+            layers.append(Layer(recipe, anchored(conform(part, kind, self.where))))
+        return [*layers, Layer(own, {})]
 
     def recipe_of(self, layer: dict[str, Any]) -> str:
         if not layer.get("recipe"):
@@ -130,11 +138,11 @@ class Inventory(Generic[S]):
 
     def implied(self, name: str, chosen: str, wanted: str, why: str) -> str:
         """The recipe for an entry when a flag implies one. Only that of `defaults` gives way to it."""
-        own = [self.recipe_of(layer) for layer in self.written(self.known_as(name))]
-        recipe = located(chosen, Path(), *self.folders) or next(filter(None, reversed(own)), "")
+        written = self.written(self.known_as(name))
+        recipe = located(chosen, Path(), *self.folders) or self.last_named(written)
         if recipe and self.find(recipe, "--recipe").name == wanted:
             return recipe
-        if chosen or any(own[1:]):
+        if chosen or self.last_named(written[1:]):
             whose = "--recipe" if chosen else f"the recipe of {name}"
             raise complaint(why, f"it means the recipe {wanted}, and {whose} is {recipe}")
         return wanted

@@ -1,10 +1,10 @@
-"""Reading inventory files, and merging several into one."""
+"""Finding inventory files, and reading one."""
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpubox.onhost.runtime.errors import USAGE, Failure
 from gpubox.settings import document
@@ -15,7 +15,7 @@ DEFAULT, VARIABLE = Path("inventories/hosts.yml"), "GPUBOX_INVENTORY"
 PARTS = ["defaults", "hosts", "groups"]
 ANSIBLE = (
     r"(?m)^\[[\w.:-]+\]\s*(?:[#;].*)?$|^[^#;\n]*\bansible_\w+\W?\s*[=:]"  # INI's groups; variables
-    r"|^(?!defaults:|hosts:|groups:)\w+:.*\n(?:\s*(?:#.*)?\n)*[ \t]+(?:hosts|children|vars):"  # YAML's groups
+    r"|^(?!defaults:|hosts:|groups:|x-)[\w-]+:.*\n(?:\s*(?:#.*)?\n)*[ \t]+(?:hosts|children|vars):"  # YAML's groups
 )
 OUR_FORM = """write it in gpubox's form, where ansible_host, ansible_user and ansible_port go under ssh:
 defaults:
@@ -25,6 +25,15 @@ groups:
 hosts:
   gpu1:
     ssh: {address: 192.0.2.11, port: 22}"""
+
+
+class File(NamedTuple):
+    defaults: dict[str, Any]
+    hosts: dict[str, dict[str, Any]]
+    groups: dict[str, dict[str, Any]]
+
+    def settings_of(self, group: str) -> dict[str, Any]:
+        return {key: value for key, value in self.groups.get(group, {}).items() if key != "hosts"}
 
 
 def chosen(flags: Sequence[str], must_exist: bool = True) -> list[Path]:
@@ -37,7 +46,7 @@ def chosen(flags: Sequence[str], must_exist: bool = True) -> list[Path]:
     return named or ([DEFAULT] if DEFAULT.is_file() or not must_exist else [])
 
 
-def read(path: Path, text: str) -> dict[str, Any]:
+def read(path: Path, text: str) -> File:
     text = text.removeprefix(document.BOM)
     try:
         top = mapping(document.parse(text, str(path), True), str(path), "the inventory")
@@ -48,20 +57,9 @@ def read(path: Path, text: str) -> dict[str, Any]:
         if re.search(ANSIBLE, text):
             raise Failure(f"{path} is an Ansible inventory, which gpubox cannot read", OUR_FORM, code=USAGE) from None
         raise
-    return {part: mapping(top.get(part), str(path), part) for part in PARTS}
+    defaults, hosts, groups = (mapping(top.get(part), str(path), part) for part in PARTS)
+    return File(defaults, entries(hosts, "hosts"), entries(groups, "groups"))
 
 
-def over(lower: Any, upper: Any) -> Any:
-    """A key with no value is left out, so it replaces nothing."""
-    if not (isinstance(lower, dict) and isinstance(upper, dict)):
-        return lower if upper is None else upper
-    keys = {key: key for key in lower} | {key: key for key in upper if upper[key] is not None or key not in lower}
-    return {key: over(lower.get(key), upper.get(key)) for key in keys.values()}  # each key knows its own file
-
-
-def merged(paths: Sequence[Path], texts: Mapping[Path, str]) -> dict[str, Any]:
-    """Later files win. `texts` stand for those of some of them."""
-    whole: dict[str, Any] = {part: {} for part in PARTS}
-    for path in paths:
-        whole = over(whole, read(path, texts[path] if path in texts else document.text_of(path)))
-    return whole
+def entries(named: dict[str, Any], kind: str) -> dict[str, dict[str, Any]]:
+    return {name: mapping(entry, getattr(name, "origin", ""), f"{kind}.{name}") for name, entry in named.items()}

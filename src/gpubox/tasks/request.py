@@ -141,7 +141,7 @@ class Request:
         inventory = self.read_inventory(may_create)
         names = inventory.select(self.host or ())
         if needs_host and not names:
-            known = ", ".join([*inventory.hosts, *inventory.groups][:20])
+            known = ", ".join([*inventory.hosts, *inventory.members][:20])
             raise Failure("say which host, with --host", f"{inventory.where} has: {known}" if known else "", code=USAGE)
         entries = [self.entry_of(inventory, name) for name in names or [""]]
         for entry, warning in list(boxes.twins(entries, inventory.others(names) if names else ())):
@@ -155,7 +155,7 @@ class Request:
     def every_entry(self) -> list[Entry[Recipe]]:
         """All of the inventory's as they are written, and those that the command line describes."""
         inventory = self.read_inventory()
-        if not (inventory.folders or self.host):
+        if not (inventory.files or self.host):
             raise Failure("there is no inventory here to say what is needed", "name it with --inventory", code=USAGE)
         described = self.entries(needs_host=False) if self.host or self.set or self.model or self.recipe else []
         return [*(inventory.entry(name, "", {}) for name in inventory.names or [""]), *described]
