@@ -132,3 +132,28 @@ def test_the_china_file_leaves_any_recipes_settings_as_they_are(tmp_path, text):
     write(tmp_path, {"mine.yml": text})
     shown = config(tmp_path, CHECKOUT / "inventories/china.yml", "mine.yml").json
     assert shown["serve"]["port"] == 9001 and "tsinghua" in shown["network"]["apt_mirror"]
+
+
+CURL = "curl -H 'A: b' -d \"text=GPU：#ops\" https://hook.test/t0ken"
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "curl https://hook.test/t0ken",
+        "[command: curl https://hook.test/t0ken]",
+        "\n    command:curl https://hook.test/t0ken",
+        "\n    command:curl https://hook.test/t0ken -H 'A: b'",
+        "\n    command: |\n      curl https://hook.test/t0ken",
+    ],
+)
+def test_a_mistyped_alert_command_is_not_repeated(tmp_path, written):
+    write(tmp_path, {"a.yml": f"defaults:\n  alerts: {written}\n"})
+    said = config(tmp_path, "a.yml", code=2).text
+    assert "a.yml:2: expected alerts: {command: TEXT}" in said and "t0ken" not in said
+
+
+def test_an_alert_command_is_taken_as_it_is_typed(tmp_path):
+    assert parse_overrides([f"alerts.command={CURL} # x"]) == {"alerts": {"command": f"{CURL} # x"}}
+    write(tmp_path, {"a.yml": "defaults: {alerts: {command: echo GPU：告警}}"})
+    assert config(tmp_path, "a.yml").json["alerts"] == {"command": "***"}

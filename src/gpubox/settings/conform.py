@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from gpubox.onhost.runtime.errors import Failure
 from gpubox.onhost.runtime.masks import MASK
 from gpubox.settings.common import Section
 from gpubox.settings.document import complaint
@@ -56,11 +57,22 @@ def conform(data: Any, section: type, where: str, prefix: str = "") -> dict[str,
         here, key = getattr(name, "origin", where), prefix + name
         if name not in known:
             raise complaint(here, f"unknown key {key}; {suggestion(name, section)}")
-        if is_section(known[name]):
+        if key == WHOLLY_SECRET:
+            checked[name] = discreetly(value, known[name], here)
+        elif is_section(known[name]):
             checked[name] = conform(value, known[name], here, f"{key}.")
         elif value is not None:
             checked[name] = leaf(value, known[name], here, key)
     return checked
+
+
+def discreetly(data: Any, section: type, where: str) -> dict[str, Any]:
+    """However it is mistyped, none of it is repeated."""
+    try:
+        return conform(data, section, where)
+    except Failure:
+        form = "alerts: {command: TEXT}, the text being one line, in quotes or after >-, with no mask in it"
+        raise complaint(where, f"expected {form}; what is there is not shown, since it may hold a token") from None
 
 
 def suggestion(name: str, section: type) -> str:
@@ -98,10 +110,7 @@ def leaf(value: Any, kind: Any, where: str, key: str) -> Any:
         for part in parts:
             if isinstance(part, msgspec.Meta) and part.description and f"regex {part.pattern!r}" in str(error):
                 reason = f"Expected {part.description}"
-        shown = "that" if key.startswith(f"{WHOLLY_SECRET}.") else repr(value)
-        if isinstance(value, dict) and str in parts and not any(typing.get_origin(part) is dict for part in parts):
-            reason += "; text with a colon and a space in it needs quotes around it"
-        raise complaint(where, f"{key} cannot be {shown}: {reason[0].lower()}{reason[1:]}") from None
+        raise complaint(where, f"{key} cannot be {value!r}: {reason[0].lower()}{reason[1:]}") from None
 
 
 def unfold(kind: Any) -> Iterable[Any]:

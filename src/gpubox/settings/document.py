@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from gpubox.onhost.runtime.errors import USAGE, Failure
+from gpubox.settings.secrets import WHOLLY_SECRET
 
 LIMIT = 1_000_000
 DEPTH = 20
@@ -68,29 +69,27 @@ class Reader:
     def where(self, line: int) -> str:
         return f"{self.name}:{line + 1}" if self.numbered else self.name
 
-    def value(self, node: yaml.Node, depth: int) -> Any:
+    def value(self, node: yaml.Node, depth: int, secret: bool = False) -> Any:
+        """What is `secret` is any text at all, and is not repeated in an error."""
         self.spent += len(node.value) + 2 if isinstance(node, yaml.ScalarNode) else 4
         if self.spent > LIMIT or depth > DEPTH:
             raise complaint(self.name, f"expands past the limit of 1 MB or {DEPTH} levels; look at its aliases")
         if isinstance(node, yaml.MappingNode):
-            return self.mapping(node, depth + 1)
+            return self.mapping(node, depth + 1, secret)
         if isinstance(node, yaml.SequenceNode):
-            return [self.value(item, depth + 1) for item in node.value]
+            return [self.value(item, depth + 1, secret) for item in node.value]
         assert isinstance(node, yaml.ScalarNode)
         slip = re.search(r"^[“”‘’\u3000\xa0]|[\u3000\xa0]$|(?<=[!-~])[：，]|(?<=:)[\u3000\xa0]", node.value)
-        if slip and not node.style:
+        if slip and not (node.style or secret):
             raise complaint(self.where(node.start_mark.line), f"{node.value!r} has {LOOKALIKES[slip[0]]}")
         return None if node.tag.endswith(":null") else node.value
 
-    def mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Any]:
+    def mapping(self, node: yaml.MappingNode, depth: int, secret: bool) -> dict[str, Any]:
         merged: dict[str, Any] = {}
         own: dict[str, Any] = {}
         for key_node, value_node in node.value:
-            where, name, value = (
-                self.where(key_node.start_mark.line),
-                self.value(key_node, depth),
-                self.value(value_node, depth),
-            )
+            where, name = self.where(key_node.start_mark.line), self.value(key_node, depth, secret)
+            value = self.value(value_node, depth, secret or name == WHOLLY_SECRET)
             if key_node.tag.endswith(":merge"):
                 for other in value if isinstance(value, list) else [value]:
                     if not isinstance(other, dict):

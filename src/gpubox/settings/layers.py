@@ -11,6 +11,7 @@ import yaml
 from gpubox.settings import document
 from gpubox.settings.conform import fields, is_section
 from gpubox.settings.document import Text, complaint
+from gpubox.settings.secrets import WHOLLY_SECRET
 
 LOCAL_FILES = ("identity_file", "known_hosts", "config_file")
 
@@ -47,7 +48,9 @@ def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
             raise complaint("--set", f"{assignment!r} is not key.path=value")
         if "\n" in assignment or "\r" in assignment:
             raise complaint("--set", f"{path.strip()} has a line break")
-        value = document.parse(written, f"--set {path}")
+        # A shell command is full of what means something to YAML, such as " #" and ": ".
+        is_raw = path.partition(".")[0] == WHOLLY_SECRET and not re.fullmatch(r'"(\\.|[^"\\])*"', written)
+        value = written if is_raw else document.parse(written, f"--set {path}")
         if value is None:
             raise complaint("--set", f"{path} has no value")
         for name in reversed(path.split(".")):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 
@@ -12,7 +13,6 @@ from ..runtime.errors import NEEDS_PERSON, Failure
 from .server import Server, alerts_file
 
 SECONDS = 20
-LONG_WORD = 12  # of the command, which may be its token, and is masked in what it prints
 
 
 def keep(server: Server, command: str, user: str) -> None:
@@ -48,9 +48,15 @@ def send(server: Server, lines: list[str]) -> None:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             trouble = f"was cut off after {SECONDS} s"
-        said.seek(0)
-        text = said.read(2000)
+        said.seek(max(0, os.fstat(said.fileno()).st_size - 4000))
+        text = said.read(4000)
     if trouble:
-        for word in record["command"].replace('"', " ").replace("'", " ").split():
-            text = text.replace(word, masks.MASK) if len(word) >= LONG_WORD else text
-        raise Failure(f"alerts.command {trouble}", "correct it, then: {inv} provision", text.splitlines()[:10])
+        for word in secret_words(record["command"]):
+            text = text.replace(word, masks.MASK)
+        raise Failure(f"alerts.command {trouble}", "correct it, then: {inv} provision", text.splitlines()[-10:])
+
+
+def secret_words(command: str) -> list[str]:
+    """What may be its token: a longer word of a URL's path or query, or any that has a digit."""
+    in_urls = re.findall(r"[\w-]{8,}", " ".join(re.findall(r"://[^/\s]*(\S*)", command)))
+    return [*in_urls, *(word for word in re.findall(r"[\w-]{8,}", command) if re.search(r"\d", word))]
