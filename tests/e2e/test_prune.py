@@ -27,9 +27,12 @@ def test_an_old_model_goes_only_with_its_last_release_of_any_instance(box, world
     second = {"instance": "second", "serve.port": 9000}
     assert pruned(box) == set()
     box.inv("provision", settings=second)
+    box.inv("model", settings=second | newer(world))
+    assert ["second's next release"] in holdings(box).values()
     box.settings = newer(world)
     box.inv("provision")
-    assert [who.partition(" release")[0] for who in holdings(box)[MODEL_PATH]] == ["ninfer", "second", "second.service"]
+    needers = [who.partition(" release")[0] for who in holdings(box)[MODEL_PATH]]
+    assert needers == ["ninfer", "second", "second.service", "a running program"]
     box.settings["serve.keep_releases"] = 1
     box.inv("provision")
     assert pruned(box, "--yes") == set()
@@ -68,7 +71,12 @@ def test_parts_clones_code_and_set_aside_downloads_go_and_a_persons_stay(box, wo
     run.wait(1)
     [part] = box.run(f"ls {HOME}/ninfer_models/*.part").split()
     assert holdings(box, settings=newer(world))[part] == ["these settings"]
-    assert "yours" in holdings(box)[theirs][0] and "of yours" in holdings(box)[f"{HOME}/edited"][0]
+    assert "not known to have made" in holdings(box)[theirs][0] and "of yours" in holdings(box)[f"{HOME}/edited"][0]
+
+    box.run(f"systemd-run --unit=mine --uid=ocadmin --working-directory={CLONE}/apps sleep 999")
+    box.put("/etc/systemd/system/stopped.service", f"[Service]\nExecStart=/bin/true --model={ours}\n")
+    assert (holdings(box)[CLONE], holdings(box)[ours]) == (["a running program"], ["stopped.service"])
+    box.run("systemctl stop mine; rm /etc/systemd/system/stopped.service")
 
     assert pruned(box, "--yes") == {part, ours, CLONE, "/var/lib/gpubox/code/000000000000.pyz"}
     assert all(map(box.exists, (theirs, f"{HOME}/edited/notes", f"{HOME}/ninfer_models/mine.ninfer")))
@@ -109,3 +117,12 @@ def test_the_cache_keeps_what_any_entry_needs(box, world):
     world.reset()
     box.inv("fetch", **here)
     assert set(cache.glob("*/*")) == needed | {mine} and world.requests == []
+
+
+def test_a_model_in_shards_stays_or_goes_whole(served):
+    box = served
+    box.llama("model", settings={"model.quant": "Q8_0"})
+    shards = box.run(f"find {HOME}/models -name '*-of-00003.gguf' | sort").split()
+    assert len(shards) == 3 and pruned(box, "--dry-run", host="lab-llama") == set(shards)
+    box.run(f"systemd-run --unit=mine tail -f {shards[0]}")
+    assert pruned(box, "--yes", host="lab-llama") == set()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import os
 import re
@@ -53,6 +54,12 @@ def needs_of(release: dict[str, Any], state: Path) -> list[str]:
     return [*(release.get("uses") or built_on), *named_by(units.Unit("", release.get("unit", ""), {}))]
 
 
+def downloaded_since_release(state: Path) -> list[str]:
+    committed = (files.signature(state / "history.json") or [0, 0])[1]
+    models = ledger.verified_files(f"{state}/stamps/model.json")
+    return [path for path in models if (files.signature(path) or [0, 0])[1] > committed]
+
+
 def claims(server: Server, settings: list[str]) -> Iterator[tuple[str, list[str]]]:
     """Who needs which paths."""
     for state in states():
@@ -61,15 +68,22 @@ def claims(server: Server, settings: list[str]) -> Iterator[tuple[str, list[str]
         yield from ((f"{state.name} release {name}", needs_of(release, state)) for name, release in kept.items())
         if not kept:
             yield f"{state.name}, which has no release yet", instances.stamped(state)
-    for name in sorted({server["unit"], server["recipe"], *(state.name for state in states())}):
+        elif state.name != server["unit"]:  # whose own settings say what it is to have next
+            yield f"{state.name}'s next release", downloaded_since_release(state)
+    own = {path.stem for path in Path(units.SYSTEM).glob("*.service") if not path.is_symlink()}
+    for name in sorted({server["unit"], server["recipe"], *own}):
         yield f"{name}.service", named_by(units.on_disk(name))
+    yield "a running program", [path for pid in processes.everyone() for path in processes.paths_of(pid)]
     yield "these settings", settings
     yield "the step cuda", list(files.under(cuda.CACHE))
 
 
 def widened(paths: list[str]) -> set[str]:
     """With what their links lead to, and with all files of a model of which one, or the folder, is named."""
-    real = {*paths, *map(os.path.realpath, paths)}
+    real = set(paths)
+    for path in paths:
+        with contextlib.suppress(OSError):  # a link under /proc may be closed to this user
+            real.add(os.path.realpath(path))
     copies = stamps.merged(MODEL_STAMP).get("copies", {})
     return real.union(*(copy["files"] for entry, copy in copies.items() if os.path.realpath(entry) in real))
 
@@ -91,7 +105,7 @@ def of_state() -> Iterator[Holding]:
         yield {"path": str(state), "size": size_of(str(state)), "needed_by": [f"{state.name}'s releases and records"]}
     if os.path.exists(files.GATEWAY):
         yield {"path": files.GATEWAY, "size": size_of(files.GATEWAY), "needed_by": ["the gateway"]}
-    for path in glob.glob(f"{os.path.dirname(code_path({}))}/*.pyz"):
+    for path in glob.glob(f"{os.path.dirname(code_path({}))}/{'[0-9a-f]' * 12}.pyz"):
         yield {"path": path, "size": size_of(path), "needed_by": ["this gpubox"] if path == code_path(SOURCES) else []}
 
 
@@ -104,12 +118,9 @@ def survey(server: Server, named: dict[str, str], settings: list[str]) -> list[H
     for path in (*purge.outermost(ours), *purge.outermost(theirs)):
         keepers = [who for who, paths in needs if holds_any(path, paths) or holds_any(os.path.realpath(path), paths)]
         if path in theirs:
-            keepers.append(purge.THEIRS)
-        elif not keepers:
-            stake = (
-                "a running program names it" if processes.naming(path) else purge.persons_stake(server, path, steps, [])
-            )
-            keepers = [stake] if stake else []
+            keepers.append("you: gpubox is not known to have made it")
+        elif not keepers and (stake := purge.persons_stake(server, path, steps, [])):
+            keepers.append(f"you: {stake}")
         found.append({"path": path, "size": size_of(path), "needed_by": keepers})
     return sorted(found, key=lambda holding: (-holding["size"], holding["path"]))
 

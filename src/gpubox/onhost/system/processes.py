@@ -51,6 +51,16 @@ def naming(path: str) -> list[float]:
     return [started(pid) for pid in everyone() if names(pid)]
 
 
+def paths_of(pid: int) -> list[str]:
+    """Its program, its working folder, and each of its arguments taken for a path, as far as this user may see them."""
+    words = [word.rpartition("=")[2] for word in argv(pid) if len(word) < 1000]
+    try:
+        folder, program = os.readlink(f"/proc/{pid}/cwd"), os.readlink(f"/proc/{pid}/exe")
+    except OSError:
+        return [word for word in words if word.startswith("/")]
+    return [program, *(os.path.join(folder, word) for word in ("", *words))]
+
+
 @shared
 def of_unit(unit: str) -> list[int]:
     return [
