@@ -8,6 +8,7 @@ from tests.lab.system import CHECKOUT, until
 
 HOT, WORN = "0, 91, 60.5, 0x0000000000000044, 0", "1, 40, [N/A], [N/A], 3"
 MEMORY = "/run/gpubox/ninfer-watch.json"
+SLOW_NETWORK = "[Service]\nType=oneshot\nExecStart=/bin/sleep 99\n"
 HOOK = """
 import http.server
 class Hook(http.server.BaseHTTPRequestHandler):
@@ -91,6 +92,12 @@ def test_alerts_when_a_trouble_begins_and_ends(old):
     box.guest.reboot()
     box.inv("start", host="lab-ocr")
     assert look(box, "paddleocr-vl") == [f"over: {down}"]
+
+    box.put("/etc/systemd/system/slow.service", "[Unit]\nBefore=paddleocr-vl.service\n" + SLOW_NETWORK)
+    box.run("systemctl daemon-reload; systemctl stop paddleocr-vl; systemctl start --no-block slow paddleocr-vl")
+    assert box.show("ActiveState", "paddleocr-vl") == "inactive" and look(box, "paddleocr-vl") == []
+    box.run("systemctl stop slow")
+    box.inv("restart", host="lab-ocr")
 
     assert "so the host's goes" in box.inv("provision", host="lab-ocr").err
     assert box.run("ls /etc/systemd/system /var/lib/gpubox/paddleocr-vl | grep -E 'vl-watch|alerts'", check=False) == ""

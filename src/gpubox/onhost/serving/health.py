@@ -16,7 +16,7 @@ from .server import Cards, Server, log_path, restarts_stamp
 
 LEAST_FREE = 2 * 10**9
 PATIENCE = 10  # seconds, for the route that takes no slot
-SERVER = "server"
+SERVER, HOT = "server", "hot"
 
 
 class Facts(TypedDict):
@@ -84,7 +84,7 @@ def of_cards(server: Server, cards: Cards, lines: list[str]) -> Iterator[tuple[s
         if card["ecc_errors"]:
             yield f"ecc {index}", f"GPU {index} is faulty: it has had {card['ecc_errors']} uncorrected ECC errors"
         if vitals.THERMAL in (card["throttling"] or []):
-            yield f"hot {index}", f"GPU {index} is in thermal slowdown, at {card['temperature'] or 0:g} °C"
+            yield f"{HOT} {index}", f"GPU {index} is in thermal slowdown, at {card['temperature'] or 0:g} °C"
 
 
 def inspect(server: Server, cards: Cards, judge: bool = True) -> Facts:

@@ -11,7 +11,7 @@ import re
 import time
 from typing import TypedDict, cast
 
-from ..runtime import files, jobs
+from ..runtime import commands, files, jobs
 from ..runtime.errors import Failure
 from ..system import processes, units
 from . import alerts, api, health, logs, trial
@@ -21,7 +21,8 @@ from .watching import memory_files
 
 HANG_SECONDS = 120
 MOST_REVIVALS, REVIVAL_PERIOD = 3, 3600  # of a hung engine
-MOST_TRIES = 5  # of an alert
+MOST_TRIES = 45  # of an alert, one at each look
+COOL_SECONDS = 600
 
 
 class Memory(TypedDict):
@@ -32,6 +33,7 @@ class Memory(TypedDict):
     last_work: str  # the log's last sign of life at that time
     revivals: list[float]
     troubles: dict[str, str]
+    cooled: dict[str, float]  # when a card's slowdown last ended, or was seen again
     unsent: list[str]
     tries: int
 
@@ -43,6 +45,7 @@ def recall(server: Server) -> Memory:
         "last_work": "",
         "revivals": [],
         "troubles": {},
+        "cooled": {},
         "unsent": [],
         "tries": 0,
     }
@@ -99,16 +102,29 @@ def is_changing(server: Server) -> bool:
 
 
 def is_loading(server: Server, memory: Memory) -> bool:
-    """After a start that was no crash's, and for no longer than it may."""
+    """It waits for the network at boot; or has started, after no crash, and has not yet had its time."""
     state = units.state(server["unit"])
+    is_due = commands.ask("systemctl", "show", "--value", "--property=Job", f"{server['unit']}.service").text.isdigit()
     is_young = state.running and time.time() - processes.started(state.pid) < server["start_seconds"]
-    return is_young and not state.restarts and memory["answered"] != state.invocation
+    return (
+        (is_due or is_young) and not state.restarts and not (state.running and memory["answered"] == state.invocation)
+    )
+
+
+def steadied(now: dict[str, str], memory: Memory) -> dict[str, str]:
+    """A card at its limit goes in and out of slowdown. The second time, that lasts until it has been cool for a while."""
+    before = memory["troubles"]
+    cooled = {name: moment for name, moment in memory["cooled"].items() if moment > time.time() - COOL_SECONDS}
+    kept = {**{name: before[name] for name in cooled if name in before}, **now}
+    just_over = [name for name in before if name.startswith(health.HOT) and name not in kept]
+    memory["cooled"] = {**cooled, **dict.fromkeys([*just_over, *cooled.keys() & now.keys()], time.time())}
+    return kept
 
 
 def news(server: Server, watch: Watch, memory: Memory) -> list[str]:
     """The troubles that have begun or ended. A server that is being changed or is loading counts as it did before."""
     was_excused = is_changing(server) or is_loading(server, memory)
-    before, now = memory["troubles"], health.inspect(server, watch["cards"])["troubles"]
+    before, now = memory["troubles"], steadied(health.inspect(server, watch["cards"])["troubles"], memory)
     if health.SERVER in now and health.SERVER not in before and (was_excused or is_changing(server)):
         del now[health.SERVER]
     memory["troubles"] = {name: before.get(name, text) for name, text in now.items()}
@@ -117,7 +133,7 @@ def news(server: Server, watch: Watch, memory: Memory) -> list[str]:
 
 
 def deliver(server: Server, lines: list[str], memory: Memory) -> None:
-    """What fails is sent again at the next few looks, since the network may be what is down."""
+    """What fails is sent again at the next looks, since the network may be what is down."""
     memory["unsent"] += lines
     if memory["unsent"]:
         try:
@@ -135,6 +151,7 @@ def check(server: Server, watch: Watch) -> None:
     revived = revive(server, state, memory) if state.running and not trial.is_on(server) else ""
     if watch["alerts"]:
         deliver(server, [*filter(None, [revived]), *news(server, watch, memory)], memory)
-    for place in memory_files(server) if memory != recall(server) else ():
-        with contextlib.suppress(OSError):
-            files.store(place, memory)
+    if memory != recall(server):
+        for place in memory_files(server):
+            with contextlib.suppress(OSError):
+                files.store(place, memory)
