@@ -24,6 +24,7 @@ def test_any_release_can_be_gone_to(old):
     box.inv("rollback", "--to", first["id"][:6])
     assert "2048" in box.argv and box.post() == 401
     assert box.inv("rollback", "--to", first["id"]).busy == []
+    assert "no earlier release" in box.inv("rollback", code=1).err
     rows = box.plain("releases").out.splitlines()
     assert len(rows) == 5 and f"{first['id']}  running" in rows[1] and f"{fourth['id']}  rolled back" in rows[4]
     assert "rolled back from" in box.inv("provision", settings={"source.ref": "next"}, code=3).err
@@ -31,5 +32,5 @@ def test_any_release_can_be_gone_to(old):
     assert box.post(key=snapshots.RELEASED_KEY) == "Hello from the next engine."
 
     ran = box.inv("provision", settings={"source.ref": "next", "serve.keep_releases": 2})
-    assert ran.busy == ["service"] and [each["id"] for each in listed(box)] == [third["id"], fourth["id"]]
-    assert set(box.run("ls /var/lib/gpubox/ninfer/releases").split()) == {third["id"], fourth["id"], "current"}
+    assert ran.busy == ["service"] and [each["id"] for each in listed(box)] == [first["id"], fourth["id"]]
+    assert set(box.run("ls /var/lib/gpubox/ninfer/releases").split()) == {first["id"], fourth["id"], "current"}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from pathlib import Path
-from typing import TypedDict
+from typing import Sequence, TypedDict
 
 from ..artifacts import revert
 from ..gateway.state import Front
@@ -102,10 +102,10 @@ def rollback(server: Server, leaving: str, to: str, needs: dict[str, Needs]) -> 
         passed_over = [leaving, *releases.history(server)["rejected"]]
         earlier = [each for each in kept if (each["id"] == to if to else each["id"] not in passed_over)]
         if not earlier:
-            raise Failure("there is no earlier release to go back to")
+            raise Failure("there is no earlier release to go back to", "{inv} releases")
         require_chance(server, earlier[-1], earlier[-1], needs[earlier[-1]["id"]])
         membership.require_own_name(server, earlier[-1]["endpoint"]["model"])
-        switch(server, earlier[-1], keys.access(server), rejecting=current)
+        switch(server, earlier[-1], keys.access(server), rejecting=kept[kept.index(earlier[-1]) + 1 :])
         current = earlier[-1]
     api.prove(server)
     member = membership.member_of(server)
@@ -130,14 +130,14 @@ def prepare(server: Server, change: Change) -> None:
             files.write(path, text)
 
 
-def commit(server: Server, release: Release, access: Access, rejecting: Release | None = None) -> None:
+def commit(server: Server, release: Release, access: Access, rejecting: Sequence[Release] = ()) -> None:
     releases.commit(server, release, access, rejecting)
     if trial.is_on(server):
         files.remove(restarts_stamp(server))
     trial.end(server)
 
 
-def switch(server: Server, release: Release, access: Access, rejecting: Release | None = None) -> None:
+def switch(server: Server, release: Release, access: Access, rejecting: Sequence[Release] = ()) -> None:
     with hold.kept_out(server), trial.trial(server, release, access):
         commit(server, release, access, rejecting)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from pathlib import Path
-from typing import Any, TypedDict, cast
+from typing import Any, Sequence, TypedDict, cast
 
 from ..artifacts import artifact, program
 from ..artifacts.artifact import Artifact
@@ -189,7 +189,7 @@ def store(server: Server, release: Release) -> None:
     files.store(folder(server, release["id"]) / "release.json", release)
 
 
-def commit(server: Server, release: Release, access: Access, rejecting: Release | None = None) -> None:
+def commit(server: Server, release: Release, access: Access, rejecting: Sequence[Release] = ()) -> None:
     """Make the release the one that the host boots with."""
     name, past, unit = release["id"], history(server), server["unit"]
     if access.key:
@@ -200,7 +200,7 @@ def commit(server: Server, release: Release, access: Access, rejecting: Release 
         key_store.remove(server)
     past["dates"] = {name: time.time(), **dates(server)}
     past["releases"] = [*(other for other in past["releases"] if other != name), name]
-    past["rejected"] = sorted({*past["rejected"], *marks(rejecting)} - marks(release))
+    past["rejected"] = sorted(set(past["rejected"]).union(*map(marks, rejecting)) - marks(release))
     files.store(f"{server['state']}/history.json", past)
     files.remove(folder(server, "current"))
     folder(server, "current").symlink_to(name)
