@@ -105,6 +105,14 @@ def test_a_terminal_gets_bars_with_rate_and_time_left(bare, world):
     assert terminal.wait() == 0
 
 
+def test_a_build_shows_its_count_and_no_time_left(box):
+    box.run(f"echo 0.3 > /etc/lab/edge-seconds; cd {CLONE}/build-v100-duo; ninja -t clean", "root")
+    terminal = box.terminal("build")
+    terminal.expect(r"build: compiling[^\r]*\| [2-9]/\d+ 00:\d\d *\r")
+    terminal.expect("changed build")
+    assert "left" not in terminal.before and terminal.wait() == 0
+
+
 def test_a_rack(lab, boot):
     boxes = {name: boot(over=snapshots.provisioned(lab)) for name in "abcd"}
     a, b, c, d = boxes.values()

@@ -76,7 +76,8 @@ class Keeper:
     def keep(self, target: Target) -> None:
         values, secret = self.settings_of(target.entry)
         if secret:
-            message = f"{' and '.join(dotted(secret))} is not saved, since it holds a secret; write it in by hand, or give it with --set each time"
+            how = "write it in by hand, or give it with --set each time"
+            message = f"{' and '.join(dotted(secret))} is not saved, since it holds a secret; {how}"
             target.result.warnings.append(message)
             target.emit(Note(message, "warning"))
         if values:

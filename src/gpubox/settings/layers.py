@@ -50,7 +50,7 @@ def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
             raise complaint("--set", f"{path.strip()} has a line break")
         # A shell command is full of what means something to YAML, such as " #" and ": ".
         is_raw = path.partition(".")[0] == WHOLLY_SECRET and not re.fullmatch(r'"(\\.|[^"\\])*"', written)
-        value = written if is_raw else document.parse(written, f"--set {path}")
+        value: Any = written if is_raw else document.parse(written, f"--set {path}")
         if value is None:
             raise complaint("--set", f"{path} has no value")
         for name in reversed(path.split(".")):

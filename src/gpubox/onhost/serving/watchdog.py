@@ -112,7 +112,7 @@ def is_loading(server: Server, memory: Memory) -> bool:
 
 
 def steadied(now: dict[str, str], memory: Memory) -> dict[str, str]:
-    """A card at its limit goes in and out of slowdown. The second time, that lasts until it has been cool for a while."""
+    """A card at its limit goes in and out of slowdown. The second time, it is hot until it has long been cool."""
     before = memory["troubles"]
     cooled = {name: moment for name, moment in memory["cooled"].items() if moment > time.time() - COOL_SECONDS}
     kept = {**{name: before[name] for name in cooled if name in before}, **now}
