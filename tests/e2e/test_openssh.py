@@ -113,7 +113,8 @@ def open_master(setup):
 
 def proxy_command(setup):
     setup.env["THERE"] = setup.box.guest.address
-    relay = "exec 3<>/dev/tcp/$THERE/%p; cat <&3 & exec cat >&3"
+    # The first cat can outlive ssh, and must not then hold the pipe that the test reads to its end.
+    relay = "exec 3<>/dev/tcp/$THERE/%p 2>/dev/null; cat <&3 & exec cat >&3"
     setup.configure(f"IdentityFile {packages.keys()}/id_ed25519", f"ProxyCommand bash -c '{relay}'")
 
 
