@@ -113,9 +113,9 @@ class Request:
         """The command that provisions these settings, with these flags in place of any that they replace."""
         model = ["model.quant", "model.file", "model.size", "model.sha256"] if "--model" in flags else []
         replaced = [*model, *(flag.partition("=")[0] for flag in flags)]
-        kept = [item for item in self.set or () if item.partition("=")[0] not in replaced]
-        start = replace(self, set=kept, model="" if model else self.model).command("provision", host)
-        return f"{start} {shlex.join(flags)}".strip()
+        kept = [discreet(item) for item in self.set or () if item.partition("=")[0] not in replaced]
+        start = replace(self, set=None, model="" if model else self.model).command("provision", host)
+        return f"{start} {shlex.join([*flags, *(word for item in kept for word in ('--set', item))])}".strip()
 
     def recipes(self) -> list[type[Recipe]]:
         """The recipe that the command line names, or else all."""
