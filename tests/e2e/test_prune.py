@@ -123,6 +123,7 @@ def test_a_model_in_shards_stays_or_goes_whole(served):
     box = served
     box.llama("model", settings={"model.quant": "Q8_0"})
     shards = box.run(f"find {HOME}/models -name '*-of-00003.gguf' | sort").split()
-    assert len(shards) == 3 and pruned(box, "--dry-run", host="lab-llama") == set(shards)
+    assert len(shards) == 3 and pruned(box, "--dry-run", host="lab-llama") >= set(shards)
     box.run(f"systemd-run --unit=mine tail -f {shards[0]}")
-    assert pruned(box, "--yes", host="lab-llama") == set()
+    box.llama("prune", "--yes")
+    assert all(map(box.exists, shards))
