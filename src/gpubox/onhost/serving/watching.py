@@ -1,15 +1,29 @@
-"""The watchdog's timer, code and standing order."""
+"""The watchdog's timer, code, standing order and memory."""
 
 from __future__ import annotations
 
 import os
 import sys
 from pathlib import Path
+from typing import TypedDict, cast
 
 from ..runtime import commands, files
 from ..runtime.agent import is_sound
 from ..system import units
 from .server import Server, Watch, alerts_file
+
+
+class Memory(TypedDict):
+    """From one look to the next."""
+
+    answered: str  # the last run of the unit that did
+    silent_since: float  # by the monotonic clock; 0 while it answers
+    last_work: str  # the log's last sign of life at that time
+    revivals: list[float]
+    troubles: dict[str, str]
+    cooled: dict[str, float]  # when a card's slowdown last ended, or was seen again
+    unsent: list[str]
+    tries: int
 
 
 def timer(server: Server) -> str:
@@ -27,6 +41,20 @@ def order_file(server: Server) -> str:
 def memory_files(server: Server) -> list[str]:
     """The first can be written when the disk is full, and the second outlasts a reboot."""
     return [f"{files.VOLATILE}/{server['unit']}-watch.json", f"{server['state']}/watched.json"]
+
+
+def recall(server: Server) -> Memory:
+    blank = {
+        "answered": "",
+        "silent_since": 0,
+        "last_work": "",
+        "revivals": [],
+        "troubles": {},
+        "cooled": {},
+        "unsent": [],
+        "tries": 0,
+    }
+    return cast(Memory, {**blank, **next(filter(None, map(files.load, memory_files(server))), {})})
 
 
 def installed(server: Server) -> Watch | None:
