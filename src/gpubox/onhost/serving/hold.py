@@ -76,7 +76,8 @@ def kept_out(server: Server, hold: bool = True, joining: bool = False, tuning: f
     if not (member or joining):
         yield
         return
-    drain = server["drain"] if server["drain"] is not None else member["front"]["drain"] if member else 0
+    stored = member["front"]["drain"] if member else 0
+    drain = stored if server["drain"] is None else server["drain"]
     with state.changing():
         post_guard(server, drain + 2 * server["start_seconds"] + SLACK + tuning, mend=not tuning)
         try:

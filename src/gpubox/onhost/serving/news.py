@@ -25,9 +25,8 @@ def is_loading(server: Server, memory: Memory) -> bool:
     state = units.state(server["unit"])
     is_due = commands.ask("systemctl", "show", "--value", "--property=Job", f"{server['unit']}.service").text.isdigit()
     is_young = state.running and time.time() - processes.started(state.pid) < server["start_seconds"]
-    return (
-        (is_due or is_young) and not state.restarts and not (state.running and memory["answered"] == state.invocation)
-    )
+    has_answered = state.running and memory["answered"] == state.invocation
+    return (is_due or is_young) and not (state.restarts or has_answered)
 
 
 def steadied(now: dict[str, str], memory: Memory) -> dict[str, str]:
