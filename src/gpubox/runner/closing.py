@@ -52,9 +52,8 @@ def url_of(address: str, port: int, gateway: "Front | None") -> str:
     """A person's own certificate is for a name, which they give in gateway.names."""
     if gateway and gateway["tls"][1:] and gateway["names"]:
         address = gateway["names"][0]
-    return (
-        f"{'https' if gateway and gateway['tls'] else 'http'}://{f'[{address}]' if ':' in address else address}:{port}"
-    )
+    scheme = "https" if gateway and gateway["tls"] else "http"
+    return f"{scheme}://[{address}]:{port}" if ":" in address else f"{scheme}://{address}:{port}"
 
 
 def gateway_rows(served: service.Facts, gateway: "Front") -> list[tuple[str, str]]:
