@@ -8,7 +8,7 @@ from gpubox.diagnosis.checks import Cards, Finding, warning
 from gpubox.diagnosis.nvidia_signatures import POWER_CYCLE
 from gpubox.onhost.runtime import commands
 from gpubox.onhost.system import gpus
-from gpubox.onhost.system.gpus import FAULTY_FIELD, LOST, reboot_reason
+from gpubox.onhost.system.gpus import LOST, reboot_reason
 
 VOLTA = {f"0x1d{n}" for n in "b0 b1 b2 b3 b4 b5 b6 b7 b8 ba bd be c1 f0 f2 f4 f5 f6 81 83 84".split()}
 VOLTA_BRANCH = 580
@@ -19,12 +19,11 @@ FIRST_BLACKWELL = 0x2900  # PCI ids rise from one generation to the next
 def of_faults(facts: gpus.Facts, cards: Cards) -> Iterator[Finding]:
     """A card that is lost or gives errors. Only one that serve.devices leaves out may stay so."""
     lines = facts["text"].splitlines()
-    if lost := [line for line in lines if re.search(LOST, line) and not line[:1].isdigit()]:
+    if lost := gpus.lost(lines):
         yield Finding("gpu-fault", "a card is gone from the PCI bus", POWER_CYCLE, evidence=lost)
-    for line in lines:
-        if (row := re.match(r"(\d+),", line)) and (error := re.search(FAULTY_FIELD, line)):
-            is_used = cards.devices is None or int(row[1]) in cards.devices
-            yield Finding("gpu-fault", f"GPU {row[1]} answers with {error[0]}", POWER_CYCLE, is_used, [line])
+    for index, error, line in gpus.faults(lines):
+        is_used = cards.devices is None or int(index) in cards.devices
+        yield Finding("gpu-fault", f"GPU {index} answers with {error}", POWER_CYCLE, is_used, [line])
 
 
 def of_count(facts: gpus.Facts, cards: Cards, maker: str) -> Iterator[Finding]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import time
 from typing import Iterator, TypedDict
 
@@ -72,14 +71,13 @@ def of_cards(server: Server, cards: Cards, lines: list[str]) -> Iterator[tuple[s
     said, seen = facts["text"].splitlines(), [gpu["index"] for gpu in facts["gpus"]]
     if reboot:
         yield "reboot", f"the driver needs a reboot: {reboot}"
-    elif lost := [line for line in said if re.search(gpus.LOST, line) and not line[:1].isdigit()]:
+    elif lost := gpus.lost(said):
         yield "lost", f"a card is lost: {lost[0]}"
     elif absent := [str(index) for index in cards["devices"] if index not in seen]:
         why = f": {said[0]}" if said and not seen else ""
         yield "lost", f"the driver does not reach GPU {' or '.join(absent)}{why}"
-    for line in (*said, *lines):
-        if (row := re.match(r"(\d+),", line)) and (error := re.search(gpus.FAULTY_FIELD, line)):
-            yield f"fault {row[1]}", f"GPU {row[1]} is faulty: it answers with {error[0]}"
+    for index, error, _ in gpus.faults([*said, *lines]):
+        yield f"fault {index}", f"GPU {index} is faulty: it answers with {error}"
     for index, card in vitals.by_card(lines).items():
         if card["ecc_errors"]:
             yield f"ecc {index}", f"GPU {index} is faulty: it has had {card['ecc_errors']} uncorrected ECC errors"

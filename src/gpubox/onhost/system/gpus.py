@@ -127,6 +127,17 @@ def nvidia(unit: str) -> NvidiaFacts:
     }
 
 
+def lost(lines: list[str]) -> list[str]:
+    """Those of the tool's lines that tell of a card gone from the bus."""
+    return [line for line in lines if re.search(LOST, line) and not line[:1].isdigit()]
+
+
+def faults(lines: list[str]) -> list[tuple[str, str, str]]:
+    """For each card's row with an error in place of a value: the card's index, the error and the row."""
+    found = ((re.match(r"(\d+),", line), re.search(FAULTY_FIELD, line), line) for line in lines)
+    return [(row[1], error[0], line) for row, error, line in found if row and error]
+
+
 def reboot_reason(facts: NvidiaFacts) -> str:
     if facts["installed_this_boot"] and facts["module_is_stale"]:
         return "the old driver's module is still loaded"
