@@ -10,7 +10,8 @@ BASE = "systemd systemd-sysv dbus openssh-server sudo python3 ca-certificates pr
 BASE += ["locales", "python3-apt"]
 RUNBOOK = (
     "cmake ninja-build git curl pkg-config pkgconf build-essential g++ gcc logrotate needrestart ffmpeg "
-    "libavformat-dev libavcodec-dev libavutil-dev libswscale-dev libswresample-dev libcurl4-openssl-dev haproxy"
+    "libavformat-dev libavcodec-dev libavutil-dev libswscale-dev libswresample-dev libcurl4-openssl-dev haproxy "
+    "busybox"
 ).split()
 
 
