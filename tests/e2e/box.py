@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import re
 import urllib.error
 import urllib.request
 
@@ -100,9 +101,14 @@ class Box:
         return self.show("ActiveState", f"gpubox-{instance}-{step}") == "active"
 
     def files(self):
-        """Every file that a run could write, with its mtime and inode. The server's own log is left out."""
+        """Every folder, and every file with its mtime and inode, that a run could write.
+
+        What the host writes at times of its own is left out: logs, and the watchdog's memory.
+        """
         places = "/etc /home /usr/local /var/lib/gpubox /var/lib/dpkg /var/lib/apt /var/cache /run/gpubox /tmp"
-        return set(self.run(f"find {places} ! -name '*.log' -printf '%p %T@ %i\\n'", check=False).splitlines())
+        shown = r"-type d -printf '%p %i\n' -o -printf '%p %T@ %i\n'"
+        lines = self.run(f"find {places} {shown}", check=False).splitlines()
+        return {line for line in lines if not re.search(r"(\.log|(watched|-watch)\.json(\.new)?) ", line)}
 
     def journal_count(self, text):
         return int(self.run(f"journalctl --sync; journalctl -q | grep -c '{text}'", check=False))
