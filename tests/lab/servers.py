@@ -14,6 +14,8 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 from .content import Blob, Bytes
 
+UPLINK = threading.Lock()
+
 
 @dataclass
 class Reply:
@@ -38,12 +40,19 @@ class Fault:
     stall: int | None = None
     hold: int | None = None  # after this many bytes, wait for release()
     rate: int = 0  # bytes a second, on each connection
+    uplink: int = 0  # bytes a second, on all connections together
+    free_at: float = 0  # when the uplink has carried what it was given
     login: str = ""  # answer 401 to a request without this USER:PASSWORD
     no_range: bool = False
     corrupt: bool = False
     junk: bool = False  # answer 200 with an error message, and no header that gives it away
     hits: int = 0
     released: threading.Event = field(default_factory=threading.Event)
+
+    def wait_for_uplink(self, size):
+        with UPLINK:
+            self.free_at = due = max(self.free_at, time.monotonic() - 0.05) + size / self.uplink
+        time.sleep(max(0, due - time.monotonic()))
 
     def release(self):
         self.released.set()
@@ -127,7 +136,7 @@ class Handler(BaseHTTPRequestHandler):
         if self.command == "HEAD":
             return
         stop = next((n for n in (fault.cut, fault.reset, fault.stall) if n is not None), size)
-        step = max(1, fault.rate // 50) if fault.rate else 1 << 20
+        step = max(1, (fault.rate or fault.uplink) // 50) if fault.rate or fault.uplink else 1 << 20
         began = time.monotonic()
         for chunk in reply.body.chunks(start, min(end, start + stop)):
             for at in range(0, len(chunk), step):
@@ -138,6 +147,8 @@ class Handler(BaseHTTPRequestHandler):
                     paused = time.monotonic()
                     fault.released.wait()
                     began += time.monotonic() - paused
+                if fault.uplink:
+                    fault.wait_for_uplink(len(piece))
                 if fault.rate:
                     time.sleep(max(0, began + request.sent / fault.rate - time.monotonic()))
         if start + stop < end:
