@@ -2,16 +2,30 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
 import shutil
 from pathlib import Path
-from typing import Sequence
+from typing import Iterator, Sequence
 
 from ..runtime import files, made
-from ..runtime.errors import Failure
+from ..runtime.errors import FAILED, Failure
+from ..runtime.jobs import STORES
+from .plain_http import by_urllib
 from .transfer import HEAD, MIB, UNKNOWN, Item, Part, Transfer, hasher, locate, require_space, vetted
-from .web import Client, Retry, Source
+from .web import Client, Response, Retry, Source
+
+
+@contextlib.contextmanager
+def from_store(method: str, url: str, headers: dict[str, str], stall: float) -> Iterator[Response]:
+    with by_urllib("", method, url, headers, stall) as response:
+        response.headers.pop("content-type", "")  # busybox calls every slice text/html
+        yield response
+
+
+# A store is on the local network: no proxy leads to it, and one that is silent for a while is gone.
+NEARBY = Client({"connections": 2, "patience": 12, "apt_mirror": ""}, from_store)
 
 
 class Downloader:
@@ -20,6 +34,7 @@ class Downloader:
     def __init__(self, client: Client, fix: str, pin: str) -> None:
         self.client, self.fix, self.pin = client, fix, pin
         self.hashes: dict[tuple[int, ...], str] = {}  # by signature, so that no file is read twice
+        self.stores = os.environ.get(STORES, "").split()
         self.before = self.total = 0  # this file's place in a many-file download, for the progress bar
 
     def is_whole(self, item: Item, path: Path) -> bool:
@@ -43,7 +58,8 @@ class Downloader:
         try:
             if os.path.lexists(target):
                 self.inherit(item, sources, target, in_use)
-            self.fill(item, list(sources), target)
+            if not self.from_stores(item, target):
+                self.fill(item, list(sources), target)
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise
@@ -84,25 +100,27 @@ class Downloader:
 
         return Retry(self.client, sources, item["path"], self.fix).run(compare)
 
+    def from_stores(self, item: Item, target: Path) -> bool:
+        """Try the job's stores in turn. What arrived before one failed is kept for the next source."""
+        while self.stores:
+            source = Source(f"{self.stores[0]}/{item['hash']}")
+            try:
+                if self.attempt(item, Retry(NEARBY, [source], item["path"], ""), target) == item["hash"]:
+                    return True
+                trouble = f"{source.name}: wrong bytes"
+            except Failure as failure:
+                if failure.code != FAILED:
+                    raise
+                trouble = "; ".join(failure.evidence)
+            self.client.meter.note(f"{trouble}; going on without it")
+            del self.stores[0]
+        return False
+
     def fill(self, item: Item, sources: list[Source], target: Path) -> None:
         for last_try in (False, True):
-            part = Part(target, item)
-            if not part.inherited:
-                part.path.touch()
-                made.note(part.path, grows=True)
-            found = self.transfer(part, sources)
+            found = self.attempt(item, Retry(self.client, sources, item["path"], self.fix), target)
             if found == item["hash"]:
-                if not part.inherited or made.was_noted(target):  # what a person began is theirs
-                    made.note(target, now_at=part.path)
-                part.rename(target)
-                self.hashes[tuple(files.signature(target) or ())] = found
                 return
-            if part.inherited:
-                part.rename(kept := files.aside(target))
-                made.follow(target, kept)
-                self.client.meter.note(f"the resumed file has the wrong hash; it is kept as {kept}")
-            files.remove(part.path)
-            files.remove(part.record)
             if not last_try:
                 self.client.meter.note(f"{item['path']} has the wrong hash; downloading it once more, from the start")
                 sources = sources[1:] + sources[:1]
@@ -111,14 +129,35 @@ class Downloader:
             f"if the file has really changed and you trust it: --set {self.pin}={found}",
         )
 
-    def transfer(self, part: Part, sources: list[Source]) -> str:
+    def attempt(self, item: Item, retry: Retry, target: Path) -> str:
+        """Fill the partial file, and return its hash. With the right one it becomes the target, and otherwise goes."""
+        part = Part(target, item)
+        if not part.inherited:
+            part.path.touch()
+            made.note(part.path, grows=True)
+        found = self.transfer(part, retry)
+        if found == item["hash"]:
+            if not part.inherited or made.was_noted(target):  # what a person began is theirs
+                made.note(target, now_at=part.path)
+            part.rename(target)
+            self.hashes[tuple(files.signature(target) or ())] = found
+            return found
+        if part.inherited:
+            part.rename(kept := files.aside(target))
+            made.follow(target, kept)
+            self.client.meter.note(f"the resumed file has the wrong hash; it is kept as {kept}")
+        files.remove(part.path)
+        files.remove(part.record)
+        return found
+
+    def transfer(self, part: Part, retry: Retry) -> str:
         def progress(done: int) -> None:
             total = self.total or (part.size if part.size < UNKNOWN else 0)
             self.client.meter.progress("downloading" if part.lacking else "verifying", self.before + done, total, "B")
 
         if part.size < UNKNOWN:
             require_space(part.path.parent / Path(part.item["path"]).name, part.lacking)
-        return Transfer(part, Retry(self.client, sources, part.item["path"], self.fix)).run(progress)
+        return Transfer(part, retry).run(progress)
 
 
 def control_file(path: Path) -> Path:

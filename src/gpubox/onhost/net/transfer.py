@@ -205,10 +205,12 @@ class Transfer:
         part = self.part
         with open(part.path, "r+b") as file:
             for chunk in body:
+                if self.over.is_set():  # another source may be filling the part by now
+                    return
                 if part.put(file, at, chunk):
                     self.retry.progressed()
                 at += len(chunk)
-                if self.over.is_set() or not part.lacking:
+                if not part.lacking:
                     return
         if part.size == UNKNOWN:
             part.ends_at(at)
