@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from gpubox.onhost.artifacts import archive
+from gpubox.onhost.artifacts.artifact import Offer
 from gpubox.remote.calls import Call, call
 from gpubox.steps.step import CURL, GB, Cache, Context, Host, Job, Plan, Requirements, Step
 
@@ -42,6 +43,9 @@ class Archive(Step[archive.Facts]):
         if facts["present"]:
             return Plan(f"check {self.folder}", job, self.result, present=True, owns=owns)
         return Plan(f"download and unpack {self.url}", job, self.result, owns=owns)
+
+    def offer(self, host: Host) -> Call[Offer]:
+        return call(archive.offer, {self.sha256: self.tarball})
 
     def fetch(self, cache: Cache, host: Host, url: str) -> str:
         cache.file(host.network.routes(self.url), self.sha256, f"{self.name}.sha256")

@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from gpubox.onhost.artifacts import model
+from gpubox.onhost.artifacts.artifact import Offer
 from gpubox.onhost.net import hub
 from gpubox.onhost.runtime.files import size_text
 from gpubox.remote.calls import Call, call
@@ -61,6 +62,9 @@ class HubModel(Step[model.Facts]):
             return Plan(f"verify {name}", job, path, check=check, owns=owns, artifact=facts["artifact"])
         amount = f"{size_text(facts['lacking'])} of " if facts["lacking"] else ""
         return Plan(f"download {amount}{name}", job, path, owns=owns, artifact=facts["artifact"])
+
+    def offer(self, host: Host) -> Call[Offer]:
+        return call(model.offer, host.stamp(self.name), self.wanted(host), self.folder)
 
     def fetch(self, cache: Cache, host: Host, url: str) -> model.Delivery:
         return {"url": url, "manifest": cache.model(self.wanted(host))}

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Generic, Protocol, TypeVar
 
 from gpubox.diagnosis.checks import Finding
-from gpubox.onhost.artifacts.artifact import Artifact
+from gpubox.onhost.artifacts.artifact import Artifact, Offer
 from gpubox.onhost.net import hub, web
 from gpubox.onhost.runtime.files import STATE
 from gpubox.onhost.serving.instances import Neighbour, holds_any
@@ -75,6 +75,7 @@ class Job:
     low_priority: bool = False
     packages: Sequence[str] = ()  # installed first, if they are missing
     requires: Requirements = Requirements()
+    stores: Sequence[str] = ()  # URLs that its downloads try first, with a file's hash after them
     if_killed: Call[None] | None = None  # mends what it leaves. Such a job is not started again by itself
 
 
@@ -181,6 +182,10 @@ class Step(Generic[F]):
 
     def fetch(self, cache: Cache, host: Host, url: str) -> object:
         """Put what it downloads into the cache. Returns its job's `delivery`, given the cache's URL on the host."""
+        return None
+
+    def offer(self, host: Host) -> Call[Offer] | None:
+        """Asks what its result is to other hosts, so that only one of them fetches or builds it."""
         return None
 
     def export(self, facts: F) -> dict[str, Any]:

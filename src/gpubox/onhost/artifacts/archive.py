@@ -11,6 +11,7 @@ from ..net.web import Client, Network, Source
 from ..runtime import commands, files, made, stamps
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
+from .artifact import Offer
 
 FIX = "on a bad network set network.github_proxy or network.proxy, or use --via controller"
 
@@ -46,6 +47,12 @@ def inspect(stamp: str, sha256: str, tree: str) -> Facts:
         "present": os.path.isdir(tree),
         "verified": record.get("sha256") == sha256 and count(tree) >= record["files"],
     }
+
+
+def offer(tarballs: dict[str, str]) -> Offer:
+    """`tarballs` has their paths by their hashes."""
+    are_there = all(map(os.path.isfile, tarballs.values()))
+    return {"kind": files.digest(sorted(tarballs)), "files": tarballs if are_there else {}, "manifest": None}
 
 
 def holds(tree: Path, tarball: str, pin: str) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TypedDict
+from typing import Any, TypedDict
 
 
 class File(TypedDict, total=False):
@@ -16,6 +16,14 @@ class Artifact(TypedDict):
     path: str  # what the command line names
     files: dict[str, File]
     since: float  # when this content came to be at the path, so that an older process has another; 0 if unknown
+
+
+class Offer(TypedDict):
+    """What a step's result is to other hosts."""
+
+    kind: str  # the same on all hosts that want the same result; "" if no other could use it
+    files: dict[str, str]  # paths by hash, once it is there
+    manifest: Any  # if not None, a receiver's job is given it under this name
 
 
 def unknown(path: str) -> Artifact:

@@ -103,14 +103,17 @@ def configure(stamp: str, project: Project) -> None:
     stamps.note(stamp, build, {"finished": True, "defined": sorted(defines)})
 
 
+def compilers(project: Project) -> list[str]:
+    return ["/usr/bin/c++", *(value for name, value in project["defines"].items() if name.endswith("_COMPILER"))]
+
+
 def inputs(project: Project, stamped: dict[str, object]) -> dict[str, object]:
     """What a build depends on. What cannot be seen now, for want of git or a compiler, counts as unchanged."""
     tree = git.tree(project["source"], os.path.relpath(project["build"], project["source"]))
-    compilers = ["/usr/bin/c++", *(value for name, value in project["defines"].items() if name.endswith("_COMPILER"))]
-    unseen = {name: value for name, value in stamped.items() if name in (*compilers, "tree")}
+    unseen = {name: value for name, value in stamped.items() if name in (*compilers(project), "tree")}
     return {
         **unseen,
-        **machine.toolchain(*compilers),
+        **machine.toolchain(*compilers(project)),
         **({"tree": tree} if tree["commit"] else {}),
         "defines": project["defines"],
     }
@@ -141,8 +144,7 @@ def mend(project: Project, said: str) -> bool:
     return restored or removed
 
 
-def build(stamp: str, project: Project, jobs: int | None, most_jobs: int, expected: str) -> None:
-    """`expected` is the inputs' digest. It is here so that a build of other inputs is another job."""
+def build(stamp: str, project: Project, jobs: int | None, most_jobs: int) -> None:
     before = inputs(project, {})
     jobs = jobs or job_count(machine.cores(), machine.memory()["MemAvailable"], most_jobs)
     os.environ["NINJA_STATUS"] = "[%f/%t] "
@@ -169,6 +171,10 @@ def build(stamp: str, project: Project, jobs: int | None, most_jobs: int, expect
                 raise Failure("the build failed", evidence=result.lines)
             jobs //= 2
             meter.note(f"a compiler was killed, most likely for memory; going on with {jobs} at a time")
+    record(stamp, project, before)
+
+
+def record(stamp: str, project: Project, made_from: dict[str, object]) -> None:
     commands.must("sync", *project["outputs"].values())
     outputs = [files.signature(path) for path in project["outputs"].values()]
-    stamps.note(stamp, project["build"], {"inputs": before, "outputs": outputs})
+    stamps.note(stamp, project["build"], {"inputs": made_from, "outputs": outputs})

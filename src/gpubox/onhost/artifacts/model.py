@@ -14,7 +14,7 @@ from ..net.transfer import Item, Part, require_space
 from ..net.web import Client, Network, Source
 from ..runtime import files, made, stamps
 from ..system import processes
-from .artifact import Artifact, File, unknown
+from .artifact import Artifact, File, Offer, unknown
 from .ledger import Ledger, content
 
 
@@ -73,6 +73,17 @@ def inspect(stamp: str, wanted: Wanted, path: str) -> Facts:
     }
 
 
+def offer(stamp: str, wanted: Wanted, path: str) -> Offer:
+    ledger, facts = Ledger(stamp, wanted, path), inspect(stamp, wanted, path)
+    listed = facts["artifact"]["files"] if facts["verified"] else {}
+    manifest = ledger.asked.get(ledger.request) or hub.pinned(wanted)
+    return {
+        "kind": ledger.request,
+        "files": {file["hash"]: path for path, file in listed.items()},
+        "manifest": manifest,
+    }
+
+
 def check(stamp: str, wanted: Wanted, path: str, network: Network) -> None:
     ledger = Ledger(stamp, wanted, path)
     if manifest := hub.pinned(wanted) or ledger.asked.get(ledger.request):
@@ -80,8 +91,15 @@ def check(stamp: str, wanted: Wanted, path: str, network: Network) -> None:
 
 
 def ensure(
-    stamp: str, wanted: Wanted, path: str, network: Network, force: bool, delivery: Delivery | None = None
+    stamp: str,
+    wanted: Wanted,
+    path: str,
+    network: Network,
+    force: bool,
+    delivery: Delivery | None = None,
+    manifest: Manifest | None = None,
 ) -> None:
+    """`manifest` is a peer's, which spares asking the hub."""
     ledger, client = Ledger(stamp, wanted, path), Client(network)
     downloader = Downloader(client, hub.FIX, "model.sha256")
     if not force:
@@ -91,7 +109,7 @@ def ensure(
     if given and ledger.find(given, downloader):
         return
     earlier = None if force else ledger.asked.get(ledger.request)
-    manifest = delivery["manifest"] if delivery else earlier or hub.resolve(client, wanted)
+    manifest = delivery["manifest"] if delivery else earlier or manifest or hub.resolve(client, wanted)
     ledger.remember(manifest)
     if ledger.find(manifest, downloader):
         return

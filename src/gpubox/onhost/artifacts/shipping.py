@@ -1,0 +1,93 @@
+"""Passing a build from one host to its like."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+from ..net.download import NEARBY, Downloader
+from ..net.transfer import Item
+from ..runtime import commands, files
+from ..runtime.meter import meter
+from ..system import machine
+from . import archive, cmake, git
+from .artifact import Offer
+from .cmake import Project
+
+
+def has_edited_inputs(stamp: str, project: Project) -> bool:
+    """Whether a define names an unpacked tarball, such as a library of headers, that somebody has edited."""
+    trees = [value for value in project["defines"].values() if os.path.isdir(value)]
+    records = {path.name for path in Path(files.STATE).glob("*/stamps/*.json") if not path.name.startswith("made-")}
+    return any(archive.is_altered(str(Path(stamp).with_name(name)), tree) for name in records for tree in trees)
+
+
+def hardware(project: Project) -> list[str]:
+    """Only a build that was tuned to this very machine depends on it."""
+    if "=native" not in files.read(f"{project['build']}/build.ninja"):
+        return []
+    cards = commands.ask("nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader").lines
+    return sorted({*re.findall(r"(?m)^(?:flags|Features)\s*:.*", files.read("/proc/cpuinfo")), *cards})
+
+
+def kind_of(stamp: str, project: Project) -> str:
+    """Hosts with the same kind would build the same programs. The cards' architecture is among the defines."""
+    tree, facts = git.tree(project["source"], os.path.relpath(project["build"], project["source"])), machine.inspect([])
+    if not tree["commit"] or tree["edits"] or has_edited_inputs(stamp, project):
+        return ""
+    home = os.path.expanduser("~/")
+    defines = {name: value.replace(home, "~/") for name, value in project["defines"].items()}
+    # The brackets hold a distribution's patch level, which differs with the day that a host was installed.
+    versions = [re.sub(r"\(.*\)", "", commands.ask(path, "--version").text) for path in cmake.compilers(project)]
+    system = [facts["system"], facts["architecture"], hardware(project)]
+    return files.digest(tree["commit"], defines, sorted(project["outputs"]), versions, system)
+
+
+def libraries_of(program: str) -> str:
+    return commands.ask("ldd", program).text
+
+
+def offer(stamp: str, project: Project, found_later: list[str]) -> Offer:
+    """A program that loads libraries from its build folder is no use elsewhere, so it is not offered."""
+    kind, outputs = kind_of(stamp, cmake.with_defines(project, cmake.cached(project, found_later))), project["outputs"]
+    is_built = kind and cmake.inspect_build(stamp, project, found_later)["stamped"]
+    if not is_built or any(f"{project['build']}/" in libraries_of(path) for path in outputs.values()):
+        return {"kind": kind, "files": {}, "manifest": None}
+    items: list[Item] = [
+        {"path": target, "size": files.size(path), "hash": files.sha256(path)} for target, path in outputs.items()
+    ]
+    return {"kind": kind, "files": {item["hash"]: outputs[item["path"]] for item in items}, "manifest": items}
+
+
+def receive(stamp: str, project: Project, manifest: list[Item]) -> bool:
+    """Put another host's programs where the build would. False if they cannot be had, or cannot run here."""
+    before, inbox = cmake.inputs(project, {}), Path(project["build"], "gpubox-received")
+    downloader = Downloader(NEARBY, "", "")
+    inbox.mkdir(exist_ok=True)
+    try:
+        for item in manifest:
+            if not downloader.from_stores(item, arrived := inbox / item["hash"]):
+                return False
+            arrived.chmod(0o755)
+            if lacking := re.findall(r"(\S+) => not found", libraries_of(str(arrived))):
+                meter.note(f"the other host's {item['path']} needs {', '.join(lacking)}, which this one lacks")
+                return False
+        files.remove(f"{project['build']}/.ninja_log")  # or Ninja would take these for the work of its own objects
+        for item in manifest:
+            output = Path(project["outputs"][item["path"]])
+            output.parent.mkdir(parents=True, exist_ok=True)
+            files.remove(output)
+            os.link(inbox / item["hash"], output)
+    finally:
+        files.remove(inbox)
+    cmake.record(stamp, project, before)
+    return True
+
+
+def ensure(
+    stamp: str, project: Project, jobs: int | None, most_jobs: int, expected: str, manifest: list[Item] | None = None
+) -> None:
+    """Take the manifest's programs, or else build. `expected` is here so that other inputs make another job."""
+    if not (manifest and receive(stamp, project, manifest)):
+        cmake.build(stamp, project, jobs, most_jobs)
