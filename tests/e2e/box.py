@@ -124,6 +124,13 @@ def with_llama(box):
     return box
 
 
+def rack(*boxes):
+    """The first box, with an inventory in which they are h0, h1 and so on."""
+    first = boxes[0]
+    first.inventory = first.guest.lab.inventory(first.folder, **{f"h{n}": box.guest for n, box in enumerate(boxes)})
+    return first
+
+
 def inside_the_lab(box):
     """A controller that sees the lab's names and trusts its CA, in a mount namespace of its own."""
     hosts, ca = box.folder / "hosts", packages.keys() / "ca.crt"

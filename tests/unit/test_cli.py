@@ -25,7 +25,7 @@ from tests.lab.system import CHECKOUT
         ("provision --host 127.0.0.1:1 --set --json", "--set needed value"),
         ("provision --host 127.0.0.1:1 --forks many", "whole number"),
         ("provision --host 127.0.0.1:1 --only nope", "it has: driver, tools"),
-        ("provision --host 127.0.0.1:1 --via pigeon", "only controller"),
+        ("provision --host 127.0.0.1:1 --via pigeon", "takes peers"),
         ("provision --host 127.0.0.1:1 --skip-check disc", "did you mean disk?"),
         ("provision --host 127.0.0.1:1 --set serve.port", "key.path=value"),
         ("provision --host=-oProxyCommand=x", "an address or a host name"),

@@ -44,7 +44,7 @@ def tune(target: Target, wish: Wish, confirm: Confirm, keeper: Keeper | None) ->
     if keeper and (changes or target.entry.overrides):
         target.use(with_changes(target.entry, changes))
         keeper.draft(target.entry)
-        Run(target, Options(), None).go()
+        Run(target, Options()).go()
         closing.close(target, True, keeper.keep)
 
 

@@ -10,28 +10,33 @@ from gpubox.onhost.system import apt, machine
 from gpubox.remote.calls import call
 from gpubox.report.events import Note, Outcome, Status
 from gpubox.runner import plan, preflight
-from gpubox.runner.courier import Courier
 from gpubox.runner.jobs import Jobs, value_of
 from gpubox.runner.memory_check import MemoryCheck
 from gpubox.runner.plan import Options
 from gpubox.runner.target import Target
+from gpubox.runner.via import DIRECT, Via
 from gpubox.steps.step import Job, Step
 
 PREFLIGHT = "preflight"
 
 
 class Run:
-    def __init__(self, target: Target, options: Options, courier: Courier | None) -> None:
-        self.target, self.options, self.courier = target, options, courier
+    def __init__(self, target: Target, options: Options, via: Via = DIRECT) -> None:
+        self.target, self.options, self.via = target, options, via
         self.chosen = {step.name: step for step in plan.choose(target.steps, options, target.host.recipe)}
         self.observed = plan.concerned(target.steps, list(self.chosen.values()))
         self.forced = set(self.chosen) if options.force else set()
-        self.jobs = Jobs(target)
-        self.memory = MemoryCheck(target, self.chosen, options.skipped_checks, from_here=bool(courier))
+        self.jobs = Jobs(target, via)
+        self.queued: dict[str, Job] = {}  # by step, while another host fetches or builds what they want
+        self.memory = MemoryCheck(target, self.chosen, options.skipped_checks, via)
         self.outcomes: dict[str, Outcome] = {}
         self.began = {PREFLIGHT: time.monotonic()}
         self.current = PREFLIGHT  # the step that a failure belongs to
         self.helped: set[str] = set()  # steps that a job other than their planned one has worked on
+
+    @property
+    def busy(self) -> set[str]:
+        return {*self.jobs.watched, *self.queued}
 
     def go(self) -> None:
         try:
@@ -40,7 +45,7 @@ class Run:
                 self.current = step.name
                 self.began.setdefault(step.name, time.monotonic())
                 self.predict(step) if self.options.dry_run else self.advance(step)
-            self.wait(*self.jobs.watched)
+            self.wait(*self.busy)
             self.reboot_if_needed()
         except Failure as failure:
             self.finish(self.current, "failed", failure.message)
@@ -48,6 +53,7 @@ class Run:
                 self.finish(name, "skipped", "its job is still running on the host")
             raise
         finally:
+            self.via.leave(self.target)
             self.target.result.steps = self.report()
 
     def report(self) -> list[Outcome]:
@@ -86,6 +92,7 @@ class Run:
                 self.current = name
                 lacking = [f"{other}: {target.plans[other].detail}" for other in earlier]
                 raise Failure(f"{name} needs {' and '.join(earlier)} first", f"{{inv}} {earlier[0]}", lacking)
+        self.via.prepare(target, list(self.chosen.values()), self.options.dry_run)
         if len(self.chosen) == len(target.steps):
             self.finish(PREFLIGHT, "ok", target.machine["system"])
 
@@ -112,7 +119,8 @@ class Run:
         if planned.diff:
             self.target.emit(Note("the unit changes:", step.name, planned.diff))
         self.stop_dependants(step)
-        self.jobs.start(step.name, self.equipped(step, planned.job))
+        self.queued[step.name] = self.equipped(step, planned.job)
+        self.start_queued()
         if self.options.serial or not step.background:
             self.wait(step.name)
 
@@ -120,8 +128,8 @@ class Run:
         preflight.judge(self.target, self.target.plans[name].findings, self.options.skipped_checks, warn=False)
 
     def look_before_sending(self, step: Step[Any]) -> None:
-        """The controller need not download what the host turns out to have."""
-        if self.courier and (check := self.target.plans[step.name].check):
+        """Nobody need fetch or send what the host turns out to have."""
+        if self.via is not DIRECT and (check := self.target.plans[step.name].check):
             self.jobs.run(step.name, check)
             self.helped.add(step.name)
             self.observe()
@@ -140,24 +148,31 @@ class Run:
                 self.jobs.stop(other.name)
 
     def equipped(self, step: Step[Any], job: Job) -> Job:
-        """Install what the job itself needs, and fetch its download here if it is to come that way."""
+        """Install what the job itself needs."""
         target = self.target
         if job.packages and (missing := target.session.ask(call(apt.missing, job.packages))):
             target.emit(Note(f"installing {' '.join(missing)} first", step.name))
             self.jobs.run(step.name, Job(call(apt.install, missing, target.host.web), root=True, stoppable=False))
-        if step.requirements(
-            target.plans[step.name]
-        ).apt:  # an apt run is slow to begin, so this one takes along what later jobs need
+        # An apt run is slow to begin, so this one takes along what later jobs need.
+        if step.requirements(target.plans[step.name]).apt:
             later = filter(None, (target.plans[name].job for name in self.chosen))
             return replace(job, call=job.call.plus(also=[package for other in later for package in other.packages]))
-        if self.courier and step.downloads:
-            return replace(job, call=job.call.plus(delivery=self.courier.deliver(step, target)))
         return job
+
+    def start_queued(self) -> None:
+        waiting_in = self.current
+        for name, job in list(self.queued.items()):
+            self.current = name
+            if supplied := self.via.supply(self.target, self.chosen[name], job):
+                del self.queued[name]
+                self.jobs.start(name, supplied)
+        self.current = waiting_in
 
     def wait(self, *names: str) -> None:
         """Wait for these jobs. Any other that ends meanwhile is concluded too."""
         waiting_in = self.current
-        while self.jobs.watched.keys() & set(names):
+        while self.busy & set(names):
+            self.start_queued()
             for name, result in self.jobs.poll().items():
                 self.current = name
                 self.conclude(name, result)
@@ -175,6 +190,7 @@ class Run:
                 f"its job succeeded, yet this is still to do: {planned.detail}", f"see {{inv}} logs --step {name}"
             )
         self.settle(name, "changed")
+        self.via.finished(self.target, self.chosen[name])
 
     def settle(self, name: str, status: Status) -> None:
         planned = self.target.plans[name]
@@ -191,7 +207,7 @@ class Run:
         name = next((name for name in heeded if target.plans[name].reboot), "")
         if not name or self.options.dry_run:
             return
-        self.wait(*self.jobs.watched)
+        self.wait(*self.busy)
         if not self.options.reboot:
             fix = "reboot the host, or add --reboot; the steps before the first that needs a GPU are done"
             raise Failure(f"the host needs a reboot: {target.plans[name].reboot}", fix, code=NEEDS_PERSON)

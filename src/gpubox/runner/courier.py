@@ -5,25 +5,42 @@ So sending resumes, runs in the background and is verified like any other downlo
 
 import contextlib
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from gpubox.runner.cache import Cache, folder
 from gpubox.runner.target import Target
-from gpubox.steps.step import Step
+from gpubox.runner.via import Via
+from gpubox.steps.step import Job, Plan, Step
 
 PIECE = 1 << 15  # paramiko slows down sharply on larger buffers
 
 
-class Courier:
+class Courier(Via):
+    from_here = True
+
     def __init__(self, force: bool) -> None:
         self.refreshed: set[Path] | None = set() if force else None
 
-    def deliver(self, step: Step[Any], target: Target) -> object:
-        from gpubox.runner.cache import Cache  # requests is slow to import
+    def cache(self, target: Target, step: str) -> Cache:
+        return Cache(target.host.web, step, target.emit, self.refreshed)
 
-        cache = Cache(target.host.web, step.name, target.emit, self.refreshed)
-        port = target.session.listen(lambda channel: serve(channel, cache.root / "files"))
-        return step.settled(target.facts[step.name]).fetch(cache, target.host, f"http://127.0.0.1:{port}")
+    def store(self, target: Target) -> str:
+        """The cache's URL on the host."""
+        return f"http://127.0.0.1:{target.session.listen(lambda channel: serve(channel, folder() / 'files'))}"
+
+    def supply(self, target: Target, step: Step[Any], job: Job) -> Job | None:
+        if not downloads(step, target.plans[step.name]):
+            return job
+        settled = step.settled(target.facts[step.name])
+        delivery = settled.fetch(self.cache(target, step.name), target.host, self.store(target))
+        return replace(job, call=job.call.plus(delivery=delivery))
+
+
+def downloads(step: Step[Any], plan: Plan) -> bool:
+    """A job that leaves the result as it is only mends something beside it."""
+    return step.downloads and not (plan.present and plan.identity)
 
 
 def serve(channel: Any, store: Path) -> None:

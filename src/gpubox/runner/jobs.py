@@ -11,6 +11,7 @@ from gpubox.onhost.runtime.files import digest
 from gpubox.remote.calls import call
 from gpubox.report.events import Moved, Note
 from gpubox.runner.target import Target
+from gpubox.runner.via import DIRECT, Via
 from gpubox.steps.step import Job
 
 RESTARTS = 2  # of a job that is killed while the host stays up
@@ -29,7 +30,8 @@ class Watched:
 
 
 class Jobs:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, via: Via = DIRECT) -> None:
+        self.via = via
         self.target, self.session, self.instance = target, target.session, target.host.instance
         self.places = {step.name: step.folder for step in target.steps if step.folder != "/"}
         self.watched: dict[str, Watched] = {}
@@ -38,15 +40,14 @@ class Jobs:
     def start(self, name: str, job: Job, purpose: str = "") -> None:
         """Attach to the running job of this name if its inputs are the same, and otherwise start this one."""
         self.session.lock()
-        proxy = self.target.host.network.proxy
-        environment = {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": "localhost,127.0.0.1"} if proxy else {}
+        environment = self.via.environment(self.target)
         order: jobs.Order = {
             "ticket": os.urandom(8).hex(),
             "call": job.call.as_json(),
             "inputs": digest(job.call.as_json(), environment),
             "user": self.target.host.user,
             "root": job.root,
-            "environment": environment,
+            "environment": {**environment, jobs.STORES: " ".join(job.stores)},
             "low_priority": job.low_priority,
             "stoppable": job.stoppable,
             "purpose": purpose,

@@ -8,6 +8,7 @@ from gpubox.onhost.runtime.errors import FAILED, Failure
 from gpubox.runner import fitting
 from gpubox.runner.fitting import Room
 from gpubox.runner.target import Target
+from gpubox.runner.via import DIRECT, Via
 from gpubox.steps.gguf import HubGguf, OwnGguf
 from gpubox.steps.sizing import Fit, Serving
 from gpubox.steps.step import paths_of
@@ -16,11 +17,12 @@ NAME = "gpu-memory"
 
 
 class MemoryCheck:
-    def __init__(self, target: Target, chosen: Collection[str], skipped: Collection[str], from_here: bool) -> None:
-        self.target, self.engine, self.from_here = target, target.service.engine, from_here
+    def __init__(self, target: Target, chosen: Collection[str], skipped: Collection[str], via: Via = DIRECT) -> None:
+        self.target, self.engine, self.via = target, target.service.engine, via
         self.driver = fitting.driver_of(target.steps)
         self.is_due = bool(self.engine.sizing) and target.service.name in chosen and NAME not in skipped
-        self.tried: set[bool] = set()  # whether at the hub. A header that was out of reach is read once it is here
+        # Whether at the hub. A header that was out of reach is read once it is here.
+        self.tried: set[bool] = {True} if via.is_offline else set()
 
     def findings(self) -> list[Finding]:
         """Nothing is said twice."""
@@ -34,7 +36,7 @@ class MemoryCheck:
             return []
         self.tried.add(at_hub)
         try:
-            fit = fitting.fit_of(self.engine, fitting.survey_on(target, at_hub, self.from_here), room)
+            fit = fitting.fit_of(self.engine, fitting.survey_on(target, at_hub, self.via.from_here), room)
         except Failure as failure:
             if failure.code != FAILED:
                 raise

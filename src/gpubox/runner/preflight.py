@@ -53,7 +53,7 @@ def refusal(host: str, fatal: Sequence[Finding]) -> Failure:
 def examine(target: Target, skipped: Collection[str]) -> None:
     """The preflight task. Unlike a run, it tries sudo even when there is no work to do."""
     target.observe()
-    memory = MemoryCheck(target, target.plans, skipped, from_here=False)
+    memory = MemoryCheck(target, target.plans, skipped)
     try:
         findings = plan.findings(target.steps, target.plans, target.machine)
         judge(target, [*of_sudo(target), *findings, *memory.findings()], skipped)

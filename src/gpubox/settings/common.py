@@ -68,6 +68,7 @@ class Network(Section, frozen=True):
     apt_mirror: Url | None = None
     github_proxy: Url | None = None
     proxy: Url | None = None
+    peer_port: Annotated[int, Meta(ge=1024, le=65535)] | None = None
 
     def routes(self, url: str) -> list[str]:
         """The ways to a URL, best first."""

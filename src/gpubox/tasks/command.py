@@ -29,7 +29,8 @@ HELP = {  # by the flag, or by the task and the flag
     "serial": "Wait for the model before building, instead of downloading it meanwhile.",
     "reboot": "Reboot the host if the driver needs it, wait, and go on.",
     "skip_check": "Overrule the preflight check of this name, as shown in [brackets]. Repeatable.",
-    "via": "controller: download here, and send the files over SSH.",
+    "via": "peers: one host downloads and builds for all. controller: download here, and send the files over SSH.",
+    "fit via": "controller: read the model's header from here, not from the host.",
     "check": "Print only a line for each trouble, and exit 1 if there is any.",
     "alert": "With --check, also send a trial message by the host's alerts.command.",
     "follow": "Keep printing new lines until Ctrl-C.",
@@ -119,11 +120,3 @@ def tasks_of(module: ModuleType) -> list[Task[Any]]:
 
 def split(values: list[str] | None) -> list[str]:
     return [name.strip() for value in values or () for name in value.split(",") if name.strip()]
-
-
-def is_by_controller(via: str) -> bool:
-    from gpubox.onhost.runtime.errors import USAGE, Failure
-
-    if via not in ("", "controller"):
-        raise Failure(f"--via takes only controller, not {via!r}", code=USAGE)
-    return bool(via)

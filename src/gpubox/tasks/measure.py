@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import TYPE_CHECKING
 
-from gpubox.tasks.command import command, is_by_controller
+from gpubox.tasks.command import command
 
 if TYPE_CHECKING:
     from gpubox.onhost.serving.bench import Load
@@ -20,7 +20,8 @@ def fit(request: Request, gpus: str = "", via: str = "") -> None:
     from gpubox.onhost.runtime.errors import USAGE, Failure
     from gpubox.operations import fit
 
-    from_here = is_by_controller(via)
+    if via not in ("", "controller"):
+        raise Failure(f"--via takes only controller, not {via!r}", code=USAGE)
     if bool(gpus) == bool(request.host):
         raise Failure("say which cards: those of a --host, or else by --gpus, as --gpus 2x16", code=USAGE)
     if gpus:
@@ -31,7 +32,7 @@ def fit(request: Request, gpus: str = "", via: str = "") -> None:
     for entry in entries:
         fit.model_of(entry, request.secrets)
     request.on_hosts(
-        lambda target: fit.on_host(target, from_here, functools.partial(request.provision, target.entry.name)), entries
+        lambda target: fit.on_host(target, bool(via), functools.partial(request.provision, target.entry.name)), entries
     )
 
 

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import TYPE_CHECKING, Any
 
-from gpubox.tasks.command import command, is_by_controller, split
+from gpubox.tasks.command import command, split
 
 if TYPE_CHECKING:
     from invoke.tasks import Task
 
     from gpubox.runner.target import Target
+    from gpubox.runner.via import Via
     from gpubox.tasks.request import Request
 
 # The steps that are tasks too, with the flags that only some steps take. Any other step runs by --only.
 STEPS: dict[str, list[str]] = {
     "driver": ["reboot"],
     **{name: [] for name in "tools cuda libs".split()},
-    **{name: ["via"] for name in "cutlass model source python".split()},
-    **{name: [] for name in "packages configure build gateway".split()},
+    **{name: ["via"] for name in "cutlass model source python build".split()},
+    **{name: [] for name in "packages configure gateway".split()},
     "service": ["reboot", "save"],
     "verify": [],
 }
@@ -32,6 +34,24 @@ def known_checks(names: list[str] | None) -> list[str]:
         if name not in NAMES:
             raise Failure(f"--skip-check: there is no check {name}; {nearest(name, NAMES)}", code=USAGE)
     return split(names)
+
+
+def via_of(name: str, force: bool, hosts: int) -> Via:
+    """Each is imported only when it is asked for."""
+    from gpubox.onhost.runtime.errors import USAGE, Failure
+    from gpubox.runner.via import DIRECT
+
+    if name == "peers":
+        from gpubox.runner.peers import Peers
+
+        return Peers(hosts)
+    if name == "controller":
+        from gpubox.runner.courier import Courier
+
+        return Courier(force)
+    if name:
+        raise Failure(f"--via takes peers or controller, not {name!r}", code=USAGE)
+    return DIRECT
 
 
 def run_steps(
@@ -51,10 +71,8 @@ def run_steps(
     from gpubox.onhost.runtime.errors import USAGE, Failure
     from gpubox.runner import closing, plan
     from gpubox.runner.apply import Run
-    from gpubox.runner.courier import Courier
     from gpubox.runner.target import offline, service_of
 
-    courier = Courier(force) if is_by_controller(via) else None
     options = plan.Options(
         split([only]), from_, dry_run or request.dry, force, serial, reboot, known_checks(skip_check)
     )
@@ -66,13 +84,15 @@ def run_steps(
             raise Failure(
                 "--save keeps settings that the host runs, so the service must be among the steps", code=USAGE
             )
+    way = via_of(via, force, len(entries))
     keeper = request.keeper(entries) if save else None
 
     def work(target: Target) -> None:
-        Run(target, options, courier).go()
+        Run(target, options, way).go()
         closing.close(target, len(entries) > 1, keeper.keep if keeper and not options.dry_run else None)
 
-    request.on_hosts(work, entries, batch)
+    with contextlib.closing(way):
+        request.on_hosts(work, entries, batch)
 
 
 def step_task(name: str) -> Task[Any]:

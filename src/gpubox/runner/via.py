@@ -1,0 +1,42 @@
+"""How files reach the hosts of a run."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from gpubox.runner.target import Target
+from gpubox.steps.step import Job, Step
+
+
+class Via:
+    """Each host fetches and builds for itself. Its subclasses are the values of --via. All hosts share one."""
+
+    from_here = False  # the controller does the downloading
+    is_offline = False
+
+    def prepare(self, target: Target, steps: Sequence[Step[Any]], dry_run: bool) -> None:
+        """Preflight has passed, and nothing is changed yet."""
+
+    def environment(self, target: Target) -> dict[str, str]:
+        """For each of the host's jobs."""
+        proxy = target.host.network.proxy
+        return through(proxy) if proxy else {}
+
+    def supply(self, target: Target, step: Step[Any], job: Job) -> Job | None:
+        """The job, told where its files are. None while it should wait for another host."""
+        return job
+
+    def finished(self, target: Target, step: Step[Any]) -> None:
+        """The step's job has succeeded."""
+
+    def leave(self, target: Target) -> None:
+        """The host's run has ended, well or badly."""
+
+    def close(self) -> None:
+        """The whole run has ended."""
+
+
+DIRECT = Via()
+
+
+def through(proxy: str) -> dict[str, str]:
+    return {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": "localhost,127.0.0.1"}
