@@ -45,7 +45,7 @@ def by_requests(method: str, url: str, headers: dict[str, str], stall: float) ->
         raise web.Setback(f"{type(error).__name__}: {str(error).rpartition(': ')[2].strip('()')[:120]}") from None
 
 
-class Relay:
+class Reporter:
     """Passes on the progress and the notes of work that is done here, on the controller."""
 
     def __init__(self, step: str, emit: Emit) -> None:
@@ -66,7 +66,7 @@ class Cache:
 
     def __init__(self, network: web.Network, step: str, emit: Emit, refreshed: set[Path] | None = None) -> None:
         self.refreshed, self.root = refreshed, folder()
-        self.client = web.Client(network, by_requests, Relay(step, emit))
+        self.client = web.Client(network, by_requests, Reporter(step, emit))
         (self.root / "files").mkdir(parents=True, exist_ok=True)
         self.lock = lock()
 
