@@ -15,7 +15,7 @@ from gpubox.onhost.system import units
 from gpubox.recipes import RECIPES
 from gpubox.recipes.llama_cpp.engine import LlamaEngine
 from gpubox.recipes.ninfer import flags as ninfer_flags
-from gpubox.runner.target import offline, service_of
+from gpubox.runner.target import from_settings, service_of
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets
 
@@ -47,7 +47,7 @@ def test_pieces_cover_exactly_what_is_missing(edges, connections):
 
 def engine_of(recipe, given):
     made = msgspec.convert({"recipe": recipe, **given}, RECIPES[recipe])
-    _, steps = offline(Entry("", made, {"recipe": recipe}, {}, []), Secrets())
+    _, steps = from_settings(Entry("", made, {"recipe": recipe}, {}, []), Secrets())
     engine = service_of(steps).engine
     return engine, engine.command({step.name: step.result for step in steps})
 

@@ -13,7 +13,7 @@ from gpubox.report.console import Console
 from gpubox.report.events import Emit, Note, Outcome, Result
 from gpubox.runner.cache import Cache, folder
 from gpubox.runner.plan import Options, choose, require_settings
-from gpubox.runner.target import offline
+from gpubox.runner.target import from_settings
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets
 from gpubox.steps.model import HubModel
@@ -32,7 +32,7 @@ def fill(
     refreshed: set[Path] | None = set() if force else None
     emit = functools.partial(console.show, "")
     for entry in entries:
-        host, steps = offline(entry, secrets)
+        host, steps = from_settings(entry, secrets)
         results.append(result := Result(entry.name or "controller"))
         chosen = choose([step for step in steps if step.downloads], Options(only), host.recipe)
         require_settings(steps, chosen)

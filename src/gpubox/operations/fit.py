@@ -10,7 +10,7 @@ from gpubox.onhost.runtime.files import size_text
 from gpubox.report.events import Emit, Note, Output, Table
 from gpubox.runner import fitting
 from gpubox.runner.fitting import Room
-from gpubox.runner.target import Target, offline, service_of
+from gpubox.runner.target import Target, from_settings, service_of
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets
 from gpubox.steps.gguf import HubGguf, OwnGguf
@@ -34,14 +34,14 @@ def described(gpus: str, devices: Sequence[int] | None = None) -> Room:
 
 
 def model_of(entry: Entry[Recipe], secrets: Secrets) -> HubGguf | OwnGguf:
-    model = fitting.gguf_of(service_of(offline(entry, secrets)[1]).engine)
+    model = fitting.gguf_of(service_of(from_settings(entry, secrets)[1]).engine)
     if model.lacks:
         raise Failure(model.lacks, code=USAGE)
     return model
 
 
 def on_paper(entry: Entry[Recipe], secrets: Secrets, gpus: str, emit: Emit, provision: Provision) -> dict[str, Any]:
-    model, (host, steps) = model_of(entry, secrets), offline(entry, secrets)
+    model, (host, steps) = model_of(entry, secrets), from_settings(entry, secrets)
     if not isinstance(model, HubGguf):
         raise Failure("model.path is a file on a host, so give --host in place of --gpus", code=USAGE)
     driver = fitting.driver_of(steps)

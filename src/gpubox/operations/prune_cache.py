@@ -10,7 +10,7 @@ from gpubox.onhost.serving.holdings import Holding
 from gpubox.operations.disk import Confirm, agree, outcome
 from gpubox.report.events import Emit, Note
 from gpubox.runner import cache
-from gpubox.runner.target import offline
+from gpubox.runner.target import from_settings
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets
 from gpubox.steps.recipe import Recipe
@@ -46,7 +46,7 @@ class Needs:
 def unneeded(entries: Sequence[Entry[Recipe]], secrets: Secrets) -> list[Holding]:
     needs, top = Needs(), cache.folder()
     for entry in entries:
-        host, steps = offline(entry, secrets)
+        host, steps = from_settings(entry, secrets)
         for step in steps:
             step.fetch(needs, host, "")
     ours = [path for path in sorted(top.glob("*/*")) if re.fullmatch(OURS, path.relative_to(top).as_posix())]

@@ -9,7 +9,7 @@ import msgspec
 from gpubox.onhost.serving import hiding, key_style, loopback
 from gpubox.onhost.serving.server import key_file
 from gpubox.runner.plan import require_settings
-from gpubox.runner.target import offline, service_of
+from gpubox.runner.target import from_settings, service_of
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets
 from gpubox.steps.recipe import Recipe
@@ -21,7 +21,7 @@ def own_home(entry: Entry[Recipe]) -> str:
 
 def unit(entry: Entry[Recipe], secrets: Secrets) -> str:
     """On the host the unit names its release. Here it names `current`, the link to the live one."""
-    host, steps = offline(entry, secrets, own_home(entry))
+    host, steps = from_settings(entry, secrets, own_home(entry))
     require_settings(steps, steps)
     service = service_of(steps)
     _, text = service.unit(host, {step.name: step.result for step in steps}, "current")
@@ -32,7 +32,7 @@ def unit(entry: Entry[Recipe], secrets: Secrets) -> str:
 
 
 def command_line(entry: Entry[Recipe], secrets: Secrets) -> str:
-    host, steps = offline(entry, secrets, own_home(entry) or ("" if entry.settings.ssh.user else "~"))
+    host, steps = from_settings(entry, secrets, own_home(entry) or ("" if entry.settings.ssh.user else "~"))
     require_settings(steps, steps)
     service = service_of(steps)
     command = service.engine.by_hand({step.name: step.result for step in steps})

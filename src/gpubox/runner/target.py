@@ -23,7 +23,7 @@ from gpubox.steps.service import Service
 from gpubox.steps.step import Context, Host, Step
 
 
-def offline(entry: Entry[Recipe], secrets: Secrets, home: str = "") -> tuple[Host, list[Step[Any]]]:
+def from_settings(entry: Entry[Recipe], secrets: Secrets, home: str = "") -> tuple[Host, list[Step[Any]]]:
     """The host and its steps as the settings alone suggest, with the runbook's user where they name none."""
     user = entry.settings.ssh.user or "ocadmin"
     host = entry.settings.host_of(user, user, home or ("/root" if user == "root" else f"/home/{user}"), secrets)

@@ -71,14 +71,14 @@ def run_steps(
     from gpubox.onhost.runtime.errors import USAGE, Failure
     from gpubox.runner import closing, plan
     from gpubox.runner.apply import Run
-    from gpubox.runner.target import offline, service_of
+    from gpubox.runner.target import from_settings, service_of
 
     options = plan.Options(
         split([only]), from_, dry_run or request.dry, force, serial, reboot, known_checks(skip_check)
     )
     entries = request.entries(may_create=save)
     for entry in entries:
-        _, steps = offline(entry, request.secrets)
+        _, steps = from_settings(entry, request.secrets)
         plan.require_settings(steps, chosen := plan.choose(steps, options, entry.settings.recipe))
         if save and service_of(steps) not in chosen:
             raise Failure(
