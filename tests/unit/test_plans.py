@@ -301,13 +301,13 @@ def test_configure(recipe, differences, cached, options, said, job):
     "recipe, facts, options, job, identity",
     [
         ("ninfer", {}, {}, None, "in"),
-        ("ninfer", {}, {"force": True}, "cmake:build", "in"),
-        ("ninfer", {"stamped": False}, {}, "cmake:build", "in"),
+        ("ninfer", {}, {"force": True}, "shipping:ensure", "in"),
+        ("ninfer", {"stamped": False}, {}, "shipping:ensure", "in"),
         ("ninfer", {"stamped": False, "clean": True}, {}, None, "in"),
-        ("ninfer", {"stamped": False, "clean": True}, {"earlier": {"configure": PENDING}}, "cmake:build", "in"),
-        ("ninfer", {}, {"earlier": {"source": PENDING}}, "cmake:build", ""),
+        ("ninfer", {"stamped": False, "clean": True}, {"earlier": {"configure": PENDING}}, "shipping:ensure", "in"),
+        ("ninfer", {}, {"earlier": {"source": PENDING}}, "shipping:ensure", ""),
         ("llama-cpp", {"cached": FOR_90}, CARDS, None, "in"),
-        ("llama-cpp", {"cached": FOR_70}, CARDS, "cmake:build", ""),
+        ("llama-cpp", {"cached": FOR_70}, CARDS, "shipping:ensure", ""),
     ],
 )
 def test_build(recipe, facts, options, job, identity):
