@@ -11,7 +11,8 @@ from gpubox.onhost.serving import service
 from gpubox.remote.calls import call
 from gpubox.report.events import Moved, Note, Result
 from gpubox.runner.target import Target
-from gpubox.settings.layers import as_inventory, merge, plain
+from gpubox.settings.document import plain
+from gpubox.settings.layers import as_inventory, merge
 from gpubox.settings.secrets import WHOLLY_SECRET
 from gpubox.steps.git import Clone
 from gpubox.steps.model import HubModel

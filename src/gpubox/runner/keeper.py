@@ -15,8 +15,9 @@ from gpubox.recipes.registry import DEFAULT, RECIPES
 from gpubox.report.events import Note, Output
 from gpubox.runner.target import Target
 from gpubox.settings import document, editing, inventory_files
+from gpubox.settings.document import plain
 from gpubox.settings.inventory import Entry, Inventory
-from gpubox.settings.layers import as_inventory, layered, merge, plain
+from gpubox.settings.layers import as_inventory, layered, merge
 from gpubox.settings.secrets import Secrets
 from gpubox.steps.recipe import Recipe
 

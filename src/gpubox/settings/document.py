@@ -29,6 +29,11 @@ class Text(str):
     folder = Path()  # where a relative path in its value starts
 
 
+def plain(data: Any) -> Any:
+    """The data with keys that no longer know their origin."""
+    return {str(key): plain(value) for key, value in data.items()} if isinstance(data, dict) else data
+
+
 def complaint(where: str, reason: str) -> Failure:
     return Failure(f"{where}: {reason}", code=USAGE)
 

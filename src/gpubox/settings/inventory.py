@@ -15,8 +15,8 @@ from gpubox.onhost.runtime.errors import Failure
 from gpubox.settings import document, inventory_files
 from gpubox.settings.common import Invalid, Serve, Settings, split_destination
 from gpubox.settings.conform import conform, fields, keys_of
-from gpubox.settings.document import complaint
-from gpubox.settings.layers import anchored, folder_of, layered, merge, only, plain, written_key
+from gpubox.settings.document import complaint, plain
+from gpubox.settings.layers import anchored, folder_of, layered, merge, only, written_key
 
 S = TypeVar("S", bound=Settings)
 EVERY = "all"

@@ -10,7 +10,7 @@ import yaml
 
 from gpubox.settings import document
 from gpubox.settings.conform import fields, is_section
-from gpubox.settings.document import Text, complaint
+from gpubox.settings.document import Text, complaint, plain
 from gpubox.settings.secrets import WHOLLY_SECRET
 
 LOCAL_FILES = ("identity_file", "known_hosts", "config_file")
@@ -82,10 +82,6 @@ def only(values: dict[str, Any], keys: Collection[str], prefix: str = "") -> dic
         elif isinstance(value, dict) and (inner := only(value, keys, f"{prefix}{name}.")):
             kept[name] = inner
     return kept
-
-
-def plain(data: Any) -> Any:
-    return {str(key): plain(value) for key, value in data.items()} if isinstance(data, dict) else data
 
 
 def written_key(data: Any, dotted: str) -> str:
