@@ -5,8 +5,8 @@ import subprocess
 from collections.abc import Callable
 from typing import Any
 
-from gpubox.onhost.runtime.errors import USAGE, Failure
 from gpubox.remote.agent import Stream
+from gpubox.remote.tcp import Listener
 
 
 class LocalLink:
@@ -18,7 +18,7 @@ class LocalLink:
         return ours
 
     def listen(self, serve: Callable[[Any], None], port: int) -> int:
-        raise Failure("--via controller makes no sense with --host local", code=USAGE)
+        return Listener(serve).port
 
     def close(self) -> None:
-        """Each command ends when its stream closes."""
+        """Each command ends when its stream closes, and the listener with the program."""
