@@ -9,6 +9,7 @@ import re
 from pathlib import Path
 from typing import TypedDict
 
+from ..net import relay
 from ..net.web import Client, Network, Retry, Setback, Source, stall_seconds
 from ..runtime import commands, files, made, masks
 from ..runtime.errors import Failure
@@ -76,6 +77,15 @@ def pip_settings(python: str) -> dict[str, str]:
     return {**kept, "PIP_CONFIG_FILE": os.devnull}
 
 
+def by_relay(python: str, settings: dict[str, str]) -> dict[str, str]:
+    """These settings of pip's, changed so that it asks the relay for everything, and its own cache for nothing."""
+    usual = "from pip._internal.models.index import PyPI; print(PyPI.simple_url)"
+    settings = {"PIP_INDEX_URL": commands.must(python, "-c", usual), **settings}
+    changed = {name: relay.relayed(value) for name, value in settings.items()}
+    servers = re.findall(r"http://(?:[^/\s@]+@)?([\w.-]+)", " ".join(changed.values()))
+    return {**changed, "PIP_PROXY": relay.address(), "PIP_TRUSTED_HOST": " ".join(servers), "PIP_NO_CACHE_DIR": "1"}
+
+
 def ensure(
     folder: str, base: str, pins: list[Pin], index: str, never: list[str], network: Network, requirements: list[str]
 ) -> None:
@@ -90,7 +100,8 @@ def ensure(
         commands.must(base, "-m", "venv", "--clear", folder)
         made.note(folder, grows=True)
     files.write(Path(folder, "never.txt"), "".join(f"{name}<0\n" for name in never))
-    settings = pip_settings(python)
+    settings, network = pip_settings(python), relay.patience_with(network)
+    timeout = relay.HOLD_SECONDS if relay.address() else stall_seconds(network)
 
     def pip(what: str, source: str, fix: str, indexes: dict[str, str], *args: str) -> None:
         def attempt(_: Source) -> None:
@@ -98,11 +109,9 @@ def ensure(
                 "--no-input",
                 "--disable-pip-version-check",
                 "--retries=2",
-                f"--timeout={stall_seconds(network):.0f}",
+                f"--timeout={timeout:.0f}",
             ]
-            result = commands.follow(
-                [python, "-m", "pip", *limits, *args], on_line, environment={**settings, **indexes}
-            )
+            result = commands.follow([python, "-m", "pip", *limits, *args], on_line, environment=environment)
             if result.code and (trouble := re.search(rf".*({PASSING}).*", result.text)):
                 raise Setback(trouble[0][:300], answered=True)
             if result.code:
@@ -115,6 +124,7 @@ def ensure(
                 retry.progressed()
 
         begun: set[str] = set()
+        environment = by_relay(python, {**settings, **indexes}) if relay.address() else {**settings, **indexes}
         meter.progress(f"installing {what}")
         retry = Retry(Client(network), [Source(source)], what, fix)
         retry.run(attempt)

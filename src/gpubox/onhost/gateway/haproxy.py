@@ -16,6 +16,7 @@ from . import state
 from .state import CONFIG, UNIT
 
 PROGRAM = "/usr/sbin/haproxy"
+PACKAGES = ["haproxy", "logrotate", "openssl"]
 
 
 def install(network: Network) -> None:
@@ -29,7 +30,7 @@ def install(network: Network) -> None:
             if not was_enabled:
                 commands.ask("systemctl", "disable", "haproxy.service")
             del os.environ["SYSTEMD_OFFLINE"]
-    apt.install(["logrotate", "openssl"], network)
+    apt.install(PACKAGES, network)
 
 
 def ask_master(line: str) -> str:

@@ -8,12 +8,13 @@ import struct
 import time
 from typing import Sequence
 
+from ..net import relay
 from ..net.web import Client, Network, Retry, Setback, Source, stall_seconds
 from ..runtime import commands, files, masks
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
 from ..runtime.probe_cache import shared
-from . import apt_sources
+from . import apt_relay, apt_sources
 
 LOCKS = ["/var/lib/dpkg/lock-frontend", "/var/lib/dpkg/lock", "/var/lib/apt/lists/lock", "/var/cache/apt/archives/lock"]
 ENVIRONMENT = {"DEBIAN_FRONTEND": "noninteractive", "NEEDRESTART_SUSPEND": "1", "NEEDRESTART_MODE": "l"}
@@ -69,9 +70,11 @@ def lock_holder() -> str:
 class Apt:
     def __init__(self, network: Network) -> None:
         os.environ.update(ENVIRONMENT)
-        self.network = network
+        self.network, self.relay = relay.patience_with(network), relay.address()
+        self.mirror = "" if self.relay else network["apt_mirror"]  # that the host's own lists are to name
         has_proxy = re.search(r'(?im)^Acquire::https?::Proxy "http', commands.ask("apt-config", "dump").text)
-        self.retry = Retry(Client(network), [APT, UNPROXIED] if has_proxy else [APT], "the packages", FIX)
+        ways = [APT, UNPROXIED] if has_proxy and not self.relay else [APT]
+        self.retry = Retry(Client(self.network), ways, "the packages", FIX)
 
     def get(self, *args: str) -> commands.Result:
         self.wait_for_locks()
@@ -84,7 +87,10 @@ class Apt:
         ]
         if self.retry.current == UNPROXIED:  # it then takes network.proxy, or none
             options += ["Acquire::http::Proxy=", "Acquire::https::Proxy="]
-        result = commands.follow(["apt-get", "-y", *(f"-o{option}" for option in options), *args], self.on_line)
+        argv = ["apt-get", "-y", *(f"-o{option}" for option in options)]
+        if self.relay:
+            argv += apt_relay.options(apt_relay.FOLDER, self.relay, self.network["apt_mirror"])
+        result = commands.follow([*argv, *args], self.on_line)
         return result._replace(text="\n".join(x for x in result.lines if not x.startswith(("dlstatus:", "pmstatus:"))))
 
     def on_line(self, line: str) -> None:
@@ -135,9 +141,9 @@ class Apt:
         failed = [
             line
             for line in complaints
-            if masks.public(self.network["apt_mirror"]) in line and re.search("Failed|signed|Release", line)
+            if masks.public(self.mirror) in line and re.search("Failed|signed|Release", line)
         ]
-        if not (self.network["apt_mirror"] and failed and apt_sources.restore()):
+        if not (self.mirror and failed and apt_sources.restore()):
             return False
         meter.note(f"the apt mirror failed, so the original sources are back: {failed[0]}")
         return True
@@ -161,9 +167,9 @@ class Apt:
                 raise Setback(trouble[0][3:], answered=True)
             raise Failure(f"apt could not install {' '.join(packages)}", evidence=complaints + result.lines)
 
-        if self.network["apt_mirror"]:
+        if self.mirror:
             self.wait_for_locks()
-            apt_sources.use_mirror(self.network["apt_mirror"])
+            apt_sources.use_mirror(self.mirror)
         self.retry.progressed()
         self.retry.run(attempt)
 

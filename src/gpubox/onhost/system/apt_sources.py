@@ -39,9 +39,9 @@ def logged_in(url: str) -> str:
 
 def with_logins() -> list[Path]:
     """The lists that gpubox 0.1.0 wrote with a login in them."""
-    mirrored = [path for path in lists() if Path(f"{path}{KEPT}").exists()]
+    swapped = [path for path in lists() if Path(f"{path}{KEPT}").exists()]
     ours = [
-        *mirrored,
+        *swapped,
         *Path("/etc/apt").glob("sources.list.d/cuda-*-x86_64.list"),
         *filter(Path.exists, (Path(f"{path}.gpubox-mirror.bak") for path in lists())),
     ]
@@ -53,6 +53,10 @@ def hide_logins() -> None:
         files.write(path, re.sub(WITH_LOGIN, lambda url: logged_in(url[0]), files.read(path)))
 
 
+def mirrored(text: str, mirror: str) -> str:
+    return re.sub(rf"(?m)^([^#\n]*?){ARCHIVE}", lambda found: found[1] + mirror, text)
+
+
 def use_mirror(mirror: str) -> None:
     """Point Ubuntu's own entries at the mirror. The originals stay beside them."""
     hide_logins()
@@ -61,12 +65,11 @@ def use_mirror(mirror: str) -> None:
         restore()  # from another mirror
     for path in lists():
         now, kept = files.read(path), Path(f"{path}{KEPT}")
-        mirrored = re.sub(rf"(?m)^([^#\n]*?){ARCHIVE}", lambda found: found[1] + mirror, now)
-        if mirrored != now:
+        if mirrored(now, mirror) != now:
             if kept.exists() and files.read(kept) != now:
                 kept.rename(f"{files.aside(kept)}.orig")
             files.write(kept, path.read_bytes())
-            files.write(path, mirrored)
+            files.write(path, mirrored(now, mirror))
             meter.note(f"apt now uses {mirror}; the original list is kept as {kept}")
     if not listing(re.escape(mirror)):
         meter.note("network.apt_mirror is not used, since apt's lists already name another mirror than Ubuntu's own")

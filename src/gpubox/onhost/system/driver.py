@@ -62,12 +62,15 @@ def kernel_packages(kind: str) -> list[str]:
     return packages or [f"linux-modules-nvidia-{kind}-{os.uname().release}"]
 
 
-def install(branch: int, network: Network, open_modules: bool) -> None:
+def packages(branch: int, open_modules: bool) -> list[str]:
     """Ubuntu's prebuilt, signed modules: unlike DKMS, they load under Secure Boot."""
     kind = f"{branch}-server-open" if open_modules else f"{branch}-server"
+    return [*kernel_packages(kind), f"nvidia-headless-no-dkms-{kind}", f"nvidia-utils-{branch}-server"]
+
+
+def install(branch: int, network: Network, open_modules: bool) -> None:
     replacing = os.path.exists("/proc/driver/nvidia/version")
     files.store(STAMP, {"boot": "unfinished"})
-    programs = [f"nvidia-headless-no-dkms-{kind}", f"nvidia-utils-{branch}-server"]
-    apt.Apt(network).install([*kernel_packages(kind), *programs])
+    apt.Apt(network).install(packages(branch, open_modules))
     commands.ask("modprobe", "nvidia")  # this spares the reboot, unless another module holds the card
     files.store(STAMP, {"boot": boot(), "replacing": replacing})

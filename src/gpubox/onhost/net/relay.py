@@ -1,0 +1,30 @@
+"""The controller as a job's only way out: a plain HTTP proxy, which keeps what passes."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from .web import Network
+
+VARIABLE = "GPUBOX_JOB_RELAY"
+HOLD_SECONDS = 3600  # it answers only once it has the whole file
+
+
+def address() -> str:
+    """Its URL, with this run's token; or "" if the job has the host's own network."""
+    return os.environ.get(VARIABLE, "")
+
+
+def relayed(text: str) -> str:
+    """The text with its HTTPS addresses as the relay takes them. TLS is then between the controller and the server."""
+    return re.sub(r"""https://((?:[^/\s@]+@)?[\w.-]+)(?::443)?(?![^/\s"'])""", r"http://\1:443", text)
+
+
+def original(url: str) -> str:
+    return re.sub(r"^http://([^/]+):443(?=/|$)", r"https://\1", url)
+
+
+def patience_with(network: Network) -> Network:
+    """The relay ends with its run, and the next run would have to wait for a job that still calls for it."""
+    return {**network, "patience": min(network["patience"], 60)} if address() else network
