@@ -124,6 +124,17 @@ def with_llama(box):
     return box
 
 
+def compiled(box):
+    """Whether it built the stand-in engine itself."""
+    return box.exists(f"{CLONE}/build-v100-duo/edges.log")
+
+
+def cut_off(box):
+    """Leave it no way out: it knows no name, and the lab's servers are reached only by name."""
+    box.put("/etc/hosts", f"127.0.0.1 localhost {box.guest.name}\n")
+    return box
+
+
 def rack(*boxes):
     """The first box, with an inventory in which they are h0, h1 and so on."""
     first = boxes[0]

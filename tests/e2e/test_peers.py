@@ -5,17 +5,13 @@ import signal
 import pytest
 
 from tests.e2e import snapshots
-from tests.e2e.box import BINARY, CLONE, CUTLASS, GREETING, MODEL_PATH, rack
+from tests.e2e.box import BINARY, CLONE, CUTLASS, GREETING, MODEL_PATH, compiled, rack
 from tests.e2e.test_llama import knows_paris
 from tests.lab.content import MIB
 from tests.lab.system import sh, until
 from tests.lab.world import CDN
 
 PEERS = "--via", "peers"
-
-
-def compiled(box):
-    return box.exists(f"{CLONE}/build-v100-duo/edges.log")
 
 
 def listening(box):

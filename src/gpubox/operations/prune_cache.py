@@ -49,6 +49,9 @@ def unneeded(entries: Sequence[Entry[Recipe]], secrets: Secrets) -> list[Holding
         host, steps = from_settings(entry, secrets)
         for step in steps:
             step.fetch(needs, host, "")
+    for record in top.glob("requests/*.json"):  # only a host could say whether it needs these
+        if carried := files.load(record).get("carried"):
+            needs.names.update([record.stem, *(item["hash"] for item in carried)])
     ours = [path for path in sorted(top.glob("*/*")) if re.fullmatch(OURS, path.relative_to(top).as_posix())]
     doomed = [path for path in ours if path.name.partition(".")[0] not in needs.names or ".aside-" in path.name]
     return [{"path": str(path), "size": files.size(path), "needed_by": []} for path in doomed]

@@ -6,6 +6,7 @@ import shutil
 import tarfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import cast
 
 import filelock
 import platformdirs
@@ -14,7 +15,7 @@ import requests
 from gpubox.onhost.net import git_fetch, hub, web
 from gpubox.onhost.net.download import Downloader
 from gpubox.onhost.net.transfer import Item, Part, require_space
-from gpubox.onhost.runtime import commands, files
+from gpubox.onhost.runtime import commands, files, masks
 from gpubox.report.events import Emit, Moved, Note
 
 FIX = "check this machine's network, or set https_proxy here"
@@ -64,8 +65,11 @@ class Reporter:
 class Cache:
     """One step's use of the cache. With `refreshed`, requests that are not in it are resolved afresh, and added."""
 
+    is_offline = False
+
     def __init__(self, network: web.Network, step: str, emit: Emit, refreshed: set[Path] | None = None) -> None:
-        self.refreshed, self.root = refreshed, folder()
+        self.refreshed, self.root, self.step, self.emit = refreshed, folder(), step, emit
+        self.lacking: list[str] = []  # what was asked of it offline, and is not in it
         self.client = web.Client(network, by_requests, Reporter(step, emit))
         (self.root / "files").mkdir(parents=True, exist_ok=True)
         self.lock = lock()
@@ -77,16 +81,44 @@ class Cache:
             return record, {}
         return record, files.load(record)
 
+    def path(self, item: Item) -> Path:
+        return self.root / "files" / item["hash"]
+
+    def stamp(self, item: Item) -> None:
+        path = self.path(item)
+        files.store(path.with_suffix(".json"), {"signature": files.signature(path), "name": item["path"]})
+
+    def has(self, item: Item) -> bool:
+        """A file that has been touched, or copied with the cache, is read again."""
+        path = self.path(item)
+        with self.lock:
+            if path.exists() and files.load(path.with_suffix(".json")).get("signature") == files.signature(path):
+                return True
+            if is_whole := Downloader(self.client, FIX, "").is_whole(item, path):
+                self.stamp(item)
+            return is_whole
+
     def obtain(self, downloader: Downloader, item: Item, sources: list[web.Source]) -> None:
-        path = self.root / "files" / item["hash"]
-        stamp = path.with_suffix(".json")
-        if (
-            self.refreshed is not None
-            or not path.exists()
-            or files.load(stamp).get("signature") != files.signature(path)
-        ):
-            downloader.obtain(item, sources, path)
-            files.store(stamp, {"signature": files.signature(path), "name": item["path"]})
+        if self.refreshed is not None or not self.has(item):
+            downloader.obtain(item, sources, self.path(item))
+            self.stamp(item)
+
+    def adopt(self, path: Path, name: str) -> Item:
+        """Move in a file whose hash was not known beforehand."""
+        item: Item = {"path": name, "size": files.size(path), "hash": files.sha256(path)}
+        path.replace(self.path(item))
+        self.stamp(item)
+        return item
+
+    def carry(self, items: list[Item], *request: object) -> None:
+        """Record files that only a host could ask for: by a URL, or as a job's wheels or programs."""
+        with self.lock:
+            files.store(record_of(*request), {"carried": items})
+
+    def carried(self, *request: object) -> list[Item]:
+        """Those files, if they are all still here."""
+        items: list[Item] = files.load(record_of(*request)).get("carried", [])
+        return items if all(map(self.has, items)) else []
 
     def file(self, urls: list[str], sha256: str, pin: str) -> None:
         item: Item = {"path": urls[-1].rpartition("/")[2], "size": None, "hash": sha256}
@@ -111,9 +143,8 @@ class Cache:
         """The SHA-256 of a tarball of a bare repository, whose branch `wanted` is the ref."""
         with self.lock:
             record, known = self.remembered(urls[-1], ref)
-            kept = self.root / "files" / str(known.get("sha256"))
-            if kept.exists() and files.sha256(kept) == kept.name:
-                return kept.name
+            if known and self.has(source_of(known)):
+                return str(known["sha256"])
             bare, tarball = self.root / "fetching.git", self.root / "fetching.tar"
             shutil.rmtree(bare, ignore_errors=True)
             commands.must("git", "init", "--quiet", "--bare", "--template=", str(bare))
@@ -122,7 +153,34 @@ class Cache:
             with tarfile.open(tarball, "w") as archive:
                 archive.add(bare, ".")
             shutil.rmtree(bare, ignore_errors=True)
-            sha256 = files.sha256(tarball)
-            tarball.replace(self.root / "files" / sha256)
+            sha256 = self.adopt(tarball, "source")["hash"]
             files.store(record, {"commit": commit, "sha256": sha256})
             return sha256
+
+
+class OfflineCache(Cache):
+    """It fetches nothing, and notes what it lacks."""
+
+    is_offline = True
+
+    def obtain(self, downloader: Downloader, item: Item, sources: list[web.Source]) -> None:
+        if not self.has(item):
+            self.lacking.append(item["path"])
+
+    def model(self, wanted: hub.Wanted) -> hub.Manifest:
+        known = files.load(record_of(hub.identity(wanted))) or hub.pinned(wanted)
+        if not known:
+            self.lacking.append(f"{wanted['repo']} at {wanted['revision']}")
+        manifest = cast(hub.Manifest, known or {"commit": "", "files": [], "versions": {}})
+        self.lacking += [item["path"] for item in manifest["files"] if not self.has(item)]
+        return manifest
+
+    def commit(self, urls: list[str], ref: str) -> str:
+        known = files.load(record_of(urls[-1], ref))
+        if not (known and self.has(source_of(known))):
+            self.lacking.append(f"{masks.public(urls[-1])} at {ref}")
+        return str(known.get("sha256"))
+
+
+def source_of(record: dict[str, object]) -> Item:
+    return {"path": "source", "size": None, "hash": str(record["sha256"])}

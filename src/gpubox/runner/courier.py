@@ -4,11 +4,13 @@ So sending resumes, runs in the background and is verified like any other downlo
 """
 
 import contextlib
+import functools
 import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from gpubox.onhost.runtime.errors import NEEDS_PERSON, Failure
 from gpubox.runner.cache import Cache, folder
 from gpubox.runner.target import Target
 from gpubox.runner.via import Via
@@ -28,14 +30,31 @@ class Courier(Via):
 
     def store(self, target: Target) -> str:
         """The cache's URL on the host."""
-        return f"http://127.0.0.1:{target.session.listen(lambda channel: serve(channel, folder() / 'files'))}"
+        return f"http://127.0.0.1:{target.session.listen(functools.partial(self.serve, target))}"
 
     def supply(self, target: Target, step: Step[Any], job: Job) -> Job | None:
         if not downloads(step, target.plans[step.name]):
             return job
-        settled = step.settled(target.facts[step.name])
-        delivery = settled.fetch(self.cache(target, step.name), target.host, self.store(target))
+        cache = self.cache(target, step.name)
+        delivery = step.settled(target.facts[step.name]).fetch(cache, target.host, self.store(target))
+        if cache.lacking:
+            raise Failure(f"--offline, and {folder()} lacks {', '.join(cache.lacking)}", code=NEEDS_PERSON)
         return replace(job, call=job.call.plus(delivery=delivery))
+
+    def serve(self, target: Target, channel: Any) -> None:
+        """One request."""
+        with contextlib.suppress(OSError, EOFError), channel:
+            head = b""
+            while b"\r\n\r\n" not in head and len(head) < PIECE and (more := channel.recv(PIECE)):
+                head += more
+            self.answer(target, channel, head.decode(errors="replace"))
+
+    def answer(self, target: Target, channel: Any, head: str) -> None:
+        name, span = re.match(r"GET /([0-9a-f]{40,64}) ", head), re.search(r"(?i)range: bytes=(\d+)-(\d*)", head)
+        if name and span and (path := folder() / "files" / name[1]).is_file():
+            send_file(channel, path, int(span[1]), int(span[2] or path.stat().st_size))
+        else:
+            channel.sendall(b"HTTP/1.0 404 Not Found\r\n\r\n")
 
 
 def downloads(step: Step[Any], plan: Plan) -> bool:
@@ -43,23 +62,13 @@ def downloads(step: Step[Any], plan: Plan) -> bool:
     return step.downloads and not (plan.present and plan.identity)
 
 
-def serve(channel: Any, store: Path) -> None:
-    """Answer one GET /HASH."""
-    with contextlib.suppress(OSError, EOFError), channel:
-        head = b""
-        while b"\r\n\r\n" not in head and len(head) < PIECE and (more := channel.recv(PIECE)):
-            head += more
-        name, span = re.match(rb"GET /([0-9a-f]{40,64}) ", head), re.search(rb"(?i)range: bytes=(\d+)-(\d*)", head)
-        if not (name and span and (path := store / name[1].decode()).is_file()):
-            channel.sendall(b"HTTP/1.0 404 Not Found\r\n\r\n")
-            return
-        size = path.stat().st_size
-        at, end = int(span[1]), min(size, int(span[2] or size) + 1)
-        channel.sendall(
-            b"HTTP/1.0 206 OK\r\nContent-Range: bytes %d-%d/%d\r\nContent-Length: %d\r\n\r\n"
-            % (at, end - 1, size, end - at)
-        )
-        with path.open("rb") as file:
-            file.seek(at)
-            for start in range(at, end, PIECE):
-                channel.sendall(file.read(min(PIECE, end - start)))
+def send_file(channel: Any, path: Path, first: int = 0, last: int | None = None) -> None:
+    """The whole, or with `last` a slice."""
+    size = path.stat().st_size
+    end = size if last is None else min(size, last + 1)
+    status = "200 OK" if last is None else f"206 OK\r\nContent-Range: bytes {first}-{end - 1}/{size}"
+    channel.sendall(f"HTTP/1.0 {status}\r\nContent-Length: {end - first}\r\n\r\n".encode())
+    with path.open("rb") as file:
+        file.seek(first)
+        for start in range(first, end, PIECE):
+            channel.sendall(file.read(min(PIECE, end - start)))

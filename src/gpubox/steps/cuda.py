@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
-from gpubox.onhost.system import cuda
+from gpubox.onhost.system import apt, cuda
 from gpubox.remote.calls import Call, call
 from gpubox.settings.common import FileName, Section, Sha256, Url, text
-from gpubox.steps.step import CURL, GB, UBUNTU, Context, Host, Job, Needs, Plan, Requirements, Step
+from gpubox.steps.step import CURL, GB, UBUNTU, Cache, Context, Host, Job, Needs, Plan, Requirements, Step
 
 Version = Annotated[str, text(r"\d+\.\d+", "a version such as 12.8")]
 WHOLE = 12_200 * 10**6  # the whole toolkit on disk, with its packages
@@ -45,6 +45,21 @@ class CudaSettings(Section, frozen=True):
         }
 
 
+def installation(host: Host, step: str, toolkit: cuda.Toolkit) -> Job:
+    return Job(
+        call(cuda.ensure, host.stamp(step), toolkit, host.web),
+        root=True,
+        stoppable=False,
+        packages=CURL,
+        installs=call(apt.missing, toolkit["packages"]),
+        repository=toolkit["repository"],
+    )
+
+
+def fetch_keyring(cache: Cache, toolkit: cuda.Toolkit) -> None:
+    cache.file([f"{toolkit['repository']}/{toolkit['keyring']}"], toolkit["keyring_sha256"], "cuda.keyring_sha256")
+
+
 @dataclass
 class Cuda(Step[cuda.Facts]):
     """Install the CUDA toolkit from NVIDIA's repository."""
@@ -60,12 +75,7 @@ class Cuda(Step[cuda.Facts]):
 
     def plan(self, facts: cuda.Facts, context: Context) -> Plan:
         host, target = context.host, f"sm_{self.settings.architecture}"
-        job = Job(
-            call(cuda.ensure, host.stamp(self.name), self.settings.toolkit, host.web),
-            root=True,
-            stoppable=False,
-            packages=CURL,
-        )
+        job = installation(host, self.name, self.settings.toolkit)
         if facts["missing"]:
             space = 0 if facts["missing"] == ["cuda-keyring"] else GB // 2 if self.settings.minimal else WHOLE
             return Plan(
@@ -74,3 +84,6 @@ class Cuda(Step[cuda.Facts]):
         if context.force or not (facts["compiles"] and facts["guarded"]):
             return Plan(f"check that nvcc builds for {target}, and guard the driver", job, present=True)
         return Plan(f"nvcc {self.settings.version} builds for {target}")
+
+    def fetch(self, cache: Cache, host: Host, url: str) -> None:
+        fetch_keyring(cache, self.settings.toolkit)

@@ -55,6 +55,7 @@ class NvidiaDriver(Step[gpus.NvidiaFacts]):
             call(driver.install, self.branch, context.host.web, is_open),
             root=True,
             stoppable=False,
+            installs=call(driver.packages, self.branch, is_open),
             requires=Requirements(disk=2 * GB, system=UBUNTU),
         )
         return Plan(f"install the {'open' if is_open else 'proprietary'} {self.branch} driver", job, findings=findings)

@@ -6,11 +6,12 @@ from time import time
 from typing import Any
 
 from gpubox.diagnosis.checks import Finding, warning
-from gpubox.onhost.gateway import certificates, people, state
+from gpubox.onhost.gateway import certificates, haproxy, people, state
 from gpubox.onhost.gateway.probe import Fitness
 from gpubox.onhost.gateway.state import Front
 from gpubox.onhost.runtime.files import day
 from gpubox.onhost.serving import membership
+from gpubox.onhost.system import apt
 from gpubox.remote.calls import Call, call
 from gpubox.steps.front import sharing
 from gpubox.steps.service import Service
@@ -49,7 +50,8 @@ class Gateway(Step[Fitness]):
             "login": host.user,
             "force": context.force,
         }
-        job = Job(call(membership.prepare, self.service.server, order, host.web), root=True, stoppable=False)
+        work = call(membership.prepare, self.service.server, order, host.web)
+        job = Job(work, root=True, stoppable=False, installs=call(apt.missing, haproxy.PACKAGES))
         takes_files = state.is_own(front) and (context.force or not facts["certified"])
         sound = call(certificates.require_sound, *front["tls"]) if takes_files else None
         return Plan(reason, job, findings=findings, precondition=sound)

@@ -42,7 +42,8 @@ class Packages(Step[Facts]):
         missing, versions = facts
         if missing:
             requires = Requirements(disk=BYTES_EACH * len(missing), apt=True)
-            job = Job(call(apt.install, missing, context.host.web), root=True, stoppable=False, requires=requires)
+            work = call(apt.install, missing, context.host.web)
+            job = Job(work, root=True, stoppable=False, requires=requires, installs=call(apt.missing, missing))
             return Plan(f"install {' '.join(missing)}", job)
         old = [
             f"{module} is {version}, and must be {self.at_least[module]} or newer"

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from gpubox.diagnosis.checks import Finding
 from gpubox.onhost.artifacts import imports, venv
+from gpubox.onhost.runtime import masks
 from gpubox.onhost.runtime.files import digest
 from gpubox.remote.calls import Call, call
 from gpubox.steps.step import GB, Context, Host, Job, Needs, Plan, Requirements, Step, paths_of
@@ -62,6 +63,7 @@ class PythonPackages(Step[Versions]):
         job = Job(
             call(venv.ensure, self.folder, self.base, self.pins, self.index, self.never, web, more),
             low_priority=True,
+            wheels=[*(f"{pin['name']} {pin['version']} from {masks.public(pin['index'])}" for pin in self.pins), *more],
             requires=Requirements(disk=6 * GB),
         )
         return Plan(f"install {', '.join([pinned, *more])}", job, path, self.identity, owns=owns)

@@ -75,6 +75,10 @@ class Job:
     low_priority: bool = False
     packages: Sequence[str] = ()  # installed first, if they are missing
     requires: Requirements = Requirements()
+    # What it takes from package indexes, for a controller that has to carry it all:
+    installs: Call[list[str]] | None = None  # names the packages that the job itself gives apt
+    repository: str = ""  # an apt repository that it adds first, whose key is what the step's `fetch` gets
+    wheels: Sequence[str] = ()  # what it asks pip for
     stores: Sequence[str] = ()  # URLs that its downloads try first, with a file's hash after them
     if_killed: Call[None] | None = None  # mends what it leaves. Such a job is not started again by itself
 

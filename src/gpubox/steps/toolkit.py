@@ -1,20 +1,19 @@
 """A CUDA toolkit with cuBLAS, for whichever cards the host has."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
-from msgspec import Meta
-from msgspec.structs import asdict, replace
+from msgspec import Meta, structs
 
 from gpubox.diagnosis.checks import Finding
 from gpubox.onhost.system import cuda, toolkits
 from gpubox.remote.calls import Call, call
 from gpubox.settings.common import FileName, Section, Sha256, Url
-from gpubox.steps.cuda import WHOLE, CudaSettings, Version
+from gpubox.steps.cuda import WHOLE, CudaSettings, Version, fetch_keyring, installation
 from gpubox.steps.drivers import NvidiaDriver
 from gpubox.steps.packages import numbers
-from gpubox.steps.step import CURL, GB, UBUNTU, Context, Host, Job, Needs, Plan, Requirements, Step
+from gpubox.steps.step import GB, UBUNTU, Cache, Context, Host, Job, Needs, Plan, Requirements, Step
 
 USUAL = CudaSettings()
 NEWER = {103: "12.9", 121: "12.9"}  # architectures that the usual version does not know
@@ -116,16 +115,17 @@ class Toolkit(Step[list[toolkits.Found]]):
 
     def wanted(self, architectures: list[int]) -> cuda.Toolkit:
         version = self.version(architectures)
-        toolkit = replace(
-            USUAL, **asdict(self.settings) | {"version": version, "architecture": max(architectures)}
+        toolkit = structs.replace(
+            USUAL, **structs.asdict(self.settings) | {"version": version, "architecture": max(architectures)}
         ).toolkit
         if self.settings.minimal:
             toolkit["packages"].append(f"libcublas-dev-{version.replace('.', '-')}")
         return toolkit
 
     def installing(self, context: Context, architectures: list[int]) -> Job:
-        work = call(cuda.ensure, context.host.stamp(self.name), self.wanted(architectures), context.host.web)
+        job = installation(context.host, self.name, self.wanted(architectures))
         requires = Requirements(disk=4 * GB if self.settings.minimal else WHOLE, system=UBUNTU)
-        return Job(
-            work, root=True, stoppable=False, packages=CURL, requires=requires if any(architectures) else Requirements()
-        )
+        return replace(job, requires=requires) if any(architectures) else job
+
+    def fetch(self, cache: Cache, host: Host, url: str) -> None:
+        fetch_keyring(cache, self.wanted([0]))

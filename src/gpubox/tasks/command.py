@@ -29,7 +29,9 @@ HELP = {  # by the flag, or by the task and the flag
     "serial": "Wait for the model before building, instead of downloading it meanwhile.",
     "reboot": "Reboot the host if the driver needs it, wait, and go on.",
     "skip_check": "Overrule the preflight check of this name, as shown in [brackets]. Repeatable.",
-    "via": "peers: one host downloads and builds for all. controller: download here, and send the files over SSH.",
+    "via": "peers: one host downloads and builds for all. controller: download the model, tarballs and source here, "
+    "and send them over SSH. controller-only: send everything, apt's and pip's packages too.",
+    "offline": "As --via controller-only, but from this machine's cache alone.",
     "fit via": "controller: read the model's header from here, not from the host.",
     "check": "Print only a line for each trouble, and exit 1 if there is any.",
     "alert": "With --check, also send a trial message by the host's alerts.command.",

@@ -17,9 +17,7 @@ if TYPE_CHECKING:
 # The steps that are tasks too, with the flags that only some steps take. Any other step runs by --only.
 STEPS: dict[str, list[str]] = {
     "driver": ["reboot"],
-    **{name: [] for name in "tools cuda libs".split()},
-    **{name: ["via"] for name in "cutlass model source python build".split()},
-    **{name: [] for name in "packages configure gateway".split()},
+    **{name: [] for name in "tools cuda libs cutlass model source python packages configure build gateway".split()},
     "service": ["reboot", "save"],
     "verify": [],
 }
@@ -36,11 +34,19 @@ def known_checks(names: list[str] | None) -> list[str]:
     return split(names)
 
 
-def via_of(name: str, force: bool, hosts: int) -> Via:
+def via_of(name: str, offline: bool, force: bool, hosts: int) -> Via:
     """Each is imported only when it is asked for."""
     from gpubox.onhost.runtime.errors import USAGE, Failure
     from gpubox.runner.via import DIRECT
 
+    if name not in ("", "peers", "controller", "controller-only"):
+        raise Failure(f"--via takes peers, controller or controller-only, not {name!r}", code=USAGE)
+    if offline and name == "peers":
+        raise Failure("--offline uses only this machine's cache, so it does not go with --via peers", code=USAGE)
+    if offline or name == "controller-only":
+        from gpubox.runner.carrier import Carrier
+
+        return Carrier(force, offline)
     if name == "peers":
         from gpubox.runner.peers import Peers
 
@@ -49,8 +55,6 @@ def via_of(name: str, force: bool, hosts: int) -> Via:
         from gpubox.runner.courier import Courier
 
         return Courier(force)
-    if name:
-        raise Failure(f"--via takes peers or controller, not {name!r}", code=USAGE)
     return DIRECT
 
 
@@ -64,6 +68,7 @@ def run_steps(
     reboot: bool = False,
     skip_check: list[str] | None = None,
     via: str = "",
+    offline: bool = False,
     batch: str = "",
     save: bool = False,
 ) -> None:
@@ -84,7 +89,7 @@ def run_steps(
             raise Failure(
                 "--save keeps settings that the host runs, so the service must be among the steps", code=USAGE
             )
-    way = via_of(via, force, len(entries))
+    way = via_of(via, offline, force, len(entries))
     keeper = request.keeper(entries) if save else None
 
     def work(target: Target) -> None:
@@ -105,7 +110,7 @@ def step_task(name: str) -> Task[Any]:
         return help.of_step(name)
 
     run.__wrapped__ = run_steps  # type: ignore[attr-defined]
-    unused = [flag for flag in ("only", "from_", "serial", "via", "reboot", "save") if flag not in STEPS[name]]
+    unused = [flag for flag in ("only", "from_", "serial", "reboot", "save") if flag not in STEPS[name]]
     task = command(run, name, without=tuple(unused))
     task.describe = describe
     return task

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import os
 import re
 from pathlib import Path
@@ -58,6 +59,13 @@ def offer(stamp: str, project: Project, found_later: list[str]) -> Offer:
         {"path": target, "size": files.size(path), "hash": files.sha256(path)} for target, path in outputs.items()
     ]
     return {"kind": kind, "files": {item["hash"]: outputs[item["path"]] for item in items}, "manifest": items}
+
+
+def piece(path: str, start: int) -> str:
+    """Some of a file, as text; "" at its end."""
+    with open(path, "rb") as file:
+        file.seek(start)
+        return base64.b64encode(file.read(2 << 20)).decode()
 
 
 def receive(stamp: str, project: Project, manifest: list[Item]) -> bool:

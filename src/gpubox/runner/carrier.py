@@ -1,0 +1,148 @@
+"""--via controller-only and --offline: everything reaches the host from the controller's cache."""
+
+import base64
+import collections
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from gpubox.diagnosis.reading import Explained
+from gpubox.onhost.artifacts import shipping
+from gpubox.onhost.artifacts.artifact import Offer
+from gpubox.onhost.net import relay
+from gpubox.onhost.runtime.errors import NEEDS_PERSON, Failure
+from gpubox.onhost.system import apt, apt_relay
+from gpubox.remote.calls import call
+from gpubox.report.events import Moved
+from gpubox.runner.cache import Cache, OfflineCache, folder
+from gpubox.runner.courier import Courier, downloads
+from gpubox.runner.proxy import Proxy
+from gpubox.runner.target import Target
+from gpubox.runner.turns import Turns, offer_of, show_waiting
+from gpubox.runner.via import through
+from gpubox.steps.step import Job, Step
+
+FILL = "where there is a network, provision a like box with these settings, this GPUBOX_CACHE and --via controller-only"
+
+
+class Carrier(Courier):
+    def __init__(self, force: bool, is_offline: bool) -> None:
+        super().__init__(force and not is_offline)
+        self.is_offline, self.turns = is_offline, Turns()
+        self.proxies: dict[Target, Proxy] = {}
+        self.fresh: set[str] = set()
+        self.receipts: dict[tuple[Target, str], list[object]] = {}  # for the running jobs that fetch wheels
+
+    def cache(self, target: Target, step: str) -> Cache:
+        return OfflineCache(target.host.web, step, target.emit) if self.is_offline else super().cache(target, step)
+
+    def answer(self, target: Target, channel: Any, head: str) -> None:
+        if head.startswith("GET /"):
+            return super().answer(target, channel, head)
+        self.proxies[target].answer(channel, head)
+
+    def relay(self, target: Target) -> str:
+        return self.store(target).replace("://", f"://gpubox:{self.proxies[target].token}@")
+
+    def environment(self, target: Target) -> dict[str, str]:
+        """Nothing of the job's finds another way out."""
+        return {**through(self.relay(target)), relay.VARIABLE: self.relay(target)}
+
+    def prepare(self, target: Target, steps: Sequence[Step[Any]], dry_run: bool) -> None:
+        """Fetch apt's packages; or offline, see that nothing is missing."""
+        if dry_run and not self.is_offline:
+            return
+        self.proxies[target] = Proxy(self.cache(target, "cache"), self.fresh)
+        jobs = {step.name: job for step in steps if (job := target.plans[step.name].job)}
+        try:
+            lacking = [*self.packages(target, list(jobs.values()))]
+        finally:
+            target.emit(Moved("cache", None))
+        for step in steps:
+            if step.name in jobs and self.is_offline:
+                lacking += [f"{step.name}: {each}" for each in self.lacking(target, step, jobs[step.name])]
+            elif step.name not in jobs and not dry_run:
+                self.keep_program(target, step)
+        if lacking:
+            raise refusal(lacking)
+
+    def packages(self, target: Target, jobs: list[Job]) -> Iterator[str]:
+        """Yields what is lacking. A job's own repository is in view only for its packages, as it will be."""
+        wanted: dict[str, list[str]] = collections.defaultdict(list)
+        for job in jobs:
+            wanted[""] += target.session.ask(call(apt.missing, job.packages)) if job.packages else []
+            wanted[job.repository] += target.session.ask(job.installs) if job.installs else []
+        proxy = self.proxies[target]
+        for repository, names in wanted.items():
+            if names := list(dict.fromkeys(names)):
+                asked = call(apt_relay.needed, names, repository, self.relay(target), target.host.web["apt_mirror"])
+                needed = target.session.as_root(asked)
+                for url, item in needed["debs"].items():
+                    proxy.foresee(url, item)
+                if needed["unlisted"] and self.is_offline:
+                    yield f"apt: the lists and the packages for {' '.join(needed['unlisted'])}"
+        if proxy.cache.lacking:
+            yield f"apt: {' '.join(dict.fromkeys(proxy.cache.lacking))}"
+
+    def lacking(self, target: Target, step: Step[Any], job: Job) -> list[str]:
+        """A program is never lacking, since the host can build it."""
+        cache, plan = self.cache(target, step.name), target.plans[step.name]
+        if job.repository or (downloads(step, plan) and not plan.check):
+            step.settled(target.facts[step.name]).fetch(cache, target.host, "")
+        if job.wheels and not cache.carried(*receipt_of(target, job)):
+            cache.lacking.append(f"the wheels for {', '.join(job.wheels)}")
+        return cache.lacking
+
+    def supply(self, target: Target, step: Step[Any], job: Job) -> Job | None:
+        cache = self.cache(target, step.name)
+        if step.downloads:
+            return super().supply(target, step, job)
+        if job.repository:
+            step.fetch(cache, target.host, "")  # its key
+        if job.wheels:
+            self.proxies[target].passed.clear()
+            self.receipts[target, step.name] = receipt_of(target, job)
+        job = replace(job, stores=[self.store(target)])
+        if not (kind := self.turns.kind(target, step)):
+            return job
+        maker = self.turns.maker(kind, target)
+        if programs := cache.carried("program", kind):
+            return replace(job, call=job.call.plus(manifest=programs))
+        if maker is not target:
+            show_waiting(target, step, maker.entry.name)
+        return job if maker is target else None
+
+    def finished(self, target: Target, step: Step[Any]) -> None:
+        if receipt := self.receipts.pop((target, step.name), None):
+            cache = self.cache(target, step.name)
+            passed = {item["hash"]: item for item in (*cache.carried(*receipt), *self.proxies[target].passed)}
+            cache.carry([item for item in passed.values() if not item["path"].endswith("/")], *receipt)
+        self.keep_program(target, step)
+        self.turns.end(target, step)
+
+    def leave(self, target: Target) -> None:
+        self.turns.leave(target)
+
+    def keep_program(self, target: Target, step: Step[Any]) -> None:
+        offer, cache = None if step.downloads else offer_of(target, step), self.cache(target, step.name)
+        if offer and offer["files"] and not cache.carried("program", offer["kind"]):
+            with cache.lock:
+                copy_here(target, offer, cache)
+
+
+def receipt_of(target: Target, job: Job) -> list[object]:
+    return ["wheels", job.wheels, target.machine["architecture"]]
+
+
+def copy_here(target: Target, offer: Offer, cache: Cache) -> None:
+    for item in offer["manifest"]:
+        with (scratch := cache.root / "fetching").open("wb") as file:
+            while piece := target.session.ask(call(shipping.piece, offer["files"][item["hash"]], file.tell())):
+                file.write(base64.b64decode(piece))
+        if cache.adopt(scratch, item["path"]) != item:
+            raise Failure(f"{item['path']} changed while it was copied to the cache", "run again")
+    cache.carry(offer["manifest"], "program", offer["kind"])
+
+
+def refusal(lacking: list[str]) -> Failure:
+    return Explained(f"--offline, and {folder()} lacks what follows; nothing was changed", FILL, lacking, NEEDS_PERSON)

@@ -1,0 +1,126 @@
+"""The relay's near end: what a host's apt and pip ask for by URL is fetched into the cache, and answered from there."""
+
+import base64
+import hashlib
+import re
+import secrets
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote, urlsplit
+
+from gpubox.onhost.net import relay, web
+from gpubox.onhost.net.download import Downloader
+from gpubox.onhost.net.transfer import Item, Part
+from gpubox.onhost.runtime import files, masks
+from gpubox.onhost.runtime.errors import Failure
+from gpubox.report.events import Moved
+from gpubox.runner.cache import FIX, Cache
+from gpubox.runner.courier import PIECE, send_file
+
+PACKAGE = r"\.(deb|whl|zip|tar\.gz)$"  # large, and never changed once it is published
+LIST_PATIENCE = 20  # a host may well list a repository that is dead, and apt goes on without it
+
+
+def bare(url: str) -> str:
+    """As the server knows it. apt writes a login both there and in a header."""
+    return masks.login(relay.original(url))[0]
+
+
+def name_of(url: str) -> str:
+    """The same for every spelling of a URL, and with no secret in it."""
+    return unquote(masks.public(relay.original(url)))
+
+
+class Proxy:
+    """One host's. `fresh` has the lists and index pages that this run has fetched, for any host."""
+
+    def __init__(self, cache: Cache, fresh: set[str]) -> None:
+        self.cache, self.fresh, self.token = cache, fresh, secrets.token_hex(16)
+        self.logins: dict[str, str] = {}  # by server, as the host's programs have sent them
+        self.passed: list[Item] = []
+
+    def answer(self, channel: Any, head: str) -> None:
+        request = re.match(r"GET (http://\S+) ", head)
+        if login_in(head, "Proxy-Authorization") != f"gpubox:{self.token}" or not request:
+            return refuse(channel, "403 Only apt and pip go by this controller, and by no HTTPS port but 443")
+        url = bare(request[1])
+        if login := login_in(head, "Authorization"):
+            self.logins[urlsplit(url).netloc] = quote(login, safe=":")
+        try:
+            item = self.item(url)
+        except Failure as failure:
+            status = re.search(r"HTTP (4\d\d)", failure.message)
+            return refuse(channel, f"{status[1] if status else 502} On the controller: {failure.message}")
+        finally:
+            self.cache.emit(Moved(self.cache.step, None))
+        self.passed.append(item)
+        if url.endswith("/"):
+            return send_page(channel, self.cache.path(item))
+        send_file(channel, self.cache.path(item))
+
+    def item(self, url: str) -> Item:
+        name, cache = name_of(url), self.cache
+        is_fixed = re.search(PACKAGE, name) or "/by-hash/" in name
+        with cache.lock:
+            kept = cache.carried("url", name)
+            if kept and (cache.is_offline or name in self.fresh or (is_fixed and cache.refreshed is None)):
+                return kept[0]
+            if cache.is_offline:
+                raise Failure("HTTP 404: it is not in the cache")
+            source = self.source(url)
+            item = cache.adopt(self.package(source) if re.search(PACKAGE, name) else self.page(source), name)
+            cache.carry([item], "url", name)
+            self.fresh.add(name)
+            return item
+
+    def source(self, url: str) -> web.Source:
+        url = bare(url)
+        login = self.logins.get(urlsplit(url).netloc)
+        return web.Source(url.replace("://", f"://{login}@", 1) if login else url)
+
+    def package(self, source: web.Source) -> Path:
+        """Its hash is not known here. apt and pip check that."""
+        name = name_of(source.url)
+        item: Item = {"path": name.rpartition("/")[2], "size": None, "hash": hashlib.sha256(name.encode()).hexdigest()}
+        part, client = Part(self.cache.path(item), item), self.cache.client
+        Downloader(client, FIX, "").transfer(part, web.Retry(client, [source], item["path"], FIX))
+        files.remove(part.record)
+        return part.path
+
+    def page(self, source: web.Source) -> Path:
+        client, scratch = self.cache.client, self.cache.root / "fetching"
+        client = client._replace(network={**client.network, "patience": min(client.network["patience"], LIST_PATIENCE)})
+
+        def read(source: web.Source) -> None:
+            with client.get(source) as response, scratch.open("wb") as file:
+                file.writelines(response.body)
+
+        web.Retry(client, [source], name_of(source.url), FIX).run(read)
+        return scratch
+
+    def foresee(self, url: str, item: Item) -> None:
+        """Fetch a package whose hash apt has told, over several connections."""
+        with self.cache.lock:
+            self.cache.obtain(Downloader(self.cache.client, FIX, ""), item, [self.source(url)])
+            if not self.cache.is_offline:
+                self.cache.carry([item], "url", name_of(url))
+                self.fresh.add(name_of(url))
+
+
+def login_in(head: str, header: str) -> str:
+    found = re.search(rf"(?im)^{header}: Basic ([a-z0-9+/]+)", head)
+    return base64.b64decode(found[1] + "==").decode(errors="replace") if found else ""
+
+
+def refuse(channel: Any, status: str) -> None:
+    channel.sendall(
+        f"HTTP/1.0 {' '.join(status.split())[:300]}\r\nContent-Length: 0\r\n\r\n".encode("ascii", "replace")
+    )
+
+
+def send_page(channel: Any, path: Path) -> None:
+    """An index page, with links that lead back here."""
+    page = relay.relayed(path.read_text("utf-8", "replace")).encode()
+    channel.sendall(b"HTTP/1.0 200 OK\r\nContent-Type: text/html\r\nContent-Length: %d\r\n\r\n" % len(page))
+    for start in range(0, len(page), PIECE):
+        channel.sendall(page[start : start + PIECE])
