@@ -69,6 +69,15 @@ def holds(tree: Path, tarball: str, pin: str) -> bool:
     return all(path.exists() for path, _ in members) and files.size(last) == size
 
 
+def put_in_place(scratch: Path, final: Path) -> None:
+    commands.must("sync", "--file-system", str(scratch))
+    if os.path.lexists(final):
+        final.rename(kept := files.aside(final))
+        meter.note(f"{final} differed from the tarball; it is kept as {kept}")
+    made.note(final, grows=True, now_at=scratch)
+    scratch.rename(final)
+
+
 def ensure(
     stamp: str, urls: list[str], sha256: str, pin: str, tarball: str, tree: str, network: Network, delivery: str = ""
 ) -> None:
@@ -86,10 +95,5 @@ def ensure(
         commands.must("tar", "-xf", tarball, "-C", str(scratch), "--strip-components=1", "--no-same-owner")
         if not count(scratch):
             raise Failure(f"{tarball} has no top folder with files in it")
-        commands.must("sync", "--file-system", str(scratch))
-        if os.path.lexists(final):
-            final.rename(kept := files.aside(final))
-            meter.note(f"{final} differed from the tarball; it is kept as {kept}")
-        made.note(final, grows=True, now_at=scratch)
-        scratch.rename(final)
+        put_in_place(scratch, final)
     stamps.note(stamp, tree, {"sha256": sha256, "files": count(tree), "newest": newest(tree)})
