@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from gpubox.onhost.artifacts import model
+from gpubox.onhost.artifacts import model, prebuilt
 from gpubox.onhost.runtime import masks
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.onhost.serving import service
@@ -41,6 +41,10 @@ def collect(target: Target) -> None:
     clone = next((step.name for step in target.steps if isinstance(step, Clone)), "")
     if clone and facts["release"] and facts["release"]["commit"]:
         entry[clone]["ref"] = facts["release"]["commit"]
+    stamp, program = target.host.stamp(engine.program_step), facts["launch"]["command"][0]
+    entry.get("build", {}).pop("archives", None)
+    if archives := target.session.ask(call(prebuilt.origin, stamp, program)):
+        entry = merge({key: value for key, value in entry.items() if key != clone}, {"build": {"archives": archives}})
     if served := model_of(target, entry.get("model", {}), engine.model_in(facts["launch"]["command"])):
         entry["model"] = served
     cautions = {

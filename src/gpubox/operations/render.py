@@ -35,7 +35,7 @@ def command_line(entry: Entry[Recipe], secrets: Secrets) -> str:
     host, steps = from_settings(entry, secrets, own_home(entry) or ("" if entry.settings.ssh.user else "~"))
     require_settings(steps, steps)
     service = service_of(steps)
-    command = service.engine.by_hand({step.name: step.result for step in steps})
+    command = service.with_libraries(service.engine.by_hand({step.name: step.result for step in steps}))
 
     def word(text: str) -> str:
         return f"~/{shlex.quote(text[2:])}" if text.startswith("~/") else shlex.quote(text)

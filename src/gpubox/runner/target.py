@@ -18,6 +18,7 @@ from gpubox.report.events import Emit, Note, Result
 from gpubox.runner.plan import Steps, check_order, plan_all
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets
+from gpubox.steps.cmake import BuildSettings, Pinned
 from gpubox.steps.recipe import Recipe
 from gpubox.steps.service import Service
 from gpubox.steps.step import Context, Host, Step
@@ -34,12 +35,21 @@ def steps_of(entry: Entry[Recipe], host: Host) -> list[Step[Any]]:
     with blaming(entry.given["recipe"]):
         steps = list(entry.settings.steps(host))
         check_order(steps)
+        if archives := archives_of(entry.settings):
+            from gpubox.steps.prebuilt import with_archives  # other boxes are spared its import
+
+            steps = with_archives(steps, service_of(steps), archives)
         if isinstance(host.gateway.port, int):
-            from gpubox.steps.gateway import with_gateway  # other boxes are spared its import
+            from gpubox.steps.gateway import with_gateway
 
             steps = with_gateway(steps, service_of(steps))
             check_order(steps)
     return steps
+
+
+def archives_of(settings: Recipe) -> list[Pinned]:
+    build = getattr(settings, "build", None)
+    return build.archives if isinstance(build, BuildSettings) else []
 
 
 def service_of(steps: Steps) -> Service:

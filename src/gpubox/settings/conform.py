@@ -13,7 +13,7 @@ import msgspec
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.onhost.runtime.masks import MASK
 from gpubox.settings.common import Section
-from gpubox.settings.document import complaint
+from gpubox.settings.document import complaint, plain
 from gpubox.settings.secrets import VARIABLES, WHOLLY_SECRET
 
 SECRETS = r"password|passwd|api.?key|^token$"
@@ -89,17 +89,18 @@ def suggestion(name: str, section: type) -> str:
 
 
 def leaf(value: Any, kind: Any, where: str, key: str) -> Any:
-    parts = list(unfold(kind))
-    texts = [*value, *value.values()] if isinstance(value, dict) else value if isinstance(value, list) else [value]
-    if any(re.search(r"[\x00-\x1f\x7f\x85\u2028\u2029\ud800-\udfff]", text) for text in texts if isinstance(text, str)):
+    parts, texts = list(unfold(kind)), list(texts_in(value))
+    if any(re.search(r"[\x00-\x1f\x7f\x85\u2028\u2029\ud800-\udfff]", text) for text in texts):
         raise complaint(where, f"{key} has a line break or another control character")
-    if any(text == MASK or f"//{MASK}@" in text for text in texts if isinstance(text, str)):
+    if any(text == MASK or f"//{MASK}@" in text for text in texts):
         raise complaint(where, f"{key} has {MASK} where gpubox masked a secret; put the secret itself there")
     try:
         if isinstance(value, str) and any(typing.get_origin(part) is list for part in parts):
             value = shlex.split(value) if key.endswith("_args") else re.split(r"[,\s]+", value.strip())
         elif isinstance(value, str) and value.isdecimal() and int in parts and str in parts:
             value = int(value)
+        elif isinstance(value, list):
+            value = list(map(plain, value))  # msgspec takes no subclass of str for the name of a field
         return msgspec.convert(value, kind, strict=False)
     except ValueError as error:
         reason = str(error).replace("`", "")
@@ -113,7 +114,16 @@ def leaf(value: Any, kind: Any, where: str, key: str) -> Any:
         raise complaint(where, f"{key} cannot be {value!r}: {reason[0].lower()}{reason[1:]}") from None
 
 
+def texts_in(value: Any) -> Iterable[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for part in [*value, *value.values()] if isinstance(value, dict) else value:
+            yield from texts_in(part)
+
+
 def unfold(kind: Any) -> Iterable[Any]:
     yield kind
-    for argument in typing.get_args(kind):
+    inner = typing.get_type_hints(kind, include_extras=True).values() if typing.is_typeddict(kind) else ()
+    for argument in (*typing.get_args(kind), *inner):
         yield from unfold(argument)

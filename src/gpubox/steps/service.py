@@ -1,7 +1,7 @@
 """A systemd service that runs a release."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -16,7 +16,7 @@ from gpubox.onhost.system import card_order, units
 from gpubox.remote.calls import Call, call
 from gpubox.steps import front
 from gpubox.steps.drift import Drift, installed_settings
-from gpubox.steps.engine import Engine, Paths
+from gpubox.steps.engine import Command, Engine, Paths
 from gpubox.steps.step import GB, Context, Host, Job, Needs, Plan, Requirements, Step, paths_of
 from gpubox.steps.templates import SHARED, template, unit_template
 from gpubox.steps.watch import watch_of
@@ -39,6 +39,7 @@ class Service(Step[service.Facts]):
 
     folder = "/var/lib"
     disturbs = uses_gpus = True
+    in_place = ""  # a folder of the program and its libraries that never changes, so that releases need no copy
 
     def __post_init__(self) -> None:
         self.settings, self.server = self.engine.serve, self.engine.basics() | self.engine.server()
@@ -66,10 +67,20 @@ class Service(Step[service.Facts]):
         given = host.secrets.known("api")
         return given and key_style.spelt(self.server["key"], given)
 
+    @property
+    def copies(self) -> bool:
+        return self.engine.copied and not self.in_place
+
+    def with_libraries(self, command: Command) -> Command:
+        if not self.in_place:
+            return command
+        folders = filter(None, (self.in_place, command.environment.get("LD_LIBRARY_PATH")))
+        return replace(command, environment={**command.environment, "LD_LIBRARY_PATH": ":".join(folders)})
+
     def unit(self, host: Host, paths: Paths, name: str) -> tuple[str, str]:
         """The path of the program's copy in the release of this name, if it has one, and the release's unit."""
-        command = self.engine.command(paths)
-        binary = f"{host.state}/releases/{name}/{PurePosixPath(command.argv[0]).name}" if self.engine.copied else ""
+        command = self.with_libraries(self.engine.command(paths))
+        binary = f"{host.state}/releases/{name}/{PurePosixPath(command.argv[0]).name}" if self.copies else ""
         return binary, template(host.template or unit_template([host.recipe]))(
             server=self.server,
             user=host.user,
@@ -83,6 +94,7 @@ class Service(Step[service.Facts]):
         """The wanted release, named by its program and its unit."""
         engine, host, paths = self.engine, context.host, paths_of(context.earlier)
         built, model = context.earlier[engine.program_step], context.earlier.get(engine.model_step)
+        source = context.earlier.get(engine.source)
         copy, text = self.unit(host, paths, "current")
         name = digest(built.identity, (copy, card_order.without_it(text)))  # so the releases of 0.1.0 keep their names
         binary, unit = self.unit(host, paths, name)
@@ -101,7 +113,7 @@ class Service(Step[service.Facts]):
             "unit": unit,
             "program": built.identity,
             "binary": binary,
-            "commit": context.earlier[engine.source].identity if engine.source else built.values.get("commit", ""),
+            "commit": source.identity if source else built.values.get("commit", ""),
             "by_hand": False,
             "artifacts": {"program": program, **({"model": model.artifact} if model and model.artifact else {})},
             "promises": engine.promises(),
@@ -187,7 +199,7 @@ class Service(Step[service.Facts]):
             "restart": restart,
         }
         work = call(cutover.install, self.server, change, self.needs_of(paths, release["command"]))
-        requires = Requirements(disk=GB // 2 if self.engine.copied else 0)
+        requires = Requirements(disk=GB // 2 if self.copies else 0)
         return Job(work, root=True, stoppable=False, packages=["logrotate"], requires=requires)
 
     def needs_of(self, paths: Paths, command: list[str]) -> successor.Needs:

@@ -67,7 +67,15 @@ class LlamaCpp(Recipe, frozen=True):
         source = Clone("source", self.source.url, self.source.ref, project, needs=[tools])
         configure = Configure("configure", project, present(tools, cuda, source), cuda)
         build = Build(
-            "build", project, self.build.jobs, "llama-server", source, [source, configure], cuda, most_jobs=32
+            "build",
+            project,
+            self.build.jobs,
+            "llama-server",
+            source,
+            [source, configure],
+            cuda,
+            most_jobs=32,
+            runs_with=["libgomp1"],
         )
         engine = LlamaEngine(host, self.serve, project["source"], driver, runs=build, serves=model)
         service = Service("service", engine, needs=present(driver, model, build))

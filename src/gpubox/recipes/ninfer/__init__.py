@@ -63,7 +63,9 @@ class Ninfer(Recipe, frozen=True):
         model = HubModel("model", self.model, host.path(self.model.dir, self.model.file or ""))
         source = Clone("source", self.source.url, self.source.ref, project, needs=[tools])
         configure = Configure("configure", project, needs=[tools, cuda, libs, cutlass, source])
-        build = Build("build", project, self.build.jobs, "ninfer-serve", source, needs=[source, configure])
+        build = Build(
+            "build", project, self.build.jobs, "ninfer-serve", source, [source, configure], runs_with=["ffmpeg"]
+        )
         engine = NinferEngine(host, self.serve, project["source"], runs=build, serves=model)
         service = Service("service", engine, needs=[driver, model, build])
         return [driver, tools, cuda, libs, cutlass, model, source, configure, build, service, Verify("verify", service)]

@@ -1,0 +1,75 @@
+"""build.archives: a ready program, in place of the steps that would build it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gpubox.onhost.artifacts import archive, prebuilt
+from gpubox.onhost.artifacts.artifact import Offer
+from gpubox.onhost.runtime.files import digest
+from gpubox.remote.calls import Call, call
+from gpubox.steps.cmake import Build, Pinned
+from gpubox.steps.service import Service
+from gpubox.steps.step import CURL, GB, Cache, Context, Host, Job, Plan, Requirements, Step
+
+
+@dataclass
+class Prebuilt(Step[bool]):
+    """Download and unpack the engine."""
+
+    build: Build  # the step that it replaces
+    archives: Sequence[Pinned]
+
+    downloads = True
+
+    def __post_init__(self) -> None:
+        self.name, self.identity = self.build.name, digest([each["sha256"] for each in self.archives])
+        self.store = f"{self.build.project['source']}-archives"
+        self.folder = f"{self.store}/{self.identity}"
+
+    @property
+    def result(self) -> str:
+        return f"{self.folder}/{self.build.program}"
+
+    def tarballs(self, host: Host) -> list[prebuilt.Tarball]:
+        pins = [(each["url"], each["sha256"]) for each in self.archives]
+        return [
+            {"urls": host.network.routes(url), "sha256": pin, "path": f"{self.store}/{pin}.tar"} for url, pin in pins
+        ]
+
+    def probe(self, host: Host) -> Call[bool]:
+        return call(prebuilt.is_there, host.stamp(self.name), self.folder)
+
+    def plan(self, facts: bool, context: Context) -> Plan:
+        host, tarballs = context.host, self.tarballs(context.host)
+        owns = [self.folder, *(each["path"] for each in tarballs)]
+        if facts and not context.force:
+            return Plan(self.result, path=self.result, identity=self.identity, owns=owns)
+        work = call(prebuilt.ensure, host.stamp(self.name), tarballs, self.result, host.web)
+        job = Job(work, packages=[*CURL, *self.build.runs_with], requires=Requirements(disk=2 * GB))
+        return Plan(f"download and unpack {self.build.program}", job, self.result, self.identity, owns=owns)
+
+    def offer(self, host: Host) -> Call[Offer]:
+        return call(archive.offer, {each["sha256"]: each["path"] for each in self.tarballs(host)})
+
+    def fetch(self, cache: Cache, host: Host, url: str) -> str:
+        for each in self.tarballs(host):
+            cache.file(each["urls"], each["sha256"], prebuilt.PIN)
+        return url
+
+
+def with_archives(steps: list[Step[Any]], service: Service, archives: Sequence[Pinned]) -> list[Step[Any]]:
+    """The steps that only the build needs are left out."""
+    engine = service.engine
+    build = next(step for step in steps if isinstance(step, Build) and step.name == engine.program_step)
+    engine.runs = ready = Prebuilt(build, archives)
+    engine.workdir, service.in_place = engine.host.home, ready.folder  # there is no clone to work in
+    for_build, kept = set(build.dependencies), list[Step[Any]]()
+    for step in reversed(steps):
+        if step is build:
+            kept.append(ready)
+        elif step.name not in for_build or any(step.name in later.dependencies for later in kept):
+            kept.append(step)
+        else:
+            for_build.update(step.dependencies)
+    return kept[::-1]
