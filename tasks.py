@@ -44,7 +44,10 @@ def demo(context: Context, recipe: str = "ninfer") -> None:
     run("python", "-m", "tests.lab", "demo", recipe)
 
 
-@task(auto_shortflags=False, help={"only": "A comma list of: rerun, rack, download, first-run, via, gateway."})
+@task(
+    auto_shortflags=False,
+    help={"only": "A comma list of: rerun, rack, download, first-run, via, peers, offline, gateway."},
+)
 def benchmark(context: Context, only: str = "") -> None:
     """Time gpubox, pyinfra and Ansible on the same lab guests, and print the ratios."""
     run("python", "-m", "benchmarks", *filter(None, only.split(",")))

@@ -12,7 +12,8 @@ import time
 from benchmarks import gateway, peers
 from tests.cli import GPUBOX, environment
 from tests.e2e import snapshots
-from tests.e2e.box import MODEL_PATH, Box
+from tests.e2e.box import MODEL_PATH, Box, compiled, inside_the_lab
+from tests.e2e.box import rack as racked
 from tests.lab import packages
 from tests.lab.__main__ import new_lab
 from tests.lab.content import MIB
@@ -43,6 +44,10 @@ def race(rounds, warm_up=True, before=bool, **commands):
     return {name: statistics.median(seconds[warm_up:]) for name, seconds in times.items()}
 
 
+def verdict(is_met):
+    return "yes" if is_met else "NO"
+
+
 def row(work, ours, other, theirs, goal, ratio=None, at_most=False):
     ratio = ratio or theirs / ours
     met = ratio <= goal if at_most else ratio >= goal
@@ -52,17 +57,17 @@ def row(work, ours, other, theirs, goal, ratio=None, at_most=False):
         f"{other} {theirs:.2f} s",
         f"{ratio:.2f}",
         f"{'≤' if at_most else '≥'} {goal:g}",
-        "yes" if met else "NO",
+        verdict(met),
     ]
     print("|", " | ".join(cells), "|", flush=True)
 
 
 @contextlib.contextmanager
-def guests(lab, count=1, provisioned=True):
+def guests(lab, count=1, over=None):
     boxes = []
     try:
         for _ in range(count):
-            guest = lab.guest(over=snapshots.provisioned(lab) if provisioned else ())
+            guest = lab.guest(over=snapshots.provisioned(lab) if over is None else over)
             boxes.append(Box(guest, guest.folder / "controller"))
         yield boxes
     finally:
@@ -126,15 +131,14 @@ def rerun(lab):
 
 def rack(lab):
     with guests(lab, 30) as boxes:
-        box = boxes[0]
-        box.inventory = lab.inventory(box.folder, **{f"h{n}": each.guest for n, each in enumerate(boxes)})
+        box = racked(*boxes)
         first = {count: gpubox(box, "provision", host=",".join(f"h{n}" for n in range(count))) for count in (3, 10, 30)}
         memory = max(timed(first[30])[1] for _ in range(2))
         took = race(5, gpubox=first[10], pyinfra=peers.pyinfra(box, [each.guest.address for each in boxes[:10]]))
         row("The same on 10 hosts", took["gpubox"], "pyinfra", took["pyinfra"], 3)
         took = race(3, many=first[30], few=first[3])
         row("30 hosts against 3", took["many"], "3 hosts", took["few"], 10, took["many"] / took["few"], at_most=True)
-        print(f"| Controller's memory, 30 hosts | {memory:.0f} MB | | | < 300 MB | {'yes' if memory < 300 else 'NO'} |")
+        print(f"| Controller's memory, 30 hosts | {memory:.0f} MB | | | < 300 MB | {verdict(memory < 300)} |")
 
 
 def download(lab):
@@ -164,7 +168,7 @@ def first_run(lab):
     rate, ours, theirs, paths = MIB // 4, [], [], []
     for _ in range(3):
         for tool in ("gpubox", "runbook"):
-            with guests(lab, provisioned=False) as [box]:
+            with guests(lab, over=()) as [box]:
                 box.run("echo 6 > /etc/lab/edge-seconds")
                 if tool == "gpubox":
                     lab.world.misbehave(CDN, rate=rate)
@@ -200,12 +204,41 @@ def via(lab):
         row("`--via controller` at 50 ms", took["gpubox"], "scp", took["scp"], 0.8)
 
 
+def shared(lab):
+    """The guests have their packages and toolkit, so that the time is that of the model and of what follows it."""
+    took, sent, builds = {}, 0, 0
+    for count in (1, 10):
+        with guests(lab, count, snapshots.with_toolkit(lab)) as boxes:
+            lab.world.resize(512 * MIB)
+            lab.world.misbehave(CDN, uplink=8 * MIB)
+            argv = gpubox(racked(*boxes), "provision", "--from", "model", "--via", "peers", host="rack")
+            took[count] = timed(argv)[0]
+            sent, builds = lab.world.sent() / lab.world.model.size, sum(map(compiled, boxes))
+    row("10 hosts `--via peers` against 1", took[10], "1 host", took[1], 1.5, took[10] / took[1], at_most=True)
+    print(f"| The model's bytes from outside | | its size | {sent:.3f} | ≤ 1.1 | {verdict(sent <= 1.1)} |")
+    print(f"| Builds | {builds} | | | 1 | {verdict(builds == 1)} |")
+
+
+def offline(lab):
+    """The second guest and its controller could reach the lab's servers."""
+    with guests(lab, 2, ()) as boxes:
+        box, sent = racked(*boxes), []
+        for host, flag in (("h0", "--via=controller-only"), ("h1", "--offline")):
+            lab.world.requests.clear()
+            box.inv("provision", flag, host=host, program=inside_the_lab(box))
+            sent.append(lab.world.sent(""))
+        first, met = f"the first box {sent[0] / 1e6:.0f} MB", verdict(not lab.world.requests)
+    print(f"| Bytes from outside, `--offline` | {sent[1]} | {first} | | 0 | {met} |")
+
+
 PARTS = {
     "rerun": rerun,
     "rack": rack,
     "download": download,
     "first-run": first_run,
     "via": via,
+    "peers": shared,
+    "offline": offline,
     "gateway": gateway.compare,
 }
 

@@ -44,6 +44,12 @@ def provisioned(lab):
     return snapshot(lab, "provisioned", [*stand_ins(lab), *PRODUCT], lambda box: box.inv("provision"))
 
 
+def with_toolkit(lab):
+    """Every step before the model is done."""
+    steps = "tools,cuda,libs,cutlass"
+    return snapshot(lab, "with-toolkit", [*stand_ins(lab), *PRODUCT], lambda box: box.inv("provision", "--only", steps))
+
+
 def keyed(lab):
     """Provisioned with a key, and with two earlier releases: one for a context of 2048 and one for 4096."""
 
