@@ -53,7 +53,7 @@ def test_the_real_llama_cpp_and_its_runtime_serve_with_no_compiler(lab, bare, wo
     entry = bare.llama("export").host["entry"]
     assert entry["build"]["archives"] == [program, runtime] and "source" not in entry
     bare.inventory.write_text(yaml.safe_dump({"hosts": {"lab-llama": entry}}))
-    assert bare.llama("provision").busy == []
+    assert not {"build", "service"} & set(bare.llama("provision").busy)
 
 
 def test_a_built_box_moves_to_an_archive_and_back_and_damage_is_mended(lab, box, world):

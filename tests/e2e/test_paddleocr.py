@@ -187,6 +187,10 @@ def test_host_local_inside_a_guest_with_and_without_systemd(card, tmp_path):
     gpubox += f" --set python.sha256={pin} 2>&1"
     assert "answered: GPUBOX 2468" in card.run(gpubox, "ocadmin")
     assert card.commands() == 0
+    from_here = f"rm -r baidu; REQUESTS_CA_BUNDLE=/etc/ssl/certs/lab.pem {gpubox} --via controller-only"
+    card.run(from_here, "ocadmin")
+    card.world.reset()
+    assert "changed model" in card.run(f"rm -r baidu; {gpubox} --offline", "ocadmin") and card.world.requests == []
     card.run("mv /run/systemd/system /run/systemd/gone")
     said = card.run(f"{gpubox} || echo exit $?", "ocadmin")
     assert "systemd is not running" in said and "render" in said and "--command" in said and said.endswith("exit 3")
