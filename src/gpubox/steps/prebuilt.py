@@ -6,6 +6,7 @@ from typing import Any
 
 from gpubox.onhost.artifacts import archive, prebuilt
 from gpubox.onhost.artifacts.artifact import Offer
+from gpubox.onhost.runtime.errors import USAGE, Failure
 from gpubox.onhost.runtime.files import digest
 from gpubox.remote.calls import Call, call
 from gpubox.steps.cmake import Build, Pinned
@@ -61,7 +62,9 @@ class Prebuilt(Step[bool]):
 def with_archives(steps: list[Step[Any]], service: Service, archives: Sequence[Pinned]) -> list[Step[Any]]:
     """The steps that only the build needs are left out."""
     engine = service.engine
-    build = next(step for step in steps if isinstance(step, Build) and step.name == engine.program_step)
+    build = next((step for step in steps if step.name == engine.program_step), None)
+    if not isinstance(build, Build):
+        raise Failure("build.archives replaces a build, and this recipe's program comes from none", code=USAGE)
     engine.runs = ready = Prebuilt(build, archives)
     engine.workdir, service.in_place = engine.host.home, ready.folder  # there is no clone to work in
     for_build, kept = set(build.dependencies), list[Step[Any]]()
