@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import zlib
 from pathlib import Path
 from typing import TypedDict
@@ -13,6 +12,7 @@ from ..runtime import commands, files, masks, stamps
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
 from . import archive
+from .program import lacked_by
 
 PIN = "build.archives"
 
@@ -54,11 +54,6 @@ def flatten(tarball: Tarball, folder: Path) -> None:
     except (tarfile.TarError, EOFError, zlib.error):
         message = f"{masks.public(tarball['urls'][-1])} has the wanted hash, but is cut short or is not a tarball"
         raise Failure(message, f"give {PIN} a whole .tar, .tar.gz, .tar.xz or .tar.bz2") from None
-
-
-def lacked_by(path: Path) -> list[str]:
-    said = commands.ask("env", f"LD_LIBRARY_PATH={path.parent}", "ldd", str(path)).text
-    return sorted({"".join(found) for found in re.findall(r"(\S+) => not found|version .(\S+)' not found", said)})
 
 
 def require_runnable(program: Path) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import struct
 from pathlib import Path
 
@@ -65,6 +66,12 @@ def copy(origin: str, path: str, libraries: list[str] | None = None, link: bool 
         listed[str(target)] = {"size": about.st_size, "mtime": about.st_mtime_ns, "hash": files.sha256(target)}
     content = files.digest(sorted((os.path.basename(name), file["hash"]) for name, file in listed.items()))
     return {"content": content, "path": path, "files": listed, "since": 0}
+
+
+def lacked_by(path: Path) -> list[str]:
+    """The libraries, and versions of them, that it needs and that are neither on this host nor beside it."""
+    said = commands.ask("env", f"LD_LIBRARY_PATH={path.parent}", "ldd", str(path)).text
+    return sorted({"".join(found) for found in re.findall(r"(\S+) => not found|version .(\S+)' not found", said)})
 
 
 def finds_libraries(program: str, search_path: str, user: str) -> bool:

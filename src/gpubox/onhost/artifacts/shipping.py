@@ -12,7 +12,7 @@ from ..net.transfer import Item
 from ..runtime import commands, files
 from ..runtime.meter import meter
 from ..system import machine
-from . import archive, cmake, git
+from . import archive, cmake, git, program
 from .artifact import Offer
 from .cmake import Project
 
@@ -45,15 +45,11 @@ def kind_of(stamp: str, project: Project) -> str:
     return files.digest(tree["commit"], defines, sorted(project["outputs"]), versions, system)
 
 
-def libraries_of(program: str) -> str:
-    return commands.ask("ldd", program).text
-
-
 def offer(stamp: str, project: Project, found_later: list[str]) -> Offer:
     """A program that loads libraries from its build folder is no use elsewhere, so it is not offered."""
     kind, outputs = kind_of(stamp, cmake.with_defines(project, cmake.cached(project, found_later))), project["outputs"]
     is_built = kind and cmake.inspect_build(stamp, project, found_later)["stamped"]
-    if not is_built or any(f"{project['build']}/" in libraries_of(path) for path in outputs.values()):
+    if not is_built or any(f"{project['build']}/" in commands.ask("ldd", path).text for path in outputs.values()):
         return {"kind": kind, "files": {}, "manifest": None}
     items: list[Item] = [
         {"path": target, "size": files.size(path), "hash": files.sha256(path)} for target, path in outputs.items()
@@ -78,7 +74,7 @@ def receive(stamp: str, project: Project, manifest: list[Item]) -> bool:
             if not downloader.from_stores(item, arrived := inbox / item["hash"]):
                 return False
             arrived.chmod(0o755)
-            if lacking := re.findall(r"(\S+) => not found", libraries_of(str(arrived))):
+            if lacking := program.lacked_by(arrived):
                 meter.note(f"the other host's {item['path']} needs {', '.join(lacking)}, which this one lacks")
                 return False
         files.remove(f"{project['build']}/.ninja_log")  # or Ninja would take these for the work of its own objects
