@@ -96,7 +96,9 @@ def test_archives_come_by_peers_and_from_the_cache(lab, boot, world):
     first.inv("build", "--via", "peers", host="h0,h1", **using(archive))
     assert world.sent() == world.blobs[archive["sha256"]].size
 
+    archive["url"] += "?token=s3cret"
     options = {"host": "h2", "program": inside_the_lab(first), **using(archive)}
     cut_off(boxes[2])
     first.inv("provision", "--via", "controller-only", **options)
     assert boxes[2].chat() == GREETING and not boxes[2].exists("/usr/local/cuda-12.8")
+    assert not [path for path in first.folder.glob("cache/*/*.json") if "s3cret" in path.read_text()]

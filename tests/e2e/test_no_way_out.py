@@ -88,7 +88,7 @@ def test_a_rack_gets_its_driver_from_a_mirror_with_a_login_and_each_package_is_f
     assert ran.statuses == {"driver": "changed", "tools": "changed"} and "s3cret" not in ran.text
     assert world.sent("/cmake_") == next(world.archives[None].glob("debs/cmake_*")).stat().st_size
     assert not world.seen("archive.ubuntu.com")
-    assert not [path for path in (first.folder / "cache/requests").iterdir() if "s3cret" in path.read_text()]
+    assert not [path for path in first.folder.glob("cache/*/*.json") if "s3cret" in path.read_text()]
 
 
 def test_apt_still_checks_the_signature_and_the_relay_wants_its_token(either, world):

@@ -121,7 +121,7 @@ class Cache:
         return items if all(map(self.has, items)) else []
 
     def file(self, urls: list[str], sha256: str, pin: str) -> None:
-        item: Item = {"path": urls[-1].rpartition("/")[2], "size": None, "hash": sha256}
+        item: Item = {"path": masks.public(urls[-1]).rpartition("/")[2], "size": None, "hash": sha256}
         with self.lock:
             self.obtain(Downloader(self.client, FIX, pin), item, [web.Source(url) for url in urls])
 
