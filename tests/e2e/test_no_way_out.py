@@ -27,6 +27,7 @@ def missing(box, *flags, **options):
 def test_ninfer_by_the_controller_and_then_a_like_box_from_the_cache_alone(boot, world, tmp_path):
     first, second = cut_off(boot()), cut_off(boot())
     assert set(missing(second)) == {"apt", "cuda", "cutlass", "model", "source"}
+    assert "cannot be written" in second.inv("provision", "--offline", code=1, env={"GPUBOX_CACHE": "/proc/x"}).err
     assert world.requests == []
 
     sources = first.run("cat /etc/apt/sources.list.d/*")

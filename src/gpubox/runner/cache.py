@@ -12,6 +12,7 @@ import filelock
 import platformdirs
 import requests
 
+from gpubox.diagnosis.reading import Explained
 from gpubox.onhost.net import git_fetch, hub, web
 from gpubox.onhost.net.download import Downloader
 from gpubox.onhost.net.transfer import Item, Part, require_space
@@ -71,7 +72,12 @@ class Cache:
         self.refreshed, self.root, self.step, self.emit = refreshed, folder(), step, emit
         self.lacking: list[str] = []  # what was asked of it offline, and is not in it
         self.client = web.Client(network, by_requests, Reporter(step, emit))
-        (self.root / "files").mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(OSError):
+            (self.root / "files").mkdir(parents=True, exist_ok=True)
+        if not os.access(self.root / "files", os.W_OK):
+            raise Explained(
+                f"the cache {self.root} cannot be written", "set GPUBOX_CACHE to a folder or a copy that can"
+            )
         self.lock = lock()
 
     def remembered(self, *request: object) -> tuple[Path, dict[str, object]]:
