@@ -88,7 +88,7 @@ def test_a_rack_gets_its_driver_from_a_mirror_with_a_login_and_each_package_is_f
     ran = first.inv("provision", *flags, host="rack", settings=mirror, program=inside_the_lab(first))
     assert ran.statuses == {"driver": "changed", "tools": "changed"} and "s3cret" not in ran.text
     assert world.sent("/cmake_") == next(world.archives[None].glob("debs/cmake_*")).stat().st_size
-    assert not world.seen("archive.ubuntu.com")
+    assert not world.seen("archive.ubuntu.com") and first.run("grep -rl s3cret /var/cache", check=False) == ""
     assert not [path for path in first.folder.glob("cache/*/*.json") if "s3cret" in path.read_text()]
 
 

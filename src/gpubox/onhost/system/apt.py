@@ -91,6 +91,8 @@ class Apt:
         if self.relay:
             argv += apt_relay.options(apt_relay.FOLDER, self.relay, self.network["apt_mirror"])
         result = commands.follow([*argv, *args], self.on_line)
+        if self.relay:
+            files.remove(f"{apt_relay.FOLDER}/private")  # it may hold a mirror's login
         return result._replace(text="\n".join(x for x in result.lines if not x.startswith(("dlstatus:", "pmstatus:"))))
 
     def on_line(self, line: str) -> None:
