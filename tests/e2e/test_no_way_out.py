@@ -7,7 +7,9 @@ import pytest
 from tests.e2e import snapshots
 from tests.e2e.box import GREETING, compiled, cut_off, inside_the_lab, rack
 from tests.lab import packages
+from tests.lab.content import MIB
 from tests.lab.system import until
+from tests.lab.world import CDN
 
 ONLY = "--via", "controller-only"
 
@@ -110,3 +112,14 @@ def test_apt_still_checks_the_signature_and_the_relay_wants_its_token(either, wo
     assert " 403 " in either.run(asked) and not world.seen("wheels.test")
     world.behave()
     assert running.wait().statuses == {"tools": "changed"}
+
+
+def test_a_model_on_its_way_holds_up_no_other_hosts_packages(boot, world):
+    first = rack(boot(), cut_off(boot()))
+    options = {"program": inside_the_lab(first)}
+    held = world.misbehave(CDN, hold=MIB)
+    running = first.start("model", *ONLY, host="h0", **options)
+    until(lambda: held.hits)
+    assert first.inv("tools", *ONLY, host="h1", **options).statuses == {"tools": "changed"}
+    world.behave()
+    assert running.wait().statuses == {"model": "changed"}

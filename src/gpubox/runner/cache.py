@@ -30,9 +30,9 @@ def record_of(*request: object) -> Path:
     return folder() / "requests" / f"{files.digest(*request)}.json"
 
 
-def lock() -> filelock.BaseFileLock:
-    """So that several hosts, or runs, fetch a thing once."""
-    return filelock.FileLock(folder() / "lock")
+def lock(*thing: object) -> filelock.BaseFileLock:
+    """So that several hosts, or runs, fetch a thing once. Models, tarballs and sources share the one with no name."""
+    return filelock.FileLock(folder() / (f"locks/{files.digest(*thing)}" if thing else "lock"))
 
 
 @contextlib.contextmanager
@@ -92,17 +92,17 @@ class Cache:
 
     def stamp(self, item: Item) -> None:
         path = self.path(item)
-        files.store(path.with_suffix(".json"), {"signature": files.signature(path), "name": item["path"]})
+        with lock("stamp", item["hash"]):
+            files.store(path.with_suffix(".json"), {"signature": files.signature(path), "name": item["path"]})
 
     def has(self, item: Item) -> bool:
         """A file that has been touched, or copied with the cache, is read again."""
         path = self.path(item)
-        with self.lock:
-            if path.exists() and files.load(path.with_suffix(".json")).get("signature") == files.signature(path):
-                return True
-            if is_whole := Downloader(self.client, FIX, "").is_whole(item, path):
-                self.stamp(item)
-            return is_whole
+        if path.exists() and files.load(path.with_suffix(".json")).get("signature") == files.signature(path):
+            return True
+        if is_whole := Downloader(self.client, FIX, "").is_whole(item, path):
+            self.stamp(item)
+        return is_whole
 
     def obtain(self, downloader: Downloader, item: Item, sources: list[web.Source]) -> None:
         if self.refreshed is not None or not self.has(item):
@@ -118,7 +118,7 @@ class Cache:
 
     def carry(self, items: list[Item], *request: object) -> None:
         """Record files that only a host could ask for: by a URL, or as a job's wheels or programs."""
-        with self.lock:
+        with lock("record", *request):
             files.store(record_of(*request), {"carried": items})
 
     def carried(self, *request: object) -> list[Item]:

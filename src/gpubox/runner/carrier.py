@@ -14,7 +14,7 @@ from gpubox.onhost.runtime.errors import NEEDS_PERSON, Failure
 from gpubox.onhost.system import apt, apt_relay
 from gpubox.remote.calls import call
 from gpubox.report.events import Moved
-from gpubox.runner.cache import Cache, OfflineCache, folder
+from gpubox.runner.cache import Cache, OfflineCache, folder, lock
 from gpubox.runner.courier import Courier, downloads
 from gpubox.runner.proxy import Proxy
 from gpubox.runner.target import Target
@@ -126,7 +126,7 @@ class Carrier(Courier):
     def keep_program(self, target: Target, step: Step[Any]) -> None:
         offer, cache = None if step.downloads else offer_of(target, step), self.cache(target, step.name)
         if offer and offer["files"] and not cache.carried("program", offer["kind"]):
-            with cache.lock:
+            with lock(offer["kind"]):
                 copy_here(target, offer, cache)
 
 
@@ -136,7 +136,7 @@ def receipt_of(target: Target, job: Job) -> list[object]:
 
 def copy_here(target: Target, offer: Offer, cache: Cache) -> None:
     for item in offer["manifest"]:
-        with (scratch := cache.root / "fetching").open("wb") as file:
+        with (scratch := cache.root / f"fetching-{offer['kind']}").open("wb") as file:
             while piece := target.session.ask(call(shipping.piece, offer["files"][item["hash"]], file.tell())):
                 file.write(base64.b64decode(piece))
         if cache.adopt(scratch, item["path"]) != item:

@@ -14,7 +14,7 @@ from gpubox.onhost.net.transfer import Item, Part
 from gpubox.onhost.runtime import files, masks
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.report.events import Moved
-from gpubox.runner.cache import FIX, Cache
+from gpubox.runner.cache import FIX, Cache, lock
 from gpubox.runner.courier import PIECE, send_file
 
 PACKAGE = r"\.(deb|whl|zip|tar\.gz)$"  # large, and never changed once it is published
@@ -61,7 +61,7 @@ class Proxy:
     def item(self, url: str) -> Item:
         name, cache = name_of(url), self.cache
         is_fixed = re.search(PACKAGE, name) or "/by-hash/" in name
-        with cache.lock:
+        with lock(name):
             kept = cache.carried("url", name)
             if kept and (cache.is_offline or name in self.fresh or (is_fixed and cache.refreshed is None)):
                 return kept[0]
@@ -88,7 +88,7 @@ class Proxy:
         return part.path
 
     def page(self, source: web.Source) -> Path:
-        client, scratch = self.cache.client, self.cache.root / "fetching"
+        client, scratch = self.cache.client, self.cache.root / f"fetching-{files.digest(name_of(source.url))}"
         client = client._replace(network={**client.network, "patience": min(client.network["patience"], LIST_PATIENCE)})
 
         def read(source: web.Source) -> None:
@@ -100,7 +100,7 @@ class Proxy:
 
     def foresee(self, url: str, item: Item) -> None:
         """Fetch a package whose hash apt has told, over several connections."""
-        with self.cache.lock:
+        with lock(name_of(url)):
             self.cache.obtain(Downloader(self.cache.client, FIX, ""), item, [self.source(url)])
             if not self.cache.is_offline:
                 self.cache.carry([item], "url", name_of(url))
