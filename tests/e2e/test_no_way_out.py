@@ -60,8 +60,10 @@ def test_paddleocr_with_its_wheels(boot, world, tmp_path):
     for box in (first, second):
         box.guest.add_iluvatar()
     assert "paddle" in missing(second, host="lab-ocr")["packages"]
-    ran = first.inv("provision", *ONLY, host="lab-ocr", program=inside_the_lab(first))
-    assert ran.host["server"]["answer"] == "GPUBOX 2468"
+    options = {"host": "lab-ocr", "program": inside_the_lab(first)}
+    junk = [world.misbehave(where, junk=True, times=1) for where in ("InRelease", ".whl")]
+    assert first.inv("provision", *ONLY, **options).host["server"]["answer"] == "GPUBOX 2468"
+    assert all(fault.hits for fault in junk)
 
     world.reset()
     disk = carried(first, tmp_path) | {"program": inside_the_lab(second), "host": "lab-ocr"}
@@ -104,6 +106,8 @@ def test_apt_still_checks_the_signature_and_the_relay_wants_its_token(either, wo
     )
 
     either.run("cp /run/lab.gpg /usr/share/keyrings")
+    either.put("/etc/apt/sources.list.d/dead.list", "deb [trusted=yes] http://ghproxy.test/dead stable main\n")
+    world.misbehave("ghproxy.test/dead", status=503)
     held = world.misbehave("/cmake_", hold=1)
     running = either.start("tools", *ONLY, program=inside_the_lab(either))
     until(lambda: held.hits)

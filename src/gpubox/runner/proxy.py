@@ -4,6 +4,8 @@ import base64
 import hashlib
 import re
 import secrets
+import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
@@ -17,8 +19,8 @@ from gpubox.report.events import Moved
 from gpubox.runner.cache import FIX, Cache, lock
 from gpubox.runner.courier import PIECE, send_file
 
-PACKAGE = r"\.(deb|whl|zip|tar\.gz)$"  # large, and never changed once it is published
-LIST_PATIENCE = 20  # a host may well list a repository that is dead, and apt goes on without it
+PACKAGE = r"\.(deb|whl|zip|tar\.gz)$"  # large, so its download resumes
+FIXED = r"\.(deb|whl|zip)$|/by-hash/"  # never changed once it is published
 
 
 def bare(url: str) -> str:
@@ -49,7 +51,7 @@ class Proxy:
         try:
             item = self.item(url)
         except Failure as failure:
-            status = re.search(r"HTTP (4\d\d)", failure.message)
+            status = re.search(r"HTTP (?!429)(4\d\d)", failure.message)
             return refuse(channel, f"{status[1] if status else 502} On the controller: {failure.message}")
         finally:
             self.cache.emit(Moved(self.cache.step, None))
@@ -60,18 +62,25 @@ class Proxy:
 
     def item(self, url: str) -> Item:
         name, cache = name_of(url), self.cache
-        is_fixed = re.search(PACKAGE, name) or "/by-hash/" in name
         with lock(name):
             kept = cache.carried("url", name)
-            if kept and (cache.is_offline or name in self.fresh or (is_fixed and cache.refreshed is None)):
+            if kept and (cache.is_offline or self.is_current(name)):
                 return kept[0]
             if cache.is_offline:
                 raise Failure("HTTP 404: it is not in the cache")
-            source = self.source(url)
-            item = cache.adopt(self.package(source) if re.search(PACKAGE, name) else self.page(source), name)
-            cache.carry([item], "url", name)
+            path = self.package(self.source(url)) if re.search(PACKAGE, name) else self.page(self.source(url))
+            if not is_sound(name, path):
+                path.unlink()
+                raise Failure(f"what came for {name} is damaged, or is something else")
+            cache.carry([item := cache.adopt(path, name)], "url", name)
             self.fresh.add(name)
             return item
+
+    def is_current(self, name: str) -> bool:
+        """A host that asks for a list again may have found fault with it."""
+        if re.search(FIXED, name):
+            return name in self.fresh or self.cache.refreshed is None
+        return name in self.fresh and all(item["path"] != name for item in self.passed)
 
     def source(self, url: str) -> web.Source:
         url = bare(url)
@@ -88,14 +97,14 @@ class Proxy:
         return part.path
 
     def page(self, source: web.Source) -> Path:
-        client, scratch = self.cache.client, self.cache.root / f"fetching-{files.digest(name_of(source.url))}"
-        client = client._replace(network={**client.network, "patience": min(client.network["patience"], LIST_PATIENCE)})
-
-        def read(source: web.Source) -> None:
-            with client.get(source) as response, scratch.open("wb") as file:
+        """One attempt. apt and pip try again themselves, and apt goes on without a repository that is dead."""
+        scratch = self.cache.root / f"fetching-{files.digest(name_of(source.url))}"
+        try:
+            with self.cache.client.get(source) as response, scratch.open("wb") as file:
                 file.writelines(response.body)
-
-        web.Retry(client, [source], name_of(source.url), FIX).run(read)
+        except web.Setback as setback:
+            files.remove(scratch)
+            raise Failure(f"{source.name}: {setback}") from None
         return scratch
 
     def foresee(self, url: str, item: Item) -> None:
@@ -105,6 +114,21 @@ class Proxy:
             if not self.cache.is_offline:
                 self.cache.carry([item], "url", name_of(url))
                 self.fresh.add(name_of(url))
+
+
+def is_sound(name: str, path: Path) -> bool:
+    """As far as can be told here. What is not would stay in the cache, or take the place of a good copy."""
+    if by_hash := re.search(r"/by-hash/(MD5|SHA1|SHA256|SHA512)\w*/(\w+)$", name):
+        return hashlib.new(by_hash[1].lower(), path.read_bytes()).hexdigest() == by_hash[2]
+    if name.endswith("/InRelease"):
+        return b"-----END PGP SIGNATURE-----" in path.read_bytes()
+    if name.endswith((".whl", ".zip")):
+        try:
+            with zipfile.ZipFile(path) as archive:
+                return archive.testzip() is None
+        except (zipfile.BadZipFile, zlib.error, EOFError):
+            return False
+    return True
 
 
 def login_in(head: str, header: str) -> str:
