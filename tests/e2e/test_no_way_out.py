@@ -1,6 +1,7 @@
 """--via controller-only and --offline, on guests that reach nothing."""
 
 import shutil
+import signal
 
 import pytest
 
@@ -33,7 +34,14 @@ def test_ninfer_by_the_controller_and_then_a_like_box_from_the_cache_alone(boot,
     assert world.requests == []
 
     sources = first.run("cat /etc/apt/sources.list.d/*")
-    first.inv("provision", *ONLY, program=inside_the_lab(first))
+    with first.holding("build"):
+        running = first.start("provision", *ONLY, program=inside_the_lab(first))
+        until(lambda: first.job_runs("build"), 300)
+        running.process.send_signal(signal.SIGINT)
+        running.wait(130)
+        running = first.start("provision", *ONLY, program=inside_the_lab(first))
+        running.until_said("attaching")
+    running.wait()
     assert first.chat() == GREETING and compiled(first) and first.inv("provision").busy == []
     assert first.run("cat /etc/apt/sources.list.d/ubuntu.sources") == sources
 

@@ -152,7 +152,8 @@ class Run:
         target = self.target
         if job.packages and (missing := target.session.ask(call(apt.missing, job.packages))):
             target.emit(Note(f"installing {' '.join(missing)} first", step.name))
-            self.jobs.run(step.name, Job(call(apt.install, missing, target.host.web), root=True, stoppable=False))
+            work = call(apt.install, missing, target.host.web)
+            self.jobs.run(step.name, Job(work, root=True, stoppable=False, installs=call(apt.missing, missing)))
         # An apt run is slow to begin, so this one takes along what later jobs need.
         if step.requirements(target.plans[step.name]).apt:
             later = filter(None, (target.plans[name].job for name in self.chosen))

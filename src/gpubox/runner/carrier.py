@@ -44,8 +44,10 @@ class Carrier(Courier):
     def relay(self, target: Target) -> str:
         return self.store(target).replace("://", f"://gpubox:{self.proxies[target].token}@")
 
-    def environment(self, target: Target) -> dict[str, str]:
-        """Nothing of the job's finds another way out."""
+    def environment(self, target: Target, job: Job) -> dict[str, str]:
+        """Only apt and pip get this run's relay, so that a later run can attach to any other job."""
+        if not (job.installs or job.wheels):
+            return super().environment(target, job)
         return {**through(self.relay(target)), relay.VARIABLE: self.relay(target)}
 
     def prepare(self, target: Target, steps: Sequence[Step[Any]], dry_run: bool) -> None:

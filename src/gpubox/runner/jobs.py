@@ -40,7 +40,7 @@ class Jobs:
     def start(self, name: str, job: Job, purpose: str = "") -> None:
         """Attach to the running job of this name if its inputs are the same, and otherwise start this one."""
         self.session.lock()
-        environment = self.via.environment(self.target)
+        environment = self.via.environment(self.target, job)
         order: jobs.Order = {
             "ticket": os.urandom(8).hex(),
             "call": job.call.as_json(),

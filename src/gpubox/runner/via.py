@@ -16,8 +16,7 @@ class Via:
     def prepare(self, target: Target, steps: Sequence[Step[Any]], dry_run: bool) -> None:
         """Preflight has passed, and nothing is changed yet."""
 
-    def environment(self, target: Target) -> dict[str, str]:
-        """For each of the host's jobs."""
+    def environment(self, target: Target, job: Job) -> dict[str, str]:
         proxy = target.host.network.proxy
         return through(proxy) if proxy else {}
 
