@@ -72,6 +72,12 @@ def test_an_earlier_box_is_the_source_and_is_left_as_it_was(box, bare, world):
     assert compiled(bare)
 
 
+def test_a_box_that_must_hash_its_model_again_is_still_the_source(box, lacking, world):
+    box.run(f"touch {MODEL_PATH}")
+    rack(lacking, box).inv("model", *PEERS, host="rack")
+    assert lacking.sha256() == world.model.sha256 and world.sent() == 0
+
+
 def test_a_peer_that_dies_in_mid_transfer_costs_only_the_rest(box, lacking, world):
     slowed(box)
     running = rack(lacking, box).start("model", *PEERS, host="rack")

@@ -92,6 +92,8 @@ class Run:
                 self.current = name
                 lacking = [f"{other}: {target.plans[other].detail}" for other in earlier]
                 raise Failure(f"{name} needs {' and '.join(earlier)} first", f"{{inv}} {earlier[0]}", lacking)
+        if has_work and self.via is not DIRECT:
+            self.look_before_sending()
         self.via.prepare(target, list(self.chosen.values()), self.options.dry_run)
         if len(self.chosen) == len(target.steps):
             self.finish(PREFLIGHT, "ok", target.machine["system"])
@@ -112,7 +114,6 @@ class Run:
             preflight.judge(self.target, self.memory.findings(), self.options.skipped_checks)
             if step.disturbs:
                 self.safeguard()
-            self.look_before_sending(step)
         planned = self.target.plans[step.name]
         if not planned.job:
             return self.settle(step.name, "changed" if step.name in self.helped else "ok")
@@ -127,12 +128,16 @@ class Run:
     def judge(self, name: str) -> None:
         preflight.judge(self.target, self.target.plans[name].findings, self.options.skipped_checks, warn=False)
 
-    def look_before_sending(self, step: Step[Any]) -> None:
+    def look_before_sending(self) -> None:
         """Nobody need fetch or send what the host turns out to have."""
-        if self.via is not DIRECT and (check := self.target.plans[step.name].check):
-            self.jobs.run(step.name, check)
-            self.helped.add(step.name)
-            self.observe()
+        for name in self.chosen:
+            if check := self.target.plans[name].check:
+                self.current = name
+                self.via.await_word(self.target)
+                self.jobs.run(name, check)
+                self.helped.add(name)
+                self.observe()
+        self.current = PREFLIGHT
 
     def safeguard(self) -> None:
         for name, planned in self.target.plans.items():

@@ -61,7 +61,8 @@ class Carrier(Courier):
         finally:
             target.emit(Moved("cache", None))
         for step in steps:
-            if step.name in jobs and self.is_offline:
+            may_have_it = dry_run and target.plans[step.name].check  # a dry run hashes nothing on the host
+            if step.name in jobs and self.is_offline and not may_have_it:
                 lacking += [f"{step.name}: {each}" for each in self.lacking(target, step, jobs[step.name])]
             elif step.name not in jobs and not dry_run:
                 self.keep_program(target, step)
@@ -89,7 +90,7 @@ class Carrier(Courier):
     def lacking(self, target: Target, step: Step[Any], job: Job) -> list[str]:
         """A program is never lacking, since the host can build it."""
         cache, plan = self.cache(target, step.name), target.plans[step.name]
-        if job.repository or (downloads(step, plan) and not plan.check):
+        if job.repository or downloads(step, plan):
             step.settled(target.facts[step.name]).fetch(cache, target.host, "")
         if job.wheels and not cache.carried(*receipt_of(target, job)):
             cache.lacking.append(f"the wheels for {', '.join(job.wheels)}")

@@ -56,6 +56,10 @@ class Peers(Via):
         self.peers: dict[Target, Peer] = {}
         self.hosts, self.deadline = hosts, time.monotonic() + ROLL_CALL
         self.heard: set[Target] = set()
+        self.awaited: set[Target] = set()  # past the deadline too
+
+    def await_word(self, target: Target) -> None:
+        self.awaited.add(target)
 
     def prepare(self, target: Target, steps: Sequence[Step[Any]], dry_run: bool) -> None:
         for step in steps:
@@ -83,7 +87,8 @@ class Peers(Via):
         if best or maker is not target:
             show_waiting(target, step, (best[0].target if best else maker).entry.name)
             return None
-        return job if len(self.heard) == self.hosts or time.monotonic() > self.deadline else None
+        is_late = time.monotonic() > self.deadline and self.awaited <= self.heard
+        return job if is_late or len(self.heard) == self.hosts else None
 
     def served_by(self, peers: list[Peer], kind: str, target: Target, step: Step[Any], job: Job) -> Job | None:
         if not (store := peers[0].store(kind)):

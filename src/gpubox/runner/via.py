@@ -13,6 +13,9 @@ class Via:
     from_here = False  # the controller does the downloading
     is_offline = False
 
+    def await_word(self, target: Target) -> None:
+        """The host is hashing files that it may already have. That can take minutes, and then comes `prepare`."""
+
     def prepare(self, target: Target, steps: Sequence[Step[Any]], dry_run: bool) -> None:
         """Preflight has passed, and nothing is changed yet."""
 
