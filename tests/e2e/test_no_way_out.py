@@ -1,12 +1,14 @@
 """--via controller-only and --offline, on guests that reach nothing."""
 
+import contextlib
+import json
 import shutil
 import signal
 
 import pytest
 
 from tests.e2e import snapshots
-from tests.e2e.box import GREETING, compiled, cut_off, inside_the_lab, rack
+from tests.e2e.box import GREETING, MODEL_PATH, compiled, cut_off, inside_the_lab, rack
 from tests.lab import packages
 from tests.lab.content import MIB
 from tests.lab.system import until
@@ -18,6 +20,16 @@ ONLY = "--via", "controller-only"
 def carried(box, tmp_path):
     """The box's cache, as it is after a trip on another disk."""
     return {"env": {"GPUBOX_CACHE": shutil.copytree(box.folder / "cache", tmp_path / "usb disk")}}
+
+
+@contextlib.contextmanager
+def without(disk, name):
+    """The cache, less the file that came from a URL with this end."""
+    stamps = disk["env"]["GPUBOX_CACHE"].glob("files/*.json")
+    path = next(stamp for stamp in stamps if json.loads(stamp.read_text())["name"].endswith(name)).with_suffix("")
+    away = path.rename(f"{path}.away")
+    yield
+    away.rename(path)
 
 
 def missing(box, *flags, **options):
@@ -58,6 +70,8 @@ def test_ninfer_by_the_controller_and_then_a_like_box_from_the_cache_alone(boot,
     }
     for path in (deb, model):
         shutil.copy(first.folder / "cache/files" / path.name, path)
+    with without(disk, f"{packages.NVIDIA_PATH}/InRelease"):
+        assert set(missing(second, **disk)) == {"cuda"}
     second.inv("provision", "--offline", **disk)
     assert second.chat() == GREETING and not compiled(second) and second.inv("provision").busy == []
     assert world.requests == []
@@ -75,7 +89,13 @@ def test_paddleocr_with_its_wheels(boot, world, tmp_path):
 
     world.reset()
     disk = carried(first, tmp_path) | {"program": inside_the_lab(second), "host": "lab-ocr"}
-    assert set(missing(second, settings={"python.requirements": "[six]"}, **disk)) == {"packages"}
+    for other in ({"python.requirements": "[six]"}, {"python.index": "https://wheels.test/other"}):
+        assert set(missing(second, settings=other, **disk)) == {"packages"}
+    with without(disk, "wheels.test/simple/paddleformers/"):
+        assert set(missing(second, **disk)) == {"packages"}
+    first.inv("packages", "--force", *ONLY, env={"GPUBOX_CACHE": tmp_path / "other"}, **options)
+    assert "packages" in missing(second, **disk | {"env": {"GPUBOX_CACHE": tmp_path / "other"}})
+    world.reset()
     assert second.inv("provision", "--offline", **disk).host["server"]["answer"] == "GPUBOX 2468"
     assert world.requests == []
 
@@ -135,3 +155,9 @@ def test_a_model_on_its_way_holds_up_no_other_hosts_packages(boot, world):
     assert first.inv("tools", *ONLY, host="h1", **options).statuses == {"tools": "changed"}
     world.behave()
     assert running.wait().statuses == {"model": "changed"}
+
+
+def test_a_wrong_model_on_the_box_counts_as_missing_before_any_step(bare, world):
+    bare.run(f"install -D /dev/null {MODEL_PATH}; truncate -s {world.model.size} {MODEL_PATH}", "ocadmin")
+    lacking = bare.inv("provision", "--offline", code=3).host["error"]["evidence"]
+    assert "model: qwen3_8_27b_nvfp4.ninfer" in lacking and not bare.exists("/usr/bin/cmake")

@@ -16,7 +16,7 @@ from gpubox.remote.calls import call
 from gpubox.report.events import Moved
 from gpubox.runner.cache import Cache, OfflineCache, folder, lock
 from gpubox.runner.courier import Courier, downloads
-from gpubox.runner.proxy import Proxy
+from gpubox.runner.proxy import Proxy, name_of
 from gpubox.runner.target import Target
 from gpubox.runner.turns import Turns, offer_of, show_waiting
 from gpubox.runner.via import through
@@ -92,7 +92,10 @@ class Carrier(Courier):
         cache, plan = self.cache(target, step.name), target.plans[step.name]
         if job.repository or downloads(step, plan):
             step.settled(target.facts[step.name]).fetch(cache, target.host, "")
-        if job.wheels and not cache.carried(*receipt_of(target, job)):
+        if job.repository and not cache.carried("url", signed := name_of(f"{job.repository}/InRelease")):
+            cache.lacking.append(signed)
+        receipt = cache.carried(*receipt_of(target, job)) if job.wheels else []
+        if job.wheels and not (receipt and all(cache.carried("url", item["path"]) for item in receipt)):
             cache.lacking.append(f"the wheels for {', '.join(job.wheels)}")
         return cache.lacking
 
@@ -102,7 +105,7 @@ class Carrier(Courier):
             return super().supply(target, step, job)
         if job.repository:
             step.fetch(cache, target.host, "")  # its key
-        if job.wheels:
+        if job.wheels and not target.plans[step.name].present:  # pip fetches only what the host lacks
             self.proxies[target].passed.clear()
             self.receipts[target, step.name] = receipt_of(target, job)
         job = replace(job, stores=[self.store(target)])
@@ -118,8 +121,8 @@ class Carrier(Courier):
     def finished(self, target: Target, step: Step[Any]) -> None:
         if receipt := self.receipts.pop((target, step.name), None):
             cache = self.cache(target, step.name)
-            passed = {item["hash"]: item for item in (*cache.carried(*receipt), *self.proxies[target].passed)}
-            cache.carry([item for item in passed.values() if not item["path"].endswith("/")], *receipt)
+            passed = {item["path"]: item for item in (*cache.carried(*receipt), *self.proxies[target].passed)}
+            cache.carry(list(passed.values()), *receipt)
         self.keep_program(target, step)
         self.turns.end(target, step)
 

@@ -60,13 +60,14 @@ class PythonPackages(Step[Versions]):
         if not wrong and not context.force:
             return Plan(pinned, path=path, identity=self.identity, owns=owns, proof=self.proof(context))
         more, web = list(self.more), context.host.web
+        wheels = [f"{pin['name']} {pin['version']} from {masks.public(pin['index'])}" for pin in self.pins]
         job = Job(
             call(venv.ensure, self.folder, self.base, self.pins, self.index, self.never, web, more),
             low_priority=True,
-            wheels=[*(f"{pin['name']} {pin['version']} from {masks.public(pin['index'])}" for pin in self.pins), *more],
+            wheels=[*wheels, *more, f"the rest from {masks.public(self.index) or 'the usual index'}"],
             requires=Requirements(disk=6 * GB),
         )
-        return Plan(f"install {', '.join([pinned, *more])}", job, path, self.identity, owns=owns)
+        return Plan(f"install {', '.join([pinned, *more])}", job, path, self.identity, present=not wrong, owns=owns)
 
     def proof(self, context: Context) -> Call[None] | None:
         if not self.modules:
