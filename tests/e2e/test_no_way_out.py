@@ -74,6 +74,8 @@ def test_ninfer_by_the_controller_and_then_a_like_box_from_the_cache_alone(boot,
         assert set(missing(second, **disk)) == {"cuda"}
     second.inv("provision", "--offline", **disk)
     assert second.chat() == GREETING and not compiled(second) and second.inv("provision").busy == []
+    second.inv("build", "--force", "--offline", **disk)
+    assert compiled(second)
     assert world.requests == []
 
 

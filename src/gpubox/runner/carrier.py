@@ -10,6 +10,7 @@ from gpubox.diagnosis.reading import Explained
 from gpubox.onhost.artifacts import shipping
 from gpubox.onhost.artifacts.artifact import Offer
 from gpubox.onhost.net import relay
+from gpubox.onhost.net.transfer import Item
 from gpubox.onhost.runtime.errors import NEEDS_PERSON, Failure
 from gpubox.onhost.system import apt, apt_relay
 from gpubox.remote.calls import call
@@ -28,7 +29,8 @@ FILL = "where there is a network, provision a like box with these settings, this
 class Carrier(Courier):
     def __init__(self, force: bool, is_offline: bool) -> None:
         super().__init__(force and not is_offline)
-        self.is_offline, self.turns = is_offline, Turns()
+        self.force, self.is_offline, self.turns = force, is_offline, Turns()
+        self.kept: set[str] = set()  # the kinds of program that this run has put in the cache
         self.proxies: dict[Target, Proxy] = {}
         self.fresh: set[str] = set()
         self.receipts: dict[tuple[Target, str], list[object]] = {}  # for the running jobs that fetch wheels
@@ -112,7 +114,7 @@ class Carrier(Courier):
         if not (kind := self.turns.kind(target, step)):
             return job
         maker = self.turns.maker(kind, target)
-        if programs := cache.carried("program", kind):
+        if programs := self.programs(cache, kind):
             return replace(job, call=job.call.plus(manifest=programs))
         if maker is not target:
             show_waiting(target, step, maker.entry.name)
@@ -131,9 +133,14 @@ class Carrier(Courier):
 
     def keep_program(self, target: Target, step: Step[Any]) -> None:
         offer, cache = None if step.downloads else offer_of(target, step), self.cache(target, step.name)
-        if offer and offer["files"] and not cache.carried("program", offer["kind"]):
+        if offer and offer["files"] and not self.programs(cache, offer["kind"]):
             with lock(offer["kind"]):
                 copy_here(target, offer, cache)
+            self.kept.add(offer["kind"])
+
+    def programs(self, cache: Cache, kind: str) -> list[Item]:
+        """--force builds again, which is how a bad one leaves the cache."""
+        return [] if self.force and kind not in self.kept else cache.carried("program", kind)
 
 
 def receipt_of(target: Target, job: Job) -> list[object]:
