@@ -92,7 +92,7 @@ class Cache:
 
     def stamp(self, item: Item) -> None:
         path = self.path(item)
-        with lock("stamp", item["hash"]):
+        with lock("records"):
             files.store(path.with_suffix(".json"), {"signature": files.signature(path), "name": item["path"]})
 
     def has(self, item: Item) -> bool:
@@ -118,7 +118,7 @@ class Cache:
 
     def carry(self, items: list[Item], *request: object) -> None:
         """Record files that only a host could ask for: by a URL, or as a job's wheels or programs."""
-        with lock("record", *request):
+        with lock("records"):
             files.store(record_of(*request), {"carried": items})
 
     def carried(self, *request: object) -> list[Item]:
