@@ -78,7 +78,7 @@ def test_a_hold_ends_whatever_happens_and_a_server_that_is_down_says_so(box):
         held = pool.submit(alice.ask)
         run.kill()
         box.run("systemctl kill --signal=KILL gpubox-ninfer-service")
-        until(lambda: "8192" in box.run("systemctl cat ninfer") and box.show("ActiveState") == "active")
+        until(lambda: "8192" in box.run("systemctl cat ninfer", check=False) and box.show("ActiveState") == "active")
         assert not held.done()
     assert held.result(60) == GREETING and "8192" in box.argv
     until(lambda: box.show("ActiveState", "gpubox-hold_ninfer") == "inactive")
