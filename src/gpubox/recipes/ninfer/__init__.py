@@ -64,7 +64,7 @@ class Ninfer(Recipe, frozen=True):
         source = Clone("source", self.source.url, self.source.ref, project, needs=[tools])
         configure = Configure("configure", project, needs=[tools, cuda, libs, cutlass, source])
         build = Build(
-            "build", project, self.build.jobs, "ninfer-serve", source, [source, configure], runs_with=["ffmpeg"]
+            "build", project, self.build.jobs, "ninfer-serve", source, needs=[source, configure], runs_with=["ffmpeg"]
         )
         engine = NinferEngine(host, self.serve, project["source"], runs=build, serves=model)
         service = Service("service", engine, needs=[driver, model, build])
