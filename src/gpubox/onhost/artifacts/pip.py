@@ -1,0 +1,73 @@
+"""Running an environment's pip over a bad network, with the host's own indexes."""
+
+from __future__ import annotations
+
+import ast
+import os
+import re
+
+from ..net import relay
+from ..net.web import Client, Network, Retry, Setback, Source, stall_seconds
+from ..runtime import commands, masks
+from ..runtime.errors import Failure
+from ..runtime.meter import meter
+
+PASSING = (
+    r"ConnectionError|ProtocolError|timed out|Retrying|IncompleteRead|HTTP error 5|DO NOT MATCH THE HASHES|is invalid"
+)
+INDEX_SETTINGS = """index_url extra_index_url find_links no_index trusted_host proxy cert client_cert keyring_provider
+cache_dir no_cache_dir""".split()
+
+
+def normal(name: str) -> str:
+    return re.sub(r"[-_.]+", "_", name).lower()
+
+
+def host_settings(python: str) -> dict[str, str]:
+    """Of the host's pip.conf, what says how to reach an index. The rest, such as `user` or `target`, is for others."""
+    shown = commands.ask("env", "PIP_USER=0", python, "-m", "pip", "config", "list")  # or it lists only one file
+    listed = re.findall(r"(?m)^(global|install)\.([\w-]+)=(.*)", shown.text)
+    kept = {
+        f"PIP_{normal(name).upper()}": " ".join(ast.literal_eval(value).split("\n")).strip()
+        for _, name, value in sorted(listed)
+        if normal(name) in INDEX_SETTINGS
+    }
+    return {**kept, "PIP_CONFIG_FILE": os.devnull}
+
+
+def by_relay(python: str, settings: dict[str, str]) -> dict[str, str]:
+    """These settings of pip's, changed so that it asks the relay for everything, and its own cache for nothing."""
+    usual = "from pip._internal.models.index import PyPI; print(PyPI.simple_url)"
+    settings = {"PIP_INDEX_URL": commands.must(python, "-c", usual), **settings}
+    changed = {name: relay.relayed(value) for name, value in settings.items()}
+    servers = re.findall(r"http://(?:[^/\s@]+@)?([\w.-]+)", " ".join(changed.values()))
+    return {**changed, "PIP_PROXY": relay.address(), "PIP_TRUSTED_HOST": " ".join(servers), "PIP_NO_CACHE_DIR": "1"}
+
+
+class Pip:
+    def __init__(self, python: str, network: Network) -> None:
+        self.python, self.settings, self.network = python, host_settings(python), relay.patience_with(network)
+
+    def run(self, what: str, source: str, fix: str, indexes: dict[str, str], *args: str) -> None:
+        """`indexes` are pip's variables, since a URL may hold a token."""
+        environment, timeout = {**self.settings, **indexes}, stall_seconds(self.network)
+        if relay.address():
+            environment, timeout = by_relay(self.python, environment), relay.HOLD_SECONDS
+        limits = ["--no-input", "--disable-pip-version-check", "--retries=2", f"--timeout={timeout:.0f}"]
+        retry, begun = Retry(Client(self.network), [Source(source)], what, fix), set()
+
+        def on_line(line: str) -> None:
+            print(masks.masked(line))
+            if line.lstrip().startswith("Downloading") and line not in begun:
+                begun.add(line)
+                retry.progressed()
+
+        def attempt(_: Source) -> None:
+            result = commands.follow([self.python, "-m", "pip", *limits, *args], on_line, environment=environment)
+            if result.code and (trouble := re.search(rf".*({PASSING}).*", result.text)):
+                raise Setback(trouble[0][:300], answered=True)
+            if result.code:
+                raise Failure(f"pip could not get {what}", fix, result.lines)
+
+        meter.progress(f"installing {what}")
+        retry.run(attempt)
