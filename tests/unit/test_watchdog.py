@@ -33,7 +33,9 @@ def test_a_hang(monkeypatch, looks, restarts):
         return 1000 + 30 * now.turn
 
     monkeypatch.setattr(watchdog, "time", SimpleNamespace(time=clock, monotonic=clock))
-    monkeypatch.setattr(watchdog, "units", SimpleNamespace(state=state, restart=lambda *_, **__: seen.append(now.turn)))
+    monkeypatch.setattr(
+        watchdog, "systemd", SimpleNamespace(state=state, restart=lambda *_, **__: seen.append(now.turn))
+    )
     monkeypatch.setattr(watchdog, "live", lambda *_: None)
     monkeypatch.setattr(watchdog, "last_work", lambda _: looks[: now.turn + 1].count("w"))
     monkeypatch.setattr(watchdog.api, "request", lambda *_, **__: (200 if looks[now.turn] == "a" else 0, ""))

@@ -12,7 +12,7 @@ from gpubox.onhost.runtime.files import digest
 from gpubox.onhost.serving import adoption, hiding, key_style, keys, service, successor
 from gpubox.onhost.serving.releases import Release
 from gpubox.onhost.serving.server import Watch, endpoint_of
-from gpubox.onhost.system import card_order, units
+from gpubox.onhost.system import card_order, systemd, units
 from gpubox.remote.calls import Call, call
 from gpubox.steps import front
 from gpubox.steps.drift import Drift, installed_settings
@@ -221,7 +221,7 @@ class Service(Step[service.Facts]):
         """What --force does not overrule."""
         if facts["unreadable"]:
             message = "the unit is closed to this user, so its flags cannot be compared with the wanted ones"
-            yield Finding("service", message, f"sudo chmod 644 {units.SYSTEM}/{self.server['unit']}.service")
+            yield Finding("service", message, f"sudo chmod 644 {systemd.SYSTEM}/{self.server['unit']}.service")
         if facts["key_lost"] and self.key(context.host) is None and not facts["loopback"]:
             yield Finding("service", keys.LOST, keys.FIX)
         owners = {other["port"]: f"the instance {other['name']}" for other in context.neighbours}

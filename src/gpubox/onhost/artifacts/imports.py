@@ -7,7 +7,7 @@ import tempfile
 
 from ..runtime import commands
 from ..runtime.errors import Failure
-from ..system import units
+from ..system import systemd, units
 
 DONE = "gpubox: all imported"
 # A server's module may parse its arguments as it is imported, and --help then ends it before it starts.
@@ -27,7 +27,7 @@ os._exit(0)  # with a card's libraries loaded, Python can crash as it exits
 
 def prove(python: str, modules: list[str], environment: dict[str, str], unit: str, fix: str) -> None:
     """A server that runs from this Python is proof enough, and importing takes many seconds."""
-    if units.state(unit).running and units.on_disk(unit).argv[:1] == [python]:
+    if systemd.state(unit).running and units.on_disk(unit).argv[:1] == [python]:
         return
     with tempfile.TemporaryDirectory() as folder:  # for the logs that a module opens
         argv = commands.from_folder(folder, [python, "-B", "-c", SCRIPT, *modules])

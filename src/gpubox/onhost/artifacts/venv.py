@@ -10,7 +10,7 @@ from typing import TypedDict
 from ..net.web import Network
 from ..runtime import commands, files, made
 from ..runtime.meter import meter
-from ..system import units
+from ..system import systemd
 from .pip import Pip
 from .pip import normal as normal
 
@@ -51,7 +51,7 @@ def is_damaged(folder: str) -> bool:
 
 def inspect(folder: str, unit: str) -> dict[str, str] | None:
     """Weighing takes a while, so it is done only when the server is down. Until then the damage does no harm."""
-    return None if not units.state(unit).running and is_damaged(folder) else versions(folder)
+    return None if not systemd.state(unit).running and is_damaged(folder) else versions(folder)
 
 
 def ensure(

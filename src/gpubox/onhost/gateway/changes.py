@@ -7,7 +7,7 @@ from typing import Callable
 from ..runtime import files
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
-from ..system import processes, units
+from ..system import processes, systemd
 from . import certificates, config, haproxy, state, support, traffic
 from .state import CONFIG, ROUTES_MAP, SPELLINGS_MAP, UNIT, Front, Member, State
 
@@ -81,7 +81,7 @@ def try_out(wanted: State) -> None:
         haproxy.configure(config.text(wanted), reload=True)
         state.write(CONFIG, stored, 0o644)
     else:
-        units.systemctl("stop", f"{UNIT}.service")
+        systemd.systemctl("stop", f"{UNIT}.service")
 
 
 def renew() -> None:

@@ -11,7 +11,7 @@ from ..net.web import Network
 from ..runtime import commands, files
 from ..runtime.errors import Failure
 from ..runtime.saved import keep_copy
-from ..system import apt, units
+from ..system import apt, systemd
 from . import state
 from .state import CONFIG, UNIT
 
@@ -22,7 +22,7 @@ PACKAGES = ["haproxy", "logrotate", "openssl"]
 def install(network: Network) -> None:
     """The package would start and enable haproxy.service, which is not ours."""
     if apt.missing(["haproxy"]):
-        was_enabled = units.state("haproxy").enabled
+        was_enabled = systemd.state("haproxy").enabled
         os.environ["SYSTEMD_OFFLINE"] = "1"
         try:
             apt.install(["haproxy"], network)
@@ -86,8 +86,8 @@ def take_up() -> bool:
     """Start it or reload it, and say whether it now runs on the configuration."""
     before, deadline = generation()[0], time.monotonic() + 30
     if not before:
-        units.restart(UNIT)
-        return units.state(UNIT).running
+        systemd.restart(UNIT)
+        return systemd.state(UNIT).running
     commands.ask("systemctl", "reload", f"{UNIT}.service")
     while (now := generation())[0] in ("", before) and time.monotonic() < deadline:
         time.sleep(0.05)
@@ -112,8 +112,8 @@ def configure(text: str, reload: bool) -> None:
 
 
 def enable() -> None:
-    if not units.state(UNIT).enabled:
-        units.systemctl("enable", f"{UNIT}.service")
+    if not systemd.state(UNIT).enabled:
+        systemd.systemctl("enable", f"{UNIT}.service")
 
 
 def stop() -> None:

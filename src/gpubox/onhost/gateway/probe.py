@@ -6,7 +6,7 @@ import os
 from typing import TypedDict
 
 from ..runtime import files
-from ..system import apt, processes, units
+from ..system import apt, processes, systemd, units
 from . import certificates, config, people, state, support
 from .people import People
 from .state import CONFIG, PEOPLE_MAP, ROUTES_MAP, SPELLINGS_MAP, UNIT, Front, State
@@ -33,7 +33,7 @@ def inspect() -> Facts:
     return {
         "state": state.load(),
         "present": os.path.exists(units.own_path(UNIT)),
-        "running": units.state(UNIT).running,
+        "running": systemd.state(UNIT).running,
         "people": None if is_closed else people.load(),
     }
 
@@ -44,7 +44,7 @@ def damaged(now: State, is_open: bool) -> list[str]:
     if now["members"]:
         sound[CONFIG] = files.read(CONFIG) == config.text(now)
     if is_open:
-        sound[f"{UNIT}.service"] = units.state(UNIT).enabled
+        sound[f"{UNIT}.service"] = systemd.state(UNIT).enabled
     return [*support.damaged(), *(path for path, holds in sound.items() if not holds)]
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from ..runtime import commands, files
 from ..runtime.agent import is_sound
 from ..runtime.saved import keep_copy
-from ..system import units
+from ..system import systemd, units
 from .haproxy import PROGRAM
 from .state import CONFIG, FOLDER, LOG, SOCKET, UNIT
 
@@ -52,7 +52,7 @@ Description=Renew the certificates of gpubox's gateway
 Type=oneshot
 ExecStart=/usr/bin/env python3 -I -Xutf8 {CODE} {ORDER}
 """,
-    f"{units.SYSTEM}/{TIMER}": """\
+    f"{systemd.SYSTEM}/{TIMER}": """\
 # Written by gpubox.
 [Unit]
 Description=Look daily at the certificates of gpubox's gateway
@@ -81,7 +81,7 @@ WantedBy=timers.target
 
 
 def damaged() -> list[str]:
-    link = f"{units.SYSTEM}/timers.target.wants/{TIMER}"
+    link = f"{systemd.SYSTEM}/timers.target.wants/{TIMER}"
     sound = {path: files.read(path) == text for path, text in TEXTS.items()}
     sound.update({link: os.path.exists(link), CODE: is_sound(CODE), ORDER: bool(files.load(ORDER))})
     return [path for path, holds in sound.items() if not holds]
@@ -96,12 +96,12 @@ def write() -> None:
             files.write(path, text)
     files.write(CODE, Path(sys.argv[0]).read_bytes())
     files.store(ORDER, {"call": ["gateway.changes:renew", [], {}]})
-    units.systemctl("daemon-reload")
-    units.systemctl("enable", "--now", TIMER)
+    systemd.systemctl("daemon-reload")
+    systemd.systemctl("enable", "--now", TIMER)
 
 
 def remove() -> None:
     commands.ask("systemctl", "disable", "--now", TIMER)
     for path in (*TEXTS, CODE, ORDER):
         files.remove(path)
-    units.systemctl("daemon-reload")
+    systemd.systemctl("daemon-reload")

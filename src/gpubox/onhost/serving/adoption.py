@@ -12,7 +12,7 @@ from ..runtime import files
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.meter import meter
 from ..runtime.saved import keep_copy
-from ..system import processes, units
+from ..system import processes, systemd, units
 from . import instances, key_style, keys, loopback, releases
 from .releases import Launch, Release
 from .server import Server, key_file
@@ -36,7 +36,7 @@ def before_moving(server: Server, unit: units.Unit) -> units.Unit:
 
 def adopt(server: Server, program_name: str, inputs: str, commit: str, given_key: str | None) -> None:
     """Save a unit that a person wrote or edited as a release, and point it at a copy of its program. No restart."""
-    unit, state = releases.unit_of(server), units.state(server["unit"])
+    unit, state = releases.unit_of(server), systemd.state(server["unit"])
     if not unit.text or releases.installed(server, unit):
         return
     access, unit = keys.access(server, given_key), before_moving(server, unit)
@@ -73,7 +73,7 @@ def adopt(server: Server, program_name: str, inputs: str, commit: str, given_key
     releases.commit(server, release, access)
     for path in unit.overriding:  # their command line now stands in the unit itself
         files.write(path, re.sub(units.START_LINE + r"\n?", "", unit.drop_ins[path]))
-    units.systemctl("daemon-reload")
+    systemd.systemctl("daemon-reload")
     meter.note(
         f"the hand-made server is saved as release {name}; its unit changes, with no restart:\n"
         f"    -ExecStart={re.sub(key_flag, '', unit.last('ExecStart'))}\n"

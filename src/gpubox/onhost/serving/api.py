@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 from ..runtime import files
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
-from ..system import processes, units
+from ..system import processes, systemd
 from . import logs
 from .running import Process, live
 from .server import Promise, Server, load_stamp, proof_stamp
@@ -83,7 +83,7 @@ def models_in(reply: str) -> list[str]:
 
 def inspect(server: Server, seconds: float = 3) -> Facts:
     """This never asks for a completion, which would queue behind a user's."""
-    state, stamp = units.state(server["unit"]), files.load(proof_stamp(server))
+    state, stamp = systemd.state(server["unit"]), files.load(proof_stamp(server))
     process = live(server, state)
     holds_port = state.running and processes.port_owner(process.port, server["unit"]) == server["unit"]
     status, reply = (
@@ -109,7 +109,7 @@ def inspect(server: Server, seconds: float = 3) -> Facts:
 def await_answer(server: Server) -> str:
     """Wait through loading and through other people's requests, for text from the unit's own process."""
     unit, deadline = server["unit"], time.monotonic() + server["start_seconds"]
-    first, busy = units.state(unit), False
+    first, busy = systemd.state(unit), False
     began = processes.started(first.pid)
     sees_it_load = time.time() - began < 3
 
@@ -117,7 +117,7 @@ def await_answer(server: Server) -> str:
         return Failure(message, evidence=[*logs.evidence(server), *lines])
 
     while time.monotonic() < deadline:
-        state = units.state(unit)
+        state = systemd.state(unit)
         if not state.running or state.invocation != first.invocation:
             raise failure(f"{unit}.service stopped before it answered")
         process = live(server, state)
@@ -171,7 +171,7 @@ def confirm(process: Process) -> dict[str, int]:
 
 def examine(server: Server) -> tuple[Process, dict[str, object]]:
     """Get a real answer, and check the key and the promises. Returns the process, and what it showed."""
-    answer, state = await_answer(server), units.state(server["unit"])
+    answer, state = await_answer(server), systemd.state(server["unit"])
     process = live(server, state)
     if process.key:
         status, _ = complete(server, process._replace(token=""))

@@ -8,7 +8,7 @@ import time
 from typing import TypedDict
 
 from ..runtime.errors import Failure
-from ..system import units
+from ..system import systemd
 from . import api, trial
 from .running import Process, live
 from .server import Server
@@ -94,7 +94,7 @@ def one_round(server: Server, process: Process, load: Load) -> Round:
 
 
 def of_live(server: Server, load: Load) -> Round:
-    state = units.state(server["unit"])
+    state = systemd.state(server["unit"])
     if not state.running:
         raise Failure(f"{server['unit']}.service is not running", "start it first")
     if trial.is_on(server):

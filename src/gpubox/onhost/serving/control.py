@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..runtime import commands, files, stamps
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.saved import keep_copy
-from ..system import units
+from ..system import systemd, units
 from . import adoption, api, hold, key_store, keys, membership, releases, trial, watching
 from .server import Server, restarts_stamp, stop_stamp
 from .successor import Needs, require_chance
@@ -31,25 +31,25 @@ def start(server: Server, needs: Needs) -> None:
     with hold.kept_out(server):
         trial.end(server)
         files.remove(restarts_stamp(server))
-        units.restart(server["unit"])
+        systemd.restart(server["unit"])
         api.prove(server)
 
 
 def control(server: Server, verb: str, needs: Needs) -> str:
     name = server["unit"]
-    if not releases.unit_of(server).text and not (verb == "stop" and units.state(name).running):
+    if not releases.unit_of(server).text and not (verb == "stop" and systemd.state(name).running):
         raise Failure(f"{name}.service is not installed, or was cut short", "provision this host first")
     if verb in ("start", "restart"):
-        if verb == "restart" or not units.state(name).running:
+        if verb == "restart" or not systemd.state(name).running:
             start(server, needs)
         else:
             api.prove(server)
         membership.mend(server)
         return "the server answers"
-    units.systemctl(verb, f"{name}.service")
+    systemd.systemctl(verb, f"{name}.service")
     if verb == "stop":  # even one that had died by itself is now meant to be down
         commands.ask("systemctl", "reset-failed", f"{name}.service")
-        files.store(stop_stamp(server), {"exited": units.state(name).exited})
+        files.store(stop_stamp(server), {"exited": systemd.state(name).exited})
     return {"stop": "stopped", "enable": "starts at boot", "disable": "does not start at boot"}[verb]
 
 

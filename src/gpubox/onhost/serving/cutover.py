@@ -12,7 +12,7 @@ from ..gateway.state import Front
 from ..runtime import commands, files, made
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.saved import keep_copy
-from ..system import apt_sources, units
+from ..system import apt_sources, systemd, units
 from . import alerts, api, default_key, hiding, hold, keys, loopback, membership, releases, trial, watching
 from .releases import Release
 from .running import live
@@ -43,7 +43,7 @@ def install(server: Server, change: Change, needs: Needs) -> None:
         raise Failure(message, f"sudo chmod 644 {overriding[0]}, so that its flags can be compared", code=NEEDS_PERSON)
     access = access_for(server, change)
     moves = access.loopback != loopback.port_of(server)
-    restart = change["restart"] or moves or not units.state(server["unit"]).running
+    restart = change["restart"] or moves or not systemd.state(server["unit"]).running
     stamps = f"{server['state']}/stamps"
     if restart:
         require_gpus(needs["gpu_check"])  # first, since that is no reason to take the clone back
@@ -81,7 +81,7 @@ def tidy(server: Server, change: Change, access: Access) -> None:
     for earlier in releases.exposed(server):
         releases.store(server, earlier)
     apt_sources.hide_logins()
-    units.systemctl("enable", f"{server['unit']}.service")
+    systemd.systemctl("enable", f"{server['unit']}.service")
 
 
 def access_for(server: Server, change: Change) -> Access:
@@ -109,7 +109,7 @@ def rollback(server: Server, leaving: str, to: str, needs: dict[str, Needs]) -> 
         current = earlier[-1]
     api.prove(server)
     member = membership.member_of(server)
-    port = member["front"]["port"] if member else live(server, units.state(server["unit"])).port
+    port = member["front"]["port"] if member else live(server, systemd.state(server["unit"])).port
     return f"back at release {current['id']}, from {leaving}; it answers on port {port}"
 
 

@@ -9,7 +9,7 @@ from typing import Iterator, TypedDict
 from ..gateway import certificates
 from ..gateway import state as gateway
 from ..runtime import files
-from ..system import gpus, processes, units, vitals
+from ..system import gpus, processes, systemd, units, vitals
 from . import api, logs, releases
 from .server import Cards, Server, log_path, restarts_stamp
 
@@ -27,7 +27,7 @@ class Facts(TypedDict):
 
 def restarts(server: Server) -> int:
     """Those by systemd and by the watchdog, since the last change. The watchdog's makes systemd count anew."""
-    return units.state(server["unit"]).restarts + int(files.load(restarts_stamp(server)).get("count", 0))
+    return systemd.state(server["unit"]).restarts + int(files.load(restarts_stamp(server)).get("count", 0))
 
 
 def disks(server: Server) -> dict[str, int]:
@@ -40,7 +40,7 @@ def disks(server: Server) -> dict[str, int]:
 
 def of_server(server: Server) -> str:
     name = server["unit"]
-    state = units.state(name)
+    state = systemd.state(name)
     if not state.running:
         return f"{name}.service is {state.active} ({state.detail})"
     if not api.inspect(server, PATIENCE)["listening"]:
@@ -51,7 +51,7 @@ def of_server(server: Server) -> str:
 def of_gateway(server: Server) -> Iterator[tuple[str, str]]:
     now = gateway.load()
     if member := now["members"].get(server["unit"]):
-        if not units.state(gateway.UNIT).running:
+        if not systemd.state(gateway.UNIT).running:
             yield "gateway", "the gateway is not running"
         made = now["certificates"].get(gateway.source_of(member["front"]))
         if made and made["ends"] < time.time() + certificates.NOTICE:

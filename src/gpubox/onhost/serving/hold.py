@@ -10,7 +10,7 @@ from ..gateway import state, traffic
 from ..runtime import commands, files
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
-from ..system import units
+from ..system import systemd, units
 from . import api, loopback, membership, trial
 from .server import Server
 
@@ -52,7 +52,7 @@ def put_back(server: Server) -> None:
 
 def let_in_anyway(server: Server) -> None:
     if member := membership.member_of(server):
-        traffic.let_in(server["unit"], member, is_up=units.state(server["unit"]).running)
+        traffic.let_in(server["unit"], member, is_up=systemd.state(server["unit"]).running)
 
 
 def reopen(server: Server) -> None:

@@ -14,7 +14,7 @@ from ..artifacts import ledger
 from ..runtime import files, jobs, made, stamps
 from ..runtime.agent import code_path
 from ..runtime.errors import LOCKED, Failure
-from ..system import cuda, processes, units
+from ..system import cuda, processes, systemd, units
 from . import instances, purge
 from .instances import holds_any
 from .server import Server
@@ -70,7 +70,7 @@ def claims(server: Server, settings: list[str]) -> Iterator[tuple[str, list[str]
             yield f"{state.name}, which has no release yet", instances.stamped(state)
         elif state.name != server["unit"]:  # whose own settings say what it is to have next
             yield f"{state.name}'s next release", downloaded_since_release(state)
-    own = {path.stem for path in Path(units.SYSTEM).glob("*.service") if not path.is_symlink()}
+    own = {path.stem for path in Path(systemd.SYSTEM).glob("*.service") if not path.is_symlink()}
     for name in sorted({server["unit"], server["recipe"], *own}):
         yield f"{name}.service", named_by(units.on_disk(name))
     yield "a running program", [path for pid in processes.everyone() for path in processes.paths_of(pid)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from ..runtime import commands
-from ..system import units
+from ..system import systemd
 from .logs import START
 
 # The journal has the whole boot, and the ring buffer perhaps only its end.
@@ -31,7 +31,7 @@ def read(unit: str) -> list[str] | None:
         return None
     lines = [line[:2000] for line in log if re.search(TELLING, line)]
     del lines[KEPT:-KEPT]
-    began = units.state(unit).since / 1e6 or float("inf")
+    began = systemd.state(unit).since / 1e6 or float("inf")
     stamps = (re.match(r"\[ *(\d+\.\d+)\]", line) for line in lines)
     at = next((number for number, stamp in enumerate(stamps) if stamp and float(stamp[1]) >= began), len(lines))
     return [*lines[:at], START, *lines[at:]]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from ..runtime.errors import NEEDS_PERSON, Failure
-from ..system import units
+from ..system import systemd, units
 from . import api, hiding, key_store, key_style, loopback, releases
 from .running import live
 from .server import Access, Server, key_file
@@ -67,7 +67,7 @@ def of_person(server: Server, unit: units.Unit) -> str:
 
 def find(server: Server) -> str | None:
     """The key that the host has, wherever it is kept: "" if it has none, and None if that is lost."""
-    unit, state = releases.unit_of(server), units.state(server["unit"])
+    unit, state = releases.unit_of(server), systemd.state(server["unit"])
     process, is_ours = live(server, state), bool(releases.installed(server, unit))
     # A person's server may take its key in a way that we cannot see, so it is asked.
     if not (is_wanted(server, unit) or process.key or (state.running and not is_ours and api.wants_key(process))):

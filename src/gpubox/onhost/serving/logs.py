@@ -11,7 +11,7 @@ from typing import IO, Iterator
 
 from ..runtime import commands, files, jobs, masks
 from ..runtime.probe_cache import shared
-from ..system import units
+from ..system import systemd
 from .server import Server, log_path
 
 CHUNK = 1 << 20
@@ -73,7 +73,7 @@ def tail(path: str, size: int) -> list[str]:
 
 def of_server(server: Server, earlier: bool = False) -> dict[str, list[str]]:
     """The lines of the server's latest start, or of the one before it, by file, with what systemd has to add."""
-    unit, state = server["unit"], units.state(server["unit"])
+    unit, state = server["unit"], systemd.state(server["unit"])
     began = time.time() - time.monotonic() + state.since / 1e6 - 1 if state.since and not earlier else 0
     others = [path for pattern in server["other_logs"] for path in glob.glob(pattern) if os.path.getmtime(path) > began]
     paths = [log_path(server), *sorted(others, key=os.path.getmtime)]

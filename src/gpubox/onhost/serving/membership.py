@@ -10,7 +10,7 @@ from ..gateway import certificates, changes, config, haproxy, people, probe, sta
 from ..gateway.state import Front, Member, State
 from ..net.web import Network
 from ..runtime.errors import NEEDS_PERSON, Failure
-from ..system import units
+from ..system import systemd, units
 from . import api, default_key, key_store, loopback
 from .running import Process, live
 from .server import Server, endpoint_of
@@ -61,7 +61,7 @@ def planned(server: Server, front: Front, now: State) -> State:
 
 def open_to(server: Server, front: Front, now: State) -> None:
     """Let requests in to the engine as it is now. If it is down they get a 503, until its health check passes."""
-    name, unit = server["unit"], units.state(server["unit"])
+    name, unit = server["unit"], systemd.state(server["unit"])
     process = live(server, unit) if unit.running else None
     member = described(server, front, process)
     is_up = bool(process and api.request(process, server["ready"])[0] == 200)
@@ -83,7 +83,7 @@ def settle(server: Server) -> None:
 
 def mend(server: Server) -> None:
     """Start the gateway, if it is in front of this engine and has stopped."""
-    if member_of(server) and not units.state(state.UNIT).running:
+    if member_of(server) and not systemd.state(state.UNIT).running:
         settle(server)
 
 

@@ -6,7 +6,7 @@ import time
 
 from ..runtime import commands, jobs
 from ..runtime.errors import Failure
-from ..system import processes, units
+from ..system import processes, systemd
 from . import alerts, health
 from .server import Server, Watch
 from .watching import Memory
@@ -22,7 +22,7 @@ def is_changing(server: Server) -> bool:
 
 def is_loading(server: Server, memory: Memory) -> bool:
     """It waits for the network at boot; or has started, after no crash, and has not yet had its time."""
-    state = units.state(server["unit"])
+    state = systemd.state(server["unit"])
     is_due = commands.ask("systemctl", "show", "--value", "--property=Job", f"{server['unit']}.service").text.isdigit()
     is_young = state.running and time.time() - processes.started(state.pid) < server["start_seconds"]
     has_answered = state.running and memory["answered"] == state.invocation

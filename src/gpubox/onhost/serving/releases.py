@@ -9,7 +9,7 @@ from typing import Any, Sequence, TypedDict, cast
 from ..artifacts import artifact, program
 from ..artifacts.artifact import Artifact
 from ..runtime import files
-from ..system import card_order, processes, units
+from ..system import card_order, processes, systemd, units
 from . import hiding, key_store, key_style, loopback
 from .server import Access, Endpoint, Promise, Server, endpoint_of, key_file
 
@@ -133,7 +133,7 @@ def installed(server: Server, unit: units.Unit) -> Release | None:
     return release if release and unit.text in texts_of(server, release) and not unit.overriding else None
 
 
-def launched(server: Server, state: units.State) -> Release | None:
+def launched(server: Server, state: systemd.State) -> Release | None:
     """The release that the running process came from."""
     name = processes.environment(state.pid).get(units.RELEASE, "")
     return find(server, history(server)["adopted"].get(state.invocation, name))
@@ -208,7 +208,7 @@ def commit(server: Server, release: Release, access: Access, rejecting: Sequence
 
 def trim(server: Server, count: int) -> None:
     """Keep the last few. Those that were rolled back from go first."""
-    past, running = history(server), launched(server, units.state(server["unit"]))
+    past, running = history(server), launched(server, systemd.state(server["unit"]))
     staying = sorted(past["releases"], key=lambda name: name not in past["rejected"])[-count:]
     past["releases"] = [name for name in past["releases"] if name in staying]
     files.store(f"{server['state']}/history.json", past)

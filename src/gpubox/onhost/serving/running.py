@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..system import processes, units
+from ..system import processes, systemd
 from . import key_style, loopback, releases
 from .server import Promise, Server, endpoint_of
 
@@ -24,7 +24,7 @@ class Process(NamedTuple):
         return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
 
 
-def live(server: Server, state: units.State) -> Process:
+def live(server: Server, state: systemd.State) -> Process:
     """A release says where its process listens. Only a command that a person has changed is parsed."""
     style, release = server["key"], releases.launched(server, state)
     argv, environment = processes.argv(state.pid), processes.environment(state.pid)

@@ -8,7 +8,7 @@ import time
 from typing import TYPE_CHECKING, TypedDict
 
 from ..runtime import files
-from ..system import apt_sources, card_order, firewall, processes, units
+from ..system import apt_sources, card_order, firewall, processes, systemd, units
 from . import adoption, api, hiding, key_store, keys, logs, loopback, releases, trial, watching
 from .releases import Launch, Release
 from .running import live
@@ -65,7 +65,7 @@ class Facts(TypedDict):
     process: Running | None
 
 
-def foreign_program(server: Server, unit: units.Unit, state: units.State) -> str:
+def foreign_program(server: Server, unit: units.Unit, state: systemd.State) -> str:
     """A person may start the engine through a script, so those that the unit names are read too."""
     name = rf"(?<![\w.-]){re.escape(server['program'])}(?![\w.-])" if server["program"] else ""
     release = releases.find(server, units.environment(unit.text).get(units.RELEASE, ""))
@@ -78,7 +78,7 @@ def foreign_program(server: Server, unit: units.Unit, state: units.State) -> str
 
 
 def inspect_process(
-    server: Server, state: units.State, key: str, secrets: dict[str, str], promises: list[Promise]
+    server: Server, state: systemd.State, key: str, secrets: dict[str, str], promises: list[Promise]
 ) -> Running:
     process, executable = live(server, state), f"/proc/{state.pid}/exe"
     started, environment = processes.started(state.pid), processes.environment(state.pid)
@@ -116,12 +116,9 @@ def inspect(
     server: Server, support: list[str], ports: list[int], key: str, secrets: dict[str, str], promises: list[Promise]
 ) -> Facts:
     name = server["unit"]
-    unit, state = releases.unit_of(server), units.state(name)
-    release, process = (
-        releases.installed(server, unit),
-        inspect_process(server, state, key, secrets, promises) if state.running else None,
-    )
-    past = releases.history(server)
+    unit, state = releases.unit_of(server), systemd.state(name)
+    release, past = releases.installed(server, unit), releases.history(server)
+    process = inspect_process(server, state, key, secrets, promises) if state.running else None
     in_process = bool(process and process["keyed"])
     keyed = in_process or keys.is_wanted(server, unit)
     missing = []

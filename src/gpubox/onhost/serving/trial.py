@@ -12,7 +12,7 @@ from typing import Iterator
 from ..runtime import commands, files
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
-from ..system import units
+from ..system import systemd, units
 from . import api, key_style, loopback
 from .releases import Release
 from .running import Process
@@ -31,7 +31,7 @@ def trial(server: Server, release: Release, access: Access) -> Iterator[Process]
 def guarded(server: Server) -> Iterator[None]:
     """Unless the block calls `end`, the server that was there is put back and proved, whatever is raised."""
     name = server["unit"]
-    had_server = units.state(name).active in ("active", "activating") and bool(units.on_disk(name).text)
+    had_server = systemd.state(name).active in ("active", "activating") and bool(units.on_disk(name).text)
     try:
         yield
     except Exception as error:
@@ -53,14 +53,14 @@ def start(server: Server, release: Release, access: Access) -> None:
     unit = loopback.moved(server, release["unit"], access.loopback)
     files.write(units.trial_path(server["unit"]), key_style.with_key(style, unit, key_file) if access.key else unit)
     meter.progress(f"starting release {release['id']}")
-    units.systemctl("daemon-reload")
-    units.restart(server["unit"])
+    systemd.systemctl("daemon-reload")
+    systemd.restart(server["unit"])
 
 
 def end(server: Server) -> None:
     """Let the unit in /etc count again, and leave the process as it is."""
     files.remove(units.trial_path(server["unit"]))
-    units.systemctl("daemon-reload")
+    systemd.systemctl("daemon-reload")
     files.remove(trial_key_file(server))
 
 
@@ -71,7 +71,7 @@ def retreat(server: Server, had_server: bool) -> str:
     end(server)
     if not had_server:
         return ""
-    units.restart(server["unit"])
+    systemd.restart(server["unit"])
     try:
         api.prove(server)
     except Failure as failure:
@@ -84,4 +84,4 @@ def abandon(server: Server) -> None:
     if is_on(server):
         end(server)
         commands.ask("systemctl", "reset-failed", f"{server['unit']}.service")
-        units.systemctl("restart", "--no-block", f"{server['unit']}.service")
+        systemd.systemctl("restart", "--no-block", f"{server['unit']}.service")

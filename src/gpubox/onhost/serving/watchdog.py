@@ -11,7 +11,7 @@ import re
 import time
 
 from ..runtime import files
-from ..system import units
+from ..system import systemd
 from . import api, health, logs, news, trial
 from .running import live
 from .server import Server, Watch, log_path, proof_stamp, restarts_stamp
@@ -26,13 +26,13 @@ def last_work(server: Server) -> str:
     return next((line for line in reversed(lines) if re.search(server["alive"], line)), "")
 
 
-def is_dead(server: Server, state: units.State) -> str:
+def is_dead(server: Server, state: systemd.State) -> str:
     if not (line := logs.dying_line(server)):
         return ""
     return line if api.says(server["dead"], api.complete(server, live(server, state))[1]) else ""
 
 
-def has_hung(server: Server, state: units.State, memory: Memory) -> bool:
+def has_hung(server: Server, state: systemd.State, memory: Memory) -> bool:
     """One whose log shows it finishing answers is only too busy to reply."""
     status, _ = api.request(live(server, state), server["ready"], seconds=health.PATIENCE)
     has_answered = status == 200 or files.load(proof_stamp(server)).get("invocation") == state.invocation
@@ -47,7 +47,7 @@ def has_hung(server: Server, state: units.State, memory: Memory) -> bool:
     return time.monotonic() - memory["silent_since"] >= HANG_SECONDS
 
 
-def revive(server: Server, state: units.State, memory: Memory) -> str:
+def revive(server: Server, state: systemd.State, memory: Memory) -> str:
     """Restart it if it is dead or hung, and say why."""
     why = f"its engine was dead: {line}" if (line := is_dead(server, state)) else ""
     if not why and has_hung(server, state, memory):
@@ -55,18 +55,18 @@ def revive(server: Server, state: units.State, memory: Memory) -> str:
         if len(memory["revivals"]) < MOST_REVIVALS:
             why = f"it had not answered for {HANG_SECONDS // 60} minutes"
             memory["revivals"].append(time.time())
-    if not why or units.state(server["unit"]) != state:
+    if not why or systemd.state(server["unit"]) != state:
         return ""
     with contextlib.suppress(OSError):  # on a full disk it is restarted all the same
         files.store(restarts_stamp(server), {"count": health.restarts(server) + 1})
     memory["silent_since"] = 0
-    units.restart(server["unit"], unless_stopped=True)
+    systemd.restart(server["unit"], unless_stopped=True)
     print(f"<4>restarted {server['unit']}.service, since {why}")
     return f"the watchdog restarted the server, since {why}"
 
 
 def check(server: Server, watch: Watch) -> None:
-    state, memory = units.state(server["unit"]), recall(server)
+    state, memory = systemd.state(server["unit"]), recall(server)
     revived = revive(server, state, memory) if state.running and not trial.is_on(server) else ""
     if watch["alerts"]:
         news.deliver(server, [*filter(None, [revived]), *news.gather(server, watch, memory)], memory)

@@ -9,7 +9,7 @@ from typing import TypedDict, cast
 
 from ..runtime import commands, files
 from ..runtime.agent import is_sound
-from ..system import units
+from ..system import systemd, units
 from .server import Server, Watch, alerts_file
 
 
@@ -64,7 +64,7 @@ def installed(server: Server) -> Watch | None:
 
 
 def damage(server: Server) -> list[str]:
-    link, watch = f"{units.SYSTEM}/timers.target.wants/{timer(server)}", installed(server)
+    link, watch = f"{systemd.SYSTEM}/timers.target.wants/{timer(server)}", installed(server)
     sound = {link: os.path.exists(link), code_file(server): is_sound(code_file(server))}
     if watch and watch["alerts"]:
         sound[alerts_file(server)] = files.load(order_file(server))["alerts_size"] == files.size(alerts_file(server))
@@ -76,12 +76,12 @@ def install(server: Server, watch: Watch) -> None:
     files.write(code_file(server), Path(sys.argv[0]).read_bytes())  # the code that this job runs
     order = {"call": ["serving.watchdog:check", [server, watch], {}], "alerts_size": files.size(alerts_file(server))}
     files.store(order_file(server), order)
-    units.systemctl("daemon-reload")
-    units.systemctl("enable", "--now", timer(server))
+    systemd.systemctl("daemon-reload")
+    systemd.systemctl("enable", "--now", timer(server))
 
 
 def remove(server: Server) -> None:
-    own = [f"{units.SYSTEM}/{timer(server)}", units.own_path(f"{server['unit']}-watch")]
+    own = [f"{systemd.SYSTEM}/{timer(server)}", units.own_path(f"{server['unit']}-watch")]
     if own := [path for path in own if files.read(path).startswith("# Written by gpubox")]:
         commands.ask("systemctl", "disable", "--now", timer(server))
     for path in (*own, code_file(server), order_file(server), alerts_file(server), *memory_files(server)):

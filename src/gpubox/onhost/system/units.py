@@ -1,4 +1,4 @@
-"""systemd units: the one place that quotes for them, and reading back what one says."""
+"""Unit files: the one place that quotes for them, and reading back what one says."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ import re
 import shlex
 from typing import Container, NamedTuple
 
-from ..runtime import commands, files
+from ..runtime import files
+from . import systemd
+from .systemd import SYSTEM
 
-SYSTEM = "/etc/systemd/system"
 TRIAL = "/run/systemd/system.control"  # outranks /etc, and is gone after a power cut
 RELEASE = "GPUBOX_RELEASE"  # in a unit and in its process, this variable names the release
 START_LINE = r"(?m)^[ \t]*ExecStart[ \t]*=(.*)$"
@@ -157,61 +158,8 @@ def place_of(name: str) -> str:
 
     if has_text(own_path(name)):
         return own_path(name)
-    return next(filter(has_text, (state(name).fragment, f"/lib/systemd/system/{name}.service")), own_path(name))
+    return next(filter(has_text, (systemd.state(name).fragment, f"/lib/systemd/system/{name}.service")), own_path(name))
 
 
 def trial_path(name: str) -> str:
     return f"{TRIAL}/{name}.service"
-
-
-class State(NamedTuple):
-    active: str
-    detail: str
-    enabled: bool
-    pid: int
-    invocation: str
-    restarts: int
-    result: str
-    status: int
-    since: int  # when the latest start began, in microseconds of the monotonic clock
-    left: int  # when the unit last ceased to be active
-    exited: int  # when its process did
-    fragment: str  # the file that systemd has loaded
-
-    @property
-    def running(self) -> bool:
-        return self.active == "active" and bool(self.pid)
-
-    @property
-    def was_stopped(self) -> bool:
-        """A unit that is told to stop ceases to be active first, and its process exits afterwards."""
-        return self.active in ("inactive", "failed") and self.since < self.left < self.exited
-
-    @property
-    def died(self) -> bool:
-        exited_well = self.active == "inactive" and self.result == "success" and self.exited > 0
-        return self.detail.startswith("auto-restart") or (
-            (self.active == "failed" or exited_well) and not self.was_stopped
-        )
-
-
-def state(name: str) -> State:
-    texts = ["ActiveState", "SubState", "InvocationID", "Result", "FragmentPath"]
-    numbers = ["MainPID", "NRestarts", "ExecMainStatus"]
-    numbers += [f"{moment}TimestampMonotonic" for moment in ("InactiveExit", "ActiveExit", "ExecMainExit")]
-    result = commands.ask("systemctl", "show", f"--property={','.join(texts + numbers)}", f"{name}.service")
-    shown = dict(line.split("=", 1) for line in result.lines if "=" in line and not result.code)
-    active, detail, invocation, outcome, fragment = (shown.get(key, "") for key in texts)
-    pid, restarts, status, since, left, exited = (int(shown.get(key) or 0) for key in numbers)
-    enabled = os.path.lexists(f"{SYSTEM}/multi-user.target.wants/{name}.service")
-    return State(active, detail, enabled, pid, invocation, restarts, outcome, status, since, left, exited, fragment)
-
-
-def systemctl(*args: str) -> None:
-    commands.must("systemctl", *args)
-
-
-def restart(name: str, unless_stopped: bool = False) -> None:
-    verb = ["try-restart", "--job-mode=fail"] if unless_stopped else ["restart"]
-    commands.ask("systemctl", "reset-failed", f"{name}.service")  # starts by hand count against the limit too
-    commands.ask("systemctl", *verb, f"{name}.service", seconds=300)  # a failure shows in the unit's state
