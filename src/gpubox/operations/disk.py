@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import PurePosixPath
 
-from gpubox.onhost.net.transfer import part_name
+from gpubox.onhost.net.part import part_name
 from gpubox.onhost.runtime.errors import USAGE, Failure
 from gpubox.onhost.runtime.files import size_text
 from gpubox.onhost.serving import holdings

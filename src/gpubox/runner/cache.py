@@ -15,7 +15,7 @@ import requests
 from gpubox.diagnosis.reading import Explained
 from gpubox.onhost.net import git_fetch, hub, web
 from gpubox.onhost.net.download import Downloader
-from gpubox.onhost.net.transfer import Item, Part, require_space
+from gpubox.onhost.net.part import Item, Part, require_space
 from gpubox.onhost.runtime import commands, files, masks
 from gpubox.report.events import Emit, Moved, Note
 

@@ -10,7 +10,7 @@ from gpubox.diagnosis.reading import Explained
 from gpubox.onhost.artifacts import shipping
 from gpubox.onhost.artifacts.artifact import Offer
 from gpubox.onhost.net import relay
-from gpubox.onhost.net.transfer import Item
+from gpubox.onhost.net.part import Item
 from gpubox.onhost.runtime.errors import NEEDS_PERSON, Failure
 from gpubox.onhost.system import apt, apt_relay
 from gpubox.remote.calls import call

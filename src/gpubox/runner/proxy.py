@@ -12,7 +12,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 from gpubox.onhost.net import relay, web
 from gpubox.onhost.net.download import Downloader
-from gpubox.onhost.net.transfer import Item, Part
+from gpubox.onhost.net.part import Item, Part
 from gpubox.onhost.runtime import files, masks
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.report.events import Moved

@@ -13,7 +13,7 @@ from typing import Any
 from ..net import hub
 from ..net.download import Downloader
 from ..net.hub import Manifest, Wanted
-from ..net.transfer import Item, Part
+from ..net.part import Item, Part
 from ..runtime import files, stamps
 from ..system import processes
 

@@ -10,7 +10,7 @@ from typing import Any, TypedDict
 from ..net import hub
 from ..net.download import Downloader
 from ..net.hub import Manifest, Wanted
-from ..net.transfer import Item, Part, require_space
+from ..net.part import Item, Part, require_space
 from ..net.web import Client, Network, Source
 from ..runtime import files, made, stamps
 from ..system import processes

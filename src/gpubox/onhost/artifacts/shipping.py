@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 
 from ..net.download import NEARBY, Downloader
-from ..net.transfer import Item
+from ..net.part import Item
 from ..runtime import commands, files
 from ..runtime.meter import meter
 from ..system import machine

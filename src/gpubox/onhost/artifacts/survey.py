@@ -9,8 +9,9 @@ from typing import Iterator, TypedDict
 
 from ..net import gguf, gguf_header, hub
 from ..net.gguf_header import Header
+from ..net.part import Item
 from ..net.plain_http import by_urllib
-from ..net.transfer import MIB, Item, locate
+from ..net.transfer import MIB, locate
 from ..net.web import Client, Network, Retry, Setback, Source
 
 FIRST_PIECE, LARGEST_PIECE = MIB // 8, 8 * MIB  # a later shard's header is small, and a tokenizer is not

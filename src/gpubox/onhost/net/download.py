@@ -12,8 +12,9 @@ from typing import Iterator, Sequence
 from ..runtime import files, made
 from ..runtime.errors import FAILED, Failure
 from ..runtime.jobs import STORES
+from .part import UNKNOWN, Item, Part, require_space
 from .plain_http import by_urllib
-from .transfer import HEAD, MIB, UNKNOWN, Item, Part, Transfer, hasher, locate, require_space, vetted
+from .transfer import HEAD, MIB, Transfer, hasher, locate, vetted
 from .web import Client, Response, Retry, Source
 
 

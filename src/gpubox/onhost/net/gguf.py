@@ -7,7 +7,7 @@ from typing import Iterable, TypedDict
 
 from ..runtime.errors import Failure
 from ..runtime.files import size_text
-from .transfer import Item
+from .part import Item
 
 SHARD = r"-(\d{5})-of-(\d{5})(?=\.gguf$)"
 QUANT = r"(?i)(?:^|[-./])((?:UD-)?(?:[IT]?Q\d\w*|B?FP?16|FP?32|(?:MX|NV)FP4\w*))(?=[-./])"

@@ -11,7 +11,7 @@ from urllib.parse import quote, urlsplit
 from ..runtime.errors import Failure
 from . import gguf
 from .gguf import Choice
-from .transfer import Item
+from .part import Item
 from .web import Client, Retry, Setback, Source
 
 FIX = (

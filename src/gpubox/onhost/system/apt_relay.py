@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from ..net import relay
-from ..net.transfer import Item
+from ..net.part import Item
 from ..runtime import commands, files, masks
 from . import apt_sources
 
