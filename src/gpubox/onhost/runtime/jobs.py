@@ -7,17 +7,14 @@ from __future__ import annotations
 
 import contextlib
 import os
-import signal
 import sys
 import time
 from pathlib import Path
 from typing import Any, Sequence, TypedDict
 
-from .. import SOURCES
-from . import commands, files, made
-from .agent import ENVIRONMENT, code_path, is_sound, perform, sealed
+from . import commands, files, worker
 from .errors import Failure
-from .meter import Progress, meter
+from .meter import Progress
 
 LOW_PRIORITY = [
     "Nice=19",
@@ -65,43 +62,6 @@ def unit_of(instance: str, name: str) -> str:
     return f"gpubox-{instance}-{name}.service"
 
 
-def turn_file(place: str) -> Path:
-    return Path(files.VOLATILE, f"turn-{files.digest(place)}")
-
-
-def take_turn(place: str) -> None:
-    """Wait until no other job writes in this place. The turn lasts until this process ends."""
-    import fcntl
-
-    turn = os.open(turn_file(place), os.O_RDONLY)
-    try:
-        fcntl.flock(turn, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        meter.progress(f"waiting for another instance's job in {place}")
-        fcntl.flock(turn, fcntl.LOCK_EX)
-
-
-def code() -> str:
-    """This package as a file that Python can run, for what outlives the agent."""
-    import importlib.util
-    import io
-    import marshal
-    import zipfile
-
-    path = code_path(SOURCES)
-    if not is_sound(path):
-        header = importlib.util.MAGIC_NUMBER + b"\1".ljust(12, b"\0")  # bytecode that is not checked against its source
-        archive = io.BytesIO()
-        with zipfile.ZipFile(archive, "w") as out:
-            out.writestr("__main__.py", "from onhost.runtime.jobs import main\nmain()\n")
-            for name, text in SOURCES.items():
-                out.writestr(name, text)  # for when the host's Python is upgraded
-                compiled = compile(text, name, "exec", dont_inherit=True)
-                out.writestr(f"{name}c", header + marshal.dumps(compiled))
-        files.write(path, sealed(archive.getvalue()))
-    return path
-
-
 def unrecorded_span(instance: str, name: str) -> list[float]:
     """When gpubox 0.1.0's last job of this name began and ended. It kept no record, so that shows what it wrote."""
     folder = folder_of(instance, name)
@@ -134,10 +94,10 @@ def start(instance: str, name: str, order: Order) -> None:
     passed = f"{files.VOLATILE}/{unit}.json"
     files.store(passed, {**order, "folder": str(folder)}, mode=0o600)
     os.chown(passed, owner, 0)
-    turn_file(order["place"]).touch()
+    worker.turn_file(order["place"]).touch()
     properties = [f"User={owner}", "Type=exec", "OOMPolicy=continue", "TimeoutStopSec=15"]
     properties += LOW_PRIORITY if order["low_priority"] else []
-    python = [sys.executable, "-I", "-u", "-Xutf8", code()]
+    python = [sys.executable, "-I", "-u", "-Xutf8", worker.code()]
     if order["if_killed"]:
         after = f"{files.VOLATILE}/{unit}.after.json"
         files.store(after, {"call": order["if_killed"], "unless": str(folder / "result.json")})
@@ -211,26 +171,3 @@ def watch(instance: str, names: Sequence[str], seconds: float = 0.4) -> dict[str
     while time.monotonic() < deadline and not any((folder_of(instance, n) / "result.json").exists() for n in names):
         time.sleep(0.01)
     return {name: report(instance, name) for name in names}
-
-
-def main() -> None:
-    """Carry out the order in the file that the command line names."""
-    order = files.load(sys.argv[1])
-    os.environ.update({**ENVIRONMENT, **order.get("environment", {})})
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # unwinds, so that a download saves its place
-    if "folder" not in order:  # a standing order, such as the watchdog's, which logs to the journal
-        failure = None if os.path.exists(order.get("unless", "")) else perform(*order["call"]).get("failure")
-        sys.exit(failure and failure["message"])
-    folder = Path(order["folder"])
-    os.truncate(sys.argv[1], 0)
-    log = os.open(folder / "log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
-    os.dup2(log, 1)
-    os.dup2(log, 2)
-    meter.path = folder / "progress.json"
-    made.STAMPS.append(folder.parents[1] / "stamps")
-    if order["place"]:
-        take_turn(order["place"])
-    result = perform(*order["call"])
-    files.store(folder / "result.json", result)
-    if "failure" in result:
-        print(f"error: {result['failure']['message']}")

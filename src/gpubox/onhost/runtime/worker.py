@@ -1,0 +1,73 @@
+"""The process that a job or a timer is: the code that it runs from, and carrying out its order."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+from .. import SOURCES
+from . import files, made
+from .agent import ENVIRONMENT, code_path, is_sound, perform, sealed
+from .meter import meter
+
+
+def code() -> str:
+    """This package as a file that Python can run, for what outlives the agent."""
+    import importlib.util
+    import io
+    import marshal
+    import zipfile
+
+    path = code_path(SOURCES)
+    if not is_sound(path):
+        header = importlib.util.MAGIC_NUMBER + b"\1".ljust(12, b"\0")  # bytecode that is not checked against its source
+        archive = io.BytesIO()
+        with zipfile.ZipFile(archive, "w") as out:
+            out.writestr("__main__.py", "from onhost.runtime.worker import main\nmain()\n")
+            for name, text in SOURCES.items():
+                out.writestr(name, text)  # for when the host's Python is upgraded
+                compiled = compile(text, name, "exec", dont_inherit=True)
+                out.writestr(f"{name}c", header + marshal.dumps(compiled))
+        files.write(path, sealed(archive.getvalue()))
+    return path
+
+
+def turn_file(place: str) -> Path:
+    return Path(files.VOLATILE, f"turn-{files.digest(place)}")
+
+
+def take_turn(place: str) -> None:
+    """Wait until no other job writes in this place. The turn lasts until this process ends."""
+    import fcntl
+
+    turn = os.open(turn_file(place), os.O_RDONLY)
+    try:
+        fcntl.flock(turn, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        meter.progress(f"waiting for another instance's job in {place}")
+        fcntl.flock(turn, fcntl.LOCK_EX)
+
+
+def main() -> None:
+    """Carry out the order in the file that the command line names."""
+    order = files.load(sys.argv[1])
+    os.environ.update({**ENVIRONMENT, **order.get("environment", {})})
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # unwinds, so that a download saves its place
+    if "folder" not in order:  # a standing order, such as the watchdog's, which logs to the journal
+        failure = None if os.path.exists(order.get("unless", "")) else perform(*order["call"]).get("failure")
+        sys.exit(failure and failure["message"])
+    folder = Path(order["folder"])
+    os.truncate(sys.argv[1], 0)
+    log = os.open(folder / "log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    meter.path = folder / "progress.json"
+    made.STAMPS.append(folder.parents[1] / "stamps")
+    if order["place"]:
+        take_turn(order["place"])
+    result = perform(*order["call"])
+    files.store(folder / "result.json", result)
+    if "failure" in result:
+        print(f"error: {result['failure']['message']}")
