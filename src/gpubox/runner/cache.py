@@ -6,7 +6,6 @@ import shutil
 import tarfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import cast
 
 import filelock
 import platformdirs
@@ -162,30 +161,6 @@ class Cache:
             sha256 = self.adopt(tarball, "source")["hash"]
             files.store(record, {"commit": commit, "sha256": sha256})
             return sha256
-
-
-class OfflineCache(Cache):
-    """It fetches nothing, and notes what it lacks."""
-
-    is_offline = True
-
-    def obtain(self, downloader: Downloader, item: Item, sources: list[web.Source]) -> None:
-        if not self.has(item):
-            self.lacking.append(item["path"])
-
-    def model(self, wanted: hub.Wanted) -> hub.Manifest:
-        known = files.load(record_of(hub.identity(wanted))) or hub.pinned(wanted)
-        if not known:
-            self.lacking.append(f"{wanted['repo']} at {wanted['revision']}")
-        manifest = cast(hub.Manifest, known or {"commit": "", "files": [], "versions": {}})
-        self.lacking += [item["path"] for item in manifest["files"] if not self.has(item)]
-        return manifest
-
-    def commit(self, urls: list[str], ref: str) -> str:
-        known = files.load(record_of(urls[-1], ref))
-        if not (known and self.has(source_of(known))):
-            self.lacking.append(f"{masks.public(urls[-1])} at {ref}")
-        return str(known.get("sha256"))
 
 
 def source_of(record: dict[str, object]) -> Item:

@@ -6,24 +6,23 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from gpubox.diagnosis.reading import Explained
 from gpubox.onhost.artifacts import shipping
 from gpubox.onhost.artifacts.artifact import Offer
 from gpubox.onhost.net import relay
 from gpubox.onhost.net.part import Item
-from gpubox.onhost.runtime.errors import NEEDS_PERSON, Failure
+from gpubox.onhost.runtime.errors import Failure
 from gpubox.onhost.system import apt, apt_relay
 from gpubox.remote.calls import call
 from gpubox.report.events import Moved
-from gpubox.runner.cache import Cache, OfflineCache, folder, lock
-from gpubox.runner.courier import Courier, downloads
-from gpubox.runner.proxy import Proxy, name_of
+from gpubox.runner import offline
+from gpubox.runner.cache import Cache, lock
+from gpubox.runner.courier import Courier
+from gpubox.runner.offline import OfflineCache, receipt_of
+from gpubox.runner.proxy import Proxy
 from gpubox.runner.target import Target
 from gpubox.runner.turns import Turns, offer_of, show_waiting
 from gpubox.runner.via import through
 from gpubox.steps.step import Job, Step
-
-FILL = "where there is a network, provision a like box with these settings, this GPUBOX_CACHE and --via controller-only"
 
 
 class Carrier(Courier):
@@ -65,11 +64,12 @@ class Carrier(Courier):
         for step in steps:
             may_have_it = dry_run and target.plans[step.name].check  # a dry run hashes nothing on the host
             if step.name in jobs and self.is_offline and not may_have_it:
-                lacking += [f"{step.name}: {each}" for each in self.lacking(target, step, jobs[step.name])]
+                absent = offline.lacking(self.cache(target, step.name), target, step, jobs[step.name])
+                lacking += [f"{step.name}: {each}" for each in absent]
             elif step.name not in jobs and not dry_run:
                 self.keep_program(target, step)
         if lacking:
-            raise refusal(lacking)
+            raise offline.refusal(lacking)
 
     def packages(self, target: Target, jobs: list[Job]) -> Iterator[str]:
         """Yields what is lacking. A job's own repository is in view only for its packages, as it will be."""
@@ -88,18 +88,6 @@ class Carrier(Courier):
                     yield f"apt: the lists and the packages for {' '.join(needed['unlisted'])}"
         if proxy.cache.lacking:
             yield f"apt: {' '.join(dict.fromkeys(proxy.cache.lacking))}"
-
-    def lacking(self, target: Target, step: Step[Any], job: Job) -> list[str]:
-        """A program is never lacking, since the host can build it."""
-        cache, plan = self.cache(target, step.name), target.plans[step.name]
-        if job.repository or downloads(step, plan):
-            step.settled(target.facts[step.name]).fetch(cache, target.host, "")
-        if job.repository and not cache.carried("url", signed := name_of(f"{job.repository}/InRelease")):
-            cache.lacking.append(signed)
-        receipt = cache.carried(*receipt_of(target, job)) if job.wheels else []
-        if job.wheels and not (receipt and all(cache.carried("url", item["path"]) for item in receipt)):
-            cache.lacking.append(f"the wheels for {', '.join(job.wheels)}")
-        return cache.lacking
 
     def supply(self, target: Target, step: Step[Any], job: Job) -> Job | None:
         cache = self.cache(target, step.name)
@@ -143,10 +131,6 @@ class Carrier(Courier):
         return [] if self.force and kind not in self.kept else cache.carried("program", kind)
 
 
-def receipt_of(target: Target, job: Job) -> list[object]:
-    return ["wheels", job.wheels, target.machine["architecture"]]
-
-
 def copy_here(target: Target, offer: Offer, cache: Cache) -> None:
     for item in offer["manifest"]:
         with (scratch := cache.root / f"fetching-{offer['kind']}").open("wb") as file:
@@ -155,7 +139,3 @@ def copy_here(target: Target, offer: Offer, cache: Cache) -> None:
         if cache.adopt(scratch, item["path"]) != item:
             raise Failure(f"{item['path']} changed while it was copied to the cache", "run again")
     cache.carry(offer["manifest"], "program", offer["kind"])
-
-
-def refusal(lacking: list[str]) -> Failure:
-    return Explained(f"--offline, and {folder()} lacks what follows; nothing was changed", FILL, lacking, NEEDS_PERSON)
