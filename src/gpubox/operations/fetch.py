@@ -12,7 +12,8 @@ from gpubox.onhost.runtime import files
 from gpubox.report.console import Console
 from gpubox.report.events import Emit, Note, Outcome, Result
 from gpubox.runner.cache import Cache, folder
-from gpubox.runner.plan import Options, choose, require_settings
+from gpubox.runner.options import Options
+from gpubox.runner.plan import choose, require_settings
 from gpubox.runner.target import from_settings
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets

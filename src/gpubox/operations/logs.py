@@ -6,11 +6,12 @@ from gpubox.onhost.serving import logs
 from gpubox.remote.calls import call
 from gpubox.report.events import Note, Output
 from gpubox.runner import plan
+from gpubox.runner.options import Options
 from gpubox.runner.target import Target
 
 
 def show(target: Target, step: str, lines: int, follow: bool) -> None:
-    plan.choose(target.steps, plan.Options(start=step), target.host.recipe)
+    plan.choose(target.steps, Options(start=step), target.host.recipe)
     offset = None
     while offset is None or follow:
         text, reached = target.session.ask(

@@ -20,7 +20,7 @@ from gpubox.runner import closing
 from gpubox.runner.apply import Run
 from gpubox.runner.jobs import Jobs
 from gpubox.runner.keeper import Keeper
-from gpubox.runner.plan import Options
+from gpubox.runner.options import Options
 from gpubox.runner.target import Target
 from gpubox.steps.step import Job, paths_of
 

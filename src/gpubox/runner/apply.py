@@ -12,7 +12,7 @@ from gpubox.report.events import Note, Outcome, Status
 from gpubox.runner import plan, preflight
 from gpubox.runner.jobs import Jobs, value_of
 from gpubox.runner.memory_check import MemoryCheck
-from gpubox.runner.plan import Options
+from gpubox.runner.options import Options
 from gpubox.runner.target import Target
 from gpubox.runner.via import DIRECT, Via
 from gpubox.steps.step import Job, Step

@@ -2,28 +2,18 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 from gpubox.diagnosis import checks
 from gpubox.diagnosis.checks import Finding
 from gpubox.onhost.runtime.errors import USAGE, Failure
 from gpubox.onhost.system import machine
+from gpubox.runner.options import Options
 from gpubox.steps.service import Service
 from gpubox.steps.step import Context, Plan, Step
 
 Steps = Sequence[Step[Any]]
-
-
-@dataclass(frozen=True)
-class Options:
-    only: Sequence[str] = ()
-    start: str = ""
-    dry_run: bool = False
-    force: bool = False
-    serial: bool = False
-    reboot: bool = False
-    skipped_checks: Collection[str] = field(default_factory=tuple)
 
 
 def check_order(steps: Steps) -> None:

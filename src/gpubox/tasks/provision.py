@@ -76,11 +76,10 @@ def run_steps(
     from gpubox.onhost.runtime.errors import USAGE, Failure
     from gpubox.runner import closing, plan
     from gpubox.runner.apply import Run
+    from gpubox.runner.options import Options
     from gpubox.runner.target import from_settings, service_of
 
-    options = plan.Options(
-        split([only]), from_, dry_run or request.dry, force, serial, reboot, known_checks(skip_check)
-    )
+    options = Options(split([only]), from_, dry_run or request.dry, force, serial, reboot, known_checks(skip_check))
     entries = request.entries(may_create=save)
     for entry in entries:
         _, steps = from_settings(entry, request.secrets)

@@ -1,0 +1,14 @@
+"""What the command line asks of a run."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+
+class Options(NamedTuple):
+    only: Sequence[str] = ()
+    start: str = ""
+    dry_run: bool = False
+    force: bool = False
+    serial: bool = False
+    reboot: bool = False
+    skipped_checks: Collection[str] = ()
