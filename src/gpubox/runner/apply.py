@@ -6,13 +6,14 @@ from typing import Any
 
 from gpubox.diagnosis.checks import Finding
 from gpubox.onhost.runtime.errors import NEEDS_PERSON, Failure
-from gpubox.onhost.system import apt, machine
+from gpubox.onhost.system import apt
 from gpubox.remote.calls import call
 from gpubox.report.events import Note, Outcome, Status
 from gpubox.runner import plan, preflight
 from gpubox.runner.jobs import Jobs, value_of
 from gpubox.runner.memory_check import MemoryCheck
 from gpubox.runner.options import Options
+from gpubox.runner.reboot import reboot
 from gpubox.runner.target import Target
 from gpubox.runner.via import DIRECT, Via
 from gpubox.steps.step import Job, Step
@@ -218,12 +219,7 @@ class Run:
             fix = "reboot the host, or add --reboot; the steps before the first that needs a GPU are done"
             raise Failure(f"the host needs a reboot: {target.plans[name].reboot}", fix, code=NEEDS_PERSON)
         target.emit(Note(f"rebooting: {target.plans[name].reboot}", name))
-        boot, deadline = target.machine["boot"], time.monotonic() + target.entry.settings.ssh.reconnect
-        target.session.lock()
-        target.session.as_root(call(machine.reboot, boot))
-        while target.session.ask(call(machine.boot)) == boot and time.monotonic() < deadline:
-            time.sleep(0.5)
-        target.session.ask(call(machine.settle))
+        reboot(target)
         self.observe()
         if target.plans[name].reboot:
             raise Failure(
