@@ -11,6 +11,7 @@ from gpubox.report.events import Note, Outcome, Status
 from gpubox.runner.jobs import Jobs, value_of
 from gpubox.runner.preflight import refusal
 from gpubox.runner.target import Target
+from gpubox.steps import service_checks
 from gpubox.steps.step import Job, paths_of
 
 
@@ -24,7 +25,7 @@ def own_service(target: Target) -> Facts:
     target.observe()
     facts: Facts = target.facts[target.service.name]
     if facts["foreign"]:
-        raise refusal(target.entry.name, [target.service.taken(facts)])
+        raise refusal(target.entry.name, [service_checks.taken(target.service, facts)])
     return facts
 
 

@@ -1,20 +1,17 @@
 """A systemd service that runs a release."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import Any
 
-from gpubox.diagnosis import firewall
-from gpubox.diagnosis.checks import Finding, warning
 from gpubox.onhost.artifacts.artifact import Artifact
 from gpubox.onhost.runtime.files import digest
-from gpubox.onhost.serving import adoption, hiding, key_style, keys, service, successor
+from gpubox.onhost.serving import adoption, hiding, key_style, service, successor
 from gpubox.onhost.serving.releases import Release
 from gpubox.onhost.serving.server import Watch, endpoint_of
-from gpubox.onhost.system import card_order, systemd, units
+from gpubox.onhost.system import card_order, units
 from gpubox.remote.calls import Call, call
-from gpubox.steps import front
+from gpubox.steps import front, service_checks
 from gpubox.steps.drift import Drift, installed_settings
 from gpubox.steps.engine import Command, Engine, Paths
 from gpubox.steps.step import GB, Context, Host, Job, Needs, Plan, Requirements, Step, paths_of
@@ -134,17 +131,19 @@ class Service(Step[service.Facts]):
 
     def plan(self, facts: service.Facts, context: Context) -> Plan:
         if facts["foreign"]:
-            return Plan(f"{self.server['unit']}.service is another program's", findings=[self.taken(facts)])
+            return Plan(
+                f"{self.server['unit']}.service is another program's", findings=[service_checks.taken(self, facts)]
+            )
         host, release = context.host, self.release(context)
         drift = self.drift(facts, host, release)
         restart = drift.restart_reason(self.running_program(facts, context))
         reason = restart or drift.mending_reason(self.support(host), self.watch(context, release))
         reason = reason or ("remove what is left of the gateway" if front.has_leftovers(facts, host) else "")
         findings = [
-            *self.obstacles(facts, context),
+            *service_checks.obstacles(self, facts, context),
             *front.obstacles(facts, host, self.key(host), release["endpoint"]["model"]),
             *(() if context.force else drift.decisions()),
-            *self.cautions(facts, drift.keyed),
+            *service_checks.cautions(self, facts, drift.keyed),
         ]
         owns = [self.server["log"]]
         if not reason:
@@ -212,40 +211,6 @@ class Service(Step[service.Facts]):
         program, name = self.running_program(facts, context), PurePosixPath(wanted["binary"]).name
         work = call(adoption.adopt, self.server, name, program, program and wanted["commit"], self.key(context.host))
         return Job(work, root=True, stoppable=False)
-
-    def taken(self, facts: service.Facts) -> Finding:
-        message = f"{self.server['unit']}.service runs another program, {facts['foreign']}, and is never taken over"
-        return Finding("instance", message, "set instance to another name")
-
-    def obstacles(self, facts: service.Facts, context: Context) -> Iterator[Finding]:
-        """What --force does not overrule."""
-        if facts["unreadable"]:
-            message = "the unit is closed to this user, so its flags cannot be compared with the wanted ones"
-            yield Finding("service", message, f"sudo chmod 644 {systemd.SYSTEM}/{self.server['unit']}.service")
-        if facts["key_lost"] and self.key(context.host) is None and not facts["loopback"]:
-            yield Finding("service", keys.LOST, keys.FIX)
-        owners = {other["port"]: f"the instance {other['name']}" for other in context.neighbours}
-        for port, owner in (dict(facts["strangers"]) | owners).items():
-            if port in self.ports and port != front.port_given_up(facts, context.host):
-                yield Finding("port", f"port {port} is held by {owner}", "choose another port, or remove what holds it")
-        for other in context.neighbours:
-            if other["log"] == self.server["log"]:
-                yield Finding("service", f"{other['log']} is the log of the instance {other['name']}", "set serve.log")
-
-    def cautions(self, facts: service.Facts, keyed: bool) -> Iterator[Finding]:
-        if not keyed and not self.settings.is_local and self.settings.auth != "none":
-            message = f"anyone who can reach port {self.settings.port} can use the server"
-            yield warning("api-key", message, "set GPUBOX_API_KEY, or serve.auth=none if that is meant")
-        if self.front and facts["process"] and not facts["keyed"]:
-            message = "the server has been open, and behind the gateway every client needs a key"
-            yield warning("api-key", message, "give one in GPUBOX_API_KEY, or afterwards: {inv} keys --add NAME")
-        if message := self.engine.exposure():
-            others = [port for port in self.engine.ports() if port != self.settings.port]
-            served = self.front["port"] if self.front else self.settings.port
-            yield warning("exposure", message, firewall.to_close(facts["firewall"], others, served))
-        if facts["watch"] and facts["watch"]["alerts"] and not self.engine.host.alerts.command:
-            yield warning("alerts", "these settings have no alerts.command, so the host's goes", "set it to keep it")
-        yield from self.engine.warnings()
 
     def export(self, facts: service.Facts) -> dict[str, Any]:
         return {**installed_settings(self.engine, facts), **front.installed_settings(facts, self.engine.host)}
