@@ -8,15 +8,16 @@ from gpubox.onhost.serving.key_style import KeyStyle
 from gpubox.onhost.serving.server import Promise, Server
 from gpubox.remote.calls import Call, call
 from gpubox.settings.common import Count, Invalid, Model, Port, RemotePath, Section, Serve, Sha256, Url, text
+from gpubox.settings.sections import BuildSettings, CudaSettings, Driver, GitRef, GitUrl
 from gpubox.steps.archive import Archive
-from gpubox.steps.cmake import Build, BuildSettings, Configure
-from gpubox.steps.cuda import Cuda, CudaSettings
-from gpubox.steps.drivers import CorexDriver, Driver, NvidiaDriver
+from gpubox.steps.cmake import Build, Configure
+from gpubox.steps.cuda import Cuda
+from gpubox.steps.drivers import CorexDriver, NvidiaDriver
 from gpubox.steps.engine import Command, Engine, Health, Paths
 from gpubox.steps.file import File
 from gpubox.steps.flags import Flag
 from gpubox.steps.gguf import GgufSettings, HubGguf, OwnGguf, gguf_model
-from gpubox.steps.git import Clone, GitRef, GitUrl
+from gpubox.steps.git import Clone
 from gpubox.steps.knobs import Knob, Occasion, Tuning
 from gpubox.steps.model import HubModel
 from gpubox.steps.packages import Packages

@@ -18,7 +18,7 @@ from gpubox.report.events import Emit, Note, Result
 from gpubox.runner.plan import Steps, check_order, plan_all
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets
-from gpubox.steps.cmake import BuildSettings, Pinned
+from gpubox.settings.sections import BuildSettings, Pinned
 from gpubox.steps.recipe import Recipe
 from gpubox.steps.service import Service
 from gpubox.steps.step import Context, Host, Step

@@ -2,28 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, TypedDict
-
-from msgspec import Meta, field
+from typing import Any
 
 from gpubox.onhost.artifacts import cmake, shipping
 from gpubox.onhost.artifacts.artifact import Offer
 from gpubox.remote.calls import Call, call
-from gpubox.settings.common import Section, Sha256, Url, Variable
 from gpubox.steps.git import shared_clone
 from gpubox.steps.step import GB, Context, Host, Job, Needs, Plan, Requirements, Step
 from gpubox.steps.toolkit import DEFINES, Toolkit
-
-
-class Pinned(TypedDict):
-    url: Url
-    sha256: Sha256
-
-
-class BuildSettings(Section, frozen=True):
-    jobs: Annotated[int, Meta(ge=1, le=256)] | None = None
-    defines: dict[Variable, str] = field(default_factory=dict)
-    archives: list[Pinned] = field(default_factory=list)
 
 
 def found_later(project: cmake.Project, toolkit: Toolkit | None) -> list[str]:

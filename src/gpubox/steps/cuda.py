@@ -1,48 +1,13 @@
 """NVIDIA's repository and the CUDA toolkit."""
 
 from dataclasses import dataclass, replace
-from typing import Annotated, Literal
 
 from gpubox.onhost.system import apt, cuda
 from gpubox.remote.calls import Call, call
-from gpubox.settings.common import FileName, Section, Sha256, Url, text
+from gpubox.settings.sections import CudaSettings as CudaSettings
 from gpubox.steps.step import CURL, GB, UBUNTU, Cache, Context, Host, Job, Needs, Plan, Requirements, Step
 
-Version = Annotated[str, text(r"\d+\.\d+", "a version such as 12.8")]
 WHOLE = 12_200 * 10**6  # the whole toolkit on disk, with its packages
-
-
-class CudaSettings(Section, frozen=True):
-    version: Version = "12.8"
-    architecture: Literal[70, 86, 89] = 70
-    minimal: bool = False
-    repository: Url = "https://developer.download.nvidia.com/compute/cuda/repos/ubuntu2404/x86_64"
-    keyring: FileName = "cuda-keyring_1.1-1_all.deb"
-    keyring_sha256: Sha256 = "d2a6b11c096396d868758b86dab1823b25e14d70333f1dfa74da5ddaf6a06dba"
-
-    @property
-    def nvcc(self) -> str:
-        return f"/usr/local/cuda-{self.version}/bin/nvcc"
-
-    @property
-    def capability(self) -> str:
-        return ".".join(str(self.architecture))
-
-    @property
-    def packages(self) -> list[str]:
-        parts = ["nvcc", "cudart-dev", "cccl", "driver-dev", "nvtx"] if self.minimal else ["toolkit"]
-        return [f"cuda-{part}-{self.version.replace('.', '-')}" for part in parts]
-
-    @property
-    def toolkit(self) -> cuda.Toolkit:
-        return {
-            "repository": self.repository.rstrip("/"),
-            "keyring": self.keyring,
-            "keyring_sha256": self.keyring_sha256,
-            "packages": self.packages,
-            "nvcc": self.nvcc,
-            "architecture": self.architecture,
-        }
 
 
 def installation(host: Host, step: str, toolkit: cuda.Toolkit) -> Job:

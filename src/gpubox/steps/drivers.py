@@ -2,20 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Annotated
-
-from msgspec import Meta
 
 from gpubox.diagnosis import drivers
 from gpubox.diagnosis.checks import Cards
 from gpubox.onhost.system import driver, gpus
 from gpubox.remote.calls import Call, call
-from gpubox.settings.common import Section
 from gpubox.steps.step import GB, UBUNTU, Context, Host, Job, Plan, Requirements, Step
-
-
-class Driver(Section, frozen=True):
-    branch: Annotated[int, Meta(ge=525, le=999)] = 580
 
 
 def summary(facts: gpus.Facts) -> str:

@@ -2,17 +2,13 @@
 
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
-from typing import Annotated, Any
+from typing import Any
 
 from gpubox.diagnosis.checks import Finding, warning
 from gpubox.onhost.artifacts import cmake, git
 from gpubox.onhost.runtime import masks
 from gpubox.remote.calls import Call, call
-from gpubox.settings.common import text
 from gpubox.steps.step import GB, Cache, Context, Host, Job, Needs, Plan, Requirements, Step
-
-GitUrl = Annotated[str, text(r"[^\s-].*", "a git URL")]
-GitRef = Annotated[str, text(r"[^\s:+^~*?\[\\-][^\s:^~*?\[\\]*", "a branch, a tag or a commit id")]
 
 
 def shared_clone(context: Context, project: cmake.Project, difference: str) -> list[Finding]:

@@ -10,7 +10,8 @@ from gpubox.diagnosis.checks import Finding
 from gpubox.onhost.system import cuda, toolkits
 from gpubox.remote.calls import Call, call
 from gpubox.settings.common import FileName, Section, Sha256, Url
-from gpubox.steps.cuda import WHOLE, CudaSettings, Version, fetch_keyring, installation
+from gpubox.settings.sections import CudaSettings, Version
+from gpubox.steps.cuda import WHOLE, fetch_keyring, installation
 from gpubox.steps.drivers import NvidiaDriver
 from gpubox.steps.packages import numbers
 from gpubox.steps.step import GB, UBUNTU, Cache, Context, Host, Job, Needs, Plan, Requirements, Step

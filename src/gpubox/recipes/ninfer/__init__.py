@@ -18,9 +18,10 @@ from gpubox.recipes.ninfer.settings import (
     with_pins,
 )
 from gpubox.recipes.ninfer.signatures import LOG_FORMAT
+from gpubox.settings.sections import CudaSettings
 from gpubox.steps.archive import Archive
 from gpubox.steps.cmake import Build, Configure
-from gpubox.steps.cuda import Cuda, CudaSettings
+from gpubox.steps.cuda import Cuda
 from gpubox.steps.drivers import NvidiaDriver
 from gpubox.steps.git import Clone
 from gpubox.steps.model import HubModel

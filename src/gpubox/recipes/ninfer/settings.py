@@ -6,11 +6,11 @@ from msgspec import Meta, field
 from msgspec.structs import asdict, force_setattr
 
 from gpubox.recipes.ninfer import flags as ninfer_flags
+from gpubox.settings import sections
 from gpubox.settings.common import Count, Invalid, Model, RemotePath, Section, Serve, Sha256, Url, text
-from gpubox.steps import cmake
-from gpubox.steps.drivers import Driver as Driver
+from gpubox.settings.sections import Driver as Driver
+from gpubox.settings.sections import GitRef, GitUrl
 from gpubox.steps.flags import spell
-from gpubox.steps.git import GitRef, GitUrl
 
 
 class Pins(NamedTuple):
@@ -90,7 +90,7 @@ class Source(Section, frozen=True):
     dir: RemotePath = "~/NInfer-V100-Duo"
 
 
-class BuildSettings(cmake.BuildSettings, frozen=True):
+class BuildSettings(sections.BuildSettings, frozen=True):
     jobs: Annotated[int, Meta(ge=1, le=8)] | None = None
 
 
