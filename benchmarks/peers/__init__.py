@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-from gpubox.recipes.ninfer import LIBS, MINIMUMS, TOOLS
+from gpubox.recipes.ninfer.runbook import LIBS, MINIMUMS, TOOLS
 from tests.e2e.box import CUTLASS, UNIT
 from tests.lab import packages
 from tests.lab.system import cached, sh
