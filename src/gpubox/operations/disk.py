@@ -1,20 +1,19 @@
 """Showing what gpubox holds on a host or in the controller's cache, and pruning what nothing needs."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from gpubox.onhost.net.part import part_name
-from gpubox.onhost.runtime.errors import USAGE, Failure
 from gpubox.onhost.runtime.files import size_text
 from gpubox.onhost.serving import holdings
 from gpubox.onhost.serving.holdings import Holding
+from gpubox.operations import consent
+from gpubox.operations.consent import Confirm
 from gpubox.operations.control import done
 from gpubox.remote.calls import call
 from gpubox.report.events import Emit, Note, Table
 from gpubox.runner.target import Target
-
-Confirm = Callable[[str], bool] | None
 
 
 def of_settings(target: Target) -> tuple[dict[str, str], list[str]]:
@@ -47,9 +46,10 @@ def agree(doomed: Sequence[Holding], place: str, emit: Emit, confirm: Confirm, d
     """List them, and say whether to go on."""
     if doomed:
         emit(Note("nothing needs these:", lines=[f"{size_text(each['size']):>9}  {each['path']}" for each in doomed]))
-    if doomed and not dry_run and confirm and not confirm(f"Remove them from {place}? [y/N] "):
-        raise Failure("nothing was removed", "answer y in a terminal, or add --yes", code=USAGE)
-    return bool(doomed) and not dry_run
+    if not doomed or dry_run:
+        return False
+    consent.require(confirm, f"Remove them from {place}?", "nothing was removed")
+    return True
 
 
 def outcome(doomed: Sequence[Holding], dry_run: bool) -> str:

@@ -1,7 +1,6 @@
 """Finding the fastest settings for a box and a load, by starting the real server under each."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from gpubox.onhost.runtime import jobs
@@ -10,8 +9,9 @@ from gpubox.onhost.runtime.files import digest
 from gpubox.onhost.serving import releases, trial
 from gpubox.onhost.serving import tune as on_host
 from gpubox.onhost.serving.bench import Load
-from gpubox.operations import control, tune_report
+from gpubox.operations import consent, control, tune_report
 from gpubox.operations.candidates import Candidates, with_changes
+from gpubox.operations.consent import Confirm
 from gpubox.operations.differences import differences, refuse_other_settings
 from gpubox.remote.calls import call
 from gpubox.report.console import duration
@@ -28,8 +28,6 @@ NAME = "tune"
 FEWEST_TRIALS = 3  # the present settings, others, and the present again
 SLOW_DISK = 150e6  # bytes a second
 TEMPLATE_TOKENS = 64  # what a chat template and the request's own words add to a prompt
-
-Confirm = Callable[[str], bool] | None
 
 
 @dataclass(frozen=True)
@@ -126,7 +124,8 @@ def job_for(target: Target, wish: Wish, confirm: Confirm) -> Job:
         fix = f"add --minutes {math.ceil((kept + FEWEST_TRIALS * each) / 60)}, or more"
         raise Failure(f"{outlook}, and {FEWEST_TRIALS} are the fewest", fix, code=USAGE)
     target.emit(Note(f"{outlook}, with {load['clients']} requests at once"))
-    if confirm and not confirm(f"Take {target.entry.name} out of service for up to {wish.minutes} min? [y/N] "):
-        raise Failure("nothing was tried", "answer y in a terminal, or add --yes", code=USAGE)
+    consent.require(
+        confirm, f"Take {target.entry.name} out of service for up to {wish.minutes} min?", "nothing was tried"
+    )
     work = call(on_host.run, server, candidates, load, seconds, loading)
     return Job(work, root=True, stoppable=False, if_killed=call(trial.abandon, server))

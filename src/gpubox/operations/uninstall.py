@@ -1,13 +1,13 @@
 """Removing the service, and with --purge what gpubox made for it."""
 
 import time
-from collections.abc import Callable
 
 from gpubox.onhost.runtime import jobs
-from gpubox.onhost.runtime.errors import USAGE, Failure
 from gpubox.onhost.serving import control, purge
 from gpubox.onhost.serving.instances import holds_any
 from gpubox.onhost.serving.service import Facts
+from gpubox.operations import consent
+from gpubox.operations.consent import Confirm
 from gpubox.operations.control import done, own_service
 from gpubox.remote.calls import call
 from gpubox.report.events import Note
@@ -33,12 +33,12 @@ def survey(target: Target, facts: Facts) -> list[str]:
     return found["doomed"]
 
 
-def uninstall(target: Target, purging: bool, confirm: Callable[[str], bool] | None) -> None:
+def uninstall(target: Target, purging: bool, confirm: Confirm) -> None:
     began = time.monotonic()
     facts = own_service(target)
     doomed = survey(target, facts) if purging else None
-    if doomed and confirm and not confirm(f"Remove them from {target.entry.name}? [y/N] "):
-        raise Failure("nothing was removed", "answer y in a terminal, or add --yes", code=USAGE)
+    if doomed:
+        consent.require(confirm, f"Remove them from {target.entry.name}?", "nothing was removed")
     target.session.lock()
     target.session.as_root(call(jobs.cancel, target.host.instance))
     work = call(
