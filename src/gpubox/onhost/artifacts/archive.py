@@ -7,7 +7,7 @@ import zlib
 from pathlib import Path
 from typing import TypedDict
 
-from ..net.web import Client, Network, Source
+from ..net.web import Client, Network
 from ..runtime import commands, files, made, stamps
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
@@ -81,9 +81,9 @@ def put_in_place(scratch: Path, final: Path) -> None:
 def ensure(
     stamp: str, urls: list[str], sha256: str, pin: str, tarball: str, tree: str, network: Network, delivery: str = ""
 ) -> None:
-    from ..net.download import Downloader
+    from ..net.download import Downloader, sources_of
 
-    sources = [Source(f"{delivery}/{sha256}")] if delivery else [Source(url) for url in urls]
+    sources = sources_of(urls, sha256, delivery)
     downloader = Downloader(Client(network), FIX, pin)
     downloader.obtain({"path": Path(tarball).name, "size": None, "hash": sha256}, sources, Path(tarball))
     meter.progress("unpacking")

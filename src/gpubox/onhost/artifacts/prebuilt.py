@@ -7,7 +7,7 @@ import zlib
 from pathlib import Path
 from typing import TypedDict
 
-from ..net.web import Client, Network, Source
+from ..net.web import Client, Network
 from ..runtime import commands, files, masks, stamps
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
@@ -71,12 +71,12 @@ def require_runnable(program: Path) -> None:
 
 
 def ensure(stamp: str, tarballs: list[Tarball], program: str, network: Network, delivery: str = "") -> None:
-    from ..net.download import Downloader
+    from ..net.download import Downloader, sources_of
 
     final, downloader = Path(program).parent, Downloader(Client(network), archive.FIX, PIN)
     for each in tarballs:
-        name, urls = masks.public(each["urls"][-1]).rpartition("/")[2], each["urls"]
-        sources = [Source(url) for url in ([f"{delivery}/{each['sha256']}"] if delivery else urls)]
+        name = masks.public(each["urls"][-1]).rpartition("/")[2]
+        sources = sources_of(each["urls"], each["sha256"], delivery)
         downloader.obtain({"path": name, "size": None, "hash": each["sha256"]}, sources, Path(each["path"]))
     meter.progress("unpacking")
     files.remove(scratch := final.with_name(f".{final.name}.unpacking"))

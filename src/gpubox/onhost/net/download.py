@@ -161,6 +161,11 @@ class Downloader:
         return Transfer(part, retry).run(progress)
 
 
+def sources_of(urls: Sequence[str], content: str, delivery: str) -> list[Source]:
+    """The controller's cache, if a job has been given its URL; or else these."""
+    return [Source(f"{delivery}/{content}")] if delivery else [Source(url) for url in urls]
+
+
 def control_file(path: Path) -> Path:
     """While aria2c's control file exists, the file has holes, whatever its size."""
     return path.with_name(path.name + ".aria2")
