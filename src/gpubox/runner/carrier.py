@@ -10,6 +10,7 @@ from gpubox.onhost.artifacts import shipping
 from gpubox.onhost.artifacts.artifact import Offer
 from gpubox.onhost.net import relay
 from gpubox.onhost.net.part import Item
+from gpubox.onhost.net.proxies import through
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.onhost.system import apt, apt_relay
 from gpubox.remote.calls import call
@@ -21,7 +22,6 @@ from gpubox.runner.offline import OfflineCache, receipt_of
 from gpubox.runner.proxy import Proxy
 from gpubox.runner.target import Target
 from gpubox.runner.turns import Turns, offer_of, show_waiting
-from gpubox.runner.via import through
 from gpubox.steps.step import Job, Step
 
 

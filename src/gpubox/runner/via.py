@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from gpubox.onhost.net.proxies import through
 from gpubox.runner.target import Target
 from gpubox.steps.step import Job, Step
 
@@ -20,8 +21,7 @@ class Via:
         """Preflight has passed, and nothing is changed yet."""
 
     def environment(self, target: Target, job: Job) -> dict[str, str]:
-        proxy = target.host.network.proxy
-        return through(proxy) if proxy else {}
+        return through(target.host.network.proxy or "")
 
     def supply(self, target: Target, step: Step[Any], job: Job) -> Job | None:
         """The job, told where its files are. None while it should wait for another host."""
@@ -38,7 +38,3 @@ class Via:
 
 
 DIRECT = Via()
-
-
-def through(proxy: str) -> dict[str, str]:
-    return {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": "localhost,127.0.0.1"}

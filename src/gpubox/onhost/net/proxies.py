@@ -1,4 +1,4 @@
-"""The proxies that a host's own programs know. Jobs use none of them, since one that is dead would stop them all."""
+"""HTTP proxies. Jobs use none that the host's own programs know, since a dead one would stop them all."""
 
 from __future__ import annotations
 
@@ -13,6 +13,11 @@ PLACES = """/etc/environment /etc/apt/apt.conf /etc/apt/apt.conf.d/* ~/.curlrc ~
 /etc/bash.bashrc ~/.profile ~/.bashrc""".split()
 SETTING = r"""(?im)^(?![ \t]*(?:#|//|;))(?:.*?(?<!no_)(?<!no)proxy|[ \t]*-x)[ \t=:]+["']?"""
 ADDRESS = r"""(https?://[^\s"';$]+|[\w.@:\[\]-]+:\d+)/?(?=[\s"';]|$)"""
+
+
+def through(proxy: str) -> dict[str, str]:
+    """The variables that send programs by this proxy, if there is one."""
+    return {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": "localhost,127.0.0.1"} if proxy else {}
 
 
 def addresses_in(text: str) -> list[str]:

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from ..runtime import commands
 from ..runtime.errors import Failure
+from .proxies import through
 
 MOST_SECONDS = 6 * 3600
 # `cat` reads a pipe from this process, so it ends when this does, however that comes about.
@@ -57,8 +58,7 @@ def busybox(folder: str, proxy: str) -> str:
     if "httpd" in commands.ask("busybox", "--list").lines:
         return "busybox"
     script = "apt-get download busybox && dpkg-deb --extract busybox_*.deb package"
-    environment = {"http_proxy": proxy, "https_proxy": proxy} if proxy else {}
-    commands.follow(commands.from_folder(folder, ["sh", "-c", script]), silence=30, environment=environment)
+    commands.follow(commands.from_folder(folder, ["sh", "-c", script]), silence=30, environment=through(proxy))
     if not (program := next(Path(folder).glob("package/**/bin/busybox"), None)):
         raise Failure("it has no busybox, and apt could not get one", "on it: sudo apt-get install busybox")
     return str(program)
