@@ -11,7 +11,7 @@ from gpubox.onhost.net import hub
 from gpubox.onhost.runtime import files
 from gpubox.report.console import Console
 from gpubox.report.events import Emit, Note, Outcome, Result
-from gpubox.runner.cache import Cache, folder
+from gpubox.runner.cache import Cache, file_of, folder
 from gpubox.runner.options import Options
 from gpubox.runner.plan import choose, require_settings
 from gpubox.runner.target import from_settings
@@ -51,7 +51,7 @@ def fill(
 
 def lay_out(manifest: hub.Manifest, top: Path, emit: Emit) -> None:
     for item in manifest["files"]:
-        cached, path = folder() / "files" / item["hash"], top / item["path"]
+        cached, path = file_of(item["hash"]), top / item["path"]
         if path.is_file() and filecmp.cmp(cached, path, shallow=False):
             continue
         if path.exists():

@@ -25,6 +25,10 @@ def folder() -> Path:
     return Path(os.environ.get("GPUBOX_CACHE") or platformdirs.user_cache_dir("gpubox", appauthor=False))
 
 
+def file_of(content: str) -> Path:
+    return folder() / "files" / content
+
+
 def record_of(*request: object) -> Path:
     return folder() / "requests" / f"{files.digest(*request)}.json"
 
@@ -87,7 +91,7 @@ class Cache:
         return record, files.load(record)
 
     def path(self, item: Item) -> Path:
-        return self.root / "files" / item["hash"]
+        return file_of(item["hash"])
 
     def stamp(self, item: Item) -> None:
         path = self.path(item)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from gpubox.onhost.runtime.errors import NEEDS_PERSON, Failure
-from gpubox.runner.cache import Cache, folder
+from gpubox.runner.cache import Cache, file_of, folder
 from gpubox.runner.target import Target
 from gpubox.runner.via import Via
 from gpubox.steps.step import Job, Plan, Step
@@ -51,7 +51,7 @@ class Courier(Via):
 
     def answer(self, target: Target, channel: Any, head: str) -> None:
         name, span = re.match(r"GET /([0-9a-f]{40,64}) ", head), re.search(r"(?i)range: bytes=(\d+)-(\d*)", head)
-        if name and span and (path := folder() / "files" / name[1]).is_file():
+        if name and span and (path := file_of(name[1])).is_file():
             send_file(channel, path, int(span[1]), int(span[2] or path.stat().st_size))
         else:
             channel.sendall(b"HTTP/1.0 404 Not Found\r\n\r\n")
