@@ -98,17 +98,17 @@ class Cache:
         with lock("records"):
             files.store(path.with_suffix(".json"), {"signature": files.signature(path), "name": item["path"]})
 
-    def has(self, item: Item) -> bool:
+    def has(self, item: Item, downloader: Downloader | None = None) -> bool:
         """A file that has been touched, or copied with the cache, is read again."""
         path = self.path(item)
         if path.exists() and files.load(path.with_suffix(".json")).get("signature") == files.signature(path):
             return True
-        if is_whole := Downloader(self.client, FIX, "").is_whole(item, path):
+        if is_whole := (downloader or Downloader(self.client, FIX, "")).is_whole(item, path):
             self.stamp(item)
         return is_whole
 
     def obtain(self, downloader: Downloader, item: Item, sources: list[web.Source]) -> None:
-        if self.refreshed is not None or not self.has(item):
+        if self.refreshed is not None or not self.has(item, downloader):
             downloader.obtain(item, sources, self.path(item))
             self.stamp(item)
 
