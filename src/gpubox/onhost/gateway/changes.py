@@ -97,7 +97,6 @@ def renew() -> None:
 
 
 def dismantle() -> None:
-    """Once nobody is behind it. Its people and its authority stay."""
+    """Once `apply` has stopped it, with nobody behind it. Its people and its authority stay."""
     if not state.load()["members"]:
-        haproxy.stop()
         support.remove()
