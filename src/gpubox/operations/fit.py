@@ -10,6 +10,7 @@ from gpubox.onhost.runtime.files import size_text
 from gpubox.report.events import Emit, Note, Output, Table
 from gpubox.runner import fitting
 from gpubox.runner.fitting import Room
+from gpubox.runner.plan import Steps
 from gpubox.runner.target import Target, from_settings, service_of
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets
@@ -33,15 +34,20 @@ def described(gpus: str, devices: Sequence[int] | None = None) -> Room:
     return Room(chosen, len(chosen) * usable(memory), f"on {len(chosen)} x {found[2]} GiB")
 
 
-def model_of(entry: Entry[Recipe], secrets: Secrets) -> HubGguf | OwnGguf:
-    model = fitting.gguf_of(service_of(from_settings(entry, secrets)[1]).engine)
+def model_of(steps: Steps) -> HubGguf | OwnGguf:
+    model = fitting.gguf_of(service_of(steps).engine)
     if model.lacks:
         raise Failure(model.lacks, code=USAGE)
     return model
 
 
+def require_model(entry: Entry[Recipe], secrets: Secrets) -> None:
+    model_of(from_settings(entry, secrets)[1])
+
+
 def on_paper(entry: Entry[Recipe], secrets: Secrets, gpus: str, emit: Emit, provision: Provision) -> dict[str, Any]:
-    model, (host, steps) = model_of(entry, secrets), from_settings(entry, secrets)
+    host, steps = from_settings(entry, secrets)
+    model = model_of(steps)
     if not isinstance(model, HubGguf):
         raise Failure("model.path is a file on a host, so give --host in place of --gpus", code=USAGE)
     driver = fitting.driver_of(steps)

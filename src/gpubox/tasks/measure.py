@@ -30,7 +30,7 @@ def fit(request: Request, gpus: str = "", via: str = "") -> None:
         return
     entries = request.entries()
     for entry in entries:
-        fit.model_of(entry, request.secrets)
+        fit.require_model(entry, request.secrets)
     request.on_hosts(
         lambda target: fit.on_host(target, bool(via), functools.partial(request.provision, target.entry.name)), entries
     )
