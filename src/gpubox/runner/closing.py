@@ -2,9 +2,9 @@
 
 import socket
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from gpubox.diagnosis import firewall
+from gpubox.onhost.gateway.state import AUTO, Front, is_own
 from gpubox.onhost.serving import api, service
 from gpubox.report.events import Note, Output, Rows
 from gpubox.runner.target import Target
@@ -12,9 +12,6 @@ from gpubox.settings.common import is_loopback
 from gpubox.settings.layers import as_inventory
 from gpubox.steps import front
 from gpubox.steps.verify import Verify
-
-if TYPE_CHECKING:
-    from gpubox.onhost.gateway.state import Front
 
 
 def announce(target: Target, facts: api.Facts, brief: bool) -> None:
@@ -48,19 +45,19 @@ def announce(target: Target, facts: api.Facts, brief: bool) -> None:
     target.emit(Rows(rows[1:2] if brief else rows))
 
 
-def url_of(address: str, port: int, gateway: "Front | None") -> str:
+def url_of(address: str, port: int, gateway: Front | None) -> str:
     """A person's own certificate is for a name, which they give in gateway.names."""
-    if gateway and gateway["tls"][1:] and gateway["names"]:
+    if gateway and is_own(gateway) and gateway["names"]:
         address = gateway["names"][0]
     scheme = "https" if gateway and gateway["tls"] else "http"
     return f"{scheme}://[{address}]:{port}" if ":" in address else f"{scheme}://{address}:{port}"
 
 
-def gateway_rows(served: service.Facts, gateway: "Front") -> list[tuple[str, str]]:
+def gateway_rows(served: service.Facts, gateway: Front) -> list[tuple[str, str]]:
     people = served["gateway"] and served["gateway"]["people"]
     who = "nobody has one, so nobody is let in" if people and not people["keys"] else "each person's own"
     rows = [("API key", f"{who}; to add one: {{inv}} keys --add NAME")]
-    if gateway["tls"] == ["auto"]:
+    if gateway["tls"] == AUTO:
         rows.append(("Certificate", "from the box's own authority: {inv} keys --ca > box-ca.pem"))
         rows.append(("", "a client trusts it by SSL_CERT_FILE (Python), NODE_EXTRA_CA_CERTS or curl's --cacert"))
     return rows

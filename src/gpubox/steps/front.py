@@ -1,17 +1,13 @@
 """What a service has to do with the gateway: what it asks of it, and when it may not join or leave it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gpubox.diagnosis.checks import Finding
+from gpubox.onhost.gateway.state import AUTO, Front, Member, is_own
 from gpubox.onhost.serving.service import Facts
 from gpubox.settings.common import Serve
 from gpubox.steps.step import Host
-
-if TYPE_CHECKING:
-    from gpubox.onhost.gateway.state import Front, Member
 
 SHIFT = 10000  # of the engine's port when the gateway takes it, to one that is not given to outgoing connections
 FIRST_EPHEMERAL = 32768
@@ -26,7 +22,7 @@ def wanted(host: Host, serve: Serve) -> Front | None:
     return {
         "host": "0.0.0.0" if serve.is_local else serve.host,
         "port": port,
-        "tls": ["auto"] if tls == "auto" else paths,
+        "tls": AUTO if tls == "auto" else paths,
         "names": list(dict.fromkeys(name.lower() for name in host.gateway.names)),
         "drain": host.gateway.drain,
         "engine_port": shifted if serve.port == port else serve.port,
@@ -60,8 +56,10 @@ def port_given_up(facts: Facts, host: Host) -> int:
 
 
 def settings_of(front: Front) -> dict[str, Any]:
-    tls = dict(zip(("certificate", "key"), front["tls"], strict=True)) if front["tls"][1:] else "".join(front["tls"])
-    return {"port": front["port"], "tls": tls or "none", "names": front["names"], "drain": front["drain"]}
+    tls: object = "auto" if front["tls"] else "none"
+    if is_own(front):
+        tls = dict(zip(("certificate", "key"), front["tls"], strict=True))
+    return {"port": front["port"], "tls": tls, "names": front["names"], "drain": front["drain"]}
 
 
 def installed_settings(facts: Facts, host: Host) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import TypedDict
 
 from ..runtime import files
 from ..system import apt, processes, systemd, units
-from . import certificates, config, people, state, support
+from . import certificates, config, haproxy, people, state, support
 from .people import People
 from .state import CONFIG, PEOPLE_MAP, ROUTES_MAP, SPELLINGS_MAP, UNIT, Front, State
 
@@ -57,7 +57,7 @@ def fitness(instance: str, front: Front, loopback: int) -> Fitness:
     owner = "" if is_ours else processes.port_owner(front["port"], instance)
     return {
         "gateway": facts,
-        "installed": not apt.missing(["haproxy", "logrotate", "openssl"]),
+        "installed": not apt.missing(haproxy.PACKAGES),
         "loopback": loopback,
         "damaged": damaged(now, is_open=loopback not in (0, front["port"])),
         "certified": certificates.is_current(now, front, [*others, front]),
