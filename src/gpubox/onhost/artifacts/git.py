@@ -122,6 +122,23 @@ def receive(client: Client, delivery: Delivery, folder: Path) -> str:
     return str(folder)
 
 
+def check_out(clone: Path, commit: str, ref: str) -> None:
+    result = commands.ask("git", "-C", str(clone), "checkout", "--quiet", "--detach", commit, seconds=600)
+    if result.code:
+        fix = f"commit or stash them in {clone}, then run again"
+        raise Failure(f"cannot move to {ref} without overwriting local edits", fix, result.lines, NEEDS_PERSON)
+
+
+def put_in_place(fresh: Path, final: Path, damaged: bool, is_same_commit: bool) -> None:
+    commands.must("sync", "--file-system", str(fresh))
+    if not (damaged and is_same_commit):
+        made.note(final, grows=True, now_at=fresh)
+    if damaged:
+        mending.replace_damaged(final, fresh, is_same_commit)
+    else:
+        fresh.rename(final)
+
+
 def ensure(
     stamp: str,
     path: str,
@@ -148,25 +165,13 @@ def ensure(
     else:
         commit = fetch(client, clone, urls, last if damaged and last and ref == "HEAD" else ref)
     files.remove(parcel)
-    if commit != before:
-        if before:
-            commands.must(
-                "git", "-C", path, "update-ref", f"refs/gpubox/{before}", before
-            )  # local commits stay reachable
-            revert.mark(os.path.dirname(stamp), path, before, built)
-        result = commands.ask("git", "-C", str(clone), "checkout", "--quiet", "--detach", commit, seconds=600)
-        if result.code:
-            fix = f"commit or stash them in {path}, then run again"
-            raise Failure(f"cannot move to {ref} without overwriting local edits", fix, result.lines, NEEDS_PERSON)
     if not before:
-        commands.must("sync", "--file-system", str(clone))
-        if not (damaged and commit == last):
-            made.note(final, grows=True, now_at=clone)
-        if damaged:
-            mending.replace_damaged(final, clone, commit == last)
-        else:
-            clone.rename(final)
+        check_out(clone, commit, ref)
+        put_in_place(clone, final, damaged, commit == last)
     elif commit != before:
+        commands.must("git", "-C", path, "update-ref", f"refs/gpubox/{before}", before)  # local commits stay reachable
+        revert.mark(os.path.dirname(stamp), path, before, built)
+        check_out(final, commit, ref)
         meter.note(f"moved from {before[:12]} to {commit[:12]}")
     stamps.note(stamp, path, {"url": masks.public(urls[-1]), "ref": ref, "commit": commit})
     hide(stamp, path)

@@ -40,32 +40,16 @@ def adopt(server: Server, program_name: str, inputs: str, commit: str, given_key
     if not unit.text or releases.installed(server, unit):
         return
     access, unit = keys.access(server, given_key), before_moving(server, unit)
-    launch, key_flag = launch_of(server, unit), key_style.in_line(server["key"])
-    if re.search(key_flag, unit.last("ExecStart")) and launch["command"] == unit.argv:
+    key_flag = key_style.in_line(server["key"])
+    if re.search(key_flag, unit.last("ExecStart")) and launch_of(server, unit)["command"] == unit.argv:
         message = "the unit starts the server through a shell, with its API key inside the shell's command"
         raise Failure(message, "make ExecStart run the program itself, then run again", code=NEEDS_PERSON)
     for path in (unit.path, *unit.overriding):
         keep_copy(server["state"], path)
     if not unit.argv:
         return
-    origin = f"/proc/{state.pid}/exe" if processes.argv(state.pid)[:1] == unit.argv[:1] else unit.argv[0]
-    name = "hand-" + files.digest(unit, files.signature(origin))[:7]
-    saved = artifact.unknown("")
-    if os.path.basename(unit.argv[0]) == program_name and os.path.exists(origin):
-        saved = saved_program(unit, origin, releases.folder(server, name) / program_name)
-    release: Release = {
-        **launch,
-        "id": name,
-        "recipe": server["recipe"],
-        "unit": repointed(server, unit, name, saved),
-        "program": inputs,
-        "binary": saved["path"],
-        "commit": commit,
-        "by_hand": True,
-        "artifacts": {"program": saved},
-        "promises": [],
-        "uses": instances.named_in(unit),
-    }
+    release = as_release(server, unit, state.pid, program_name, inputs, commit)
+    name = release["id"]
     releases.store(server, release)
     if state.running and not releases.launched(server, state):
         history = {**releases.history(server), "adopted": {state.invocation: name}}
@@ -79,6 +63,28 @@ def adopt(server: Server, program_name: str, inputs: str, commit: str, given_key
         f"    -ExecStart={re.sub(key_flag, '', unit.last('ExecStart'))}\n"
         f"    +ExecStart={units.settings(release['unit'], 'ExecStart')[-1]}"
     )
+
+
+def as_release(server: Server, unit: units.Unit, pid: int, program_name: str, inputs: str, commit: str) -> Release:
+    """The program is saved from the process, if that runs, since its file may have been rebuilt."""
+    origin = f"/proc/{pid}/exe" if processes.argv(pid)[:1] == unit.argv[:1] else unit.argv[0]
+    name = "hand-" + files.digest(unit, files.signature(origin))[:7]
+    saved = artifact.unknown("")
+    if os.path.basename(unit.argv[0]) == program_name and os.path.exists(origin):
+        saved = saved_program(unit, origin, releases.folder(server, name) / program_name)
+    return {
+        **launch_of(server, unit),
+        "id": name,
+        "recipe": server["recipe"],
+        "unit": repointed(server, unit, name, saved),
+        "program": inputs,
+        "binary": saved["path"],
+        "commit": commit,
+        "by_hand": True,
+        "artifacts": {"program": saved},
+        "promises": [],
+        "uses": instances.named_in(unit),
+    }
 
 
 def search_path(unit: units.Unit, program_path: str) -> str:

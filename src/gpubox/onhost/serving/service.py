@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import time
-from typing import TYPE_CHECKING, TypedDict
+from typing import TYPE_CHECKING, Iterator, TypedDict
 
 from ..runtime import files
 from ..system import apt_sources, card_order, firewall, processes, systemd, units
@@ -82,19 +82,18 @@ def inspect_process(
 ) -> Running:
     process, executable = live(server, state), f"/proc/{state.pid}/exe"
     started, environment = processes.started(state.pid), processes.environment(state.pid)
+    is_frozen = processes.is_frozen(state.pid)
     # Another user's process hides its variables.
     variables = environment if any(environment) else units.environment(units.on_disk(server["unit"]).whole)
     return {
         "command": process.command,
         "port": process.port,
         "loopback": process.loopback,
-        "reported": api.report(process, promises)
-        if not process.promises and not processes.is_frozen(state.pid)
-        else {},
+        "reported": {} if process.promises or is_frozen else api.report(process, promises),
         "executable": os.path.realpath(executable) if os.access(executable, os.R_OK) else "",
         "started": started,
         "uptime": time.time() - started,
-        "frozen": processes.is_frozen(state.pid),
+        "frozen": is_frozen,
         "release": releases.launched(server, state),
         "keyed": bool(process.key),
         "key_matches": not key or key == process.key,
@@ -112,6 +111,15 @@ def inspect_gateway() -> GatewayFacts | None:
     return probe.inspect()
 
 
+def missing_files(server: Server, release: Release, secrets: dict[str, str], keyed: bool) -> Iterator[str]:
+    if secrets and not hiding.is_written(server["state"], release["id"], secrets):
+        yield hiding.path_of(server["state"], release["id"])
+    if not release["by_hand"] and release["log"] and not os.path.lexists(os.path.dirname(release["log"])):
+        yield release["log"]
+    if keyed and not key_store.is_as_written(server):
+        yield key_file(server)
+
+
 def inspect(
     server: Server, support: list[str], ports: list[int], key: str, secrets: dict[str, str], promises: list[Promise]
 ) -> Facts:
@@ -121,13 +129,6 @@ def inspect(
     process = inspect_process(server, state, key, secrets, promises) if state.running else None
     in_process = bool(process and process["keyed"])
     keyed = in_process or keys.is_wanted(server, unit)
-    missing = []
-    if release and secrets and not hiding.is_written(server["state"], release["id"], secrets):
-        missing.append(hiding.path_of(server["state"], release["id"]))
-    if release and not release["by_hand"] and release["log"] and not os.path.lexists(os.path.dirname(release["log"])):
-        missing.append(release["log"])
-    if release and keyed and not key_store.is_as_written(server):
-        missing.append(key_file(server))
     return {
         "unit": keys.masked(server, unit),
         "unreadable": os.path.exists(unit.path) and not os.access(unit.path, os.R_OK),
@@ -140,7 +141,7 @@ def inspect(
         "kept": len(past["releases"]),
         "rejected": past["rejected"],
         "support": {path: files.read(path) for path in support},
-        "missing_files": missing,
+        "missing_files": list(missing_files(server, release, secrets, keyed)) if release else [],
         "watch": watching.installed(server),
         "watchdog_damage": watching.damage(server),
         "exposed": bool(releases.exposed(server) or apt_sources.with_logins()),
