@@ -6,7 +6,9 @@ from gpubox.onhost.system.firewall import Facts
 
 
 def state(ufw: Facts) -> str:
-    return "ufw is on" if ufw["enabled"] else "ufw is off" if ufw["installed"] else "ufw is not installed"
+    if not ufw["installed"]:
+        return "ufw is not installed"
+    return "ufw is on" if ufw["enabled"] else "ufw is off"
 
 
 def to_close(ufw: Facts, ports: Sequence[int], served: int) -> str:

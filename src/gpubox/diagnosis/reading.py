@@ -31,7 +31,9 @@ class Diagnosis:
 
     @property
     def cause(self) -> str:
-        return self.signature.cause if self.signature else UNKNOWN if self.lines else ""
+        if self.signature:
+            return self.signature.cause
+        return UNKNOWN if self.lines else ""
 
     @property
     def depth(self) -> tuple[int, bool]:
@@ -102,7 +104,8 @@ class Reader:
         causes = {number: signature for number, signature in causes.items() if signature.kind != "noise"}
         if not causes:
             return Diagnosis(None, messages_at(lines, unknown[-6:])[-MOST_LINES:])
-        depth = _, is_symptom = min(map(depth_of, causes.values()))
+        depth = min(map(depth_of, causes.values()))
+        _, is_symptom = depth
         equals = [number for number, signature in causes.items() if depth_of(signature) == depth]
         # The last fault is the one that stopped the program. Of symptoms, like compile errors, the first is the root.
         root = equals[0] if is_symptom else equals[-1]

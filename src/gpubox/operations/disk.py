@@ -12,7 +12,7 @@ from gpubox.operations import consent
 from gpubox.operations.consent import Confirm
 from gpubox.operations.control import done
 from gpubox.remote.calls import call
-from gpubox.report.events import Emit, Note, Table
+from gpubox.report.events import Emit, Note, Status, Table
 from gpubox.runner.target import Target
 
 
@@ -66,4 +66,5 @@ def prune(target: Target, confirm: Confirm, dry_run: bool) -> None:
         target.session.lock()
         doomed = target.session.as_root(call(holdings.prune, server, named, needed, [each["path"] for each in doomed]))
     target.result.data["pruned"] = doomed
-    done(target, "prune", outcome(doomed, dry_run), began, "ok" if not doomed else "pending" if dry_run else "changed")
+    removal: Status = "pending" if dry_run else "changed"
+    done(target, "prune", outcome(doomed, dry_run), began, removal if doomed else "ok")

@@ -83,7 +83,8 @@ def within_training(fit: Fit, emit: Emit) -> list[str]:
 
 def cells(row: dict[str, Any], economies: dict[str, Any], is_estimate: bool) -> list[str]:
     ways = " or ".join(f"serve.{setting}={value}" for setting, value in economies.items())
-    verdict = "fits" if row["fits"] else f"too large, unless {ways}" if ways else "too large"
+    refusal = f"too large, unless {ways}" if ways else "too large"
+    verdict = "fits" if row["fits"] else refusal
     sizes = [f"{row[part]} MiB" for part in ("weights", "cache", "overhead")]
     verdict += " (estimate)" if is_estimate else ""
     return [row["quant"], size_text(row["size"]), *sizes, str(row["max_context"] or "-"), verdict]

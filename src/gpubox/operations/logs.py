@@ -13,7 +13,7 @@ from gpubox.runner.target import Target
 def show(target: Target, step: str, lines: int, follow: bool) -> None:
     plan.choose(target.steps, Options(start=step), target.host.recipe)
     offset = None
-    while offset is None or follow:
+    while True:
         text, reached = target.session.ask(
             call(logs.read, target.service.server, target.host.instance, step, offset, lines)
         )
@@ -22,5 +22,7 @@ def show(target: Target, step: str, lines: int, follow: bool) -> None:
             if not text:
                 target.emit(Note(f"the log of {step or 'the server'} is empty", "warning"))
         target.emit(Output(text))
+        if not follow:
+            return
         offset = reached
-        time.sleep(0.5 * follow)
+        time.sleep(0.5)

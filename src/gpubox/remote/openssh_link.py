@@ -60,7 +60,9 @@ class OpenSshLink:
         theirs, ours = self.where.get("controlpath"), str(self.folder / "s")
         self.borrowed = os.path.exists(theirs)  # an open ControlMaster of the person's
         can_share = os.name == "posix" and len(ours) <= LONGEST_SOCKET
-        self.control = theirs if self.borrowed else ours if can_share else ""
+        self.control = ours if can_share else ""
+        if self.borrowed:
+            self.control = theirs
         self.flags = self.configure()
 
     def configure(self) -> list[str]:

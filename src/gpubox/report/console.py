@@ -27,7 +27,9 @@ def amount(progress: Progress) -> str:
     done, total, unit = progress["done"], progress["total"], progress["unit"]
     if unit == "B":
         return f" {size_text(done)}" + (f" of {size_text(total)}" if total else "")
-    return f" {done:.0f}%" if unit else f" {done:.0f}/{total:.0f}" if total else ""
+    if unit:
+        return f" {done:.0f}%"
+    return f" {done:.0f}/{total:.0f}" if total else ""
 
 
 def duration(seconds: float) -> str:
@@ -52,8 +54,10 @@ class Console:
             match event:
                 case Moved(step, None):
                     self.drop_bars(host, step)
+                case Moved(step, progress) if progress and sys.stderr.isatty():
+                    self.bar(host, step, progress)
                 case Moved(step, progress) if progress:
-                    (self.bar if sys.stderr.isatty() else self.line)(host, step, progress)
+                    self.line(host, step, progress)
                 case Outcome(name, status, seconds, detail):
                     self.drop_bars(host, name)
                     took = f" ({duration(seconds)})" if seconds >= 1 else ""
@@ -84,9 +88,8 @@ class Console:
         stream, lead = stream or self.out, self.prefix(host)
         first, *more = text.split("\n")
         shown = [head + self.spell(first, host)]
-        if (
-            stream.isatty() and "{inv}" not in first and not re.search(r"\s--?\w+ \S", first)
-        ):  # a command stays in one piece
+        is_command = "{inv}" in first or re.search(r"\s--?\w+ \S", first)  # which must stay in one piece
+        if stream.isatty() and not is_command:
             width, indent = shutil.get_terminal_size().columns - len(lead), " " * len(head)
             wrapped = textwrap.wrap(
                 first,
@@ -124,12 +127,10 @@ class Console:
         same = before["label"] == progress["label"]
         if then and now - then < (PLAIN_EVERY if same else 2):
             return
-        text, speed = (
-            progress["label"] + amount(progress),
-            (progress["done"] - before["done"]) / (now - then) if then else 0,
-        )
+        text = progress["label"] + amount(progress)
+        speed = (progress["done"] - before["done"]) / (now - then) if then else 0
         if same and speed > 0 and progress["total"] and progress["unit"]:
-            text += f", {size_text(speed)}/s" * (progress["unit"] == "B")
+            text += f", {size_text(speed)}/s" if progress["unit"] == "B" else ""
             text += f", {duration((progress['total'] - progress['done']) / speed)} left"
         self.plain[host, step] = now, progress
         self.say(host, f"{'':8}{step:10} ", text, stream=sys.stderr)

@@ -34,10 +34,10 @@ def document(results: Sequence[Result]) -> dict[str, Any]:
 def table(results: Sequence[Result]) -> list[list[str]]:
     def row(result: Result) -> list[str]:
         busy = [step for step in result.steps if step.status in ("changed", "pending")]
-        status = "failed" if result.code else busy[0].status if busy else "ok"
+        status = busy[0].status if busy else "ok"
         detail = result.failure.message.partition("\n")[0] if result.failure else ", ".join(step.name for step in busy)
         if not result.reached:
             return [result.host, "skipped", "", "an earlier batch failed"]
-        return [result.host, status, duration(result.seconds), detail[:100]]
+        return [result.host, "failed" if result.code else status, duration(result.seconds), detail[:100]]
 
     return [["HOST", "RESULT", "TIME", "DETAIL"], *map(row, results)]

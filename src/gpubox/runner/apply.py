@@ -45,7 +45,10 @@ class Run:
             for step in self.chosen.values():
                 self.current = step.name
                 self.began.setdefault(step.name, time.monotonic())
-                self.predict(step) if self.options.dry_run else self.advance(step)
+                if self.options.dry_run:
+                    self.predict(step)
+                else:
+                    self.advance(step)
             self.wait(*self.busy)
             self.reboot_if_needed()
         except Failure as failure:

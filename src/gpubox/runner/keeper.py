@@ -41,15 +41,17 @@ class Keeper:
 
     def divided(self, values: Values) -> tuple[Values, Values]:
         """Those that may be written, and those that hold a secret."""
-        parts: tuple[Values, Values] = {}, {}
+        public: Values = {}
+        secret: Values = {}
         for key, value in values.items():
             if isinstance(value, dict):
-                for part, inner in zip(parts, self.divided(value), strict=True):
+                for part, inner in zip((public, secret), self.divided(value), strict=True):
                     part |= {key: inner} if inner else {}
             else:
                 written = f"{key}={' '.join(map(str, value)) if isinstance(value, list) else value}"
-                parts[self.secrets.mask(written) != written][key] = value
-        return parts
+                part = public if self.secrets.mask(written) == written else secret
+                part[key] = value
+        return public, secret
 
     def settings_of(self, entry: Entry[Recipe]) -> tuple[Values, Values]:
         has_recipe = self.with_recipe or "recipe" in entry.overrides

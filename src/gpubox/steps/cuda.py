@@ -42,7 +42,8 @@ class Cuda(Step[cuda.Facts]):
         host, target = context.host, f"sm_{self.settings.architecture}"
         job = installation(host, self.name, self.settings.toolkit)
         if facts["missing"]:
-            space = 0 if facts["missing"] == ["cuda-keyring"] else GB // 2 if self.settings.minimal else WHOLE
+            size = GB // 2 if self.settings.minimal else WHOLE
+            space = 0 if facts["missing"] == ["cuda-keyring"] else size
             return Plan(
                 f"install {' '.join(facts['missing'])}", replace(job, requires=Requirements(disk=space, system=UBUNTU))
             )

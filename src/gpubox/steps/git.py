@@ -61,7 +61,8 @@ class Clone(Step[git.Facts]):
                 self.name, f"the clone is of {facts['origin']}, not of source.url", "--force fetches from source.url"
             )
             findings = [caution] if theirs else []
-            if self.ref == "HEAD" != facts["fetched"].get("ref", "HEAD") and not facts["fetched_here"]:
+            is_pinned_by_another = facts["fetched"].get("ref", "HEAD") != "HEAD" and not facts["fetched_here"]
+            if self.ref == "HEAD" and is_pinned_by_another:
                 findings += clash  # staying put would be staying at the other's ref
             hide = Job(call(git.hide, host.stamp(self.name), self.folder)) if facts["exposed"] else None
             detail = "close the files that hold the login of source.url" if hide else detail

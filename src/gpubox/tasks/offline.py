@@ -14,7 +14,8 @@ def _render(request: Request, command: bool = False) -> None:
     """Print the unit, or the bare command line, that the settings make."""
     from gpubox.operations import render
 
-    text = (render.command_line if command else render.unit)(request.entry(), request.secrets)
+    entry = request.entry()
+    text = render.command_line(entry, request.secrets) if command else render.unit(entry, request.secrets)
     request.document = {"command" if command else "unit": text}
     if not request.json:
         request.console.write(text, request.console.out)

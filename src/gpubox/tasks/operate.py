@@ -37,7 +37,8 @@ def logs(request: Request, follow: bool = False, step: str = "", lines: str = ""
     from gpubox.tasks.request import number
 
     count = number("lines", lines, 50)
-    request.forks = request.forks or "1000" * follow  # or the hosts past the tenth would never get a turn
+    if follow and not request.forks:
+        request.forks = "1000"  # or the hosts past the tenth would never get a turn
     request.on_hosts(lambda target: show(target, step, count, follow), table=False)
 
 
@@ -134,7 +135,7 @@ def keys(request: Request, add: str | None = None, revoke: str | None = None, ca
     from gpubox.onhost.runtime.errors import USAGE, Failure
     from gpubox.operations import keys
 
-    if (add is not None) + (revoke is not None) + ca > 1:
+    if [add is not None, revoke is not None, ca].count(True) > 1:
         raise Failure("give only one of --add, --revoke and --ca", code=USAGE)
     if add is not None or ca:
         request.console.out = sys.stderr  # stdout is the key or the authority alone

@@ -59,7 +59,8 @@ class Request(Flags):
                 code=INTERRUPTED,
             )
             for result in self.results:
-                result.code = result.code or INTERRUPTED * (not result.seconds)
+                if not (result.code or result.seconds):  # it has not ended
+                    result.code = INTERRUPTED
         except Exception as error:
             failure = Reader().explain(Failure.of(error))
         if failure:

@@ -65,7 +65,7 @@ def pieces(client: Client, sources: list[Source], item: Item) -> Iterator[bytes]
 
     while (start := len(data)) < size:
         end = start + (min(LARGEST_PIECE, max(2 * MIB, 2 * start)) if start else FIRST_PIECE)
-        retry.run(functools.partial(fetch, min(end, size, gguf_header.MOST_BYTES)), data.__len__)
+        retry.run(functools.partial(fetch, min(end, size, gguf_header.MOST_BYTES)), lambda: len(data))
         yield bytes(data[start:])
 
 

@@ -106,7 +106,10 @@ def configure(text: str, reload: bool) -> None:
         commands.ask("journalctl", "--sync")
         said = commands.ask("journalctl", "-q", "-ocat", f"--unit={UNIT}", f"--since=@{began}").lines
         state.write(CONFIG, old, 0o644)
-        take_up() if old else stop()
+        if old:
+            take_up()
+        else:
+            stop()
     alerts = list(dict.fromkeys(line for line in said if "ALERT" in line))
     raise Failure("HAProxy could not start on the new configuration, so the gateway is as it was", evidence=alerts)
 

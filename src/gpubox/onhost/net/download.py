@@ -84,7 +84,10 @@ class Downloader:
                 target.replace(part.path)
             return
         kept = files.aside(target)
-        (os.link if in_use else os.rename)(target, kept)
+        if in_use:
+            os.link(target, kept)
+        else:
+            target.rename(kept)
         made.follow(target, kept)
         if control_file(target).exists():
             control_file(target).rename(control_file(kept))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import hashlib
+import math
 import re
 import threading
 from typing import Callable, Iterator
@@ -25,8 +26,8 @@ def split(missing: list[list[int]], connections: int) -> list[list[int]]:
     total = sum(end - start for start, end in missing)
     if total > UNKNOWN // 2:
         return missing
-    rounds = -(-total // (connections * 128 * MIB)) or 1
-    step = max(MIB, -(-total // (connections * rounds)))
+    rounds = math.ceil(total / (connections * 128 * MIB)) or 1
+    step = max(MIB, math.ceil(total / (connections * rounds)))
     return [[at, min(at + step, end)] for start, end in missing for at in range(start, end, step)]
 
 

@@ -153,7 +153,7 @@ class Retry:
         self.progressed_at, self.pause = time.monotonic(), 0.25
         self.reached.add(self.current)
 
-    def run(self, attempt: Callable[[Source], T], moved: Callable[[], object] = bool) -> T:
+    def run(self, attempt: Callable[[Source], T], moved: Callable[[], object] = lambda: None) -> T:
         """Repeat the attempt until it returns. `moved` changes when an attempt got somewhere before it failed."""
         while True:
             source, before = self.current, moved()

@@ -143,6 +143,5 @@ def serve(sources: dict[str, str]) -> None:
             requests.put(line)
         else:
             say("")
-            if lock := sys.modules.get("onhost.runtime.lock"):
-                getattr(lock, "renew", bool)()
+            importlib.import_module("onhost.runtime.lock").renew()
     os._exit(0)

@@ -9,14 +9,15 @@ from typing import Any, Callable, Iterator, TypeVar, cast
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_answers: list[dict[str, tuple[threading.Lock, list[Any]]]] = []
+_answers: dict[str, tuple[threading.Lock, list[Any]]] | None = None
 
 
 @contextlib.contextmanager
 def held(wanted: bool) -> Iterator[None]:
-    _answers[:] = [{}] if wanted else []
+    global _answers
+    _answers = {} if wanted else None
     yield
-    _answers.clear()
+    _answers = None
 
 
 def shared(function: F) -> F:
@@ -24,10 +25,12 @@ def shared(function: F) -> F:
 
     @functools.wraps(function)
     def ask(*args: Any, **kwargs: Any) -> Any:
-        known = _answers[0] if _answers else {}
-        lock, answer = known.setdefault(repr((function, args, kwargs)), (threading.Lock(), []))
+        if _answers is None:
+            return function(*args, **kwargs)
+        lock, answer = _answers.setdefault(repr((function, args, kwargs)), (threading.Lock(), []))
         with lock:
-            answer[:] = answer or [function(*args, **kwargs)]
+            if not answer:
+                answer.append(function(*args, **kwargs))
         return answer[0]
 
     return cast(F, ask)

@@ -52,7 +52,7 @@ def sample(server: Server, process: Process, load: Load) -> Sample:
             raise Failure(f"the server answered HTTP {response.status}", fix, [said])
         for line in response:
             event = line.decode(errors="replace").partition("data:")[2]
-            delta = event and api.dig(event, "choices", 0, "delta") or {}
+            delta = (api.dig(event, "choices", 0, "delta") or {}) if event else {}
             if delta.get("content") or delta.get("reasoning_content"):
                 arrivals.append(time.perf_counter() - began)
             if '"usage"' in event:

@@ -81,8 +81,8 @@ def of_server(server: Server, earlier: bool = False) -> dict[str, list[str]]:
     for path in paths:
         lines = tail(path, REMOTE_WINDOW)
         marks = [n for n, line in enumerate(lines) if line.startswith(START)]
-        bounds = [0, 0, *marks, len(lines)]
-        found[path] = lines[bounds[-2 - earlier] : bounds[-1 - earlier]]
+        previous, latest = [0, 0, *marks][-2:]
+        found[path] = lines[previous:latest] if earlier else lines[latest:]
     if state.status in SYSTEMD_STATUS and not state.running:  # the program never ran, so its log is about another start
         return {"systemd": [f"{unit}.service: exited, status={state.status}/{SYSTEMD_STATUS[state.status]}"]}
     if state.result not in ("success", "exit-code", "") and not state.was_stopped:
@@ -115,8 +115,10 @@ def read(server: Server, instance: str, step: str, offset: int | None, lines: in
     size = files.size(path)
     if not size:
         return "", 0
+    if offset and offset > size:  # it was rotated
+        offset = 0
     with open(path, "rb") as file:
-        start = max(0, size - 8 * CHUNK) if offset is None else offset if offset <= size else 0  # else it was rotated
+        start = max(0, size - 8 * CHUNK) if offset is None else offset
         file.seek(start)
         data = file.read(8 * CHUNK)
     if offset is not None:

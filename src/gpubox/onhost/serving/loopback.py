@@ -43,7 +43,9 @@ def with_option(words: list[str], names: list[str], value: str) -> list[str]:
 
     def changed(before: str, word: str) -> str:
         name, equals, _ = word.partition("=")
-        return value if before in names else f"{name}={value}" if equals and name in names else word
+        if equals and name in names:
+            return f"{name}={value}"
+        return value if before in names else word
 
     if not units.options(words, *names):
         return [*words, names[0], value]

@@ -170,8 +170,8 @@ def stage(server: Server, release: Release, origin: str) -> None:
     Releases of one program share that copy, so damage strikes them all, and all are mended.
     """
     others = filter(None, (find(server, release["id"]), *kept(server)))
-    twins = [other for other in others if other["binary"] and other["program"] == release["program"] != ""]
-    twins = [twin for twin in twins if len(twin["artifacts"]["program"]["files"]) == 1]
+    twins = [other for other in others if release["program"] and other["program"] == release["program"]]
+    twins = [twin for twin in twins if twin["binary"] and len(twin["artifacts"]["program"]["files"]) == 1]
     whole = next((twin["binary"] for twin in twins if is_intact(twin)), "")
     if binary := release["binary"]:
         release["artifacts"]["program"] = program.copy(whole or origin, binary, link=bool(whole))

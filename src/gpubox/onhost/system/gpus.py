@@ -12,6 +12,7 @@ from . import driver, processes
 from .machine import boot
 
 NVIDIA, ILUVATAR = "0x10de", "0x1e3e"
+NOT_CARDS = ("04", "06", "0c")  # the PCI classes of a card's sound device, a bridge and a USB port
 SMI_SECONDS = 15
 FIELDS = "--query-gpu=index,name,memory.total,memory.used,compute_cap,driver_version"
 LOST = r"Unable to determine the device handle|GPU is lost|fallen off the bus"
@@ -59,12 +60,7 @@ class CorexFacts(Facts):
 def cards(vendor: str) -> list[Card]:
     found: list[Card] = []
     for slot in sorted(glob.glob("/sys/bus/pci/devices/*")):
-        # Class 04 is a card's sound device, and 06 a bridge.
-        if files.read(f"{slot}/vendor").strip() == vendor and files.read(f"{slot}/class")[2:4] not in (
-            "04",
-            "06",
-            "0c",
-        ):
+        if files.read(f"{slot}/vendor").strip() == vendor and files.read(f"{slot}/class")[2:4] not in NOT_CARDS:
             holder = os.path.basename(os.readlink(f"{slot}/driver")) if os.path.islink(f"{slot}/driver") else ""
             found.append({"device": files.read(f"{slot}/device").strip(), "driver": holder})
     return found

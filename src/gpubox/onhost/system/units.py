@@ -73,7 +73,9 @@ def without(text: str, names: Container[str]) -> str:
     def rest(line: re.Match[str]) -> str:
         given = environment(line[0])
         kept = [assignment(name, value) for name, value in given.items() if name not in names]
-        return line[0] if len(kept) == len(given) else f"Environment={' '.join(kept)}\n" if kept else ""
+        if len(kept) == len(given):
+            return line[0]
+        return f"Environment={' '.join(kept)}\n" if kept else ""
 
     return re.sub(r"(?m)^[ \t]*Environment[ \t]*=.*\n?", rest, text)
 

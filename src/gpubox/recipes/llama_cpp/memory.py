@@ -34,7 +34,7 @@ UNCOUNTED_VARIABLES = ("LLAMA_ARG_", "GGML_CUDA_ENABLE_UNIFIED_MEMORY")
 
 
 def padded(tokens: int) -> int:
-    return -(-tokens // 256) * 256
+    return math.ceil(tokens / 256) * 256
 
 
 class Run:

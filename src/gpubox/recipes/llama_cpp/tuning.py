@@ -1,5 +1,7 @@
 """What is worth varying in llama-server."""
 
+import math
+
 from gpubox.api import Flag, Knob, Occasion, Tuning
 from gpubox.recipes.llama_cpp.memory import BATCH, FLASH, MICROBATCH, SPLIT, Run
 from gpubox.steps import flags
@@ -12,8 +14,8 @@ CPU_BATCHES = [(128, 2048), (2048, 2048), (512, 2048)]
 def tuning(occasion: Occasion) -> Tuning:
     serve, clients, lossy, cores = occasion
     run, threads = Run(serve), flags.parse([THREADS], serve["extra_args"])[0].get("threads")
-    halves = dict.fromkeys(-(-clients // 2**step) for step in range(8))
-    slots = [count for count in halves if count > run.slots or count == clients != run.slots]
+    halves = dict.fromkeys(math.ceil(clients / 2**step) for step in range(8))
+    slots = [count for count in halves if count > run.slots or (count == clients and count != run.slots)]
     batches = [pair for pair in (BATCHES if run.cards else CPU_BATCHES) if pair[0] != run.extra["microbatch"]]
     uses_cpu = not run.cards or serve["cpu_experts"] or serve["gpu_layers"] != "all"
     counts = [count for count in dict.fromkeys([cores, cores // 2, cores // 4]) if count and count != threads]

@@ -1,5 +1,6 @@
 """ninfer-serve's flags, the rules between them, and the author's tuned profiles."""
 
+import math
 import re
 from collections.abc import Iterator
 from typing import Literal
@@ -99,13 +100,19 @@ def of_profile(profile: str, context: str | None) -> Flags:
     }
 
 
+def rejection(word: str) -> Invalid:
+    name, equals, _ = word.partition("=")
+    if equals and name in FLAGS:
+        hint = "a value is a separate argument"
+    elif not (hint := nearest(name, FLAGS)).startswith("did you mean"):
+        hint = "for a newer engine's flag use serve.unchecked_args"
+    return Invalid("serve.extra_args", f"the engine would reject {name}{'=...' if equals else ''}; {hint}")
+
+
 def combine(own: dict[str, str], profile: str, extra_args: list[str]) -> Flags:
     extra, unknown = parse(extra_args)
-    for word in unknown:
-        name, equals, _ = word.partition("=")
-        hint = "a value is a separate argument" if equals and name in FLAGS else nearest(name, FLAGS).partition(":")[0]
-        hint = "for a newer engine's flag use serve.unchecked_args" if hint == "choose from" else hint
-        raise Invalid("serve.extra_args", f"the engine would reject {name}{equals and '=...'}; {hint}")
+    if unknown:
+        raise rejection(unknown[0])
     agreed = {**own, "--device": own["--devices"].partition(",")[0]}
     for name in extra.keys() & OWNERS.keys():
         if extra.pop(name) != agreed.get(name):
@@ -120,17 +127,16 @@ def fits(value: str | None, kind: tuple[float, float] | set[str] | str) -> bool:
     return value in kind if isinstance(kind, set) else value != ""
 
 
+def described(kind: tuple[float, float] | set[str] | str) -> str:
+    if isinstance(kind, tuple):
+        return f"{kind[0]} to {kind[1]}"
+    return " or ".join(sorted(kind)) if isinstance(kind, set) else "a value"
+
+
 def check(flags: Flags) -> None:
     for name, value in flags.items():
         if not fits(value, kind := FLAGS[name]):
-            takes = (
-                f"{kind[0]} to {kind[1]}"
-                if isinstance(kind, tuple)
-                else "a value"
-                if kind == TEXT
-                else " or ".join(sorted(kind))
-            )
-            raise Invalid(OWNERS.get(name, "serve.extra_args"), f"{name} takes {takes}, not {value!r}")
+            raise Invalid(OWNERS.get(name, "serve.extra_args"), f"{name} takes {described(kind)}, not {value!r}")
     for broken, key, reason in rules(flags):
         if broken:
             raise Invalid(key, f"the engine would reject this: {reason}")
@@ -163,7 +169,7 @@ def rules(flags: Flags) -> Iterator[tuple[object, str, str]]:
         yield not fits(flags.get("--kv-capacity", "1"), (1, INT)), extra, "--kv-capacity is a number or auto"
         capacity = number("--kv-capacity", context)
         yield capacity < context, extra, "--kv-capacity must be at least --max-context"
-        pages, most = -(-capacity // 64), slots * -(-context // 64)
+        pages, most = math.ceil(capacity / 64), slots * math.ceil(context / 64)
         yield (
             not slots <= pages <= most,
             extra,
