@@ -117,7 +117,7 @@ def job_for(target: Target, wish: Wish, confirm: Confirm) -> Job:
         raise Failure(f"the recipe {target.host.recipe} has nothing to vary here", code=USAGE)
 
     (loading, known), seconds = load_seconds(target), 60 * wish.minutes
-    each, kept = loading + on_host.USUAL_TRIAL, on_host.way_back(loading)
+    each, kept = loading + on_host.USUAL_TRIAL, on_host.restore_seconds(loading)
     count = max(0, int((seconds - kept) / each))
     outlook = f"{known} {duration(loading)}, so {wish.minutes} min allow about {count} trials"
     if count < FEWEST_TRIALS:

@@ -210,11 +210,11 @@ class Run:
 
     def reboot_if_needed(self) -> None:
         target = self.target
-        heeded = [
+        concerned = [
             *self.chosen,
             *(name for step in self.chosen.values() if step.uses_gpus for name in step.dependencies),
         ]
-        name = next((name for name in heeded if target.plans[name].reboot), "")
+        name = next((name for name in concerned if target.plans[name].reboot), "")
         if not name or self.options.dry_run:
             return
         self.wait(*self.busy)

@@ -45,15 +45,15 @@ def choose(steps: Steps, options: Options, recipe: str) -> list[Step[Any]]:
     return chosen
 
 
-def heeded(steps: Steps) -> list[str]:
+def blockers(steps: Steps) -> list[str]:
     """The steps whose troubles stop these."""
-    each = ((*step.dependencies, step.name) if step.heeds_needs else (step.name,) for step in steps)
+    each = ((*step.dependencies, step.name) if step.blocked_by_dependencies else (step.name,) for step in steps)
     return list(dict.fromkeys(name for names in each for name in names))
 
 
 def require_settings(steps: Steps, chosen: Steps) -> None:
     for step in steps:
-        if step.lacks and step.name in heeded(chosen):
+        if step.lacks and step.name in blockers(chosen):
             raise Failure(step.lacks, code=USAGE)
 
 
@@ -83,7 +83,7 @@ def findings(steps: Steps, plans: Mapping[str, Plan], facts: machine.Facts) -> l
     return [
         *checks.of_machine(facts, system, any(asked.apt for _, asked in busy), memory),
         *checks.of_disks(facts, [(step.name, step.folder, asked.disk) for step, asked in busy]),
-        *(finding for name in heeded(steps) for finding in plans[name].findings),
+        *(finding for name in blockers(steps) for finding in plans[name].findings),
     ]
 
 

@@ -23,12 +23,12 @@ def of_sudo(target: Target) -> list[Finding]:
 
 
 def judge(target: Target, findings: Sequence[Finding], skipped: Collection[str], warn: bool = True) -> None:
-    heeded = [finding for finding in findings if finding.check not in skipped]
-    for finding in heeded if warn else ():
+    counted = [finding for finding in findings if finding.check not in skipped]
+    for finding in counted if warn else ():
         if not finding.fatal:
             target.result.warnings.append(f"{finding.check}: {finding.message}; {finding.fix}")
             target.emit(Note(f"{finding.message}; {finding.fix} [{finding.check}]", "warning"))
-    if fatal := [finding for finding in heeded if finding.fatal]:
+    if fatal := [finding for finding in counted if finding.fatal]:
         raise refusal(target.entry.name, fatal)
 
 

@@ -27,7 +27,7 @@ class PythonPackages(Step[Versions]):
     modules: Sequence[str] = ()  # that must import
     environment: Callable[[Mapping[str, str]], dict[str, str]] | None = None  # to import them in, from the steps' paths
 
-    heeds_needs = False
+    blocked_by_dependencies = False
 
     def __post_init__(self) -> None:
         pinned = [(pin["name"], pin["version"]) for pin in self.pins]

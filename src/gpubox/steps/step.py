@@ -143,7 +143,11 @@ class Step(Generic[F]):
     uses_gpus = False  # a pending reboot comes before it
     downloads = False  # `fetch` and `--via controller` apply to it
     installs = False  # its job's log is apt's
-    heeds_needs = True  # what is wrong with the steps that it needs stops it too
+
+    @property
+    def blocked_by_dependencies(self) -> bool:
+        """Whether their findings stop it too. The first release had another name for this."""
+        return getattr(self, "heeds_needs", True)
 
     @property
     def dependencies(self) -> list[str]:

@@ -15,7 +15,7 @@ class Verify(Step[api.Facts]):
     name: str
     service: Service
 
-    heeds_needs = False  # it proves whatever runs, wanted or not
+    blocked_by_dependencies = False  # it proves whatever runs, wanted or not
 
     def __post_init__(self) -> None:
         self.needs = [self.service]

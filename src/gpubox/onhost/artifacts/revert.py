@@ -10,10 +10,12 @@ import os
 from ..runtime import commands, files
 from ..runtime.meter import meter
 
+RECORD = "way-back.json"
+
 
 def mark(stamps: str, clone: str, commit: str, built: list[str]) -> None:
     """Remember this state, unless an earlier one still waits for a successor to prove itself."""
-    record = f"{stamps}/way-back.json"
+    record = f"{stamps}/{RECORD}"
     if files.load(record) or not all(map(os.path.exists, built)):
         return
     watched = [*built, f"{stamps}/source.json", f"{stamps}/build.json"]
@@ -26,7 +28,7 @@ def mark(stamps: str, clone: str, commit: str, built: list[str]) -> None:
 
 def settle(stamps: str, go_back: bool) -> None:
     """Go back to the marked state, or forget it. It acts as the owner of the stamps, never as root."""
-    if not (record := files.load(f"{stamps}/way-back.json")):
+    if not (record := files.load(f"{stamps}/{RECORD}")):
         return
     owner = os.stat(stamps)
     as_owner = [] if os.getuid() else ["setpriv", f"--reuid={owner.st_uid}", f"--regid={owner.st_gid}", "--init-groups"]
@@ -40,6 +42,6 @@ def settle(stamps: str, go_back: bool) -> None:
             commands.ask(*as_owner, "rm", "-f", "--", path)
             commands.ask(*as_owner, "ln", "--", f"{path}.previous", path)
         commands.ask(*as_owner, "rm", "-f", "--", f"{path}.previous")
-    files.remove(f"{stamps}/way-back.json")
+    files.remove(f"{stamps}/{RECORD}")
     if go_back:
         meter.note(f"the clone and its programs are back at {record['commit'][:12]}")

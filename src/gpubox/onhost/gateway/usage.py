@@ -32,8 +32,8 @@ def of_keys() -> list[Use]:
         name: {"name": name, "made": key["made"] or None, "last_used": None, "requests": 0}
         for name, key in sorted(people.load()["keys"].items())
     }
-    for moment, name in logged():
-        if (use := uses.get(name)) and moment >= (use["made"] or ""):  # an earlier key may have had the name
-            use["last_used"] = max(moment, use["last_used"] or "")
+    for timestamp, name in logged():
+        if (use := uses.get(name)) and timestamp >= (use["made"] or ""):  # an earlier key may have had the name
+            use["last_used"] = max(timestamp, use["last_used"] or "")
             use["requests"] += 1
     return list(uses.values())

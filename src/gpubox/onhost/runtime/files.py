@@ -129,8 +129,8 @@ def size_text(count: float) -> str:
     return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
 
 
-def day(moment: float) -> str:
-    return time.strftime("%F", time.gmtime(moment))
+def day(timestamp: float) -> str:
+    return time.strftime("%F", time.gmtime(timestamp))
 
 
 def existing(paths: list[str]) -> list[str]:

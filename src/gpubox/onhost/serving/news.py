@@ -32,7 +32,7 @@ def is_loading(server: Server, memory: Memory) -> bool:
 def steadied(now: dict[str, str], memory: Memory) -> dict[str, str]:
     """A card at its limit goes in and out of slowdown. The second time, it is hot until it has long been cool."""
     before = memory["troubles"]
-    cooled = {name: moment for name, moment in memory["cooled"].items() if moment > time.time() - COOL_SECONDS}
+    cooled = {name: timestamp for name, timestamp in memory["cooled"].items() if timestamp > time.time() - COOL_SECONDS}
     kept = {**{name: before[name] for name in cooled if name in before}, **now}
     just_over = [name for name in before if name.startswith(health.HOT) and name not in kept]
     memory["cooled"] = {**cooled, **dict.fromkeys([*just_over, *cooled.keys() & now.keys()], time.time())}

@@ -48,7 +48,7 @@ def last_load(server: Server) -> float | None:
     return files.load(load_stamp(server)).get("seconds")
 
 
-def way_back(load: float) -> float:
+def restore_seconds(load: float) -> float:
     """The seconds that are kept for stopping a trial and loading the server again."""
     return 12 + 1.5 * load
 
@@ -92,7 +92,7 @@ class Tuner:
 
     @property
     def left(self) -> float:
-        return self.end - way_back(self.loading) - time.monotonic()
+        return self.end - restore_seconds(self.loading) - time.monotonic()
 
     def allowed(self) -> int:
         return max(0, int(self.left / statistics.mean(self.lengths)))

@@ -51,7 +51,7 @@ def revive(server: Server, state: systemd.State, memory: Memory) -> str:
     """Restart it if it is dead or hung, and say why."""
     why = f"its engine was dead: {line}" if (line := is_dead(server, state)) else ""
     if not why and has_hung(server, state, memory):
-        memory["revivals"] = [moment for moment in memory["revivals"] if moment > time.time() - REVIVAL_PERIOD]
+        memory["revivals"] = [timestamp for timestamp in memory["revivals"] if timestamp > time.time() - REVIVAL_PERIOD]
         if len(memory["revivals"]) < MOST_REVIVALS:
             why = f"it had not answered for {HANG_SECONDS // 60} minutes"
             memory["revivals"].append(time.time())

@@ -103,22 +103,22 @@ class Apt:
         in_dpkg, percent = status[1] == "pm", float(status[2])
         meter.progress("installing" if in_dpkg else "downloading", round(percent), 100, "%")
         if not in_dpkg and percent < 100:
-            self.heed_cancel()
+            self.stop_if_cancelled()
 
-    def heed_cancel(self) -> None:
+    def stop_if_cancelled(self) -> None:
         """End here if asked to. That is safe anywhere but inside dpkg."""
         if meter.cancelled:
             raise SystemExit  # systemd then ends apt-get, which keeps what it has downloaded
 
     def wait_for_locks(self) -> None:
         deadline = time.monotonic() + max(3600, self.network["patience"])
-        self.heed_cancel()
+        self.stop_if_cancelled()
         while holder := lock_holder():
             meter.note(f"waiting for {holder}")
             if time.monotonic() > deadline:
                 raise Failure(f"apt is still locked by {holder}", "let it finish or end it, then run again")
             time.sleep(0.3)
-            self.heed_cancel()
+            self.stop_if_cancelled()
             self.retry.progressed()
 
     def mend(self) -> None:
