@@ -16,6 +16,7 @@ ALIASES = {
     "gpubox.recipes.ninfer_flags": "gpubox.recipes.ninfer.flags",
     "gpubox.recipes.ninfer_settings": "gpubox.recipes.ninfer.settings",
     "gpubox.recipes.recipe": "gpubox.steps.recipe",
+    "gpubox.steps.engine": "gpubox.recipes.first_engine",
 }
 
 

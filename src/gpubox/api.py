@@ -13,7 +13,7 @@ from gpubox.steps.archive import Archive
 from gpubox.steps.cmake import Build, Configure
 from gpubox.steps.cuda import Cuda
 from gpubox.steps.drivers import CorexDriver, NvidiaDriver
-from gpubox.steps.engine import Command, Engine, Health, Paths
+from gpubox.steps.engines import Command, Engine, Health, Paths
 from gpubox.steps.file import File
 from gpubox.steps.flags import Flag
 from gpubox.steps.gguf import GgufSettings, HubGguf, OwnGguf, gguf_model

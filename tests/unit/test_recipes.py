@@ -85,6 +85,14 @@ def test_a_file_that_does_not_load_exits_2_with_its_line(run, text, said):
     assert said in run("provision", "--host", "127.0.0.1:1", "--recipe", "mine.py", mine=text, code=2).err
 
 
+def test_an_engine_must_say_how_it_takes_a_key(run):
+    steps = "[Service('service', Engine(host, Serve(), host.home))]"
+    text = f"{HEAD}class Mine(Recipe):\n    def steps(self, host): return {steps}\n"
+    assert (
+        "Engine.key must name the flag or the variable" in run("render", "--recipe", "mine.py", mine=text, code=2).err
+    )
+
+
 def test_a_missing_file_is_told_with_the_inventorys_line(run):
     assert "hosts.yml:2: there is no recipe file" in run("config", inventory="defaults:\n  recipe: x.py", code=2).err
 
@@ -118,6 +126,9 @@ from gpubox.settings.common import Network
 from gpubox.settings.secrets import Secrets
 from gpubox.steps.step import Host, Job, Plan, Step
 from gpubox.tasks import namespace
+from gpubox.recipes.ninfer_engine import NinferEngine
+from gpubox.steps.engine import Engine
+assert issubclass(NinferEngine, Engine)
 assert (RECIPES["ninfer"], RECIPES["paddleocr-vl"], next(iter(RECIPES))) == (Ninfer, PaddleOcrVl, "ninfer")
 for package in ("theirs", "verbatim"):
     for module in ("ninfer_engine", "ninfer_flags", "ninfer_settings", "recipe"):

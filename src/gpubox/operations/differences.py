@@ -8,8 +8,6 @@ from gpubox.settings.conform import fields
 from gpubox.steps.drift import installed_settings, settings_of
 from gpubox.steps.step import Context
 
-SPELT_TOGETHER = {"profile", "extra_args"}
-
 
 def differences(target: Target) -> dict[str, str]:
     """A line for each of `serve`'s settings, for the model, and for the program."""
@@ -32,7 +30,8 @@ def refuse_other_settings(target: Target) -> None:
     """Stop if the command line sets something that the server does not have."""
     overrides = target.entry.overrides
     given = {*overrides.get("serve", {}), *(["model"] if "model" in overrides else [])}
-    given |= SPELT_TOGETHER if given & SPELT_TOGETHER else set()
+    spelt_together = {target.service.engine.base_setting, "extra_args"}
+    given |= spelt_together if given & spelt_together else set()
     given |= {"program"} if overrides.keys() - {"serve", "model", *fields(Settings)} else set()
     if lines := [line for key, line in differences(target).items() if key in given]:
         message = "this measures the server that runs, and the command line describes another"

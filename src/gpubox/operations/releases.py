@@ -12,7 +12,7 @@ from gpubox.remote.calls import call
 from gpubox.report.events import Note, Table
 from gpubox.runner.target import Target
 from gpubox.steps.drift import settings_of
-from gpubox.steps.engine import Engine
+from gpubox.steps.engines import Engine
 
 
 def spelt(value: object) -> str:

@@ -17,7 +17,7 @@ from gpubox.runner.plan import Steps
 from gpubox.runner.target import Target
 from gpubox.steps.drift import installed_settings
 from gpubox.steps.drivers import NvidiaDriver
-from gpubox.steps.engine import Engine
+from gpubox.steps.engines import Engine
 from gpubox.steps.gguf import HubGguf, OwnGguf
 from gpubox.steps.sizing import Fit, usable
 from gpubox.steps.step import Host, paths_of

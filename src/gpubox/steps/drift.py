@@ -11,7 +11,7 @@ from gpubox.onhost.serving import api, releases, service
 from gpubox.onhost.serving.releases import Launch, Release
 from gpubox.onhost.serving.server import Server, Watch
 from gpubox.onhost.system import card_order, units
-from gpubox.steps.engine import Command, Engine
+from gpubox.steps.engines import Command, Engine
 
 CLOCK_TICK = 0.05  # a process's start is known only this well
 
@@ -147,7 +147,7 @@ class Drift:
         """The settings that would make the wanted flags the installed ones."""
         theirs, ours = installed_settings(self.engine, self.facts), settings_of(self.engine, self.wanted)
         keep = {part: {k: v for k, v in theirs[part].items() if ours.get(part, {}).get(k) != v} for part in theirs}
-        if "profile" in keep.get("serve", {}):  # the other flags are told relative to it
+        if self.engine.base_setting in keep.get("serve", {}):  # the other flags are told relative to it
             keep["serve"]["extra_args"] = theirs["serve"]["extra_args"]
         return {part: values for part, values in keep.items() if values}
 

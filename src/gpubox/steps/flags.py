@@ -15,6 +15,11 @@ class Flag(NamedTuple):
         return self.spellings.split()
 
 
+def find(table: Sequence[Flag], setting: str, default: object = None) -> Flag:
+    """The setting's flag, or else one with no spelling."""
+    return next((flag for flag in table if flag.setting == setting), Flag(setting, "", default))
+
+
 def number(written: str | None) -> float | str | None:
     if not (written and re.fullmatch(r"-?\d+(\.\d+)?", written)):
         return written

@@ -13,7 +13,7 @@ from gpubox.onhost.system import card_order, units
 from gpubox.remote.calls import Call, call
 from gpubox.steps import front, service_checks
 from gpubox.steps.drift import Drift, installed_settings
-from gpubox.steps.engine import Command, Engine, Paths
+from gpubox.steps.engines import Command, Engine, Paths
 from gpubox.steps.step import GB, Context, Host, Job, Needs, Plan, Requirements, Step, paths_of
 from gpubox.steps.templates import SHARED, template, unit_template
 from gpubox.steps.watch import watch_of
@@ -39,6 +39,8 @@ class Service(Step[service.Facts]):
     in_place = ""  # a folder of the program and its libraries that never changes, so that releases need no copy
 
     def __post_init__(self) -> None:
+        if not self.engine.key.keys() & {"flag", "variable"}:
+            raise ValueError(f"{type(self.engine).__name__}.key must name the flag or the variable for an API key")
         self.settings, self.server = self.engine.serve, self.engine.basics() | self.engine.server()
         self.front = front.wanted(self.engine.host, self.settings)
         self.is_watched = bool(self.server["dying"] or self.engine.host.alerts.command)

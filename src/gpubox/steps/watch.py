@@ -6,7 +6,7 @@ from gpubox.onhost.runtime.files import digest
 from gpubox.onhost.serving.releases import Launch
 from gpubox.onhost.serving.server import Cards, Watch
 from gpubox.steps.drift import settings_of
-from gpubox.steps.engine import Engine
+from gpubox.steps.engines import Engine
 from gpubox.steps.step import Plan
 
 

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpubox.onhost.serving.server import Server
+from gpubox.recipes.first_engine import Engine
 from gpubox.recipes.ninfer import flags as ninfer_flags
 from gpubox.recipes.ninfer.settings import NinferServe
-from gpubox.steps.engine import Command, Engine, Health, Paths
+from gpubox.steps.engines import Command, Paths
 from gpubox.steps.flags import Flag, parse
 from gpubox.steps.knobs import Knob, Occasion, Option, Tuning
 from gpubox.steps.model import usual_path
@@ -20,9 +21,7 @@ class NinferEngine(Engine):
 
     program, source, copied, on_nvidia = "build", "source", True, True
     table, slots_flag = ninfer_flags.TABLE, "--max-concurrency"
-    health = Health(
-        busy="request_queue_timeout",
-        dead="service_unavailable",
+    health = Engine.health._replace(
         dying=r"service_unavailable|\[req \d+\] error .*(?i:cuda)",
         alive=r"\[req \d+\] done|listening on",
     )

@@ -10,7 +10,7 @@ from gpubox.onhost.serving.server import Server
 from gpubox.onhost.system import gpus, units
 from gpubox.recipes.paddleocr_vl.settings import TABLE, OcrServe, split_flags
 from gpubox.steps import flags
-from gpubox.steps.engine import Command, Engine, Paths
+from gpubox.steps.engines import Command, Engine, Paths
 from gpubox.steps.model import usual_path
 
 MODULE = "fastdeploy.entrypoints.openai.api_server"

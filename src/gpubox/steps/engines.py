@@ -48,7 +48,8 @@ class Engine:
     serves: Step[Any] | None = None  # the step whose result is the model
 
     table: ClassVar[Sequence[Flag]] = ()  # by the names of `serve`'s settings, and "model" for the model's path
-    key: ClassVar[KeyStyle] = {"flag": "--api-key"}
+    key: ClassVar[KeyStyle] = {}  # how it takes an API key, which every engine must say
+    base_setting: ClassVar[str] = ""  # one of `serve` that stands for many flags, which extra_args then add to
     health: ClassVar[Health] = Health()
     request: ClassVar[dict[str, Any]] = {"messages": [{"role": "user", "content": "Hello!"}], "max_tokens": 32}
     copied: ClassVar[bool] = False  # each release has its own copy of the program
@@ -107,20 +108,11 @@ class Engine:
         return [self.model_in(argv)]
 
     def server(self) -> Server:
-        known = {flag.setting: flag for flag in self.table}
-        host = known.get("host", Flag("host", "", self.serve.host))
-        port = known.get("port", Flag("port", "", self.serve.port))
-        name = known.get("model_name", Flag("model_name", ""))
         return {
             **self.basics(),
-            "host": host.default or "127.0.0.1",
-            "port": port.default or 0,
-            "model": name.default or "",
-            "host_flags": host.names,
-            "port_flags": port.names,
-            "model_flags": name.names,
-            "busy": self.health.busy,
-            "dead": self.health.dead,
+            "host": flags.find(self.table, "host", self.serve.host).default or "127.0.0.1",
+            "port": flags.find(self.table, "port", self.serve.port).default or 0,
+            "model": flags.find(self.table, "model_name").default or "",
         }
 
     def promises(self) -> list[Promise]:
@@ -157,7 +149,7 @@ class Engine:
         return ()
 
     def basics(self) -> Server:
-        """What an engine with no table starts from: the flags and replies that the first release took for granted."""
+        """What the host is told of any engine. `server` adds the defaults of this one."""
         return {
             "unit": self.host.instance,
             "recipe": self.host.recipe,
@@ -168,9 +160,9 @@ class Engine:
             "host": "0.0.0.0",
             "port": self.serve.port,
             "model": "",
-            "host_flags": ["--host"],
-            "port_flags": ["--port"],
-            "model_flags": [],
+            "host_flags": flags.find(self.table, "host").names,
+            "port_flags": flags.find(self.table, "port").names,
+            "model_flags": flags.find(self.table, "model_name").names,
             "slot_flags": self.slots_flag.split(),
             "slots": 1 if self.slots_flag else self.slots(),
             "key": self.key,
@@ -178,8 +170,8 @@ class Engine:
             "timed": {},
             "expect": "",
             "ready": self.health.ready,
-            "busy": "request_queue_timeout",
-            "dead": "service_unavailable",
+            "busy": self.health.busy,
+            "dead": self.health.dead,
             "alive": self.health.alive,
             "dying": self.health.dying,
             "start_seconds": self.serve.start_timeout,
