@@ -138,6 +138,14 @@ def test_a_huge_log_takes_bounded_memory_and_its_fault_is_still_found():
     assert peak < 20e6 and "warm-up" in READER.read(lines).signature.cause
 
 
+def test_a_fault_far_back_in_a_long_log_is_over_once_the_engine_has_started_again(tmp_path):
+    filler = f"{AT} [info] ninfer-serve: throughput {'0' * 900}\n" * 2000
+    fault = f"{AT} [warning] ninfer-serve: warmup failed (continuing): x\n"
+    for between, code in (("", 1), (LOADING, 0)):
+        (tmp_path / "log").write_text(fault + between + filler * 2)
+        assert gpubox("doctor", "--json", "--log", tmp_path / "log", code=code).json["fault"] == bool(code)
+
+
 @pytest.mark.parametrize(
     "line", ["x --api-key hunter2 y", "{'api_key': ['hunter2']}", "api_key='hunter2'", "http://me:hunter2@proxy"]
 )

@@ -50,6 +50,7 @@ class Reader:
 
     def __init__(self, *formats: LogFormat) -> None:
         self.formats = [*formats, GENERAL]
+        self.landmarks = list(dict.fromkeys(word for each in formats for word in each.landmarks))
         table = [signature for each in self.formats for signature in each.signatures]
         # Of the signatures that match a line the first counts, so a broad one must not stand before a deeper one.
         self.table = sorted(table, key=lambda signature: (signature.kind != "noise", depth_of(signature)))

@@ -31,13 +31,14 @@ class Signature(NamedTuple):
 
 
 class LogFormat(NamedTuple):
-    """How to read one program's log. All but the signatures are patterns of lines."""
+    """How to read one program's log. Each text is a pattern of lines."""
 
     signatures: Sequence[Signature] = ()
     starts: str = ""  # a start or a good answer, which puts earlier errors in the past
     ends: str = ""  # the last words of a failed start
     own_line: str = ""  # after those, such a line belongs to the next start
     preamble: str = ""  # a line that a start writes before the one that `starts` knows
+    landmarks: Sequence[str] = ()  # plain words of a start's lines, which are looked for far back in a long log
 
 
 def noise(pattern: str, why: str) -> Signature:

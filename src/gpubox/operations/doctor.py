@@ -45,7 +45,7 @@ def tell(found: Diagnosis, emit: Emit) -> dict[str, Any]:
 def of_logs(where: str, recipes: Iterable[type[Recipe]], emit: Emit) -> dict[str, Any]:
     reader = Reader(*(recipe.log_format for recipe in recipes))
     if where == "-":
-        return tell(reader.read(logs.excerpt(sys.stdin.buffer)), emit)
+        return tell(reader.read(logs.excerpt(sys.stdin.buffer, reader.landmarks)), emit)
     top, read = Path(where).expanduser(), {}
     try:
         paths = [path for path in top.rglob("*") if path.is_file() and path.suffix != ".gz"] if top.is_dir() else [top]
@@ -54,7 +54,7 @@ def of_logs(where: str, recipes: Iterable[type[Recipe]], emit: Emit) -> dict[str
         rotated = {path for path in paths if path.suffix[1:].isdigit() and path.with_suffix("") in paths}
         for path in sorted(set(paths) - rotated, key=lambda path: path.stat().st_mtime):
             with path.open("rb") as file:
-                read[str(path)] = logs.excerpt(file)
+                read[str(path)] = logs.excerpt(file, reader.landmarks)
             if any("\0" in line.strip("\0") for line in read[str(path)][:3]) and path == top:
                 raise Failure(f"{path} is not UTF-8 text (UTF-16 or compressed, perhaps); save it as UTF-8", code=USAGE)
     except OSError as error:
@@ -78,9 +78,9 @@ def of_kernel(target: Target) -> Diagnosis:
 
 
 def of_server_logs(target: Target, looping: bool) -> Diagnosis:
-    found = target.reader.read_all(target.session.ask(call(logs.of_server, target.service.server)))
+    found = target.read_logs()
     if looping and not found.lines:  # between two failing starts the latest has said nothing yet
-        return target.reader.read_all(target.session.ask(call(logs.of_server, target.service.server, earlier=True)))
+        return target.read_logs(earlier=True)
     return found
 
 

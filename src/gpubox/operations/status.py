@@ -5,7 +5,7 @@ from typing import Any
 
 from gpubox.onhost.runtime.errors import FAILED, Failure
 from gpubox.onhost.runtime.files import size_text
-from gpubox.onhost.serving import alerts, health, logs, loopback, service
+from gpubox.onhost.serving import alerts, health, loopback, service
 from gpubox.onhost.system import units, vitals
 from gpubox.remote.calls import call
 from gpubox.report.console import amount, duration
@@ -24,7 +24,7 @@ def last_failure(target: Target) -> tuple[str, Failure] | None:
 
 def last_error(target: Target, facts: service.Facts) -> str:
     if facts["process"]["dying"] if facts["process"] else facts["unit"]:
-        found = target.reader.read_all(target.session.ask(call(logs.of_server, target.service.server)))
+        found = target.read_logs()
         if found.lines:
             return found.signature.cause if found.signature else found.lines[-1]
     if not (last := last_failure(target)):

@@ -5,11 +5,11 @@ import shlex
 from collections.abc import Collection
 from typing import Any
 
-from gpubox.diagnosis.reading import Reader
+from gpubox.diagnosis.reading import Diagnosis, Reader
 from gpubox.onhost.net import proxies
 from gpubox.onhost.runtime import jobs
 from gpubox.onhost.runtime.errors import Failure
-from gpubox.onhost.serving import instances
+from gpubox.onhost.serving import instances, logs
 from gpubox.onhost.system import machine
 from gpubox.recipes.registry import blaming
 from gpubox.remote.calls import Call, call
@@ -83,6 +83,11 @@ class Target:
         self.neighbours: list[instances.Neighbour] = answers[2]
         self.facts: dict[str, Any] = {step.name: facts for step, facts in zip(steps, answers[3:], strict=True)}
         self.plans = plan_all(steps, self.facts, Context(host, chosen=chosen, neighbours=self.neighbours), forced)
+
+    def read_logs(self, earlier: bool = False) -> Diagnosis:
+        """What the server's logs say of its latest start, or of the one before it."""
+        found = self.session.ask(call(logs.of_server, self.service.server, self.reader.landmarks, earlier))
+        return self.reader.read_all(found)
 
     def reader_of(self, name: str) -> Reader:
         """For this step's log. The recipe's signatures are about its own programs, not about apt, git or curl."""

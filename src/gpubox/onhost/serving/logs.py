@@ -7,7 +7,7 @@ import glob
 import os
 import re
 import time
-from typing import IO, Iterator
+from typing import IO, Iterator, Sequence
 
 from ..runtime import commands, files, jobs, masks
 from ..runtime.probe_cache import shared
@@ -17,20 +17,7 @@ from .server import Server, log_path
 CHUNK = 1 << 20
 REMOTE_WINDOW = 64 * CHUNK
 START = "gpubox: starting"
-TELLING = [
-    b"rror",
-    b"RROR",
-    b"ail",
-    b"AIL",
-    b"atal",
-    b"illed",
-    b"E: ",
-    b"NVRM",
-    b"Linux version",
-    b"loading model",
-    b"listening on",
-    START.encode(),
-]
+TELLING = ["rror", "RROR", "ail", "AIL", "atal", "illed", "E: ", "NVRM", "Linux version", START]
 SYSTEMD_STATUS = {200: "CHDIR", 203: "EXEC", 209: "STDOUT", 217: "USER"}
 
 
@@ -38,9 +25,9 @@ def clean(text: str) -> str:
     return masks.masked(re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", text))
 
 
-def telling_lines(chunk: bytes) -> Iterator[bytes]:
+def telling_lines(chunk: bytes, words: Sequence[str]) -> Iterator[bytes]:
     starts = set()
-    for word in TELLING:
+    for word in map(str.encode, words):
         at = len(chunk)
         for _ in range(50):
             if (at := chunk.rfind(word, 0, at)) < 0:
@@ -50,28 +37,28 @@ def telling_lines(chunk: bytes) -> Iterator[bytes]:
     return (chunk[at : at + 2000].partition(b"\n")[0] for at in sorted(starts))
 
 
-def excerpt(stream: IO[bytes]) -> list[str]:
-    """A log's last MiB or two, after the lines from further back that tell of trouble or of a start."""
+def excerpt(stream: IO[bytes], landmarks: Sequence[str] = ()) -> list[str]:
+    """A log's last MiB or two, after the lines from further back that tell of trouble or have a landmark."""
     earlier: collections.deque[bytes] = collections.deque(maxlen=2000)
     recent: collections.deque[bytes] = collections.deque()
     while chunk := stream.read(CHUNK) + stream.readline(CHUNK):
         recent.append(chunk)
         if len(recent) > 2:
-            earlier.extend(telling_lines(recent.popleft()))
+            earlier.extend(telling_lines(recent.popleft(), [*TELLING, *landmarks]))
     text = b"\n".join([*earlier, b"".join(recent)]).decode("utf-8-sig", errors="replace")
     return [line[:2000] for line in clean(text).splitlines()]
 
 
-def tail(path: str, size: int) -> list[str]:
+def tail(path: str, size: int, landmarks: Sequence[str] = ()) -> list[str]:
     try:
         with open(path, "rb") as file:
             file.seek(max(0, os.path.getsize(path) - size))
-            return excerpt(file)
+            return excerpt(file, landmarks)
     except OSError:
         return []
 
 
-def of_server(server: Server, earlier: bool = False) -> dict[str, list[str]]:
+def of_server(server: Server, landmarks: Sequence[str] = (), earlier: bool = False) -> dict[str, list[str]]:
     """The lines of the server's latest start, or of the one before it, by file, with what systemd has to add."""
     unit, state = server["unit"], systemd.state(server["unit"])
     began = time.time() - time.monotonic() + state.since / 1e6 - 1 if state.since and not earlier else 0
@@ -79,7 +66,7 @@ def of_server(server: Server, earlier: bool = False) -> dict[str, list[str]]:
     paths = [log_path(server), *sorted(others, key=os.path.getmtime)]
     found = {}
     for path in paths:
-        lines = tail(path, REMOTE_WINDOW)
+        lines = tail(path, REMOTE_WINDOW, landmarks)
         marks = [n for n, line in enumerate(lines) if line.startswith(START)]
         previous, latest = [0, 0, *marks][-2:]
         found[path] = lines[previous:latest] if earlier else lines[latest:]

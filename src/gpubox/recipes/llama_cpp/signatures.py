@@ -33,4 +33,9 @@ SIGNATURES = [
 ]
 # fmt: on
 
-LOG_FORMAT = LogFormat(SIGNATURES, starts=r"srv +\w+: loading model", preamble=r"ggml_cuda_init: (failed|found)")
+LOG_FORMAT = LogFormat(
+    SIGNATURES,
+    starts=r"srv +\w+: loading model",
+    preamble=r"ggml_cuda_init: (failed|found)",
+    landmarks=["loading model"],
+)

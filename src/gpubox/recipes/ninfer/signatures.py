@@ -51,5 +51,6 @@ LOG_FORMAT = LogFormat(
     SIGNATURES,
     starts=r": loading model\.\.\.|\[req \d+\] done",
     ends=r"\busage: |failed to bind",
+    landmarks=["loading model", "listening on"],
     own_line=r"\[(info|warning|error)\] ",
 )

@@ -23,4 +23,6 @@ SIGNATURES = [
 ]
 # fmt: on
 
-LOG_FORMAT = LogFormat(SIGNATURES, starts="Waiting for worker processes|Using ixinfer MHA backend")
+LOG_FORMAT = LogFormat(
+    SIGNATURES, starts="Waiting for worker processes|Using ixinfer MHA backend", landmarks=["Using ixinfer MHA backend"]
+)
