@@ -12,7 +12,7 @@ SHORTEST_TOKEN = 16  # a shorter user name with no password may be a person's, a
 LOGIN = r"""(?i)(\bhttps?://|\b[a-z][a-z0-9+]*://(?=[^/\s:@]*:))([^/\s"]+)@"""
 PARAMETER = r"""(?i)([?&])([\w-]*(?:token|key|secret|password|sig|signature|auth|credential))=([^&\s"']+)"""
 ASSIGNMENT = rf"""(?<![\w$/.-])({NAME})(=|: )(?!["']?\$)("(?:\\.|[^"\\\n])*"|'[^'\n]*'|[^\s"']+)"""
-KEY_FLAG = r"""((?:--api[-_]key|--hf[-_]token)[= ]+|\bapi_key['"]?[:=] ?\[?['"])(?!"?\$|KEY\b)[^\s'"]+"""
+KEY_FLAG = r"""((?:--(?:api|auth|access|hf)[-_](?:key|token))[= ]+|\bapi_key['"]?[:=] ?\[?['"])(?!"?\$|KEY\b)[^\s'"]+"""
 
 
 def masked(text: str) -> str:
