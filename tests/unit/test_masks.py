@@ -30,6 +30,7 @@ def test_urls(url, shown, public):
     "text, shown",
     [
         ("Environment=HF_TOKEN=hunter2", "Environment=HF_TOKEN=***"),
+        ("DB_PASS=hunter2 BYPASS=1", "DB_PASS=*** BYPASS=1"),
         ("PGPASSWORD=hunter2", "PGPASSWORD=***"),
         ("  DB_PASSWORD: 'hunter 2'", "  DB_PASSWORD: '***'"),
         *((same, same) for same in ("MAX_TOKENS=5", "set HF_TOKEN; or not", 'LLAMA_API_KEY="$GPUBOX_API_KEY"')),

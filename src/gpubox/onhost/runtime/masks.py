@@ -6,7 +6,7 @@ import re
 from urllib.parse import unquote
 
 MASK = "***"
-NAME = r"\w*(?:TOKEN|SECRET|PASSWORD|PASSWD|KEY|CREDENTIALS)"
+NAME = r"\w*(?:TOKEN|SECRET|PASSWORD|PASSWD|_PASS|KEY|CREDENTIALS)"
 SHORTEST_TOKEN = 16  # a shorter user name with no password may be a person's, and stand in their paths
 # Over HTTP a lone user name is a token. Over SSH it is only a name.
 LOGIN = r"""(?i)(\bhttps?://|\b[a-z][a-z0-9+]*://(?=[^/\s:@]*:))([^/\s"]+)@"""
