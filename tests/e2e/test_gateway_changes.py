@@ -62,6 +62,19 @@ def is_refused_promptly(person):
     return (reply.status_code, reply.headers.get("Retry-After")) == (503, "10")
 
 
+def test_a_health_check_that_was_under_way_does_not_reopen_a_shut_server(box):
+    box.settings["gateway.port"] = 8443
+    alice = join(box, box.inv("provision"), "alice")
+    box.run("systemctl kill --signal=STOP ninfer")
+    until(lambda: box.run("ss -Htn state established dport = 8080"))
+    shut = "from onhost.gateway import traffic; traffic.shut('ninfer', hold=False)"
+    box.run(f'PYTHONPATH=$(echo /var/lib/gpubox/code/*.pyz) python3 -c "{shut}"; systemctl kill --signal=CONT ninfer')
+    until(lambda: not box.run("ss -Htn state established dport = 8080"))
+    assert is_refused_promptly(alice)
+    box.inv("restart", settings={"gateway.drain": 1})
+    assert alice.ask() == GREETING
+
+
 def test_a_hold_ends_whatever_happens_and_a_server_that_is_down_says_so(box):
     box.settings["gateway.port"] = 8443
     alice, pool = join(box, box.inv("provision"), "alice"), ThreadPoolExecutor()

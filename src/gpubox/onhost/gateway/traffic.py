@@ -13,16 +13,16 @@ NOWHERE = 1  # a port on which nothing listens
 
 
 def direct(instance: str, port: int, is_up: bool) -> None:
-    server = f"{instance}/engine"
-    haproxy.tell(
-        f"set server {server} addr 127.0.0.1 port {port}", f"set server {server} health {'up' if is_up else 'down'}"
-    )
+    orders = ["state ready", f"addr 127.0.0.1 port {port}", f"health {'up' if is_up else 'down'}"]
+    haproxy.tell(*(f"set server {instance}/engine {order}" for order in orders))
 
 
 def shut(instance: str, hold: bool) -> None:
     """Keep new requests from the engine. They wait, or else get a 503."""
     haproxy.tell(f"disable health {instance}/engine")
     direct(instance, NOWHERE, is_up=hold)
+    if not hold:  # or a health check that is under way could mark it up again
+        haproxy.tell(f"set server {instance}/engine state maint")
 
 
 def drain(member: Member, seconds: float) -> None:
