@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import re
+import subprocess
 import urllib.error
 import urllib.request
 
@@ -96,6 +97,17 @@ class Box:
             yield
         finally:
             self.run(f"rm -f /run/lab/hold-{gate}")
+
+    @contextlib.contextmanager
+    def locking(self, path):
+        """Hold one of apt's locks until the block ends."""
+        hold = (
+            f"import fcntl; f = open('{path}', 'w'); fcntl.lockf(f, fcntl.LOCK_EX); print(flush=True); open(0).read()"
+        )
+        argv = [*self.guest.enter(), "python3", "-c", hold]
+        with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+            holder.stdout.readline()
+            yield
 
     def job_runs(self, step, instance="ninfer"):
         return self.show("ActiveState", f"gpubox-{instance}-{step}") == "active"

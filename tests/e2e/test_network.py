@@ -1,7 +1,5 @@
 """apt, git, mirrors, proxies, and the way round by the controller."""
 
-import subprocess
-
 import pytest
 import yaml
 
@@ -14,17 +12,13 @@ from tests.lab.world import CDN
 
 TSINGHUA = "https://mirrors.tuna.tsinghua.edu.cn/ubuntu"
 SOURCES = "/etc/apt/sources.list.d/ubuntu.sources"
-HOLD = "import fcntl, sys; f = open('{}', 'w'); fcntl.lockf(f, fcntl.LOCK_EX); print(flush=True); sys.stdin.read()"
 
 
 @pytest.mark.parametrize(
     "lock", ["/var/lib/dpkg/lock-frontend", "/var/lib/apt/lists/lock", "/var/cache/apt/archives/lock"]
 )
 def test_apt_waits_for_a_lock_and_names_its_holder(either, lock):
-    with subprocess.Popen(
-        [*either.guest.enter(), "python3", "-c", HOLD.format(lock)], stdin=subprocess.PIPE, stdout=subprocess.PIPE
-    ) as holder:
-        holder.stdout.readline()
+    with either.locking(lock):
         running = either.start("tools").until_said("waiting for python3 (pid")
     assert lock in running.wait().err
 
