@@ -148,6 +148,14 @@ def test_apt_still_checks_the_signature_and_the_relay_wants_its_token(either, wo
     assert running.wait().statuses == {"tools": "changed"}
 
 
+def test_apt_gives_up_soon_after_the_run_that_relays_for_it_has_ended(bare):
+    """With the usual network.patience it would keep the next run waiting for ten minutes."""
+    with cut_off(bare).locking("/var/lib/dpkg/lock-frontend"):
+        bare.start("tools", *ONLY, program=inside_the_lab(bare)).until_said("waiting for python3").kill()
+    ran = bare.inv("tools", *ONLY, program=inside_the_lab(bare))
+    assert "has been gone for 60 s" in ran.err and ran.statuses == {"tools": "changed"}
+
+
 def test_a_model_on_its_way_holds_up_no_other_hosts_packages(boot, world):
     first = rack(boot(), cut_off(boot()))
     options = {"program": inside_the_lab(first)}

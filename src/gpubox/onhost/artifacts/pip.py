@@ -46,7 +46,7 @@ def by_relay(python: str, settings: dict[str, str]) -> dict[str, str]:
 
 class Pip:
     def __init__(self, python: str, network: Network) -> None:
-        self.python, self.settings, self.network = python, host_settings(python), relay.patience_with(network)
+        self.python, self.settings, self.network = python, host_settings(python), network
 
     def run(self, what: str, source: str, fix: str, indexes: dict[str, str], *args: str) -> None:
         """`indexes` are pip's variables, since a URL may hold a token."""
@@ -63,6 +63,7 @@ class Pip:
                 retry.progressed()
 
         def attempt(_: Source) -> None:
+            relay.require_open()
             result = commands.follow([self.python, "-m", "pip", *limits, *args], on_line, environment=environment)
             if result.code and (trouble := re.search(rf".*({PASSING}).*", result.text)):
                 raise Setback(trouble[0][:300], answered=True)

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
+import socket
+import time
+from urllib.parse import urlsplit
 
-from .web import Network
+from ..runtime.errors import Failure
 
 VARIABLE = "GPUBOX_JOB_RELAY"
+ABSENCE = 60  # seconds, in which a lost link may come back
 HOLD_SECONDS = 3600  # it answers only once it has the whole file
 
 
@@ -25,6 +30,12 @@ def original(url: str) -> str:
     return re.sub(r"^http://([^/]+):443(?=/|$)", r"https://\1", url)
 
 
-def patience_with(network: Network) -> Network:
+def require_open() -> None:
     """The relay ends with its run, and the next run would have to wait for a job that still calls for it."""
-    return {**network, "patience": min(network["patience"], 60)} if address() else network
+    deadline = time.monotonic() + ABSENCE
+    while address():
+        with contextlib.suppress(ConnectionError), socket.create_connection(("127.0.0.1", urlsplit(address()).port)):
+            return
+        if time.monotonic() > deadline:
+            raise Failure(f"the run that relays this job's downloads has been gone for {ABSENCE} s", "run again")
+        time.sleep(1)

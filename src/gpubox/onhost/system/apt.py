@@ -70,7 +70,7 @@ def lock_holder() -> str:
 class Apt:
     def __init__(self, network: Network) -> None:
         os.environ.update(ENVIRONMENT)
-        self.network, self.relay = relay.patience_with(network), relay.address()
+        self.network, self.relay = network, relay.address()
         self.mirror = "" if self.relay else network["apt_mirror"]  # that the host's own lists are to name
         has_proxy = re.search(r'(?im)^Acquire::https?::Proxy "http', commands.ask("apt-config", "dump").text)
         ways = [APT, UNPROXIED] if has_proxy and not self.relay else [APT]
@@ -152,6 +152,7 @@ class Apt:
 
     def install(self, packages: Sequence[str], refresh: bool = True) -> None:
         def attempt(_: Source) -> None:
+            relay.require_open()
             self.mend()
             complaints = self.update() if refresh else []
             fetched = downloaded()
