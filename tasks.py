@@ -5,6 +5,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+from gpubox import quick_start
+
+if __name__ == "__main__":  # before Invoke is imported
+    quick_start.begin()
+
 from invoke.collection import Collection
 from invoke.context import Context
 from invoke.exceptions import Exit

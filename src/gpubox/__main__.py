@@ -1,10 +1,10 @@
 """The installed command."""
 
-import gc
+from gpubox import quick_start
 
 
 def main() -> None:
-    gc.set_threshold(200_000)  # importing makes many objects and no garbage
+    quick_start.begin()
     from gpubox.tasks import program
 
     program.main()

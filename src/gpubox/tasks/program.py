@@ -73,10 +73,10 @@ class Gpubox(Program):
 def main(namespace: Collection = tasks.namespace, binary: str = "gpubox") -> None:
     sys.argv[0] = binary
     if sys.argv[1:] and sys.argv[1] in namespace.tasks and "--list" not in sys.argv:
-        # Invoke's parser deep-copies every task that it knows, which would be a tenth of an unchanged run.
+        # Invoke's parser deep-copies every task that it knows, which would be 4% of an unchanged run.
         namespace = Collection(*(namespace.tasks[word] for word in dict.fromkeys(sys.argv) if word in namespace.tasks))
     try:
         with quiet_when_closed():
             Gpubox(__version__, namespace, "gpubox", binary, binary_names=[binary]).run()
     finally:
-        gc.freeze()  # or the interpreter spends a tenth of an unchanged run collecting garbage on its way out
+        gc.freeze()  # or the interpreter spends 11% of an unchanged run collecting garbage on its way out
