@@ -4,10 +4,10 @@ import contextlib
 import itertools
 import shlex
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from gpubox.onhost.runtime.errors import FAILED, Failure
 from gpubox.onhost.serving import hiding

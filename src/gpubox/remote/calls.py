@@ -1,15 +1,15 @@
 """A call to a function of `onhost`, checked here by its signature and made over there."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from typing import Any, Generic, ParamSpec, TypeVar
+
+from msgspec import Struct, structs
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
 
 
-@dataclass(frozen=True)
-class Call(Generic[R]):
+class Call(Struct, Generic[R], frozen=True):
     name: str
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
@@ -18,7 +18,7 @@ class Call(Generic[R]):
         return [self.name, self.args, self.kwargs]
 
     def plus(self, **kwargs: object) -> "Call[R]":
-        return replace(self, kwargs={**self.kwargs, **kwargs})
+        return structs.replace(self, kwargs={**self.kwargs, **kwargs})
 
 
 def call(function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> Call[R]:

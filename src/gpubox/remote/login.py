@@ -3,7 +3,8 @@
 import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from gpubox.onhost.runtime.errors import UNREACHABLE, Failure
 from gpubox.remote.agent import LinkLost
@@ -23,8 +24,7 @@ class Silent(LinkLost):
         super().__init__(f"{where.name} accepts a connection, but no SSH server has answered in {where.timeout} s")
 
 
-@dataclass
-class Login:
+class Login(Struct):
     """One host's logins in one run."""
 
     where: Destination

@@ -4,7 +4,8 @@ import functools
 import os
 import re
 import subprocess
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from gpubox.onhost.runtime.errors import UNREACHABLE, USAGE, Failure
 from gpubox.settings.common import Ssh
@@ -22,8 +23,7 @@ LISTED_PATH = r"\S.*?(?= [/~]| [A-Za-z]:|$)"  # `ssh -G` quotes none, so a path 
 Options = dict[str, list[str]]
 
 
-@dataclass(frozen=True)
-class Destination:
+class Destination(Struct, frozen=True):
     ssh: Ssh
     options: Options
 

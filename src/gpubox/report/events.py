@@ -1,8 +1,9 @@
 """What a run has to tell."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import Any, Literal
+
+from msgspec import Struct, field
 
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.onhost.runtime.meter import Progress
@@ -10,50 +11,43 @@ from gpubox.onhost.runtime.meter import Progress
 Status = Literal["ok", "changed", "pending", "failed", "skipped"]
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(Struct, frozen=True):
     name: str
     status: Status
     seconds: float
     detail: str
 
 
-@dataclass(frozen=True)
-class Moved:
+class Moved(Struct, frozen=True):
     step: str
     progress: Progress | None  # None when work that is no step has ended
 
 
-@dataclass(frozen=True)
-class Note:
+class Note(Struct, frozen=True):
     text: str
     label: str = ""  # a step's name, or "warning"
     lines: Sequence[str] = ()  # shown under it, as they are
 
 
-@dataclass(frozen=True)
-class Rows:
+class Rows(Struct, frozen=True):
     """Labels and values, in two columns."""
 
     rows: Sequence[tuple[str, str]]
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(Struct, frozen=True):
     """The first row has the titles."""
 
     rows: Sequence[Sequence[str]]
 
 
-@dataclass(frozen=True)
-class Output:
+class Output(Struct, frozen=True):
     """Text that the user asked for, to be shown as it is."""
 
     text: str
 
 
-@dataclass(frozen=True)
-class Stopped:
+class Stopped(Struct, frozen=True):
     failure: Failure
 
 
@@ -61,8 +55,7 @@ Event = Outcome | Moved | Note | Rows | Table | Output | Stopped
 Emit = Callable[[Event], None]
 
 
-@dataclass
-class Result:
+class Result(Struct):
     """How one host fared."""
 
     host: str

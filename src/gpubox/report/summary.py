@@ -1,8 +1,9 @@
 """A run's end: the JSON document, the table of hosts and the exit code."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
+
+from msgspec.structs import asdict
 
 from gpubox.onhost.runtime.errors import FAILED
 from gpubox.report.console import duration

@@ -67,7 +67,7 @@ class Run:
     def finish(self, name: str, status: Status, detail: str) -> None:
         seconds = round(time.monotonic() - self.began.get(name, time.monotonic()), 2)
         self.outcomes[name] = Outcome(name, status, seconds, detail)
-        self.target.emit(replace(self.outcomes[name], detail="") if status == "failed" else self.outcomes[name])
+        self.target.emit(Outcome(name, status, seconds, "" if status == "failed" else detail))
 
     def observe(self) -> None:
         self.target.observe(self.observed, self.chosen, self.forced)

@@ -4,7 +4,6 @@ import contextlib
 import os
 import posixpath
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -22,8 +21,7 @@ S = TypeVar("S", bound=Settings)
 EVERY = "all"
 
 
-@dataclass(frozen=True)
-class Entry(Generic[S]):
+class Entry(msgspec.Struct, Generic[S], frozen=True):
     name: str
     settings: S
     given: dict[str, Any]  # all that was written, without the recipe's defaults
@@ -31,16 +29,14 @@ class Entry(Generic[S]):
     warnings: list[str]
 
 
-@dataclass(frozen=True)
-class Named(Generic[S]):
+class Named(msgspec.Struct, Generic[S], frozen=True):
     """A recipe's settings, and its name. Settings that are written for one name suit every recipe of that name."""
 
     name: str
     kind: type[S]
 
 
-@dataclass(frozen=True)
-class Layer:
+class Layer(msgspec.Struct, frozen=True):
     recipe: str  # the one that it is written for: a name, or a file's whole path
     values: dict[str, Any]
 
