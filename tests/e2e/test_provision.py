@@ -62,6 +62,20 @@ def test_a_second_run_is_one_command_that_writes_and_asks_nothing(box, world):
     assert state() == before and world.requests == []
 
 
+def test_the_host_code_is_sent_only_while_the_host_has_no_whole_copy(either):
+    def sent():
+        before = int(either.run("cat /sys/class/net/eth0/statistics/rx_bytes"))
+        assert either.inv("tools").busy == []
+        return int(either.run("cat /sys/class/net/eth0/statistics/rx_bytes")) - before
+
+    either.inv("tools")
+    assert sent() < 30_000
+    either.run("printf x | dd of=$(echo /var/lib/gpubox/code/*.pyz) bs=1 seek=5000 conv=notrunc")
+    assert sent() > 60_000
+    either.inv("cutlass")
+    assert sent() < 30_000
+
+
 @pytest.mark.parametrize(
     "damage, steps",
     [

@@ -5,4 +5,6 @@ The controller imports these modules for their signatures, so POSIX-only imports
 
 from __future__ import annotations
 
-SOURCES: dict[str, str] = {}  # this package's files by path, as the agent received them
+# The agent sets these before it imports anything else.
+ARCHIVE = ""  # where the host keeps this version of the package, compiled
+SOURCES: dict[str, str] = {}  # its files by path, if they came over the link

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from gpubox import onhost
-from gpubox.onhost.runtime.agent import MARK, SILENCE
+from gpubox.onhost.runtime.agent import MARK, SILENCE, code_path
 from gpubox.onhost.runtime.errors import NEEDS_PERSON, UNREACHABLE, Failure
 from gpubox.remote.calls import Call
 
@@ -22,17 +22,19 @@ R = TypeVar("R")
 
 PING_SECONDS = 1.5
 SUDO_PROMPT = "@gpubox-sudo:"
-# One line with no backslash, bang or single quote, so that any login shell passes it on.
+# One line with no backslash, bang or single quote, so that any login shell passes it on. It greets, and then starts the
+# agent from the archive that its argument names, if that is whole, or else from the sources on its input.
 # The mark is split, because an error message may quote this line.
 BOOTSTRAP = (
-    "import os,pwd,grp,sys,json,zlib;u=pwd.getpwuid(os.getuid());"
-    "h=[u.pw_name,grp.getgrgid(u.pw_gid).gr_name,u.pw_dir,sys.version_info[:2]];"
-    f'print("{MARK[0]}"+"{MARK[1:]}"+json.dumps(h));sys.stdout.flush();'
-    "i=sys.stdin.buffer;s=json.loads(zlib.decompress(i.read(int(i.readline()))));"
-    'exec(s["onhost/runtime/agent.py"]);serve(s)'
+    "import os,pwd,grp,sys,json,zlib,zipimport;user=pwd.getpwuid(os.getuid());path=sys.argv[1];"
+    'data=open(path,"rb").read() if os.access(path,os.R_OK) else b"";whole=data[:8]==b"%08x"%zlib.crc32(data[9:]);'
+    "hello=[user.pw_name,grp.getgrgid(user.pw_gid).gr_name,user.pw_dir,sys.version_info[:2],whole];"
+    f'print("{MARK[0]}"+"{MARK[1:]}"+json.dumps(hello));sys.stdout.flush();link=sys.stdin.buffer;'
+    "sources={} if whole else json.loads(zlib.decompress(link.read(int(link.readline()))));"
+    'exec(zipimport.zipimporter(path+"/onhost/runtime").get_code("agent") if whole '
+    'else sources["onhost/runtime/agent.py"]);serve(path if whole else code_path(sources),sources)'
 )
 PYTHONS = ["/usr/bin/python3", "python3"]  # the first in PATH may be conda's or pyenv's, and of any age
-PYTHON_FLAGS = ["-I", "-S", "-B", "-Xutf8", "-c", BOOTSTRAP]
 SUDO = ["env", "LC_ALL=C", "LANGUAGE=", "sudo", "-S", "-H", "-p", SUDO_PROMPT]
 
 
@@ -61,11 +63,20 @@ class Account(NamedTuple):
 
 
 @functools.cache
-def payload() -> bytes:
+def sources() -> dict[str, str]:
     top = Path(onhost.__file__).parent
-    sources = {path.relative_to(top.parent).as_posix(): path.read_text("utf-8") for path in sorted(top.rglob("*.py"))}
-    packed = zlib.compress(json.dumps(sources).encode(), 3)
+    return {path.relative_to(top.parent).as_posix(): path.read_text("utf-8") for path in sorted(top.rglob("*.py"))}
+
+
+@functools.cache
+def payload() -> bytes:
+    packed = zlib.compress(json.dumps(sources()).encode(), 3)
     return b"%d\n%s" % (len(packed), packed)
+
+
+def command(python: str, as_root: bool = False) -> list[str]:
+    """What starts an agent. Root's is always sent the sources, since it may have to write their archive."""
+    return [python, "-I", "-S", "-B", "-Xutf8", "-c", BOOTSTRAP, "" if as_root else code_path(sources())]
 
 
 class Agent:
@@ -75,15 +86,10 @@ class Agent:
         self.sending, self.closed = threading.Lock(), threading.Event()
         stream.settimeout(SILENCE)
         try:
-            if not sudo_password:  # sudo would take it for the password
-                with contextlib.suppress(LinkLost):  # the greeting then says why
-                    self.send(payload())
             self.account = self.greet(sudo_password)
         except BaseException:
             self.close()
             raise
-        if sudo_password:
-            self.send(payload())
         threading.Thread(target=self.ping, daemon=True).start()
 
     def greet(self, sudo_password: Callable[[], str] | None) -> Account:
@@ -99,9 +105,11 @@ class Agent:
                 answered = True
             if not self.receive():
                 raise self.refusal(bool(sudo_password))
-        user, group, home, version = hello
+        user, group, home, version, has_code = hello
         if version < [3, 8]:
             raise NoPython("the host's python3 is older than 3.8", "install a newer system", code=NEEDS_PERSON)
+        if not has_code:
+            self.send(payload())
         return Account(user, group, home)
 
     def refusal(self, under_sudo: bool) -> Failure:

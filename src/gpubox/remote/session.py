@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from gpubox.onhost.runtime import lock
 from gpubox.onhost.runtime.errors import NEEDS_PERSON, UNREACHABLE, Failure
 from gpubox.remote import ssh_config
-from gpubox.remote.agent import PYTHON_FLAGS, PYTHONS, SUDO, Account, Agent, LinkLost, NoPython
+from gpubox.remote.agent import PYTHONS, SUDO, Account, Agent, LinkLost, NoPython, command
 from gpubox.remote.calls import Call, call
 from gpubox.remote.links import Dialler, Link
 from gpubox.remote.local import LocalLink
@@ -61,7 +61,7 @@ class Session:
         """Under the first Python that will do."""
         while True:
             try:
-                return Agent(self.link.execute([self.pythons[0], *PYTHON_FLAGS]))
+                return Agent(self.link.execute(command(self.pythons[0])))
             except NoPython:
                 if not self.pythons[1:]:
                     raise
@@ -83,7 +83,7 @@ class Session:
 
     def superuser(self) -> Agent:
         if not self.root:
-            python = [self.pythons[0], *PYTHON_FLAGS]
+            python = command(self.pythons[0], as_root=True)
             if self.account.user == "root":
                 self.root = Agent(self.link.execute(python))
             else:

@@ -1,4 +1,4 @@
-"""The far end of one SSH command: it loads this package from memory, answers calls, and ends with the link.
+"""The far end of one SSH command: it loads this package, answers calls, and ends with the link.
 
 A request is a JSON line of calls, and an empty line is a ping. This file is run before the package can be imported.
 """
@@ -21,33 +21,33 @@ from types import ModuleType
 from typing import Any
 
 MARK = "@gpubox "
+CODE = "/var/lib/gpubox/code"
 SILENCE = 20  # seconds without a ping after which the controller counts as gone
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"  # first, so that a probe sees what a job will use
 ENVIRONMENT = {"LC_ALL": "C.UTF-8", "LANGUAGE": "", "GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}
 
 
 class Sources:
-    """An import hook for the modules that came over the link, which uses their compiled copy when the host has one.
+    """An import hook for onhost.FOLDER.MODULE: from the host's compiled copy if it has one, or else from the sources.
 
     That copy is not put on sys.path: before Python 3.10, a thread may see another's import from a zip half done.
     """
 
-    def __init__(self, sources: dict[str, str]) -> None:
-        self.sources, self.archive = sources, code_path(sources)
-        self.compiled = is_sound(self.archive) and zipimport.zipimporter(self.archive)
+    def __init__(self, archive: str, sources: dict[str, str]) -> None:
+        self.archive, self.sources = archive, sources
+        self.is_compiled = not sources or is_sound(archive)
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
         if name.partition(".")[0] != "onhost":
             return None
-        is_package = f"{name.replace('.', '/')}/__init__.py" in self.sources
-        return ModuleSpec(name, self, is_package=is_package)  # type: ignore[arg-type]
+        return ModuleSpec(name, self, is_package=name.count(".") < 2)  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
         path = module.__name__.replace(".", "/")
-        if self.compiled:
+        if self.is_compiled:
             code = zipimport.zipimporter(f"{self.archive}/{os.path.dirname(path)}").get_code(module.__name__)
         else:
             file = f"{path}/__init__.py" if hasattr(module, "__path__") else f"{path}.py"
@@ -57,7 +57,7 @@ class Sources:
 
 def code_path(sources: dict[str, str]) -> str:
     """Where these sources are kept for jobs, compiled, once a run has changed something."""
-    return f"/var/lib/gpubox/code/{hashlib.sha256(''.join(sources.values()).encode()).hexdigest()[:12]}.pyz"
+    return f"{CODE}/{hashlib.sha256(''.join(sources.values()).encode()).hexdigest()[:12]}.pyz"
 
 
 def sealed(archive: bytes) -> bytes:
@@ -108,11 +108,13 @@ def allow_tls() -> None:
         sys.modules.pop("http.client", None)
 
 
-def serve(sources: dict[str, str]) -> None:
-    gc.set_threshold(200_000)  # importing makes many objects and no garbage
-    sys.meta_path.insert(0, Sources(sources))
-    importlib.import_module("onhost").SOURCES.update(sources)
-    sys.modules["ssl"] = None  # type: ignore[assignment]  # http.client would load it, and curl does our TLS
+def serve(archive: str, sources: dict[str, str]) -> None:
+    """With no sources, the archive is known to be whole."""
+    gc.set_threshold(200_000)  # importing makes many objects and no garbage (2% of an unchanged run)
+    sys.meta_path.insert(0, Sources(archive, sources))
+    vars(importlib.import_module("onhost")).update(ARCHIVE=archive, SOURCES=sources)
+    # http.client would load it, and curl does our TLS (2%).
+    sys.modules["ssl"] = None  # type: ignore[assignment]
     os.environ.update(ENVIRONMENT, PATH=f"{SYSTEM_PATH}:{os.environ.get('PATH', '/bin')}")
     os.umask(0o022)
     link, speaking = os.fdopen(os.dup(1), "w"), threading.Lock()
@@ -124,7 +126,8 @@ def serve(sources: dict[str, str]) -> None:
             print(line, file=link, flush=True)
 
     def work() -> None:
-        for name in ("serving.service", "artifacts.model"):  # most of what a probe needs, while its call is on the way
+        # Most of what the probes need, while their calls are on the way (5%).
+        for name in ("serving.service", "artifacts.model"):
             importlib.import_module(f"onhost.{name}")
         while True:
             say(MARK + json.dumps(perform_together(json.loads(requests.get()))))

@@ -7,9 +7,9 @@ import signal
 import sys
 from pathlib import Path
 
-from .. import SOURCES
+from .. import ARCHIVE, SOURCES
 from . import files, made
-from .agent import ENVIRONMENT, code_path, is_sound, perform, sealed
+from .agent import ENVIRONMENT, is_sound, perform, sealed
 from .meter import meter
 
 
@@ -20,8 +20,7 @@ def code() -> str:
     import marshal
     import zipfile
 
-    path = code_path(SOURCES)
-    if not is_sound(path):
+    if not is_sound(ARCHIVE):
         header = importlib.util.MAGIC_NUMBER + b"\1".ljust(12, b"\0")  # bytecode that is not checked against its source
         archive = io.BytesIO()
         with zipfile.ZipFile(archive, "w") as out:
@@ -30,8 +29,8 @@ def code() -> str:
                 out.writestr(name, text)  # for when the host's Python is upgraded
                 compiled = compile(text, name, "exec", dont_inherit=True)
                 out.writestr(f"{name}c", header + marshal.dumps(compiled))
-        files.write(path, sealed(archive.getvalue()))
-    return path
+        files.write(ARCHIVE, sealed(archive.getvalue()))
+    return ARCHIVE
 
 
 def turn_file(place: str) -> Path:

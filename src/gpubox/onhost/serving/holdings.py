@@ -9,10 +9,10 @@ import re
 from pathlib import Path
 from typing import Any, Iterator, TypedDict
 
-from .. import SOURCES
+from .. import ARCHIVE
 from ..artifacts import ledger
 from ..runtime import files, jobs, made, stamps
-from ..runtime.agent import code_path
+from ..runtime.agent import CODE
 from ..runtime.errors import LOCKED, Failure
 from ..system import cuda, processes, systemd, units
 from . import instances, purge
@@ -105,8 +105,8 @@ def of_state() -> Iterator[Holding]:
         yield {"path": str(state), "size": size_of(str(state)), "needed_by": [f"{state.name}'s releases and records"]}
     if os.path.exists(files.GATEWAY):
         yield {"path": files.GATEWAY, "size": size_of(files.GATEWAY), "needed_by": ["the gateway"]}
-    for path in glob.glob(f"{os.path.dirname(code_path({}))}/{'[0-9a-f]' * 12}.pyz"):
-        yield {"path": path, "size": size_of(path), "needed_by": ["this gpubox"] if path == code_path(SOURCES) else []}
+    for path in glob.glob(f"{CODE}/{'[0-9a-f]' * 12}.pyz"):
+        yield {"path": path, "size": size_of(path), "needed_by": ["this gpubox"] if path == ARCHIVE else []}
 
 
 def survey(server: Server, named: dict[str, str], settings: list[str]) -> list[Holding]:
