@@ -41,7 +41,7 @@ def run(tmp_path):
 )
 def test_a_run_imports_only_the_recipes_that_it_names(tmp_path, args, imported):
     said = gpubox(*args.split(), env={"PYTHONPROFILEIMPORTTIME": 1}, cwd=tmp_path, code=None).err
-    assert set(re.findall(r"gpubox\.recipes\.(\w+)\.engine", said)) == imported
+    assert set(re.findall(r"gpubox\.recipes\.(\w+)\.settings", said)) == imported
 
 
 def test_a_subclass_keeps_its_parents_name_template_and_layers(run, tmp_path):

@@ -1,39 +1,31 @@
 """Doing a task on several hosts side by side. One host's failure stops no other."""
 
+from __future__ import annotations
+
+import contextlib
 import functools
 import getpass
-import importlib
 import queue
 import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
-from gpubox.onhost.runtime.errors import Failure
-from gpubox.remote import agent
+from gpubox.onhost.runtime.errors import FAILED, Failure
+from gpubox.remote.session import Session
 from gpubox.report.console import Console
-from gpubox.report.events import Result, Stopped
+from gpubox.report.events import Note, Result, Stopped
 from gpubox.runner.boxes import by_box
-from gpubox.runner.target import Target
+from gpubox.runner.warm_up import warm_up
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets
-from gpubox.steps import service
 from gpubox.steps.recipe import Recipe
-from gpubox.steps.templates import SHARED, template
 
-Work = Callable[[Target], object]
+if TYPE_CHECKING:
+    from gpubox.runner.target import Target
 
-
-def warm_up(recipe: Recipe) -> None:
-    """Do, while the first handshakes and probes wait for the network, what each host would otherwise wait for."""
-    agent.payload()
-    if recipe.ssh.client != "openssh":
-        importlib.import_module("gpubox.remote.fabric_link")
-    usual = sys.getswitchinterval()
-    sys.setswitchinterval(0.0002)  # or each message of a handshake waits 5 ms for this thread
-    for path in (*(SHARED / name for name in service.SUPPORT.values()), recipe.unit_template()):
-        template(path)
-    sys.setswitchinterval(usual)
+Work = Callable[["Target"], object]
 
 
 def asked(question: str, read: Callable[[str], str]) -> str | None:
@@ -88,7 +80,7 @@ class Fleet:
 
         for box in boxes:
             threading.Thread(target=visit, args=[box], daemon=True).start()
-        warm_up(pairs[0][0].settings)
+        warm_up(pairs[0][0], self.secrets)
         for _ in boxes:
             while errand := self.errands.get():
                 errand()
@@ -96,15 +88,18 @@ class Fleet:
     def visit(self, work: Work, entry: Entry[Recipe], result: Result) -> None:
         emit, began, target = functools.partial(self.console.show, entry.name), time.monotonic(), None
         result.reached = True
-        try:
-            work(target := Target(entry, self.secrets, emit, result))
-        except BrokenPipeError:
-            result.code = 1
-        except Exception as error:
-            result.failure = target.explain(Failure.of(error)) if target else Failure.of(error)
-            result.code = result.failure.code
-            emit(Stopped(result.failure))
-        finally:
-            result.seconds = time.monotonic() - began
-            if target:
-                target.session.close()
+        with contextlib.ExitStack() as closing:
+            try:
+                session = Session(entry.settings.ssh, self.secrets, lambda text: emit(Note(text)))
+                closing.callback(session.close)
+                from gpubox.runner.target import Target  # `warm_up` has imported it meanwhile
+
+                work(target := Target(entry, session, emit, result))
+            except BrokenPipeError:
+                result.code = FAILED
+            except Exception as error:
+                result.failure = target.explain(Failure.of(error)) if target else Failure.of(error)
+                result.code = result.failure.code
+                emit(Stopped(result.failure))
+            finally:
+                result.seconds = time.monotonic() - began

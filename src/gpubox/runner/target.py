@@ -14,7 +14,7 @@ from gpubox.onhost.system import machine
 from gpubox.recipes.registry import blaming
 from gpubox.remote.calls import Call, call
 from gpubox.remote.session import Session
-from gpubox.report.events import Emit, Note, Result
+from gpubox.report.events import Emit, Result
 from gpubox.runner.plan import Steps, check_order, plan_all
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets
@@ -57,9 +57,8 @@ def service_of(steps: Steps) -> Service:
 
 
 class Target:
-    def __init__(self, entry: Entry[Recipe], secrets: Secrets, emit: Emit, result: Result) -> None:
-        self.emit, self.result, self.secrets = emit, result, secrets
-        self.session = Session(entry.settings.ssh, secrets, lambda text: emit(Note(text)))
+    def __init__(self, entry: Entry[Recipe], session: Session, emit: Emit, result: Result) -> None:
+        self.session, self.emit, self.result, self.secrets = session, emit, result, session.secrets
         self.use(entry)
 
     def use(self, entry: Entry[Recipe]) -> None:

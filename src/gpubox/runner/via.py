@@ -1,11 +1,15 @@
 """How files reach the hosts of a run."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gpubox.onhost.net.proxies import through
-from gpubox.runner.target import Target
-from gpubox.steps.step import Job, Step
+
+if TYPE_CHECKING:
+    from gpubox.runner.target import Target
+    from gpubox.steps.step import Job, Step
 
 
 class Via:

@@ -1,15 +1,16 @@
 """What every recipe provides."""
 
 import inspect
-from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from gpubox.diagnosis.signatures import LogFormat
 from gpubox.settings.common import Settings
 from gpubox.settings.secrets import Secrets
 from gpubox.steps import templates
-from gpubox.steps.step import Host, Step
+
+if TYPE_CHECKING:
+    from gpubox.steps.step import Host, Step
 
 
 class Recipe(Settings, frozen=True):
@@ -18,7 +19,7 @@ class Recipe(Settings, frozen=True):
     name: ClassVar[str] = ""
     log_format: ClassVar[LogFormat] = LogFormat()
 
-    def steps(self, host: Host) -> list[Step[Any]]:
+    def steps(self, host: "Host") -> "list[Step[Any]]":
         raise NotImplementedError
 
     def advice(self, url: str) -> list[tuple[str, str]]:
@@ -32,6 +33,10 @@ class Recipe(Settings, frozen=True):
             [self.recipe, self.name], [Path(inspect.getfile(kind)).parent for kind in lineage]
         )
 
-    def host_of(self, user: str, group: str, home: str, secrets: Secrets, address: str = "") -> Host:
-        known = Host(user, group, home, self.recipe, self.network, secrets, self.unit_template(), self.instance or "")
-        return replace(known, gateway=self.gateway, alerts=self.alerts, address=address)
+    def host_of(self, user: str, group: str, home: str, secrets: Secrets, address: str = "") -> "Host":
+        from gpubox.steps.step import Host
+
+        template, named = self.unit_template(), self.instance or ""
+        return Host(
+            user, group, home, self.recipe, self.network, secrets, template, named, self.gateway, self.alerts, address
+        )

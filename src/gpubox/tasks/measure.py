@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from typing import TYPE_CHECKING
 
+from gpubox.onhost.runtime.errors import USAGE, Failure
 from gpubox.tasks.command import command
 
 if TYPE_CHECKING:
@@ -17,7 +18,6 @@ MOST_CLIENTS = 256
 @command
 def fit(request: Request, gpus: str = "", via: str = "") -> None:
     """Say which quants of a GGUF model fit the cards, before any download. Changes nothing."""
-    from gpubox.onhost.runtime.errors import USAGE, Failure
     from gpubox.operations import fit
 
     if via not in ("", "controller"):

@@ -6,6 +6,7 @@ import functools
 import sys
 from typing import TYPE_CHECKING, Any
 
+from gpubox.onhost.runtime.errors import USAGE, Failure
 from gpubox.tasks.command import command
 
 if TYPE_CHECKING:
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
 @command
 def status(request: Request, check: bool = False, alert: bool = False) -> None:
     """Show the service, its release, model and flags, the GPUs, free disk, running jobs and the last error."""
-    from gpubox.onhost.runtime.errors import USAGE, Failure
     from gpubox.operations import status
 
     if alert and not check:
@@ -82,7 +82,6 @@ def releases(request: Request) -> None:
 @command
 def rollback(request: Request, batch: str = "", to: str | None = None) -> None:
     """Go back to the previous release, or to another. Later runs do not undo this without --force."""
-    from gpubox.onhost.runtime.errors import USAGE, Failure
     from gpubox.operations import control
 
     if to == "":
@@ -132,7 +131,6 @@ def uninstall(request: Request, purge: bool = False, yes: bool = False) -> None:
 @command
 def keys(request: Request, add: str | None = None, revoke: str | None = None, ca: bool = False) -> None:
     """List the gateway's keys with their use, or add or revoke one. That holds at once, and restarts nothing."""
-    from gpubox.onhost.runtime.errors import USAGE, Failure
     from gpubox.operations import keys
 
     if [add is not None, revoke is not None, ca].count(True) > 1:

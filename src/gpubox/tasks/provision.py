@@ -5,13 +5,17 @@ from __future__ import annotations
 import contextlib
 from typing import TYPE_CHECKING, Any
 
+from gpubox.onhost.runtime.errors import USAGE, Failure
 from gpubox.tasks.command import command, split
 
 if TYPE_CHECKING:
     from invoke.tasks import Task
 
+    from gpubox.runner.options import Options
     from gpubox.runner.target import Target
     from gpubox.runner.via import Via
+    from gpubox.settings.inventory import Entry
+    from gpubox.steps.recipe import Recipe
     from gpubox.tasks.request import Request
 
 # The steps that are tasks too, with the flags that only some steps take. Any other step runs by --only.
@@ -24,8 +28,9 @@ STEPS: dict[str, list[str]] = {
 
 
 def known_checks(names: list[str] | None) -> list[str]:
+    if not names:
+        return []
     from gpubox.diagnosis.checks import NAMES
-    from gpubox.onhost.runtime.errors import USAGE, Failure
     from gpubox.settings.conform import nearest
 
     for name in split(names):
@@ -34,9 +39,23 @@ def known_checks(names: list[str] | None) -> list[str]:
     return split(names)
 
 
+def check_steps(request: Request, entry: Entry[Recipe], options: Options, save: bool) -> None:
+    """Refuse, before any connection, steps that could not run."""
+    from gpubox.recipes.registry import DEFAULT
+
+    if entry.given["recipe"] == DEFAULT and not (options.only or options.start):
+        return  # the whole runbook always can, and its steps are then imported during the login
+    from gpubox.runner import plan
+    from gpubox.runner.target import from_settings, service_of
+
+    _, steps = from_settings(entry, request.secrets)
+    plan.require_settings(steps, chosen := plan.choose(steps, options, entry.settings.recipe))
+    if save and service_of(steps) not in chosen:
+        raise Failure("--save keeps settings that the host runs, so the service must be among the steps", code=USAGE)
+
+
 def via_of(name: str, offline: bool, force: bool, hosts: int) -> Via:
     """Each is imported only when it is asked for."""
-    from gpubox.onhost.runtime.errors import USAGE, Failure
     from gpubox.runner.via import DIRECT
 
     if name not in ("", "peers", "controller", "controller-only"):
@@ -73,26 +92,19 @@ def run_steps(
     save: bool = False,
 ) -> None:
     """Take a box from a bare OS to a server that has answered a request. Safe to run again at any time."""
-    from gpubox.onhost.runtime.errors import USAGE, Failure
-    from gpubox.runner import closing, plan
-    from gpubox.runner.apply import Run
     from gpubox.runner.options import Options
-    from gpubox.runner.target import from_settings, service_of
 
     options = Options(split([only]), from_, dry_run or request.dry, force, serial, reboot, known_checks(skip_check))
     entries = request.entries(may_create=save)
     for entry in entries:
-        _, steps = from_settings(entry, request.secrets)
-        plan.require_settings(steps, chosen := plan.choose(steps, options, entry.settings.recipe))
-        if save and service_of(steps) not in chosen:
-            raise Failure(
-                "--save keeps settings that the host runs, so the service must be among the steps", code=USAGE
-            )
+        check_steps(request, entry, options, save)
     way = via_of(via, offline, force, len(entries))
     keeper = request.keeper(entries) if save else None
 
     def work(target: Target) -> None:
-        Run(target, options, way).go()
+        from gpubox.runner import apply, closing
+
+        apply.Run(target, options, way).go()
         closing.close(target, len(entries) > 1, keeper.keep if keeper and not options.dry_run else None)
 
     with contextlib.closing(way):

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from gpubox.diagnosis.reading import Reader
 from gpubox.onhost.runtime import masks
 from gpubox.onhost.runtime.errors import INTERRUPTED, USAGE, Failure
 from gpubox.recipes.registry import DEFAULT, FOR_MODEL, RECIPES
@@ -62,6 +61,8 @@ class Request(Flags):
                 if not (result.code or result.seconds):  # it has not ended
                     result.code = INTERRUPTED
         except Exception as error:
+            from gpubox.diagnosis.reading import Reader
+
             failure = Reader().explain(Failure.of(error))
         if failure:
             self.console.show("", Stopped(failure))
