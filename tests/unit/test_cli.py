@@ -6,8 +6,11 @@ import subprocess
 import sys
 
 import pytest
+from invoke import Context
 
-from gpubox.tasks import namespace
+from gpubox import __version__
+from gpubox.tasks import namespace, request
+from gpubox.tasks.command import HELP
 from gpubox.tasks.request import Request
 from tests.cli import GPUBOX, gpubox
 from tests.lab.system import CHECKOUT
@@ -50,8 +53,52 @@ def test_offline_tasks_leave_the_ssh_stack_alone(tmp_path, args):
     assert "gpubox.tasks" in imported and not re.search(r"paramiko|fabric|\brequests\b", imported)
 
 
-def test_every_flag_has_help():
-    assert all(argument.help for task in namespace.tasks.values() for argument in task.get_arguments())
+@pytest.fixture(scope="module")
+def helps():
+    """By task and flag. Invoke gives a task's only once, so they come from a process of their own."""
+    each = (
+        "{name: {flag.names[0]: flag.help for flag in task.get_arguments()} for name, task in namespace.tasks.items()}"
+    )
+    script = f"import json; from gpubox.tasks import namespace; print(json.dumps({each}))"
+    return gpubox("-c", script, program=[sys.executable]).json
+
+
+def test_no_two_flags_of_a_task_have_one_help_and_none_is_left_over(helps):
+    assert all(len(set(texts.values())) == len(texts) for texts in helps.values())
+    assert {text for texts in helps.values() for text in texts.values()} == set(HELP.values())
+
+
+@pytest.mark.parametrize("task", ["provision", "logs", "bench", "tune"])
+def test_a_default_in_the_help_is_the_one_that_the_task_takes(task, helps, monkeypatch, tmp_path):
+    taken, real = {}, request.number
+
+    def number(flag, written, default, most=1):
+        taken[flag] = default
+        return real(flag, written, default)
+
+    monkeypatch.setattr(request, "number", number)
+    monkeypatch.setattr(request.Fleet, "run", lambda *_: None)
+    monkeypatch.chdir(tmp_path)
+    namespace.tasks[task](Context(), host=["127.0.0.1:1"])
+    said = {flag: re.search(r"Default: (\d+)\.", text) for flag, text in helps[task].items()}
+    stated = {flag: int(found[1]) for flag, found in said.items() if found}
+    assert "forks" in stated and stated.items() <= taken.items()
+
+
+@pytest.mark.parametrize(
+    "task, lines",
+    [
+        ("driver", ["ninfer: Install NVIDIA's driver if the cards have none.", "paddleocr-vl: Find the CoreX SDK."]),
+        ("libs", ["ninfer: Install ffmpeg, libavformat-dev, libavcodec-dev and more with apt."]),
+        ("provision", ["ninfer: Qwen3.8-27B under NInfer, on two V100s."]),
+    ],
+)
+def test_a_tasks_help_has_what_each_recipe_does(task, lines):
+    assert set(lines) <= {line.strip() for line in gpubox(task, "--help").out.splitlines()}
+
+
+def test_it_tells_its_version():
+    assert gpubox("--version").out == f"gpubox {__version__}\n"
 
 
 def test_plain_inv_offers_the_same_tasks_and_more():
