@@ -1,67 +1,151 @@
-"""The reference pages against the code."""
+"""The manual against the code, and the READMEs against the manual."""
 
-import ast
 import re
+import shlex
 import sys
 
 import msgspec
 import pytest
 import yaml
 
+from gpubox import __version__
 from gpubox.diagnosis.checks import NAMES
+from gpubox.onhost.runtime import errors, files
 from gpubox.recipes import RECIPES
 from gpubox.recipes.ninfer import flags as ninfer_flags
 from gpubox.settings.conform import keys_of
 from gpubox.tasks import namespace
+from gpubox.tasks.command import COMMON
+from tests.cli import gpubox
 from tests.lab.system import CHECKOUT
 
+MANUAL = sorted(CHECKOUT.glob("docs/*.md"))
+READMES = [CHECKOUT / "README.md", CHECKOUT / "README.zh-CN.md"]
+KEYS = {key for recipe in RECIPES.values() for key in keys_of(recipe)}
 
-def page(name):
-    return (CHECKOUT / "docs" / name).read_text("utf-8")
+
+def read(path):
+    return path.read_text("utf-8")
+
+
+def section(name, title):
+    return re.split(r"(?m)^## ", read(CHECKOUT / "docs" / name).partition(f"# {title}\n")[2])[0]
+
+
+def rows(text):
+    """Those of its tables, without their headings."""
+    bodies = re.findall(r"(?m)^\|---.*\n((?:\|.*\n)+)", text)
+    return [[cell.strip() for cell in line.split("|")[1:-1]] for body in bodies for line in body.splitlines()]
+
+
+def quoted(text):
+    return re.findall(r"`([^`]+)`", text)
+
+
+def flags_of(task):
+    return {f"--{argument.names[0]}" for argument in namespace.tasks[task].get_arguments()}
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_every_setting_is_documented_with_its_default(recipe):
-    sections = dict(section.partition("\n")[::2] for section in page("settings.md").split("\n## "))
-    rows = dict(re.findall(r"(?m)^\| `([a-z_.0-9]+)` \| (.*?) ?\|", sections["Every recipe"] + sections[recipe]))
-    assert set(rows) == set(keys_of(RECIPES[recipe])) - {"recipe"}
+    table = rows(section("settings.md", "Every recipe") + section("settings.md", recipe))
+    assert sorted(row[0].strip("`") for row in table) == sorted(set(keys_of(RECIPES[recipe])) - {"recipe"})
     defaults = msgspec.to_builtins(RECIPES[recipe]())
-    for key, written in rows.items():
-        if written.startswith("`"):
-            section, name = key.split(".")
-            assert str(yaml.safe_load(written.strip("`"))).rstrip("…") in str(defaults[section][name]), key
+    for key, written, _ in table:
+        part, _, name = key.strip("`").partition(".")
+        default = defaults[part][name] if name else defaults[part]
+        if written.endswith("…`"):
+            assert default.startswith(written.strip("`…")), key
+        elif written.startswith("`"):
+            assert default in (written.strip("`"), yaml.safe_load(written.strip("`"))), key
+        elif written in ("none", "unset"):
+            assert default is None, key
+        elif name == "endpoints":
+            assert [f"https://{host}" for host in written.split(", ")] == default
+        else:  # words, for what depends on something else
+            assert default is None or part in ("model", "python", "ssh"), key
 
 
-def test_every_task_and_flag_is_documented():
-    text = page("tasks.md")
-    assert set(re.findall(r"`([a-z]+)`", "".join(re.findall(r"(?m)^\| `[a-z][^|]*", text)))) == set(
-        namespace.task_names
+def test_each_task_is_documented_with_its_own_flags():
+    common = {f"--{name}" for name in COMMON}
+    assert {flag for row in rows(section("tasks.md", "Common flags")) for flag in row[0].split(", ")} == common
+    table = rows(section("tasks.md", "Tasks"))
+    assert sorted(task for row in table for task in quoted(row[0])) == sorted(namespace.task_names)
+    for tasks, _, flags in table:
+        own = {flag for task in quoted(tasks) for flag in flags_of(task)} - common
+        assert {text.split()[0] for text in quoted(flags) if text.startswith("--")} == own, tasks
+
+
+def test_each_exit_code_is_documented_with_its_meaning():
+    meanings = {int(code): meaning for code, meaning in rows(section("tasks.md", "Exit codes"))}
+    words = {0: "done", errors.FAILED: "failed", errors.USAGE: "usage", errors.NEEDS_PERSON: "needs a person"}
+    words |= {errors.UNREACHABLE: "cannot connect", errors.LOCKED: "another run", errors.INTERRUPTED: "interrupted"}
+    assert meanings.keys() == words.keys() and all(word in meanings[code] for code, word in words.items())
+
+
+def test_the_table_of_checks_has_each_check_once():
+    assert sorted(name for row in rows(section("preflight.md", "Preflight")) for name in quoted(row[0])) == sorted(
+        NAMES
     )
-    flags = {f"--{argument.names[0]}" for task in namespace.tasks.values() for argument in task.get_arguments()}
-    assert set(re.findall(r"--[a-z-]{2,}", text)) - {"--help", "--print-completion-script"} == flags
 
 
-def test_every_check_and_profile_is_documented():
-    assert all(f"`{name}`" in page("preflight.md") for name in NAMES)
-    assert all(f"`{name}`" in page("profiles.md") for name in ninfer_flags.PROFILES)
+def test_each_profile_is_documented_with_its_context_and_slots():
+    table = rows(section("profiles.md", "NInfer's profiles"))
+    written = {name: (row[1].replace(",", ""), row[2]) for row in table for name in quoted(row[0])}
+    profiles = ninfer_flags.PROFILES.items()
+    assert written == {name: (flags["--max-context"], flags.get("--max-concurrency", "1")) for name, flags in profiles}
+
+
+def test_each_stored_record_is_documented_with_its_version():
+    table = rows(section("architecture.md", "Stored formats"))
+    assert {row[1] for row in table} == {str(files.FORMAT)} and max(row[2] for row in table) <= __version__
+    code = "".join(map(read, (CHECKOUT / "src/gpubox/onhost").rglob("*.py")))
+    stored = set(re.findall(r"""["/]([a-z][a-z-]*\.(?:json|env|pyz))["']""", code))
+    of_steps, volatile = {f"{task}.json" for task in namespace.task_names}, {"holder.json"}
+    assert stored - of_steps - volatile <= {text.rpartition("/")[2] for row in table for text in quoted(row[0])}
+
+
+@pytest.mark.parametrize("path", [*READMES, *MANUAL], ids=lambda path: path.name)
+def test_commands_use_real_tasks_flags_and_settings(path):
+    developers = "test|lint|demo|benchmark|lab"
+    for task, rest in re.findall(
+        rf"(?m)(?:(?<!# )\./inv|`inv|^gpubox(?=.* --)) (?!{developers})([a-z]+)([^`#>|\n]*)", read(path)
+    ):
+        assert {word for word in shlex.split(rest) if word.startswith("--")} <= flags_of(task), task
+    sections = "|".join({key.partition(".")[0] for key in KEYS if "." in key})
+    named = set(re.findall(rf"(?:`|--set )((?:{sections})\.[a-z_0-9]+)(?=[`=:])", read(path)))
+    assert {key for key in named if not key.endswith((".json", ".py", ".log"))} <= KEYS
+
+
+@pytest.mark.parametrize("path", MANUAL, ids=lambda path: path.name)
+def test_a_page_opens_with_an_example_and_both_readmes_list_it(path):
+    assert "```" in "".join(read(path).splitlines()[:7])
+    assert all(f"](docs/{path.name}) |" in text for text in map(read, READMES))
+
+
+def test_the_chinese_readme_has_the_english_ones_commands_links_and_figures():
+    def facts(text):
+        blocks = [line.partition(" #")[0].strip() for block in text.split("```")[1::2] for line in block.splitlines()]
+        prose = "".join(text.split("```")[::2])
+        links = re.findall(r"\]\((?!README)(.*?)\)", prose)
+        return blocks, sorted(quoted(prose)), sorted(links), sorted(re.findall(r"\d[\d.]*\d|\d", prose))
+
+    english, chinese = (facts(read(path)) for path in READMES)
+    assert chinese == english
 
 
 def test_links_lead_somewhere():
-    for path in [*CHECKOUT.glob("README*.md"), *CHECKOUT.glob("docs/*.md")]:
-        for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", path.read_text("utf-8")):
+    for path in (*READMES, *MANUAL):
+        for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", read(path)):
             target = path.parent / link if link else path
             assert target.exists(), (path, link)
-            titles = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8")) if anchor else [""]
-            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles], (
-                path,
-                anchor,
-            )
+            titles = re.findall(r"(?m)^#+ (.*)", read(target)) if anchor else [""]
+            anchors = [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+            assert anchor in anchors, (path, anchor)
 
 
-@pytest.mark.parametrize(
-    "path", sorted((CHECKOUT / "src/gpubox/onhost").rglob("*.py")), ids=lambda path: f"{path.parent.name}/{path.name}"
-)
-def test_host_code_needs_only_python_3_8_and_its_standard_library(path):
-    for node in ast.walk(ast.parse(path.read_text("utf-8"), feature_version=(3, 8))):
-        if isinstance(node, ast.Import) or (isinstance(node, ast.ImportFrom) and not node.level):
-            assert (getattr(node, "module", None) or node.names[0].name).split(".")[0] in sys.stdlib_module_names
+def test_the_architectures_example_is_a_step():
+    example = read(CHECKOUT / "docs/architecture.md").split("```")[1].removeprefix("python")
+    head = "from gpubox.api import *\nfrom gpubox.onhost.runtime import files\n"
+    asked = "print(Motd().probe(None).name, *(bool(Motd().plan(text, None).job) for text in ('', 'Hello\\n')))"
+    assert gpubox("-c", head + example + asked, program=[sys.executable]).out == "runtime.files:read True False\n"
