@@ -5,7 +5,7 @@ import statistics
 import sys
 
 from benchmarks import gateway, peers
-from benchmarks.harness import delayed, gpubox, guests, openssh, race, row, timed, verdict
+from benchmarks.harness import delayed, gpubox, guests, line, openssh, race, row, timed, verdict
 from benchmarks.rerun import rack, rerun
 from tests.e2e import snapshots
 from tests.e2e.box import MODEL_PATH, compiled, inside_the_lab
@@ -89,8 +89,8 @@ def shared(lab):
             took[count] = timed(argv).seconds
             sent, builds = lab.world.sent() / lab.world.model.size, sum(map(compiled, boxes))
     row("10 hosts `--via peers` against 1", took[10], "1 host", took[1], at_most=1.5)
-    print(f"| The model's bytes from outside | | its size | {sent:.3f} | ≤ 1.1 | {verdict(sent <= 1.1)} |")
-    print(f"| Builds | {builds} | | | 1 | {verdict(builds == 1)} |")
+    line("The model's bytes from outside", "", "its size", f"{sent:.3f}", "≤ 1.1", verdict(sent <= 1.1))
+    line("Builds", builds, "", "", 1, verdict(builds == 1))
 
 
 def offline(lab):
@@ -102,7 +102,7 @@ def offline(lab):
             box.inv("provision", flag, host=host, program=inside_the_lab(box))
             sent.append(lab.world.sent(""))
         first, met = f"the first box {sent[0] / 1e6:.0f} MB", verdict(not lab.world.requests)
-    print(f"| Bytes from outside, `--offline` | {sent[1]} | {first} | | 0 | {met} |")
+    line("Bytes from outside, `--offline`", sent[1], first, "", 0, met)
 
 
 PARTS = {

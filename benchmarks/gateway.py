@@ -47,6 +47,7 @@ def measure(ca, key, engine_key, model):
 
 
 def compare(lab):
+    from benchmarks.harness import line, verdict
     from tests.e2e import snapshots
     from tests.e2e.box import Box, with_llama
 
@@ -64,13 +65,10 @@ def compare(lab):
             ours, theirs, more, our_rate, their_rate, ratio = json.loads(
                 subprocess.check_output([*inside, *keys, model])
             )
-            print(
-                f"| Gateway, {work}: first token | {ours:.1f} ms | engine {theirs:.1f} ms | {more:+.1f} ms | ≤ 5 ms "
-                f"| {'yes' if more <= 5 else 'NO'} |\n"
-                f"| Gateway, {work}: tokens a second | {our_rate:.1f} | engine {their_rate:.1f} | {ratio:.2f} | ≥ 0.97 "
-                f"| {'yes' if ratio >= 0.97 else 'NO'} |",
-                flush=True,
-            )
+            waits = f"{ours:.1f} ms", f"engine {theirs:.1f} ms", f"{more:+.1f} ms"
+            line(f"Gateway, {work}: first token", *waits, "≤ 5 ms", verdict(more <= 5))
+            rates = f"{our_rate:.1f}", f"engine {their_rate:.1f}", f"{ratio:.2f}"
+            line(f"Gateway, {work}: tokens a second", *rates, "≥ 0.97", verdict(ratio >= 0.97))
     finally:
         guest.destroy()
 
