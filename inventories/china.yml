@@ -14,4 +14,5 @@ defaults:
     repository: https://developer.download.nvidia.cn/compute/cuda/repos/ubuntu2404/x86_64
     minimal: true   # about 82 MB in place of 3.7 GB (llama-cpp adds cuBLAS, 950 MB); false if the build misses a library
   model:
+    # The mirror is a stranger's. For a model with no model.sha256, this trusts it for the hash too.
     endpoints: [https://hf-mirror.com, https://huggingface.co]

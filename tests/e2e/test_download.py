@@ -111,6 +111,16 @@ def test_without_progress_it_names_each_endpoint_and_the_cures(bare, world):
     assert "network.proxy" in said and "--via controller" in said and not bare.exists(MODEL_PATH)
 
 
+def test_a_model_with_no_pinned_hash_comes_from_a_mirror_only_when_the_settings_name_it(bare, world):
+    unpinned = {"model.repo": "PaddlePaddle/PaddleOCR-VL-1.5", "network.patience": 2}
+    world.misbehave("huggingface.co", status=503)
+    world.misbehave("modelscope.cn", status=503)
+    error = bare.inv("model", host="lab-ocr", settings=unpinned, code=1).host["error"]
+    assert not world.seen("hf-mirror")
+    flags = error["message"].splitlines()[1].rpartition(": ")[2].split()
+    assert bare.inv("model", *flags, host="lab-ocr", settings=unpinned).busy == ["model"] and world.seen("hf-mirror")
+
+
 @pytest.mark.parametrize(
     "settings, answer",
     [

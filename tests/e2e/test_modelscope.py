@@ -27,7 +27,6 @@ def test_a_repository_at_such_a_commit_needs_a_hub_that_can_list_it(bare, world)
     revision = {"model.revision": next(iter(world.repos[OCR]))}
     said = bare.inv("model", host="lab-ocr", settings=ALONE | revision, code=1).err
     assert "does not know Hugging Face's" in said and not world.seen(CDN)
-    world.misbehave("hf-mirror.com/PaddlePaddle", status=503)
-    world.misbehave("huggingface.co", status=503)
+    world.misbehave("huggingface.co/PaddlePaddle", status=503)
     bare.inv("model", host="lab-ocr", settings=revision)
     assert holds(bare, latest(world))

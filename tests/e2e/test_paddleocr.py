@@ -160,8 +160,7 @@ def test_modelscope(card, world):
 
 
 def test_modelscope_takes_over_from_a_hub_that_goes_down(card, world):
-    world.misbehave("hf-mirror.com/Paddle", status=503, skip=3)
-    world.misbehave("huggingface.co", status=503)
+    world.misbehave("huggingface.co/Paddle", status=503, skip=3)
     card.ocr("model")
     assert holds(card, latest(world)) and world.seen("modelscope")
 

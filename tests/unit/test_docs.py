@@ -60,8 +60,6 @@ def test_every_setting_is_documented_with_its_default(recipe):
             assert default in (written.strip("`"), yaml.safe_load(written.strip("`"))), key
         elif written in ("none", "unset"):
             assert default is None, key
-        elif name == "endpoints":
-            assert [f"https://{host}" for host in written.split(", ")] == default
         else:  # words, for what depends on something else
             assert default is None or part in ("model", "python", "ssh"), key
 

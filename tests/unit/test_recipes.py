@@ -3,9 +3,11 @@
 import re
 import sys
 
+import msgspec
 import pytest
 import yaml
 
+from gpubox.recipes import RECIPES
 from tests import released
 from tests.cli import gpubox
 from tests.lab.system import CHECKOUT
@@ -144,6 +146,29 @@ for package in ("theirs", "verbatim"):
         "driver tools cuda libs cutlass model source configure build service verify",
         "driver model python packages service verify",
     ]
+
+
+PIN = {"repo": "a/b", "sha256": "0" * 64}
+
+
+@pytest.mark.parametrize(
+    "recipe, model, hubs",
+    [
+        ("ninfer", {}, "hf-mirror.com huggingface.co"),
+        ("ninfer", {"preset": "gsq"}, "hf-mirror.com huggingface.co"),
+        ("ninfer", {"revision": "main"}, "huggingface.co"),
+        ("llama-cpp", {"repo": "a/b"}, "huggingface.co"),
+        ("llama-cpp", {**PIN, "file": "m.gguf"}, "hf-mirror.com huggingface.co"),
+        ("llama-cpp", {**PIN, "quant": "Q8_0"}, "huggingface.co"),
+        ("llama-cpp", {**PIN, "file": "m-00001-of-00002.gguf"}, "huggingface.co"),
+        ("llama-cpp", {**PIN, "file": "m.gguf", "mmproj": "p.gguf"}, "huggingface.co"),
+        ("llama-cpp", {"repo": "a/b", "endpoints": ["https://hf-mirror.com"]}, "hf-mirror.com"),
+        ("paddleocr-vl", {}, "huggingface.co modelscope.cn"),
+    ],
+)
+def test_a_mirror_serves_only_pinned_files_unless_it_is_named(recipe, model, hubs):
+    settings = msgspec.convert({"model": model}, RECIPES[recipe])
+    assert settings.model.hubs == [f"https://{hub}" for hub in hubs.split()]
 
 
 def test_model_overrides_the_defaults_recipe_and_keeps_its_mirrors():

@@ -7,6 +7,8 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, Struct, field
 
+from gpubox.onhost.net.hub import MIRROR
+
 
 def text(pattern: str, description: str) -> Meta:
     return Meta(pattern=f"^(?:{pattern})$", description=description)
@@ -83,10 +85,22 @@ class Model(Section, frozen=True):
     size: Annotated[int, Meta(ge=1)] | None = None
     sha256: Sha256 | None = None
     dir: RemotePath = "~/models"
-    endpoints: Annotated[list[Url], Meta(min_length=1)] = field(
-        default_factory=lambda: ["https://hf-mirror.com", "https://huggingface.co"]
-    )
+    endpoints: Annotated[list[Url], Meta(min_length=1)] | None = None
     token_endpoint: Url = "https://huggingface.co"
+
+    publishers: ClassVar[Sequence[str]] = ["https://huggingface.co"]  # the hubs to which the model's author uploads
+
+    @property
+    def is_pinned(self) -> bool:
+        """Whether the settings give the hash of every file."""
+        return bool(self.file and self.sha256)
+
+    @property
+    def hubs(self) -> list[str]:
+        """A mirror could alter a file and its hash together, so by default it serves only pinned files."""
+        if self.endpoints:
+            return self.endpoints
+        return [MIRROR, *self.publishers] if self.is_pinned else list(self.publishers)
 
 
 class Serve(Section, frozen=True):

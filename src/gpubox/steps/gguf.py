@@ -34,6 +34,13 @@ class GgufSettings(Model, frozen=True):
             raise Invalid("model.file", "it must name a .gguf file of the repository")
 
     @property
+    def is_pinned(self) -> bool:
+        """model.sha256 covers neither further shards nor a projector."""
+        has_shards = len(gguf.shards(self.file or "")) > 1
+        has_projector = bool(self.mmproj and not self.own_projector)
+        return super().is_pinned and not has_shards and not has_projector
+
+    @property
     def own_projector(self) -> str | None:
         return self.mmproj if self.mmproj and self.mmproj.startswith(("/", "~/")) else None
 

@@ -38,7 +38,7 @@ class HubModel(Step[model.Facts]):
             "gguf": None,
             "size": settings.size,
             "sha256": settings.sha256,
-            "endpoints": [endpoint.rstrip("/") for endpoint in settings.endpoints],
+            "endpoints": [endpoint.rstrip("/") for endpoint in settings.hubs],
             "tokens": {settings.token_endpoint.rstrip("/"): token} if token else {},
         }
 

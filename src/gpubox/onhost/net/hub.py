@@ -14,6 +14,8 @@ from .gguf import Choice
 from .part import Item
 from .web import Client, Retry, Setback, Source
 
+MIRROR = "https://hf-mirror.com"
+USE_MIRROR = f"if the hub is blocked, this trusts a stranger's mirror in its place: --set model.endpoints={MIRROR}"
 FIX = (
     "check model.repo, model.file, model.revision and, for a private model, HF_TOKEN; "
     "on a bad network try other model.endpoints, network.proxy, or --via controller"
@@ -77,7 +79,23 @@ def sources(wanted: Wanted, manifest: Manifest, path: str) -> list[Source]:
 def ask_hubs(client: Client, wanted: Wanted, ask: Callable[[Source], Manifest]) -> Manifest:
     client.meter.progress("asking the hub")
     hubs = [Source(endpoint, wanted["tokens"].get(endpoint, "")) for endpoint in wanted["endpoints"]]
-    return Retry(client, hubs, f"{wanted['repo']} at {wanted['revision']}", FIX).run(ask)
+    advice = ""
+
+    def ask_or_advise(hub: Source) -> Manifest:
+        nonlocal advice
+        try:
+            return ask(hub)
+        except Setback as setback:
+            if not (advice or setback.final or MIRROR in wanted["endpoints"]):
+                advice = f"\n{USE_MIRROR}"
+                client.meter.note(USE_MIRROR)  # at once, since the failure itself may be ten minutes away
+            raise
+
+    try:
+        return Retry(client, hubs, f"{wanted['repo']} at {wanted['revision']}", FIX).run(ask_or_advise)
+    except Failure as failure:
+        failure.message += advice
+        raise
 
 
 def browse(client: Client, wanted: Wanted) -> Manifest:

@@ -150,9 +150,8 @@ class FastDeploy(Paddle, frozen=True):
 class OcrModel(Model, frozen=True):
     repo: Annotated[str, text(r"\w[\w.-]*/\w[\w.-]*", "OWNER/NAME")] = "PaddlePaddle/PaddleOCR-VL-1.5"
     dir: PlainPath = "~/baidu"
-    endpoints: Annotated[list[Url], Meta(min_length=1)] = field(
-        default_factory=lambda: ["https://hf-mirror.com", "https://huggingface.co", "https://modelscope.cn"]
-    )
+
+    publishers = ["https://huggingface.co", "https://modelscope.cn"]
 
     def __post_init__(self) -> None:
         for name in ("file", "size", "sha256"):
