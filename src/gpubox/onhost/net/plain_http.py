@@ -8,7 +8,6 @@ from typing import Iterator
 from urllib.parse import urljoin, urlsplit
 
 from ..runtime import masks
-from ..runtime.agent import allow_tls
 from .web import Response, Setback
 
 MOST_HOPS = 10
@@ -17,7 +16,6 @@ MOST_HOPS = 10
 @contextlib.contextmanager
 def by_urllib(proxy: str, method: str, url: str, headers: dict[str, str], stall: float) -> Iterator[Response]:
     """Like curl, it drops a token when the host changes."""
-    allow_tls()
     import http.client
     import urllib.request as request
 

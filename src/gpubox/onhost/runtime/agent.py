@@ -101,20 +101,11 @@ def perform_together(calls: list[Any]) -> list[Any]:
     return answers
 
 
-def allow_tls() -> None:
-    """Undo the hiding of ssl, for the rare call that needs it."""
-    if "ssl" in sys.modules and not sys.modules["ssl"]:
-        del sys.modules["ssl"]
-        sys.modules.pop("http.client", None)
-
-
 def serve(archive: str, sources: dict[str, str]) -> None:
     """With no sources, the archive is known to be whole."""
     gc.set_threshold(200_000)  # importing makes many objects and no garbage (2% of an unchanged run)
     sys.meta_path.insert(0, Sources(archive, sources))
     vars(importlib.import_module("onhost")).update(ARCHIVE=archive, SOURCES=sources)
-    # http.client would load it, and curl does our TLS (2%).
-    sys.modules["ssl"] = None  # type: ignore[assignment]
     os.environ.update(ENVIRONMENT, PATH=f"{SYSTEM_PATH}:{os.environ.get('PATH', '/bin')}")
     os.umask(0o022)
     link, speaking = os.fdopen(os.dup(1), "w"), threading.Lock()
