@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import time
 from pathlib import Path
@@ -42,7 +43,8 @@ class JobMeter:
     def note(self, text: str) -> None:
         text = masks.masked(text)
         if text not in self.notes:
-            print(text)
+            with contextlib.suppress(OSError):
+                print(text)
             self.notes.append(text)
             self.save()
 
@@ -51,7 +53,8 @@ class JobMeter:
         return bool(self.path and self.path.with_name("cancelled").exists())
 
     def save(self) -> None:
-        with self.lock:
+        """A full disk must not stop a job that is putting a server back."""
+        with self.lock, contextlib.suppress(OSError):
             self.saved = time.monotonic()
             if self.path:
                 files.store(self.path, {"progress": self.now, "notes": self.notes}, durable=False)
