@@ -7,7 +7,7 @@ from typing import Any
 
 from gpubox.diagnosis.reading import Diagnosis, Reader
 from gpubox.onhost.net import proxies
-from gpubox.onhost.runtime import jobs
+from gpubox.onhost.runtime import jobs, permissions
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.onhost.serving import instances, logs
 from gpubox.onhost.system import machine
@@ -76,7 +76,8 @@ class Target:
             call(jobs.reports, host.instance),
             call(instances.others, host.instance, host.recipe),
         ]
-        answers = self.session.gather([*general, *(step.probe(host) for step in steps)])
+        probes = [step.probe(host) for step in steps]
+        _, *answers = self.session.gather([call(permissions.require_readable), *general, *probes])
         self.machine: machine.Facts = answers[0]
         self.jobs: dict[str, jobs.Report] = answers[1]
         self.neighbours: list[instances.Neighbour] = answers[2]

@@ -6,6 +6,7 @@ import contextlib
 import hashlib
 import json
 import os
+import stat
 import time
 from pathlib import Path
 from typing import Any, Iterator, Mapping
@@ -36,6 +37,8 @@ def write(
 ) -> None:
     """Replace the file in one step: a reader, or the next boot, sees the old content or the new."""
     path = Path(path)
+    if Path(STATE) in path.parents:
+        mode &= ~stat.S_IRWXO
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.new")
     remove(scratch)

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 from typing import Any, Sequence, TypedDict
 
-from . import commands, files, worker
+from . import commands, files, permissions, worker
 from .errors import Failure
 from .meter import Progress
 
@@ -31,7 +31,7 @@ class Order(TypedDict):
     ticket: str  # names this one start of the job
     call: list[Any]
     inputs: str
-    user: str  # the login, who may read the job's folder
+    user: str  # the login
     root: bool
     environment: dict[str, str]
     low_priority: bool
@@ -81,15 +81,16 @@ def start(instance: str, name: str, order: Order) -> None:
     if earlier["ticket"] == order["ticket"] and (earlier["running"] or earlier["result"]):
         return
     stop(instance, name)
+    permissions.make_private(order["user"])
     if span := unrecorded_span(instance, name):
         files.store(Path(files.STATE, instance, "stamps", f"span-{name}.json"), {"span": span})
     files.remove(folder)
     files.store(folder / "job.json", {key: value for key, value in order.items() if key not in UNSTORED})
-    folder.chmod(0o750)
-    os.chown(folder, owner, login.pw_gid)
+    folder.chmod(0o2750)
+    os.chown(folder, owner, -1)
     stamps = Path(files.STATE, instance, "stamps")
     stamps.mkdir(exist_ok=True)
-    os.chown(stamps, login.pw_uid, login.pw_gid)
+    os.chown(stamps, login.pw_uid, -1)
     # The order may hold secrets, so it stays off the disk and off the command line.
     passed = f"{files.VOLATILE}/{unit}.json"
     files.store(passed, {**order, "folder": str(folder)}, mode=0o600)
@@ -100,7 +101,8 @@ def start(instance: str, name: str, order: Order) -> None:
     python = [sys.executable, "-I", "-u", "-Xutf8", worker.code()]
     if order["if_killed"]:
         after = f"{files.VOLATILE}/{unit}.after.json"
-        files.store(after, {"call": order["if_killed"], "unless": str(folder / "result.json")})
+        files.store(after, {"call": order["if_killed"], "unless": str(folder / "result.json")}, mode=0o600)
+        os.chown(after, owner, 0)
         properties.append(f"ExecStopPost={' '.join([*python, after])}")
     options = [f"--unit={unit}", f"--description=gpubox {instance} {name}", *(f"--property={p}" for p in properties)]
     try:
