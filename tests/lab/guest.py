@@ -22,7 +22,7 @@ mount -t tmpfs tmpfs /run
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
 mount -t overlay overlay -o "lowerdir=$1,upperdir=upper,workdir=work,redirect_dir=on" root
 SYSTEMD_NSPAWN_UNIFIED_HIERARCHY=1 exec systemd-nspawn -b -D root -M "$2" --register=no --keep-unit \
-    --link-journal=no --console=passive --resolv-conf=off --timezone=off
+    --capability="$3" --link-journal=no --console=passive --resolv-conf=off --timezone=off
 """
 HARDWARE_UNIT = """[Unit]
 DefaultDependencies=no
@@ -91,6 +91,7 @@ def layers(suite):
 class Guest:
     def __init__(self, lab, number, lower, files=None):
         self.lab, self.lower = lab, lower
+        self.capability = "CAP_NET_ADMIN"  # from its next boot on. Without it, it can make no network namespace
         self.name = f"{lab.name}g{number}"
         self.address = f"{lab.subnet}.{number}"
         self.folder = lab.folder / self.name
@@ -126,7 +127,7 @@ class Guest:
         script = (
             f'echo $$ > {self.cgroup}/cgroup.procs; exec nsenter --net=/run/netns/{self.name} {namespaces} sh -ec "$@"'
         )
-        argv = ["sh", "-ec", script, "-", BOOT, "-", ":".join(map(str, self.lower)), self.name]
+        argv = ["sh", "-ec", script, "-", BOOT, "-", ":".join(map(str, self.lower)), self.name, self.capability]
         with open(self.folder / "console", "a") as console:
             self.launcher = subprocess.Popen(
                 argv, cwd=self.folder, stdin=subprocess.DEVNULL, stdout=console, stderr=console, start_new_session=True
