@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpubox.onhost.net.web import STUCK
-from gpubox.onhost.runtime import jobs
+from gpubox.onhost.runtime import jobs, masks
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.onhost.runtime.files import digest
 from gpubox.remote.calls import call
@@ -47,7 +47,7 @@ class Jobs:
             "inputs": digest(job.call.as_json(), environment),
             "user": self.target.host.user,
             "root": job.root,
-            "environment": {**environment, jobs.STORES: " ".join(job.stores)},
+            "environment": {**environment, **masks.referenced(), jobs.STORES: " ".join(job.stores)},
             "low_priority": job.low_priority,
             "stoppable": job.stoppable,
             "purpose": purpose,

@@ -9,7 +9,7 @@ from typing import Any
 
 from ruamel.yaml.error import YAMLError
 
-from gpubox.onhost.runtime import files
+from gpubox.onhost.runtime import files, masks
 from gpubox.onhost.runtime.errors import USAGE, Failure
 from gpubox.recipes.registry import DEFAULT, RECIPES
 from gpubox.report.events import Note, Output
@@ -18,7 +18,7 @@ from gpubox.settings import document, editing, inventory_files
 from gpubox.settings.document import plain
 from gpubox.settings.inventory import Entry, Inventory
 from gpubox.settings.layers import as_inventory, layered, merge
-from gpubox.settings.secrets import Secrets
+from gpubox.settings.secrets import ENVIRONMENT, Secrets
 from gpubox.steps.recipe import Recipe
 
 Values = dict[str, Any]
@@ -39,17 +39,18 @@ class Keeper:
         having = [path for path in self.paths if name in inventory_files.read(path, texts[path]).hosts]
         return (having or self.paths)[-1]
 
-    def divided(self, values: Values) -> tuple[Values, Values]:
+    def divided(self, values: Values, section: str = "") -> tuple[Values, Values]:
         """Those that may be written, and those that hold a secret."""
         public: Values = {}
         secret: Values = {}
         for key, value in values.items():
             if isinstance(value, dict):
-                for part, inner in zip((public, secret), self.divided(value), strict=True):
+                for part, inner in zip((public, secret), self.divided(value, key), strict=True):
                     part |= {key: inner} if inner else {}
             else:
                 written = f"{key}={' '.join(map(str, value)) if isinstance(value, list) else value}"
-                part = public if self.secrets.mask(written) == written else secret
+                is_secret = section == ENVIRONMENT and masks.is_named_secret(key, value)
+                part = secret if is_secret or self.secrets.mask(written) != written else public
                 part[key] = value
         return public, secret
 

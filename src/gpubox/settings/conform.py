@@ -12,6 +12,7 @@ import msgspec
 
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.onhost.runtime.masks import MASK
+from gpubox.settings import references
 from gpubox.settings.common import Section
 from gpubox.settings.document import complaint, plain
 from gpubox.settings.secrets import VARIABLES, WHOLLY_SECRET
@@ -101,6 +102,8 @@ def leaf(value: Any, kind: Any, where: str, key: str) -> Any:
             value = int(value)
         elif isinstance(value, list):
             value = list(map(plain, value))  # msgspec takes no subclass of str for the name of a field
+        if not key.startswith(references.FOR_THE_ENGINE) and any(map(references.names_in, texts)):
+            return value  # it is checked once the secret is in it
         return msgspec.convert(value, kind, strict=False)
     except ValueError as error:
         reason = str(error).replace("`", "")

@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from gpubox.onhost.runtime.errors import Failure
-from gpubox.settings import document, inventory_files
+from gpubox.settings import document, inventory_files, references
 from gpubox.settings.common import Invalid, Serve, Settings, split_destination
 from gpubox.settings.conform import conform, fields, keys_of
 from gpubox.settings.document import complaint, plain
@@ -176,7 +176,10 @@ class Inventory(Generic[S]):
 
     def settled(self, given: dict[str, Any], recipe: Named[S]) -> S:
         try:
-            settings = msgspec.convert({**plain(given), "recipe": recipe.name}, recipe.kind)
+            values = references.resolved(given)
+            if values != given:  # what refers to a secret could not be checked before
+                values = conform(values, recipe.kind, self.where)
+            settings = msgspec.convert({**plain(values), "recipe": recipe.name}, recipe.kind)
             return settings if "log" in given.get("serve", {}) else with_own_log(settings)
         except Invalid as error:
             raise complaint(self.origin(written_key(given, error.key)), str(error)) from None

@@ -10,8 +10,8 @@ from gpubox.onhost.runtime import masks
 from gpubox.onhost.runtime.errors import USAGE, Failure
 
 VARIABLES = {"ssh": "GPUBOX_SSH_PASSWORD", "sudo": "GPUBOX_SUDO_PASSWORD", "api": "GPUBOX_API_KEY", "hub": "HF_TOKEN"}
-SHORTEST = 6  # a shorter secret is masked only where it stands in its URL or after its name
 WHOLLY_SECRET = "alerts"  # a webhook's token may be anywhere in its command
+ENVIRONMENT = "environment"
 PROMPTS = {"ssh": "SSH password (or key passphrase)", "sudo": "sudo password"}
 
 
@@ -41,19 +41,28 @@ class Secrets:
         """Learn the secrets that a person has put into these settings."""
         if name == WHOLLY_SECRET and isinstance(settings, dict):
             self.written.update(map(str, settings.values()))
+        elif name == ENVIRONMENT and isinstance(settings, dict):
+            for variable, value in settings.items():
+                self.watch(value, variable.upper())
         elif isinstance(settings, dict):
             for key, value in settings.items():
                 self.watch(value, key)
         elif isinstance(settings, list):
             for value in settings:
                 self.watch(value, name)
-        elif isinstance(settings, str):
-            self.written.update(word for word in masks.secrets_in(name, settings) if len(word) >= SHORTEST)
+        elif isinstance(settings, str) and not re.fullmatch(masks.REFERENCE, settings):
+            # A short one or a number could stand for anything, so it is masked only in its URL or after its name.
+            words = masks.secrets_in(name, settings)
+            self.written.update(word for word in words if len(word) >= masks.SHORTEST and not word.isdigit())
 
-    def masked(self, settings: Any) -> Any:
+    def masked(self, settings: Any, name: str = "") -> Any:
         """For settings that are to be quoted, after which `mask` might not know them."""
+        if name == ENVIRONMENT and isinstance(settings, dict):
+            settings = {
+                key: masks.MASK if masks.is_named_secret(key, value) else value for key, value in settings.items()
+            }
         if isinstance(settings, dict):
-            return {key: self.masked(value) for key, value in settings.items()}
+            return {key: self.masked(value, key) for key, value in settings.items()}
         return self.mask(settings) if isinstance(settings, str) else settings
 
     def mask(self, text: str) -> str:

@@ -7,7 +7,7 @@ import sys
 from dataclasses import dataclass, replace
 
 from gpubox.onhost.runtime import masks
-from gpubox.settings.secrets import WHOLLY_SECRET
+from gpubox.settings.secrets import ENVIRONMENT, WHOLLY_SECRET
 
 # Of the settings, these tasks use only those that say which server is meant.
 BLIND_TASKS, WHICH_SERVER = "cancel disable enable keys logs stop".split(), r"(ssh|instance|recipe)[.=]"
@@ -15,7 +15,8 @@ BLIND_TASKS, WHICH_SERVER = "cancel disable enable keys logs stop".split(), r"(s
 
 def discreet(word: str) -> str:
     """An argument as it may be shown. Once it is quoted, a secret in it might not be recognised."""
-    return re.sub(rf"(?s)^((?:--set=)?{WHOLLY_SECRET}[.\w]*=).*", rf"\1{masks.MASK}", word)
+    secret_key = rf"{WHOLLY_SECRET}[.\w]*|[.\w]*{ENVIRONMENT}\.(?i:{masks.NAME})"
+    return re.sub(rf"(?s)^((?:--set=)?(?:{secret_key})=)(?!{masks.REFERENCE}$).*", rf"\1{masks.MASK}", word)
 
 
 @dataclass

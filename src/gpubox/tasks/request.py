@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from gpubox.onhost.runtime import masks
 from gpubox.onhost.runtime.errors import INTERRUPTED, USAGE, Failure
 from gpubox.recipes.registry import DEFAULT, FOR_MODEL, RECIPES
 from gpubox.report import summary
@@ -75,8 +74,7 @@ class Request(Flags):
     def spelt(self, value: Any, host: str = "") -> Any:
         """The document with its commands spelt out and its secrets masked."""
         if isinstance(value, dict):
-            shown = {key: masks.MASK if re.fullmatch(masks.NAME, key) else item for key, item in value.items()}
-            return {key: self.spelt(item, value.get("host", host)) for key, item in shown.items()}
+            return {key: self.spelt(item, value.get("host", host)) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return [self.spelt(item, host) for item in value]
         return self.console.mask(self.console.spell(value, host)) if isinstance(value, str) else value

@@ -8,12 +8,13 @@ import re
 import shlex
 from typing import Container, NamedTuple
 
-from ..runtime import files
+from ..runtime import files, masks
 from . import systemd
 from .systemd import SYSTEM
 
 TRIAL = "/run/systemd/system.control"  # outranks /etc, and is gone after a power cut
 RELEASE = "GPUBOX_RELEASE"  # in a unit and in its process, this variable names the release
+SCRIPT_BYTES = 1 << 16
 START_LINE = r"(?m)^[ \t]*ExecStart[ \t]*=(.*)$"
 
 
@@ -32,8 +33,18 @@ def assignment(name: str, value: str) -> str:
 
 
 def command_line(argv: list[str]) -> str:
-    # Variables are expanded in the arguments, and not in the program's path.
-    return " ".join(quoted(literal(word.replace("$", "$$") if n else word)) for n, word in enumerate(argv))
+    """Variables are expanded in the arguments, and not in the program's path."""
+    words = [*argv[:1], *map(escaped, argv[1:])]
+    return " ".join(quoted(literal(word)) for word in words)
+
+
+def escaped(argument: str) -> str:
+    """Only a reference to a secret is left for systemd to expand."""
+    return re.sub(rf"\${masks.REFERENCE}", rf"${{{masks.PREFIX}\1}}", argument.replace("$", "$$"))
+
+
+def unescaped(argument: str) -> str:
+    return re.sub(rf"\$\$|\$\{{{masks.PREFIX}(\w+)\}}", lambda at: masks.reference(at[1]) if at[1] else "$", argument)
 
 
 def words(line: str) -> list[str]:
@@ -111,10 +122,7 @@ class Unit(NamedTuple):
 
     @property
     def argv(self) -> list[str]:
-        return [
-            word.replace("$$", "$") if n else word.lstrip("-@+!")
-            for n, word in enumerate(words(self.last("ExecStart")))
-        ]
+        return [unescaped(word) if n else word.lstrip("-@+!") for n, word in enumerate(words(self.last("ExecStart")))]
 
     @property
     def workdir(self) -> str:
@@ -125,6 +133,19 @@ class Unit(NamedTuple):
         """The file that takes its output, or "" for the journal."""
         kind, _, path = self.last("StandardOutput").partition(":")
         return path.replace("%%", "%") if kind in ("append", "file", "truncate") else ""
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """All that it sets: in its own file, in drop-ins, and in files that this user can read."""
+        found = environment(self.whole)
+        for path in settings(self.whole, "EnvironmentFile"):
+            found.update(variables_in(path.lstrip("-")))
+        return found
+
+    @property
+    def scripts(self) -> list[str]:
+        """The texts of the small files that its command names, since a person may start the engine from one."""
+        return [files.read(word) for word in self.argv if os.path.isfile(word) and files.size(word) < SCRIPT_BYTES]
 
     @property
     def overriding(self) -> list[str]:
