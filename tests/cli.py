@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import select
 import signal
 import subprocess
@@ -10,17 +11,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 GPUBOX = str(Path(sys.executable).with_name("gpubox"))
+FIRST_KEYS = set()  # that commands have printed for new servers
 
 # A suite that a script starts with & ignores SIGINT, and so would the commands that it runs.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def environment(**more):
-    """Ours, without anybody's secrets, agent or proxy."""
+    """Ours, without anybody's secrets, agent or proxy, and with Python's cache of compiled code."""
     kept = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith(("GPUBOX_", "HF_TOKEN", "SSH_AUTH")) and not name.lower().endswith("_proxy")
+        if not name.startswith(("GPUBOX_", "HF_TOKEN", "SSH_AUTH", "PYTHONDONTWRITEBYTECODE"))
+        and not name.lower().endswith("_proxy")
     }
     return kept | {name: str(value) for name, value in more.items()}
 
@@ -77,6 +80,7 @@ class Running:
         finally:
             self.process.kill()
         ran = Ran(self.process.returncode, out, self.heard.decode() + err)
+        FIRST_KEYS.update(re.findall(r"(sk-\w+)  \(shown only this once", ran.text))
         assert code in (None, ran.code), f"exit {ran.code}\n{ran.err}\n{ran.out}"
         assert "a bug in gpubox" not in ran.text and "Traceback" not in ran.err, ran.text
         return ran

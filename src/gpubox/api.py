@@ -4,7 +4,7 @@ from gpubox.diagnosis.checks import Cards, Finding, warning
 from gpubox.diagnosis.signatures import LogFormat, Rank, Signature, noise, ranked, symptom
 from gpubox.onhost.artifacts.cmake import Project
 from gpubox.onhost.artifacts.survey import Quant
-from gpubox.onhost.serving.key_style import KeyStyle
+from gpubox.onhost.serving.engine_key import KeyStyle
 from gpubox.onhost.serving.server import Promise, Server
 from gpubox.remote.calls import Call, call
 from gpubox.settings.common import Count, Invalid, Model, Port, RemotePath, Section, Serve, Sha256, Url, text
@@ -13,7 +13,7 @@ from gpubox.steps.archive import Archive
 from gpubox.steps.cmake import Build, Configure
 from gpubox.steps.cuda import Cuda
 from gpubox.steps.drivers import CorexDriver, NvidiaDriver
-from gpubox.steps.engines import Command, Engine, Health, Paths
+from gpubox.steps.engines import Command, Engine, Health, Paths, Routes
 from gpubox.steps.file import File
 from gpubox.steps.flags import Flag
 from gpubox.steps.gguf import GgufSettings, HubGguf, OwnGguf, gguf_model
@@ -78,6 +78,7 @@ __all__ = [
     "Recipe",
     "RemotePath",
     "Requirements",
+    "Routes",
     "Section",
     "Serve",
     "Server",

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 import json
 import re
 import subprocess
@@ -10,7 +11,7 @@ import urllib.request
 
 import pexpect
 
-from tests.cli import GPUBOX, Running, environment
+from tests.cli import FIRST_KEYS, GPUBOX, Running, environment
 from tests.lab import packages
 from tests.lab.system import until
 from tests.lab.world import FILE, NAMES
@@ -21,6 +22,8 @@ CLONE = f"{HOME}/NInfer-V100-Duo"
 BINARY = f"{CLONE}/build-v100-duo/apps/ninfer-serve"
 CUTLASS = f"{HOME}/ninfer_models/cutlass-extract/cutlass-4.4.2"
 UNIT = "/etc/systemd/system/ninfer.service"
+KEPT_KEY = "/etc/lab/first-key"  # where a snapshot has the key that was printed when it was made
+GATEWAY_DOWN = "the gateway has no engine"
 GREETING = "Hello from the stand-in engine."
 
 
@@ -59,7 +62,16 @@ class Box:
         self.put("/etc/ssh/sshd_config.d/00-test.conf", "".join(f"{line}\n" for line in lines))
         self.run("sshd -t; systemctl restart ssh")
 
+    @property
+    def key(self):
+        """The one that was printed when its server was new, if that still has it."""
+        known = self.run(f"cat {KEPT_KEY} /var/lib/gpubox/_gateway/people.map", check=False).split()
+        printed = [*FIRST_KEYS, *known[:1]]
+        return next((key for key in printed if hashlib.sha256(key.encode()).hexdigest() in known), "")
+
     def post(self, prompt="hi", port=8080, key=None):
+        """With no `key`, as the owner who has the printed one. With "", as a stranger."""
+        key = self.key if key is None else key
         body = {"model": "qwen3.8-27b", "messages": [{"role": "user", "content": prompt}]}
         headers = {"Authorization": f"Bearer {key}"} if key else {}
         url = f"http://{self.guest.address}:{port}/v1/chat/completions"
@@ -68,14 +80,15 @@ class Box:
             with opener.open(urllib.request.Request(url, json.dumps(body).encode(), headers), timeout=90) as reply:
                 return json.load(reply)["choices"][0]["message"]["content"]
         except urllib.error.HTTPError as error:
-            return error.code
+            return GATEWAY_DOWN if b"server_down" in error.read() else error.code
 
     def chat(self, **options):
         """The server's answer, or its error status, once it is up."""
 
         def ask():
             with contextlib.suppress(OSError):
-                return self.post(**options)
+                answer = self.post(**options)
+                return None if answer == GATEWAY_DOWN else answer
 
         return until(ask, what="the server")
 

@@ -60,6 +60,15 @@ def keyed(lab, boot):
 
 
 @pytest.fixture
+def opened(lab, boot):
+    """With no key and no gateway, so that clients meet the engine itself."""
+    box = boot(over=snapshots.opened(lab))
+    assert box.chat(key="") == GREETING
+    box.inv("verify")
+    return box
+
+
+@pytest.fixture
 def old(lab, boot):
     """As the first release left it."""
     box = boot(over=snapshots.of_the_release(lab))

@@ -6,7 +6,7 @@ import yaml
 
 from gpubox.recipes import llama_cpp
 from tests import released
-from tests.e2e.box import Box
+from tests.e2e.box import KEPT_KEY, Box
 from tests.lab import llama
 from tests.lab.guest import layers
 from tests.lab.system import CHECKOUT, cached
@@ -16,6 +16,8 @@ RUNBOOK = Path(__file__).with_name("runbook.sh")
 PRODUCT = [CHECKOUT / "src", CHECKOUT / "templates"]
 RELEASED_KEY = "the old key"
 KEY = "k3y of the box"
+OLD_VARIABLE = {"serve.environment.tenant": "hush-hush"}
+OLD_SECOND = {"instance": "second", "serve.port": 9000, "serve.extra_args": "--model-id two"}
 
 
 def snapshot(lab, name, inputs, prepare, over=()):
@@ -24,7 +26,9 @@ def snapshot(lab, name, inputs, prepare, over=()):
     def make(folder):
         guest = lab.guest(over=over)
         try:
-            prepare(Box(guest, folder))
+            prepare(box := Box(guest, folder))
+            if key := box.key:
+                box.put(KEPT_KEY, f"{key}\n")
             guest.run("rm -rf /var/log/journal/* /var/cache/apt/archives/*.deb")
             guest.cut_power()
             (guest.folder / "upper").rename(folder / "upper")
@@ -60,6 +64,12 @@ def keyed(lab):
     return snapshot(lab, "keyed", [], prepare, provisioned(lab))
 
 
+def opened(lab):
+    """Its owner has asked for no key."""
+    settings = {"serve.auth": "none"}
+    return snapshot(lab, "opened", [], lambda box: box.inv("provision", settings=settings), provisioned(lab))
+
+
 def hand_built(lab):
     script = f"REVISION={REVISION}\n{RUNBOOK.read_text()}"
     return snapshot(lab, "hand-built", [*stand_ins(lab), script], lambda box: box.run(script, "ocadmin"))
@@ -84,6 +94,19 @@ def of_the_release(lab):
         box.inv("provision", host="lab-ocr", **options)
 
     return snapshot(lab, "released", [*stand_ins(lab), released.COMMIT], prepare)
+
+
+def of_the_second_release(lab):
+    """NInfer with a key, a variable and an earlier release, and a second instance that was left open."""
+
+    def prepare(box):
+        program = released.program(box.folder, released.SECOND)
+        for context in (4096, 8192):
+            settings = {**OLD_VARIABLE, "serve.max_context": context}
+            box.inv("provision", settings=settings, program=program, env={"GPUBOX_API_KEY": RELEASED_KEY})
+            box.inv("provision", settings={**OLD_SECOND, "serve.max_context": context}, program=program)
+
+    return snapshot(lab, "released-2", [*stand_ins(lab), released.SECOND], prepare)
 
 
 def llama_built(lab):

@@ -91,5 +91,20 @@ def listening(box, port):
     return [line.split()[3].rpartition(":")[0] for line in box.run(f"ss -Hltn sport = {port}").splitlines()]
 
 
+def open_ports(box):
+    return {int(line.split()[3].rpartition(":")[2]) for line in box.run("ss -Hltn").splitlines()}
+
+
+def at_engine(box, path, unit="ninfer"):
+    """What the engine itself answers, on its socket."""
+    return box.run(f"curl -sf --unix-socket /run/gpubox/{unit}.sock localhost{path}")
+
+
+def in_progress(box):
+    """How many requests the engine has. A health check is too short to be seen twice."""
+    look = "nsenter --net=/run/gpubox/ninfer.net ss -Htn state established dport = 8080"
+    return len(set(box.run(look).splitlines()) & set(box.run(look).splitlines()))
+
+
 def worker(box):
     return box.run(f"pgrep -n -P {box.show('MainPID', 'gpubox-gateway')}")

@@ -25,12 +25,14 @@ def test_it_is_adopted_with_no_download_rebuild_or_restart(hand_built, world):
     assert (box.show("InvocationID"), box.run(f"stat -c '%i %y' {BINARY} {MODEL_PATH} {CUTLASS}")) == before
     assert "+StartLimitBurst=5" in ran.err
     assert box.run("cat /var/lib/gpubox/ninfer/saved/ninfer.service*") == theirs
-    assert box.inv("provision").busy == []
+    assert box.inv("provision").busy == [] and not box.exists("/usr/sbin/haproxy")
+    box.inv("provision", settings={"serve.max_context": 4096})
+    assert box.post(key="") == GREETING and box.inv("export").host["entry"]["serve"]["auth"] == "none"
     box.guest.reboot()
     assert box.chat() == GREETING and box.argv[0].startswith("/var/lib/gpubox/ninfer/releases/")
 
 
-@pytest.mark.parametrize("which", ["hand_built", "box"])
+@pytest.mark.parametrize("which", ["hand_built", "opened"])
 @pytest.mark.parametrize("edit", [EDIT_PORT, DROP_IN], ids=["unit", "drop-in"])
 def test_a_hand_edit_stops_the_run_until_the_inventory_agrees(request, which, edit):
     box = request.getfixturevalue(which)

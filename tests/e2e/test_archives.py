@@ -46,7 +46,7 @@ def test_the_real_llama_cpp_and_its_runtime_serve_with_no_compiler(lab, bare, wo
     assert "llama-server needs libgomp.so.1" in bare.llama("build", code=1, **using(program)).err
 
     ran = bare.llama("provision", **using(program, runtime))
-    assert list(ran.statuses) == "preflight model build service verify".split()
+    assert list(ran.statuses) == "preflight model build gateway service verify".split()
     assert knows_paris(bare) and not bare.run("command -v cmake g++ git", check=False)
     assert bare.llama("provision", **using(program, runtime)).busy == []
 

@@ -87,7 +87,7 @@ def test_the_pin_of_a_released_box_is_narrowed_to_the_driver_and_an_edited_one_i
 
     pin, started = "/etc/apt/preferences.d/gpubox-keep-driver", old.show("InvocationID")
     assert candidate("nvidia-container-toolkit") == "(none)"
-    old.inv("provision")
+    old.inv("cuda")
     old.run("apt-get install -y nvidia-container-toolkit")
     assert "-0ubuntu0" in candidate("libnvidia-compute-580") and old.show("InvocationID") == started
     old.run(f"sed -i 's/^Package:/& mine/' {pin}")
@@ -103,8 +103,7 @@ def test_a_display_card_first_on_the_bus_does_not_move_a_released_server(old):
     assert keep in fix and "--force" in fix
     assert old.inv("export").host["entry"]["serve"]["devices"] == [1, 2]
     old.inv("provision", settings={"serve.devices": "1,2"})
-    assert old.inv("provision", settings={"serve.devices": "1,2"}).busy == [] and old.show("MainPID") == pid
-    old.inv("restart")
+    assert old.inv("provision", settings={"serve.devices": "1,2"}).busy == []
     assert "1,2" in old.argv and "CUDA_DEVICE_ORDER=PCI_BUS_ID" in old.run(f"cat /proc/{old.show('MainPID')}/environ")
     assert old.inv("provision", settings={"serve.devices": "1,2"}).busy == []
 

@@ -94,7 +94,9 @@ def test_a_dead_engine_is_diagnosed_and_mended_by_a_run(box):
     assert box.inv("provision").busy == ["service", "verify"] and box.post() == GREETING
 
 
-def test_a_busy_loading_or_stopped_engine_is_left_alone(box):
+def test_a_busy_loading_or_stopped_engine_is_left_alone(opened):
+    box = opened
+
     def watch():
         box.run("systemctl start ninfer-watch.service")
         return box.show("InvocationID"), box.show("ActiveState"), box.run(f"grep -c 'req ' {HOME}/ninfer_serve.log")
@@ -120,7 +122,8 @@ def test_a_busy_loading_or_stopped_engine_is_left_alone(box):
         assert watch() == watch()
 
 
-def test_verify_wants_the_port_to_be_the_units_own(box):
+def test_verify_wants_the_port_to_be_the_units_own(opened):
+    box = opened
     box.run(
         f"systemd-run -q --uid ocadmin {' '.join(box.argv)}; "
         "until [ $(ss -ltn | grep -c 8080) = 2 ]; do sleep 0.1; done"
@@ -133,12 +136,12 @@ def test_verify_warns_when_the_controller_cannot_reach_the_port(box, world):
     assert "cannot reach" in box.inv("verify").host["warnings"][-1]
 
 
-@pytest.mark.parametrize("key", [None, KEY])
-def test_the_official_clients_work_from_the_closing_lines(box, key):
-    said = box.plain("provision", env={"GPUBOX_API_KEY": key} if key else {})
+@pytest.mark.parametrize("auth, key", [("none", None), ("key", None), ("auto", KEY)])
+def test_the_official_clients_work_from_the_closing_lines(opened, auth, key):
+    said = opened.plain("provision", "--set", f"serve.auth={auth}", env={"GPUBOX_API_KEY": key} if key else {})
     told = dict(re.findall(r"(?m)^(\w+(?: \w+)?)  +(\S.*)$", said.out))
     assert ("GPUBOX_API_KEY" in told["API key"]) == bool(key) and "serve.profile" in told["Tip"]
-    key = key or told["API key"].split()[-1]
+    key = key or re.search(r"sk-\w+", told["API key"])[0]
     messages = [{"role": "user", "content": "hi"}]
     chat = openai.OpenAI(base_url=told["Base URL"], api_key=key).chat.completions
     assert chat.create(model=told["Model"], messages=messages).choices[0].message.content == GREETING
@@ -146,11 +149,10 @@ def test_the_official_clients_work_from_the_closing_lines(box, key):
     assert claude.create(model=told["Model"], messages=messages, max_tokens=200).content[-1].text == GREETING
 
 
-def test_a_key_is_root_only_and_outlasts_runs_rollbacks_and_failures(box):
+def test_a_key_is_stored_nowhere_and_outlasts_runs_rollbacks_and_failures(box):
     ran = box.inv("provision", env={"GPUBOX_API_KEY": KEY})
     assert "s3cret" not in ran.text and (box.post(), box.post(key=KEY)) == (401, GREETING)
-    assert box.run("grep -rl s3cret /etc /var/lib/gpubox /run/gpubox /home") == "/var/lib/gpubox/ninfer/api-key.env"
-    assert box.run("stat -c '%U %a' /var/lib/gpubox/ninfer/api-key.env") == "root 600"
+    assert box.run("grep -rl -D skip s3cret /etc /var/lib/gpubox /run/gpubox /home", check=False) == ""
     assert box.inv("provision").busy == box.inv("provision", env={"GPUBOX_API_KEY": KEY}).busy == []
     box.inv("provision", settings={"serve.max_context": 4096})
     box.inv("rollback")
@@ -168,16 +170,6 @@ def test_a_profile_and_the_smaller_model(box, world):
     small = next(iter(world.repos[GSQ[0]].values()))[GSQ[1]]
     box.inv("provision", settings={"serve.profile": "gsq-text", "model.size": small.size, "model.sha256": small.sha256})
     assert box.argv[1].endswith(GSQ[1]) and "262144" in box.argv and box.exists(MODEL_PATH)
-
-
-def test_a_lost_key_never_opens_the_server(box):
-    box.inv("provision", env={"GPUBOX_API_KEY": KEY})
-    box.run("rm /var/lib/gpubox/ninfer/api-key.env")
-    assert box.inv("provision").busy == ["service"]
-    box.inv("restart")
-    assert (box.post(), box.post(key=KEY)) == (401, GREETING)
-    box.run("rm /var/lib/gpubox/ninfer/api-key.env; systemctl stop ninfer")
-    assert "GPUBOX_API_KEY" in box.inv("provision", code=3).err and box.show("ActiveState") == "inactive"
 
 
 def test_a_commit_that_was_rolled_back_does_not_return_with_another_change(box):

@@ -16,6 +16,7 @@ STATE = "/var/lib/gpubox"
 KINDS = [
     f"{STATE}/code {STATE}/ninfer -maxdepth 1",
     f"{STATE}/ninfer/releases",
+    f"{STATE}/_gateway",
     f"{STATE}/ninfer/stamps {STATE}/ninfer/jobs",
     "/etc ( -name '*ninfer*' -o -name 'gpubox*' -o -name 'cuda-*.list' )",
     f"{HOME}/ninfer_models {HOME}/ninfer_serve.log -maxdepth 3",
@@ -64,7 +65,8 @@ def test_any_one_file_is_mended(keyed, seed):
     [
         (f"{STATE}/code/*.pyz", "empty"),
         (f"{STATE}/ninfer/releases/current/ninfer-serve", "short"),
-        (f"{STATE}/ninfer/api-key.env", "short"),
+        (f"{STATE}/ninfer/access.json", "gone"),
+        (f"{UNIT}.d/gpubox-network.conf", "short"),
         (UNIT, "short"),
         (f"{CLONE}/apps/serve.cpp", "short"),
     ],

@@ -11,45 +11,45 @@ import yaml
 
 from tests.e2e import snapshots
 from tests.e2e.box import GREETING, UNIT
-from tests.e2e.team import HELLO, LOG, STATE, Person, join, listening, worker
+from tests.e2e.team import HELLO, LOG, STATE, Person, join, listening, open_ports, worker
 from tests.lab.system import CHECKOUT, until
 
 KEY = {"GPUBOX_API_KEY": snapshots.KEY}
 MIB = 1 << 20
 
 
-def test_a_keyed_box_gets_a_gateway_on_its_old_port_and_gives_it_up(keyed):
-    box, wanted = keyed, {"gateway.port": 8080}
-    assert box.inv("provision", "--dry-run", settings=wanted).busy == ["gateway", "service", "verify"]
+def test_the_gateway_takes_tls_and_other_ports_and_gives_them_up_with_no_restart(keyed):
+    box, wanted, started = keyed, {"gateway.port": 8080}, keyed.show("InvocationID")
+    assert box.inv("provision", "--dry-run", settings=wanted).busy[0] == "gateway"
     ran = box.inv("provision", settings=wanted)
     url, ca = ran.host["server"]["url"], box.plain("keys", "--ca").out
-    assert ran.busy == ["gateway", "service", "verify"] and url == f"https://{box.guest.address}:8080/v1"
+    assert box.show("InvocationID") == started and url == f"https://{box.guest.address}:8080/v1"
     assert "keys --host lab" in ran.err and "--ca > box-ca.pem" in ran.err
     owner = Person(url, snapshots.KEY, ca)
-    assert owner.ask() == GREETING and listening(box, 18080) == ["127.0.0.1"] and snapshots.KEY not in box.argv
+    assert owner.ask() == GREETING and snapshots.KEY not in box.argv
     assert box.run("systemctl is-enabled haproxy; systemctl is-active haproxy", check=False) == "disabled"
     assert box.show("ActiveState", "haproxy") == "inactive"
 
     files, commands = box.files(), box.commands()
     assert box.inv("provision", settings=wanted, env=KEY).busy == []
     assert (box.files(), box.commands()) == (files, commands + 1)
-    assert "port: 8080" in box.inv("provision", "--force", "--only", "service", code=3).err
-    assert "GPUBOX_API_KEY" in box.inv("provision", settings={"gateway.port": "none"}, code=3).err
-    assert box.inv("status").host["status"]["gateway"] == {"port": 8080, "running": True, "engine_port": 18080}
+    for task in ("service", "gateway"):
+        assert "port: 8080" in box.inv(task, "--force", code=3).err
+    assert box.inv("status").host["status"]["gateway"] == {"port": 8080, "running": True, "engine_port": None}
 
     assert "answers on port 8080" in box.inv("rollback").err
-    assert "4096" in box.argv and listening(box, 18080) == ["127.0.0.1"] and owner.ask() == GREETING
+    assert "4096" in box.argv and owner.ask() == GREETING
     box.settings["serve.max_context"] = 4096
-    for port, engine in ((8443, 8080), (8080, 18080)):
+    for port in (8443, 8080):
         moved = box.inv("provision", settings={"gateway.port": port}).host["server"]["url"]
-        assert Person(moved, snapshots.KEY, ca).ask() == GREETING and listening(box, engine) == ["127.0.0.1"]
-    assert listening(box, 8443) == []
+        assert Person(moved, snapshots.KEY, ca).ask() == GREETING and open_ports(box) == {22, port}
 
-    leaving = {"gateway.port": "none"}
-    box.inv("provision", settings={**leaving, "serve.max_context": 100000}, env=KEY, code=1)
+    leaving = {"gateway.port": "none", "serve.auth": "none"}
+    box.inv("provision", settings={**leaving, "serve.max_context": 100000}, code=1)
     assert owner.ask() == GREETING
-    assert box.inv("provision", settings=leaving, env=KEY).host["server"]["url"].startswith("http://")
+    assert box.inv("provision", settings={"gateway.port": "none"}).host["server"]["url"].startswith("http://")
     assert (box.post(key=snapshots.KEY), box.post()) == (GREETING, 401)
+    box.inv("provision", settings=leaving)
     assert box.run("ls /etc/systemd/system /etc/logrotate.d | grep -c gateway", check=False) == "0"
     assert box.inv("provision").busy == [] and "has no gateway" in box.inv("keys", code=3).err
 
@@ -57,18 +57,18 @@ def test_a_keyed_box_gets_a_gateway_on_its_old_port_and_gives_it_up(keyed):
 def test_a_key_for_each_person(box, boot, lab):
     box.settings["gateway.port"] = 8443
     ran = box.inv("provision")
-    assert "nobody is let in" in ran.err and listening(box, 8080) == ["127.0.0.1"]
+    assert open_ports(box) == {22, 8443}
     before = box.show("InvocationID"), worker(box)
     alice, bob = join(box, ran, "alice"), join(box, ran, "bob")
     message = {"model": "qwen3.8-27b", "messages": HELLO, "max_tokens": 100}
     assert alice.ask(messages=[{"role": "user", "content": "a private matter"}]) == GREETING
     assert alice.anthropic.messages.create(**message).content[-1].text == GREETING == bob.ask()
     assert [model.id for model in alice.openai.models.list()] == ["qwen3.8-27b"]
-    for path in ("/health", "/v1/%2E%2e/health", f"/{alice.key}/v1/models", f"/props?key={alice.key}"):
-        assert alice.send(path, "GET").json()["error"]["message"] == "only /v1/ is served here"
+    for path in ("/metrics", "/v1/%2E%2e/health", f"/{alice.key}/v1/models", f"/props?key={alice.key}"):
+        assert alice.send(path, "GET").json()["error"]["message"] == "only the routes for inference are served here"
 
     assert "has a key already" in box.inv("keys", "--add", "alice", code=2).err
-    assert "there are: alice, bob" in box.inv("keys", "--revoke", "carol", code=2).err
+    assert "there are: default, alice, bob" in box.inv("keys", "--revoke", "carol", code=2).err
     exported = box.inv("export").host["entry"]
     assert box.inv("keys", "--revoke", "bob").statuses == {"keys": "changed"}
     with pytest.raises(openai.AuthenticationError, match="revoked"):
@@ -76,7 +76,7 @@ def test_a_key_for_each_person(box, boot, lab):
     with pytest.raises(anthropic.AuthenticationError, match="revoked"):
         bob.anthropic.messages.create(**message)
     owner = {"GPUBOX_API_KEY": 'a "key", with $HOME'}
-    assert box.inv("provision", env=owner).busy == ["gateway"]
+    assert box.inv("provision", env=owner).busy == ["service"]
     assert alice.http.get("/v1/models", headers={"x-api-key": owner["GPUBOX_API_KEY"]}).status_code == 200
     box.inv("provision", env=KEY)
     assert alice.http.get("/v1/models", headers={"x-api-key": owner["GPUBOX_API_KEY"]}).status_code == 401
@@ -84,10 +84,8 @@ def test_a_key_for_each_person(box, boot, lab):
     assert (box.show("InvocationID"), worker(box)) == before
 
     assert " alice " in (log := box.run(f"cat {LOG}")) and " POST /v1/chat/completions 200 " in log
-    search = "grep -rlFf - /var/lib/gpubox /var/log /etc /run/gpubox"
+    search = "grep -rlF -D skip -f - /var/lib/gpubox /var/log /etc /run/gpubox"
     assert "private" not in log and box.run(search, input=alice.key, check=False) == ""
-    engine_key = box.argv[box.argv.index("--api-key") + 1]
-    assert box.run(search, input=engine_key) and box.run(search, "ocadmin", input=engine_key, check=False) == ""
     box.run("logrotate --force /etc/logrotate.d/gpubox-gateway")
     box.guest.reboot()
     until(lambda: listening(box, 8443) and alice.send("/v1/models", "GET").status_code == 200)
@@ -139,6 +137,13 @@ def test_instances_share_a_port_and_the_model_chooses(box):
     assert reached(json.dumps({"metadata": {"model": name}, "model": "qwen3.8-27b"})) == "qwen3.8-27b"
     assert reached(json.dumps({"model": name}).replace("/", "\\/")) == name
     assert reached('{"tools": ' + "[" * 30 + "]" * 30 + ', "model": "qwen3.8-27b"}') == "qwen3.8-27b"
+    assert reached(json.dumps({"metadata": {"model": name}})) == 404
+    assert reached(json.dumps({"tools": json.loads("[" * 30 + "]" * 30), "a": {"model": name}, "model": "x"})) == 404
+    assert alice.openai.models.retrieve(name).id == name and alice.send("/v1/models/x", "GET").status_code == 404
+    upload = {"file": ("model", json.dumps({"model": name}))}
+    assert "no model" in alice.send("/v1/messages", files=upload).text
+    for model in (name, "qwen3.8-27b"):
+        assert alice.send("/v1/messages", files=upload, data={"model": model}).json()["model"] == model
     assert "prompt too long" in alice.send(content=of_size(32 * MIB)).text  # the engine's own words
     assert reached(of_size(32 * MIB + 1)) == reached(iter([of_size(33 * MIB)])) == 413
     with pytest.raises(openai.NotFoundError, match="qwen3.8-27b, our team"):
@@ -148,7 +153,6 @@ def test_instances_share_a_port_and_the_model_chooses(box):
     assert (alice.status(), alice.ask(name)) == (503, GREETING)
     box.inv("uninstall")
     assert reached('{"model": "any"}') == name
-    assert "behind a gateway" in box.plain("provision", code=3).err
     box.inv("uninstall", "--purge", "--yes", settings=second)
     assert listening(box, 8443) == [] and box.exists(f"{STATE}/people.json")
     assert f"{STATE}/people.json" in box.inv("uninstall", "--purge", "--yes").err
@@ -161,7 +165,9 @@ def test_a_second_instance_brings_back_no_revoked_key_and_no_taken_name(keyed):
     box.settings |= {"gateway.port": 8443, "gateway.tls": "none"}
     owner = Person(box.inv("provision").host["server"]["url"], snapshots.KEY)
     box.inv("keys", "--revoke", "default")
-    assert "stays so" in box.inv("provision", settings={**second, "serve.extra_args": "--model-id two"}).err
+    renamed = {**second, "serve.extra_args": "--model-id two"}
+    box.inv("provision", settings=renamed)
+    assert "since been replaced" in box.inv("provision", settings=renamed, env=KEY, code=3).err
     assert owner.status() == owner.status("two") == 401
     assert "as the instance ninfer's" in box.inv("rollback", settings=second, code=3).err
 
@@ -169,12 +175,12 @@ def test_a_second_instance_brings_back_no_revoked_key_and_no_taken_name(keyed):
 def test_a_released_boxs_two_servers_get_a_port_each(old):
     box = old
     ran = box.inv("provision", host="lab-ocr", settings={"gateway.port": 8185})
-    assert "ufw allow 8185/tcp" in ran.err and listening(box, 18185) == ["127.0.0.1"]
+    assert open_ports(box) == {22, 8080, 8185}
     assert "maxconn 256" in box.run(f"cat {STATE}/haproxy.cfg") and box.post(key=snapshots.RELEASED_KEY) == GREETING
 
     url = box.inv("provision", settings={"gateway.port": 8443}).host["server"]["url"]
     box.inv("rollback")
-    assert listening(box, 8080) == ["127.0.0.1"] and "4096" in box.argv
+    assert open_ports(box) == {22, 8185, 8443} and "4096" in box.argv
     ca = box.plain("keys", "--ca").out
     assert Person(url, snapshots.RELEASED_KEY, ca).ask() == GREETING
     assert reads(Person(ran.host["server"]["url"], snapshots.RELEASED_KEY, ca))
@@ -189,20 +195,21 @@ def reads(person):
     return "2468" in reply.text
 
 
-def test_a_hand_built_server_stays_on_loopback_through_edits_and_rollbacks(hand_built):
+def test_a_hand_built_server_stays_closed_through_edits_and_rollbacks(hand_built):
     box = hand_built
     box.settings |= {"gateway.port": 8080, "gateway.tls": "none"}
     alice = join(box, box.inv("provision"), "alice")
-    box.run(f"sed -i 's/--max-context 8192/--max-context 4096/' {UNIT}; systemctl daemon-reload")
+    box.run(f"sed -i 's/8080 --max-context 8192/9090 --max-context 4096/' {UNIT}; systemctl daemon-reload")
     box.inv("restart")
+    assert alice.ask() == GREETING
     kept = box.inv("provision", code=3).host["error"]["fix"].partition("inventory:")[2]
-    assert yaml.safe_load(kept)["hosts"]["lab"] == {"serve": {"max_context": 4096}}
+    assert yaml.safe_load(kept)["hosts"]["lab"] == {"serve": {"port": 9090, "max_context": 4096}}
     started = box.show("InvocationID")
-    box.inv("provision", settings={"serve.max_context": 4096})
+    box.inv("provision", settings={"serve.port": 9090, "serve.max_context": 4096})
     assert box.show("InvocationID") == started
     for _ in range(2):
         box.inv("rollback")
-        assert alice.ask() == GREETING and listening(box, 18080) == ["127.0.0.1"]
+        assert alice.ask() == GREETING and open_ports(box) == {22, 8080}
 
 
 def test_the_owners_haproxy_is_left_alone_and_damage_is_mended(boot):
@@ -223,6 +230,7 @@ def test_the_owners_haproxy_is_left_alone_and_damage_is_mended(boot):
         "people.json",
         "people.map",
         "routes.map",
+        "model.lua",
         "haproxy.cfg",
         "gateway.json",
         "signatures.json",

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.e2e.box import GREETING
-from tests.e2e.team import STATE, join, streaming, worker
+from tests.e2e.team import STATE, in_progress, join, streaming, worker
 from tests.lab.system import until
 
 SLOW = [{"role": "user", "content": "LAB_HOLD"}]
@@ -66,10 +66,10 @@ def test_a_health_check_that_was_under_way_does_not_reopen_a_shut_server(box):
     box.settings["gateway.port"] = 8443
     alice = join(box, box.inv("provision"), "alice")
     box.run("systemctl kill --signal=STOP ninfer")
-    until(lambda: box.run("ss -Htn state established dport = 8080"))
-    shut = "from onhost.gateway import traffic; traffic.shut('ninfer', hold=False)"
+    until(lambda: in_progress(box))
+    shut = "from onhost.gateway import traffic; traffic.refuse('ninfer')"
     box.run(f'PYTHONPATH=$(echo /var/lib/gpubox/code/*.pyz) python3 -c "{shut}"; systemctl kill --signal=CONT ninfer')
-    until(lambda: not box.run("ss -Htn state established dport = 8080"))
+    until(lambda: not in_progress(box))
     assert is_refused_promptly(alice)
     box.inv("restart", settings={"gateway.drain": 1})
     assert alice.ask() == GREETING
@@ -81,10 +81,10 @@ def test_a_hold_ends_whatever_happens_and_a_server_that_is_down_says_so(box):
 
     with box.holding("slot"):
         endless = pool.submit(alice.send, json={"model": "qwen3.8-27b", "messages": SLOW})
-        until(lambda: box.run("ss -Htn state established dport = 8080"))
+        until(lambda: in_progress(box))
         time.sleep(0.5)
         assert "have not ended in 1 s (gateway.drain)" in box.plain("restart", "--set", "gateway.drain=1").out
-        assert endless.result().status_code == 502
+        assert endless.result().status_code == 503
 
     with box.holding("load"):
         run = box.start("provision", settings={"serve.max_context": 4096}).until_said("waiting for the model")
@@ -117,7 +117,9 @@ def test_a_hold_ends_whatever_happens_and_a_server_that_is_down_says_so(box):
 
 
 @pytest.mark.parametrize("mishap", ["kill", "power cut"])
-def test_joining_or_leaving_that_is_cut_short_leaves_the_server_as_it_was(box, mishap):
+def test_joining_or_leaving_that_is_cut_short_leaves_the_server_as_it_was(opened, mishap):
+    box = opened
+
     def cut_short(settings):
         with box.holding("load"):
             box.start("provision", settings=settings).until_said("waiting for the model").kill()
@@ -131,11 +133,11 @@ def test_joining_or_leaving_that_is_cut_short_leaves_the_server_as_it_was(box, m
 
     wanted = {"gateway.port": 8080, "gateway.tls": "none"}
     cut_short(wanted)
-    assert box.chat() == GREETING
+    assert box.chat(key="") == GREETING
     alice = join(box, box.inv("provision", settings=wanted), "alice")
     cut_short({"gateway.port": "none", "serve.auth": "none"})
     until(lambda: box.chat(key=alice.key) == GREETING)
-    assert box.post() == 401
+    assert box.post(key="") == 401
 
 
 def test_a_renewal_waits_for_the_answers_in_progress(box):
@@ -145,7 +147,7 @@ def test_a_renewal_waits_for_the_answers_in_progress(box):
     box.run(f"""sed -i -E 's/"ends": [0-9.]+/"ends": 1/' {STATE}/gateway.json""")
     with box.holding("slot"):
         slow = ThreadPoolExecutor().submit(alice.ask, messages=SLOW)
-        until(lambda: box.run("ss -Htn state established dport = 8080"))
+        until(lambda: in_progress(box))
         box.run("systemctl start --no-block gpubox-gateway.renew; sleep 3")
         assert worker(box) == started
     assert slow.result() == GREETING

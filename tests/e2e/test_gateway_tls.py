@@ -60,7 +60,9 @@ def test_the_boxs_own_authority(box):
         alice.ask()
 
 
-def test_a_persons_certificate_and_what_haproxy_refuses(box):
+def test_a_persons_certificate_and_what_haproxy_refuses(hand_built):
+    box = hand_built
+    box.inv("provision")
     box.settings["gateway.port"] = 8443
     mine, _ = make(box, "mine"), make(box, "other")
     box.run(

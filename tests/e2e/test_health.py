@@ -71,6 +71,7 @@ def test_alerts_when_a_trouble_begins_and_ends(old):
     command = f"id -un > who; cat >> 'alerts' # https://hook.test/{token}"
     wanted = {"alerts.command": json.dumps(command)}
     assert "has no alerts.command" in box.inv("status", "--check", "--alert", code=3).err
+    box.inv("provision", host="lab-ocr")  # which moves it behind the gateway
     started = box.show("InvocationID", "paddleocr-vl")
     ran = box.inv("provision", "--save", host="lab-ocr", settings=wanted)
     assert "alerts.command is not saved" in ran.err and box.show("InvocationID", "paddleocr-vl") == started
@@ -80,7 +81,7 @@ def test_alerts_when_a_trouble_begins_and_ends(old):
     outputs.append(box.inv("model", "--from", "x", settings=wanted, code=2))
     outputs.append(box.inv("rollback", host="lab-ocr", settings=wanted, code=1))
     assert outputs[0].busy == [] and not any(token in each.text for each in (ran, *outputs))
-    search = "grep -rlFf - /var/lib/gpubox /etc /run/gpubox /var/log"
+    search = "grep -rlF -D skip -f - /var/lib/gpubox /etc /run/gpubox /var/log"
     assert box.run(search, input=token) and not box.run(search, "ocadmin", input=token, check=False)
 
     assert look(box, "paddleocr-vl") == []

@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import json
+import re
 import subprocess
 
 import openai
@@ -11,6 +12,7 @@ import yaml
 
 from tests.e2e import snapshots
 from tests.e2e.box import GREETING, HOME, inside_the_lab, with_llama
+from tests.e2e.team import Person, at_engine
 from tests.lab import llama
 from tests.lab.clients import answers
 from tests.lab.content import MIB, Blob, Bytes, OnDisk
@@ -23,20 +25,20 @@ UNIT = "/etc/systemd/system/llama-cpp.service"
 KEY = """#s3cret, "q" $HOME 'k' \\ %h"""
 
 
-def knows_paris(box, port=8081, key="sk-none"):
-    got = answers(f"http://{box.guest.address}:{port}/v1", "any", key)
+def knows_paris(box, port=8081, key=None):
+    got = answers(f"http://{box.guest.address}:{port}/v1", "any", key or box.key)
     return len(got) == 2 and all("Paris" in answer for answer in got.values())
 
 
-def props(box, port=8081):
-    return json.loads(box.run(f"curl -sf localhost:{port}/props"))
+def props(box):
+    return json.loads(at_engine(box, "/props", "llama-cpp"))
 
 
 def test_both_clients_get_paris_and_a_second_run_is_one_command(served, world):
     assert knows_paris(served)
     before, commands = (served.files(), served.started()), served.commands()
     ran = served.llama("provision")
-    assert list(ran.statuses) == "preflight tools model source configure build service verify".split()
+    assert list(ran.statuses) == "preflight tools model source configure build gateway service verify".split()
     assert ran.busy == [] and served.commands() == commands + 1 and world.requests == []
     assert (served.files(), served.started()) == before
     assert ran.host["server"]["model"] == llama.NAME and "Paris" in ran.host["server"]["answer"]
@@ -115,31 +117,50 @@ def test_settings_mean_what_they_say(served):
     assert served.llama("provision", settings=settings).busy == []
 
 
-def test_the_key_is_out_of_the_process_list_and_an_empty_one_starts_nothing(served):
+def test_clients_cannot_tell_that_the_gateway_is_there(served):
     ran = served.llama("provision", env={"GPUBOX_API_KEY": KEY})
-    assert "s3cret" not in ran.text + served.run(
-        f"cat /proc/[0-9]*/cmdline {UNIT}; systemctl show llama-cpp", check=False
-    )
-    assert knows_paris(served, key=KEY)
+    seen = served.run(f"cat /proc/[0-9]*/{{cmdline,environ}} {UNIT}; systemctl show llama-cpp", check=False)
+    assert "s3cret" not in ran.text + seen and knows_paris(served, key=KEY)
     for wrong in ("sk-none", "#s3cret"):
         with pytest.raises(openai.AuthenticationError):
             knows_paris(served, key=wrong)
     assert served.llama("provision").busy == served.llama("provision", env={"GPUBOX_API_KEY": KEY}).busy == []
 
-    served.run(": > /var/lib/gpubox/llama-cpp/api-key.env")
-    served.guest.reboot()
-    until(lambda: served.show("SubState", "llama-cpp") == "auto-restart")
-    assert served.run("pgrep llama-server", check=False) == ""
-    assert "key file is empty" in served.llama("doctor", code=1).host["diagnosis"]["cause"]
-    assert "GPUBOX_API_KEY" in served.llama("provision", code=3).err
-    served.llama("provision", env={"GPUBOX_API_KEY": KEY})
-    assert knows_paris(served, key=KEY)
+    owner = Person(ran.host["server"]["url"], KEY)
+    chat = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 2}
+    assert owner.send("/props", "GET").json() == props(served)
+    assert owner.send("/completion", json={"prompt": "Once", "n_predict": 2}).json()["tokens_predicted"] == 2
+    assert owner.send("/chat/completions", json=chat).json()["choices"]
+    assert "Infill is not supported" in owner.send("/infill", json={}).text  # the engine's own words
+    assert owner.openai.models.retrieve(llama.NAME).id == llama.NAME
+    for method, path in [("GET", "/slots"), ("POST", "/slots/0"), ("POST", "/props"), ("POST", "/lora-adapters")]:
+        assert "only the routes for inference" in owner.send(path, method).text
+    assert owner.http.get("/health").json() == json.loads(at_engine(served, "/health", "llama-cpp"))
+
+    asking = ["Origin: https://chat.test", "Access-Control-Request-Headers: authorization"]
+    preflight = "curl -si -X OPTIONS " + " ".join(f"-H '{header}'" for header in asking)
+    ways = ["localhost:8081/v1/chat/completions", "--unix-socket /run/gpubox/llama-cpp.sock h/v1/chat/completions"]
+    ours, theirs = (
+        set(re.findall(r"(?m)^(?:http/|access-control-allow-[^h]).*", served.run(f"{preflight} {way}").lower()))
+        for way in ways
+    )
+    assert len(ours) == 4 and ours == theirs
+    refused = owner.http.post("/v1/chat/completions", headers={"Origin": "https://chat.test"})
+    assert (refused.status_code, refused.headers["Access-Control-Allow-Origin"]) == (401, "https://chat.test")
+
+    endless = {"prompt": "Once", "n_predict": 8000, "ignore_eos": True, "stream": True}
+    with owner.http.stream("POST", "/completion", json=endless, headers={"x-api-key": KEY}):  # it has the one slot
+        assert owner.anthropic.messages.count_tokens(model="any", messages=chat["messages"]).input_tokens
+        assert owner.send("/tokenize", json={"content": "Hi"}).json()["tokens"]
+        assert '"is_processing":true' in at_engine(served, "/slots", "llama-cpp")
+    until(lambda: '"is_processing":false' in at_engine(served, "/slots", "llama-cpp"), 20, "the hang-up to arrive")
 
 
 def test_a_stop_does_not_wait_for_a_client(served):
     with contextlib.closing(http.client.HTTPConnection(served.guest.address, 8081)) as client:
-        client.request("POST", "/completion", json.dumps({"prompt": "Once", "n_predict": 8000, "ignore_eos": True}))
-        until(lambda: '"is_processing":true' in served.run("curl -s localhost:8081/slots"))
+        body = json.dumps({"prompt": "Once", "n_predict": 8000, "ignore_eos": True})
+        client.request("POST", "/completion", body, {"x-api-key": served.key})
+        until(lambda: '"is_processing":true' in at_engine(served, "/slots", "llama-cpp"))
         served.llama("stop")
         # Had it waited, systemd would have killed it, and called that a timeout.
         assert (served.show("ActiveState", "llama-cpp"), served.show("Result", "llama-cpp")) == ("inactive", "success")
@@ -203,7 +224,7 @@ def test_a_hand_built_server_is_saved_keeps_its_keys_and_can_come_back(lab, boot
     )
     assert knows_paris(box, 8080, "two")
     with pytest.raises(openai.AuthenticationError):
-        knows_paris(box, 8080)
+        knows_paris(box, 8080, "three")
     box.llama("model")
     assert world.sent() == 0 and box.sha256(f"{FOLDER}/{Q4_K_M}") == world.gguf[Q4_K_M].sha256
 
@@ -218,6 +239,11 @@ def test_a_hand_built_server_with_two_keys_and_no_context_given(lab, boot, world
     box.llama("verify")
     ran = box.llama("provision", settings={"serve.max_context": 512}, code=3)
     assert "max_context: 8192" in ran.err and "slots: 4" in ran.err
+    box.run("install -m 600 <(echo LLAMA_API_KEY=aaaa1111) /etc/key.env; systemctl stop llama-cpp")
+    box.put(UNIT, f"[Service]\nUser=ocadmin\nEnvironmentFile=/etc/key.env\nExecStart={start.partition(' --api')[0]}\n")
+    assert "serve.auth=key" in box.llama("provision", "--force", code=3).err  # the SSH user cannot see that key
+    box.put(UNIT, f"[Service]\nUser=ocadmin\nExecStart={start}\n")
+    box.run("systemctl daemon-reload; systemctl start llama-cpp")
     assert "aaaa1111" not in ran.text + box.llama("provision", "--force").text
     assert knows_paris(box, key="aaaa1111") and knows_paris(box, key="bbbb2222")
     assert box.run("curl -so /dev/null -w %{http_code} localhost:8081/props") == "401"

@@ -81,7 +81,7 @@ def test_uninstall_then_purge(box):
     box.run(f"echo mine > {HOME}/ninfer_models/notes.txt", "ocadmin")
     box.inv("uninstall")
     assert box.run("find /etc -iname '*ninfer*'; pgrep ninfer-serve", check=False) == "" and box.exists(MODEL_PATH)
-    assert box.inv("provision").busy == ["service", "verify"]
+    assert box.inv("provision").busy == ["gateway", "service", "verify"]
     said = box.inv("uninstall", "--purge", code=2).err
     assert MODEL_PATH in said and CLONE in said and box.post() == GREETING
     terminal = pexpect.spawn(

@@ -79,6 +79,7 @@ def test_the_new_engine_serves_and_rolls_back(lab, boot):
     assert box.inv("provision", host="mine", env={"GPUBOX_API_KEY": "k3y"}).busy == [
         "program",
         "model",
+        "gateway",
         "service",
         "verify",
     ]

@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from tests.e2e.box import GREETING, HOME, inside_the_lab
+from tests.e2e.team import open_ports
 from tests.lab.content import MIB, Blob, Bytes, wheel
 from tests.lab.system import CHECKOUT, HERE, sh, until
 from tests.lab.world import CDN, OCR
@@ -43,15 +44,16 @@ def latest(world):
 
 
 def test_a_bare_guest_reads_an_image_and_a_second_run_is_one_command(card, world):
-    assert card.ocr("provision", "--dry-run").busy == ["model", "python", "packages", "service", "verify"]
+    assert card.ocr("provision", "--dry-run").busy == ["model", "python", "packages", "gateway", "service", "verify"]
     ran = card.ocr("provision", env={"GPUBOX_API_KEY": "ocr-s3cret"})
-    assert ran.host["server"]["answer"] == "GPUBOX 2468" and "8186 and 8187 to everyone" in ran.err
-    assert holds(card, latest(world)) and not world.seen("huggingface.co")
+    assert ran.host["server"]["answer"] == "GPUBOX 2468" and open_ports(card) == {22, 8185}
+    assert holds(card, latest(world)) and not world.seen("hf-mirror")
     assert card.run(f"{PYTHON} -V").startswith("Python 3.10") and not world.seen("wheels.test/simple/fastdeploy")
     commands = card.commands()
     assert card.ocr("provision").busy == [] and card.commands() == commands + 1
 
-    leaks = card.run("curl -s localhost:8186/config-info") + card.ocr("logs").text + card.ocr("status").text
+    leaks = card.run("nsenter --net=/run/gpubox/paddleocr-vl.net curl -s localhost:8186/config-info")
+    leaks += card.ocr("logs").text + card.ocr("status").text + card.run("cat /proc/[0-9]*/cmdline", check=False)
     assert "FD_SAMPLING_CLASS" in leaks and "s3cret" not in leaks
     assert (
         card.run(
@@ -59,6 +61,11 @@ def test_a_bare_guest_reads_an_image_and_a_second_run_is_one_command(card, world
         )
         == ""
     )
+
+    ran = card.ocr("provision", settings={"serve.auth": "none"})
+    assert open_ports(card) == {22, 8185} and card.show("ActiveState", "gpubox-gateway") == "inactive"
+    assert ran.host["server"]["url"] == f"http://{card.guest.address}:8185/v1" and card.ocr("provision").busy == []
+    assert "PaddleOCR-VL" in card.run(f"curl -s {card.guest.address}:8185/v1/models", "nobody")
 
     card.run("kill -9 $(systemctl show --value -p MainPID paddleocr-vl)")
     until(lambda: not card.run("pgrep -f '[w]orker_process.py'", check=False), 9, "the worker to go")
@@ -121,7 +128,7 @@ def test_an_interpreter_that_has_the_packages_is_used_as_it_is(card, world):
         in card.ocr("provision", settings={"python.interpreter": "/usr/bin/python3"}, code=3).err
     )
     ran = card.ocr("provision", settings={"python.interpreter": "~/mine/bin/python"})
-    assert ran.busy == ["model", "service", "verify"] and not world.seen("paddlepaddle.org.cn")
+    assert ran.busy == ["model", "gateway", "service", "verify"] and not world.seen("paddlepaddle.org.cn")
 
 
 def test_the_unrelated_fastdeploy_is_never_installed(card):

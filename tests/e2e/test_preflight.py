@@ -69,11 +69,11 @@ def test_the_rest_warns(bare):
     def warned(**options):
         return {warning.partition(":")[0] for warning in bare.inv("preflight", **options).host["warnings"]}
 
-    assert warned() == {"nvlink", "api-key"}
+    assert warned() == {"nvlink"}
     bare.run("echo NV6 > /etc/lab/link")
-    assert warned(env={"GPUBOX_API_KEY": "k"}) == warned(settings={"serve.host": "127.0.0.1"}) == set()
+    assert warned() == set()
     bare.run(f"{meminfo(4_000_000)}; echo '77, Xorg, 90' > /etc/lab/gpu-users")
-    assert warned() == {"ram", "gpu-busy", "api-key"}
+    assert warned() == {"ram", "gpu-busy"}
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from tests.lab.content import MIB
 from tests.lab.system import until
 from tests.lab.world import CDN, REVISION
 
-STEPS = "tools cuda libs cutlass model source configure build service verify".split()
+STEPS = "tools cuda libs cutlass model source configure build gateway service verify".split()
 FLAGS = "--tp 2 --devices 0,1 --host 0.0.0.0 --port 8080 --max-context 8192".split()
 
 
@@ -151,6 +151,7 @@ def test_force_checks_again_and_keeps_the_downloads(box, world):
         "source",
         "configure",
         "build",
+        "gateway",
         "verify",
     ]
     assert world.sent() == world.sent("codeload") == 0 and box.show("InvocationID") == invocation

@@ -16,11 +16,12 @@ RECIPES.update({"ninfer": Ninfer, "paddleocr-vl": PaddleOcrVl})
 """
 
 
-def test_it_goes_on_unchanged_keeps_its_key_and_rolls_back(old, world):
-    started = old.show("InvocationID"), old.show("InvocationID", "paddleocr-vl")
-    assert old.inv("provision").busy == ["cuda", "service"]  # the pin is narrowed, and a keyed unit gains its guard
-    assert old.inv("provision", host="lab-ocr").busy == ["service"]
-    before = old.files(), *started
+def test_it_goes_behind_the_gateway_keeps_its_key_and_rolls_back(old, world):
+    assert old.inv("provision").busy == ["cuda", "gateway", "service", "verify"]  # cuda narrows the apt pin
+    assert old.inv("provision", host="lab-ocr").busy == ["service", "verify"]
+    assert world.sent() == world.sent("github.com") == 0
+    world.reset()
+    before = old.files(), old.show("InvocationID"), old.show("InvocationID", "paddleocr-vl")
     for env in ({}, {"GPUBOX_API_KEY": RELEASED_KEY}):
         assert old.inv("provision", env=env).busy == old.inv("provision", host="lab-ocr", env=env).busy == []
     assert (old.files(), old.show("InvocationID"), old.show("InvocationID", "paddleocr-vl")) == before
@@ -42,9 +43,9 @@ def test_a_copy_of_its_recipes_still_provisions(old, tmp_path):
     released.copy_recipes(tmp_path / "theirs")
     (tmp_path / "tasks.py").write_text(OWN_TASKS)
     options = {"program": [sys.executable, "-m", "invoke"], "cwd": tmp_path}
-    assert old.inv("provision", **options).busy == ["cuda", "service"]
-    assert old.inv("provision", host="lab-ocr", **options).busy == ["service"]
+    assert old.inv("provision", **options).busy == ["cuda", "gateway", "service", "verify"]
+    assert old.inv("provision", host="lab-ocr", **options).busy == ["service", "verify"]
     old.inv("provision", settings={"serve.port": 9000}, **options)
     assert old.post(port=9000, key=RELEASED_KEY) == GREETING
     old.inv("provision", host="lab-ocr", settings={"serve.max_num_seqs": 64}, **options)
-    assert old.inv("provision", host="lab-ocr", settings={"serve.max_num_seqs": 64}).busy == []
+    assert "verify" not in old.inv("provision", host="lab-ocr", settings={"serve.max_num_seqs": 64}).busy

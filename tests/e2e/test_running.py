@@ -41,9 +41,8 @@ def test_a_unit_under_usr_lib_is_seen_with_its_port_and_key(hand_built):
     )
     box.run("systemctl daemon-reload; systemctl enable --now ninfer")
     assert box.chat(port=9090) == 401 and "port: 9090" in box.inv("provision", code=3).err
-    started = box.show("InvocationID")
     box.inv("provision", settings={"serve.port": 9090})
-    assert box.show("InvocationID") == started
+    assert "hunter22" not in box.argv and box.post(port=9090, key="hunter22") == GREETING
     box.guest.reboot()
     assert (box.chat(port=9090), box.chat(port=9090, key="hunter22")) == (401, GREETING) and "/releases/" in box.argv[0]
     box.inv("uninstall")

@@ -2,12 +2,11 @@
 
 import signal
 
-import pytest
 import yaml
 
 from tests.cli import gpubox
 from tests.e2e import snapshots
-from tests.e2e.box import GREETING, UNIT, as_flags
+from tests.e2e.box import GATEWAY_DOWN, GREETING, UNIT, as_flags
 from tests.e2e.test_llama import knows_paris, props
 from tests.lab import packages
 from tests.lab.system import until
@@ -41,8 +40,7 @@ def is_as_before(box, unit, **options):
 def test_ctrl_c_leaves_it_running_and_save_keeps_and_provisions_the_winner(keyed):
     keyed.inventory.write_text(text := f"# ours\n{keyed.inventory.read_text()}")
     unit, running = keyed.run(f"cat {UNIT}"), in_a_candidates_trial(keyed)
-    with pytest.raises(OSError):
-        keyed.post(key=snapshots.KEY)  # a trial is for nobody else
+    assert keyed.post(key=snapshots.KEY) == GATEWAY_DOWN  # a trial is for nobody else
     running.process.send_signal(signal.SIGINT)
     assert "--lossy would also try the profiles" in running.wait(130).err
     until(lambda: not keyed.job_runs("tune"), seconds=100)

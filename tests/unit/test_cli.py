@@ -33,7 +33,10 @@ from tests.lab.system import CHECKOUT
         ("provision --host 127.0.0.1:1 --set serve.port", "key.path=value"),
         ("provision --host=-oProxyCommand=x", "an address or a host name"),
         ("provision --host 127.0.0.1:1 --inventory absent.yml", "cannot be read"),
-        ("cuda --host 127.0.0.1:1 --recipe paddleocr-vl", "it has: driver, model, python, packages, service, verify"),
+        (
+            "cuda --host 127.0.0.1:1 --recipe paddleocr-vl",
+            "it has: driver, model, python, packages, gateway, service, verify",
+        ),
         ("restart --host 127.0.0.1:1 --dry", "no dry run"),
         ("doctor --log absent", "cannot be read"),
     ],

@@ -11,7 +11,7 @@ from gpubox.onhost.artifacts.ledger import Ledger
 from gpubox.onhost.net import transfer
 from gpubox.onhost.runtime import files, jobs
 from gpubox.onhost.runtime.errors import Failure
-from gpubox.onhost.serving import instances, keys, releases
+from gpubox.onhost.serving import engine_key, instances, releases
 from gpubox.onhost.system import units
 from gpubox.recipes import RECIPES
 from gpubox.runner.target import service_of
@@ -41,9 +41,9 @@ def test_format_1_of_releases(name, count, endpoint, log):
     kept = [releases.find(server, each) for each in releases.history(server)["releases"]]
     assert len(kept) == count and all(release.keys() == releases.Release.__annotations__.keys() for release in kept)
     assert all((release["endpoint"], release["log"]) == (endpoint, f"{HOME}/{log}") for release in kept)
-    server = steps["service"].server
     unit = units.Unit("", (FROZEN / name / f"{name}.service").read_text(), {})
-    assert unit.text in releases.texts_of(server, kept[-1]) and keys.is_wanted(server, unit)
+    assert releases.installed(server, unit) == kept[-1] and engine_key.is_in(server["key"], unit)
+    assert releases.installed(server, unit._replace(text=unit.text.replace("Sec=10", "Sec=9"))) is None
 
 
 def test_format_1_of_the_key_a_job_and_the_stamps(monkeypatch):
@@ -79,6 +79,6 @@ def test_format_1_of_a_verified_model(tmp_path):
 
 
 def test_a_later_format_is_refused_and_not_misread(tmp_path):
-    (tmp_path / "stamp.json").write_text('{"format": 2}')
+    (tmp_path / "stamp.json").write_text('{"format": 3}')
     with pytest.raises(Failure, match="newer gpubox"):
         files.load(tmp_path / "stamp.json")

@@ -1,17 +1,16 @@
 """The gateway's logic that needs no host."""
 
-import json
 import re
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gpubox.onhost import migrate
 from gpubox.onhost.gateway import certificates, config, people
-from gpubox.onhost.serving import loopback
+from gpubox.recipes.llama_cpp.engine import ROUTES
 from tests.cli import gpubox
 
-SERVER = {"host_flags": ["--host"], "port_flags": ["--port", "-p"]}
 ODD_NAMES = ['a"b', "a'b", "a b", "a\nb", "a\n", "小明", "Alice", "-a", "a;b", "", "a" * 81]
 
 
@@ -62,33 +61,56 @@ def test_an_odd_name_is_refused_before_any_connection(name):
     ("line", "moved"),
     [
         ("e --host 0.0.0.0 --port 80 --x", "e --host 127.0.0.1 --port 9 --x"),
-        ("e  --host=:: -p 80 --port 81", "e --host=127.0.0.1 -p 9 --port 9"),
-        ('"a b/e" --say "use --port 80"', '"a b/e" --say "use --port 80" --host 127.0.0.1 --port 9'),
-        ("e --say='--host x y'", "e --say='--host x y' --host 127.0.0.1 --port 9"),
+        ("e --host=:: -p 80", "e --host=127.0.0.1 -p 9"),
+        ("e --x", "e --x --host 127.0.0.1 --port 9"),
     ],
 )
-def test_a_unit_moves_to_loopback(line, moved):
-    once = loopback.moved(SERVER, f"[Service]\nExecStart={line}\nUser=u\n", 9)
-    assert once == f"[Service]\nEnvironment=GPUBOX_LOOPBACK=9\nExecStart={moved}\nUser=u\n"
-    assert loopback.moved(SERVER, once, 9) == once
+def test_a_unit_that_format_1_moved_to_loopback_is_read_at_its_own_address(line, moved):
+    unit = f"[Service]\nEnvironment=GPUBOX_LOOPBACK=9\nExecStart={moved}\nUser=u\n"
+    read = migrate.before_loopback(unit, line.split(), [["--host"], ["--port", "-p"]])
+    assert read == f"[Service]\nExecStart={line}\nUser=u\n"
 
 
 def state_with(name):
-    front = {"host": "0.0.0.0", "port": 1, "tls": [], "names": [], "drain": 1, "engine_port": 2}
-    member = {"front": front, "ready": "/r", "slots": 1, "models": [{"id": name}]}
+    front = {"host": "0.0.0.0", "port": 1, "tls": [], "names": [], "drain": 1, "own_port": True}
+    member = {"front": front, "ready": "/r", "slots": 1, "routes": migrate.ROUTES, "keyed": False}
+    member["models"] = [{"id": name}]
     return {"members": {"a": member, "b": member}, "certificates": {}, "address": ""}
 
 
 @settings(derandomize=True, max_examples=200, deadline=None)
-@given(st.text(st.characters(codec="utf-8", exclude_categories=["Cc"]), min_size=1), st.booleans())
-def test_a_models_name_stays_text(name, escaped):
+@given(st.text(st.characters(codec="utf-8", exclude_categories=["Cc"]), min_size=1))
+def test_a_models_name_stays_text(name):
     state = state_with(name)
     assert config.text(state) == config.text(state_with("plain"))
-    for entry in (config.routes(state, {"a": name}) | config.spellings(state)).items():
-        assert re.fullmatch(r"[!-:<-~]+ [!-:<-~]+", " ".join(entry))  # HAProxy's commands end at a semicolon
-    [pattern] = config.spellings(state)
-    assert re.search(pattern.encode(), json.dumps({"model": name}, ensure_ascii=escaped).encode())
-    assert not re.search(pattern.encode(), json.dumps({"prompt": json.dumps({"model": name})}).encode())
+    for entry in config.routes(state).items():
+        assert re.fullmatch(r"[!-:<-\[\]-~]+ [!-:<-\[\]-~]+", " ".join(entry))  # no semicolon and no backslash
+
+
+@pytest.mark.parametrize(
+    "request_line, lane",
+    [
+        ("POST:/v1/chat/completions", "queued"),
+        ("POST:/infill", "queued"),
+        ("POST:/v1/responses/input_tokens", "quick"),
+        ("GET:/props", "quick"),
+        *((shut, None) for shut in "POST:/props GET:/slots POST:/models/load POST:/tools GET:/cors-proxy".split()),
+        ("POST:/slots/0/input_tokens", None),
+        ("POST:/completion/x", None),
+    ],
+)
+def test_llama_cpps_routes(request_line, lane):
+    lanes = [
+        name for name, routes in ROUTES._asdict().items() if re.match(config.pattern_of(routes)[1:-1], request_line)
+    ]
+    assert lanes == ([lane] if lane else [])
+
+
+def test_revoking_a_key_does_not_lengthen_the_table():
+    known = {"keys": {"alice": {"hash": "a" * 64, "made": ""}}, "revoked": {}}
+    before = people.table_text(known)
+    people.retire(known, "alice")
+    assert len(people.table_text(known)) == len(before) and people.table_text(known).startswith("#")
 
 
 @pytest.mark.parametrize(

@@ -30,10 +30,10 @@ def test_urls(url, shown, public):
     "text, shown",
     [
         ("Environment=HF_TOKEN=hunter2", "Environment=HF_TOKEN=***"),
-        ("DB_PASS=hunter2 BYPASS=1", "DB_PASS=*** BYPASS=1"),
+        ("DB_PASS=hunter2 KEYS_FILE=a", "DB_PASS=*** KEYS_FILE=***"),
         ("PGPASSWORD=hunter2", "PGPASSWORD=***"),
         ("  DB_PASSWORD: 'hunter 2'", "  DB_PASSWORD: '***'"),
-        *((same, same) for same in ("MAX_TOKENS=5", "set HF_TOKEN; or not", 'LLAMA_API_KEY="$GPUBOX_API_KEY"')),
+        *((same, same) for same in ("max_tokens=5", "set HF_TOKEN; or not", 'LLAMA_API_KEY="$GPUBOX_API_KEY"')),
     ],
 )
 def test_variables(text, shown):
@@ -49,10 +49,18 @@ def test_offline_tasks_show_none(tmp_path, task, recipe, url):
         f"{url}=https://me:hunter2@h/x",
         "serve.environment.HF_TOKEN=hunter3",
         "serve.environment.https_proxy=http://a:hunter4@h",
+        "serve.environment.a_Secret_b=hunter5",
+        "serve.environment.OTHER=${env:MINE}",
+        "serve.extra_args=" + ("--model-id" if recipe == "ninfer" else "--tag") + " ${env:MINE}",
         "model.repo=a/b",
     ]
     ran = gpubox(
-        *task.split(), "--recipe", recipe, *(word for each in settings for word in ("--set", each)), cwd=tmp_path
+        *task.split(),
+        "--recipe",
+        recipe,
+        *(word for each in settings for word in ("--set", each)),
+        cwd=tmp_path,
+        env={"MINE": "hunter6"},
     )
     assert "hunter" not in ran.text and ("***" in ran.out or "secrets.env" in ran.out)
 
@@ -69,3 +77,34 @@ def test_a_bad_url_is_told_without_its_secret(tmp_path):
 def test_a_user_name_in_a_url_is_not_masked_in_paths(tmp_path):
     settings = ("--set", "source.url=https://ocadmin@h/x", "--set", "source.dir=/home/ocadmin/x")
     assert "/home/ocadmin/x" in gpubox("config", *settings, cwd=tmp_path).out
+
+
+@pytest.mark.parametrize(
+    "setting, value, said",
+    [
+        ("source.url=https://h/${env:MINE}", "", "MINE, which is unset or empty"),
+        ("source.url=https://h/${env:MINE}", "hunter\n2", "line break"),
+        ("source.url=https://h/${env:my name}", "hunter2", "expected ${env:NAME}"),
+        ("cutlass.url=${env:MINE}", "hunter2", "cutlass.url cannot be '${env:MINE}'"),
+        ("serve.log=~/${env:MINE}.log", "hunter2", "in the engine's unit"),
+        ("network.apt_mirror=https://h/${env:MINE}/ubuntu", "hunter2", "only this URL's login"),
+    ],
+)
+def test_a_bad_reference_is_told_without_its_secret(tmp_path, setting, value, said):
+    ran = gpubox("config", "--set", setting, code=2, cwd=tmp_path, env={"MINE": value})
+    assert said in ran.err and "hunter" not in ran.text
+
+
+def test_only_the_chosen_hosts_references_must_be_set(tmp_path):
+    (tmp_path / "hosts.yml").write_text("hosts:\n  a: {}\n  b:\n    cutlass:\n      url: https://h/${env:MINE}\n")
+    config = ["config", "--json", "--inventory", tmp_path / "hosts.yml", "--host"]
+    assert gpubox(*config, "a").json["cutlass"]["url"] is None
+    assert "hosts.yml:5" in gpubox(*config, "b", code=2).err
+    assert gpubox(*config, "b", env={"MINE": "hunter2"}).json["cutlass"]["url"] == "https://h/${env:MINE}"
+
+
+def test_a_number_in_a_secret_variable_is_not_masked_in_other_settings(tmp_path):
+    settings = ("--set", "serve.environment.max_tokens=131072", "--set", "serve.max_context=131072")
+    serve = gpubox("config", "--json", *settings, cwd=tmp_path).json["serve"]
+    assert (serve["max_context"], serve["environment"]) == (131072, {"max_tokens": "***"})
+    assert "max_tokens=*** " in gpubox("render", "--command", *settings, cwd=tmp_path).out

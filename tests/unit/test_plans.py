@@ -10,6 +10,7 @@ import pytest
 
 from gpubox.api import Context, File, Job, Plan, Requirements, Shell, Step, call
 from gpubox.onhost.artifacts import venv
+from gpubox.onhost.serving import releases
 from gpubox.recipes import RECIPES
 from gpubox.settings.secrets import Secrets
 
@@ -337,10 +338,12 @@ def test_python_packages(python, facts, said, job):
     check(Bench("packages", "paddleocr-vl", python=python).plan(facts), said, job)
 
 
-def serving(**settings):
+def serving(closed=True, **settings):
     """The facts of a host that runs what these settings want."""
     bench = Bench("service", **settings)
-    release = bench.step.release(bench.context({"model": replace(bench.earlier["model"], artifact=ARTIFACT)}))
+    release = bench.step.release(bench.context({"model": replace(bench.earlier["model"], artifact=ARTIFACT)}), closed)
+    placement = releases.placement_of(bench.step.server, release, closed)
+    members = {"ninfer": {"front": bench.step.front, "models": []}} if closed else {}
     process = {
         "command": release["command"],
         "port": 8080,
@@ -349,15 +352,19 @@ def serving(**settings):
         "frozen": False,
         "reported": {},
         "numbering": None,
+        "keyed": False,
+        "variables_match": True,
+        "dying": "",
         "release": release,
     }
     return {
-        "unit": release["unit"],
+        "unit": releases.unit_text(bench.step.server, release, closed),
         "unreadable": False,
         "foreign": "",
         "launch": release,
         "release": release,
-        "keyed": False,
+        "auth": "gateway" if closed else "none",
+        "recorded": {"auth": "key" if closed else "none", "port": placement.host_port},
         "key_lost": False,
         "exposed": False,
         "intact": True,
@@ -371,14 +378,14 @@ def serving(**settings):
         "kept": 1,
         "watch": bench.step.watch(bench.context(), release),
         "watchdog_damage": [],
-        "loopback": 0,
-        "gateway": None,
+        "gateway": {"state": {"members": members}, "present": closed, "people": {"keys": {}, "revoked": {}}},
         "strangers": [],
-        "process": process | {"keyed": False, "loopback": 0, "key_matches": True, "secrets_match": True, "dying": ""},
+        "process": process | {"network": placement.network, "closed": closed},
     }
 
 
 NOW, MOVED = serving(), serving(serve={"port": 9090})
+OPEN_BOX = serving(closed=False)
 CUTOVER = "cutover:install"
 ORDER, VISIBLE = "CUDA_DEVICE_ORDER", "CUDA_VISIBLE_DEVICES"
 
@@ -404,7 +411,6 @@ ORDER, VISIBLE = "CUDA_DEVICE_ORDER", "CUDA_VISIBLE_DEVICES"
         ),
         (MOVED, {}, "restart for new flags", CUTOVER),
         (serving(serve={"log": "/log"}), {}, "restart for another log", CUTOVER),
-        ({"keyed": True}, {}, "restart for a change of API key", CUTOVER),
         ({"process": NOW["process"] | {"dying": "code=service_unavailable"}}, {}, "restart for a dead engine", CUTOVER),
         ({"process": NOW["process"] | {"dying": "[req 1] error cuda"}}, {}, "is running", None),
         ({"on_trial": True}, {}, "an unfinished cutover", CUTOVER),
@@ -415,14 +421,63 @@ ORDER, VISIBLE = "CUDA_DEVICE_ORDER", "CUDA_VISIBLE_DEVICES"
         (MOVED | {"release": None}, {}, "refused: the unit was written or edited by hand", CUTOVER),
         (MOVED | {"release": None}, {"force": True}, "restart for new flags", CUTOVER),
         (MOVED | {"rejected": [COMMIT]}, {}, "refused: this run would put back", CUTOVER),
-        ({"strangers": [(8080, "nginx")]}, {"force": True}, "refused: port 8080 is held by nginx", None),
-        ({}, {"neighbours": [NEIGHBOUR | {"port": 8080}]}, "refused: port 8080 is held by the instance other", None),
+        (OPEN_BOX | {"strangers": [(8080, "nginx")]}, {"force": True}, "refused: port 8080 is held by nginx", None),
+        (
+            OPEN_BOX,
+            {"neighbours": [NEIGHBOUR | {"port": 8080}]},
+            "refused: port 8080 is held by the instance other",
+            None,
+        ),
         ({"foreign": "/usr/sbin/sshd", "release": None}, {"force": True}, "refused: ninfer.service runs another", None),
     ],
 )
 def test_service(facts, options, said, job):
     check(plan := Bench("service").plan(NOW | facts, **options), said, job)
     assert bool(plan.safeguard) == (bool(job) and facts.get("release", True) is None and facts.get("unit") != "")
+
+
+def test_a_secret_that_the_recipe_itself_sets_stays_out_of_the_unit(monkeypatch):
+    bench = Bench("service")
+    monkeypatch.setattr(bench.step.engine, "environment", lambda: {"HF_TOKEN": "hunter2"})
+    change = bench.plan(NOW).job.call.args[1]
+    assert change["variables"] == {"HF_TOKEN": "hunter2"} and "hunter2" not in str(change["release"])
+
+
+UNASKED = OPEN_BOX | {"auth": "left open", "recorded": {"auth": "", "port": 0}}
+ENGINE_KEY = UNASKED | {"auth": "engine"}
+OWN_PORT = serving(gateway={"port": 8443})
+HASHES = {"gateway": {"keys": {"alice": "0" * 64}}}
+
+
+def auth(value):
+    return {"serve": {"auth": value}}
+
+
+@pytest.mark.parametrize(
+    "facts, settings, said, closed",
+    [
+        (UNASKED | {"auth": "new", "process": None, "unit": "", "release": None}, {}, "install and start", True),
+        (OPEN_BOX, {}, "is running", None),
+        (OPEN_BOX, auth("key"), "restart for a move behind the gateway", True),
+        (OPEN_BOX, HASHES, "restart for a move behind the gateway", True),
+        (OPEN_BOX, {"serve": {"network": "host"}}, "is running", None),
+        (UNASKED, {}, "refused: an earlier gpubox left this server open", False),
+        (UNASKED, auth("none"), "record whether it needs a key", False),
+        (UNASKED, auth("key"), "restart for a move behind the gateway", True),
+        (ENGINE_KEY, {}, "restart for a move behind the gateway", True),
+        (ENGINE_KEY, auth("none"), "restart for an end to its key", False),
+        (ENGINE_KEY | {"key_lost": True}, {}, "refused: the server has had an API key", True),
+        (NOW, auth("none"), "restart for an end to its key", False),
+        (NOW, {"serve": {"network": "host"}}, "restart for another network", True),
+        (serving(serve={"network": "host"}), {"serve": {"network": "host"}}, "is running", None),
+        (serving(serve={"host": "gpu1.lan"}), {"serve": {"host": "gpu1.lan"}}, "is running", None),
+        (OWN_PORT, {}, "refused: the server is behind a gateway with a port of its own", None),
+        (OWN_PORT, auth("none") | {"gateway": {"port": 8443}}, "is running", None),
+    ],
+)
+def test_who_needs_a_key(facts, settings, said, closed):
+    check(plan := Bench("service", **settings).plan(facts), said, None if closed is None else CUTOVER)
+    assert closed is None or bool(plan.job.call.args[1]["front"]) == closed
 
 
 @pytest.mark.parametrize(
@@ -451,10 +506,10 @@ def test_numbering_by_the_bus_moves_no_running_server(order, held, serve, keep):
     [
         ({}, {}, "m answered: Hi there", None),
         ({"confirmed": {"serve.slots": 2}}, {}, "Hi there (serve.slots 2)", None),
-        ({"answer": ""}, {}, "ask for", "api:prove"),
-        ({}, {"force": True}, "ask for", "api:prove"),
+        ({"answer": ""}, {}, "ask for", "cutover:prove"),
+        ({}, {"force": True}, "ask for", "cutover:prove"),
         ({}, {"earlier": {"service": PENDING}}, "m answered", None),
-        ({}, {"earlier": {"service": PENDING}, "chosen": ["service"]}, "ask for", "api:prove"),
+        ({}, {"earlier": {"service": PENDING}, "chosen": ["service"]}, "ask for", "cutover:prove"),
     ],
 )
 def test_verify(facts, options, said, job):

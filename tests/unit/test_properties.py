@@ -1,6 +1,7 @@
 """Seeded properties of the pure parts."""
 
 import csv
+import io
 import shlex
 
 import msgspec
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 
 from gpubox.onhost.artifacts import cmake
 from gpubox.onhost.net import transfer
-from gpubox.onhost.serving import key_style
+from gpubox.onhost.serving import engine_key
 from gpubox.onhost.system import units
 from gpubox.recipes import RECIPES
 from gpubox.recipes.llama_cpp.engine import LlamaEngine
@@ -107,8 +108,7 @@ def test_llama_servers_command_reads_back(serve):
 
 
 @seeded
-@given(st.text("ab ,\"'\\$#`%", min_size=1, max_size=8))
-def test_a_key_reaches_an_engine_that_takes_a_list_as_one_key(tmp_path_factory, key):
-    style, path = LlamaEngine.key, tmp_path_factory.getbasetemp() / "key.env"
-    path.write_text(key_style.file_text(style, key_style.spelt(style, key)))
-    assert list(csv.reader([units.variables_in(path)["LLAMA_API_KEY"]])) == [[key]]
+@given(st.lists(st.text("ab ,\"'\\$#`%", min_size=1, max_size=8), min_size=1, unique=True))
+def test_the_keys_of_an_engine_that_takes_a_list_are_read_as_it_reads_them(keys):
+    csv.writer(row := io.StringIO(), lineterminator="").writerow(keys)
+    assert engine_key.given(LlamaEngine.key, ["--api-key", row.getvalue()], {}, "") == keys

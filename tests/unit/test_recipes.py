@@ -87,12 +87,11 @@ def test_a_file_that_does_not_load_exits_2_with_its_line(run, text, said):
     assert said in run("provision", "--host", "127.0.0.1:1", "--recipe", "mine.py", mine=text, code=2).err
 
 
-def test_an_engine_must_say_how_it_takes_a_key(run):
-    steps = "[Service('service', Engine(host, Serve(), host.home))]"
-    text = f"{HEAD}class Mine(Recipe):\n    def steps(self, host): return {steps}\n"
-    assert (
-        "Engine.key must name the flag or the variable" in run("render", "--recipe", "mine.py", mine=text, code=2).err
-    )
+def test_an_engines_routes_are_checked(run):
+    engine = 'class Own(Engine):\n    routes = Routes(queued=["/it\'s"])\n'
+    steps = "[Service('service', Own(host, Serve(), host.home))]"
+    text = f"{HEAD}{engine}class Mine(Recipe):\n    def steps(self, host): return {steps}\n"
+    assert "which is not METHOD /PATH" in run("render", "--recipe", "mine.py", mine=text, code=2).err
 
 
 def test_a_missing_file_is_told_with_the_inventorys_line(run):
@@ -139,7 +138,7 @@ for package in ("theirs", "verbatim"):
         host = Host("me", "me", "/home/me", name, Network(), Secrets())
         steps = getattr(importlib.import_module(f"{package}.{module}"), kind)().steps(host)
         assert all(isinstance(step, Step) and step.probe(host).name for step in steps)
-        steps[-2].unit(host, {step.name: step.result for step in steps}, "current")
+        steps[-2].unit(host, {step.name: step.result for step in steps}, "current", closed=True)
         print(*(step.name for step in steps))
 """
     assert gpubox("-c", script, program=[sys.executable], cwd=tmp_path).out.splitlines() == 2 * [

@@ -10,8 +10,8 @@ import msgspec
 from msgspec.structs import replace
 
 from gpubox.onhost.runtime.errors import FAILED, Failure
-from gpubox.onhost.serving import hiding
 from gpubox.onhost.serving.releases import Release
+from gpubox.onhost.serving.server import endpoint_of
 from gpubox.onhost.serving.tune import Candidate
 from gpubox.onhost.system import machine
 from gpubox.remote.calls import call
@@ -94,9 +94,14 @@ class Candidates:
         target = self.target
         running: Release = target.facts[target.service.name]["release"]
         service = service_of(steps_of(with_changes(target.entry, {**changes, "host": "127.0.0.1"}), target.host))
-        _, unit = service.unit(target.host, paths_of(target.plans), running["id"])
-        unit, _ = hiding.split(target.host.state, running["id"], unit)
-        return {**running, "unit": unit, "promises": service.engine.promises()}
+        closed, paths = bool(target.service.front_for(target.facts[service.name])), paths_of(target.plans)
+        return {
+            **running,
+            "unit": service.public_unit(target.host, paths, running["id"], closed),
+            "endpoint": endpoint_of(service.server, service.addressed(closed).command(paths).argv),
+            "listen": {"host": service.settings.host, "port": service.settings.port},
+            "promises": service.engine.promises(),
+        }
 
     def all(self) -> list[Candidate]:
         """The present settings come first."""

@@ -4,7 +4,7 @@ import time
 
 from gpubox.onhost.runtime import jobs
 from gpubox.onhost.runtime.errors import UNREACHABLE, USAGE, Failure
-from gpubox.onhost.serving import control, cutover, releases
+from gpubox.onhost.serving import control, cutover, membership, releases
 from gpubox.onhost.serving.service import Facts
 from gpubox.remote.calls import call
 from gpubox.report.events import Note, Outcome, Status
@@ -45,6 +45,8 @@ def service(target: Target, verb: str, to: str = "") -> None:
             leaving = facts["release"]["id"] if facts["release"] else ""
             if to and to == leaving:
                 return done(target, verb, f"it is at release {to} already", began, "ok")
+            if verb == "rollback" and leaving:
+                prepare_gateway(target, facts, runs)
             detail = runs.run(name, job_for(target, verb, leaving, to), f"{verb} {leaving} {to}")
             done(target, verb, detail, began, "ok" if is_so(facts, verb) else "changed")
     except Failure as failure:
@@ -52,6 +54,20 @@ def service(target: Target, verb: str, to: str = "") -> None:
             target.session.as_root(call(jobs.mark_told, target.host.instance, name))
         raise
     target.session.as_root(call(jobs.mark_told, target.host.instance, name))
+
+
+def prepare_gateway(target: Target, facts: Facts, runs: Jobs) -> None:
+    """A release is never given a key, so an engine that has had one goes behind the gateway when it is rolled back."""
+    if facts["auth"] == "engine":
+        step = target.service
+        order: membership.Order = {
+            "front": step.front,
+            "address": target.address.lower(),
+            "hashes": {},
+            "force": False,
+        }
+        work = call(membership.prepare, step.server, order, target.host.web)
+        runs.run("gateway", Job(work, root=True, stoppable=False))
 
 
 def is_so(facts: Facts, verb: str) -> bool:
@@ -96,7 +112,7 @@ def job_for(target: Target, verb: str, leaving: str, to: str) -> Job:
     if verb == "rollback":
         kept = target.session.ask(call(releases.kept, step.server))
         by_release = {each["id"]: step.needs_of(paths, each["command"]) for each in kept}
-        work = call(cutover.rollback, step.server, leaving, to, by_release)
+        work = call(cutover.rollback, step.server, leaving, to, by_release, step.front)
     else:
         needs = step.needs_of(paths, target.facts[step.name]["launch"]["command"])
         work = call(control.control, step.server, verb, needs)

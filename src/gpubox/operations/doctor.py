@@ -9,7 +9,7 @@ from gpubox.diagnosis.checks import Finding
 from gpubox.diagnosis.reading import Diagnosis, Reader, deepest
 from gpubox.diagnosis.signatures import Rank, Signature
 from gpubox.onhost.runtime.errors import FAILED, USAGE, Failure
-from gpubox.onhost.serving import api, kernel_log, logs, service
+from gpubox.onhost.serving import api, health, kernel_log, logs, service
 from gpubox.operations.status import last_failure
 from gpubox.remote.calls import call
 from gpubox.report.events import Emit, Note, Rows
@@ -110,10 +110,15 @@ def rank_of(finding: Finding) -> Rank:
 def of_process(target: Target, facts: service.Facts, seen: api.Facts) -> Diagnosis | None:
     """A server that is down or mute, with nothing in its log to say why. One that is busy still gives its models."""
     process, state = facts["process"], f"{target.host.instance}.service is {facts['state']}"
+    if facts["lacks_namespace"]:
+        return verdict(
+            "the engine's network namespace could not be made, so it was not started", "{inv} provision", state
+        )
     if facts["died"]:
         return verdict("the server has died, and its log does not say why", "{inv} start", state)
-    if process and facts["loopback"] and not (facts["gateway"] and facts["gateway"]["running"]):
-        return verdict("the gateway is not running, so no client reaches the server", "{inv} provision", state)
+    asking = call(health.of_front_port, target.service.server, engine_answers=seen["listening"])
+    if process and (problem := target.session.ask(asking)):
+        return verdict(f"no client reaches the server: {problem}", "{inv} provision", state)
     if not process or seen["listening"]:
         return None
     if process["frozen"]:

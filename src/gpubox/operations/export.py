@@ -1,19 +1,18 @@
 """The inventory entry that reproduces a host."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
 from gpubox.onhost.artifacts import model, prebuilt
 from gpubox.onhost.runtime import masks
 from gpubox.onhost.runtime.errors import Failure
-from gpubox.onhost.serving import service
+from gpubox.onhost.serving import keys, service
 from gpubox.remote.calls import call
 from gpubox.report.events import Moved, Note, Result
 from gpubox.runner.target import Target
 from gpubox.settings.document import plain
 from gpubox.settings.layers import as_inventory, merge
-from gpubox.settings.secrets import WHOLLY_SECRET
+from gpubox.settings.secrets import ENVIRONMENT, WHOLLY_SECRET
 from gpubox.steps.git import Clone
 from gpubox.steps.model import HubModel
 
@@ -47,10 +46,13 @@ def collect(target: Target) -> None:
         entry = merge({key: value for key, value in entry.items() if key != clone}, {"build": {"archives": archives}})
     if served := model_of(target, entry.get("model", {}), engine.model_in(facts["launch"]["command"])):
         entry["model"] = served
+    if facts["auth"] == "engine":
+        asking = call(keys.hashes_of_engine, target.service.server)
+        entry.setdefault("gateway", {})["keys"] = target.session.ask(asking) or target.session.as_root(asking)
     cautions = {
         "the clone has local edits, which an inventory cannot hold": clone and target.facts[clone]["edits"],
-        "the server has an API key; give it again in GPUBOX_API_KEY": facts["keyed"] and not facts["loopback"],
-        "the gateway's keys are closed to this user": facts["gateway"] and not facts["gateway"]["people"],
+        "the server is open, and a box that is built from this will need a key": facts["auth"] == "left open",
+        "the server's API key cannot be found": facts["auth"] == "engine" and not entry["gateway"]["keys"],
     }
     for caution in filter(cautions.get, cautions):
         target.emit(Note(caution, "warning"))
@@ -64,14 +66,16 @@ def collect(target: Target) -> None:
 def without_secrets(value: Any, left_out: list[str], key: str = "") -> Any:
     """A URL loses its login and its tokens, and a secret variable goes whole. Their keys are added to `left_out`."""
     if isinstance(value, dict):
-        secret = [name for name, item in value.items() if re.fullmatch(masks.NAME, name) or item == masks.MASK]
+        are_variables = key.endswith((f"{ENVIRONMENT}.", "defines."))
+        secret = [name for name, item in value.items() if are_variables and masks.is_named_secret(name, item)]
+        secret += [name for name, item in value.items() if item == masks.MASK and name not in secret]
         left_out += [f"{key}{name}" for name in secret]
         return {
             name: without_secrets(item, left_out, f"{key}{name}.") for name, item in value.items() if name not in secret
         }
     if isinstance(value, list):
         return [without_secrets(item, left_out, key) for item in value]
-    if isinstance(value, str) and masks.public(value) != value:
+    if isinstance(value, str) and masks.public(value) != masks.as_references(value):
         left_out.append(key.rstrip("."))
         return masks.public(value)
     return value

@@ -1,7 +1,6 @@
 """People's keys for the gateway, and its authority."""
 
 import re
-import secrets
 import time
 from collections.abc import Sequence
 
@@ -19,21 +18,17 @@ def require_name(name: str) -> None:
         raise Failure(f"{name!r} is not {PERSON[1]}", code=USAGE)
 
 
-def new_key() -> str:
-    return f"sk-{secrets.token_hex(24)}"
-
-
 def add(target: Target, name: str, key: str) -> None:
     """Only the hash goes to the host. Like `revoke`, this takes no lock, so that it need not wait for a build."""
     began = time.monotonic()
-    target.session.as_root(call(people.add, name, people.hashed(key), target.host.user))
+    target.session.as_root(call(people.add, name, people.hashed(key)))
     target.result.data["key"] = key
     done(target, "keys", f"{name} can come in", began)
 
 
 def revoke(target: Target, name: str) -> None:
     began = time.monotonic()
-    worked = target.session.as_root(call(people.revoke, name, target.host.user))
+    worked = target.session.as_root(call(people.revoke, name))
     done(target, "keys", f"{name}'s key is revoked", began, "changed" if worked else "ok")
 
 

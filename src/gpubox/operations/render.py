@@ -1,17 +1,18 @@
 """The unit, the command line and the settings, from the settings alone."""
 
+import re
 import shlex
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from gpubox.onhost.serving import hiding, key_style, loopback
-from gpubox.onhost.serving.server import key_file
+from gpubox.onhost.runtime import masks
 from gpubox.runner.plan import require_settings
 from gpubox.runner.target import from_settings, service_of
 from gpubox.settings.inventory import Entry
-from gpubox.settings.secrets import Secrets
+from gpubox.settings.secrets import ENVIRONMENT, Secrets
+from gpubox.steps import front
 from gpubox.steps.recipe import Recipe
 
 
@@ -20,15 +21,12 @@ def own_home(entry: Entry[Recipe]) -> str:
 
 
 def unit(entry: Entry[Recipe], secrets: Secrets) -> str:
-    """On the host the unit names its release. Here it names `current`, the link to the live one."""
+    """On the host the unit names its release. Here it names `current`, and has none of its isolation."""
     host, steps = from_settings(entry, secrets, own_home(entry))
     require_settings(steps, steps)
     service = service_of(steps)
-    _, text = service.unit(host, {step.name: step.result for step in steps}, "current")
-    text, _ = hiding.split(service.server["state"], "current", text)
-    text = loopback.moved(service.server, text, service.front["engine_port"] if service.front else 0)
-    is_keyed = service.front or service.key(host)
-    return key_style.with_key(service.server["key"], text, key_file(service.server)) if is_keyed else text
+    closed = front.needs_key(host, service.settings, "new")
+    return service.public_unit(host, {step.name: step.result for step in steps}, "current", closed)
 
 
 def command_line(entry: Entry[Recipe], secrets: Secrets) -> str:
@@ -38,13 +36,17 @@ def command_line(entry: Entry[Recipe], secrets: Secrets) -> str:
     command = service.with_libraries(service.engine.by_hand({step.name: step.result for step in steps}))
 
     def word(text: str) -> str:
-        return f"~/{shlex.quote(text[2:])}" if text.startswith("~/") else shlex.quote(text)
+        quoted = f"~/{shlex.quote(text[2:])}" if text.startswith("~/") else shlex.quote(text)
+        return re.sub(masks.REFERENCE, r"""'"$\1"'""", quoted)
 
-    variables = [f"{name}={word(value)}" for name, value in command.environment.items()]
+    shown = secrets.masked(command.environment, ENVIRONMENT)
+    variables = [f"{name}={value if value == masks.MASK else word(value)}" for name, value in shown.items()]
     words, style, key = list(map(word, command.argv)), service.server["key"], '"$GPUBOX_API_KEY"'
-    if service.key(host):
-        variables += [f"{style['variable']}={key}"] if "variable" in style else []
-        words += key_style.arguments(style, key)
+    if secrets.known("api") and service.settings.auth != "none":  # a server that is started by hand has no gateway
+        if "variable" in style:
+            variables.append(f"{style['variable']}={key}")
+        elif "flag" in style:
+            words += [style["flag"], key]
     return " ".join([*variables, *words]) + "\n"
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from gpubox.onhost.runtime.errors import FAILED, Failure
 from gpubox.onhost.runtime.files import size_text
-from gpubox.onhost.serving import alerts, health, loopback, service
+from gpubox.onhost.serving import alerts, health, service
 from gpubox.onhost.system import units, vitals
 from gpubox.remote.calls import call
 from gpubox.report.console import amount, duration
@@ -34,15 +34,17 @@ def last_error(target: Target, facts: service.Facts) -> str:
 
 
 def gateway_of(target: Target, facts: service.Facts) -> dict[str, Any] | None:
-    if not (facts["gateway"] and (member := front.own_member(facts, target.host))):
+    if not (member := front.own_member(facts, target.host)):
         return None
-    wanted = member["front"]
-    return {"port": wanted["port"], "running": facts["gateway"]["running"], "engine_port": wanted["engine_port"]}
+    is_private = facts["recorded"]["auth"] and not facts["recorded"]["port"]
+    engine_port = None if is_private else facts["recorded"]["port"] or (facts["process"] and facts["process"]["port"])
+    return {"port": member["front"]["port"], "running": facts["gateway"]["running"], "engine_port": engine_port}
 
 
 def gateway_text(gateway: dict[str, Any]) -> str:
     state = f"on port {gateway['port']}" if gateway["running"] else "not running"
-    return f"{state}; the engine is on 127.0.0.1:{gateway['engine_port']}"
+    engine = f"is on 127.0.0.1:{gateway['engine_port']}" if gateway["engine_port"] else "has a network of its own"
+    return f"{state}; the engine {engine}"
 
 
 def collect(target: Target, judge: bool = False) -> dict[str, Any]:
@@ -53,8 +55,6 @@ def collect(target: Target, judge: bool = False) -> dict[str, Any]:
     gpus = [gpu for seen in target.facts.values() if isinstance(seen, dict) for gpu in seen.get("gpus", [])]
     process = facts["process"]
     argv, release = (process or facts["launch"])["command"], (process and process["release"]) or facts["release"]
-    if process and process["loopback"]:
-        argv = loopback.at(target.service.server, argv, loopback.ADDRESS, process["loopback"])
     model = target.service.engine.model_in(argv)
     status = target.result.data["status"] = {
         "service": facts["state"] if facts["unit"] or facts["process"] else "not installed",
@@ -64,7 +64,7 @@ def collect(target: Target, judge: bool = False) -> dict[str, Any]:
         "commit": release["commit"] if release else None,
         "model": model,
         "flags": argv[argv.index(model) + 1 :] if model in argv else argv[1:],
-        "needs_key": bool(process and process["keyed"]) or facts["keyed"],
+        "needs_key": facts["auth"] in ("gateway", "engine"),
         "gateway": gateway_of(target, facts),
         "gpus": [gpu | well["vitals"].get(str(gpu["index"]), vitals.of_row([])) for gpu in gpus],
         "restarts": well["restarts"],

@@ -43,7 +43,7 @@ def tune(target: Target, wish: Wish, confirm: Confirm, keeper: Keeper | None) ->
         target.use(with_changes(target.entry, changes))
         keeper.draft(target.entry)
         Run(target, Options()).go()
-        closing.close(target, True, keeper.keep)
+        closing.close(target, True, None, keeper.keep)
 
 
 def trials_of(target: Target, wish: Wish, confirm: Confirm) -> list[on_host.Trial]:

@@ -4,9 +4,10 @@ import socket
 from collections.abc import Callable
 
 from gpubox.diagnosis import firewall
-from gpubox.onhost.gateway.state import AUTO, Front, is_own
+from gpubox.onhost.gateway.state import AUTO, Front, Member, is_own
 from gpubox.onhost.serving import api, service
 from gpubox.report.events import Note, Output, Rows
+from gpubox.runner.first_key import FirstKey, is_needed
 from gpubox.runner.target import Target
 from gpubox.settings.common import is_loopback
 from gpubox.settings.layers import as_inventory
@@ -14,35 +15,43 @@ from gpubox.steps import front
 from gpubox.steps.verify import Verify
 
 
-def announce(target: Target, facts: api.Facts, brief: bool) -> None:
+def announce(target: Target, facts: api.Facts, brief: bool, first_key: FirstKey | None) -> None:
+    """Say where the verified server is."""
     served: service.Facts = target.facts[target.service.name]
     member = front.own_member(served, target.host)
-    host, port = (member["front"]["host"], member["front"]["port"]) if member else (facts["host"], facts["port"])
+    host, port = facts["host"], facts["port"]
+    if member:
+        host, port = member["front"]["host"], member["front"]["port"]
+    elif served["process"] and served["process"]["network"]:
+        host, port = served["launch"]["listen"]["host"], served["launch"]["listen"]["port"]
     address = target.address if host in ("0.0.0.0", "::") else host
     url = url_of(address, port, member and member["front"])
     target.result.data["server"] = {
         "url": f"{url}/v1",
         "model": facts["model"],
-        "needs_key": facts["keyed"],
+        "needs_key": served["auth"] in ("gateway", "engine"),
         "answer": facts["answer"],
     }
     if is_loopback(host) and target.session.destination:
         tunnel = f"ssh -L {port}:{host}:{port} {target.host.user}@{target.address}"
         target.emit(Note(f"the server listens on the host alone; reach it through: {tunnel}"))
     elif trouble := unreachable(address, port):
-        advice = firewall.to_open(target.facts[target.service.name]["firewall"], port)
+        advice = firewall.to_open(served["firewall"], port)
         text = f"cannot reach {address}:{port} from here ({trouble}); {advice}"
         target.result.warnings.append(text)
         target.emit(Note(text, "warning"))
-    key = "the value of GPUBOX_API_KEY" if facts["keyed"] else "any text, such as sk-none"
-    rows = [
-        ("", ""),
-        ("Base URL", f"{url}/v1"),
-        *(gateway_rows(served, member["front"]) if member else [("API key", key)]),
-        ("Model", facts["model"]),
-        *target.entry.settings.advice(url),
-    ]
-    target.emit(Rows(rows[1:2] if brief else rows))
+    base = ("Base URL", f"{url}/v1")
+    more = [*certificate_rows(member), ("Model", facts["model"]), *target.entry.settings.advice(url)]
+
+    def show(key: str) -> None:
+        target.emit(Rows([base, ("API key", key)] if brief else [("", ""), base, ("API key", key), *more]))
+
+    if first_key and is_needed(served):
+        first_key.issue(target, show)
+    elif brief:
+        target.emit(Rows([base]))
+    else:
+        show(key_advice(target, served))
 
 
 def url_of(address: str, port: int, gateway: Front | None) -> str:
@@ -53,14 +62,22 @@ def url_of(address: str, port: int, gateway: Front | None) -> str:
     return f"{scheme}://[{address}]:{port}" if ":" in address else f"{scheme}://{address}:{port}"
 
 
-def gateway_rows(served: service.Facts, gateway: Front) -> list[tuple[str, str]]:
-    people = served["gateway"] and served["gateway"]["people"]
-    who = "nobody has one, so nobody is let in" if people and not people["keys"] else "each person's own"
-    rows = [("API key", f"{who}; to add one: {{inv}} keys --add NAME")]
-    if gateway["tls"] == AUTO:
-        rows.append(("Certificate", "from the box's own authority: {inv} keys --ca > box-ca.pem"))
-        rows.append(("", "a client trusts it by SSL_CERT_FILE (Python), NODE_EXTRA_CA_CERTS or curl's --cacert"))
-    return rows
+def key_advice(target: Target, served: service.Facts) -> str:
+    if served["auth"] not in ("gateway", "engine"):
+        return "any text, such as sk-none"
+    if target.secrets.known("api") or served["auth"] == "engine":
+        return "the value of GPUBOX_API_KEY"
+    who = "as before" if served["gateway"]["people"]["keys"] else "nobody has one, so nobody is let in"
+    return f"{who}; to make one: {{inv}} keys --add NAME"
+
+
+def certificate_rows(member: Member | None) -> list[tuple[str, str]]:
+    if not member or member["front"]["tls"] != AUTO:
+        return []
+    return [
+        ("Certificate", "from the box's own authority: {inv} keys --ca > box-ca.pem"),
+        ("", "a client trusts it by SSL_CERT_FILE (Python), NODE_EXTRA_CA_CERTS or curl's --cacert"),
+    ]
 
 
 def unreachable(address: str, port: int) -> str:
@@ -71,11 +88,16 @@ def unreachable(address: str, port: int) -> str:
     return ""
 
 
-def close(target: Target, brief: bool, keep: Callable[[Target], None] | None = None) -> None:
+def close(
+    target: Target, brief: bool, first_key: FirstKey | None, keep: Callable[[Target], None] | None = None
+) -> None:
+    """With no `first_key`, as in a dry run, none is made."""
     done = {step.name for step in target.result.steps if step.status in ("ok", "changed")}
-    for step in target.steps:
-        if isinstance(step, Verify) and step.name in done:
-            announce(target, target.facts[step.name], brief)
+    verified = [step.name for step in target.steps if isinstance(step, Verify) and step.name in done]
+    if verified:
+        announce(target, target.facts[verified[-1]], brief, first_key)
+    elif target.service.name in done and first_key and is_needed(target.facts[target.service.name]):
+        first_key.issue(target, lambda key: target.emit(Rows([("API key", key)])))
     if keep:
         keep(target)
     elif target.entry.overrides:

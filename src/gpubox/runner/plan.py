@@ -35,7 +35,7 @@ def choose(steps: Steps, options: Options, recipe: str) -> list[Step[Any]]:
     names = [step.name for step in steps]
     for name in filter(None, (*options.only, options.start)):
         if name == "gateway" and name not in names:
-            raise Failure("the step gateway is there only when gateway.port has a number", code=USAGE)
+            raise Failure("there is no step gateway, since serve.auth is none", code=USAGE)
         if name not in names:
             raise Failure(f"the {recipe} recipe has no step {name}; it has: {', '.join(names)}", code=USAGE)
     rest = steps[names.index(options.start) :] if options.start else steps

@@ -23,7 +23,8 @@ def of_sudo(target: Target) -> list[Finding]:
 
 
 def judge(target: Target, findings: Sequence[Finding], skipped: Collection[str], warn: bool = True) -> None:
-    counted = [finding for finding in findings if finding.check not in skipped]
+    distinct = {finding.message: finding for finding in findings}  # two steps may find the same thing
+    counted = [finding for finding in distinct.values() if finding.check not in skipped]
     for finding in counted if warn else ():
         if not finding.fatal:
             target.result.warnings.append(f"{finding.check}: {finding.message}; {finding.fix}")
@@ -57,6 +58,9 @@ def examine(target: Target, skipped: Collection[str]) -> None:
     try:
         findings = plan.findings(target.steps, target.plans, target.machine)
         judge(target, [*of_sudo(target), *findings, *memory.findings()], skipped)
+        for planned in target.plans.values():
+            if planned.precondition:
+                target.session.as_root(planned.precondition)
     except Failure as failure:
         target.result.steps = [Outcome("preflight", "failed", 0, failure.message)]
         raise

@@ -19,6 +19,8 @@ from gpubox.runner.plan import Steps, check_order, plan_all
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets
 from gpubox.settings.sections import BuildSettings, Pinned
+from gpubox.steps import front
+from gpubox.steps.gateway import with_gateway
 from gpubox.steps.recipe import Recipe
 from gpubox.steps.service import Service
 from gpubox.steps.step import Context, Host, Step
@@ -39,9 +41,7 @@ def steps_of(entry: Entry[Recipe], host: Host) -> list[Step[Any]]:
             from gpubox.steps.prebuilt import with_archives  # other boxes are spared its import
 
             steps = with_archives(steps, service_of(steps), archives)
-        if isinstance(host.gateway.port, int):
-            from gpubox.steps.gateway import with_gateway
-
+        if front.asked_for(host, service_of(steps).settings) is not False:
             steps = with_gateway(steps, service_of(steps))
             check_order(steps)
     return steps

@@ -108,7 +108,8 @@ class Serve(Section, frozen=True):
     port: Port = 8080
     extra_args: list[str] = field(default_factory=list)
     environment: dict[Variable, str] = field(default_factory=dict)
-    auth: Literal["auto", "none"] = "auto"
+    auth: Literal["auto", "key", "none"] = "auto"
+    network: Literal["private", "host"] = "private"
     log: RemotePath = "~/serve.log"
     start_timeout: Seconds = 600
     keep_releases: Annotated[int, Meta(ge=1, le=100)] = 3

@@ -7,19 +7,31 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpubox.diagnosis.checks import Finding
-from gpubox.onhost.serving import api, releases, service
+from gpubox.onhost.gateway import people
+from gpubox.onhost.gateway.state import Front
+from gpubox.onhost.serving import access, api, releases, service
+from gpubox.onhost.serving.isolation import Placement
 from gpubox.onhost.serving.releases import Launch, Release
 from gpubox.onhost.serving.server import Server, Watch
 from gpubox.onhost.system import card_order, units
+from gpubox.steps import front
 from gpubox.steps.engines import Command, Engine
 
 CLOCK_TICK = 0.05  # a process's start is known only this well
 
 
 def settings_of(engine: Engine, launch: Launch) -> dict[str, Any]:
-    return (
-        engine.read(Command(launch["command"], launch["environment"], launch["workdir"])) if launch["command"] else {}
-    )
+    if not launch["command"]:
+        return {}
+    settings = engine.read(Command(launch["command"], launch["environment"], launch["workdir"]))
+    return {**settings, "serve": with_address(settings["serve"], launch)}
+
+
+def with_address(serve: dict[str, Any], launch: Launch) -> dict[str, Any]:
+    """With the address that clients use, where the engine's command has another."""
+    endpoint, listen = launch["endpoint"], launch["listen"]
+    is_moved = endpoint["port"] and (endpoint["host"], endpoint["port"]) != (listen["host"], listen["port"])
+    return {**serve, **listen} if is_moved else serve
 
 
 def by_bus(engine: Engine, serve: dict[str, Any], process: service.Running | None) -> dict[str, Any]:
@@ -54,12 +66,15 @@ class Drift:
     server: Server
     facts: service.Facts
     wanted: Release
-    keyed: bool
-    loopback: int = 0  # the engine's port, if it is to be behind the gateway
+    front: Front | None  # None for a server that is to need no key
+
+    @property
+    def placement(self) -> Placement:
+        return releases.placement_of(self.server, self.wanted, closed=bool(self.front))
 
     @property
     def unit(self) -> str:
-        return releases.unit_text(self.server, self.wanted, self.keyed, self.loopback)
+        return releases.unit_text(self.server, self.wanted, closed=bool(self.front))
 
     def restart_reason(self, program: str) -> str:
         """Compare the running process, whose program has these inputs, with the wanted one."""
@@ -72,11 +87,12 @@ class Drift:
             "a new program": not program or program != wanted["program"],
             "another model": self.has_another_model(process),
             "a frozen process": process["frozen"],
-            "new flags": flags != settings_of(engine, wanted)["serve"] or not process["secrets_match"],
+            "new flags": flags != settings_of(engine, wanted)["serve"] or not process["variables_match"],
             "another user": now["user"] != wanted["user"],
             "another log": now["log"] != wanted["log"],
-            "a change of API key": process["keyed"] != self.keyed or (self.keyed and not process["key_matches"]),
-            "a move to or from loopback": process["loopback"] != self.loopback,
+            "a move behind the gateway": self.front and (process["keyed"] or not process["closed"]),
+            "an end to its key": not self.front and (process["closed"] or self.facts["auth"] == "engine"),
+            "another network": process["closed"] == bool(self.front) and process["network"] != self.placement.network,
             "a dead engine": api.says(self.server["dead"], process["dying"]),
             "an unfinished cutover": self.facts["on_trial"],
         }
@@ -87,7 +103,7 @@ class Drift:
         """The `serve` settings that the process was started with."""
         now: Launch = process["release"] or self.facts["launch"]
         serve: dict[str, Any] = self.engine.read(Command(process["command"], now["environment"]))["serve"]
-        return serve
+        return with_address(serve, now)
 
     def has_another_model(self, process: service.Running) -> bool:
         """By its path; by its content, if its release names that; or by its having loaded before the content came."""
@@ -101,13 +117,17 @@ class Drift:
     def mending_reason(self, support: dict[str, str], watch: Watch | None) -> str:
         facts, keep = self.facts, self.engine.serve.keep_releases
         stale = [path for path, text in support.items() if facts["support"][path] != text] + facts["missing_files"]
+        key, known = self.engine.host.secrets.known("api"), facts["gateway"]["people"]
         stale += facts["watchdog_damage"] if watch else []
         reasons = {
             "update the unit, with no restart": facts["unit"] != self.unit or not facts["release"],
             "put back the release's program": not facts["intact"],
             f"write {', '.join(stale)}": stale,
+            "take GPUBOX_API_KEY": self.front and key and not people.name_of(known, people.hashed(key)),
+            "record whether it needs a key": facts["recorded"]["auth"] != (access.KEY if self.front else access.NONE),
+            "remove what is left of the gateway": not self.front and front.has_leftovers(facts, self.engine.host),
             "update the watchdog and its alerts": facts["watch"] != watch,
-            "move secrets to where only root can read them": facts["exposed"],
+            "keep its settings from the host's other users": facts["exposed"],
             f"drop all but the last {keep} of {facts['kept']} releases (serve.keep_releases)": facts["kept"] > keep,
             "enable the service": not facts["enabled"],
         }

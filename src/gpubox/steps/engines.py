@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 from msgspec.structs import asdict
 
 from gpubox.diagnosis.checks import Finding
-from gpubox.onhost.serving.key_style import KeyStyle
+from gpubox.onhost.serving.engine_key import KeyStyle
 from gpubox.onhost.serving.server import Promise, Server
 from gpubox.onhost.system import card_order
 from gpubox.settings.common import GatewaySettings, Serve
@@ -38,6 +38,13 @@ class Health(NamedTuple):
     alive: str = ""  # a log line that clears that suspicion
 
 
+class Routes(NamedTuple):
+    """The routes that the gateway passes on, each as METHOD PATH. In either part, * stands for anything."""
+
+    queued: Sequence[str] = ("* /v1/*",)  # these wait for one of the engine's slots
+    quick: Sequence[str] = ("GET /v1/*", "POST /v1/messages/count_tokens", "POST /v1/*/input_tokens")  # these take none
+
+
 @dataclass
 class Engine:
     host: Host
@@ -48,7 +55,8 @@ class Engine:
     serves: Step[Any] | None = None  # the step whose result is the model
 
     table: ClassVar[Sequence[Flag]] = ()  # by the names of `serve`'s settings, and "model" for the model's path
-    key: ClassVar[KeyStyle] = {}  # how it takes an API key, which every engine must say
+    key: ClassVar[KeyStyle] = {}  # how a person's server takes an API key, so that it can be read and kept
+    routes: ClassVar[Routes] = Routes()
     base_setting: ClassVar[str] = ""  # one of `serve` that stands for many flags, which extra_args then add to
     health: ClassVar[Health] = Health()
     request: ClassVar[dict[str, Any]] = {"messages": [{"role": "user", "content": "Hello!"}], "max_tokens": 32}
@@ -142,7 +150,7 @@ class Engine:
         return [self.serve.port]
 
     def exposure(self) -> str:
-        """Why its ports other than serve.port should be closed, if they should."""
+        """Why its ports other than serve.port are a danger, if they are. It is then isolated even with no key."""
         return ""
 
     def warnings(self) -> Sequence[Finding]:
@@ -166,6 +174,9 @@ class Engine:
             "slot_flags": self.slots_flag.split(),
             "slots": 1 if self.slots_flag else self.slots(),
             "key": self.key,
+            "routes": {"queued": list(self.routes.queued), "quick": list(self.routes.quick)},
+            "opens_ports": bool(self.exposure()),
+            "login": self.host.user,
             "request": self.request,
             "timed": {},
             "expect": "",

@@ -1,46 +1,63 @@
-"""What a service has to do with the gateway: what it asks of it, and when it may not join or leave it."""
+"""Whether a server needs a key, what it then asks of the gateway, and when it may not join or leave it."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from gpubox.diagnosis.checks import Finding
 from gpubox.onhost.gateway.state import AUTO, Front, Member, is_own
+from gpubox.onhost.serving import keys
+from gpubox.onhost.serving.keys import Auth
 from gpubox.onhost.serving.service import Facts
-from gpubox.settings.common import Serve
+from gpubox.settings.common import GatewaySettings, Serve
 from gpubox.steps.step import Host
 
-SHIFT = 10000  # of the engine's port when the gateway takes it, to one that is not given to outgoing connections
-FIRST_EPHEMERAL = 32768
+LEFT_OPEN = "an earlier gpubox left this server open to anybody who can reach its port; say whether it should stay so"
+LEFT_OPEN_FIX = """run one of these, and the host remembers the answer. The first restarts the server, and prints a key:
+    {inv} provision --set serve.auth=key
+    {inv} provision --set serve.auth=none"""
 
 
-def wanted(host: Host, serve: Serve) -> Front | None:
-    port, tls = host.gateway.port, host.gateway.tls
+def asked_for(host: Host, serve: Serve) -> bool | None:
+    """Whether the settings ask for a key. None leaves that to the host."""
+    if isinstance(host.gateway.port, int):
+        return True
+    if serve.auth != "auto":
+        return serve.auth == "key"
+    return True if host.secrets.known("api") or host.gateway.keys else None
+
+
+def needs_key(host: Host, serve: Serve, auth: Auth) -> bool:
+    asked = asked_for(host, serve)
+    return auth not in ("none", "left open") if asked is None else asked
+
+
+def wanted(host: Host, serve: Serve) -> Front:
+    """For a server that needs a key."""
+    port, tls, drain = host.gateway.port, host.gateway.tls, host.gateway.drain
     if not isinstance(port, int):
-        return None
+        return {"host": serve.host, "port": serve.port, "tls": [], "names": [], "drain": drain, "own_port": False}
     paths = [host.path(tls["certificate"]), host.path(tls["key"])] if isinstance(tls, dict) else []
-    shifted = port + SHIFT if port + SHIFT < FIRST_EPHEMERAL else port % SHIFT + SHIFT
     return {
         "host": "0.0.0.0" if serve.is_local else serve.host,
         "port": port,
         "tls": AUTO if tls == "auto" else paths,
         "names": list(dict.fromkeys(name.lower() for name in host.gateway.names)),
-        "drain": host.gateway.drain,
-        "engine_port": shifted if serve.port == port else serve.port,
+        "drain": drain,
+        "own_port": True,
     }
 
 
 def members(facts: Facts) -> dict[str, Member]:
-    return facts["gateway"]["state"]["members"] if facts["gateway"] else {}
+    return facts["gateway"]["state"]["members"]
 
 
 def own_member(facts: Facts, host: Host) -> Member | None:
-    return members(facts).get(host.instance) if facts["loopback"] else None
+    return members(facts).get(host.instance) if facts["auth"] == "gateway" else None
 
 
 def has_leftovers(facts: Facts, host: Host) -> bool:
-    """Of a gateway that this instance never came to be behind, and is now told to do without."""
-    is_idle = bool(facts["gateway"] and facts["gateway"]["present"] and members(facts).keys() <= {host.instance})
-    return host.gateway.port == "none" and (is_idle or host.instance in members(facts))
+    """Of a gateway that this open server never came to be behind."""
+    return host.instance in members(facts) or (facts["gateway"]["present"] and not members(facts))
 
 
 def sharing(known: dict[str, Member], host: Host, port: object) -> dict[str, Member]:
@@ -48,14 +65,16 @@ def sharing(known: dict[str, Member], host: Host, port: object) -> dict[str, Mem
     return {name: each for name, each in known.items() if name != host.instance and each["front"]["port"] == port}
 
 
-def port_given_up(facts: Facts, host: Host) -> int:
+def port_given_up(facts: Facts, host: Host, front: Front | None) -> int:
     """The gateway's port, if it closes with this run, so that the engine can have it."""
     member = members(facts).get(host.instance)
-    port = member["front"]["port"] if member and member["front"]["port"] != host.gateway.port else 0
+    port = member["front"]["port"] if member and not front else 0
     return 0 if sharing(members(facts), host, port) else port
 
 
 def settings_of(front: Front) -> dict[str, Any]:
+    if not front["own_port"]:
+        return {} if front["drain"] == GatewaySettings().drain else {"drain": front["drain"]}
     tls: object = "auto" if front["tls"] else "none"
     if is_own(front):
         tls = dict(zip(("certificate", "key"), front["tls"], strict=True))
@@ -64,26 +83,29 @@ def settings_of(front: Front) -> dict[str, Any]:
 
 def installed_settings(facts: Facts, host: Host) -> dict[str, Any]:
     member = own_member(facts, host)
-    if not (member and facts["gateway"]):
-        return {}
-    people = facts["gateway"]["people"]
-    keys = {"keys": {name: key["hash"] for name, key in people["keys"].items()}} if people else {}
-    return {"gateway": {**settings_of(member["front"]), **keys}}
+    hashes = {name: key["hash"] for name, key in facts["gateway"]["people"]["keys"].items()}
+    if facts["auth"] == "gateway":
+        return {"gateway": {**(settings_of(member["front"]) if member else {}), "keys": hashes}}
+    return {}
 
 
-def obstacles(facts: Facts, host: Host, key: str | None, model: str) -> Iterator[Finding]:
-    """`key` is the one that this run gives the server."""
-    asked, member = host.gateway.port, members(facts).get(host.instance)
-    if facts["loopback"] and asked is None:
-        fix = "to remove it, set gateway.port to none. To keep it, " + (
-            "put this in the inventory:" if member else "set gateway.port"
-        )
-        keep = {"gateway": settings_of(member["front"])} if member else None
-        yield Finding("service", "the server is behind a gateway, which these settings leave out", fix, keep=keep)
-    if facts["loopback"] and asked == "none" and key is None:
-        message = "without the gateway nobody's key would work"
-        yield Finding("service", message, "give the server one in GPUBOX_API_KEY, or set serve.auth=none to do without")
-    for name, other in sharing(members(facts), host, asked).items():
-        if model in (each["id"] for each in other["models"]):
-            message = f"the instance {name} serves a model named {model} on port {asked} too"
+def forgotten_port(member: Member | None, host: Host) -> Iterator[Finding]:
+    if member and member["front"]["own_port"] and host.gateway.port is None:
+        message = "the server is behind a gateway with a port of its own, which these settings leave out"
+        fix = "for plain HTTP on serve.port, set gateway.port to none. To keep it, put this in the inventory:"
+        yield Finding("service", message, fix, keep={"gateway": settings_of(member["front"])})
+
+
+def obstacles(facts: Facts, host: Host, serve: Serve, model: str) -> Iterator[Finding]:
+    member, closed = own_member(facts, host), needs_key(host, serve, facts["auth"])
+    if facts["auth"] == "left open" and asked_for(host, serve) is None:
+        yield Finding("service", LEFT_OPEN, LEFT_OPEN_FIX)
+    if facts["key_lost"] and closed and not host.secrets.known("api"):
+        yield Finding("service", keys.LOST, keys.FIX)
+    yield from forgotten_port(member, host)
+    front = wanted(host, serve)
+    for name, other in sharing(members(facts), host, front["port"]).items():
+        is_shared = closed and (front["own_port"] or other["front"]["own_port"])
+        if is_shared and model in (each["id"] for each in other["models"]):
+            message = f"the instance {name} serves a model named {model} on port {front['port']} too"
             yield Finding("service", message, "give the model another name, or choose another gateway.port")

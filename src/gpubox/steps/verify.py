@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gpubox.onhost.serving import api
+from gpubox.onhost.serving import api, cutover
 from gpubox.remote.calls import Call, call
 from gpubox.steps.service import Service
 from gpubox.steps.step import Context, Host, Job, Plan, Step
@@ -30,4 +30,4 @@ class Verify(Step[api.Facts]):
             confirmed = ", ".join(f"{setting} {value}" for setting, value in facts["confirmed"].items())
             detail = f"{facts['model']} answered: {' '.join(facts['answer'].split())[:60]}"
             return Plan(f"{detail} ({confirmed})" if confirmed else detail)
-        return Plan("ask for a completion", Job(call(api.prove, self.server)))
+        return Plan("ask for a completion", Job(call(cutover.prove, self.server)))

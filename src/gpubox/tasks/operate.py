@@ -132,6 +132,7 @@ def uninstall(request: Request, purge: bool = False, yes: bool = False) -> None:
 def keys(request: Request, add: str | None = None, revoke: str | None = None, ca: bool = False) -> None:
     """List the gateway's keys with their use, or add or revoke one. That holds at once, and restarts nothing."""
     from gpubox.operations import keys
+    from gpubox.runner.first_key import new_key
 
     if [add is not None, revoke is not None, ca].count(True) > 1:
         raise Failure("give only one of --add, --revoke and --ca", code=USAGE)
@@ -139,7 +140,7 @@ def keys(request: Request, add: str | None = None, revoke: str | None = None, ca
         request.console.out = sys.stderr  # stdout is the key or the authority alone
     if add is not None:
         keys.require_name(add)
-        key = keys.new_key()
+        key = new_key()
         request.changing().on_hosts(lambda target: keys.add(target, add, key))
     elif revoke is not None:
         keys.require_name(revoke)

@@ -92,6 +92,7 @@ def run_steps(
     save: bool = False,
 ) -> None:
     """Take a box from a bare OS to a server that has answered a request. Safe to run again at any time."""
+    from gpubox.runner.first_key import FirstKey
     from gpubox.runner.options import Options
 
     options = Options(split([only]), from_, dry_run or request.dry, force, serial, reboot, known_checks(skip_check))
@@ -100,12 +101,13 @@ def run_steps(
         check_steps(request, entry, options, save)
     way = via_of(via, offline, force, len(entries))
     keeper = request.keeper(entries) if save else None
+    first_key = None if options.dry_run else FirstKey()
 
     def work(target: Target) -> None:
         from gpubox.runner import apply, closing
 
         apply.Run(target, options, way).go()
-        closing.close(target, len(entries) > 1, keeper.keep if keeper and not options.dry_run else None)
+        closing.close(target, len(entries) > 1, first_key, keeper.keep if keeper and not options.dry_run else None)
 
     with contextlib.closing(way):
         request.on_hosts(work, entries, batch)

@@ -9,7 +9,7 @@ from ..runtime.errors import Failure
 from ..runtime.meter import meter
 from ..system import processes, systemd
 from . import certificates, config, haproxy, state, support, traffic
-from .state import CONFIG, ROUTES_MAP, SPELLINGS_MAP, UNIT, Front, Member, State
+from .state import CONFIG, ROUTES_MAP, UNIT, Front, Member, State
 
 QUIET_WITHIN = 6 * 3600  # seconds. After a reload two workers count the slots, each for itself
 
@@ -32,19 +32,17 @@ def with_member(now: State, instance: str, member: Member | None) -> State:
 
 def shape(now: State) -> str:
     """The configuration, less what a running HAProxy can be told."""
-    members: dict[str, Member] = {
-        name: {**member, "slots": 0, "front": {**member["front"], "engine_port": 0}}
-        for name, member in now["members"].items()
-    }
+    members: dict[str, Member] = {name: {**member, "slots": 0} for name, member in now["members"].items()}
     return config.text({**now, "members": members})
 
 
-def set_tables(now: State, engine_keys: dict[str, str]) -> None:
-    """An engine whose key is not given keeps the one that it has."""
+def set_routes(now: State) -> None:
     had = haproxy.table(ROUTES_MAP)
-    kept = {entry: had[entry] for entry in (f"key:{name}" for name in now["members"]) if entry in had}
-    haproxy.set_table(ROUTES_MAP, {**kept, **config.routes(now, engine_keys)})
-    haproxy.set_table(SPELLINGS_MAP, config.spellings(now))
+    engine_keys = [f"key:{name}" for name, member in now["members"].items() if member["keyed"]]
+    entries = {**{entry: had[entry] for entry in engine_keys if entry in had}, **config.routes(now)}
+    if entries != had or not state.is_as_written(ROUTES_MAP):
+        state.write(ROUTES_MAP, haproxy.table_text(entries))
+    haproxy.update_table(ROUTES_MAP, entries)
 
 
 def needs_reload(now: State, wanted: State) -> bool:
@@ -53,10 +51,10 @@ def needs_reload(now: State, wanted: State) -> bool:
     return shape(now) != shape(wanted) or not is_as_known or not is_open
 
 
-def apply(wanted: State, engine_keys: dict[str, str], before_reload: Callable[[], None] = lambda: None) -> None:
+def apply(wanted: State, before_reload: Callable[[], None] = lambda: None) -> None:
     """A reload forgets a hold and strands its requests, so `before_reload` lets them in."""
     now, text = state.load(), config.text(wanted)
-    set_tables(wanted, engine_keys)
+    set_routes(wanted)
     before_reload()
     try:
         if wanted["members"]:
@@ -66,9 +64,9 @@ def apply(wanted: State, engine_keys: dict[str, str], before_reload: Callable[[]
         else:
             haproxy.stop()
     except Failure:
-        set_tables(now, {})
+        set_routes(now)
         raise
-    files.store(state.RECORD, wanted)
+    files.store(state.RECORD, wanted, version=2)
     certificates.drop_unused(wanted)
     if now["authority"] not in ("", wanted["authority"]):
         meter.note("the box has a new authority, which every client must be given: {inv} keys --ca")
@@ -79,7 +77,7 @@ def try_out(wanted: State) -> None:
     if wanted["members"]:
         stored = files.read(CONFIG)
         haproxy.configure(config.text(wanted), reload=True)
-        state.write(CONFIG, stored, 0o644)
+        state.write(CONFIG, stored, 0o640)
     else:
         systemd.systemctl("stop", f"{UNIT}.service")
 
@@ -89,11 +87,11 @@ def renew() -> None:
     now = state.load()
     if all(certificates.is_current(now, front, fronts(now)) for front in fronts(now)):
         return
-    traffic.await_quiet(list(now["members"].values()), QUIET_WITHIN)
+    traffic.await_quiet(QUIET_WITHIN)
     with state.changing():
         now = state.load()
         if now["members"] and (wanted := certificates.obtain(now, fronts(now))) != now:
-            apply(wanted, {})
+            apply(wanted)
 
 
 def dismantle() -> None:

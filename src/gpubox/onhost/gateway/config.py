@@ -1,19 +1,23 @@
-"""HAProxy's configuration and its tables, as text.
+"""HAProxy's configuration and its tables, as text. It uses nothing that HAProxy 2.4 lacks.
 
-A model's name is only in the tables, which change with no reload, and only in an encoded form.
+A model's name is only in a table, which changes with no reload, and only in an encoded form.
 """
 
 from __future__ import annotations
 
 import base64
 import json
+import re
 
-from .state import PEOPLE_MAP, ROUTES_MAP, SPELLINGS_MAP, Member, State, source_of
+from .state import MODEL_SCRIPT, PEOPLE_MAP, ROUTES_MAP, Member, State, engine_socket, source_of
 
 BODY_LIMIT = 32 << 20
 HEADER_ROOM = 128 << 10
 LONGEST_WAIT = 3600  # seconds, for a slot or for a hold to end
+MOST_HELD = 100_000
+MOST_QUICK = 16  # requests at once to an engine's routes that take no slot
 RETRY_AFTER = 10
+REQUESTS = "gateway:requests"  # the table of requests in progress, each as KEY_HASH/CLIENT_ADDRESS:PORT
 
 
 def error(kind: str, code: str, message: str) -> str:
@@ -21,29 +25,32 @@ def error(kind: str, code: str, message: str) -> str:
     return json.dumps({"type": "error", "error": {"type": kind, "code": code, "param": None, "message": message}})
 
 
-def fixed(status: int, kind: str, code: str, message: str) -> str:
-    return f"status {status} content-type application/json string '{error(kind, code, message)}'"
+def fixed(status: int, body: str) -> str:
+    return f"status {status} content-type application/json string '{body}'"
 
 
-def stored(key: str) -> str:
-    return f"%[str({key}),map({ROUTES_MAP}),b64dec]"
+def looked_up(status: int, entry: str) -> str:
+    """A reply whose body is in the table of routes. `entry` is an expression for its name there."""
+    return f'status {status} content-type application/json lf-string "%[{entry},map({ROUTES_MAP}),b64dec]"'
 
 
-NO_KEY = fixed(401, "authentication_error", "invalid_api_key", "the API key is missing, wrong or revoked")
-NO_ROUTE = fixed(404, "not_found_error", "not_found", "only /v1/ is served here")
-TOO_LARGE = fixed(413, "request_too_large", "request_too_large", f"a request may be {BODY_LIMIT >> 20} MiB at most")
-DOWN = fixed(503, "api_error", "server_down", "the server is down, or is being tuned; try again later")
-PERSON = f"sha2(256),hex,lower,map({PEOPLE_MAP})"
+IS_DOWN = error("api_error", "server_down", "the server is down, or is being tuned; try again later")
+NO_KEY = fixed(401, error("authentication_error", "invalid_api_key", "the API key is missing, wrong or revoked"))
+NO_ROUTE = fixed(404, error("not_found_error", "not_found", "only the routes for inference are served here"))
+TOO_LARGE = fixed(413, error("request_too_large", "request_too_large", f"the limit is {BODY_LIMIT >> 20} MiB"))
+DOWN = f"{fixed(503, IS_DOWN)} hdr Retry-After {RETRY_AFTER}"
+HEALTHY = fixed(200, '{"status":"ok"}')
 
-TOP = """\
+TOP = f"""\
 # Written by gpubox. Change gateway.* in the inventory; an edit here is replaced, and a copy of it kept.
 global
     user haproxy
     group haproxy
     nbthread 1
-    maxconn 1000
     hard-stop-after 2h
-    tune.bufsize {buffer}
+    # A request takes a slot only once all of it is here.
+    tune.bufsize {BODY_LIMIT + HEADER_ROOM}
+    lua-load {MODEL_SCRIPT}
 
 defaults
     mode http
@@ -53,16 +60,52 @@ defaults
     option dontlognull
     # A held request is one whose connection is refused. It is tried again each second, and none of it has been sent.
     option redispatch 1
-    retries {wait}
-    timeout queue {wait}s
+    retries {LONGEST_WAIT}
+    timeout queue {LONGEST_WAIT}s
     timeout connect 5s
     timeout check 15s
-    timeout client 1h
+    # This counts only while it is the client's turn to send or to read.
+    timeout client 1m
     timeout server 1h
-    timeout http-request 30s
+    timeout http-request 10s
     timeout http-keep-alive 2m
-    http-error {down} hdr Retry-After {retry_after}
+    http-error {DOWN}
+    http-error {fixed(502, IS_DOWN)} hdr Retry-After {RETRY_AFTER}
+
+backend {REQUESTS}
+    stick-table type string len 128 size 100k expire 1s
 """
+
+LOGGING = [
+    "log stdout format raw local0",
+    'log-format "%[date,utime(%Y-%m-%dT%H:%M:%SZ)] %[var(txn.person)] %ci %HM %[var(txn.route)] %ST %b %Ta"',
+    "# Only the route's own words are logged, since a key may have been put anywhere in a URL.",
+    r"""http-request set-var(txn.route) 'path,regsub("^((?:/(?:v1|[a-z_]{1,15})(?=/|$)){0,3}).*","\1")'""",
+]
+BROWSERS = [
+    "acl from_browser var(txn.origin) -m found",
+    "acl engine_chose_origin res.hdr(access-control-allow-origin) -m found",
+    "http-request set-var(txn.origin) req.fhdr(origin)",
+    "http-request return status 200"
+    " hdr Access-Control-Allow-Credentials true"
+    " hdr Access-Control-Allow-Methods 'GET, POST, DELETE, OPTIONS'"
+    " hdr Access-Control-Allow-Headers %[req.fhdr(access-control-request-headers)] if METH_OPTIONS",
+    "http-after-response set-header Access-Control-Allow-Origin %[var(txn.origin)]"
+    " if from_browser !engine_chose_origin",
+]
+KEY_CHECK = [
+    "acl has_key var(txn.person) -m found",
+    "http-request set-var(txn.hash) 'req.fhdr(authorization),regsub(\"^bearer +\",,i),sha2(256),hex,lower'",
+    f"http-request set-var(txn.person) var(txn.hash),map({PEOPLE_MAP})",
+    "http-request set-var(txn.hash) req.fhdr(x-api-key),sha2(256),hex,lower unless has_key",
+    f"http-request set-var(txn.person) var(txn.hash),map({PEOPLE_MAP}) unless has_key",
+    f"http-request return {NO_KEY} hdr WWW-Authenticate Bearer unless has_key",
+    "http-request del-header authorization",
+    "http-request del-header x-api-key",
+    "http-request set-var(txn.address) src",
+    "http-request set-var(txn.port) src_port",
+    f"http-request track-sc0 var(txn.hash),concat(/,txn.address),concat(:,txn.port) table {REQUESTS}",
+]
 
 
 def frontend_of(port: int) -> str:
@@ -70,59 +113,113 @@ def frontend_of(port: int) -> str:
     return f"gateway:{port}"
 
 
+def quick_backend(name: str) -> str:
+    return f"{name}:quick"
+
+
 def frontend(port: int, members: dict[str, Member], state: State) -> list[str]:
-    first, front = next(iter(members)), next(iter(members.values()))["front"]
+    front = next(iter(members.values()))["front"]
     tls = f" ssl crt {state['certificates'][source_of(front)]['path']} alpn http/1.1" if front["tls"] else ""
-    listing = f'http-request return status 200 content-type application/json lf-string "{stored(f"list:{port}")}"'
-    is_up = f" {{ nbsrv({first}) gt 0 }}" if len(members) == 1 else ""
     return [
         f"frontend {frontend_of(port)}",
         f"bind {front['host']}:{port}{tls}",
-        "log stdout format raw local0",
-        'log-format "%[date,utime(%Y-%m-%dT%H:%M:%SZ)] %[var(txn.person)] %ci %HM %[var(txn.route)] %ST %b %Ta"',
-        "# Only the route's own words are logged, since a key may have been put anywhere in a URL.",
-        r"""http-request set-var(txn.route) 'path,regsub("^((?:/(?:v1|[a-z_]{1,15})(?=/|$)){0,3}).*","\1")'""",
-        f"http-request set-var(txn.person) 'req.fhdr(authorization),regsub(\"^bearer +\",,i),{PERSON}'",
-        f"http-request set-var(txn.person,ifnotset) req.fhdr(x-api-key),{PERSON}",
-        f"http-request return {NO_KEY} hdr WWW-Authenticate Bearer unless {{ var(txn.person) -m found }}",
-        f"http-request return {NO_ROUTE} unless {{ path_beg /v1/ }} !{{ path -m sub -i .. %2e }}",
-        f"{listing} if METH_GET {{ path /v1/models /v1/models/ }}{is_up}",
-        *([f"default_backend {first}"] if len(members) == 1 else choosing(port)),
+        *LOGGING,
+        *BROWSERS,
+        *health(members),
+        *KEY_CHECK,
+        *(one_model(*members) if len(members) == 1 else several_models(port)),
+        *model_details(port),
+        *routing(members),
     ]
 
 
-def choosing(port: int) -> list[str]:
-    """The rules by which the request's model picks an instance."""
-    unknown = f'status 404 content-type application/json lf-string "{stored(f"unknown:{port}")}"'
+def health(members: dict[str, Member]) -> list[str]:
+    """/health is good while any engine is. With ?instance=NAME it is about that one, and bad during a hold too."""
+    lines = [
+        "acl health path /health /v1/health",
+        "acl names_instance url_param(instance) -m found",
+        "http-request set-log-level silent if health",
+    ]
+    for name in members:
+        when_up = f"http-request return {HEALTHY} if health {{ nbsrv({name}) gt 0 }}"
+        lines.append(f"{when_up} !names_instance")
+        lines.append(f"{when_up} {{ url_param(instance) -m str {name} }} !{{ srv_is_up({name}/hold) }}")
+    return [*lines, f"http-request return {DOWN} if health"]
+
+
+def one_model(name: str) -> list[str]:
+    return ["http-request wait-for-body time 10m", f"http-request set-var(txn.instance) str({name})"]
+
+
+def several_models(port: int) -> list[str]:
+    """The request's model chooses the instance."""
     return [
+        f"http-request return {looked_up(200, f'str(list:{port})')} if METH_GET {{ path_reg ^(/v1)?/models/?$ }}",
         f"http-request return {TOO_LARGE} if {{ req.hdr_val(content-length) gt {BODY_LIMIT} }}",
         "http-request wait-for-body time 10m",
         f"http-request return {TOO_LARGE} if {{ req.body_len gt {BODY_LIMIT} }}",
-        "http-request set-var(txn.model) path,bytes(11),url_dec,hex if { path_beg /v1/models/ }",
-        "http-request set-var(txn.model,ifnotset) req.body,json_query('$.model'),bytes(0,1024),hex",
-        "# json_query gives up on most escapes in a name, and past 20 levels of nesting.",
-        f"http-request set-var(txn.model) req.body,map_reg({SPELLINGS_MAP}) unless {{ var(txn.model) -m found }}",
-        f"http-request set-var(txn.to) str(model:{port}:),concat(,txn.model),map({ROUTES_MAP})",
-        f"http-request return {unknown} unless {{ var(txn.to) -m found }}",
-        "use_backend %[var(txn.to)]",
+        "http-request lua.find_model",
+        f"http-request set-var(txn.instance) str(model:{port}:),concat(,txn.model),map({ROUTES_MAP})",
+        f"http-request return {looked_up(404, f'str(unknown:{port})')} unless {{ var(txn.instance) -m found }}",
     ]
 
 
-def backend(name: str, member: Member) -> list[str]:
-    key, checks = (
-        f'Authorization "Bearer {stored(f"key:{name}")}"',
-        "inter 2s fastinter 500 downinter 500 fall 2 rise 1",
-    )
+def model_details(port: int) -> list[str]:
+    """The gateway answers /v1/models/NAME itself, since llama-server has no such route."""
+    entry = f"str(details:{port}:),concat(,txn.asked)"
     return [
-        f"backend {name}",
-        "http-request del-header x-api-key",
-        f"http-request set-header {key}",
+        "http-request set-var(txn.asked) path,bytes(11),url_dec,hex if METH_GET { path_beg /v1/models/ }",
+        f"http-request return {looked_up(200, entry)} if {{ {entry},map({ROUTES_MAP}) -m found }}",
+    ]
+
+
+def pattern_of(routes: list[str]) -> str:
+    """Matches METHOD:PATH. In a route, * stands for anything."""
+    patterns = (re.escape(route.replace(" ", ":")).replace(r"\*", ".*") for route in routes)
+    return f"'^({'|'.join(patterns)})$'"
+
+
+def routing(members: dict[str, Member]) -> list[str]:
+    """Of a route that is in both of an engine's lists, the quick one counts."""
+    lines = [
+        "http-request set-var(txn.path) path unless { path -m sub -i .. %2e }",
+        "http-request set-var(txn.request) method,concat(:,txn.path)",
+    ]
+    for name, member in members.items():
+        lanes = {name: member["routes"]["queued"], quick_backend(name): member["routes"]["quick"]}
+        for backend, routes in lanes.items():
+            matches = f"{{ var(txn.instance) -m str {name} }} {{ var(txn.request) -m reg {pattern_of(routes)} }}"
+            lines.append(f"http-request set-var(txn.backend) str({backend}) if {matches}")
+    return [
+        *lines,
+        f"http-request return {NO_ROUTE} unless {{ var(txn.backend) -m found }}",
+        "use_backend %[var(txn.backend)]",
+    ]
+
+
+def backends(name: str, member: Member) -> list[list[str]]:
+    """One whose requests queue for the engine's slots, and one for the routes that take none."""
+    headers = {"Authorization": f'"Bearer %[str(key:{name}),map({ROUTES_MAP}),b64dec]"'} if member["keyed"] else {}
+    both = [
+        *(f"http-request set-header {header} {value}" for header, value in headers.items()),
+        "# The socket takes a connection, and then drops it, while the engine is down.",
+        "http-after-response set-status 503 if { status 502 }",
         f"http-response set-header Retry-After {RETRY_AFTER} if {{ status 503 }}",
+        "# Nothing listens there. During a hold it takes the engine's place.",
+        f"server hold 127.0.0.1:1 backup disabled maxconn {MOST_HELD}",
+    ]
+    check_headers = "".join(f" hdr {header} {value}" for header, value in headers.items())
+    engine = f"server engine {engine_socket(name)}"
+    queued = [
         "option httpchk",
         "http-check connect linger",  # or each check ends in a reset, which some engines log as an error
-        f"http-check send meth GET uri {member['ready']} ver HTTP/1.1 hdr Host 127.0.0.1 hdr {key}",
+        f"http-check send meth GET uri {member['ready']} ver HTTP/1.1 hdr Host 127.0.0.1{check_headers}",
         "http-check expect status 200",
-        f"server engine 127.0.0.1:{member['front']['engine_port']} maxconn {member['slots']} check {checks}",
+        f"{engine} maxconn {member['slots']} check inter 2s fastinter 500 downinter 500 fall 2 rise 1",
+    ]
+    return [
+        [f"backend {name}", *both, *queued],
+        [f"backend {quick_backend(name)}", *both, f"{engine} maxconn {MOST_QUICK} track {name}/engine"],
     ]
 
 
@@ -134,13 +231,10 @@ def by_port(state: State) -> dict[int, dict[str, Member]]:
 
 
 def text(state: State) -> str:
-    ports = by_port(state)
-    reads_bodies = len(ports) < len(state["members"])
-    buffer = BODY_LIMIT + HEADER_ROOM if reads_bodies else HEADER_ROOM
-    sections = [frontend(port, members, state) for port, members in ports.items()]
-    sections += [backend(name, member) for name, member in sorted(state["members"].items())]
-    top = TOP.format(buffer=buffer, wait=LONGEST_WAIT, down=DOWN, retry_after=RETRY_AFTER)
-    return "\n".join([top, *("\n    ".join(lines) + "\n" for lines in sections)])
+    sections = [frontend(port, members, state) for port, members in by_port(state).items()]
+    for name, member in sorted(state["members"].items()):
+        sections += backends(name, member)
+    return "\n".join([TOP, *("\n    ".join(lines) + "\n" for lines in sections)])
 
 
 def encoded(value: str) -> str:
@@ -151,28 +245,15 @@ def in_hex(name: str) -> str:
     return name.encode().hex().upper()
 
 
-def spellings(state: State) -> dict[str, str]:
-    """For each model, a pattern of the ways in which JSON can name it."""
-
-    def ways(char: str) -> str:
-        if char.isascii() and char.isalnum():
-            return char
-        plain = "".join(f"\\x{byte:02x}" for byte in char.encode())
-        numbered = "".join(f"\\\\u(?i:{unit})" for unit in char.encode("utf-16-be").hex(" ", 2).split())
-        return f"(?:\\\\?{plain}|{numbered})"
-
-    names = [model["id"] for member in state["members"].values() for model in member["models"]]
-    return {rf'"model"\s*:\s*"{"".join(map(ways, name))}"': in_hex(name) for name in names}
-
-
-def routes(state: State, keys: dict[str, str]) -> dict[str, str]:
-    """`keys` has the engines' own, by instance."""
-    table = {f"key:{name}": encoded(key) for name, key in keys.items() if key}
+def routes(state: State) -> dict[str, str]:
+    table = {}
     for port, members in by_port(state).items():
         models = [model for member in members.values() for model in member["models"]]
         message = f"the request names no model that is served here; those are: {', '.join(m['id'] for m in models)}"
         table[f"list:{port}"] = encoded(json.dumps({"object": "list", "data": models, "has_more": False}))
         table[f"unknown:{port}"] = encoded(error("not_found_error", "model_not_found", message))
         for name, member in members.items():
-            table.update({f"model:{port}:{in_hex(model['id'])}": name for model in member["models"]})
+            for model in member["models"]:
+                table[f"model:{port}:{in_hex(model['id'])}"] = name
+                table[f"details:{port}:{in_hex(model['id'])}"] = encoded(json.dumps(model))
     return table

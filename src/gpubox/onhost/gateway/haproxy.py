@@ -43,28 +43,42 @@ def ask_master(line: str) -> str:
             link.shutdown(socket.SHUT_WR)
             return link.makefile(errors="replace").read()
     except socket.timeout:
-        raise Failure("HAProxy runs, but takes no commands", f"on the host: sudo systemctl restart {UNIT}") from None
+        raise Failure("HAProxy runs, but takes no commands", "{inv} restart") from None
     except OSError:
         return ""
 
 
 def tell(*lines: str) -> str:
     """Commands for the worker that takes new requests. One from before a reload only finishes its own."""
-    return "".join(ask_master("@1 " + line.replace("\\", "\\\\")) for line in lines)
+    return "".join(ask_master(f"@1 {line}") for line in lines)
 
 
-def set_table(path: str, entries: dict[str, str]) -> None:
-    """For the next start, and in one step for the running worker."""
-    state.write(path, "".join(f"{key} {value}\n" for key, value in entries.items()))
-    if version := re.match(r"New version created: (\d+)", tell(f"prepare map {path}")):
-        adding = (f"add map @{version[1]} {path} {key} {value}" for key, value in entries.items())
-        if complaint := tell(*adding).strip() or tell(f"commit map @{version[1]} {path}").strip():
-            raise Failure(f"HAProxy did not take {path}", f"sudo systemctl restart {UNIT}", [complaint[:200]])
+def workers() -> list[str]:
+    """Their process ids. After a reload the old one goes on until its requests have ended."""
+    return re.findall(r"(?m)^(\d+) +worker", ask_master("show proc"))
+
+
+def table_text(entries: dict[str, str]) -> str:
+    return "".join(f"{key} {value}\n" for key, value in entries.items())
 
 
 def table(path: str) -> dict[str, str]:
-    """As it was last set, less any line that was cut short."""
-    return dict(re.findall(r"(?m)^(\S+) (\S+)\n", files.read(path)))
+    """As it is on disk, less its comments and any line that was cut short."""
+    return dict(re.findall(r"(?m)^([^#\s]+) (\S+)\n", files.read(path)))
+
+
+def update_table(path: str, entries: dict[str, str]) -> None:
+    """Give the running worker these entries in place of those that it has read from this file."""
+    shown = tell(f"show map {path}")
+    if not shown or shown.startswith("Unknown map"):
+        return
+    had = dict(re.findall(r"(?m)^0x\w+ (\S+) (\S+)$", shown))
+    orders = [f"del map {path} {key}" for key in had if key not in entries]
+    for key, value in entries.items():
+        if had.get(key) != value:
+            orders.append(f"{'set' if key in had else 'add'} map {path} {key} {value}")
+    if complaint := tell(*orders).strip():
+        raise Failure(f"HAProxy did not take {path}", f"sudo systemctl restart {UNIT}", [complaint[:200]])
 
 
 def check(text: str) -> None:
@@ -99,19 +113,25 @@ def configure(text: str, reload: bool) -> None:
     old, began = files.read(CONFIG), int(time.time())
     if old and old != text and not state.is_as_written(CONFIG):
         keep_copy(state.FOLDER, CONFIG)
-    state.write(CONFIG, text, 0o644)
+    state.write(CONFIG, text, 0o640)
     with state.lock("people"):  # or a key that is revoked meanwhile would live on in the new worker
         if (generation()[0] and not reload) or take_up():
             return
         commands.ask("journalctl", "--sync")
         said = commands.ask("journalctl", "-q", "-ocat", f"--unit={UNIT}", f"--since=@{began}").lines
-        state.write(CONFIG, old, 0o644)
+        state.write(CONFIG, old, 0o640)
         if old:
             take_up()
         else:
             stop()
     alerts = list(dict.fromkeys(line for line in said if "ALERT" in line))
     raise Failure("HAProxy could not start on the new configuration, so the gateway is as it was", evidence=alerts)
+
+
+def restart() -> None:
+    """A frozen process would not heed a request to stop."""
+    commands.ask("systemctl", "kill", "--signal=KILL", f"{UNIT}.service")
+    systemd.restart(UNIT)
 
 
 def enable() -> None:

@@ -5,15 +5,18 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
+import re
+import stat
 import time
 from typing import Iterator, TypedDict, cast
 
 from ..runtime import files
 from ..runtime.errors import NEEDS_PERSON, USAGE, Failure
-from . import haproxy, state
+from . import haproxy, state, traffic
 from .state import FOLDER, PEOPLE_MAP
 
 RECORD = f"{FOLDER}/people.json"
+DEFAULT = "default"  # the name of a server's first key
 
 
 class Key(TypedDict):
@@ -31,11 +34,41 @@ def hashed(key: str) -> str:
 
 
 def load() -> People:
-    """If the record is lost, HAProxy's table still has the keys."""
-    if record := files.load(RECORD):
-        return cast(People, record)
-    known = haproxy.table(PEOPLE_MAP)
-    return {"keys": {name: {"hash": each, "made": ""} for each, name in known.items()}, "revoked": {}}
+    """The record and HAProxy's table each hold every key and every revocation, so either may be lost."""
+    people = cast(People, {"keys": {}, "revoked": {}, **files.load(RECORD)})
+    people["revoked"].update(re.findall(r"(?m)^#([0-9a-f]{64})(\S+)\n", files.read(PEOPLE_MAP)))
+    people["keys"] = {name: key for name, key in people["keys"].items() if key["hash"] not in people["revoked"]}
+    for key_hash, name in haproxy.table(PEOPLE_MAP).items():
+        if key_hash not in people["revoked"]:
+            people["keys"].setdefault(name, {"hash": key_hash, "made": ""})
+    return people
+
+
+def names_by_hash(people: People) -> dict[str, str]:
+    return {key["hash"]: name for name, key in people["keys"].items()}
+
+
+def table_text(people: People) -> str:
+    """A revoked key is a comment as long as its entry was, so that revoking needs no room on the disk."""
+    revoked = "".join(f"#{key_hash}{name}\n" for key_hash, name in sorted(people["revoked"].items()))
+    return revoked + haproxy.table_text(dict(sorted(names_by_hash(people).items())))
+
+
+def is_stored(people: People) -> bool:
+    is_readable = os.path.exists(PEOPLE_MAP) and bool(os.stat(PEOPLE_MAP).st_mode & stat.S_IRGRP)
+    return is_readable and files.read(PEOPLE_MAP) == table_text(people) and files.load(RECORD) == people
+
+
+def store(people: People) -> None:
+    text = table_text(people)
+    try:
+        files.write(PEOPLE_MAP, text, 0o640)
+    except OSError:
+        if len(text) > files.size(PEOPLE_MAP):
+            raise
+        files.overwrite(PEOPLE_MAP, text)
+    with contextlib.suppress(OSError):  # the table has all but the dates
+        files.store(RECORD, people, mode=0o640)
 
 
 def name_of(people: People, key_hash: str) -> str:
@@ -51,17 +84,22 @@ def are_new(people: People, hashes: dict[str, str]) -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def edited(login: str) -> Iterator[People]:
-    """What the block leaves holds at once. The login's group may read the record, so that a probe needs no sudo."""
-    import pwd
-
+def edited() -> Iterator[People]:
+    """What the block leaves holds at once. A key that it revokes is shut out even if that cannot be stored."""
     with state.lock("people"):
         people = load()
+        before = names_by_hash(people)
         yield people
-        files.store(RECORD, people, mode=0o600)
-        os.chown(RECORD, 0, pwd.getpwnam(login).pw_gid)
-        os.chmod(RECORD, 0o640)
-        haproxy.set_table(PEOPLE_MAP, {key["hash"]: name for name, key in people["keys"].items()})
+        after = names_by_hash(people)
+        try:
+            if not is_stored(people):
+                store(people)
+        except OSError:
+            after = {key_hash: name for key_hash, name in after.items() if key_hash in before}
+            raise
+        finally:
+            haproxy.update_table(PEOPLE_MAP, after)
+            traffic.end_requests(people["revoked"])
 
 
 def retire(people: People, name: str) -> None:
@@ -79,14 +117,13 @@ def put(people: People, name: str, key_hash: str) -> None:
 
 def require_gateway() -> None:
     if not state.load()["members"]:
-        raise Failure(
-            "this host has no gateway", "with gateway.port set, this opens it: {inv} provision", code=NEEDS_PERSON
-        )
+        fix = "this puts the server behind one: {inv} provision --set serve.auth=key"
+        raise Failure("this host has no gateway, so it has no keys", fix, code=NEEDS_PERSON)
 
 
-def add(name: str, key_hash: str, login: str) -> None:
+def add(name: str, key_hash: str) -> None:
     require_gateway()
-    with edited(login) as people:
+    with edited() as people:
         if name in people["keys"] and name_of(people, key_hash) != name:
             raise Failure(
                 f"{name} has a key already", f"to replace it, first: {{inv}} keys --revoke {name}", code=USAGE
@@ -94,10 +131,16 @@ def add(name: str, key_hash: str, login: str) -> None:
         put(people, name, key_hash)
 
 
-def revoke(name: str, login: str) -> bool:
+def add_first(key_hash: str) -> None:
+    """Another run may have done the same meanwhile, and its key has been shown too."""
+    with edited() as people:
+        put(people, DEFAULT if DEFAULT not in people["keys"] else f"{DEFAULT}-{key_hash[:6]}", key_hash)
+
+
+def revoke(name: str) -> bool:
     """Whether the key still worked."""
     require_gateway()
-    with edited(login) as people:
+    with edited() as people:
         if name not in (*people["keys"], *people["revoked"].values()):
             raise Failure(f"nobody here is named {name}; there are: {', '.join(people['keys']) or 'none'}", code=USAGE)
         worked = name in people["keys"]

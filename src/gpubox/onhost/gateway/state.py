@@ -8,6 +8,7 @@ import threading
 import time
 from typing import Any, ContextManager, Iterator, TypedDict, cast
 
+from .. import migrate
 from ..runtime import files
 from ..runtime.errors import LOCKED, Failure
 from ..runtime.meter import meter
@@ -15,7 +16,8 @@ from ..runtime.meter import meter
 UNIT = "gpubox-gateway"
 FOLDER = files.GATEWAY
 RECORD, CONFIG = f"{FOLDER}/gateway.json", f"{FOLDER}/haproxy.cfg"
-PEOPLE_MAP, ROUTES_MAP, SPELLINGS_MAP = f"{FOLDER}/people.map", f"{FOLDER}/routes.map", f"{FOLDER}/spellings.map"
+PEOPLE_MAP, ROUTES_MAP = f"{FOLDER}/people.map", f"{FOLDER}/routes.map"
+MODEL_SCRIPT = f"{FOLDER}/model.lua"
 SIGNATURES = f"{FOLDER}/signatures.json"
 SOCKET = f"/run/{UNIT}/master.sock"
 LOG = f"/var/log/{UNIT}.log"
@@ -31,7 +33,14 @@ class Front(TypedDict):
     tls: list[str]  # AUTO, [] for none, or the paths of a certificate and its key
     names: list[str]
     drain: float
-    engine_port: int  # on loopback
+    own_port: bool  # gateway.port is set. Otherwise the address is that of the release that runs
+
+
+class Routes(TypedDict):
+    """The routes that clients may use, each as METHOD PATH. In either part, * stands for anything."""
+
+    queued: list[str]  # these take one of the engine's slots
+    quick: list[str]
 
 
 class Member(TypedDict):
@@ -40,6 +49,8 @@ class Member(TypedDict):
     front: Front
     ready: str  # the route that its health is checked by
     slots: int
+    routes: Routes
+    keyed: bool  # the engine has a key, which is in the table of routes; see `migrate.gateway`
     models: list[dict[str, Any]]  # as its /v1/models lists them
 
 
@@ -57,7 +68,12 @@ class State(TypedDict):
 
 
 def load() -> State:
-    return cast(State, {"members": {}, "certificates": {}, "authority": "", "address": "", **files.load(RECORD)})
+    blank = {"members": {}, "certificates": {}, "authority": "", "address": ""}
+    return cast(State, migrate.gateway({**blank, **files.load(RECORD)}))
+
+
+def engine_socket(instance: str) -> str:
+    return f"{files.VOLATILE}/{instance}.sock"
 
 
 def source_of(front: Front) -> str:

@@ -1,20 +1,21 @@
-"""The files around HAProxy: its unit, the timer that renews its certificates, and the rotation of its log."""
+"""The files around HAProxy: its unit, its Lua script, the timer for its certificates, and its log's rotation."""
 
 from __future__ import annotations
 
 import os
-import sys
-from pathlib import Path
 
-from ..runtime import commands, files
+from .. import migrate
+from ..runtime import commands, files, worker
 from ..runtime.agent import is_sound
 from ..runtime.saved import keep_copy
 from ..system import systemd, units
+from . import model_script
 from .haproxy import PROGRAM
-from .state import CONFIG, FOLDER, LOG, SOCKET, UNIT
+from .state import CONFIG, FOLDER, LOG, MODEL_SCRIPT, SOCKET, UNIT
 
 TIMER, CODE, ORDER = f"{UNIT}.renew.timer", f"{FOLDER}/renew.pyz", f"{FOLDER}/renew.json"
 TEXTS = {
+    MODEL_SCRIPT: model_script.TEXT,
     units.own_path(UNIT): f"""\
 # Written by gpubox.
 [Unit]
@@ -34,6 +35,8 @@ KillMode=mixed
 SuccessExitStatus=143
 Restart=always
 RestartSec=2
+# HAProxy takes half as many connections.
+LimitNOFILE=65536
 # Large requests must not cost the engine its memory.
 MemoryMax=25%
 StandardOutput=append:{LOG}
@@ -88,13 +91,12 @@ def damaged() -> list[str]:
 
 
 def write() -> None:
-    """Only a job can, since the timer gets a copy of its code."""
     for path, text in TEXTS.items():
         if files.read(path) != text:
-            if not files.is_remnant(path, text):
+            if not (files.is_remnant(path, text) or migrate.is_old_gateway_unit(files.read(path), text)):
                 keep_copy(FOLDER, path)
             files.write(path, text)
-    files.write(CODE, Path(sys.argv[0]).read_bytes())
+    files.write(CODE, worker.own_code())
     files.store(ORDER, {"call": ["gateway.changes:renew", [], {}]})
     systemd.systemctl("daemon-reload")
     systemd.systemctl("enable", "--now", TIMER)

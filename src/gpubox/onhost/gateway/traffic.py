@@ -1,47 +1,54 @@
-"""Holding, refusing and letting in the requests for one instance."""
+"""Holding, refusing, ending and letting in requests. None of this writes to the disk."""
 
 from __future__ import annotations
 
+import re
 import time
+from typing import Collection
 
-from ..runtime.meter import meter
-from ..system import processes
-from . import haproxy
-from .state import Member
-
-NOWHERE = 1  # a port on which nothing listens
+from . import config, haproxy
 
 
-def direct(instance: str, port: int, is_up: bool) -> None:
-    orders = ["state ready", f"addr 127.0.0.1 port {port}", f"health {'up' if is_up else 'down'}"]
-    haproxy.tell(*(f"set server {instance}/engine {order}" for order in orders))
+def set_hold(instance: str, state: str) -> None:
+    for backend in (instance, config.quick_backend(instance)):
+        haproxy.tell(f"set server {backend}/hold state {state}")
 
 
-def shut(instance: str, hold: bool) -> None:
-    """Keep new requests from the engine. They wait, or else get a 503."""
-    haproxy.tell(f"disable health {instance}/engine")
-    direct(instance, NOWHERE, is_up=hold)
-    if not hold:  # or a health check that is under way could mark it up again
-        haproxy.tell(f"set server {instance}/engine state maint")
+def hold(instance: str) -> None:
+    """Make new requests wait, and those in the queue too, so that they all end when the hold does."""
+    set_hold(instance, "ready")
+    haproxy.tell(f"set server {instance}/engine state drain")
+    haproxy.tell(f"set maxconn server {instance}/hold {config.MOST_HELD}")  # this has it take from the queue
 
 
-def drain(member: Member, seconds: float) -> None:
-    """Wait for the answers in progress. HAProxy's own counts would include the requests that it holds."""
+def refuse(instance: str) -> None:
+    """Answer new and queued requests with 503. No health check undoes it."""
+    hold(instance)
+    haproxy.tell(f"set server {instance}/engine state maint")
+    set_hold(instance, "maint")
+
+
+def let_in(instance: str, slots: int, is_up: bool) -> None:
+    engine = f"{instance}/engine"
+    limit = f"set maxconn server {engine} {slots}"
+    haproxy.tell(limit, f"set server {engine} state ready", f"set server {engine} health {'up' if is_up else 'down'}")
+    haproxy.tell(limit)  # again, so that it takes from the queue
+    set_hold(instance, "maint")
+
+
+def end_requests(key_hashes: Collection[str]) -> None:
+    """End the requests that came with these keys, waiting or in progress, in every worker."""
+    for worker in haproxy.workers() if key_hashes else ():
+        table = haproxy.ask_master(f"@!{worker} show table {config.REQUESTS}")
+        tracked = re.findall(r"key=(\w+)/(\S+) use=[1-9]", table)
+        clients = {client for key_hash, client in tracked if key_hash in key_hashes}
+        streams = re.findall(r"(?m)^(0x\w+): .*? src=(\S+)", haproxy.ask_master(f"@!{worker} show sess"))
+        for stream, client in streams:
+            if client in clients:
+                haproxy.ask_master(f"@!{worker} shutdown session {stream}")
+
+
+def await_quiet(seconds: float) -> None:
     deadline = time.monotonic() + seconds
-    while count := processes.connections_to(member["front"]["engine_port"]):
-        if time.monotonic() > deadline:
-            return meter.note(f"cutting {count} answers that have not ended in {seconds:g} s (gateway.drain)")
-        meter.progress(f"waiting for {count} answers in progress")
-        time.sleep(0.1)
-
-
-def await_quiet(members: list[Member], seconds: float) -> None:
-    deadline, ports = time.monotonic() + seconds, [member["front"]["engine_port"] for member in members]
-    while any(map(processes.connections_to, ports)) and time.monotonic() < deadline:
+    while re.search(r" use=[1-9]", haproxy.tell(f"show table {config.REQUESTS}")) and time.monotonic() < deadline:
         time.sleep(0.5)
-
-
-def let_in(instance: str, member: Member, is_up: bool) -> None:
-    haproxy.tell(f"set maxconn server {instance}/engine {member['slots']}")
-    direct(instance, member["front"]["engine_port"], is_up)
-    haproxy.tell(f"enable health {instance}/engine")

@@ -28,9 +28,11 @@ def logged() -> Iterator[list[str]]:
 
 def of_keys() -> list[Use]:
     people.require_gateway()
+    with people.edited() as known:  # which brings HAProxy into line, so that what is listed is what works
+        keys = known["keys"]
     uses: dict[str, Use] = {
         name: {"name": name, "made": key["made"] or None, "last_used": None, "requests": 0}
-        for name, key in sorted(people.load()["keys"].items())
+        for name, key in sorted(keys.items())
     }
     for timestamp, name in logged():
         if (use := uses.get(name)) and timestamp >= (use["made"] or ""):  # an earlier key may have had the name

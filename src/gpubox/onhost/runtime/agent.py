@@ -28,7 +28,7 @@ ENVIRONMENT = {"LC_ALL": "C.UTF-8", "LANGUAGE": "", "GIT_OPTIONAL_LOCKS": "0", "
 
 
 class Sources:
-    """An import hook for onhost.FOLDER.MODULE: from the host's compiled copy if it has one, or else from the sources.
+    """An import hook for onhost: from the host's compiled copy if it has one, or else from the sources.
 
     That copy is not put on sys.path: before Python 3.10, a thread may see another's import from a zip half done.
     """
@@ -40,7 +40,15 @@ class Sources:
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
         if name.partition(".")[0] != "onhost":
             return None
-        return ModuleSpec(name, self, is_package=name.count(".") < 2)  # type: ignore[arg-type]
+        return ModuleSpec(name, self, is_package=self.is_package(name))  # type: ignore[arg-type]
+
+    def importer(self, name: str) -> zipimport.zipimporter:
+        return zipimport.zipimporter("/".join([self.archive, *name.split(".")[:-1]]))
+
+    def is_package(self, name: str) -> bool:
+        if self.is_compiled:
+            return self.importer(name).is_package(name)
+        return f"{name.replace('.', '/')}/__init__.py" in self.sources
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
@@ -48,7 +56,7 @@ class Sources:
     def exec_module(self, module: ModuleType) -> None:
         path = module.__name__.replace(".", "/")
         if self.is_compiled:
-            code = zipimport.zipimporter(f"{self.archive}/{os.path.dirname(path)}").get_code(module.__name__)
+            code = self.importer(module.__name__).get_code(module.__name__)
         else:
             file = f"{path}/__init__.py" if hasattr(module, "__path__") else f"{path}.py"
             code = compile(self.sources[file], file, "exec")

@@ -16,7 +16,7 @@ from .errors import NEEDS_PERSON, Failure
 STATE = "/var/lib/gpubox"
 GATEWAY = f"{STATE}/_gateway"
 VOLATILE = "/run/gpubox"
-FORMAT = 1
+FORMAT = 2  # the latest. A record keeps the number 1 until its shape changes
 
 
 def digest(*things: object) -> str:
@@ -53,6 +53,15 @@ def write(
     scratch.replace(path)
 
 
+def overwrite(path: str | Path, text: str) -> None:
+    """Write over the file where it lies. If the text is no longer than the file, this works on a full disk."""
+    with open(path, "r+b") as file:
+        file.write(text.encode())
+        file.truncate()
+        file.flush()
+        os.fsync(file.fileno())
+
+
 def load(path: str | Path) -> dict[str, Any]:
     """A stored record, or {} when there is none."""
     try:
@@ -64,8 +73,10 @@ def load(path: str | Path) -> dict[str, Any]:
     return record
 
 
-def store(path: str | Path, record: Mapping[str, object], mode: int = 0o644, durable: bool = True) -> None:
-    write(path, json.dumps({"format": FORMAT, **record}), mode, durable)
+def store(
+    path: str | Path, record: Mapping[str, object], mode: int = 0o644, durable: bool = True, version: int = 1
+) -> None:
+    write(path, json.dumps({"format": version, **record}), mode, durable)
 
 
 def sha256(path: str | Path) -> str:

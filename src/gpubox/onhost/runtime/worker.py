@@ -33,6 +33,11 @@ def code() -> str:
     return ARCHIVE
 
 
+def own_code() -> bytes:
+    """A copy of the code that this process runs, for a timer. The process is an agent of root's, or a job."""
+    return Path(code() if ARCHIVE else sys.argv[0]).read_bytes()
+
+
 def turn_file(place: str) -> Path:
     return Path(files.VOLATILE, f"turn-{files.digest(place)}")
 

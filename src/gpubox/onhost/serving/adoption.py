@@ -6,6 +6,7 @@ import os
 import re
 from pathlib import Path
 
+from .. import migrate
 from ..artifacts import artifact, program
 from ..artifacts.artifact import Artifact
 from ..runtime import files
@@ -13,48 +14,54 @@ from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.meter import meter
 from ..runtime.saved import keep_copy
 from ..system import processes, systemd, units
-from . import instances, key_style, keys, loopback, releases
+from . import access, engine_key, hiding, instances, keys, releases
 from .releases import Launch, Release
-from .server import Server, key_file
+from .running import live
+from .server import Server
 
 SEARCH_PATH = "LD_LIBRARY_PATH"
 
 
 def launch_of(server: Server, unit: units.Unit) -> Launch:
-    """What a person's unit starts, with its key left out of the variables too."""
-    return releases.launch_of(server, unit._replace(text=keys.removed(server, before_moving(server, unit))))
+    """What a person's unit starts, without its key."""
+    launch, edited = releases.launch_of(server, releases.plain(server, unit)), releases.named_in(server, unit)
+    if edited and edited["endpoint"] == launch["endpoint"]:
+        launch["listen"] = edited["listen"]
+        launch["network"] = edited["network"]
+    return launch
 
 
-def before_moving(server: Server, unit: units.Unit) -> units.Unit:
-    """A unit that was edited behind the gateway, at its release's own address."""
-    variables = units.environment(unit.text)
-    if not (loopback.port_in(variables) and (release := releases.find(server, variables.get(units.RELEASE, "")))):
-        return unit
-    endpoint = release["endpoint"]
-    return unit._replace(text=loopback.unit_at(server, unit.text, endpoint["host"], endpoint["port"]))
+def adopt(server: Server, program_name: str, inputs: str, commit: str) -> None:
+    """Save a unit that a person wrote or edited as a release, and point it at a copy of its program.
 
-
-def adopt(server: Server, program_name: str, inputs: str, commit: str, given_key: str | None) -> None:
-    """Save a unit that a person wrote or edited as a release, and point it at a copy of its program. No restart."""
+    Nothing is restarted, and the unit keeps any key until the server goes behind the gateway.
+    """
     unit, state = releases.unit_of(server), systemd.state(server["unit"])
     if not unit.text or releases.installed(server, unit):
         return
-    access, unit = keys.access(server, given_key), before_moving(server, unit)
-    key_flag = key_style.in_line(server["key"])
-    if re.search(key_flag, unit.last("ExecStart")) and launch_of(server, unit)["command"] == unit.argv:
+    auth, key_flag = keys.auth_of(server), engine_key.in_line(server["key"])
+    has_key_flag = re.search(key_flag, unit.last("ExecStart"))
+    if has_key_flag and engine_key.without(server["key"], unit.argv) == unit.argv:
         message = "the unit starts the server through a shell, with its API key inside the shell's command"
         raise Failure(message, "make ExecStart run the program itself, then run again", code=NEEDS_PERSON)
     for path in (unit.path, *unit.overriding):
         keep_copy(server["state"], path)
     if not unit.argv:
         return
-    release = as_release(server, unit, state.pid, program_name, inputs, commit)
-    name = release["id"]
-    releases.store(server, release)
+    migrate.refresh_watchdogs()
+    release = as_release(server, unit, state, program_name, inputs, commit)
+    name, saved = release["id"], release["artifacts"]["program"]
+    text, hidden = repointed(unit, name, saved), hiding.owners_variables(release["unit"])
+    if hidden or re.search(hiding.FILE_LINE, text):
+        text = hiding.moved_out(text, hidden, hiding.path_of(server["state"], name))
+    releases.store_hidden(server, release)
     if state.running and not releases.launched(server, state):
         history = {**releases.history(server), "adopted": {state.invocation: name}}
         files.store(f"{server['state']}/history.json", history)
-    releases.commit(server, release, access)
+    files.write(units.own_path(server["unit"]), text)
+    releases.record_as_current(server, release)
+    if auth == "none":
+        access.remember(server, releases.placement_of(server, release, closed=False))
     for path in unit.overriding:  # their command line now stands in the unit itself
         files.write(path, re.sub(units.START_LINE + r"\n?", "", unit.drop_ins[path]))
     systemd.systemctl("daemon-reload")
@@ -65,18 +72,23 @@ def adopt(server: Server, program_name: str, inputs: str, commit: str, given_key
     )
 
 
-def as_release(server: Server, unit: units.Unit, pid: int, program_name: str, inputs: str, commit: str) -> Release:
+def as_release(
+    server: Server, unit: units.Unit, state: systemd.State, program_name: str, inputs: str, commit: str
+) -> Release:
     """The program is saved from the process, if that runs, since its file may have been rebuilt."""
-    origin = f"/proc/{pid}/exe" if processes.argv(pid)[:1] == unit.argv[:1] else unit.argv[0]
+    origin = f"/proc/{state.pid}/exe" if processes.argv(state.pid)[:1] == unit.argv[:1] else unit.argv[0]
     name = "hand-" + files.digest(unit, files.signature(origin))[:7]
     saved = artifact.unknown("")
     if os.path.basename(unit.argv[0]) == program_name and os.path.exists(origin):
         saved = saved_program(unit, origin, releases.folder(server, name) / program_name)
+    launch = launch_of(server, unit)
+    launch["listen"] = {**launch["listen"], "port": launch["listen"]["port"] or live(server, state).port}
+    whole = unit._replace(text=repointed(unit, name, saved), drop_ins={})
     return {
-        **launch_of(server, unit),
+        **launch,
         "id": name,
         "recipe": server["recipe"],
-        "unit": repointed(server, unit, name, saved),
+        "unit": releases.plain(server, whole).text,
         "program": inputs,
         "binary": saved["path"],
         "commit": commit,
@@ -100,15 +112,14 @@ def saved_program(unit: units.Unit, origin: str, path: Path) -> Artifact:
     return artifact.unknown("")
 
 
-def repointed(server: Server, unit: units.Unit, name: str, saved: Artifact) -> str:
-    """The unit with its effective command line, as the person spelt it, but for the program and the key."""
-    line = re.sub(key_style.in_line(server["key"]), "", unit.last("ExecStart"))
+def repointed(unit: units.Unit, name: str, saved: Artifact) -> str:
+    """The unit with its effective command line, as the person spelt it, but for the program."""
+    line = unit.last("ExecStart")
     added = f"Environment={units.RELEASE}={name}\n"
     if saved["path"]:
         line = re.sub(r"""^("[^"]*"|'[^']*'|\S+)""", saved["path"], line)
     if len(saved["files"]) > 1:
         added += f"Environment={units.assignment(SEARCH_PATH, search_path(unit, saved['path']))}\n"
-    ours = [f"Environment={units.RELEASE}=.*", *map(re.escape, key_style.lines(server["key"], key_file(server)))]
-    theirs = re.sub(rf"(?m)^({'|'.join(ours)})\n", "", keys.removed(server, unit))
+    theirs = units.without(unit.text, [units.RELEASE])
     before, *after = re.split(r"(?m)^[ \t]*ExecStart[ \t]*=.*\n?", theirs)
     return f"{before}{added}ExecStart={line}\n{''.join(after)}"

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
+import http.client
 import json
 import re
+import socket
 import time
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import Any, TypedDict
 
+from ..gateway import front_port
 from ..runtime import files
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
 from ..system import processes, systemd
 from . import logs
+from .isolation import PRIVATE
 from .running import Process, live
 from .server import Promise, Server, load_stamp, proof_stamp
-
-if TYPE_CHECKING:
-    import http.client
 
 CHAT = "/v1/chat/completions"
 
@@ -29,24 +31,23 @@ class Facts(TypedDict):
     port: int
     model: str
     confirmed: dict[str, int]  # the settings that it read back
-    keyed: bool
 
 
 def send(process: Process, path: str, body: object = None, seconds: float = 3) -> http.client.HTTPResponse:
-    import http.client  # slow to load, and the watchdog seldom needs it
-
-    connection = http.client.HTTPConnection(process.address, process.port, timeout=seconds)
+    connection = http.client.HTTPConnection(processes.local_address(process.host), process.port, timeout=seconds)
+    if process.socket:
+        connection.sock = socket.socket(socket.AF_UNIX)
+        connection.sock.settimeout(seconds)
+        connection.sock.connect(process.socket)
     headers = {"Content-Type": "application/json", "Connection": "close"}
-    if process.token:
-        headers["Authorization"] = f"Bearer {process.token}"
+    if process.keys:
+        headers["Authorization"] = f"Bearer {process.keys[0]}"
     connection.request("POST" if body else "GET", path, json.dumps(body) if body else None, headers)
     return connection.getresponse()
 
 
 def request(process: Process, path: str, body: object = None, seconds: float = 3) -> tuple[int, str]:
     """The status and the text. Status 0 is no answer: a loading engine accepts connections and says nothing."""
-    import http.client
-
     try:
         with send(process, path, body, seconds) as response:
             return response.status, response.read().decode(errors="replace")
@@ -70,7 +71,7 @@ def complete(server: Server, process: Process) -> tuple[int, str]:
 
 def wants_key(process: Process) -> bool:
     """Asked with no key and with nothing to do, so that it takes no slot."""
-    return request(process._replace(token=""), CHAT, {"messages": None})[0] in (401, 403)
+    return request(process._replace(keys=[]), CHAT, {"messages": None})[0] in (401, 403)
 
 
 def says(pattern: str, text: str) -> bool:
@@ -81,11 +82,16 @@ def models_in(reply: str) -> list[str]:
     return [entry.get("id") for entry in dig(reply, "data") or []]
 
 
+def port_owner(server: Server, process: Process) -> str:
+    """As `processes.port_owner` tells it. Nobody else is in an engine's own network."""
+    return server["unit"] if process.network == PRIVATE else processes.port_owner(process.port, server["unit"])
+
+
 def inspect(server: Server, seconds: float = 3) -> Facts:
     """This never asks for a completion, which would queue behind a user's."""
     state, stamp = systemd.state(server["unit"]), files.load(proof_stamp(server))
     process = live(server, state)
-    holds_port = state.running and processes.port_owner(process.port, server["unit"]) == server["unit"]
+    holds_port = state.running and port_owner(server, process) == server["unit"]
     status, reply = (
         request(process, server["ready"], seconds=seconds)
         if holds_port and not processes.is_frozen(state.pid)
@@ -94,6 +100,7 @@ def inspect(server: Server, seconds: float = 3) -> Facts:
     listening = status in (200, 401)  # it may have a key that this user cannot see
     has_answered = stamp.get("invocation") == state.invocation
     well = listening and has_answered and not logs.dying_line(server)
+    well = well and not (process.closed and front_port.problem(server["unit"]))
     return {
         "listening": listening,
         "has_answered": has_answered,
@@ -102,7 +109,6 @@ def inspect(server: Server, seconds: float = 3) -> Facts:
         "port": process.port,
         "model": process.model or "".join(models_in(reply)[:1]),
         "confirmed": stamp.get("confirmed", {}) if well else {},
-        "keyed": bool(process.key),
     }
 
 
@@ -121,13 +127,16 @@ def await_answer(server: Server) -> str:
         if not state.running or state.invocation != first.invocation:
             raise failure(f"{unit}.service stopped before it answered")
         process = live(server, state)
-        owner = processes.port_owner(process.port, unit)
+        owner = port_owner(server, process)
         if owner not in ("", unit):
             raise Failure(
                 f"port {process.port} is held by {owner}, not by {unit}.service", "stop it, or change serve.port"
             )
         meter.progress("waiting for a free slot" if busy else "waiting for the model to load")
         status, reply = request(process, server["ready"]) if owner else (0, "")
+        if process.closed and (process.keys or status == 401):
+            message = "the engine wants a key of its own, so the gateway could not pass requests to it"
+            raise Failure(message, "take the key out of the script or the file that gives it to the engine")
         if status == 200:
             listed = models_in(reply)
             if listed and process.model not in ("", *listed):
@@ -136,7 +145,8 @@ def await_answer(server: Server) -> str:
             text = str(dig(reply, "choices", 0, "message", "content") or "").strip()
             if status == 200 and text and server["expect"] in text:
                 if sees_it_load:
-                    files.store(load_stamp(server), {"seconds": time.time() - began}, durable=False)
+                    with contextlib.suppress(OSError):  # a full disk is no fault of the server's
+                        files.store(load_stamp(server), {"seconds": time.time() - began}, durable=False)
                 return text
             busy = status in (0, 429) or says(server["busy"], reply)
             if not busy:
@@ -170,17 +180,15 @@ def confirm(process: Process) -> dict[str, int]:
 
 
 def examine(server: Server) -> tuple[Process, dict[str, object]]:
-    """Get a real answer, and check the key and the promises. Returns the process, and what it showed."""
+    """Get a real answer, and check the promises. Returns the process, and what it showed."""
     answer, state = await_answer(server), systemd.state(server["unit"])
     process = live(server, state)
-    if process.key:
-        status, _ = complete(server, process._replace(token=""))
-        if status != 401:
-            raise Failure(f"the server has an API key, yet answered HTTP {status} to a request without it")
     return process, {"invocation": state.invocation, "answer": answer, "confirmed": confirm(process)}
 
 
 def prove(server: Server) -> None:
     """Examine the server, and stamp this run of the unit as good."""
     files.remove(proof_stamp(server))
-    files.store(proof_stamp(server), examine(server)[1])
+    _, proof = examine(server)
+    with contextlib.suppress(OSError):
+        files.store(proof_stamp(server), proof)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from ..runtime import commands, files, stamps
+from .. import migrate
+from ..runtime import commands, files, permissions, stamps
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.saved import keep_copy
 from ..system import systemd, units
-from . import adoption, api, hold, key_store, keys, membership, releases, trial, watching
+from . import access, adoption, api, cutover, hold, isolation, keys, membership, releases, trial, watching
 from .server import Server, restarts_stamp, stop_stamp
 from .successor import Needs, require_chance
 
@@ -15,24 +16,27 @@ def start(server: Server, needs: Needs) -> None:
     """Start it, or start it again, if it could then serve; and prove it."""
     unit = units.on_disk(server["unit"])
     release = releases.installed(server, unit)
-    if release and keys.is_wanted(server, unit) and not (key_store.read(server) or keys.of_person(server, unit)):
-        message = "the file of the server's API key is empty, damaged or gone, so the server was left as it is"
-        raise Failure(
-            message,
-            "this takes the key from GPUBOX_API_KEY or from the running server: {inv} provision",
-            code=NEEDS_PERSON,
-        )
-    if key_store.has_key(server) and not keys.is_in(server, unit):
-        message = "the server has had an API key, and its unit no longer takes one, so it was left as it is"
-        raise Failure(message, "this puts the key back, unless serve.auth is none: {inv} provision", code=NEEDS_PERSON)
+    if migrate.has_key(server["state"]) and not (migrate.stored_key(server["state"]) and migrate.takes_key(unit.text)):
+        message = "the file of the server's API key is damaged, or its unit no longer takes it, so it was left as it is"
+        fix = "this takes the key from GPUBOX_API_KEY or from the running server: {inv} provision"
+        raise Failure(message, fix, code=NEEDS_PERSON)
+    if access.is_closed(server["unit"]) and isolation.NETWORK not in units.environment(unit.whole):
+        message = "the server needs a key, and its unit no longer keeps it behind the gateway, so it was left as it is"
+        raise Failure(message, "this puts it back, unless serve.auth is none: {inv} provision", code=NEEDS_PERSON)
     if not (release or server["program"] in " ".join(unit.argv[:3])):  # a script's arguments are not the engine's
         needs["models"] = []
-    require_chance(server, release or adoption.launch_of(server, unit), release, needs)
+    launch = release or adoption.launch_of(server, unit)
+    require_chance(server, launch, release, needs)
     with hold.kept_out(server):
+        isolation.stop(server["unit"])
         trial.end(server)
+        if isolation.NETWORK in units.environment(unit.whole) and (named := releases.named_in(server, unit)):
+            named["endpoint"] = launch["endpoint"]  # a person may have edited the engine's port
+            placement = releases.placement_of(server, named, access.is_closed(server["unit"]))
+            isolation.install(server, placement, replacing=releases.installed_placement(server))
         files.remove(restarts_stamp(server))
         systemd.restart(server["unit"])
-        api.prove(server)
+        api.await_answer(server)
 
 
 def control(server: Server, verb: str, needs: Needs) -> str:
@@ -43,8 +47,8 @@ def control(server: Server, verb: str, needs: Needs) -> str:
         if verb == "restart" or not systemd.state(name).running:
             start(server, needs)
         else:
-            api.prove(server)
-        membership.mend(server)
+            membership.repair(server)
+        cutover.prove(server)
         return "the server answers"
     systemd.systemctl(verb, f"{name}.service")
     if verb == "stop":  # even one that had died by itself is now meant to be down
@@ -56,27 +60,29 @@ def control(server: Server, verb: str, needs: Needs) -> str:
 def uninstall(server: Server, support: list[str], purge: list[str] | None, shared: bool) -> str:
     """Remove the service and what was added for it, and the paths that the user has agreed to.
 
-    This is no job, and writes nothing before it has made room, so that it works on a full disk.
+    This is no job, and a purge writes nothing before it has made room, so that it works on a full disk.
     """
     name, unit = server["unit"], releases.unit_of(server)
     release, records = releases.installed(server, unit), f"{server['state']}/stamps"
-    key = keys.find(server)
+    would_lose_keys = not migrate.has_key_file(server["state"]) and keys.auth_of(server) == "engine"
+    if purge is None and would_lose_keys and keys.of_engine(server):
+        permissions.make_private(server["login"])
+        keys.bring_along(server)
     watching.remove(server)
     commands.ask("systemctl", "disable", f"{name}.service")
-    commands.ask("systemctl", "stop", f"{name}.service", seconds=300)
+    isolation.stop(name)
     membership.leave(server)
     for path in set(purge or ()) - {records}:
         files.remove(path)
     said = f"{name}.service is removed" + (", with its files" if purge else "; the model, source and releases are kept")
     if unit.text and unit.path == units.own_path(name) and not (release and not release["by_hand"]):
         said += f"; a copy of the unit is kept as {keep_copy(server['state'], unit.path)}"
-    if key is None or (key and purge is not None):
-        key_store.forget(server)
-    elif key and key != key_store.read(server):
-        key_store.write(server, key)
     for path in (units.own_path(name), *(path for path in support if "gpubox" in files.read(path))):
         files.remove(path)
+    isolation.remove(name)
     if purge is not None:
+        migrate.forget_key(server["state"])
+        files.remove(access.record_path(name))
         if shared:
             stamps.hand_over(server["state"])
         for path in (records,) if shared else (records, stamps.LEFT):

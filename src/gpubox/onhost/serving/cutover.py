@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from pathlib import Path
 from typing import Sequence, TypedDict
 
+from .. import migrate
 from ..artifacts import revert
+from ..gateway import front_port, state
 from ..gateway.state import Front
 from ..runtime import commands, files, made
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.saved import keep_copy
 from ..system import apt_sources, systemd, units
-from . import alerts, api, default_key, hiding, hold, keys, loopback, membership, releases, trial, watching
+from . import access, alerts, api, hiding, hold, isolation, keys, membership, releases, trial, watching
 from .releases import Release
 from .running import live
-from .server import Access, Server, Watch, restarts_stamp
+from .server import Server, Watch, restarts_stamp
 from .successor import Needs, require_chance, require_gpus
 
 
@@ -26,9 +27,10 @@ class Change(TypedDict):
     support: dict[str, str]  # other files, by path
     user: str
     workdir: str
-    key: str | None  # None keeps the host's, and "" removes it
-    secrets: dict[str, str]  # the release's secret variables
-    front: Front | None  # what it asks of the gateway
+    key: str | None  # GPUBOX_API_KEY
+    variables: dict[str, str]  # those that stay out of the release's unit
+    front: Front | None  # what it asks of the gateway; None for a server with no key
+    may_open: bool  # serve.auth is none
     watch: Watch | None  # None for no watchdog
     alert: str  # alerts.command
     keep: int  # releases
@@ -41,59 +43,60 @@ def install(server: Server, change: Change, needs: Needs) -> None:
     if overriding := units.on_disk(server["unit"]).overriding:
         message = f"{overriding[0]} sets the command line, and {change['user']} cannot read it"
         raise Failure(message, f"sudo chmod 644 {overriding[0]}, so that its flags can be compared", code=NEEDS_PERSON)
-    access = access_for(server, change)
-    moves = access.loopback != loopback.port_of(server)
-    restart = change["restart"] or moves or not systemd.state(server["unit"]).running
+    front = change["front"]
+    if not (front or change["may_open"]) and keys.auth_of(server) == "engine":
+        message = "the server has an API key in a file that only root can read"
+        raise Failure(message, "this keeps the key: {inv} provision --set serve.auth=key", code=NEEDS_PERSON)
+    restart = change["restart"] or not systemd.state(server["unit"]).running
+    key, key_name = change["key"] if front else None, keys.name_for(server)
+    if key:
+        keys.require_current(server, key, change["force"])
+    if front:
+        keys.bring_along(server, may_be_lost=bool(key))
     stamps = f"{server['state']}/stamps"
     if restart:
         require_gpus(needs["gpu_check"])  # first, since that is no reason to take the clone back
-    hiding.write(server["state"], release["id"], change["secrets"])
+    hiding.write(server["state"], release["id"], change["variables"])
     releases.stage(server, release, change["origin"])
     prepare(server, change)
     try:
         if restart:
             require_chance(server, release, release, needs)
-        if moves:
-            move(server, release, access, change["front"])
-        elif restart:
-            switch(server, release, access)
+            switch(server, release, front)
         else:
-            commit(server, release, access)
+            commit_running(server, release, front)
     except Exception:
         revert.settle(stamps, go_back=True)
         if release["id"] not in releases.history(server)["releases"]:
             files.remove(releases.folder(server, release["id"]))
         raise
     revert.settle(stamps, go_back=False)
-    tidy(server, change, access)
+    if key:  # only now, so that a change that fails leaves the old key working
+        keys.admit(key_name, [key])
+    tidy(server, change)
 
 
-def tidy(server: Server, change: Change, access: Access) -> None:
+def tidy(server: Server, change: Change) -> None:
     """What follows a commit. The watchdog is told of the new release's cards only now."""
     alerts.keep(server, change["alert"], change["user"])
     if change["watch"]:
         watching.install(server, change["watch"])
     else:
         watching.remove(server)
-    if not access.loopback:
+    if not change["front"]:
         membership.leave(server)  # what a first attempt has left
     releases.trim(server, change["keep"])
     for earlier in releases.exposed(server):
-        releases.store(server, earlier)
+        releases.store_hidden(server, earlier)
     apt_sources.hide_logins()
     systemd.systemctl("enable", f"{server['unit']}.service")
 
 
-def access_for(server: Server, change: Change) -> Access:
-    wanted, given, force = change["front"], change["key"], change["force"]
-    if not (wanted or loopback.port_of(server)):
-        return Access(keys.chosen(server, given, force))
-    key = default_key.for_engine(server, bool(wanted), given, change["user"], force)
-    return Access(key, wanted["engine_port"] if wanted else 0)
+def rollback(server: Server, leaving: str, to: str, needs: dict[str, Needs], front: Front) -> str:
+    """Go from this release to that one, or else back one. Run again, it goes no further.
 
-
-def rollback(server: Server, leaving: str, to: str, needs: dict[str, Needs]) -> str:
-    """Go from this release to that one, or else back one. Run again, it goes no further. `needs` is by release."""
+    `needs` is by release. `front` is for a server with a key that the gateway does not know yet.
+    """
     current, kept = releases.installed(server, units.on_disk(server["unit"])), releases.kept(server)
     if not current and kept:
         fix = "provision first, which saves an edit as a release and mends what is damaged"
@@ -103,14 +106,36 @@ def rollback(server: Server, leaving: str, to: str, needs: dict[str, Needs]) -> 
         earlier = [each for each in kept if (each["id"] == to if to else each["id"] not in passed_over)]
         if not earlier:
             raise Failure("there is no earlier release to go back to", "{inv} releases")
-        require_chance(server, earlier[-1], earlier[-1], needs[earlier[-1]["id"]])
-        membership.require_own_name(server, earlier[-1]["endpoint"]["model"])
-        switch(server, earlier[-1], keys.access(server), rejecting=kept[kept.index(earlier[-1]) + 1 :])
         current = earlier[-1]
-    api.prove(server)
+        require_chance(server, current, current, needs[current["id"]])
+        go_back(server, current, front, rejecting=kept[kept.index(current) + 1 :])
+    prove(server)
     member = membership.member_of(server)
-    port = member["front"]["port"] if member else live(server, systemd.state(server["unit"])).port
+    port = member["front"]["port"] if member else current["listen"]["port"]
+    port = port or live(server, systemd.state(server["unit"])).port
     return f"back at release {current['id']}, from {leaving}; it answers on port {port}"
+
+
+def go_back(server: Server, release: Release, front: Front, rejecting: Sequence[Release]) -> None:
+    """A server that has a key keeps it, whatever the release had."""
+    auth, member = keys.auth_of(server), membership.member_of(server)
+    closed = auth in ("gateway", "engine")
+    front = membership.front_for(member["front"] if member else front, release)
+    if releases.placement_of(server, release, closed).network == isolation.PRIVATE:
+        isolation.require_namespaces(fix="provision that release's settings, with serve.network=host: {inv} releases")
+    if closed:
+        membership.require_own_name(server, release["endpoint"]["model"], front)
+        keys.bring_along(server)
+    switch(server, release, front if closed else None, rejecting)
+    if auth == "left open":  # a rollback is no answer to whether it should be
+        files.remove(access.record_path(server["unit"]))
+
+
+def prove(server: Server) -> None:
+    """Require an answer from the engine, and that the gateway, if it has one, passes requests to it."""
+    api.prove(server)
+    if access.is_closed(server["unit"]):
+        front_port.prove(server["unit"])
 
 
 def prepare(server: Server, change: Change) -> None:
@@ -130,23 +155,21 @@ def prepare(server: Server, change: Change) -> None:
             files.write(path, text)
 
 
-def commit(server: Server, release: Release, access: Access, rejecting: Sequence[Release] = ()) -> None:
-    releases.commit(server, release, access, rejecting)
-    if trial.is_on(server):
-        files.remove(restarts_stamp(server))
+def commit_running(server: Server, release: Release, front: Front | None) -> None:
+    """Commit a release whose process is running already."""
+    migrate.refresh_watchdogs()
+    with state.changing(), membership.listening(server, front):
+        releases.commit(server, release, closed=bool(front))
     trial.end(server)
 
 
-def switch(server: Server, release: Release, access: Access, rejecting: Sequence[Release] = ()) -> None:
-    with hold.kept_out(server), trial.trial(server, release, access):
-        commit(server, release, access, rejecting)
-
-
-def move(server: Server, release: Release, access: Access, wanted: Front | None) -> None:
-    """Switch, and go behind the gateway or come out from it. Either may want the port that the other has had."""
-    with hold.kept_out(server, hold=bool(wanted), joining=bool(wanted)):
-        if not wanted:
-            membership.give_up(server, release["endpoint"]["port"])
-        with trial.trial(server, release, access):
-            with membership.joined(server, wanted) if wanted else contextlib.nullcontext():
-                commit(server, release, access)
+def switch(server: Server, release: Release, front: Front | None, rejecting: Sequence[Release] = ()) -> None:
+    """The engine and the gateway may each want the port that the other has had."""
+    closed = bool(front)
+    with hold.kept_out(server, hold=closed, joining=closed):
+        if not closed:
+            membership.give_up(server, release["listen"]["port"])
+        with trial.trial(server, release, closed), membership.listening(server, front):
+            releases.commit(server, release, closed, rejecting)
+            files.remove(restarts_stamp(server))
+            trial.end(server)

@@ -6,16 +6,16 @@ import os
 import time
 from typing import Iterator, TypedDict
 
-from ..gateway import certificates
+from ..gateway import certificates, front_port
 from ..gateway import state as gateway
 from ..runtime import files
 from ..system import gpus, processes, systemd, units, vitals
-from . import api, logs, releases
+from . import access, api, logs, releases
 from .server import Cards, Server, log_path, restarts_stamp
 
 LEAST_FREE = 2 * 10**9
 PATIENCE = 10  # seconds, for the route that takes no slot
-SERVER, HOT = "server", "hot"
+SERVER, GATEWAY, HOT = "server", "gateway", "hot"
 
 
 class Facts(TypedDict):
@@ -48,11 +48,17 @@ def of_server(server: Server) -> str:
     return "its log shows a dead engine" if logs.dying_line(server) else ""
 
 
-def of_gateway(server: Server) -> Iterator[tuple[str, str]]:
+def of_front_port(server: Server, engine_answers: bool) -> str:
+    """What a client would meet at the gateway, besides an engine that is down."""
+    instance = server["unit"]
+    if not (access.has_gateway(instance) and units.on_disk(instance).text):
+        return ""
+    return front_port.problem(instance, engine_answers and access.is_closed(instance))
+
+
+def of_certificate(server: Server) -> Iterator[tuple[str, str]]:
     now = gateway.load()
     if member := now["members"].get(server["unit"]):
-        if not systemd.state(gateway.UNIT).running:
-            yield "gateway", "the gateway is not running"
         made = now["certificates"].get(gateway.source_of(member["front"]))
         if made and made["ends"] < time.time() + certificates.NOTICE:
             yield "certificate", f"the gateway's certificate lasts only until {files.day(made['ends'])}"
@@ -92,7 +98,9 @@ def inspect(server: Server, cards: Cards, judge: bool = True) -> Facts:
     if judge:
         if why := of_server(server):
             troubles[SERVER] = f"the server does not answer: {why}"
-        troubles.update(of_gateway(server))
+        if why := of_front_port(server, engine_answers=SERVER not in troubles):
+            troubles[GATEWAY] = why
+        troubles.update(of_certificate(server))
         troubles.update(of_cards(server, cards, lines) if cards["devices"] else ())
         low = {mount: files.size_text(left) for mount, left in free.items() if left < LEAST_FREE}
         troubles.update({f"disk {mount}": f"the disk {mount} has only {left} free" for mount, left in low.items()})

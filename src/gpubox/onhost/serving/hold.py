@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import sys
+import time
 from typing import Iterator
 
 from ..gateway import state, traffic
 from ..runtime import commands, files
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
-from ..system import systemd, units
-from . import api, loopback, membership, trial
+from ..system import processes, systemd, units
+from . import access, api, membership, trial
+from .running import live
 from .server import Server
 
 SLACK = 60  # seconds for stopping and checking, beside the drain and two starts
@@ -36,12 +38,12 @@ def guard(server: Server, seconds: float, mend: bool) -> None:
             if mend:
                 put_back(server)
             reopen(server)
-    except Failure:
+    except (Failure, OSError):
         let_in_anyway(server)
 
 
 def put_back(server: Server) -> None:
-    if not loopback.port_of(server):
+    if not access.has_gateway(server["unit"]):
         membership.leave(server)  # first, since it may have the old release's port
     if trial.is_on(server):
         trial.retreat(server, had_server=bool(units.on_disk(server["unit"]).text))
@@ -52,7 +54,7 @@ def put_back(server: Server) -> None:
 
 def let_in_anyway(server: Server) -> None:
     if member := membership.member_of(server):
-        traffic.let_in(server["unit"], member, is_up=systemd.state(server["unit"]).running)
+        traffic.let_in(server["unit"], member["slots"], is_up=systemd.state(server["unit"]).running)
 
 
 def reopen(server: Server) -> None:
@@ -60,9 +62,20 @@ def reopen(server: Server) -> None:
     try:
         membership.settle(server)
     except (Failure, OSError) as error:
-        meter.note(f"the gateway could not be brought up to date ({error}); to mend it: {{inv}} provision")
         with contextlib.suppress(Failure):
             let_in_anyway(server)
+        meter.note(f"the gateway could not be brought up to date ({error}); to mend it: {{inv}} provision")
+
+
+def drain(server: Server, seconds: float) -> None:
+    """Wait for the answers in progress."""
+    unit, deadline = systemd.state(server["unit"]), time.monotonic() + seconds
+    port = live(server, unit).port
+    while count := processes.connections_to(unit.pid, port):
+        if time.monotonic() > deadline:
+            return meter.note(f"cutting {count} answers that have not ended in {seconds:g} s (gateway.drain)")
+        meter.progress(f"waiting for {count} answers in progress")
+        time.sleep(0.1)
 
 
 @contextlib.contextmanager
@@ -72,18 +85,21 @@ def kept_out(server: Server, hold: bool = True, joining: bool = False, tuning: f
     With no gateway in front of the engine, and none that it is `joining`, this does nothing. `tuning` is the seconds
     of a job that puts the server back by itself if it is killed.
     """
+    membership.repair(server)
+    membership.upgrade()
     member = membership.member_of(server)
     if not (member or joining):
         yield
         return
     stored = member["front"]["drain"] if member else 0
-    drain = stored if server["drain"] is None else server["drain"]
+    drain_seconds = stored if server["drain"] is None else server["drain"]
     with state.changing():
-        post_guard(server, drain + 2 * server["start_seconds"] + SLACK + tuning, mend=not tuning)
+        post_guard(server, drain_seconds + 2 * server["start_seconds"] + SLACK + tuning, mend=not tuning)
         try:
             if member:
-                traffic.shut(server["unit"], hold)
-                traffic.drain(member, drain)
+                keep_out = traffic.hold if hold else traffic.refuse
+                keep_out(server["unit"])
+                drain(server, drain_seconds)
             yield
         finally:
             reopen(server)

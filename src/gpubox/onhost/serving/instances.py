@@ -5,14 +5,16 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any, Iterable, TypedDict
 
+from .. import migrate
+from ..gateway.state import engine_socket
 from ..runtime import files, jobs
-from ..system import units
-from . import loopback
+from ..system import processes, units
+from . import access
 
 
 class Neighbour(TypedDict):
     name: str
-    port: int  # 0 if unknown, or if it is not installed
+    port: int  # the one that it takes on the host; 0 if it takes none, or that is unknown
     log: str
     uses: list[str]  # what its server, or its first one, is made from
     keeps: list[str]  # that, and what its earlier releases and its running jobs need
@@ -44,13 +46,24 @@ def describe(name: str) -> Neighbour:
     current, worked_on = kept.get(units.environment(unit.text).get(units.RELEASE, ""), {}), stamped(state)
     uses = [*named_in(unit), *(current.get("uses") or worked_on)] if unit.text or not kept else []
     busy = [job["place"] for job in jobs.reports(name).values() if job["running"] and job["place"]]
+    record = access.recorded(name)
+    engine_port = migrate.loopback_port(name) or current.get("endpoint", {}).get("port", 0)
+    port = record["port"] if record["auth"] else engine_port
     return {
         "name": name,
-        "port": loopback.port_in(units.environment(unit.text)) or current.get("endpoint", {}).get("port", 0),
+        "port": port if unit.text else 0,
         "log": unit.log,
         "uses": uses,
         "keeps": [*uses, *worked_on, *busy, *(path for each in kept.values() for path in needed_by(each))],
     }
+
+
+def stranger_on(instance: str, port: int) -> str:
+    """Who listens on the port, unless that is this instance: its engine, or the socket unit in front of that."""
+    if access.recorded(instance)["port"] == port and Path(engine_socket(instance)).exists():
+        return ""
+    owner = processes.port_owner(port, instance)
+    return "" if owner == instance else owner
 
 
 def others(instance: str, recipe: str) -> list[Neighbour]:

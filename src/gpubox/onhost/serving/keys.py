@@ -1,96 +1,120 @@
-"""Finding the API key. It belongs to the host, not to a release, and lives in a file that only root can read."""
+"""The keys that a server brings to the gateway: GPUBOX_API_KEY, or those that its engine has checked until now."""
 
 from __future__ import annotations
 
 import re
+from pathlib import Path
+from typing import Literal
 
+from .. import migrate
+from ..gateway import people
+from ..gateway.people import DEFAULT
+from ..runtime import files
 from ..runtime.errors import NEEDS_PERSON, Failure
-from ..system import systemd, units
-from . import api, hiding, key_store, key_style, loopback, releases
+from ..runtime.meter import meter
+from ..runtime.probe_cache import shared
+from ..system import systemd
+from . import access, api, engine_key, releases
 from .running import live
-from .server import Access, Server, key_file
+from .server import Server
 
 LOST = "the server has had an API key, which cannot be found"
 FIX = "give it again in GPUBOX_API_KEY, or set serve.auth=none to do without"
 REPLACED = "GPUBOX_API_KEY holds a key that has since been replaced on this host"
 REPLACED_FIX = "unset it or give the present key; to go back to the old one, add --force"
 
-
-def variables(unit: units.Unit) -> dict[str, str]:
-    """All that the unit sets: in its own file, in drop-ins, and in files that this user can read."""
-    found = units.environment(unit.whole)
-    for path in units.settings(unit.whole, "EnvironmentFile"):
-        found.update(units.variables_in(path.lstrip("-")))
-    return found
-
-
-def holders(server: Server, unit: units.Unit) -> set[str]:
-    """The names of those variables that hold the key."""
-    named = [value.strip("${}") for value in units.options(unit.argv, *key_style.flags(server["key"])) if "$" in value]
-    return {*named, *key_style.variables(server["key"])} - {""}
+Auth = Literal[
+    "new",  # there is no server
+    "gateway",  # it is behind the gateway
+    "engine",  # its engine checks a key
+    "none",  # its owner has it open
+    "left open",  # by an earlier gpubox, and nobody has been asked
+]
 
 
-def is_in(server: Server, unit: units.Unit) -> bool:
-    """The unit gives its server a key."""
-    in_command = re.findall(key_style.in_line(server["key"]), unit.last("ExecStart"))
-    return (
-        ("variable" in server["key"] and key_file(server) in units.settings(unit.whole, "EnvironmentFile"))
-        or any(value not in ('""', "''") for value in in_command)
-        or any(map(variables(unit).get, holders(server, unit)))
-    )
-
-
-def is_wanted(server: Server, unit: units.Unit) -> bool:
-    return key_store.has_key(server) or is_in(server, unit)
-
-
-def removed(server: Server, unit: units.Unit) -> str:
-    """The unit's text without the variables that hold the key."""
-    return units.without(unit.text, holders(server, unit))
-
-
-def masked(server: Server, unit: units.Unit) -> str:
-    def mask(found: re.Match[str]) -> str:
-        return f"{found[0][: found.start(1) - found.start()]}${{{key_style.OURS}}}"
-
-    text = units.without(removed(server, unit), hiding.secrets_of(units.environment(unit.text)))
-    return re.sub(key_style.in_line(server["key"]), mask, text)
-
-
-def of_person(server: Server, unit: units.Unit) -> str:
-    """The key that somebody has put into the unit, or into a file that it names."""
-    theirs = unit._replace(text=unit.text.replace(f"EnvironmentFile={key_file(server)}\n", ""))
-    known = variables(theirs)
-    argv = [re.sub(r"^\$(\w+)$|\$\{(\w+)\}", lambda at: known.get(at[1] or at[2], ""), word) for word in unit.argv]
-    return key_style.given(server["key"], argv, known, unit.workdir)
-
-
-def find(server: Server) -> str | None:
-    """The key that the host has, wherever it is kept: "" if it has none, and None if that is lost."""
+def engine_wants_key(server: Server) -> bool:
+    """A person's server may take its key in a way that cannot be seen, so it is asked too."""
     unit, state = releases.unit_of(server), systemd.state(server["unit"])
-    process, is_ours = live(server, state), bool(releases.installed(server, unit))
-    # A person's server may take its key in a way that we cannot see, so it is asked.
-    if not (is_wanted(server, unit) or process.key or (state.running and not is_ours and api.wants_key(process))):
-        return ""
-    stored, theirs = key_store.read(server), of_person(server, unit)
-    running = process.key if key_store.could_be_current(server, process.key) else ""
-    return next(filter(None, [*([stored, theirs] if is_ours else [theirs, stored]), running]), None)
+    process = live(server, state)
+    if process.keys or engine_key.is_in(server["key"], unit) or migrate.has_key_file(server["state"]):
+        return True
+    if migrate.has_key(server["state"]) and releases.history(server)["releases"]:
+        return True
+    release = releases.installed(server, unit)
+    is_known = release and (not release["by_hand"] or access.recorded(server["unit"])["auth"])
+    return state.running and not is_known and api.wants_key(process)
 
 
-def present(server: Server, otherwise: str | None = None) -> str:
-    """A server that had a key never comes up without."""
-    key = otherwise if (found := find(server)) is None else found
-    if key is None:
-        raise Failure(LOST, FIX, code=NEEDS_PERSON)
-    return key
+@shared
+def auth_of(server: Server) -> Auth:
+    instance = server["unit"]
+    if access.has_gateway(instance):
+        return "gateway"
+    if engine_wants_key(server):
+        return "engine"
+    if access.recorded(instance)["auth"] == access.NONE:
+        return "none"
+    if not (releases.unit_of(server).text or systemd.state(instance).running):
+        return "new"
+    return "left open" if releases.history(server)["releases"] else "none"
 
 
-def access(server: Server, otherwise: str | None = None) -> Access:
-    return Access(present(server, otherwise), loopback.port_of(server))
+def of_engine(server: Server) -> list[str]:
+    """The keys that the engine checks, wherever they are kept, as far as this user can read them."""
+    style, unit = server["key"], releases.unit_of(server)
+    in_unit = engine_key.of_unit(style, unit._replace(text=migrate.without_key(unit.text)))
+    stored = engine_key.split(style, migrate.stored_key(server["state"]))
+    return in_unit or stored or live(server, systemd.state(server["unit"])).keys
 
 
-def chosen(server: Server, given: str | None, force: bool) -> str:
-    """The key for a new release. None means the host's."""
-    if given and not force and key_store.was_replaced(server, given):
+def named(name: str, keys: list[str]) -> dict[str, str]:
+    """Their hashes, as NAME, NAME.2 and so on."""
+    return {name if number == 1 else f"{name}.{number}": people.hashed(key) for number, key in enumerate(keys, 1)}
+
+
+def hashes_of_engine(server: Server) -> dict[str, str]:
+    return named(DEFAULT, of_engine(server))
+
+
+def require_current(server: Server, given: str, force: bool) -> None:
+    known, key_hash = people.load(), people.hashed(given)
+    is_old = key_hash in known["revoked"] or migrate.was_replaced(server["state"], given)
+    if is_old and not people.name_of(known, key_hash) and not force:
         raise Failure(REPLACED, REPLACED_FIX, code=NEEDS_PERSON)
-    return present(server) if given is None else given
+
+
+def name_for(server: Server) -> str:
+    """Of a server's own key: `default`, or `default-INSTANCE` if it finds that name taken for another's."""
+    instance, known = server["unit"], people.load()
+    own = f"{DEFAULT}-{instance}"
+    if own in known["keys"]:
+        return own
+    if DEFAULT not in known["keys"] or access.has_gateway(instance):
+        return DEFAULT
+    hashes = hashes_of_engine(server).values()
+    is_anothers = bool(hashes) and known["keys"][DEFAULT]["hash"] not in hashes
+    has_neighbours = any(path.parent.name != instance for path in Path(files.STATE).glob("*/releases"))
+    return own if is_anothers or has_neighbours else DEFAULT
+
+
+def admit(name: str, keys: list[str]) -> None:
+    """Give the name those of these keys that nobody has, in place of any that it had."""
+    with people.edited() as known:
+        if new := [key for key in keys if not people.name_of(known, people.hashed(key))]:
+            for earlier in [each for each in known["keys"] if re.fullmatch(rf"{name}(\.\d+)?", each)]:
+                people.retire(known, earlier)
+        for person, key_hash in named(name, new).items():
+            people.put(known, person, key_hash)
+
+
+def bring_along(server: Server, may_be_lost: bool = False) -> None:
+    """Give the gateway the keys that the engine has checked until now, if it has."""
+    if auth_of(server) != "engine":
+        return
+    had, revoked = of_engine(server), people.load()["revoked"]
+    if not (had or may_be_lost):
+        raise Failure(LOST, FIX, code=NEEDS_PERSON)
+    working = [key for key in had if people.hashed(key) not in revoked]
+    if working != had:
+        meter.note("this server's API key was revoked or replaced at the gateway, and stays so")
+    admit(name_for(server), working)

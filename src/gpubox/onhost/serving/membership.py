@@ -6,12 +6,15 @@ import contextlib
 import os
 from typing import Any, Iterator, TypedDict
 
-from ..gateway import certificates, changes, config, haproxy, people, probe, state, support, traffic
+from .. import migrate
+from ..gateway import certificates, changes, config, front_port, haproxy, people, probe, state, support, traffic
 from ..gateway.state import Front, Member, State
 from ..net.web import Network
+from ..runtime import files
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..system import systemd, units
-from . import api, default_key, key_store, loopback
+from . import access, api, instances, isolation, keys, releases
+from .releases import Release
 from .running import Process, live
 from .server import Server, endpoint_of
 
@@ -20,20 +23,41 @@ class Order(TypedDict):
     front: Front
     address: str  # the box's, as the controller knows it
     hashes: dict[str, str]  # gateway.keys
-    key: str  # GPUBOX_API_KEY, as the engine would take it
-    login: str
     force: bool
+
+
+class Facts(probe.Fitness):
+    auth: keys.Auth
+    can_open: bool  # the wanted port need not wait for a cutover
+    stranger: str  # who else holds that port
 
 
 def member_of(server: Server) -> Member | None:
     return state.load()["members"].get(server["unit"])
 
 
-def inspect(server: Server, front: Front) -> probe.Fitness:
-    return probe.fitness(server["unit"], front, loopback.port_of(server))
+def front_for(front: Front, release: Release) -> Front:
+    """With no port of its own, the gateway listens where the release says."""
+    if front["own_port"]:
+        return front
+    return {**front, "host": release["listen"]["host"], "port": release["listen"]["port"] or front["port"]}
 
 
-def listed(server: Server, process: Process) -> list[dict[str, Any]]:
+def can_open(server: Server, front: Front) -> bool:
+    """Whether the engine is behind its socket already, and the wanted address does not come with another release."""
+    release = releases.installed(server, units.on_disk(server["unit"]))
+    is_moving = not front["own_port"] and not (release and front_for(front, release) == front)
+    return access.is_closed(server["unit"]) and not is_moving
+
+
+def inspect(server: Server, front: Front) -> Facts:
+    opens = can_open(server, front)
+    fitness = probe.fitness(server["unit"], front, opens)
+    stranger = "" if fitness["has_port"] else instances.stranger_on(server["unit"], front["port"])
+    return {**fitness, "auth": keys.auth_of(server), "can_open": opens, "stranger": stranger}
+
+
+def listed(process: Process) -> list[dict[str, Any]]:
     """What the engine says of its models, if it answers."""
     entries = api.dig(api.request(process, "/v1/models")[1], "data") or []
     return [entry for entry in entries if isinstance(entry.get("id"), str)]
@@ -46,10 +70,12 @@ def described(server: Server, front: Front, process: Process | None) -> Member:
     earlier = member["models"] if (member := member_of(server)) else []
     is_same = model in ("", *(entry["id"] for entry in earlier))
     return {
-        "front": {**front, "engine_port": (process and process.loopback) or front["engine_port"]},
+        "front": front,
         "ready": server["ready"],
         "slots": int(slots) if slots.isdigit() and int(slots) else server["slots"],
-        "models": (process and listed(server, process)) or (earlier if is_same else [{"id": model, "object": "model"}]),
+        "routes": server["routes"],
+        "keyed": bool(migrate.loopback_port(server["unit"])),
+        "models": (process and listed(process)) or (earlier if is_same else [{"id": model, "object": "model"}]),
     }
 
 
@@ -59,32 +85,44 @@ def planned(server: Server, front: Front, now: State) -> State:
     return certificates.obtain(wanted, changes.fronts(wanted))
 
 
+def upgrade() -> None:
+    """Bring a gateway of format 1 to the present configuration. No engine is restarted."""
+    migrate.refresh_watchdogs()
+    now = state.load()
+    if now["members"] and state.engine_socket(next(iter(now["members"]))) not in files.read(state.CONFIG):
+        with state.changing():
+            for instance in now["members"]:
+                if port := migrate.loopback_port(instance):
+                    isolation.add_socket(instance, port)
+            support.write()
+            changes.apply(now)
+
+
 def open_to(server: Server, front: Front, now: State) -> None:
     """Let requests in to the engine as it is now. If it is down they get a 503, until its health check passes."""
     name, unit = server["unit"], systemd.state(server["unit"])
     process = live(server, unit) if unit.running else None
     member = described(server, front, process)
     is_up = bool(process and api.request(process, server["ready"])[0] == 200)
-    key = process.token if process else key_store.read(server)
     wanted = changes.with_member(now, name, member)
-    changes.apply(wanted, {name: key}, before_reload=lambda: traffic.let_in(name, member, is_up))
-    if loopback.port_of(server):  # not before the commit, or it would take the old release's port at the next boot
+    changes.apply(wanted, before_reload=lambda: traffic.let_in(name, member["slots"], is_up))
+    if access.has_gateway(name):  # not before the commit, or it would take the old release's port at the next boot
         haproxy.enable()
 
 
 def settle(server: Server) -> None:
     """Make the gateway agree with the unit in /etc: open to the engine if that is behind it, or else without it."""
     with state.changing():
-        if not loopback.port_of(server):
+        if not access.has_gateway(server["unit"]):
             leave(server)
         elif member := member_of(server):
             open_to(server, member["front"], state.load())
 
 
-def mend(server: Server) -> None:
-    """Start the gateway, if it is in front of this engine and has stopped."""
-    if member_of(server) and not systemd.state(state.UNIT).running:
-        settle(server)
+def repair(server: Server) -> None:
+    """Start the gateway again, if it is in front of this engine and has stopped or frozen."""
+    if (member := member_of(server)) and not front_port.answers(member["front"]):
+        haproxy.restart()
 
 
 def leave(server: Server) -> None:
@@ -92,7 +130,9 @@ def leave(server: Server) -> None:
     members = state.load()["members"]
     if server["unit"] in members or (not members and os.path.exists(units.own_path(state.UNIT))):
         with state.changing():
-            changes.apply(changes.with_member(state.load(), server["unit"], None), {})
+            if len(members) > 1:
+                upgrade()
+            changes.apply(changes.with_member(state.load(), server["unit"], None))
             changes.dismantle()
 
 
@@ -103,46 +143,54 @@ def give_up(server: Server, port: int) -> None:
 
 
 @contextlib.contextmanager
-def joined(server: Server, front: Front) -> Iterator[None]:
-    """If the block fails, the gateway is as it was, so that the old release can have its port."""
-    before = state.load()
+def listening(server: Server, front: Front | None) -> Iterator[None]:
+    """Open this port, unless it is open. If the block fails, the gateway is as it was, and so is the old port."""
+    member, before = member_of(server), state.load()
+    if not front or (member and member["front"] == front):
+        yield
+        return
     open_to(server, front, planned(server, front, before))
     try:
+        front_port.prove(server["unit"])
         yield
     except Exception:
-        changes.apply(certificates.obtain(before, changes.fronts(before)), {})
+        changes.apply(certificates.obtain(before, changes.fronts(before)))
         raise
 
 
-def require_own_name(server: Server, model: str) -> None:
-    if member := member_of(server):
-        for name, other in config.by_port(state.load())[member["front"]["port"]].items():
-            if name != server["unit"] and model in (entry["id"] for entry in other["models"]):
-                message = f"that release's model is named {model}, as the instance {name}'s on the same port now is"
-                raise Failure(message, "give that one another name first", code=NEEDS_PERSON)
+def require_own_name(server: Server, model: str, front: Front) -> None:
+    for name, other in config.by_port(state.load()).get(front["port"], {}).items():
+        if name != server["unit"] and not front["own_port"] and not other["front"]["own_port"]:
+            message = f"that release listens on port {front['port']}, which the instance {name} now has"
+            raise Failure(message, "give that one another serve.port first", code=NEEDS_PERSON)
+        if name != server["unit"] and model in (entry["id"] for entry in other["models"]):
+            message = f"that release's model is named {model}, as the instance {name}'s on the same port now is"
+            raise Failure(message, "give that one another name first", code=NEEDS_PERSON)
 
 
 def prepare(server: Server, order: Order, network: Network) -> None:
     """All that the gateway needs for this instance. An engine that must move first joins it in its cutover."""
-    front, key = order["front"], order["key"] if loopback.port_of(server) else ""
-    default_key.require_current(server, key, order["force"])
+    front = order["front"]
     haproxy.install(network)
     with state.changing():
         support.write()
-        with people.edited(order["login"]) as known:
+        if systemd.state(state.UNIT).running:
+            repair(server)
+        with people.edited() as known:
             for person, key_hash in people.are_new(known, order["hashes"]).items():
                 people.put(known, person, key_hash)
-        default_key.admit(server, key, order["login"])
+        changes.set_routes(state.load())
+        upgrade()
 
         now = state.load()
-        now["address"] = now["address"] or order["address"]
+        if front["tls"] == state.AUTO:
+            now["address"] = now["address"] or order["address"]
         if order["force"] and state.is_own(front) and (made := now["certificates"].get(state.source_of(front))):
             made["made_from"] = ["unknown", "unknown"]  # so that the files are read again
         wanted = planned(server, front, now)
-        changes.set_tables(now, {})
         haproxy.check(config.text(wanted))
-        if loopback.port_of(server) in (0, front["port"]):
-            both = {**now["certificates"], **wanted["certificates"]}
-            changes.apply({**wanted, "members": now["members"], "certificates": both}, {})
-        else:
+        if can_open(server, front):
             open_to(server, front, wanted)
+        else:
+            both = {**now["certificates"], **wanted["certificates"]}
+            changes.apply({**wanted, "members": now["members"], "certificates": both})

@@ -43,8 +43,9 @@ def gather(server: Server, watch: Watch, memory: Memory) -> list[str]:
     """The troubles that have begun or ended. A server that is being changed or is loading counts as it did before."""
     was_excused = is_changing(server) or is_loading(server, memory)
     before, now = memory["troubles"], steadied(health.inspect(server, watch["cards"])["troubles"], memory)
-    if health.SERVER in now and health.SERVER not in before and (was_excused or is_changing(server)):
-        del now[health.SERVER]
+    is_new = (now.keys() - before.keys()) & {health.SERVER, health.GATEWAY}
+    if is_new and (was_excused or is_changing(server)):
+        now = {name: text for name, text in now.items() if name not in is_new}
     memory["troubles"] = {name: before.get(name, text) for name, text in now.items()}
     begun = [f"trouble: {text}" for name, text in now.items() if name not in before]
     return [*begun, *(f"over: {text}" for name, text in before.items() if name not in now)]

@@ -11,7 +11,7 @@ from typing import TypedDict
 from ..artifacts import archive, git
 from ..gateway import state as gateway
 from ..runtime import files, jobs, made, stamps
-from . import instances, logs, loopback, releases
+from . import access, instances, logs, releases
 from .instances import Neighbour, holds_any
 from .server import Server
 
@@ -73,8 +73,7 @@ def outermost(paths: set[str]) -> list[str]:
 def of_gateway(server: Server, neighbours: list[Neighbour]) -> list[str]:
     """Its keys, its authority and its logs go with the last instance that has been behind it."""
     with_releases = [other["name"] for other in neighbours if os.path.exists(f"{files.STATE}/{other['name']}/releases")]
-    behind = [name for name in with_releases if os.path.exists(f"{files.STATE}/{name}/{loopback.MARKER}")]
-    if behind or (with_releases and not loopback.port_of(server)):
+    if any(map(access.has_gateway, with_releases)) or (with_releases and not access.has_gateway(server["unit"])):
         return []
     held = [str(path) for path in Path(files.GATEWAY).glob("*") if path.name != "saved"]
     return sorted([*held, *glob.glob(f"{gateway.LOG}*")]) if held else []

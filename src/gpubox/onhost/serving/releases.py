@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import re
 import time
 from pathlib import Path
 from typing import Any, Sequence, TypedDict, cast
 
+from .. import migrate
 from ..artifacts import artifact, program
 from ..artifacts.artifact import Artifact
-from ..runtime import files
+from ..runtime import files, masks
 from ..system import card_order, processes, systemd, units
-from . import hiding, key_store, key_style, loopback
-from .server import Access, Endpoint, Promise, Server, endpoint_of, key_file
+from . import access, engine_key, hiding, isolation
+from .isolation import Placement
+from .server import Address, Endpoint, Promise, Server, endpoint_of
 
 
 class Launch(TypedDict):
@@ -22,13 +25,15 @@ class Launch(TypedDict):
     workdir: str
     user: str
     log: str
-    endpoint: Endpoint
+    endpoint: Endpoint  # the engine's own
+    listen: Address  # serve.host and serve.port
+    network: str  # serve.network
 
 
 class Release(Launch):
     id: str
     recipe: str
-    unit: str  # before the host's `Access` is put into it
+    unit: str  # without what `isolation` adds
     program: str  # the digest of the program's inputs, "" if unknown
     binary: str  # the release's copy of the program, "" if it runs from elsewhere
     commit: str
@@ -47,16 +52,23 @@ class History(TypedDict):
 
 def launch_of(server: Server, unit: units.Unit) -> Launch:
     """Of drop-ins only the command counts here, since the rest of them stays in force under any release."""
-    argv, own = key_style.without(server["key"], unit.argv), unit._replace(drop_ins={})
+    argv, own = engine_key.without(server["key"], unit.argv), unit._replace(drop_ins={})
+    environment = units.environment(unit.text)
+    environment.pop(units.RELEASE, None)
+    for _, name in re.findall(hiding.FILE_LINE, unit.text):  # the file is root's, so its release is asked
+        hidden = files.load(folder(server, name) / "release.json").get("environment", {})
+        environment = {**hidden, **environment}
+    endpoint = endpoint_of(server, argv)
+    listen: Address = {"host": endpoint["host"], "port": endpoint["port"]}
     return {
         "command": argv,
-        "environment": hiding.shown(
-            {name: value for name, value in units.environment(unit.text).items() if name != units.RELEASE}
-        ),
+        "environment": hiding.shown(environment),
         "workdir": unit.workdir,
         "user": own.last("User"),
         "log": own.log,
-        "endpoint": endpoint_of(server, argv),
+        "endpoint": endpoint,
+        "listen": listen,
+        "network": isolation.PRIVATE,
     }
 
 
@@ -70,7 +82,7 @@ def upgraded(server: Server, record: dict[str, Any]) -> Release:
             "recipe": server["unit"],
         }
         record = {**launch_of(server, units.Unit("", record["unit"], {})), **known, **record}
-    return cast(Release, record)
+    return cast(Release, {**migrate.release(record), "environment": hiding.shown(record["environment"])})
 
 
 def folder(server: Server, name: str) -> Path:
@@ -102,19 +114,40 @@ def marks(release: Release | None) -> set[str]:
     return {release["id"], release["program"], release["commit"]} - {""} if release else set()
 
 
-def unit_text(server: Server, release: Release, keyed: bool, port: int = 0) -> str:
-    """`port` is the one on loopback, behind the gateway."""
-    text = loopback.moved(server, release["unit"], port)
-    return key_style.with_key(server["key"], text, key_file(server)) if keyed else text
+def placement_of(server: Server, release: Release, closed: bool) -> Placement:
+    listen = release["listen"]
+    engine: Address = {"host": release["endpoint"]["host"], "port": release["endpoint"]["port"] or listen["port"]}
+    has_socket = closed or server["opens_ports"] or engine != listen
+    return Placement(release["network"] if has_socket else "", closed, engine, listen)
 
 
-def texts_of(server: Server, release: Release) -> list[str]:
-    """Its unit with no key and with one; and as gpubox 0.1.0 wrote those, with no guard and no order of cards."""
-    if port := loopback.port_of(server):
-        return [unit_text(server, release, True, port)]
-    keyed, guard = unit_text(server, release, True), key_style.lines(server["key"], key_file(server))[-1]
-    texts = [release["unit"], keyed, keyed.replace(f"{guard}\n", "")]
-    return [*texts, *map(card_order.without_it, texts)]
+def unit_text(server: Server, release: Release, closed: bool) -> str:
+    return isolation.block(server, placement_of(server, release, closed)) + release["unit"]
+
+
+def named_in(server: Server, unit: units.Unit) -> Release | None:
+    return find(server, units.environment(unit.text).get(units.RELEASE, ""))
+
+
+def installed_placement(server: Server) -> Placement | None:
+    release = named_in(server, units.on_disk(server["unit"]))
+    return placement_of(server, release, access.is_closed(server["unit"])) if release else None
+
+
+def plain(server: Server, unit: units.Unit) -> units.Unit:
+    """The unit without what belongs to the host and not to a release: its isolation, and any key."""
+    text = migrate.without_key(isolation.without_block(unit.text))
+    if release := named_in(server, unit):
+        text = migrate.before_loopback(text, release["command"], [server["host_flags"], server["port_flags"]])
+    return unit._replace(text=engine_key.removed(server["key"], unit._replace(text=text)))
+
+
+def essence(unit: str, release: Release) -> str:
+    """What is left to compare, once the release's own variables are taken out, wherever the unit has them."""
+    variables = units.environment(unit).items()
+    own = [name for name, value in variables if release["environment"].get(name) in (value, masks.MASK)]
+    rest = re.sub(hiding.FILE_LINE, "", units.without(unit, own))
+    return re.sub(" +", " ", rest)
 
 
 def unit_of(server: Server) -> units.Unit:
@@ -122,15 +155,18 @@ def unit_of(server: Server) -> units.Unit:
     unit = units.on_disk(server["unit"])
     if installed(server, unit):
         return unit
-    texts = [text for release in kept(server) for text in texts_of(server, release)]
-    is_remnant = unit.text not in texts and any(text.startswith(unit.text.rstrip("\0")) for text in texts)
+    text = plain(server, unit).text.rstrip("\0")
+    texts = [form for each in kept(server) for form in (each["unit"], card_order.without_it(each["unit"]))]
+    is_remnant = text not in texts and any(whole.startswith(text) for whole in (*texts, isolation.HEADER))
     return unit._replace(text="") if is_remnant else unit
 
 
 def installed(server: Server, unit: units.Unit) -> Release | None:
-    """The release that the unit is, to the letter."""
-    release = find(server, units.environment(unit.text).get(units.RELEASE, ""))
-    return release if release and unit.text in texts_of(server, release) and not unit.overriding else None
+    """The release that the unit is, unless somebody has edited it."""
+    release = named_in(server, unit)
+    if not release or unit.overriding:
+        return None
+    return release if essence(plain(server, unit).text, release) == essence(release["unit"], release) else None
 
 
 def launched(server: Server, state: systemd.State) -> Release | None:
@@ -152,8 +188,9 @@ def dates(server: Server) -> dict[str, float]:
 
 
 def exposed(server: Server) -> list[Release]:
-    """Those that gpubox 0.1.0 stored with a secret in their unit."""
-    return [release for release in kept(server) if hiding.secrets_of(units.environment(release["unit"]))]
+    """Those of format 1 that have variables in their unit."""
+    old = [each for each in kept(server) if "listen" not in files.load(folder(server, each["id"]) / "release.json")]
+    return [release for release in old if hiding.owners_variables(release["unit"])]
 
 
 def model_of(release: Release | None) -> Artifact:
@@ -178,26 +215,32 @@ def stage(server: Server, release: Release, origin: str) -> None:
         for twin in twins:
             if twin["id"] != release["id"] and not is_intact(twin):
                 twin["artifacts"]["program"] = program.copy(binary, twin["binary"], link=True)
-                store(server, twin)
+                store_hidden(server, twin)
     store(server, release)
 
 
 def store(server: Server, release: Release) -> None:
-    """Any secret that is still in its unit is taken out first."""
-    release["unit"], secrets = hiding.split(server["state"], release["id"], release["unit"])
-    hiding.write(server["state"], release["id"], secrets)
-    files.store(folder(server, release["id"]) / "release.json", release)
+    files.store(folder(server, release["id"]) / "release.json", release, version=2)
 
 
-def commit(server: Server, release: Release, access: Access, rejecting: Sequence[Release] = ()) -> None:
-    """Make the release the one that the host boots with."""
-    name, past, unit = release["id"], history(server), server["unit"]
-    if access.key:
-        key_store.write(server, access.key, replaces=not access.loopback)
-    files.write(units.own_path(unit), unit_text(server, release, bool(access.key), access.loopback))
-    loopback.remember(server, access.loopback)
-    if not access.key:
-        key_store.remove(server)
+def store_hidden(server: Server, release: Release) -> None:
+    """For a person's release or an old one, whose variables are still in its unit."""
+    release["unit"] = hiding.hide(server["state"], release["id"], release["unit"])
+    store(server, release)
+
+
+def commit(server: Server, release: Release, closed: bool, rejecting: Sequence[Release] = ()) -> None:
+    """Make the release the one that the host boots with. At no moment in between would a closed server boot open."""
+    placement, path = placement_of(server, release, closed), units.own_path(server["unit"])
+    isolation.install(server, placement, replacing=installed_placement(server))
+    files.write(path, unit_text(server, release, closed))
+    access.remember(server, placement)
+    migrate.forget_key(server["state"])
+    record_as_current(server, release, rejecting)
+
+
+def record_as_current(server: Server, release: Release, rejecting: Sequence[Release] = ()) -> None:
+    name, past = release["id"], history(server)
     past["dates"] = {name: time.time(), **dates(server)}
     past["releases"] = [*(other for other in past["releases"] if other != name), name]
     past["rejected"] = sorted(set(past["rejected"]).union(*map(marks, rejecting)) - marks(release))

@@ -4,41 +4,58 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..system import processes, systemd
-from . import key_style, loopback, releases
+from .. import migrate
+from ..gateway.state import engine_socket
+from ..runtime import masks
+from ..system import processes, systemd, units
+from . import access, engine_key, isolation, releases
 from .server import Promise, Server, endpoint_of
 
 
 class Process(NamedTuple):
-    command: list[str]  # without the key
+    command: list[str]  # without any key
     host: str
     port: int
     model: str
-    key: str
-    token: str  # what a request carries: the key, or the first of several
+    keys: list[str]  # those that the engine itself checks
     promises: list[Promise]
-    loopback: int  # its port, if it is behind the gateway. The command is then as its release has it
+    network: str  # as in `isolation.Placement`
+    closed: bool
+    socket: str  # by which it is reached, or "" for its own address
 
-    @property
-    def address(self) -> str:
-        return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
+
+def variables_of(server: Server, pid: int) -> dict[str, str]:
+    """Another user's process hides its variables, so those of its unit stand for them."""
+    environment = processes.environment(pid)
+    return environment if any(environment) or not pid else units.environment(units.on_disk(server["unit"]).whole)
 
 
 def live(server: Server, state: systemd.State) -> Process:
     """A release says where its process listens. Only a command that a person has changed is parsed."""
     style, release = server["key"], releases.launched(server, state)
-    argv, environment = processes.argv(state.pid), processes.environment(state.pid)
-    command, key = key_style.without(style, argv), key_style.given(style, argv, environment, f"/proc/{state.pid}/cwd")
-    moved_to = loopback.port_in(environment)
+    argv, environment = processes.argv(state.pid), variables_of(server, state.pid)
+    command = engine_key.without(style, argv)
+    if release and command[1:] == [masks.filled(word, environment) for word in release["command"][1:]]:
+        command = [*command[:1], *release["command"][1:]]
+    else:
+        command = [masks.as_references(word, environment) for word in command]
+    keys = engine_key.given(style, argv, environment, f"/proc/{state.pid}/cwd")
     if release and len(list(filter(None, argv))) == 1:  # it has retitled itself, as gunicorn can
-        command, key = release["command"], environment.get(key_style.variable(style), "")
-    elif release and moved_to:
-        command = loopback.at(server, command, release["endpoint"]["host"], release["endpoint"]["port"])
+        command, keys = release["command"], keys or migrate.keys_in(environment)
     if release and command[1:] == release["command"][1:]:
         endpoint, promises = release["endpoint"], release["promises"]
     else:
         endpoint, promises = endpoint_of(server, command), []
-    host = loopback.ADDRESS if moved_to else endpoint["host"]
-    port = moved_to or endpoint["port"] or next(iter(processes.ports_of(state.pid)), 0)
-    token = "".join(key_style.tokens(style, key)[:1])
-    return Process(command, host, port, endpoint["model"], key, token, promises, moved_to)
+    port = migrate.loopback_port_in(environment) or endpoint["port"] or next(iter(processes.ports_of(state.pid)), 0)
+    network = environment.get(isolation.NETWORK, "")
+    return Process(
+        command=command,
+        host=endpoint["host"],
+        port=port,
+        model=endpoint["model"],
+        keys=keys,
+        promises=promises,
+        network=network,
+        closed=environment.get(isolation.AUTH) == access.KEY,
+        socket=engine_socket(server["unit"]) if network else "",
+    )

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, TypedDict
 
-from ..runtime import files
+from ..gateway.state import Routes
 from ..system import units
-from .key_style import KeyStyle
+from .engine_key import KeyStyle
 
 
 class Promise(TypedDict):
@@ -19,9 +19,12 @@ class Promise(TypedDict):
     fix: str
 
 
-class Endpoint(TypedDict):
+class Address(TypedDict):
     host: str
     port: int  # 0 if only the process can tell
+
+
+class Endpoint(Address):
     model: str  # the id for clients; "" if only the server can tell
 
 
@@ -40,6 +43,9 @@ class Server(Endpoint):
     slot_flags: list[str]
     slots: int  # how many requests it serves at once
     key: KeyStyle
+    routes: Routes
+    opens_ports: bool  # others than its own, so that it is isolated even with no key
+    login: str  # the SSH user
     request: dict[str, Any]  # a small chat request that proves it works
     timed: dict[str, Any]  # what `bench` adds to it
     expect: str  # text that the answer must hold
@@ -62,13 +68,6 @@ class Watch(TypedDict):
 
     cards: Cards
     alerts: str  # a digest of alerts.command and its user; "" if there is none
-
-
-class Access(NamedTuple):
-    """How an engine is reached. This belongs to the host, and outlasts releases."""
-
-    key: str
-    loopback: int = 0  # its port, if it is behind the gateway
 
 
 def endpoint_of(server: Server, argv: list[str]) -> Endpoint:
@@ -102,11 +101,3 @@ def restarts_stamp(server: Server) -> str:
 
 def alerts_file(server: Server) -> str:
     return f"{server['state']}/alerts.json"
-
-
-def key_file(server: Server) -> str:
-    return f"{server['state']}/api-key.env"
-
-
-def trial_key_file(server: Server) -> str:
-    return f"{files.VOLATILE}/{server['unit']}-api-key.env"

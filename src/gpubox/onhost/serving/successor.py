@@ -9,7 +9,6 @@ from ..artifacts import ledger, program
 from ..runtime import commands, files
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..system import units
-from . import loopback
 from .releases import Launch, Release, model_of
 from .server import Server
 
@@ -35,8 +34,6 @@ def troubles(server: Server, launch: Launch, release: Release | None, models: li
             *units.settings(release["unit"], "EnvironmentFile"),
         ]
         yield from (f"{each} is missing" for each in needed if each.startswith("/") and not os.path.exists(each))
-    if release and release["by_hand"] and loopback.port_of(server) and not loopback.can_move(server, command):
-        yield "it starts the engine through a script, which could not be kept on loopback"
     model = model_of(release)
     known = ledger.known_files(f"{server['state']}/stamps/model.json")
     named = [os.path.join(launch["workdir"], each) for each in models if each]

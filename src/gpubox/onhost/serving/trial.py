@@ -13,17 +13,17 @@ from ..runtime import commands, files
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
 from ..system import systemd, units
-from . import api, key_style, loopback
+from . import api, isolation, releases
 from .releases import Release
 from .running import Process
-from .server import Access, Server, trial_key_file
+from .server import Server
 
 
 @contextlib.contextmanager
-def trial(server: Server, release: Release, access: Access) -> Iterator[Process]:
+def trial(server: Server, release: Release, closed: bool) -> Iterator[Process]:
     """Yield the release's process once it has answered."""
     with guarded(server):
-        start(server, release, access)
+        start(server, release, closed)
         yield api.examine(server)[0]
 
 
@@ -47,27 +47,26 @@ def is_on(server: Server) -> bool:
     return os.path.exists(units.trial_path(server["unit"]))
 
 
-def start(server: Server, release: Release, access: Access) -> None:
-    style, key_file = server["key"], trial_key_file(server)
-    files.write(key_file, key_style.file_text(style, access.key), mode=0o600)
-    unit = loopback.moved(server, release["unit"], access.loopback)
-    files.write(units.trial_path(server["unit"]), key_style.with_key(style, unit, key_file) if access.key else unit)
+def start(server: Server, release: Release, closed: bool) -> None:
+    files.write(units.trial_path(server["unit"]), releases.unit_text(server, release, closed))
+    isolation.try_out(server, releases.placement_of(server, release, closed))
     meter.progress(f"starting release {release['id']}")
+    isolation.stop(server["unit"])
     systemd.systemctl("daemon-reload")
     systemd.restart(server["unit"])
 
 
 def end(server: Server) -> None:
     """Let the unit in /etc count again, and leave the process as it is."""
+    isolation.end_trial(server["unit"])
     files.remove(units.trial_path(server["unit"]))
     systemd.systemctl("daemon-reload")
-    files.remove(trial_key_file(server))
 
 
 def retreat(server: Server, had_server: bool) -> str:
     """Go back to the unit in /etc, and say how that went."""
     meter.progress("putting the previous release back")
-    commands.ask("systemctl", "stop", f"{server['unit']}.service", seconds=300)
+    isolation.stop(server["unit"])
     end(server)
     if not had_server:
         return ""
@@ -84,4 +83,5 @@ def abandon(server: Server) -> None:
     if is_on(server):
         end(server)
         commands.ask("systemctl", "reset-failed", f"{server['unit']}.service")
+        commands.ask("systemctl", "try-restart", "--no-block", isolation.unit_names(server["unit"])[2])
         systemd.systemctl("restart", "--no-block", f"{server['unit']}.service")

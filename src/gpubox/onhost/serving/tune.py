@@ -14,7 +14,7 @@ from ..runtime import files
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
 from ..system import gpus, processes
-from . import api, bench, hold, keys, search, trial
+from . import access, api, bench, hold, search, trial
 from .bench import Load, Round
 from .releases import Release
 from .running import Process
@@ -85,7 +85,8 @@ def failed(number: int, candidate: Candidate, failure: Failure) -> Trial:
 class Tuner:
     def __init__(self, server: Server, candidates: list[Candidate], load: Load, seconds: float, loading: float) -> None:
         self.server, self.candidates, self.load, self.loading = server, candidates, load, loading
-        self.access, self.end = keys.access(server), time.monotonic() + seconds
+        self.closed = access.is_closed(server["unit"])
+        self.end = time.monotonic() + seconds
         self.trials: list[Trial] = []
         self.lengths: list[float] = []  # of the trials that worked
         self.answer = ""  # of the present settings
@@ -116,7 +117,7 @@ class Tuner:
 
     def start(self, release: Release) -> Process:
         began = time.monotonic()
-        trial.start(self.server, release, self.access)
+        trial.start(self.server, release, self.closed)
         patience = 30 + 3 * self.loading if self.trials else self.server["start_seconds"]
         process = api.examine({**self.server, "start_seconds": patience})[0]
         api.confirm(process._replace(promises=release["promises"]))

@@ -10,6 +10,8 @@ import contextlib
 import re
 import time
 
+from ..gateway import front_port, haproxy
+from ..gateway import state as gateway
 from ..runtime import files
 from ..system import systemd
 from . import api, health, logs, news, trial
@@ -65,11 +67,26 @@ def revive(server: Server, state: systemd.State, memory: Memory) -> str:
     return f"the watchdog restarted the server, since {why}"
 
 
+def revive_gateway(server: Server, memory: Memory) -> str:
+    """Restart a gateway that runs and has been silent at two looks in a row, and say so."""
+    member = gateway.load()["members"].get(server["unit"])
+    was_silent = memory["gateway_silent"]
+    is_running = systemd.state(gateway.UNIT).running
+    memory["gateway_silent"] = bool(member and is_running and not front_port.answers(member["front"], health.PATIENCE))
+    if not (was_silent and memory["gateway_silent"]) or news.is_changing(server):
+        return ""
+    memory["gateway_silent"] = False
+    haproxy.restart()
+    print("<4>restarted the gateway, since it did not answer")
+    return "the watchdog restarted the gateway, since it did not answer"
+
+
 def check(server: Server, watch: Watch) -> None:
     state, memory = systemd.state(server["unit"]), recall(server)
     revived = revive(server, state, memory) if state.running and not trial.is_on(server) else ""
+    restarted = filter(None, [revived, revive_gateway(server, memory)])
     if watch["alerts"]:
-        news.deliver(server, [*filter(None, [revived]), *news.gather(server, watch, memory)], memory)
+        news.deliver(server, [*restarted, *news.gather(server, watch, memory)], memory)
     if memory != recall(server):
         for place in memory_files(server):
             with contextlib.suppress(OSError):

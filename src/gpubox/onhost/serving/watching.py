@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import os
-import sys
-from pathlib import Path
 from typing import TypedDict, cast
 
-from ..runtime import commands, files
+from ..runtime import commands, files, worker
 from ..runtime.agent import is_sound
 from ..system import systemd, units
 from .server import Server, Watch, alerts_file
@@ -20,6 +18,7 @@ class Memory(TypedDict):
     silent_since: float  # by the monotonic clock; 0 while it answers
     last_work: str  # the log's last sign of life at that time
     revivals: list[float]
+    gateway_silent: bool  # at the last look
     troubles: dict[str, str]
     cooled: dict[str, float]  # when a card's slowdown last ended, or was seen again
     unsent: list[str]
@@ -49,6 +48,7 @@ def recall(server: Server) -> Memory:
         "silent_since": 0,
         "last_work": "",
         "revivals": [],
+        "gateway_silent": False,
         "troubles": {},
         "cooled": {},
         "unsent": [],
@@ -73,7 +73,7 @@ def damage(server: Server) -> list[str]:
 
 def install(server: Server, watch: Watch) -> None:
     """Its units and alerts.command are written already."""
-    files.write(code_file(server), Path(sys.argv[0]).read_bytes())  # the code that this job runs
+    files.write(code_file(server), worker.own_code())
     order = {"call": ["serving.watchdog:check", [server, watch], {}], "alerts_size": files.size(alerts_file(server))}
     files.store(order_file(server), order)
     systemd.systemctl("daemon-reload")

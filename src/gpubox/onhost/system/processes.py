@@ -10,6 +10,8 @@ import time
 from ..runtime import files
 from ..runtime.probe_cache import shared
 
+ESTABLISHED, LISTENING = "01", "0A"
+
 
 def everyone() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
@@ -77,10 +79,19 @@ def sockets(pid: int) -> set[str]:
     return held
 
 
+def tcp_sockets(pid: int | str) -> list[list[str]]:
+    """The kernel's rows for the network that this process is in."""
+    tables = (files.read(f"/proc/{pid}/net/{table}") for table in ("tcp", "tcp6"))
+    return [line.split() for table in tables for line in table.splitlines()[1:]]
+
+
+def port_in(row: list[str]) -> int:
+    return int(row[1].rpartition(":")[2], 16)
+
+
 def listening() -> dict[str, tuple[int, str]]:
     """Every listening socket, with its port and its owner's uid."""
-    rows = [line.split() for table in ("tcp", "tcp6") for line in files.read(f"/proc/net/{table}").splitlines()[1:]]
-    return {f"socket:[{row[9]}]": (int(row[1].rpartition(":")[2], 16), row[7]) for row in rows if row[3] == "0A"}
+    return {f"socket:[{row[9]}]": (port_in(row), row[7]) for row in tcp_sockets("self") if row[3] == LISTENING}
 
 
 def listeners(port: int) -> dict[str, str]:
@@ -114,7 +125,11 @@ def port_owner(port: int, unit: str) -> str:
     return f"a process of uid {uids[strange.pop()]}"
 
 
-def connections_to(port: int) -> int:
-    """How many are open from this machine to this port of 127.0.0.1."""
-    rows = [line.split() for line in files.read("/proc/net/tcp").splitlines()[1:]]
-    return sum(row[2] == f"0100007F:{port:04X}" and row[3] in ("01", "02") for row in rows)
+def connections_to(pid: int, port: int) -> int:
+    """How many are open to this port, in the network that this process is in."""
+    return sum(port_in(row) == port and row[3] == ESTABLISHED for row in tcp_sockets(pid))
+
+
+def local_address(host: str) -> str:
+    """Where this machine reaches a server that listens on this address."""
+    return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)

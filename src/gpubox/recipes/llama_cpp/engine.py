@@ -15,6 +15,7 @@ from gpubox.api import (
     OwnGguf,
     Paths,
     Promise,
+    Routes,
     Server,
     Tuning,
 )
@@ -22,6 +23,18 @@ from gpubox.recipes.llama_cpp.memory import LlamaSizing
 from gpubox.recipes.llama_cpp.settings import KEY, TABLE, LlamaServe
 from gpubox.recipes.llama_cpp.tuning import tuning
 from gpubox.steps import flags
+
+QUEUED = """/completion /completions /v1/completions /chat/completions /v1/chat/completions /responses /v1/responses
+/v1/messages /infill /embedding /embeddings /v1/embeddings /rerank /reranking /v1/rerank /v1/reranking /v1/systemone
+/audio/transcriptions /v1/audio/transcriptions /audio/speech /v1/audio/speech /tts""".split()
+QUICK = """/tokenize /detokenize /apply-template /v1/messages/count_tokens /v1/*/input_tokens
+/chat/completions/input_tokens /responses/input_tokens /v1/chat/completions/control /v1/streams/lookup""".split()
+READ = "/props /models /v1/models /lora-adapters /metrics /v1/stream".split()
+# Left out: /slots, which shows and erases other people's work; setting /props or /lora-adapters; /tools; /cors-proxy.
+ROUTES = Routes(
+    queued=[f"POST {path}" for path in QUEUED],
+    quick=[*(f"POST {path}" for path in QUICK), *(f"GET {path}" for path in READ), "DELETE /v1/stream"],
+)
 
 
 @dataclass
@@ -31,6 +44,7 @@ class LlamaEngine(Engine):
     serves: HubGguf | OwnGguf = field(kw_only=True)
 
     table, key, sizing = TABLE, KEY, LlamaSizing
+    routes = ROUTES
     slots_flag = "--parallel -np"
     copied = on_nvidia = True
     request = {

@@ -7,7 +7,7 @@ from gpubox.onhost.serving.server import Server
 from gpubox.recipes.first_engine import Engine
 from gpubox.recipes.ninfer import flags as ninfer_flags
 from gpubox.recipes.ninfer.settings import NinferServe
-from gpubox.steps.engines import Command, Paths
+from gpubox.steps.engines import Command, Paths, Routes
 from gpubox.steps.flags import Flag, parse
 from gpubox.steps.knobs import Knob, Occasion, Option, Tuning
 from gpubox.steps.model import usual_path
@@ -24,6 +24,10 @@ class NinferEngine(Engine):
     health = Engine.health._replace(
         dying=r"service_unavailable|\[req \d+\] error .*(?i:cuda)",
         alive=r"\[req \d+\] done|listening on",
+    )
+    routes = Routes(
+        queued=["POST /v1/chat/completions", "POST /v1/responses", "POST /v1/messages"],
+        quick=["GET /v1/*", "DELETE /v1/responses/*", "POST /v1/messages/count_tokens", "POST /v1/responses/*"],
     )
     request = {
         "messages": [{"role": "user", "content": "你好，请用一句话自我介绍"}],

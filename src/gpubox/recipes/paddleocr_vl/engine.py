@@ -10,7 +10,7 @@ from gpubox.onhost.serving.server import Server
 from gpubox.onhost.system import gpus, units
 from gpubox.recipes.paddleocr_vl.settings import TABLE, OcrServe, split_flags
 from gpubox.steps import flags
-from gpubox.steps.engines import Command, Engine, Paths
+from gpubox.steps.engines import Command, Engine, Paths, Routes
 from gpubox.steps.model import usual_path
 
 MODULE = "fastdeploy.entrypoints.openai.api_server"
@@ -24,6 +24,7 @@ class FastDeployEngine(Engine):
 
     program, table, slots_flag = "packages", TABLE, "--max-num-seqs"
     key = {"flag": "--api-key", "also_variable": "FD_API_KEY"}
+    routes = Routes(queued=["POST /v1/chat/completions", "POST /v1/completions"], quick=["GET /v1/models"])
 
     def card_environment(self, sdk: str) -> dict[str, str]:
         return {

@@ -1,0 +1,68 @@
+"""Asking the gateway, at the port that clients use, whether an instance can be reached."""
+
+from __future__ import annotations
+
+import contextlib
+import http.client
+import ssl
+import time
+
+from ..runtime.errors import Failure
+from ..system import processes, systemd
+from . import state
+from .state import UNIT, Front
+
+CHECK_SECONDS = 3  # for the gateway's own health check to see an engine that has just come up
+PATIENCE = 10  # seconds
+
+
+def status_of(front: Front, path: str, seconds: float) -> int:
+    """0 is no answer. No secret is sent, so the certificate need not be trusted."""
+    address, port = processes.local_address(front["host"]), front["port"]
+    if front["tls"]:
+        trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        trust.check_hostname = False
+        trust.verify_mode = ssl.CERT_NONE
+        connection: http.client.HTTPConnection = http.client.HTTPSConnection(
+            address, port, timeout=seconds, context=trust
+        )
+    else:
+        connection = http.client.HTTPConnection(address, port, timeout=seconds)
+    try:
+        with contextlib.closing(connection):
+            connection.request("GET", path)
+            return connection.getresponse().status
+    except (OSError, http.client.HTTPException):
+        return 0
+
+
+def answers(front: Front, seconds: float = 5) -> bool:
+    return bool(status_of(front, "/health", seconds))
+
+
+def problem(instance: str, to_engine: bool = True) -> str:
+    """What keeps clients out, if anything does. `to_engine` also requires that requests are passed to the engine."""
+    member = state.load()["members"].get(instance)
+    if not systemd.state(UNIT).running:
+        return "the gateway is not running"
+    if not member:
+        return "the gateway has no record of this server"
+    front, deadline = member["front"], time.monotonic() + CHECK_SECONDS
+    while (status := status_of(front, f"/health?instance={instance}", PATIENCE)) != 200:
+        if not status:
+            return f"the gateway runs, but does not answer on port {front['port']}"
+        if not to_engine:
+            break
+        if time.monotonic() > deadline:
+            return f"the gateway on port {front['port']} passes no request to the engine"
+        time.sleep(0.1)
+    return ""
+
+
+def prove(instance: str) -> None:
+    """Require that the port reaches the engine, and refuses a request that has no key."""
+    if found := problem(instance):
+        raise Failure(found, "{inv} provision")
+    front = state.load()["members"][instance]["front"]
+    if (status := status_of(front, "/v1/models", PATIENCE)) != 401:
+        raise Failure(f"port {front['port']} answered HTTP {status} to a request with no key", "{inv} provision")

@@ -1,0 +1,94 @@
+"""Reading the API key of an engine that checks one itself, as a hand-built server may. gpubox gives an engine none."""
+
+from __future__ import annotations
+
+import csv
+import os
+import re
+from typing import TypedDict
+
+from ..runtime import files
+from ..system import units
+
+
+class KeyStyle(TypedDict, total=False):
+    """The ways in which an engine can be given a key."""
+
+    flag: str
+    variable: str
+    also_variable: str
+    file_flag: str  # takes a file with a key on each line
+    file_variable: str
+    listed: bool  # the flag and the variable take several keys, as a row of CSV
+
+
+def spellings(flag: str | None) -> list[str]:
+    """Engines take underscores for a flag's inner hyphens."""
+    first, *more = re.split(r"(?<=\w)-", flag or "")
+    names = [first] if first else []
+    for word in more:
+        names = [name + joint + word for name in names for joint in "-_"]
+    return names
+
+
+def flags(style: KeyStyle) -> list[str]:
+    return [*spellings(style.get("flag")), *spellings(style.get("file_flag"))]
+
+
+def variables(style: KeyStyle) -> list[str]:
+    return list(filter(None, (style.get("variable"), style.get("also_variable"), style.get("file_variable"))))
+
+
+def split(style: KeyStyle, value: str) -> list[str]:
+    """The keys in a flag's or a variable's value."""
+    keys = next(csv.reader([value]), []) if style.get("listed") else [value]
+    return list(filter(None, keys))
+
+
+def given(style: KeyStyle, argv: list[str], environment: dict[str, str], workdir: str) -> list[str]:
+    """The keys that an engine takes when it is started like this. Listed keys add up; else the last flag counts."""
+    values = units.options(argv, *spellings(style.get("flag")))[0 if style.get("listed") else -1 :]
+    values += [environment.get(style.get("variable", ""), ""), environment.get(style.get("also_variable", ""), "")]
+    keys = [key for value in values for key in split(style, value)]
+    paths = units.options(argv, *spellings(style.get("file_flag")))
+    paths.append(environment.get(style.get("file_variable", ""), ""))
+    for path in filter(None, paths):
+        lines = files.read(os.path.join(workdir, path)).splitlines()
+        keys += [line for line in lines if line and not line.startswith("#")]
+    keys = list(dict.fromkeys(keys))
+    return keys if style.get("listed") else keys[:1]
+
+
+def without(style: KeyStyle, argv: list[str]) -> list[str]:
+    names = flags(style)
+    return [word for before, word in zip(["", *argv], argv) if before not in names and word.split("=")[0] not in names]
+
+
+def in_line(style: KeyStyle) -> str:
+    """The pattern of a key's flag and its value, as a unit or a script has them."""
+    names = "|".join(map(re.escape, flags(style))) or "(?!)"
+    return rf"""[ \t]+(?:{names})[= \t]+("(?:\\.|[^"\\])*"|'[^']*'|\S+)"""
+
+
+def holders(style: KeyStyle, unit: units.Unit) -> set[str]:
+    """The names of the unit's variables that hold a key."""
+    named = [value.strip("${}") for value in units.options(unit.argv, *flags(style)) if "$" in value]
+    return {*named, *variables(style)} - {""}
+
+
+def is_in(style: KeyStyle, unit: units.Unit) -> bool:
+    """Whether the unit gives its engine a key, as far as this user can see."""
+    in_command = re.findall(in_line(style), "\n".join([unit.last("ExecStart"), *unit.scripts]))
+    return any(value not in ('""', "''") for value in in_command) or any(map(unit.variables.get, holders(style, unit)))
+
+
+def of_unit(style: KeyStyle, unit: units.Unit) -> list[str]:
+    """The keys in the unit, or in a file that it names."""
+    known = unit.variables
+    argv = [re.sub(r"^\$(\w+)$|\$\{(\w+)\}", lambda at: known.get(at[1] or at[2], ""), word) for word in unit.argv]
+    return given(style, argv, known, unit.workdir)
+
+
+def removed(style: KeyStyle, unit: units.Unit) -> str:
+    """The unit's text without its key."""
+    return re.sub(in_line(style), "", units.without(unit.text, holders(style, unit)))

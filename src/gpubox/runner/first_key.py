@@ -1,0 +1,42 @@
+"""The key that a new server is given when nobody has one."""
+
+from __future__ import annotations
+
+import secrets
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from gpubox.onhost.gateway import people
+from gpubox.remote.calls import call
+
+if TYPE_CHECKING:  # the steps are imported during the login
+    from gpubox.onhost.serving import service
+    from gpubox.runner.target import Target
+
+
+def new_key() -> str:
+    return f"sk-{secrets.token_hex(24)}"
+
+
+def is_needed(facts: service.Facts) -> bool:
+    """A box whose keys were all revoked is meant to have none."""
+    known = facts["gateway"]["people"]
+    return facts["auth"] == "gateway" and not known["keys"] and not known["revoked"]
+
+
+class FirstKey:
+    """One for all the hosts of a run."""
+
+    def __init__(self) -> None:
+        self.key = new_key()
+        self.lock = threading.Lock()
+        self.is_shown = False
+
+    def issue(self, target: Target, show: Callable[[str], None]) -> None:
+        """It is shown before any host takes it, so an interrupted run leaves no key that nobody has."""
+        with self.lock:
+            target.result.data.setdefault("server", {})["key"] = self.key
+            show("the one above" if self.is_shown else f"{self.key}  (shown only this once)")
+            self.is_shown = True
+        target.session.as_root(call(people.add_first, people.hashed(self.key)))
