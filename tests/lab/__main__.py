@@ -2,12 +2,13 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
-from .clients import QUESTION, answers
+from .clients import QUESTION, answers, status_with_no_key
 from .system import CACHE, CHECKOUT, obstacle, say, until
 
 KEPT = CACHE / "up.json"
@@ -48,13 +49,20 @@ def demo(recipe):
         say(f"a bare guest is up at {guest.address}; {what}")
         command = ["./inv", "provision", "--host", host, "--inventory", str(inventory)]
         print("$", *command, flush=True)
-        if code := subprocess.run(command, cwd=CHECKOUT).returncode:
-            sys.exit(code)
-        shown = subprocess.run([*command[:1], "verify", *command[2:], "--json"], cwd=CHECKOUT, capture_output=True)
-        server = json.loads(shown.stdout)["hosts"][0]["server"]
+        with subprocess.Popen(command, cwd=CHECKOUT, stdout=subprocess.PIPE, text=True) as run:
+            said = ""
+            for line in run.stdout:
+                print(line, end="", flush=True)
+                said += line
+        if run.returncode:
+            sys.exit(run.returncode)
+        url, key, model = (re.search(rf"(?m)^{label} +(\S+)", said)[1] for label in ("Base URL", "API key", "Model"))
         print(f"\nyou:              {QUESTION}")
-        for client, answer in answers(server["url"], server["model"]).items():
+        for client, answer in answers(url, model, key).items():
             print(f"{client + ' client:':17} {answer}")
+        status = status_with_no_key(url, model)
+        print(f"with no key:      HTTP {status}")
+        sys.exit(status != 401)
 
 
 def keep():

@@ -3,7 +3,7 @@
 QUESTION = "What is the capital of France?"
 
 
-def answers(url, model, key="sk-none"):
+def answers(url, model, key):
     """What the OpenAI and the Anthropic client get from the server at this base URL."""
     import anthropic
     import openai
@@ -15,3 +15,10 @@ def answers(url, model, key="sk-none"):
         **asked, extra_body=plain
     )
     return {"OpenAI": chat.choices[0].message.content, "Anthropic": message.content[-1].text}
+
+
+def status_with_no_key(url, model):
+    import openai
+
+    asked = {"model": model, "messages": [{"role": "user", "content": QUESTION}], "max_tokens": 1}
+    return openai.DefaultHttpxClient().post(f"{url}/chat/completions", json=asked).status_code
