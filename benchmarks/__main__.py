@@ -46,7 +46,9 @@ def first_run(lab):
                 box.run("echo 6 > /etc/lab/edge-seconds")
                 if tool == "gpubox":
                     lab.world.misbehave(CDN, rate=rate)
-                    ours.append(timed(gpubox(box, "provision", "--set", "build.jobs=2")).seconds)
+                    ours.append(
+                        timed(gpubox(box, "provision", "--set", "build.jobs=2", "--set", "serve.auth=none")).seconds
+                    )
                     continue
                 lab.world.misbehave(CDN, rate=4 * rate)  # the same bandwidth, on curl's one connection
                 script = f"PS4='@$EPOCHREALTIME '; REVISION={REVISION} JOBS=2; exec 2>&1; set -x\n"

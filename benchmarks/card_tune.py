@@ -22,7 +22,7 @@ USUAL = {"clients": 8, "prompt_tokens": 1024, "output_tokens": 256}
 SHORT, ALONE = USUAL | {"prompt_tokens": 32}, USUAL | {"clients": 1}
 GRID = list(itertools.product((1, 2, 4, 8, 16), ((256, 2048), (512, 2048), (2048, 8192)), ("on", "off")))
 SERVER = {"request": LlamaEngine.request, "timed": {"ignore_eos": True}}
-PROCESS = Process([], "127.0.0.1", 18081, "any", "", "", [])
+PROCESS = Process([], "127.0.0.1", 18082, "any", [], [], network="", closed=False, socket="")
 
 
 @contextlib.contextmanager
@@ -77,7 +77,17 @@ def main():
     start, best = [PROGRAM, "--model", status["model"]], found["best"].get("serve", {})
 
     def ours(slots, flags):
-        return [*start, *status["flags"], "-c", str(CONTEXT * slots), "-np", str(slots), *flags]
+        return [
+            *start,
+            *status["flags"],
+            "--port",
+            str(PROCESS.port),
+            "-c",
+            str(CONTEXT * slots),
+            "-np",
+            str(slots),
+            *flags,
+        ]
 
     own = [*start, "--port", str(PROCESS.port), "-c"]  # left alone, it has four slots that share the context
     (alone,) = in_turns({"untuned": ours(1, []), "its own": [*own, str(CONTEXT)]}, [ALONE], 3)

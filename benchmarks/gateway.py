@@ -1,6 +1,7 @@
 """The gateway with TLS against the very engine that is behind it, in turns, each on a connection that is open."""
 
 import contextlib
+import ctypes
 import http.client
 import json
 import socket
@@ -19,7 +20,6 @@ def answer(connection, key, model, tokens):
     body |= {"max_tokens": tokens, "ignore_eos": True, "temperature": 0}
     headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
     with contextlib.closing(connection):
-        connection.connect()
         connection.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         time.sleep(0.02)  # for the handshake to be over on both sides
         began = time.perf_counter()
@@ -29,14 +29,24 @@ def answer(connection, key, model, tokens):
     return (arrivals[0] - began) * 1000, (len(arrivals) - 1) / (arrivals[-1] - arrivals[0])
 
 
-def measure(ca, key, engine_key, model):
-    """This runs in the guest's network, where the engine can be reached too."""
+def connected(connection, network):
+    """Its socket is made in this network namespace, and stays there."""
+    with open(network) as file:
+        assert not ctypes.CDLL(None).setns(file.fileno(), 0)
+    connection.connect()
+    return connection
+
+
+def measure(ca, key, model, host_network, engine_network):
+    """The engine is asked from inside its own network, so neither HAProxy nor the socket's proxy is in the way."""
     trust = ssl.create_default_context(cadata=ca)
     ways = {
         "gateway": lambda tokens: answer(
-            http.client.HTTPSConnection("127.0.0.1", 8443, context=trust), key, model, tokens
+            connected(http.client.HTTPSConnection("127.0.0.1", 8443, context=trust), host_network), key, model, tokens
         ),
-        "engine": lambda tokens: answer(http.client.HTTPConnection("127.0.0.1", 8081), engine_key, model, tokens),
+        "engine": lambda tokens: answer(
+            connected(http.client.HTTPConnection("127.0.0.1", 8081), engine_network), "", model, tokens
+        ),
     }
     pairs = [{name: ways[name](TOKENS) for name in sorted(ways, reverse=bool(n % 2))} for n in range(PAIRS)]
     figures = [
@@ -57,13 +67,13 @@ def compare(lab):
         box.settings = {"gateway.port": 8443, "gateway.names": "127.0.0.1", "serve.extra_args": "--threads 1"}
         model = box.llama("provision").host["server"]["model"]
         keys = [box.llama("keys", "--ca").host["ca"], box.llama("keys", "--add", "bench").host["key"]]
-        keys.append(box.run(". /var/lib/gpubox/llama-cpp/api-key.env; echo $LLAMA_API_KEY"))
+        engine = (guest.cgroup / "payload/system.slice/llama-cpp.service/cgroup.procs").read_text().split()[0]
+        networks = [f"/run/netns/{guest.name}", f"/proc/{engine}/ns/net"]
         for work in ("one model", "two models"):
             if work == "two models":
                 box.llama("provision", settings={"instance": "second", "serve.port": 9000, "serve.model_name": "other"})
-            inside = ["ip", "netns", "exec", guest.name, sys.executable, "-m", __name__]
             ours, theirs, more, our_rate, their_rate, ratio = json.loads(
-                subprocess.check_output([*inside, *keys, model])
+                subprocess.check_output([sys.executable, "-m", __name__, *keys, model, *networks])
             )
             waits = f"{ours:.1f} ms", f"engine {theirs:.1f} ms", f"{more:+.1f} ms"
             line(f"Gateway, {work}: first token", *waits, "≤ 5 ms", verdict(more <= 5))

@@ -25,7 +25,6 @@ class Cost(NamedTuple):
 
 def timed(argv):
     env = environment()
-    env.pop("PYTHONDONTWRITEBYTECODE", None)  # or a checkout would be compiled in every round
     with tempfile.TemporaryFile("w+") as said:
         began = time.perf_counter()
         process = subprocess.Popen(list(map(str, argv)), stdin=subprocess.DEVNULL, stdout=said, stderr=said, env=env)

@@ -2,8 +2,8 @@
 
     .venv/bin/python -m benchmarks.real_card --host BOX --model OWNER/NAME-GGUF:QUANT [more of gpubox's flags]
 
-It serves as the instance card-check, on loopback, beside whatever the box has. That is uninstalled at the end, and its
-build and model are kept. `--host local` is the machine where it is typed.
+It serves as the instance card-check, on port 18081, beside whatever the box has. That is uninstalled at the end, and
+its build and model are kept. `--host local` is the machine where it is typed.
 """
 
 import json
@@ -12,7 +12,9 @@ import subprocess
 import sys
 import time
 
-OWN = ["instance=card-check", "serve.host=127.0.0.1", "serve.port=18081", "source.dir=~/card-check"]
+from tests.lab.clients import answers, status_with_no_key
+
+OWN = ["instance=card-check", "serve.port=18081", "source.dir=~/card-check"]
 VERBOSE = "serve.extra_args=-lv 4"  # only then does the log say where the layers are
 
 
@@ -37,6 +39,21 @@ def memory_used():
     return sum(gpu["used"] for gpu in gpubox("status")[0]["status"]["gpus"])
 
 
+def check_clients(server):
+    """A box that had keys already prints none, so one is made for this check."""
+    key = server.get("key") or gpubox("keys", "--add", "card-check")[0]["key"]
+    try:
+        for client, answer in answers(server["url"], server["model"], key).items():
+            check(f"the {client} client is answered by key", "Paris" in answer, answer)
+    finally:
+        if "key" not in server:
+            gpubox("keys", "--revoke", "card-check")
+    status = status_with_no_key(server["url"], server["model"])
+    check("a request with no key is refused", status == 401, f"HTTP {status}")
+    gateway = gpubox("status")[0]["status"]["gateway"]
+    check("the engine has no port on the host", gateway["engine_port"] is None, gateway)
+
+
 def main():
     idle = memory_used()
     host, seconds = gpubox("provision")
@@ -44,6 +61,7 @@ def main():
     print(f"{steps['driver']['detail']}; {steps['cuda']['detail']}; {steps['model']['detail']}")
     print(f"provision took {seconds:.0f} s, of which the build took {steps['build']['seconds']:.0f} s")
     check("it answers", "Paris" in host["server"]["answer"], steps["verify"]["detail"])
+    check_clients(host["server"])
     check("it holds memory on the card", (used := memory_used() - idle) > 0, f"{used} MiB")
 
     host, seconds = gpubox("provision")
@@ -53,7 +71,7 @@ def main():
 
     error = gpubox("provision", settings=["serve.environment.CUDA_VISIBLE_DEVICES=-1"], code=1)[0]["error"]
     said = " / ".join([*error["message"].splitlines(), *error["evidence"]])
-    check("a hidden card fails the change", "not visible" in said and "is back, and answers" in said, said)
+    check("a hidden card fails the change", "no GPU is visible" in said and "is back, and answers" in said, said)
 
     gpubox("provision", settings=[VERBOSE])
     log = "\n".join(gpubox("logs", "--lines", "5000")[0]["lines"])

@@ -43,5 +43,5 @@ systemd.service("ninfer", enabled=True, restarted=stale or unit.will_change, dae
 
 server.shell(
     f"pkg-config --exists '{values['minimums']}' && "
-    "curl -fs --retry 100 --retry-connrefused http://127.0.0.1:8080/v1/models | grep -q qwen3.8-27b"
+    "curl -fs --retry 100 --retry-connrefused http://127.0.0.1:8080/health | grep -q ok"
 )

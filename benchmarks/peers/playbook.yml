@@ -65,10 +65,10 @@
 
     - ansible.builtin.meta: flush_handlers
 
-    - name: The server lists the model
-      ansible.builtin.uri: {url: "http://127.0.0.1:8080/v1/models", return_content: true}
+    - name: The server is up
+      ansible.builtin.uri: {url: "http://127.0.0.1:8080/health", return_content: true}
       register: listing
-      until: "'qwen3.8-27b' in listing.content | default('')"
+      until: "'ok' in listing.content | default('')"
       retries: 100
 
   handlers:
