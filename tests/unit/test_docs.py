@@ -19,6 +19,7 @@ from gpubox.tasks.command import COMMON
 from tests.cli import gpubox
 from tests.lab.system import CHECKOUT
 
+CHANGELOG = CHECKOUT / "CHANGELOG.md"
 MANUAL = sorted(CHECKOUT.glob("docs/*.md"))
 READMES = [CHECKOUT / "README.md", CHECKOUT / "README.zh-CN.md"]
 KEYS = {key for recipe in RECIPES.values() for key in keys_of(recipe)}
@@ -96,14 +97,15 @@ def test_each_profile_is_documented_with_its_context_and_slots():
 
 def test_each_stored_record_is_documented_with_its_version():
     table = rows(section("architecture.md", "Stored formats"))
-    assert {row[1] for row in table} == {str(files.FORMAT)} and max(row[2] for row in table) <= __version__
+    assert max(int(row[1]) for row in table) == files.FORMAT
+    assert all(row[2] <= __version__ or row[2] == "unreleased" for row in table)
     code = "".join(map(read, (CHECKOUT / "src/gpubox/onhost").rglob("*.py")))
     stored = set(re.findall(r"""["/]([a-z][a-z-]*\.(?:json|env|pyz))["']""", code))
     of_steps, volatile = {f"{task}.json" for task in namespace.task_names}, {"holder.json"}
     assert stored - of_steps - volatile <= {text.rpartition("/")[2] for row in table for text in quoted(row[0])}
 
 
-@pytest.mark.parametrize("path", [*READMES, *MANUAL], ids=lambda path: path.name)
+@pytest.mark.parametrize("path", [*READMES, CHANGELOG, *MANUAL], ids=lambda path: path.name)
 def test_commands_use_real_tasks_flags_and_settings(path):
     developers = "test|lint|demo|benchmark|lab"
     for task, rest in re.findall(
@@ -133,7 +135,7 @@ def test_the_chinese_readme_has_the_english_ones_commands_links_and_figures():
 
 
 def test_links_lead_somewhere():
-    for path in (*READMES, *MANUAL):
+    for path in (*READMES, CHANGELOG, *MANUAL):
         for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", read(path)):
             target = path.parent / link if link else path
             assert target.exists(), (path, link)
