@@ -67,7 +67,7 @@ def keyed(lab):
 def opened(lab):
     """Its owner has asked for no key."""
     settings = {"serve.auth": "none"}
-    return snapshot(lab, "opened", [], lambda box: box.inv("provision", settings=settings), provisioned(lab))
+    return snapshot(lab, "opened", [*stand_ins(lab), *PRODUCT], lambda box: box.inv("provision", settings=settings))
 
 
 def hand_built(lab):

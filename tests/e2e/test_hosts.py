@@ -18,7 +18,8 @@ def test_an_old_conda_first_in_the_path(bare):
 
 def test_the_advice_on_open_ports_goes_by_the_state_of_ufw(bare):
     def advice():
-        warnings = bare.inv("preflight", host="lab-ocr", settings={"ssh.port": 2200}).host["warnings"]
+        settings = {"ssh.port": 2200, "serve.network": "host"}
+        warnings = bare.inv("preflight", host="lab-ocr", settings=settings).host["warnings"]
         return next(warning for warning in warnings if warning.startswith("exposure"))
 
     bare.guest.add_iluvatar()

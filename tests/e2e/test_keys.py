@@ -20,6 +20,7 @@ def is_keyed(box, key=KEY):
 def test_one_run_makes_one_key_for_its_hosts_and_an_interrupted_one_makes_none(lab, boot):
     first, second = (boot(over=snapshots.opened(lab)) for _ in range(2))
     rack(first, second)
+    assert not first.exists("/usr/sbin/haproxy")
     with first.holding("load"):
         running = first.start("provision", host="h0", settings={"serve.auth": "key"})
         until(lambda: first.exists("/run/systemd/system.control/ninfer.service"))
