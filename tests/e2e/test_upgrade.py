@@ -83,6 +83,7 @@ def test_a_gateway_keeps_its_people_and_serves_an_instance_that_has_yet_to_move(
     box.released("keys", "--revoke", "bob")
     assert box.plain("status", "--check").out == "all is well\n"
     carol = Person(url, box.inv("keys", "--add", "carol").host["key"], ca)
+    assert list(box.inv("export").host["entry"]["gateway"]["keys"]) == ["default", "alice", "carol"]
 
     started = box.show("InvocationID", "second")
     with streaming(alice, 2, 100), streaming(carol, 1, 100, model="two"):

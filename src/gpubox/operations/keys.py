@@ -21,19 +21,19 @@ def require_name(name: str) -> None:
 def add(target: Target, name: str, key: str) -> None:
     """Only the hash goes to the host. Like `revoke`, this takes no lock, so that it need not wait for a build."""
     began = time.monotonic()
-    target.session.as_root(call(people.add, name, people.hashed(key)))
+    target.session.as_root(call(people.add, name, people.hashed(key), target.host.user))
     target.result.data["key"] = key
     done(target, "keys", f"{name} can come in", began)
 
 
 def revoke(target: Target, name: str) -> None:
     began = time.monotonic()
-    worked = target.session.as_root(call(people.revoke, name))
+    worked = target.session.as_root(call(people.revoke, name, target.host.user))
     done(target, "keys", f"{name}'s key is revoked", began, "changed" if worked else "ok")
 
 
 def show(target: Target) -> None:
-    uses = target.result.data["keys"] = target.session.as_root(call(usage.of_keys))
+    uses = target.result.data["keys"] = target.session.as_root(call(usage.of_keys, target.host.user))
     rows = [[use["name"], use["made"] or "-", use["last_used"] or "never", str(use["requests"])] for use in uses]
     none = Note("nobody has a key; to add one: {inv} keys --add NAME")
     target.emit(Table([["NAME", "MADE", "LAST USED", "REQUESTS"], *rows]) if rows else none)

@@ -10,7 +10,7 @@ import stat
 import time
 from typing import Iterator, TypedDict, cast
 
-from ..runtime import files
+from ..runtime import files, permissions
 from ..runtime.errors import NEEDS_PERSON, USAGE, Failure
 from . import haproxy, state, traffic
 from .state import FOLDER, PEOPLE_MAP
@@ -115,14 +115,16 @@ def put(people: People, name: str, key_hash: str) -> None:
         people["keys"][name] = {"hash": key_hash, "made": time.strftime("%FT%TZ", time.gmtime())}
 
 
-def require_gateway() -> None:
+def require_gateway(login: str) -> None:
+    """Also see that the login can read what is written next."""
     if not state.load()["members"]:
         fix = "this puts the server behind one: {inv} provision --set serve.auth=key"
         raise Failure("this host has no gateway, so it has no keys", fix, code=NEEDS_PERSON)
+    permissions.make_private(login)
 
 
-def add(name: str, key_hash: str) -> None:
-    require_gateway()
+def add(name: str, key_hash: str, login: str) -> None:
+    require_gateway(login)
     with edited() as people:
         if name in people["keys"] and name_of(people, key_hash) != name:
             raise Failure(
@@ -137,9 +139,9 @@ def add_first(key_hash: str) -> None:
         put(people, DEFAULT if DEFAULT not in people["keys"] else f"{DEFAULT}-{key_hash[:6]}", key_hash)
 
 
-def revoke(name: str) -> bool:
+def revoke(name: str, login: str) -> bool:
     """Whether the key still worked."""
-    require_gateway()
+    require_gateway(login)
     with edited() as people:
         if name not in (*people["keys"], *people["revoked"].values()):
             raise Failure(f"nobody here is named {name}; there are: {', '.join(people['keys']) or 'none'}", code=USAGE)

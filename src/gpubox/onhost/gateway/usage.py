@@ -26,8 +26,8 @@ def logged() -> Iterator[list[str]]:
             yield from (str(line).split(" ", 2)[:2] for line in lines if " " in str(line))
 
 
-def of_keys() -> list[Use]:
-    people.require_gateway()
+def of_keys(login: str) -> list[Use]:
+    people.require_gateway(login)
     with people.edited() as known:  # which brings HAProxy into line, so that what is listed is what works
         keys = known["keys"]
     uses: dict[str, Use] = {
