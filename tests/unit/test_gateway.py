@@ -106,6 +106,11 @@ def test_llama_cpps_routes(request_line, lane):
     assert lanes == ([lane] if lane else [])
 
 
+def test_the_configuration_has_none_of_the_tempting_words_that_haproxy_2_4_lacks():
+    later = r"set-var\([^)]*,|set-var-fmt|http_auth_bearer|filter lua|balance hash|sc-add-gpc|timeout client-hs"
+    assert not re.search(later, config.text(state_with("m")))
+
+
 def test_revoking_a_key_does_not_lengthen_the_table():
     known = {"keys": {"alice": {"hash": "a" * 64, "made": ""}}, "revoked": {}}
     before = people.table_text(known)
