@@ -341,7 +341,9 @@ def test_python_packages(python, facts, said, job):
 def serving(closed=True, **settings):
     """The facts of a host that runs what these settings want."""
     bench = Bench("service", **settings)
-    release = bench.step.release(bench.context({"model": replace(bench.earlier["model"], artifact=ARTIFACT)}), closed)
+    release = bench.step.builder(closed).release(
+        bench.context({"model": replace(bench.earlier["model"], artifact=ARTIFACT)})
+    )
     placement = releases.placement_of(bench.step.server, release, closed)
     members = {"ninfer": {"front": bench.step.front, "models": []}} if closed else {}
     process = {

@@ -138,7 +138,7 @@ for package in ("theirs", "verbatim"):
         host = Host("me", "me", "/home/me", name, Network(), Secrets())
         steps = getattr(importlib.import_module(f"{package}.{module}"), kind)().steps(host)
         assert all(isinstance(step, Step) and step.probe(host).name for step in steps)
-        steps[-2].unit(host, {step.name: step.result for step in steps}, "current", closed=True)
+        steps[-2].builder(closed=True).unit({step.name: step.result for step in steps}, "current")
         print(*(step.name for step in steps))
 """
     assert gpubox("-c", script, program=[sys.executable], cwd=tmp_path).out.splitlines() == 2 * [

@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from gpubox.onhost.runtime.errors import FAILED, Failure
 from gpubox.onhost.serving.releases import Release
-from gpubox.onhost.serving.server import endpoint_of
 from gpubox.onhost.serving.tune import Candidate
 from gpubox.onhost.system import machine
 from gpubox.remote.calls import call
@@ -94,12 +93,12 @@ class Candidates:
         target = self.target
         running: Release = target.facts[target.service.name]["release"]
         service = service_of(steps_of(with_changes(target.entry, {**changes, "host": "127.0.0.1"}), target.host))
-        closed, paths = bool(target.service.front_for(target.facts[service.name])), paths_of(target.plans)
+        builder, paths = service.builder_for(target.facts[service.name]), paths_of(target.plans)
         return {
             **running,
-            "unit": service.public_unit(target.host, paths, running["id"], closed),
-            "endpoint": endpoint_of(service.server, service.addressed(closed).command(paths).argv),
-            "listen": {"host": service.settings.host, "port": service.settings.port},
+            "unit": builder.unit(paths, running["id"]),
+            "endpoint": builder.endpoint(paths),
+            "listen": builder.listen,
             "promises": service.engine.promises(),
         }
 

@@ -16,7 +16,7 @@ def differences(target: Target) -> dict[str, str]:
     if not (process := facts["process"]):
         return {}
     context, running = Context(target.host, target.plans), (process["release"] or facts["launch"]).copy()
-    wanted, running["command"] = step.release(context, bool(step.front_for(facts))), process["command"]
+    wanted, running["command"] = step.builder_for(facts).release(context), process["command"]
     old, new = installed_settings(engine, facts | {"launch": running})["serve"], settings_of(engine, wanted)["serve"]
     found = {key: f"serve.{key}: {old[key]} runs, not {new[key]}" for key in new if old.get(key, new[key]) != new[key]}
     if engine.models_in(process["command"]) != engine.models_in(wanted["command"]):

@@ -26,14 +26,15 @@ def unit(entry: Entry[Recipe], secrets: Secrets) -> str:
     require_settings(steps, steps)
     service = service_of(steps)
     closed = front.needs_key(host, service.settings, "new")
-    return service.public_unit(host, {step.name: step.result for step in steps}, "current", closed)
+    return service.builder(closed).unit({step.name: step.result for step in steps}, "current")
 
 
 def command_line(entry: Entry[Recipe], secrets: Secrets) -> str:
     host, steps = from_settings(entry, secrets, own_home(entry) or ("" if entry.settings.ssh.user else "~"))
     require_settings(steps, steps)
     service = service_of(steps)
-    command = service.with_libraries(service.engine.by_hand({step.name: step.result for step in steps}))
+    paths = {step.name: step.result for step in steps}
+    command = service.builder(closed=False).with_libraries(service.engine.by_hand(paths))
 
     def word(text: str) -> str:
         quoted = f"~/{shlex.quote(text[2:])}" if text.startswith("~/") else shlex.quote(text)

@@ -79,7 +79,7 @@ class Gateway(Step[Facts]):
     def clashes(self, facts: Facts, context: Context) -> Iterator[Finding]:
         front, port = self.front, self.front["port"]
         owners = [f"the instance {other['name']}" for other in context.neighbours if other["port"] == port]
-        owners += ["the engine itself"] if port in self.service.ports(closed=True) else []
+        owners += ["the engine itself"] if port in self.service.builder(closed=True).ports() else []
         if owner := next(iter(owners), facts["stranger"]):
             yield Finding(
                 "port",

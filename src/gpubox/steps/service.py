@@ -1,33 +1,24 @@
 """A systemd service that runs a release."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
-from msgspec import structs
-
-from gpubox.onhost.artifacts.artifact import Artifact
 from gpubox.onhost.gateway.state import Front
-from gpubox.onhost.runtime import masks
-from gpubox.onhost.runtime.files import digest
-from gpubox.onhost.serving import adoption, cutover, hiding, isolation, service, successor
+from gpubox.onhost.serving import adoption, cutover, isolation, service, successor
 from gpubox.onhost.serving.releases import Release
-from gpubox.onhost.serving.server import Watch, endpoint_of
-from gpubox.onhost.system import card_order, units
+from gpubox.onhost.serving.server import Watch
 from gpubox.remote.calls import Call, call
-from gpubox.settings import references
-from gpubox.settings.common import is_address
 from gpubox.steps import front, service_checks
 from gpubox.steps.drift import Drift, installed_settings
-from gpubox.steps.engines import Command, Engine, Paths
+from gpubox.steps.engines import Engine, Paths
+from gpubox.steps.release_builder import ReleaseBuilder
 from gpubox.steps.step import GB, Context, Host, Job, Needs, Plan, Requirements, Step, paths_of
-from gpubox.steps.templates import SHARED, template, unit_template
+from gpubox.steps.templates import SHARED, template
 from gpubox.steps.watch import watch_of
 
 ROUTE = r"(\*|[A-Z]+) /[\w./*-]*"
-SHIFT = 10000  # of an engine's port on loopback, to one that is not given to outgoing connections
-FIRST_EPHEMERAL = 32768
 SUPPORT = {
     "/etc/logrotate.d/{unit}": "logrotate.j2",
     "/etc/needrestart/conf.d/gpubox-{unit}.conf": "needrestart.conf.j2",
@@ -65,113 +56,22 @@ class Service(Step[service.Facts]):
         """What it asks of the gateway on this host. None for a server that needs no key."""
         return self.front if front.needs_key(self.engine.host, self.settings, facts["auth"]) else None
 
-    def is_isolated(self, closed: bool) -> bool:
-        return closed or self.server["opens_ports"]
+    def builder(self, closed: bool) -> ReleaseBuilder:
+        return ReleaseBuilder(self.engine, self.server, closed, self.in_place)
 
-    def addressed(self, closed: bool) -> Engine:
-        """The engine, told where to listen. In a network of its own it can have the very address that clients use."""
-        serve = self.settings
-        if self.is_isolated(closed) and serve.network == isolation.HOST:
-            port = serve.port + SHIFT if serve.port + SHIFT < FIRST_EPHEMERAL else serve.port % SHIFT + SHIFT
-            serve = structs.replace(serve, host="127.0.0.1", port=port)
-        elif self.is_isolated(closed) and not is_address(serve.host):  # it could not look up a name there
-            serve = structs.replace(serve, host="127.0.0.1")
-        return self.engine if serve is self.settings else replace(self.engine, serve=serve)
-
-    def ports(self, closed: bool) -> list[int]:
-        """Those that it takes on the host, besides the gateway's."""
-        is_private = self.is_isolated(closed) and self.settings.network == isolation.PRIVATE
-        of_engine = [] if is_private else self.addressed(closed).ports()
-        return of_engine if closed else list(dict.fromkeys([self.settings.port, *of_engine]))
+    def builder_for(self, facts: service.Facts) -> ReleaseBuilder:
+        return self.builder(closed=bool(self.front_for(facts)))
 
     def support(self, host: Host) -> dict[str, str]:
         return {path: template(SHARED / name)(server=self.server, host=host) for path, name in self.templates.items()}
 
-    @property
-    def copies(self) -> bool:
-        return self.engine.copied and not self.in_place
-
-    def with_libraries(self, command: Command) -> Command:
-        if not self.in_place:
-            return command
-        folders = filter(None, (self.in_place, command.environment.get("LD_LIBRARY_PATH")))
-        return replace(command, environment={**command.environment, "LD_LIBRARY_PATH": ":".join(folders)})
-
-    def variables(self) -> dict[str, str]:
-        """serve.environment as the engine gets it, and the secrets that the engine's flags refer to."""
-        flags = [*self.settings.extra_args, *getattr(self.settings, "unchecked_args", ())]
-        in_flags = {masks.PREFIX + name: masks.reference(name) for name in references.names_in(" ".join(flags))}
-        in_command = self.with_libraries(Command([], self.settings.environment)).environment
-        own = {name: in_command[name] for name in self.settings.environment}
-        return {name: masks.filled(value) for name, value in (own | in_flags).items()}
-
-    def hidden_variables(self, unit: str) -> dict[str, str]:
-        """Those that stay out of this unit: the owner's, and any secret that the recipe itself sets."""
-        secrets = {name: value for name, value in units.environment(unit).items() if masks.is_secret(name, value)}
-        return secrets | self.variables()
-
-    def unit(self, host: Host, paths: Paths, name: str, closed: bool) -> tuple[str, str]:
-        """The path of the program's copy in the release of this name, if it has one, and the release's whole unit."""
-        command = self.with_libraries(self.addressed(closed).command(paths))
-        binary = f"{host.state}/releases/{name}/{PurePosixPath(command.argv[0]).name}" if self.copies else ""
-        return binary, template(host.template or unit_template([host.recipe]))(
-            server=self.server,
-            user=host.user,
-            release=name,
-            argv=[binary or command.argv[0], *command.argv[1:]],
-            environment=command.environment,
-            workdir=self.engine.workdir,
-        )
-
-    def public_unit(self, host: Host, paths: Paths, name: str, closed: bool) -> str:
-        """The release's unit as it is written, for anybody to read."""
-        _, unit = self.unit(host, paths, name, closed)
-        hidden = self.hidden_variables(unit)
-        return hiding.moved_out(unit, hidden, hiding.path_of(host.state, name)) if hidden else unit
-
-    def release_name(self, context: Context, closed: bool) -> str:
-        """By its program, its unit, and any secrets that the unit refers to."""
-        built = context.earlier[self.engine.program_step]
-        copy, text = self.unit(context.host, paths_of(context.earlier), "current", closed)
-        name = digest(built.identity, (copy, card_order.without_it(text)))  # so the releases of 0.1.0 keep their names
-        is_all_in_the_unit = self.variables().keys() == self.settings.environment.keys() and "${env:" not in text
-        if is_all_in_the_unit and self.addressed(closed) is self.engine:
-            return name
-        return digest(name, self.variables(), self.settings.host, self.settings.network)
-
-    def release(self, context: Context, closed: bool) -> Release:
-        engine, host, paths = self.addressed(closed), context.host, paths_of(context.earlier)
-        built, model = context.earlier[engine.program_step], context.earlier.get(engine.model_step)
-        source = context.earlier.get(engine.source)
-        name = self.release_name(context, closed)
-        binary, _ = self.unit(host, paths, name, closed)
-        unit = self.public_unit(host, paths, name, closed)
-        command, written = engine.command(paths), units.Unit("", unit, {})
-        program: Artifact = {"content": built.identity, "path": built.path, "files": {}, "since": 0}
-        return {
-            "workdir": written.workdir,
-            "user": written.last("User"),
-            "log": written.log,
-            "command": [binary or command.argv[0], *command.argv[1:]],
-            "environment": hiding.shown(command.environment),
-            "endpoint": endpoint_of(engine.basics() | engine.server(), command.argv),
-            "listen": {"host": self.settings.host, "port": self.settings.port},
-            "network": self.settings.network if self.is_isolated(closed) else isolation.PRIVATE,
-            "id": name,
-            "recipe": host.recipe,
-            "unit": unit,
-            "program": built.identity,
-            "binary": binary,
-            "commit": source.identity if source else built.values.get("commit", ""),
-            "by_hand": False,
-            "artifacts": {"program": program, **({"model": model.artifact} if model and model.artifact else {})},
-            "promises": engine.promises(),
-            "uses": sorted({path for plan in context.earlier.values() for path in plan.paths}),
-        }
-
     def probe(self, host: Host) -> Call[service.Facts]:
-        ports = sorted({*self.ports(closed=True), *self.ports(closed=False)})
-        return call(service.inspect, self.server, list(self.templates), ports, self.variables(), self.engine.promises())
+        """Only the host can tell whether the server is to be closed, so the ports of both cases are asked about."""
+        closed = self.builder(closed=True)
+        ports = sorted({*closed.ports(), *self.builder(closed=False).ports()})
+        return call(
+            service.inspect, self.server, list(self.templates), ports, closed.variables(), self.engine.promises()
+        )
 
     def plan(self, facts: service.Facts, context: Context) -> Plan:
         if facts["foreign"]:
@@ -179,7 +79,7 @@ class Service(Step[service.Facts]):
                 f"{self.server['unit']}.service is another program's", findings=[service_checks.taken(self, facts)]
             )
         host, wanted_front = context.host, self.front_for(facts)
-        release = self.release(context, closed=bool(wanted_front))
+        release = self.builder_for(facts).release(context)
         drift = Drift(self.engine, self.server, facts, release, wanted_front)
         restart = drift.restart_reason(self.running_program(facts, context))
         reason = restart or drift.mending_reason(self.support(host), self.watch(context, release))
@@ -192,16 +92,15 @@ class Service(Step[service.Facts]):
         owns = [self.server["log"]]
         if not reason:
             return Plan(f"release {release['id']} is running", identity=release["id"], findings=findings, owns=owns)
-        makes_namespace = drift.placement.network == isolation.PRIVATE
         return Plan(
             reason,
-            self.cutover(context, release, wanted_front, bool(restart), ["iproute2"] if makes_namespace else []),
+            self.cutover(context, drift, bool(restart)),
             identity="" if restart else release["id"],
             present=bool(facts["process"]),
             findings=findings,
             diff=drift.diff(),
             safeguard=self.adoption(facts, context, release),
-            precondition=call(isolation.require_namespaces) if makes_namespace else None,
+            precondition=call(isolation.require_namespaces) if drift.placement.is_private else None,
             owns=owns,
         )
 
@@ -216,11 +115,9 @@ class Service(Step[service.Facts]):
         runs_the_build = process and process["executable"] == built.path and not built.job
         return built.identity if runs_the_build else ""
 
-    def cutover(
-        self, context: Context, release: Release, wanted_front: Front | None, restart: bool, packages: list[str]
-    ) -> Job:
+    def cutover(self, context: Context, drift: Drift, restart: bool) -> Job:
         host, paths = context.host, paths_of(context.earlier)
-        _, unit = self.unit(host, paths, release["id"], closed=bool(wanted_front))
+        release, builder = drift.wanted, self.builder_for(drift.facts)
         change: cutover.Change = {
             "release": release,
             "origin": paths[self.engine.program_step],
@@ -228,8 +125,8 @@ class Service(Step[service.Facts]):
             "user": host.user,
             "workdir": self.engine.workdir,
             "key": host.secrets.known("api"),
-            "variables": self.hidden_variables(unit),
-            "front": wanted_front,
+            "variables": builder.hidden_variables(paths, release["id"]),
+            "front": drift.front,
             "may_open": self.settings.auth == "none",
             "watch": self.watch(context, release),
             "alert": host.alerts.command or "",
@@ -238,8 +135,9 @@ class Service(Step[service.Facts]):
             "restart": restart,
         }
         work = call(cutover.install, self.server, change, self.needs_of(paths, release["command"]))
-        requires = Requirements(disk=GB // 2 if self.copies else 0)
-        return Job(work, root=True, stoppable=False, packages=["logrotate", *packages], requires=requires)
+        requires = Requirements(disk=GB // 2 if builder.copies else 0)
+        packages = ["logrotate", "iproute2"] if drift.placement.is_private else ["logrotate"]
+        return Job(work, root=True, stoppable=False, packages=packages, requires=requires)
 
     def needs_of(self, paths: Paths, command: list[str]) -> successor.Needs:
         gpu_check = self.engine.gpu_check(paths) if self.engine.uses_gpus(command) else []

@@ -25,7 +25,7 @@ def obstacles(step: "Service", facts: service.Facts, context: Context) -> Iterat
         message = "the unit is closed to this user, so its flags cannot be compared with the wanted ones"
         yield Finding("service", message, f"sudo chmod 644 {systemd.SYSTEM}/{step.server['unit']}.service")
     wanted_front = step.front_for(facts)
-    ports = set(step.ports(closed=bool(wanted_front))) - {front.port_given_up(facts, context.host, wanted_front)}
+    ports = set(step.builder_for(facts).ports()) - {front.port_given_up(facts, context.host, wanted_front)}
     owners = dict(facts["strangers"])
     owners |= {member["front"]["port"]: f"the instance {name}" for name, member in front.members(facts).items()}
     owners |= {other["port"]: f"the instance {other['name']}" for other in context.neighbours}

@@ -48,7 +48,8 @@ def install(server: Server, change: Change, needs: Needs) -> None:
         message = "the server has an API key in a file that only root can read"
         raise Failure(message, "this keeps the key: {inv} provision --set serve.auth=key", code=NEEDS_PERSON)
     restart = change["restart"] or not systemd.state(server["unit"]).running
-    key, key_name = change["key"] if front else None, keys.name_for(server)
+    key = change["key"] if front else None
+    key_name = keys.name_for(server)  # before the server has joined the gateway
     if key:
         keys.require_current(server, key, change["force"])
     if front:
@@ -121,7 +122,7 @@ def go_back(server: Server, release: Release, front: Front, rejecting: Sequence[
     auth, member = keys.auth_of(server), membership.member_of(server)
     closed = auth in ("gateway", "engine")
     front = membership.front_for(member["front"] if member else front, release)
-    if releases.placement_of(server, release, closed).network == isolation.PRIVATE:
+    if releases.placement_of(server, release, closed).is_private:
         isolation.require_namespaces(fix="provision that release's settings, with serve.network=host: {inv} releases")
     if closed:
         membership.require_own_name(server, release["endpoint"]["model"], front)

@@ -41,6 +41,10 @@ class Placement(NamedTuple):
     listen: Address
 
     @property
+    def is_private(self) -> bool:
+        return self.network == PRIVATE
+
+    @property
     def host_port(self) -> int:
         """The port that it takes on the host, or 0."""
         if not self.closed:
@@ -63,7 +67,7 @@ def namespace_file(instance: str) -> str:
 
 def joining(instance: str, placement: Placement) -> tuple[str, str]:
     """The lines for [Unit] and for [Service] that start a service inside the namespace, or not at all."""
-    if placement.network != PRIVATE:
+    if not placement.is_private:
         return "", ""
     maker = unit_names(instance)[2]
     place = namespace_file(instance)
@@ -161,7 +165,7 @@ def texts(server: Server, placement: Placement) -> dict[str, str]:
     wanted = dict.fromkeys(unit_names(instance), "")
     if placement.network:
         wanted.update(proxy_units(instance, server["login"], placement))
-    if placement.network == PRIVATE:
+    if placement.is_private:
         wanted[unit_names(instance)[2]] = namespace_unit(instance, placement.engine["host"])
     return {**wanted, drop_in(instance): block(server, placement)}
 

@@ -1,0 +1,145 @@
+"""From an engine and its settings to a release: its address, its variables, its unit and its name."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import PurePosixPath
+
+from msgspec import structs
+
+from gpubox.onhost.artifacts.artifact import Artifact
+from gpubox.onhost.runtime import masks
+from gpubox.onhost.runtime.files import digest
+from gpubox.onhost.serving import hiding, isolation
+from gpubox.onhost.serving.releases import Release
+from gpubox.onhost.serving.server import Address, Endpoint, Server, endpoint_of
+from gpubox.onhost.system import card_order, units
+from gpubox.settings import references
+from gpubox.settings.common import is_address
+from gpubox.steps.engines import Command, Engine, Paths
+from gpubox.steps.step import Context, paths_of
+from gpubox.steps.templates import template, unit_template
+
+SHIFT = 10000  # of an engine's port on loopback, to one that is not given to outgoing connections
+FIRST_EPHEMERAL = 32768
+
+
+@dataclass
+class ReleaseBuilder:
+    engine: Engine
+    server: Server
+    closed: bool  # the server is to be behind the gateway
+    in_place: str  # as in `Service`
+
+    @property
+    def is_isolated(self) -> bool:
+        return self.closed or self.server["opens_ports"]
+
+    @property
+    def listen(self) -> Address:
+        return {"host": self.engine.serve.host, "port": self.engine.serve.port}
+
+    @cached_property
+    def addressed(self) -> Engine:
+        """The engine, told where to listen. In a network of its own it can have the very address that clients use."""
+        serve = self.engine.serve
+        if self.is_isolated and serve.network == isolation.HOST:
+            port = serve.port + SHIFT if serve.port + SHIFT < FIRST_EPHEMERAL else serve.port % SHIFT + SHIFT
+            return replace(self.engine, serve=structs.replace(serve, host="127.0.0.1", port=port))
+        if self.is_isolated and not is_address(serve.host):  # it could not look up a name there
+            return replace(self.engine, serve=structs.replace(serve, host="127.0.0.1"))
+        return self.engine
+
+    def endpoint(self, paths: Paths) -> Endpoint:
+        engine = self.addressed
+        return endpoint_of(engine.basics() | engine.server(), engine.command(paths).argv)
+
+    def ports(self) -> list[int]:
+        """Those that the server takes on the host, besides the gateway's."""
+        is_private = self.is_isolated and self.engine.serve.network == isolation.PRIVATE
+        of_engine = [] if is_private else self.addressed.ports()
+        return of_engine if self.closed else list(dict.fromkeys([self.engine.serve.port, *of_engine]))
+
+    @property
+    def copies(self) -> bool:
+        return self.engine.copied and not self.in_place
+
+    def with_libraries(self, command: Command) -> Command:
+        if not self.in_place:
+            return command
+        folders = filter(None, (self.in_place, command.environment.get("LD_LIBRARY_PATH")))
+        return replace(command, environment={**command.environment, "LD_LIBRARY_PATH": ":".join(folders)})
+
+    def variables(self) -> dict[str, str]:
+        """serve.environment as the engine gets it, and the secrets that the engine's flags refer to."""
+        serve = self.engine.serve
+        flags = [*serve.extra_args, *getattr(serve, "unchecked_args", ())]
+        in_flags = {masks.PREFIX + name: masks.reference(name) for name in references.names_in(" ".join(flags))}
+        in_command = self.with_libraries(Command([], serve.environment)).environment
+        own = {name: in_command[name] for name in serve.environment}
+        return {name: masks.filled(value) for name, value in (own | in_flags).items()}
+
+    def binary(self, paths: Paths, name: str) -> str:
+        """The path of the program's copy in the release of this name, or "" if it has none."""
+        program = PurePosixPath(self.engine.command(paths).argv[0]).name
+        return f"{self.engine.host.state}/releases/{name}/{program}" if self.copies else ""
+
+    def whole_unit(self, paths: Paths, name: str) -> str:
+        """With all its variables in it."""
+        host, command = self.engine.host, self.with_libraries(self.addressed.command(paths))
+        return template(host.template or unit_template([host.recipe]))(
+            server=self.server,
+            user=host.user,
+            release=name,
+            argv=[self.binary(paths, name) or command.argv[0], *command.argv[1:]],
+            environment=command.environment,
+            workdir=self.engine.workdir,
+        )
+
+    def hidden_variables(self, paths: Paths, name: str) -> dict[str, str]:
+        """Those that stay out of the unit: the owner's, and any secret that the recipe itself sets."""
+        in_unit = units.environment(self.whole_unit(paths, name))
+        secrets = {variable: value for variable, value in in_unit.items() if masks.is_secret(variable, value)}
+        return secrets | self.variables()
+
+    def unit(self, paths: Paths, name: str) -> str:
+        """As it is written, for anybody to read."""
+        unit, hidden = self.whole_unit(paths, name), self.hidden_variables(paths, name)
+        return hiding.moved_out(unit, hidden, hiding.path_of(self.engine.host.state, name)) if hidden else unit
+
+    def name(self, program: str, paths: Paths) -> str:
+        """A digest of the program and the unit, and of any secret or address that the unit does not show."""
+        unit = card_order.without_it(self.whole_unit(paths, "current"))  # so the releases of 0.1.0 keep their names
+        name = digest(program, (self.binary(paths, "current"), unit))
+        has_references = masks.PREFIX in unit or bool(references.names_in(unit))
+        if has_references or self.addressed is not self.engine:
+            return digest(name, self.variables(), self.listen, self.engine.serve.network)
+        return name
+
+    def release(self, context: Context) -> Release:
+        engine, paths = self.addressed, paths_of(context.earlier)
+        built, model = context.earlier[engine.program_step], context.earlier.get(engine.model_step)
+        source = context.earlier.get(engine.source)
+        name = self.name(built.identity, paths)
+        binary, command = self.binary(paths, name), engine.command(paths)
+        unit = units.Unit("", self.unit(paths, name), {})
+        program: Artifact = {"content": built.identity, "path": built.path, "files": {}, "since": 0}
+        return {
+            "workdir": unit.workdir,
+            "user": unit.last("User"),
+            "log": unit.log,
+            "command": [binary or command.argv[0], *command.argv[1:]],
+            "environment": hiding.shown(command.environment),
+            "endpoint": self.endpoint(paths),
+            "listen": self.listen,
+            "network": engine.serve.network if self.is_isolated else isolation.PRIVATE,
+            "id": name,
+            "recipe": engine.host.recipe,
+            "unit": unit.text,
+            "program": built.identity,
+            "binary": binary,
+            "commit": source.identity if source else built.values.get("commit", ""),
+            "by_hand": False,
+            "artifacts": {"program": program, **({"model": model.artifact} if model and model.artifact else {})},
+            "promises": engine.promises(),
+            "uses": sorted({path for plan in context.earlier.values() for path in plan.paths}),
+        }
