@@ -123,6 +123,11 @@ def remove(path: str | Path) -> None:
             os.unlink(path)
 
 
+def remove_if_empty(folder: str | Path) -> None:
+    with contextlib.suppress(OSError):
+        os.rmdir(folder)
+
+
 def aside(path: Path) -> Path:
     """A free name beside the path, for something that is in the way but not ours to delete."""
     stem = f"{path.name}.aside-{time.strftime('%Y%m%d-%H%M%S')}"

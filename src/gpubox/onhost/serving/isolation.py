@@ -249,6 +249,8 @@ def remove(instance: str) -> None:
     for name in (*unit_names(instance), drop_in(instance)):
         files.remove(f"{systemd.SYSTEM}/{name}")
     files.remove(boot_link(instance))
+    for path in (f"{systemd.SYSTEM}/{drop_in(instance)}", boot_link(instance)):
+        files.remove_if_empty(os.path.dirname(path))
 
 
 def require_namespaces(fix: str = USE_HOST) -> None:
