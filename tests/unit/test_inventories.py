@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from gpubox.recipes.registry import DEFAULT, RECIPES
-from gpubox.runner.keeper import Keeper
+from gpubox.runner.save import Saver
 from gpubox.settings.inventory import Inventory
 from gpubox.settings.layers import parse_overrides
 from gpubox.settings.secrets import Secrets
@@ -108,9 +108,9 @@ def test_a_slip_in_our_own_form_is_not_called_ansibles(tmp_path):
 def test_save_chooses_the_last_file_that_has_the_host(folder, host, saved_in):
     paths = [folder / "team/a.yml", folder / "b.yml"]
     entry = Inventory(paths, RECIPES.find, DEFAULT).entry(host, "", parse_overrides(["serve.port=9"]))
-    keeper = Keeper(paths, Secrets(), False)
-    assert keeper.file_of(entry) == folder / saved_in
-    assert yaml.safe_load(keeper.draft(entry))["hosts"][host] == {"serve": {"port": 9}}
+    draft = Saver(paths, [host], Secrets(), False).draft([(entry, ())])
+    assert list(draft.changes) == [folder / saved_in]
+    assert yaml.safe_load(draft.inventory.texts[folder / saved_in])["hosts"][host] == {"serve": {"port": 9}}
 
 
 def test_a_later_files_model_displaces_an_earlier_ones(tmp_path):

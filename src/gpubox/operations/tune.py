@@ -19,8 +19,8 @@ from gpubox.report.events import Note
 from gpubox.runner import closing
 from gpubox.runner.apply import Run
 from gpubox.runner.jobs import Jobs
-from gpubox.runner.keeper import Keeper
 from gpubox.runner.options import Options
+from gpubox.runner.save import Saver
 from gpubox.runner.target import Target
 from gpubox.steps.step import Job, paths_of
 
@@ -37,13 +37,13 @@ class Wish:
     lossy: bool
 
 
-def tune(target: Target, wish: Wish, confirm: Confirm, keeper: Keeper | None) -> None:
-    changes = tune_report.show(target, trials_of(target, wish, confirm), with_lines=not keeper)
-    if keeper and (changes or target.entry.overrides):
+def tune(target: Target, wish: Wish, confirm: Confirm, saver: Saver | None) -> None:
+    changes = tune_report.show(target, trials_of(target, wish, confirm), with_lines=not saver)
+    if saver and (changes or target.entry.overrides):
         target.use(with_changes(target.entry, changes))
-        keeper.draft(target.entry)
+        saver.draft([(target.entry, ())])
         Run(target, Options()).go()
-        closing.close(target, True, None, keeper.keep)
+        closing.close(target, True, None, saver.note)
 
 
 def trials_of(target: Target, wish: Wish, confirm: Confirm) -> list[on_host.Trial]:

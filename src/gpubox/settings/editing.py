@@ -1,120 +1,200 @@
-"""Changing values in a YAML text, and keeping its comments, order, anchors and layout."""
+"""Changing values in a YAML text. Only the characters of those values change, so comments and layout stay."""
 
-import io
 import re
 from collections.abc import Iterator
-from difflib import SequenceMatcher
-from typing import Any
+from typing import Any, NamedTuple
 
-from ruamel.yaml import YAML
-from ruamel.yaml.comments import CommentedMap, CommentedSeq
-from ruamel.yaml.mergevalue import MergeValue
+import yaml
 
 from gpubox.settings.document import BOM
+from gpubox.settings.positions import Alias, Positions, child, end_of, is_mapping, nodes_in, start_of
 
-NO_CONTENT = r"\s*(#.*)?"
-
-
-def edited(text: str, changes: dict[str, Any]) -> str:
-    """The text with these nested values. None takes a key out."""
-    ending = next(iter(re.findall(r"\r\n?|\n", text)), "\n")
-    body = re.sub(r"\r\n?", "\n", text.removeprefix(BOM))
-    # The library drops what stands before the document's start, and a text of comments alone.
-    head = "".join(re.findall(r"(?m)\A(?:[ \t]*(?:#.*|---[ \t]*(?:#.*)?)?(?:\n|\Z))*", body))
-    yaml = yaml_like(body)
-    document = yaml.load(body[len(head) :]) or CommentedMap()
-    before = lines_of(yaml, document) if document else []
-    change(document, changes, [id(each) for each in mappings(document)])
-    original = body[len(head) :].splitlines()
-    lines = [*head.splitlines(), *with_comments(original, patched(original, before, lines_of(yaml, document)))]
-    return (BOM if text.startswith(BOM) else "") + "".join(line + ending for line in lines)
+Changes = dict[str, Any]  # nested values. None takes a key out
+Pair = tuple[yaml.Node, yaml.Node]
+WIDTH = 1 << 30
 
 
-def yaml_like(text: str) -> YAML:
-    yaml = YAML()
-    yaml.preserve_quotes, yaml.width = True, 1 << 20
-    indent = re.search(r"(?m)^( +)[^\s#-]", text)
-    dash = re.search(r"(?m)^( *)[^\s#-].*:.*\n(?:\s*#.*\n)*\1( *)- ", text)
-    offset = len(dash[2]) if dash else 0
-    yaml.indent(mapping=len(indent[1]) if indent else 2, sequence=offset + 2, offset=offset)
-    return yaml
+class Edit(NamedTuple):
+    start: int
+    end: int
+    text: str
 
 
-def lines_of(yaml: YAML, document: CommentedMap) -> list[str]:
-    yaml.dump(document, out := io.StringIO())
-    return out.getvalue().splitlines()
+class Dumper(yaml.SafeDumper):
+    """Writes each list on one line."""
 
 
-def mappings(node: Any) -> Iterator[CommentedMap]:
-    """Each one as often as the document uses it."""
-    if isinstance(node, CommentedMap):
-        yield node
-        inner = [*node.merge, *(value for _, value in node.non_merged_items())]
-    else:
-        inner = node if isinstance(node, list) else []
-    for each in inner:
-        yield from mappings(each)
+Dumper.add_representer(list, lambda dumper, items: dumper.represent_sequence("tag:yaml.org,2002:seq", items, True))
 
 
-def change(node: CommentedMap, changes: dict[str, Any], uses: list[int]) -> None:
-    for name, value in changes.items():
-        key = next((key for key in node if str(key) == name), name)
-        if isinstance(value, dict):
-            node[key] = own(node.get(key), uses)
-            change(node[key], value, uses)
-        elif value is None and not any(key in merged for merged in node.merge):
-            node.pop(key, None)
+def edited(text: str, changes: Changes) -> str:
+    body = text.removeprefix(BOM)
+    editor = Editor(body)
+    editor.change_document(changes)
+    pieces, position = [text.removesuffix(body)], 0
+    for edit in sorted(editor.edits, key=lambda edit: (edit.start, edit.end)):
+        pieces += [body[position : edit.start], edit.text]
+        position = edit.end
+    return "".join([*pieces, body[position:]])
+
+
+def inline(value: Any) -> str:
+    """A value, or a node of the document, on one line."""
+    if isinstance(value, Alias):
+        return f"*{value.name}"
+    if isinstance(value, yaml.MappingNode | dict):
+        pairs = value.items() if isinstance(value, dict) else value.value
+        return "{" + ", ".join(f"{inline(key)}: {inline(item)}" for key, item in pairs) + "}"
+    if isinstance(value, yaml.SequenceNode):
+        return "[" + ", ".join(map(inline, value.value)) + "]"
+    if value == "<<" or (isinstance(value, yaml.Node) and value.tag.endswith(":merge")):
+        return "<<"
+    if isinstance(value, yaml.ScalarNode) and value.tag.endswith(":null"):
+        return "null"
+    node = value if isinstance(value, yaml.Node) else Dumper(None).represent_data(value)  # type: ignore[arg-type]
+    in_list = yaml.SequenceNode("tag:yaml.org,2002:seq", [node], flow_style=True)
+    return str(yaml.serialize(in_list, width=WIDTH, allow_unicode=True)).strip()[1:-1]
+
+
+def without_nulls(changes: Changes) -> Changes:
+    kept = {name: value for name, value in changes.items() if value is not None}
+    return {name: without_nulls(value) if isinstance(value, dict) else value for name, value in kept.items()}
+
+
+class Editor:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.positions = Positions(text)
+        self.edits: list[Edit] = []
+        self.newline = next(iter(re.findall(r"\r\n?|\n", text)), "\n")
+        first_indent = re.search(r"[\r\n]( +)[^\s#-]", text)
+        self.step = len(first_indent[1]) if first_indent else 2
+
+    def change_document(self, changes: Changes) -> None:
+        if isinstance(self.positions.root, yaml.MappingNode):
+            self.change_mapping(self.positions.root, changes)
+            return
+        lines = self.block(changes, column=0) + self.newline
+        if self.text[-1:] in ("", "\r", "\n"):
+            lines = lines.removeprefix(self.newline)
+        self.insert(len(self.text), lines)
+
+    def change_mapping(self, mapping: yaml.MappingNode, changes: Changes) -> None:
+        own: dict[str, Pair] = {key.value: (key, value) for key, value in mapping.value}
+        added: Changes = {}
+        removed: list[Pair] = []
+        for name, change in changes.items():
+            inherited = child(mapping, name, own=False)
+            if name in own and change is None and not inherited:
+                removed.append(own[name])
+            elif name in own:
+                self.change_value(mapping, own[name], change)
+            elif inherited or change is not None:
+                added[name] = self.overlaid(inherited, change)
+        for pair in removed:
+            self.remove(mapping, pair, removed)
+        if added:
+            self.append(mapping, added, has_keys=len(removed) < len(mapping.value))
+
+    def change_value(self, mapping: yaml.MappingNode, pair: Pair, change: Any) -> None:
+        key, value = pair
+        is_empty = start_of(value) == end_of(value)
+        if isinstance(change, dict) and isinstance(value, yaml.MappingNode):
+            if self.positions.aliases_of(value):
+                self.put_under_merge(pair, change)
+            else:
+                self.change_mapping(value, change)
+        elif isinstance(change, dict) and is_empty and not mapping.flow_style:
+            self.insert(self.line_end(end_of(key)), self.block(change, key.start_mark.column + self.step))
+        elif is_empty or value.start_mark.line != key.start_mark.line:
+            self.replace(pair, end_of(key), end_of(value), f": {inline(self.overlaid(value, change))}")
         else:
-            node[key] = in_one_line(value) if isinstance(value, list) else value
+            self.replace(pair, start_of(value), end_of(value), inline(self.overlaid(value, change)))
 
+    def overlaid(self, node: yaml.Node | None, change: Any) -> Any:
+        """The node's value with the change, for this place alone. A merge is shallow, so lower levels are copied."""
+        if not isinstance(change, dict):
+            return change
+        if not (node and is_mapping(node)):
+            return without_nulls(change)
+        name = self.positions.name_of(node)
+        under = {"<<": Alias(name, node)} if name else {key.value: value for key, value in node.value}
+        return under | self.overrides(node, change)
 
-def own(node: Any, uses: list[int]) -> CommentedMap:
-    """A mapping that can be changed for this place alone. One that others share goes on standing under it."""
-    if isinstance(node, CommentedMap) and uses.count(id(node)) <= 1:
-        return node
-    fresh = CommentedMap()
-    if isinstance(node, CommentedMap):
-        under = MergeValue()
-        under.append(node)
-        under.merge_pos = 0
-        fresh.add_yaml_merge(under)
-        if not node.anchor.value:
-            node.yaml_set_anchor(f"shared-{node.lc.line}")
-    return fresh
+    def overrides(self, node: yaml.Node, changes: Changes) -> Changes:
+        return {name: self.overlaid(child(node, name), change) for name, change in changes.items()}
 
+    def put_under_merge(self, pair: Pair, changes: Changes) -> None:
+        """Others refer to this mapping, so it stays as it is, and the changes stand beside it."""
+        key, value = pair
+        overrides = self.overrides(value, changes)
+        if value.flow_style:  # type: ignore[attr-defined]
+            self.insert(start_of(value), "{<<: ")
+            self.insert(end_of(value), f", {inline(overrides)[1:]}")
+            return
+        column, end = key.start_mark.column + self.step, self.line_end(end_of(value))
+        lines = re.sub(r"[\r\n](?![\r\n])", rf"\g<0>{' ' * self.step}", self.text[start_of(value) : end])
+        start = len(self.text[: start_of(value)].rstrip(" "))
+        self.edits.append(Edit(start, end, f"{self.newline}{' ' * column}<<: {lines}"))
+        self.insert(end, self.inline_pairs(overrides, column))
 
-def in_one_line(items: list[Any]) -> CommentedSeq:
-    sequence = CommentedSeq(items)
-    sequence.fa.set_flow_style()
-    return sequence
+    def append(self, mapping: yaml.MappingNode, added: Changes, has_keys: bool) -> None:
+        if mapping.flow_style:
+            position = end_of(mapping.value[-1][1]) if mapping.value else end_of(mapping) - 1
+            self.insert(position, (", " if has_keys else "") + inline(added)[1:-1])
+            return
+        column, position = mapping.value[0][0].start_mark.column, self.line_end(end_of(mapping))
+        for name, value in added.items():
+            write = self.inline_pairs if child(mapping, name, own=False) else self.block
+            self.insert(position, write({name: value}, column))
 
+    def remove(self, mapping: yaml.MappingNode, pair: Pair, removed: list[Pair]) -> None:
+        """With its comma, or with its line if nothing else is on that."""
+        start, end = start_of(pair[0]), end_of(pair[1])
+        index = mapping.value.index(pair)
+        before, after = mapping.value[:index], mapping.value[index + 1 :]
+        if not mapping.flow_style:
+            end += len(self.text[end:]) - len(self.text[end:].lstrip(" "))
+            if end == self.line_end(end):
+                start, end = self.line_start(start), min(end + len(self.newline), len(self.text))
+        elif any(other not in removed for other in before):
+            start = end_of(before[-1][1])
+        elif after:
+            end = start_of(after[0][0])
+        self.replace(pair, start, end, "")
 
-def patched(original: list[str], before: list[str], after: list[str]) -> list[str]:
-    """The library restyles lines that it does not change, so where it is possible only its changes are taken."""
-    blocks = SequenceMatcher(None, before, original, autojunk=False).get_matching_blocks()
-    place = {-1: -1, **{block.a + step: block.b + step for block in blocks for step in range(block.size)}}
-    lines = list(original)
-    for kind, start, end, first, last in reversed(SequenceMatcher(None, before, after, autojunk=False).get_opcodes()):
-        while kind == "insert" and end and re.fullmatch(NO_CONTENT, before[end - 1]):
-            start = end = end - 1  # above the comments that end a mapping, which are about what follows
-        if kind != "equal":
-            if not place.keys() >= {end - 1, *range(start, end)}:
-                return after
-            lines[place[start] if start < end else place[end - 1] + 1 : place[end - 1] + 1] = after[first:last]
-    return lines
+    def replace(self, pair: Pair, start: int, end: int, text: str) -> None:
+        """The old value's comments go above its key, and its anchors to their first aliases."""
+        key, value = pair
+        for comment in self.comments_between(start, end, pair):
+            self.insert(self.line_start(start_of(key)), " " * key.start_mark.column + comment + self.newline)
+        for node in nodes_in(value):
+            for alias in self.positions.aliases_of(node)[:1]:
+                self.edits.append(Edit(start_of(alias), end_of(alias), f"&{alias.name} {inline(node)}"))
+        self.edits.append(Edit(start, end, text))
 
+    def comments_between(self, start: int, end: int, pair: Pair) -> Iterator[str]:
+        scalars = [node for part in pair for node in nodes_in(part) if isinstance(node, yaml.ScalarNode)]
+        for scalar in scalars:
+            yield from re.findall(r"#[^\r\n]*", self.text[start : start_of(scalar)])
+            start = max(start, end_of(scalar))
+        yield from re.findall(r"#[^\r\n]*", self.text[start:end])
 
-def with_comments(original: list[str], lines: list[str]) -> list[str]:
-    """The library drops the comments in and after a value that goes. They come back, on lines of their own."""
-    whole, text = list(lines), "\n".join(lines)
-    for kind, start, end, _, at in reversed(SequenceMatcher(None, original, lines, autojunk=False).get_opcodes()):
-        gone = [] if kind == "equal" else original[start:end]
-        left = (comment_of(line) if line.strip() else "" for line in gone)
-        whole[at:at] = [each for each in left if each is not None and not (each and each.strip() in text)]
-    return whole
+    def block(self, values: Changes, column: int) -> str:
+        """Lines that each begin with a line break."""
+        options: dict[str, Any] = {"indent": self.step, "width": WIDTH, "sort_keys": False, "allow_unicode": True}
+        lines = yaml.dump(without_nulls(values), Dumper=Dumper, **options).splitlines()
+        return "".join(self.newline + " " * column + line for line in lines)
 
+    def inline_pairs(self, values: Changes, column: int) -> str:
+        return "".join(self.newline + " " * column + inline({name: value})[1:-1] for name, value in values.items())
 
-def comment_of(line: str) -> str | None:
-    """At the line's own indent."""
-    found = re.fullmatch(r"(\s*)(?:[^#].*?\s)??(#.*)", line)
-    return found[1] + found[2] if found else None
+    def insert(self, position: int, text: str) -> None:
+        self.edits.append(Edit(position, position, text))
+
+    def line_start(self, position: int) -> int:
+        return max(self.text.rfind("\n", 0, position), self.text.rfind("\r", 0, position)) + 1
+
+    def line_end(self, position: int) -> int:
+        found = re.compile(r"[\r\n]").search(self.text, position)
+        return found.start() if found else len(self.text)

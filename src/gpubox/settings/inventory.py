@@ -57,9 +57,8 @@ class Inventory(Generic[S]):
         self.where, self.find, self.default = ", ".join(map(str, paths)) or "the settings", find, default
         self.folders = [path.parent for path in reversed(paths)]
         texts = texts or {}
-        self.files = [
-            inventory_files.read(path, texts[path] if path in texts else document.text_of(path)) for path in paths
-        ]
+        self.texts = {path: texts[path] if path in texts else document.text_of(path) for path in paths}
+        self.files = [inventory_files.read(path, text) for path, text in self.texts.items()]
         self.hosts = {name: None for file in self.files for name in file.hosts}
         self.members = {name: self.members_of(name) for file in self.files for name in file.groups}
         self.names = list({**self.hosts, **{host: None for hosts in self.members.values() for host in hosts}})

@@ -36,8 +36,12 @@ def layered(lower: dict[str, Any], upper: dict[str, Any], kind: type) -> dict[st
     return merge(kept, upper)
 
 
+def as_yaml(data: dict[str, Any]) -> str:
+    return yaml.safe_dump(plain(data), sort_keys=False, allow_unicode=True, width=9999)
+
+
 def as_inventory(entries: dict[str, dict[str, Any]]) -> str:
-    return yaml.safe_dump(plain({"hosts": entries}), sort_keys=False, allow_unicode=True, width=9999)
+    return as_yaml({"hosts": entries})
 
 
 def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:

@@ -79,5 +79,5 @@ def tune(
     load = load_of(number("clients", clients, 0, MOST_CLIENTS), prompt_tokens, output_tokens)
     wish = tune.Wish(load, number("minutes", minutes, 10, most=24 * 60), lossy)
     entries = request.changing().entries(may_create=save)
-    keeper = request.keeper(entries) if save else None
-    request.on_hosts(lambda target: tune.tune(target, wish, None if yes else request.confirm, keeper), entries)
+    with request.saving(entries, save) as saver:
+        request.on_hosts(lambda target: tune.tune(target, wish, None if yes else request.confirm, saver), entries)

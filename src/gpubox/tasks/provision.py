@@ -100,16 +100,15 @@ def run_steps(
     for entry in entries:
         check_steps(request, entry, options, save)
     way = via_of(via, offline, force, len(entries))
-    keeper = request.keeper(entries) if save else None
     first_key = None if options.dry_run else FirstKey()
 
     def work(target: Target) -> None:
         from gpubox.runner import apply, closing
 
         apply.Run(target, options, way).go()
-        closing.close(target, len(entries) > 1, first_key, keeper.keep if keeper and not options.dry_run else None)
+        closing.close(target, len(entries) > 1, first_key, saver.note if saver and not options.dry_run else None)
 
-    with contextlib.closing(way):
+    with contextlib.closing(way), request.saving(entries, save) as saver:
         request.on_hosts(work, entries, batch)
 
 

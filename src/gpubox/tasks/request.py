@@ -1,9 +1,11 @@
 """One invocation: its flags made sense of, its hosts worked on, and its end reported."""
 
+import contextlib
+import functools
 import json
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from gpubox.onhost.runtime.errors import INTERRUPTED, USAGE, Failure
@@ -18,10 +20,11 @@ from gpubox.settings.inventory import Entry, Inventory
 from gpubox.settings.layers import merge, parse_model, parse_overrides
 from gpubox.settings.secrets import Secrets
 from gpubox.steps.recipe import Recipe
+from gpubox.tasks.command import split
 from gpubox.tasks.flags import Flags
 
 if TYPE_CHECKING:
-    from gpubox.runner.keeper import Keeper
+    from gpubox.runner.save import Saver
 
 
 def number(flag: str, written: str, default: int, most: int = 10**9 - 1) -> int:
@@ -89,15 +92,21 @@ class Request(Flags):
         new = {path: "" for path in paths[-1:] if may_create and not path.exists()}
         return Inventory(paths, RECIPES.find, DEFAULT, new)
 
-    def keeper(self, entries: list[Entry[Recipe]]) -> "Keeper":
-        """For --save. What could not be saved is refused now, before a host is changed."""
-        from gpubox.runner.keeper import Keeper
+    @contextlib.contextmanager
+    def saving(self, entries: list[Entry[Recipe]], save: bool) -> Iterator["Saver | None"]:
+        """For --save. What cannot be saved is refused first. What the hosts run is saved however the block ends."""
+        if not save:
+            yield None
+            return
+        from gpubox.runner.save import Saver
 
         paths = inventory_files.chosen(self.inventory or (), must_exist=False)
-        keeper = Keeper(paths, self.secrets, with_recipe=bool(self.recipe))
-        for entry in entries:
-            keeper.draft(entry)
-        return keeper
+        saver = Saver(paths, split(self.host), self.secrets, with_recipe=bool(self.recipe))
+        saver.draft([(entry, ()) for entry in entries])
+        try:
+            yield saver
+        finally:
+            saver.save(functools.partial(self.console.show, ""))
 
     def entries(self, needs_host: bool = True, may_create: bool = False) -> list[Entry[Recipe]]:
         inventory = self.read_inventory(may_create)
