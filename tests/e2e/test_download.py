@@ -207,7 +207,8 @@ def test_a_wrong_hash_gets_one_clean_retry(bare, world):
     bare.run(f"rm {MODEL_PATH}")
     world.reset()
     said = bare.inv("model", settings={"model.sha256": "0" * 64}, code=1).err
-    assert f"expected {'0' * 64}, got {world.model.sha256}" in said and "model.sha256=" in said
+    assert f"expected {'0' * 64}, got {world.model.sha256}" in said and "you set model.sha256," in said
+    assert f"={world.model.sha256}" not in said
     assert world.sent() == 2 * world.model.size and bare.run(f"ls {FOLDER}") == ""
 
 

@@ -138,7 +138,7 @@ def test_a_repository_that_is_already_listed_is_not_listed_twice(bare):
 
 def test_a_keyring_with_another_hash_is_not_installed(bare):
     said = bare.inv("provision", "--only", "tools,cuda", settings={"cuda.keyring_sha256": "0" * 64}, code=1).err
-    assert "cuda.keyring_sha256=" in said and not bare.exists("/usr/share/keyrings/cuda-archive-keyring.gpg")
+    assert "you set cuda.keyring_sha256," in said and not bare.exists("/usr/share/keyrings/cuda-archive-keyring.gpg")
 
 
 def test_a_clone_gets_through_cuts_and_stalls_and_a_cut_one_never_has_the_name(either, world):

@@ -115,9 +115,7 @@ def receive(client: Client, delivery: Delivery, folder: Path) -> str:
 
     tarball = folder / "source.tar"
     source = Source(f"{delivery['url']}/{delivery['sha256']}")
-    Downloader(client, FIX, "source.ref").obtain(
-        {"path": "source", "size": None, "hash": delivery["sha256"]}, [source], tarball
-    )
+    Downloader(client, FIX, "").obtain({"path": "source", "size": None, "hash": delivery["sha256"]}, [source], tarball)
     commands.must("tar", "-xf", str(tarball), "-C", str(folder), "--no-same-owner")
     return str(folder)
 

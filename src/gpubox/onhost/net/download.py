@@ -128,9 +128,10 @@ class Downloader:
             if not last_try:
                 self.client.meter.note(f"{item['path']} has the wrong hash; downloading it once more, from the start")
                 sources = sources[1:] + sources[:1]
+        check = f"if you set {self.pin}, check it against the publisher's own page. Otherwise " if self.pin else ""
         raise Failure(
             f"{item['path']} has the wrong hash, twice: expected {item['hash']}, got {found}",
-            f"if the file has really changed and you trust it: --set {self.pin}={found}",
+            f"{check}something on the way alters the file; {self.fix}",
         )
 
     def attempt(self, item: Item, retry: Retry, target: Path) -> str:
