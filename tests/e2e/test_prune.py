@@ -109,7 +109,7 @@ def test_the_cache_keeps_what_any_entry_needs(box, world):
 
     assert "no inventory here" in gpubox("prune", "--cache", "--yes", env={"GPUBOX_CACHE": cache}, cwd="/", code=2).err
     listed = gpubox("prune", "--cache", "--dry-run", "--json", env=env).json["pruned"]
-    assert {each["path"] for each in listed} == set(map(str, spare)) and len(spare) == 6
+    assert {each["path"] for each in listed} == set(map(str, spare)) and len(spare) == 4
     terminal = pexpect.spawn(GPUBOX, ["prune", "--cache"], env=environment(**env), encoding="utf-8", timeout=100)
     terminal.expect_exact("[y/N]")
     terminal.sendline("y")

@@ -39,14 +39,20 @@ def fill(
         require_settings(steps, chosen)
         for step in chosen:
             began, cache = time.monotonic(), Cache(host.web, step.name, emit, refreshed)
-            before = set(folder().glob("files/*"))
+            before = contents()
             step.fetch(cache, host, "")
             if to and isinstance(step, HubModel):
                 lay_out(cache.model(step.wanted(host)), Path(to).expanduser(), emit)
-            seconds, fresh = round(time.monotonic() - began, 2), set(folder().glob("files/*")) - before
+            seconds = round(time.monotonic() - began, 2)
+            fresh = contents() - before
             result.steps.append(Outcome(step.name, "changed" if fresh else "ok", seconds, f"verified, in {folder()}"))
             emit(result.steps[-1])
         result.reached = True
+
+
+def contents() -> set[tuple[int, ...]]:
+    """The signatures of the cache's files."""
+    return {tuple(files.signature(path) or ()) for path in folder().glob("files/*")}
 
 
 def lay_out(manifest: hub.Manifest, top: Path, emit: Emit) -> None:

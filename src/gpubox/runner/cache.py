@@ -19,6 +19,8 @@ from gpubox.onhost.runtime import commands, files, masks
 from gpubox.report.events import Emit, Moved, Note
 
 FIX = "check this machine's network, or set https_proxy here"
+# By signature. A disk can damage a file and leave its time, so each run reads a file once before it relies on it.
+HASHES: dict[tuple[int, ...], str] = {}
 
 
 def folder() -> Path:
@@ -93,30 +95,27 @@ class Cache:
     def path(self, item: Item) -> Path:
         return file_of(item["hash"])
 
-    def stamp(self, item: Item) -> None:
-        path = self.path(item)
-        with lock("records"):
-            files.store(path.with_suffix(".json"), {"signature": files.signature(path), "name": item["path"]})
+    def downloader(self, fix: str = FIX, pin: str = "") -> Downloader:
+        downloader = Downloader(self.client, fix, pin)
+        downloader.hashes = HASHES
+        return downloader
 
-    def has(self, item: Item, downloader: Downloader | None = None) -> bool:
-        """A file that has been touched, or copied with the cache, is read again."""
-        path = self.path(item)
-        if path.exists() and files.load(path.with_suffix(".json")).get("signature") == files.signature(path):
-            return True
-        if is_whole := (downloader or Downloader(self.client, FIX, "")).is_whole(item, path):
-            self.stamp(item)
-        return is_whole
+    def has(self, item: Item) -> bool:
+        return self.downloader().is_whole(item, self.path(item))
 
     def obtain(self, downloader: Downloader, item: Item, sources: list[web.Source]) -> None:
-        if self.refreshed is not None or not self.has(item, downloader):
-            downloader.obtain(item, sources, self.path(item))
-            self.stamp(item)
+        path = self.path(item)
+        if path.exists() and not self.has(item):
+            self.emit(Note(f"the cache's copy of {item['path']} is damaged, and is fetched again", self.step))
+            if files.size(path) >= (item["size"] or 0):  # a shorter one may be resumed
+                path.unlink()
+        downloader.obtain(item, sources, path)
 
     def adopt(self, path: Path, name: str) -> Item:
         """Move in a file whose hash was not known beforehand."""
         item: Item = {"path": name, "size": files.size(path), "hash": files.sha256(path)}
         path.replace(self.path(item))
-        self.stamp(item)
+        HASHES[tuple(files.signature(self.path(item)) or ())] = item["hash"]
         return item
 
     def carry(self, items: list[Item], *request: object) -> None:
@@ -132,14 +131,14 @@ class Cache:
     def file(self, urls: list[str], sha256: str, pin: str) -> None:
         item: Item = {"path": masks.public(urls[-1]).rpartition("/")[2], "size": None, "hash": sha256}
         with self.lock:
-            self.obtain(Downloader(self.client, FIX, pin), item, [web.Source(url) for url in urls])
+            self.obtain(self.downloader(pin=pin), item, [web.Source(url) for url in urls])
 
     def model(self, wanted: hub.Wanted) -> hub.Manifest:
         with self.lock:
             record, known = self.remembered(hub.identity(wanted))
             manifest: hub.Manifest = known or hub.resolve(self.client, wanted)  # type: ignore[assignment]
             files.store(record, manifest)
-            downloader, store = Downloader(self.client, hub.FIX, "model.sha256"), self.root / "files"
+            downloader, store = self.downloader(hub.FIX, "model.sha256"), self.root / "files"
             absent = [item for item in manifest["files"] if not (store / item["hash"]).exists()]
             require_space(store, sum(Part(store / item["hash"], item).lacking for item in absent))
             downloader.total = sum(item["size"] or 0 for item in manifest["files"])

@@ -110,7 +110,7 @@ class Proxy:
     def foresee(self, url: str, item: Item) -> None:
         """Fetch a package whose hash apt has told, over several connections."""
         with lock(name_of(url)):
-            self.cache.obtain(Downloader(self.cache.client, FIX, ""), item, [self.source(url)])
+            self.cache.obtain(self.cache.downloader(), item, [self.source(url)])
             if not self.cache.is_offline:
                 self.cache.carry([item], "url", name_of(url))
                 self.fresh.add(name_of(url))

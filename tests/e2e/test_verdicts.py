@@ -1,0 +1,24 @@
+"""What gpubox calls well is well."""
+
+import os
+
+from tests.e2e.box import inside_the_lab
+
+
+def test_a_cached_file_that_is_damaged_with_its_time_kept_is_fetched_again(bare, world):
+    def damage():
+        about = cached.stat()
+        with cached.open("r+b") as file:
+            file.seek(1 << 20)
+            file.write(bytes(512))
+        os.utime(cached, ns=(about.st_atime_ns, about.st_mtime_ns))
+
+    cached, here = bare.folder / "cache/files" / world.model.sha256, {"program": inside_the_lab(bare)}
+    bare.inv("fetch", "--only", "model", **here)
+    damage()
+    assert bare.inv("fetch", "--only", "model", **here).busy == ["model"] and cached.read_bytes() == world.model.read()
+    damage()
+    bare.inv("tools")
+    assert "lacks" in bare.inv("model", "--offline", code=3).err
+    assert "is damaged, and is fetched again" in bare.inv("model", "--via", "controller", **here).err
+    assert bare.sha256() == world.model.sha256 and list(cached.parent.iterdir()) == [cached]
