@@ -2,7 +2,7 @@
 
 import os
 
-from tests.e2e.box import inside_the_lab
+from tests.e2e.box import UNIT, inside_the_lab
 
 
 def test_a_cached_file_that_is_damaged_with_its_time_kept_is_fetched_again(bare, world):
@@ -22,3 +22,10 @@ def test_a_cached_file_that_is_damaged_with_its_time_kept_is_fetched_again(bare,
     assert "lacks" in bare.inv("model", "--offline", code=3).err
     assert "is damaged, and is fetched again" in bare.inv("model", "--via", "controller", **here).err
     assert bare.sha256() == world.model.sha256 and list(cached.parent.iterdir()) == [cached]
+
+
+def test_a_unit_that_the_default_target_wants_is_enabled(hand_built):
+    hand_built.run(f"systemctl disable ninfer; sed -i s/multi-user.target/default.target/ {UNIT}")
+    assert not hand_built.inv("status").host["status"]["enabled"]
+    hand_built.run("systemctl enable ninfer")
+    assert hand_built.inv("status").host["status"]["enabled"]

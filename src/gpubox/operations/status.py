@@ -12,6 +12,7 @@ from gpubox.report.console import amount, duration
 from gpubox.report.events import Note, Result, Rows
 from gpubox.runner.target import Target
 from gpubox.steps import front
+from gpubox.steps.engines import Engine
 from gpubox.steps.watch import cards_of
 
 
@@ -47,6 +48,17 @@ def gateway_text(gateway: dict[str, Any]) -> str:
     return f"{state}; the engine {engine}"
 
 
+def flags_of(engine: Engine, argv: list[str]) -> list[str]:
+    """The command without its program and its model."""
+    model, program = engine.model_in(argv), engine.server()["program"]
+    first = argv.index(program, 1) + 1 if program in argv[1:] else 1  # an interpreter's own come before it
+    if model not in argv[first:]:
+        return argv[first:]
+    at = argv.index(model, first)
+    has_flag = at > first and engine.model_in([*argv[: at - 1], *argv[at:]]) != model
+    return [*argv[first : at - has_flag], *argv[at + 1 :]]
+
+
 def collect(target: Target, judge: bool = False) -> dict[str, Any]:
     target.observe()
     facts: service.Facts = target.facts[target.service.name]
@@ -63,7 +75,7 @@ def collect(target: Target, judge: bool = False) -> dict[str, Any]:
         "release": release["id"] if release else None,
         "commit": release["commit"] if release else None,
         "model": model,
-        "flags": argv[argv.index(model) + 1 :] if model in argv else argv[1:],
+        "flags": flags_of(target.service.engine, argv),
         "needs_key": facts["auth"] in ("gateway", "engine"),
         "gateway": gateway_of(target, facts),
         "gpus": [gpu | well["vitals"].get(str(gpu["index"]), vitals.of_row([])) for gpu in gpus],

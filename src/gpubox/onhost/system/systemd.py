@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import glob
 from typing import NamedTuple
 
 from ..runtime import commands
@@ -49,7 +49,7 @@ def state(name: str) -> State:
     shown = dict(line.split("=", 1) for line in result.lines if "=" in line and not result.code)
     active, detail, invocation, outcome, fragment = (shown.get(key, "") for key in texts)
     pid, restarts, status, since, left, exited = (int(shown.get(key) or 0) for key in numbers)
-    enabled = os.path.lexists(f"{SYSTEM}/multi-user.target.wants/{name}.service")
+    enabled = any(glob.glob(f"{SYSTEM}/*.target.{kind}/{name}.service") for kind in ("wants", "requires"))
     return State(active, detail, enabled, pid, invocation, restarts, outcome, status, since, left, exited, fragment)
 
 
