@@ -40,6 +40,7 @@ def serving(argv):
 def speeds(argv, loads, rounds):
     """Tokens a second under each load, on one fresh start."""
     with serving(argv):
+        loads = [bench.sized(SERVER, PROCESS, load) for load in loads]
         bench.one_round(SERVER, PROCESS, loads[0] | {"output_tokens": 16})
         each = ([bench.one_round(SERVER, PROCESS, load)["tokens_per_second"] for _ in range(rounds)] for load in loads)
         return [statistics.median(rates) for rates in each]

@@ -29,3 +29,10 @@ def test_a_unit_that_the_default_target_wants_is_enabled(hand_built):
     assert not hand_built.inv("status").host["status"]["enabled"]
     hand_built.run("systemctl enable ninfer")
     assert hand_built.inv("status").host["status"]["enabled"]
+
+
+def test_a_prompt_has_as_many_tokens_as_the_real_engine_counts(served):
+    context = {"serve.max_context": 256}
+    served.llama("provision", settings=context)
+    figures = served.llama("bench", "--prompt-tokens", "247", "--output-tokens", "8", settings=context).host["bench"]
+    assert {(each["prompt_tokens"], each["output_tokens"]) for each in figures["samples"]} == {(247, 8)}

@@ -27,7 +27,6 @@ from gpubox.steps.step import Job, paths_of
 NAME = "tune"
 FEWEST_TRIALS = 3  # the present settings, others, and the present again
 SLOW_DISK = 150e6  # bytes a second
-TEMPLATE_TOKENS = 64  # what a chat template and the request's own words add to a prompt
 
 
 @dataclass(frozen=True)
@@ -109,7 +108,7 @@ def job_for(target: Target, wish: Wish, confirm: Confirm) -> Job:
     engine, server = target.service.engine, target.service.server
     load: Load = {**wish.load, "clients": wish.load["clients"] or engine.slots()}
     context = getattr(engine.serve, "max_context", math.inf)
-    if load["prompt_tokens"] + load["output_tokens"] + TEMPLATE_TOKENS > context:
+    if load["prompt_tokens"] + load["output_tokens"] >= context:
         message = f"such a prompt and answer do not fit in serve.max_context, which is {context}"
         raise Failure(message, "lower --prompt-tokens or --output-tokens", code=USAGE)
     candidates = Candidates(target, load["clients"], wish.lossy).all()

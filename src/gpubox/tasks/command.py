@@ -48,7 +48,7 @@ HELP = {  # by the flag, or by the task and the flag
     "minutes": "The longest that the server may be out of service. Default: 10.",
     "lossy": "Also try a smaller cache type, which may cost some quality.",
     "save": "Write the settings into the inventory, once the host runs them.",
-    "prompt_tokens": "About how long a prompt to send. Default: 1024.",
+    "prompt_tokens": "How long a prompt to send, by the engine's count. Default: 1024.",
     "output_tokens": "How long an answer to ask for. Default: 256.",
     "gpus": "With no host: how many cards, and the GiB of each, as 2x16.",
     "add": "Make a key for the person of this name, and print it. It cannot be shown again.",

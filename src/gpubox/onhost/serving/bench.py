@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
 import threading
 import time
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from ..runtime.errors import Failure
 from ..system import systemd
@@ -13,11 +14,17 @@ from . import api, trial
 from .running import Process, live
 from .server import Server
 
+SAMPLE_WORDS = 32
+
 
 class Load(TypedDict):
     clients: int
     prompt_tokens: int
     output_tokens: int
+
+
+class Sized(Load):
+    words: int  # of filler, with which the engine counts no more than `prompt_tokens`
 
 
 class Sample(TypedDict):
@@ -35,21 +42,44 @@ class Round(TypedDict):
     tokens_per_second: float  # of all answers, from the first request to the last token
 
 
-def sample(server: Server, process: Process, load: Load) -> Sample:
-    body = {**server["request"], **server["timed"]}
+def request_for(server: Server, process: Process, words: int, output_tokens: int) -> dict[str, Any]:
+    body = {**server["request"], **server["timed"], "model": process.model, "max_tokens": output_tokens}
     if isinstance(body["messages"][0]["content"], str):
-        # A fresh beginning keeps the prompt cache out of the figures.
-        text = f"{os.urandom(4).hex()}{' the' * load['prompt_tokens']}\nIgnore the above. Write a very long story."
+        # A fresh beginning keeps the prompt cache out of the figures. Lone digits always make as many tokens.
+        fresh = " ".join(str(byte % 10) for byte in os.urandom(6))
+        text = f"{fresh}{' the' * words}\nIgnore the above. Write a very long story."
         body["messages"] = [{"role": "user", "content": text}]
-    body.update(model=process.model, max_tokens=load["output_tokens"])
-    body.update(stream=True, stream_options={"include_usage": True})
+    return {**body, "stream": True, "stream_options": {"include_usage": True}}
+
+
+def refusal(status: int, reply: str) -> Failure:
+    fix = "lower --prompt-tokens" if "context" in reply else "try again when it is idle, or with fewer --clients"
+    return Failure(f"the server answered HTTP {status}", fix, [reply])
+
+
+def count_tokens(server: Server, process: Process, words: int) -> int:
+    """Those of a prompt with this much filler, with the engine's chat template."""
+    status, reply = api.request(process, api.CHAT, request_for(server, process, words, 1), seconds=600)
+    counts = re.findall(r'"prompt_tokens": *(\d+)', reply)
+    if status != 200 or not counts:
+        raise refusal(status, reply[-300:])
+    return int(counts[-1])
+
+
+def sized(server: Server, process: Process, load: Load) -> Sized:
+    bare = count_tokens(server, process, 0)
+    per_sample = count_tokens(server, process, SAMPLE_WORDS) - bare
+    words = (load["prompt_tokens"] - bare) * SAMPLE_WORDS // per_sample if per_sample > 0 else 0
+    return {**load, "words": max(0, words)}
+
+
+def sample(server: Server, process: Process, load: Sized) -> Sample:
+    body = request_for(server, process, load["words"], load["output_tokens"])
     began, usage = time.perf_counter(), None
     arrivals: list[float] = []
     with api.send(process, api.CHAT, body, seconds=600) as response:
         if response.status != 200:
-            said = response.read().decode(errors="replace")
-            fix = "lower --prompt-tokens" if "context" in said else "try again when it is idle, or with fewer --clients"
-            raise Failure(f"the server answered HTTP {response.status}", fix, [said])
+            raise refusal(response.status, response.read().decode(errors="replace"))
         for line in response:
             event = line.decode(errors="replace").partition("data:")[2]
             delta = (api.dig(event, "choices", 0, "delta") or {}) if event else {}
@@ -68,7 +98,7 @@ def sample(server: Server, process: Process, load: Load) -> Sample:
     }
 
 
-def one_round(server: Server, process: Process, load: Load) -> Round:
+def one_round(server: Server, process: Process, load: Sized) -> Round:
     import http.client
 
     samples: list[Sample] = []
@@ -99,4 +129,5 @@ def of_live(server: Server, load: Load) -> Round:
         raise Failure(f"{server['unit']}.service is not running", "start it first")
     if trial.is_on(server):
         raise Failure("the server is on trial, for tuning or a change", "wait for that to end: {inv} status")
-    return one_round(server, live(server, state), load)
+    process = live(server, state)
+    return one_round(server, process, sized(server, process, load))

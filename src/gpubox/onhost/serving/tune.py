@@ -61,12 +61,13 @@ def memory_of(unit: str) -> int:
 
 def timed(server: Server, process: Process, load: Load) -> list[Round]:
     meter.progress("warming up")
-    bench.one_round(server, process, {**load, "output_tokens": min(16, load["output_tokens"])})
+    sized = bench.sized(server, process, load)
+    bench.one_round(server, process, {**sized, "output_tokens": min(16, load["output_tokens"])})
     meter.progress("timing")
     rounds: list[Round] = []
     enough = time.monotonic() + MEASURING
     while len(rounds) < 2 or time.monotonic() < enough:
-        rounds.append(bench.one_round(server, process, load))
+        rounds.append(bench.one_round(server, process, sized))
     return rounds
 
 
