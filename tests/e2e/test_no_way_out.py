@@ -25,8 +25,9 @@ def carried(box, tmp_path):
 @contextlib.contextmanager
 def without(disk, name):
     """The cache, less the file that came from a URL with this end."""
-    stamps = disk["env"]["GPUBOX_CACHE"].glob("files/*.json")
-    path = next(stamp for stamp in stamps if json.loads(stamp.read_text())["name"].endswith(name)).with_suffix("")
+    cache = disk["env"]["GPUBOX_CACHE"]
+    items = [item for record in cache.glob("requests/*") for item in json.loads(record.read_text()).get("carried", [])]
+    path = cache / "files" / next(item["hash"] for item in items if item["path"].endswith(name))
     away = path.rename(f"{path}.away")
     yield
     away.rename(path)

@@ -70,7 +70,7 @@ def test_doctor_finds_a_step_that_failed(bare, world):
 
 def test_bench_reports_what_the_server_streamed(box):
     figures = box.inv("bench", "--runs", "2", "--prompt-tokens", "500", "--output-tokens", "40").host["bench"]
-    assert len(figures["samples"]) == 2 and figures["output_tokens"] == 40 and 500 < figures["prompt_tokens"] < 600
+    assert len(figures["samples"]) == 2 and figures["output_tokens"] == 40 and 498 <= figures["prompt_tokens"] <= 501
     for sample in figures["samples"]:
         assert sample["prompt_tokens_per_second"] == sample["prompt_tokens"] / sample["first_token_seconds"]
     assert "DECODE TOK/S" in box.plain("bench", "--runs", "1", "--output-tokens", "8").out
