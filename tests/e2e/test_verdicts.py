@@ -2,7 +2,7 @@
 
 import os
 
-from tests.e2e.box import UNIT, inside_the_lab
+from tests.e2e.box import GREETING, UNIT, inside_the_lab
 
 
 def test_a_cached_file_that_is_damaged_with_its_time_kept_is_fetched_again(bare, world):
@@ -36,3 +36,18 @@ def test_a_prompt_has_as_many_tokens_as_the_real_engine_counts(served):
     served.llama("provision", settings=context)
     figures = served.llama("bench", "--prompt-tokens", "247", "--output-tokens", "8", settings=context).host["bench"]
     assert {(each["prompt_tokens"], each["output_tokens"]) for each in figures["samples"]} == {(247, 8)}
+
+
+def test_noise_fails_a_change_unless_the_model_is_for_tests(box):
+    noise = {"serve.environment.LAB_ANSWER": "GGGGGGGG"}
+    said = box.inv("provision", settings=noise, code=1).err
+    assert "one token over and over" in said and "--skip-check answer" in said and box.post() == GREETING
+    box.inv("provision", "--skip-check", "answer", settings=noise)
+    box.inv("restart")
+    assert box.inv("provision", settings=noise).busy == [] and box.post() == "GGGGGGGG"
+
+    box.inv("rollback")
+    box.put(f"{UNIT}.d/noise.conf", "[Service]\nEnvironment=LAB_ANSWER=????\n")
+    assert "has no words" in box.inv("restart", code=1).err
+    assert "has no words" in box.plain("status", "--check", code=1).out + box.plain("doctor", code=1).out
+    box.inv("verify", code=1)

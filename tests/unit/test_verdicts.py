@@ -2,6 +2,7 @@
 
 import pytest
 
+from gpubox.onhost.serving.answers import fault_of
 from gpubox.operations.status import flags_of
 from gpubox.recipes.paddleocr_vl.engine import MODULE
 from gpubox.recipes.registry import DEFAULT, RECIPES
@@ -22,3 +23,29 @@ from gpubox.settings.secrets import Secrets
 def test_status_shows_the_flags_on_both_sides_of_the_model(recipe, command, flags):
     _, steps = from_settings(Inventory([], RECIPES.find, DEFAULT).entry("", recipe, {}), Secrets())
     assert flags_of(service_of(steps).engine, command.split()) == flags.split()
+
+
+NOISE = [
+    '""""',
+    "!!! ???",
+    "\ufffd\ufffd",
+    "GGGGGGGGGGGG",
+    "the the the",
+    "的的的的",
+    "<unk>" * 9 + "<u",
+    "The" + "!" * 31,
+]
+SOUND = [
+    "Paris.",
+    "4",
+    "10000",
+    "2468",
+    "你好，我是通义千问。",
+    "Very, very, very good.",
+    "The answer:\n--------\nParis it is",
+]
+
+
+@pytest.mark.parametrize("answer", NOISE + SOUND)
+def test_noise_is_no_answer(answer):
+    assert bool(fault_of(answer)) == (answer in NOISE)

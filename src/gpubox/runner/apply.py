@@ -70,7 +70,7 @@ class Run:
         self.target.emit(Outcome(name, status, seconds, "" if status == "failed" else detail))
 
     def observe(self) -> None:
-        self.target.observe(self.observed, self.chosen, self.forced)
+        self.target.observe(self.observed, self.chosen, self.forced, self.options.skipped_checks)
 
     def findings(self) -> list[Finding]:
         waiting = [step for name, step in self.chosen.items() if name not in self.jobs.watched]

@@ -67,7 +67,13 @@ class Target:
         self.steps, self.reader = steps_of(entry, self.host), Reader(entry.settings.log_format)
         self.service = service_of(self.steps)
 
-    def observe(self, steps: Steps = (), chosen: Collection[str] = (), forced: Collection[str] = ()) -> None:
+    def observe(
+        self,
+        steps: Steps = (),
+        chosen: Collection[str] = (),
+        forced: Collection[str] = (),
+        skipped_checks: Collection[str] = (),
+    ) -> None:
         """Probe these steps, or all, in one round trip, and plan them."""
         steps = steps or self.steps
         host = self.host
@@ -82,7 +88,8 @@ class Target:
         self.jobs: dict[str, jobs.Report] = answers[1]
         self.neighbours: list[instances.Neighbour] = answers[2]
         self.facts: dict[str, Any] = {step.name: facts for step, facts in zip(steps, answers[3:], strict=True)}
-        self.plans = plan_all(steps, self.facts, Context(host, chosen=chosen, neighbours=self.neighbours), forced)
+        context = Context(host, chosen=chosen, neighbours=self.neighbours, skipped_checks=skipped_checks)
+        self.plans = plan_all(steps, self.facts, context, forced)
 
     def read_logs(self, earlier: bool = False) -> Diagnosis:
         """What the server's logs say of its latest start, or of the one before it."""

@@ -180,6 +180,7 @@ class Engine:
             "request": self.request,
             "timed": {},
             "expect": "",
+            "any_answer": False,
             "ready": self.health.ready,
             "busy": self.health.busy,
             "dead": self.health.dead,

@@ -8,7 +8,7 @@ from typing import Any
 from gpubox.onhost.gateway.state import Front
 from gpubox.onhost.serving import adoption, cutover, isolation, service, successor
 from gpubox.onhost.serving.releases import Release
-from gpubox.onhost.serving.server import Watch
+from gpubox.onhost.serving.server import Server, Watch
 from gpubox.remote.calls import Call, call
 from gpubox.steps import front, service_checks
 from gpubox.steps.drift import Drift, installed_settings
@@ -55,6 +55,10 @@ class Service(Step[service.Facts]):
     def front_for(self, facts: service.Facts) -> Front | None:
         """What it asks of the gateway on this host. None for a server that needs no key."""
         return self.front if front.needs_key(self.engine.host, self.settings, facts["auth"]) else None
+
+    def server_for(self, context: Context) -> Server:
+        """What a job that proves the server is told of it."""
+        return {**self.server, "any_answer": "answer" in context.skipped_checks}
 
     def builder(self, closed: bool) -> ReleaseBuilder:
         return ReleaseBuilder(self.engine, self.server, closed, self.in_place)
@@ -134,7 +138,7 @@ class Service(Step[service.Facts]):
             "force": context.force,
             "restart": restart,
         }
-        work = call(cutover.install, self.server, change, self.needs_of(paths, release["command"]))
+        work = call(cutover.install, self.server_for(context), change, self.needs_of(paths, release["command"]))
         requires = Requirements(disk=GB // 2 if builder.copies else 0)
         packages = ["logrotate", "iproute2"] if drift.placement.is_private else ["logrotate"]
         return Job(work, root=True, stoppable=False, packages=packages, requires=requires)

@@ -117,6 +117,7 @@ class Context:
     force: bool = False
     chosen: Collection[str] = ()  # the steps of this run
     neighbours: Sequence[Neighbour] = ()  # the box's other instances
+    skipped_checks: Collection[str] = ()
 
     def sharing(self, path: str) -> list[str]:
         """The other instances that are made from what is at this path."""

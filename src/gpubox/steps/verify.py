@@ -30,4 +30,4 @@ class Verify(Step[api.Facts]):
             confirmed = ", ".join(f"{setting} {value}" for setting, value in facts["confirmed"].items())
             detail = f"{facts['model']} answered: {' '.join(facts['answer'].split())[:60]}"
             return Plan(f"{detail} ({confirmed})" if confirmed else detail)
-        return Plan("ask for a completion", Job(call(cutover.prove, self.server)))
+        return Plan("ask for a completion", Job(call(cutover.prove, self.service.server_for(context))))

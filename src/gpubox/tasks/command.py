@@ -28,7 +28,7 @@ HELP = {  # by the flag, or by the task and the flag
     "force": "Distrust earlier checks, and overrule a hand edit or a rollback. Verified downloads are kept.",
     "serial": "Wait for the model before building, instead of downloading it meanwhile.",
     "reboot": "Reboot the host if the driver needs it, wait, and go on.",
-    "skip_check": "Overrule the preflight check of this name, as shown in [brackets]. Repeatable.",
+    "skip_check": "Overrule the check of this name, as shown in [brackets]. Repeatable.",
     "via": "peers: one host downloads and builds for all. controller: download the model, tarballs and source here, "
     "and send them over SSH. controller-only: send everything, apt's and pip's packages too.",
     "offline": "As --via controller-only, but from this machine's cache alone.",

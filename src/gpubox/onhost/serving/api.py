@@ -15,7 +15,7 @@ from ..runtime import files
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
 from ..system import processes, systemd
-from . import logs
+from . import answers, logs
 from .isolation import PRIVATE
 from .running import Process, live
 from .server import Promise, Server, load_stamp, proof_stamp
@@ -27,6 +27,7 @@ class Facts(TypedDict):
     listening: bool
     has_answered: bool
     answer: str  # what this very process once answered, "" if it has not been asked or seems unwell
+    nonsense: str  # what was wrong with that answer
     host: str
     port: int
     model: str
@@ -99,12 +100,14 @@ def inspect(server: Server, seconds: float = 3) -> Facts:
     )
     listening = status in (200, 401)  # it may have a key that this user cannot see
     has_answered = stamp.get("invocation") == state.invocation
-    well = listening and has_answered and not logs.dying_line(server)
+    nonsense = answers.complaint(server, stamp["answer"]) if has_answered else ""
+    well = listening and has_answered and not nonsense and not logs.dying_line(server)
     well = well and not (process.closed and front_port.problem(server["unit"]))
     return {
         "listening": listening,
         "has_answered": has_answered,
         "answer": stamp["answer"] if well else "",
+        "nonsense": nonsense,
         "host": process.host,
         "port": process.port,
         "model": process.model or "".join(models_in(reply)[:1]),
@@ -179,16 +182,20 @@ def confirm(process: Process) -> dict[str, int]:
     return given
 
 
-def examine(server: Server) -> tuple[Process, dict[str, object]]:
-    """Get a real answer, and check the promises. Returns the process, and what it showed."""
-    answer, state = await_answer(server), systemd.state(server["unit"])
-    process = live(server, state)
-    return process, {"invocation": state.invocation, "answer": answer, "confirmed": confirm(process)}
+def examine(server: Server) -> Process:
+    """Require a sound answer, and the settings that the release promises."""
+    answers.require_sense(server, await_answer(server))
+    process = live(server, systemd.state(server["unit"]))
+    confirm(process)
+    return process
 
 
 def prove(server: Server) -> None:
-    """Examine the server, and stamp this run of the unit as good."""
+    """Examine the server, and stamp this run of the unit with its answer. `status` goes by a bad one too."""
     files.remove(proof_stamp(server))
-    _, proof = examine(server)
+    answer = await_answer(server)
+    state = systemd.state(server["unit"])
+    proof = {"invocation": state.invocation, "answer": answer, "confirmed": confirm(live(server, state))}
     with contextlib.suppress(OSError):
         files.store(proof_stamp(server), proof)
+    answers.require_sense(server, answer)

@@ -43,7 +43,10 @@ def of_server(server: Server) -> str:
     state = systemd.state(name)
     if not state.running:
         return f"{name}.service is {state.active} ({state.detail})"
-    if not api.inspect(server, PATIENCE)["listening"]:
+    seen = api.inspect(server, PATIENCE)
+    if seen["nonsense"]:
+        return seen["nonsense"]
+    if not seen["listening"]:
         return f"{name}.service runs, but is {'frozen' if processes.is_frozen(state.pid) else 'loading or hung'}"
     return "its log shows a dead engine" if logs.dying_line(server) else ""
 

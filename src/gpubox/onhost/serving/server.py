@@ -49,6 +49,7 @@ class Server(Endpoint):
     request: dict[str, Any]  # a small chat request that proves it works
     timed: dict[str, Any]  # what `bench` adds to it
     expect: str  # text that the answer must hold
+    any_answer: bool  # --skip-check answer
     ready: str  # a route that takes no slot, and gives 200 once the model is loaded
     busy: str  # the pattern of a reply that means: alive, but ask again
     dead: str  # the pattern of a reply or log line that means: dead inside a live process

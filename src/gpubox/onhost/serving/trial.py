@@ -24,7 +24,7 @@ def trial(server: Server, release: Release, closed: bool) -> Iterator[Process]:
     """Yield the release's process once it has answered."""
     with guarded(server):
         start(server, release, closed)
-        yield api.examine(server)[0]
+        yield api.examine(server)
 
 
 @contextlib.contextmanager

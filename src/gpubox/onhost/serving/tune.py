@@ -120,7 +120,7 @@ class Tuner:
         began = time.monotonic()
         trial.start(self.server, release, self.closed)
         patience = 30 + 3 * self.loading if self.trials else self.server["start_seconds"]
-        process = api.examine({**self.server, "start_seconds": patience})[0]
+        process = api.examine({**self.server, "start_seconds": patience})
         api.confirm(process._replace(promises=release["promises"]))
         self.loading = max(self.loading, time.monotonic() - began)
         return process

@@ -1,6 +1,7 @@
 // ninfer-serve's outside behaviour: its flags, log lines and errors, binding before loading, one slot,
 // thinking by default, and a /health that stays ok when the engine is dead.
 // A prompt with LAB_DIE kills the engine; one with LAB_HOLD keeps the slot while the test holds "slot".
+// The variable LAB_ANSWER replaces its answer.
 #include <arpa/inet.h>
 #include <curl/curl.h>
 #include <semaphore.h>
@@ -99,7 +100,7 @@ void generate(int fd, const string &body, bool anthropic) {
   }
   bool thinks = !flag.count("--no-thinking") && field(body, "enable_thinking") != "false" && !has(body, "\"disabled\"");
   bool cut = thinks && most > 0 && most < 64;
-  string text = cut ? "" : GREETING, head = R"({"id":"chatcmpl-0","created":1,"model":")" + model + "\",";
+  string text = cut ? "" : getenv("LAB_ANSWER") ?: GREETING, head = R"({"id":"chatcmpl-0","created":1,"model":")" + model + "\",";
   auto usage = [&](int n) {
     return R"("usage":{"prompt_tokens":)" + to_string(prompt) + R"(,"completion_tokens":)" + to_string(n) +
            R"(,"total_tokens":)" + to_string(prompt + n) + "}}";

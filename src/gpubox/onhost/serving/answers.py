@@ -1,0 +1,51 @@
+"""Telling a model's answer from the noise of a broken build or quant."""
+
+from __future__ import annotations
+
+import re
+
+from ..runtime import files
+from ..runtime.errors import Failure
+from ..system import systemd
+from . import releases
+from .server import Server
+
+LONGEST_TOKEN = 24  # characters
+FIX = "try another source.ref or quant. For a test model, add --skip-check answer"
+
+
+def fault_of(answer: str) -> str:
+    text = "".join(answer.split())
+    if not re.search(r"[^\W_]", text):
+        return "has no words"
+    is_one_token = re.fullmatch(rf"(.{{1,{LONGEST_TOKEN}}}?)\1{{2,}}", text)
+    runs = re.finditer(rf"(.{{1,{LONGEST_TOKEN}}}?)\1{{5,}}", text)
+    if is_one_token or any(len(run[0]) > len(text) / 2 for run in runs):
+        return "is one token over and over"
+    return ""
+
+
+def waiver_stamp(server: Server) -> str:
+    """It names the releases that have passed by --skip-check answer, so that they can be restarted too."""
+    return f"{server['state']}/stamps/any-answer.json"
+
+
+def running_release(server: Server) -> str:
+    release = releases.launched(server, systemd.state(server["unit"]))
+    return release["id"] if release else ""
+
+
+def complaint(server: Server, answer: str) -> str:
+    """What is wrong with this answer of the running server's, unless that is waived."""
+    fault = fault_of(answer)
+    if not fault or running_release(server) in files.load(waiver_stamp(server)):
+        return ""
+    return f"the server's answer {fault}: {answer[:40]!r}"
+
+
+def require_sense(server: Server, answer: str) -> None:
+    if not (message := complaint(server, answer)):
+        return
+    if not server["any_answer"]:
+        raise Failure(message, FIX)
+    files.store(waiver_stamp(server), {**files.load(waiver_stamp(server)), running_release(server): True})
