@@ -42,6 +42,6 @@ def uninstall(target: Target, purging: bool, confirm: Confirm) -> None:
     target.session.lock()
     target.session.as_root(call(jobs.cancel, target.host.instance))
     work = call(
-        control.uninstall, target.service.server, list(target.service.templates), doomed, bool(target.neighbours)
+        control.uninstall, target.service.server, target.service.support(target.host), doomed, bool(target.neighbours)
     )
     done(target, "uninstall", target.session.as_root(work), began)

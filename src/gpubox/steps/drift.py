@@ -114,11 +114,11 @@ class Drift:
             or process["started"] + CLOCK_TICK < wanted["since"]
         )
 
-    def mending_reason(self, support: dict[str, str], watch: Watch | None) -> str:
+    def mending_reason(self, support: dict[str, str], watch: Watch) -> str:
         facts, keep = self.facts, self.engine.serve.keep_releases
         stale = [path for path, text in support.items() if facts["support"][path] != text] + facts["missing_files"]
         key, known = self.engine.host.secrets.known("api"), facts["gateway"]["people"]
-        stale += facts["watchdog_damage"] if watch else []
+        stale += facts["watchdog_damage"]
         reasons = {
             "update the unit, with no restart": facts["unit"] != self.unit or not facts["release"],
             "put back the release's program": not facts["intact"],

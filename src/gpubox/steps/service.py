@@ -45,12 +45,7 @@ class Service(Step[service.Facts]):
                 raise ValueError(f"{type(self.engine).__name__}.routes has {route!r}, which is not METHOD /PATH")
         self.settings, self.server = self.engine.serve, self.engine.basics() | self.engine.server()
         self.front = front.wanted(self.engine.host, self.settings)
-        self.is_watched = bool(self.server["dying"] or self.engine.host.alerts.command)
-        self.templates = {
-            path.format(unit=self.server["unit"]): name
-            for path, name in SUPPORT.items()
-            if self.is_watched or "watch" not in name
-        }
+        self.templates = {path.format(unit=self.server["unit"]): name for path, name in SUPPORT.items()}
 
     def front_for(self, facts: service.Facts) -> Front | None:
         """What it asks of the gateway on this host. None for a server that needs no key."""
@@ -108,8 +103,8 @@ class Service(Step[service.Facts]):
             owns=owns,
         )
 
-    def watch(self, context: Context, release: Release) -> Watch | None:
-        return watch_of(self.engine, release, context.earlier) if self.is_watched else None
+    def watch(self, context: Context, release: Release) -> Watch:
+        return watch_of(self.engine, release, context.earlier)
 
     def running_program(self, facts: service.Facts, context: Context) -> str:
         """The digest of the running program's inputs, if it is known."""

@@ -108,11 +108,16 @@ def take_up() -> bool:
     return now[0] != before and now[1]
 
 
+def keep_if_edited() -> None:
+    if files.read(CONFIG) and not state.is_as_written(CONFIG):
+        keep_copy(state.FOLDER, CONFIG)
+
+
 def configure(text: str, reload: bool) -> None:
     """Replace the configuration by one that has been checked. If HAProxy cannot run on it, the old one is back."""
     old, began = files.read(CONFIG), int(time.time())
-    if old and old != text and not state.is_as_written(CONFIG):
-        keep_copy(state.FOLDER, CONFIG)
+    if old != text:
+        keep_if_edited()
     state.write(CONFIG, text, 0o640)
     with state.lock("people"):  # or a key that is revoked meanwhile would live on in the new worker
         if (generation()[0] and not reload) or take_up():
@@ -142,4 +147,5 @@ def enable() -> None:
 def stop() -> None:
     commands.ask("systemctl", "disable", "--now", f"{UNIT}.service")
     commands.ask("systemctl", "reset-failed", f"{UNIT}.service")
+    keep_if_edited()
     files.remove(CONFIG)

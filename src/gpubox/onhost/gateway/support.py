@@ -5,9 +5,8 @@ from __future__ import annotations
 import os
 
 from .. import migrate
-from ..runtime import commands, files, worker
+from ..runtime import commands, files, saved, worker
 from ..runtime.agent import is_sound
-from ..runtime.saved import keep_copy
 from ..system import systemd, units
 from . import model_script
 from .haproxy import PROGRAM
@@ -92,10 +91,9 @@ def damaged() -> list[str]:
 
 def write() -> None:
     for path, text in TEXTS.items():
-        if files.read(path) != text:
-            if not (files.is_remnant(path, text) or migrate.is_old_gateway_unit(files.read(path), text)):
-                keep_copy(FOLDER, path)
-            files.write(path, text)
+        if migrate.is_old_gateway_unit(files.read(path), text):
+            files.remove(path)
+        saved.write(FOLDER, path, text)
     files.write(CODE, worker.own_code())
     files.store(ORDER, {"call": ["gateway.changes:renew", [], {}]})
     systemd.systemctl("daemon-reload")
@@ -104,6 +102,8 @@ def write() -> None:
 
 def remove() -> None:
     commands.ask("systemctl", "disable", "--now", TIMER)
-    for path in (*TEXTS, CODE, ORDER):
-        files.remove(path)
+    for path, text in TEXTS.items():
+        saved.remove(FOLDER, path, text)
+    files.remove(CODE)
+    files.remove(ORDER)
     systemd.systemctl("daemon-reload")

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from .. import migrate
-from ..runtime import commands, files, permissions, stamps
+from ..runtime import commands, files, permissions, saved, stamps
 from ..runtime.errors import NEEDS_PERSON, Failure
-from ..runtime.saved import keep_copy
 from ..system import systemd, units
 from . import access, adoption, api, cutover, hold, isolation, keys, membership, releases, trial, watching
 from .server import Server, restarts_stamp, stop_stamp
@@ -33,7 +32,7 @@ def start(server: Server, needs: Needs) -> None:
         if isolation.NETWORK in units.environment(unit.whole) and (named := releases.named_in(server, unit)):
             named["endpoint"] = launch["endpoint"]  # a person may have edited the engine's port
             placement = releases.placement_of(server, named, access.is_closed(server["unit"]))
-            isolation.install(server, placement, replacing=releases.installed_placement(server))
+            isolation.install(server, placement)
         files.remove(restarts_stamp(server))
         systemd.restart(server["unit"])
         api.await_answer(server)
@@ -57,7 +56,7 @@ def control(server: Server, verb: str, needs: Needs) -> str:
     return {"stop": "stopped", "enable": "starts at boot", "disable": "does not start at boot"}[verb]
 
 
-def uninstall(server: Server, support: list[str], purge: list[str] | None, shared: bool) -> str:
+def uninstall(server: Server, support: dict[str, str], purge: list[str] | None, shared: bool) -> str:
     """Remove the service and what was added for it, and the paths that the user has agreed to.
 
     This is no job, and a purge writes nothing before it has made room, so that it works on a full disk.
@@ -76,13 +75,15 @@ def uninstall(server: Server, support: list[str], purge: list[str] | None, share
         files.remove(path)
     said = f"{name}.service is removed" + (", with its files" if purge else "; the model, source and releases are kept")
     if unit.text and unit.path == units.own_path(name) and not (release and not release["by_hand"]):
-        said += f"; a copy of the unit is kept as {keep_copy(server['state'], unit.path)}"
-    for path in (units.own_path(name), *(path for path in support if "gpubox" in files.read(path))):
-        files.remove(path)
+        said += f"; a copy of the unit is kept as {saved.keep_copy(server['state'], unit.path)}"
+    files.remove(units.own_path(name))
+    for path, text in support.items():
+        saved.remove(server["state"], path, text)
     isolation.remove(name)
     if purge is not None:
         migrate.forget_key(server["state"])
         files.remove(access.record_path(name))
+        files.remove(saved.record_of(server["state"]))
         if shared:
             stamps.hand_over(server["state"])
         for path in (records,) if shared else (records, stamps.LEFT):

@@ -10,9 +10,8 @@ from .. import migrate
 from ..artifacts import revert
 from ..gateway import front_port, state
 from ..gateway.state import Front
-from ..runtime import commands, files, made
+from ..runtime import commands, files, made, saved
 from ..runtime.errors import NEEDS_PERSON, Failure
-from ..runtime.saved import keep_copy
 from ..system import apt_sources, systemd, units
 from . import access, alerts, api, hiding, hold, isolation, keys, membership, releases, trial, watching
 from .releases import Release
@@ -31,7 +30,7 @@ class Change(TypedDict):
     variables: dict[str, str]  # those that stay out of the release's unit
     front: Front | None  # what it asks of the gateway; None for a server with no key
     may_open: bool  # serve.auth is none
-    watch: Watch | None  # None for no watchdog
+    watch: Watch
     alert: str  # alerts.command
     keep: int  # releases
     force: bool
@@ -80,10 +79,7 @@ def install(server: Server, change: Change, needs: Needs) -> None:
 def tidy(server: Server, change: Change) -> None:
     """What follows a commit. The watchdog is told of the new release's cards only now."""
     alerts.keep(server, change["alert"], change["user"])
-    if change["watch"]:
-        watching.install(server, change["watch"])
-    else:
-        watching.remove(server)
+    watching.install(server, change["watch"])
     if not change["front"]:
         membership.leave(server)  # what a first attempt has left
     releases.trim(server, change["keep"])
@@ -150,10 +146,7 @@ def prepare(server: Server, change: Change) -> None:
         raise Failure(f"{log} is not a plain file", "correct serve.log")
     commands.must("chown", "--no-dereference", f"{user}:", str(log))
     for path, text in support.items():
-        if os.path.exists(path) and "gpubox" not in files.read(path):
-            keep_copy(server["state"], path)
-        if files.read(path) != text:
-            files.write(path, text)
+        saved.write(server["state"], path, text)
 
 
 def commit_running(server: Server, release: Release, front: Front | None) -> None:

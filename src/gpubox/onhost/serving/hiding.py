@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Container
 
-from ..runtime import files, masks
+from ..runtime import files, masks, saved
 from ..system import card_order, units
 
 FILE_LINE = r"(?m)^EnvironmentFile=(\S*/releases/([^/\s]+)/secrets\.env)\n"
@@ -47,7 +47,9 @@ def hide(state: str, release: str, unit: str) -> str:
 
 def write(state: str, release: str, variables: dict[str, str]) -> None:
     if variables:
-        files.write(path_of(state, release), units.variables_text(variables), mode=0o600)
+        path, text = path_of(state, release), units.variables_text(variables)
+        saved.keep_if_edited(state, path, text)
+        files.write(path, text, mode=0o600)
 
 
 def is_written(state: str, release: str, variables: dict[str, str]) -> bool:

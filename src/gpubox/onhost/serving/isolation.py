@@ -15,9 +15,8 @@ import socket
 from typing import NamedTuple
 
 from ..gateway.state import engine_socket
-from ..runtime import commands, files
+from ..runtime import commands, files, saved
 from ..runtime.errors import NEEDS_PERSON, Failure
-from ..runtime.saved import keep_copy
 from ..system import processes, systemd, units
 from . import engine_key
 from .server import Address, Server
@@ -203,21 +202,16 @@ def end_trial(instance: str) -> None:
         files.remove(f"{units.TRIAL}/{name}")
 
 
-def install(server: Server, placement: Placement, replacing: Placement | None) -> None:
+def install(server: Server, placement: Placement) -> None:
     """Write the files for the next boot, and give an engine that runs outside a trial the proxy that they describe."""
     instance, wanted = server["unit"], texts(server, placement)
-    earlier = texts(server, replacing or placement)
     is_on_trial = os.path.exists(units.trial_path(instance))
     changed = [name for name, text in wanted.items() if files.read(f"{systemd.SYSTEM}/{name}") != text]
     for name in changed:
-        path = f"{systemd.SYSTEM}/{name}"
-        is_ours = files.read(path) == earlier[name] or files.is_remnant(path, earlier[name])
-        if os.path.exists(path) and not is_ours and not os.path.lexists(boot_link(instance)):
-            keep_copy(server["state"], path)
         if wanted[name]:
-            files.write(path, wanted[name])
+            saved.write(server["state"], f"{systemd.SYSTEM}/{name}", wanted[name])
         else:
-            files.remove(path)
+            saved.remove(server["state"], f"{systemd.SYSTEM}/{name}")
     files.remove(boot_link(instance))
     if placement.network and not is_on_trial and (changed or lacks_socket(instance, placement)):
         restart_proxy(instance)
@@ -240,14 +234,14 @@ def add_socket(instance: str, port: int) -> None:
     address: Address = {"host": "127.0.0.1", "port": port}
     login = units.on_disk(instance).last("User") or "root"
     for name, text in proxy_units(instance, login, Placement(HOST, True, address, address)).items():
-        files.write(f"{systemd.SYSTEM}/{name}", text)
+        saved.write(f"{files.STATE}/{instance}", f"{systemd.SYSTEM}/{name}", text)
     systemd.systemctl("add-wants", f"{instance}.service", unit_names(instance)[1])
     restart_proxy(instance)
 
 
 def remove(instance: str) -> None:
     for name in (*unit_names(instance), drop_in(instance)):
-        files.remove(f"{systemd.SYSTEM}/{name}")
+        saved.remove(f"{files.STATE}/{instance}", f"{systemd.SYSTEM}/{name}")
     files.remove(boot_link(instance))
     for path in (f"{systemd.SYSTEM}/{drop_in(instance)}", boot_link(instance)):
         files.remove_if_empty(os.path.dirname(path))

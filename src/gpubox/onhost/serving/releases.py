@@ -129,11 +129,6 @@ def named_in(server: Server, unit: units.Unit) -> Release | None:
     return find(server, units.environment(unit.text).get(units.RELEASE, ""))
 
 
-def installed_placement(server: Server) -> Placement | None:
-    release = named_in(server, units.on_disk(server["unit"]))
-    return placement_of(server, release, access.is_closed(server["unit"])) if release else None
-
-
 def plain(server: Server, unit: units.Unit) -> units.Unit:
     """The unit without what belongs to the host and not to a release: its isolation, and any key."""
     text = migrate.without_key(isolation.without_block(unit.text))
@@ -232,7 +227,7 @@ def store_hidden(server: Server, release: Release) -> None:
 def commit(server: Server, release: Release, closed: bool, rejecting: Sequence[Release] = ()) -> None:
     """Make the release the one that the host boots with. At no moment in between would a closed server boot open."""
     placement, path = placement_of(server, release, closed), units.own_path(server["unit"])
-    isolation.install(server, placement, replacing=installed_placement(server))
+    isolation.install(server, placement)
     files.write(path, unit_text(server, release, closed))
     access.remember(server, placement)
     migrate.forget_key(server["state"])

@@ -7,7 +7,7 @@ from typing import TypedDict, cast
 
 from ..runtime import commands, files, worker
 from ..runtime.agent import is_sound
-from ..system import systemd, units
+from ..system import systemd
 from .server import Server, Watch, alerts_file
 
 
@@ -81,8 +81,7 @@ def install(server: Server, watch: Watch) -> None:
 
 
 def remove(server: Server) -> None:
-    own = [f"{systemd.SYSTEM}/{timer(server)}", units.own_path(f"{server['unit']}-watch")]
-    if own := [path for path in own if files.read(path).startswith("# Written by gpubox")]:
-        commands.ask("systemctl", "disable", "--now", timer(server))
-    for path in (*own, code_file(server), order_file(server), alerts_file(server), *memory_files(server)):
+    """Its units are removed with the service's other files."""
+    commands.ask("systemctl", "disable", "--now", timer(server))
+    for path in (code_file(server), order_file(server), alerts_file(server), *memory_files(server)):
         files.remove(path)
