@@ -100,8 +100,14 @@ def test_alerts_when_a_trouble_begins_and_ends(old):
     box.run("systemctl stop slow")
     box.inv("restart", host="lab-ocr")
 
-    assert "so the host's goes" in box.inv("provision", host="lab-ocr").err
-    assert box.run("ls /etc/systemd/system /var/lib/gpubox/paddleocr-vl | grep -E 'vl-watch|alerts'", check=False) == ""
+    assert box.inv("provision", host="lab-ocr").busy == []
+    box.inv("uninstall", host="lab-ocr")
+    box.inv("provision", host="lab-ocr")
+    box.inv("status", "--check", "--alert", host="lab-ocr")
+    box.run(": > /var/lib/gpubox/paddleocr-vl/alerts.json")
+    assert "alerts.command is damaged" in box.inv("provision", host="lab-ocr").err
+    assert box.inv("provision", host="lab-ocr", settings={"alerts.command": "none"}).busy == ["service"]
+    assert box.run("ls /var/lib/gpubox/paddleocr-vl | grep alerts", check=False) == ""
 
 
 def test_the_manuals_webhook_a_command_that_hangs_and_a_certificate_that_ends(box):

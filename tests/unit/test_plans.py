@@ -380,6 +380,7 @@ def serving(closed=True, **settings):
         "kept": 1,
         "watch": bench.step.watch(bench.context(), release),
         "watchdog_damage": [],
+        "alerts": {"present": False, "digest": "", "lost": False},
         "gateway": {"state": {"members": members}, "present": closed, "people": {"keys": {}, "revoked": {}}},
         "strangers": [],
         "process": process | {"network": placement.network, "closed": closed},

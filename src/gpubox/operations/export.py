@@ -26,8 +26,8 @@ def collect(target: Target) -> None:
         raise Failure(
             f"{target.host.instance}.service is not installed, so there is nothing to export", "{inv} provision"
         )
-    has_alerts = entry.pop(WHOLLY_SECRET, None) or (facts["watch"] and facts["watch"]["alerts"])
-    left_out = ["alerts.command"] if has_alerts else []
+    entry.pop(WHOLLY_SECRET, None)
+    left_out = ["alerts.command"] if facts["alerts"]["present"] else []
     without_secrets(entry, left_out)  # the host keeps some of them nowhere
     for step in target.steps:
         seen = step.export(target.facts[step.name])
@@ -59,7 +59,10 @@ def collect(target: Target) -> None:
     target.result.data["entry"] = without_secrets(entry, left_out)
     if left_out:
         target.emit(
-            Note(f"a secret is left out of {', '.join(dict.fromkeys(left_out))}; put it back by hand", "warning")
+            Note(
+                f"a secret is left out of {', '.join(dict.fromkeys(left_out))}; for a new box, put it back by hand",
+                "warning",
+            )
         )
 
 

@@ -40,7 +40,7 @@ class Secrets:
     def watch(self, settings: object, name: str = "") -> None:
         """Learn the secrets that a person has put into these settings."""
         if name == WHOLLY_SECRET and isinstance(settings, dict):
-            self.written.update(map(str, settings.values()))
+            self.written.update(str(value) for value in settings.values() if value != masks.NONE)
         elif name == ENVIRONMENT and isinstance(settings, dict):
             for variable, value in settings.items():
                 self.watch(value, variable.upper())

@@ -9,7 +9,7 @@ from typing import Any
 from gpubox.diagnosis.checks import Finding
 from gpubox.onhost.gateway import people
 from gpubox.onhost.gateway.state import Front
-from gpubox.onhost.serving import access, api, releases, service
+from gpubox.onhost.serving import access, alerts, api, releases, service
 from gpubox.onhost.serving.isolation import Placement
 from gpubox.onhost.serving.releases import Launch, Release
 from gpubox.onhost.serving.server import Server, Watch
@@ -117,7 +117,8 @@ class Drift:
     def mending_reason(self, support: dict[str, str], watch: Watch) -> str:
         facts, keep = self.facts, self.engine.serve.keep_releases
         stale = [path for path, text in support.items() if facts["support"][path] != text] + facts["missing_files"]
-        key, known = self.engine.host.secrets.known("api"), facts["gateway"]["people"]
+        host = self.engine.host
+        key, known = host.secrets.known("api"), facts["gateway"]["people"]
         stale += facts["watchdog_damage"]
         reasons = {
             "update the unit, with no restart": facts["unit"] != self.unit or not facts["release"],
@@ -125,8 +126,9 @@ class Drift:
             f"write {', '.join(stale)}": stale,
             "take GPUBOX_API_KEY": self.front and key and not people.name_of(known, people.hashed(key)),
             "record whether it needs a key": facts["recorded"]["auth"] != (access.KEY if self.front else access.NONE),
-            "remove what is left of the gateway": not self.front and front.has_leftovers(facts, self.engine.host),
-            "update the watchdog and its alerts": facts["watch"] != watch,
+            "remove what is left of the gateway": not self.front and front.has_leftovers(facts, host),
+            "update the watchdog": facts["watch"] != watch,
+            "update the alerts": alerts.differ(facts["alerts"], host.alerts.command, host.user),
             "keep its settings from the host's other users": facts["exposed"],
             f"drop all but the last {keep} of {facts['kept']} releases (serve.keep_releases)": facts["kept"] > keep,
             "enable the service": not facts["enabled"],

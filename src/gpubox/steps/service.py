@@ -16,7 +16,7 @@ from gpubox.steps.engines import Engine, Paths
 from gpubox.steps.release_builder import ReleaseBuilder
 from gpubox.steps.step import GB, Context, Host, Job, Needs, Plan, Requirements, Step, paths_of
 from gpubox.steps.templates import SHARED, template
-from gpubox.steps.watch import watch_of
+from gpubox.steps.watch import cards_of
 
 ROUTE = r"(\*|[A-Z]+) /[\w./*-]*"
 SUPPORT = {
@@ -104,7 +104,7 @@ class Service(Step[service.Facts]):
         )
 
     def watch(self, context: Context, release: Release) -> Watch:
-        return watch_of(self.engine, release, context.earlier)
+        return {"cards": cards_of(self.engine, release, context.earlier)}
 
     def running_program(self, facts: service.Facts, context: Context) -> str:
         """The digest of the running program's inputs, if it is known."""
@@ -128,7 +128,7 @@ class Service(Step[service.Facts]):
             "front": drift.front,
             "may_open": self.settings.auth == "none",
             "watch": self.watch(context, release),
-            "alert": host.alerts.command or "",
+            "alert": host.alerts.command,
             "keep": self.settings.keep_releases,
             "force": context.force,
             "restart": restart,

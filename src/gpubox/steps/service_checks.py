@@ -43,6 +43,6 @@ def cautions(step: "Service", facts: service.Facts) -> Iterator[Finding]:
     if step.settings.network == isolation.HOST and (message := step.engine.exposure()):
         others = [port for port in step.engine.ports() if port != step.settings.port]
         yield warning("exposure", message, firewall.to_close(facts["firewall"], others, step.front["port"]))
-    if facts["watch"] and facts["watch"]["alerts"] and not step.engine.host.alerts.command:
-        yield warning("alerts", "these settings have no alerts.command, so the host's goes", "set it to keep it")
+    if facts["alerts"]["lost"] and not step.engine.host.alerts.command:
+        yield warning("alerts", "the host's alerts.command is damaged, so no alert is sent", "give it again")
     yield from step.engine.warnings()

@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping
 
-from gpubox.onhost.runtime.files import digest
 from gpubox.onhost.serving.releases import Launch
-from gpubox.onhost.serving.server import Cards, Watch
+from gpubox.onhost.serving.server import Cards
 from gpubox.steps.drift import settings_of
 from gpubox.steps.engines import Engine
 from gpubox.steps.step import Plan
@@ -16,8 +15,3 @@ def cards_of(engine: Engine, launch: Launch, plans: Mapping[str, Plan]) -> Cards
     if not (sdks and engine.uses_gpus(launch["command"])):
         return {"sdk": "", "devices": []}
     return {"sdk": sdks[0], "devices": settings_of(engine, launch).get("serve", {}).get("devices") or [0]}
-
-
-def watch_of(engine: Engine, launch: Launch, plans: Mapping[str, Plan]) -> Watch:
-    command = engine.host.alerts.command
-    return {"cards": cards_of(engine, launch, plans), "alerts": digest(command, engine.host.user) if command else ""}

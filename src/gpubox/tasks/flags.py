@@ -16,7 +16,9 @@ BLIND_TASKS, WHICH_SERVER = "cancel disable enable keys logs stop".split(), r"(s
 def discreet(word: str) -> str:
     """An argument as it may be shown. Once it is quoted, a secret in it might not be recognised."""
     secret_key = rf"{WHOLLY_SECRET}[.\w]*|[.\w]*{ENVIRONMENT}\.(?i:{masks.NAME})"
-    return re.sub(rf"(?s)^((?:--set=)?(?:{secret_key})=)(?!{masks.REFERENCE}$).*", rf"\1{masks.MASK}", word)
+    return re.sub(
+        rf"(?s)^((?:--set=)?(?:{secret_key})=)(?!(?:{masks.REFERENCE}|{masks.NONE})$).*", rf"\1{masks.MASK}", word
+    )
 
 
 @dataclass

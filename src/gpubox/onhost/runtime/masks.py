@@ -8,6 +8,7 @@ from typing import Mapping
 from urllib.parse import unquote
 
 MASK = "***"
+NONE = "none"  # in place of a secret, this removes the one that the host holds
 NAME = r"\w*(?:TOKEN|KEY|SECRET|PASS|CREDENTIALS)\w*"  # of a variable. In running text only capitals count
 REFERENCE = r"\$\{env:([A-Za-z_]\w*)\}"  # to a variable of the controller's, in a setting
 PREFIX = "GPUBOX_SECRET_"  # with it before their names, a run's processes and its engine have those variables
@@ -68,7 +69,9 @@ def login(url: str) -> tuple[str, str, str]:
 
 def is_named_secret(name: str, value: object) -> bool:
     """Whether a variable's name says that it holds one. A reference to a secret is none."""
-    return bool(value and re.fullmatch(NAME, name.upper()) and not re.fullmatch(REFERENCE, str(value)))
+    return bool(
+        value and value != NONE and re.fullmatch(NAME, name.upper()) and not re.fullmatch(REFERENCE, str(value))
+    )
 
 
 def is_secret(name: str, value: str) -> bool:

@@ -7,19 +7,49 @@ import os
 import re
 import signal
 import subprocess
+from typing import TypedDict
 
 from ..runtime import files, masks
 from ..runtime.errors import NEEDS_PERSON, Failure
+from ..runtime.masks import NONE
 from .server import Server, alerts_file
 
 SECONDS = 20
 
 
-def keep(server: Server, command: str, user: str) -> None:
-    if command:
-        files.store(alerts_file(server), {"command": command, "user": user}, mode=0o600)
-    else:
+class Facts(TypedDict):
+    present: bool  # the host has had a command
+    digest: str  # of that command and its user; "" if unknown or lost
+    lost: bool
+
+
+def digest_file(server: Server) -> str:
+    """What the SSH user may know of the command."""
+    return f"{server['state']}/alerts-digest.json"
+
+
+def inspect(server: Server) -> Facts:
+    known, size = files.load(digest_file(server)), files.size(alerts_file(server))
+    lost = bool(known) and known["size"] != size
+    return {"present": bool(size or known), "digest": "" if lost else known.get("digest", ""), "lost": lost}
+
+
+def differ(facts: Facts, command: str | None, user: str) -> bool:
+    if command == NONE:
+        return facts["present"]
+    return bool(command) and facts["digest"] != files.digest(command, user)
+
+
+def keep(server: Server, command: str | None, user: str) -> None:
+    """Settings that say nothing of it leave the host's."""
+    if command == NONE:
         files.remove(alerts_file(server))
+        files.remove(digest_file(server))
+    elif command:
+        files.store(alerts_file(server), {"command": command, "user": user}, mode=0o600)
+        files.store(
+            digest_file(server), {"digest": files.digest(command, user), "size": files.size(alerts_file(server))}
+        )
 
 
 def send(server: Server, lines: list[str]) -> None:
@@ -30,6 +60,7 @@ def send(server: Server, lines: list[str]) -> None:
     message = "".join(f"{os.uname().nodename} {server['unit']}: {line}\n" for line in lines)
     # Anybody can read a process's arguments, so the command travels in a variable.
     argv = ["runuser", "-u", record["user"], "--", "sh", "-c", 'eval "unset GPUBOX_ALERT; $GPUBOX_ALERT"']
+    home = pwd.getpwnam(record["user"]).pw_dir
     # A pipe would be held open by whatever the command leaves running.
     with open(os.memfd_create("said"), "w+", errors="replace") as said:
         process = subprocess.Popen(
@@ -37,7 +68,7 @@ def send(server: Server, lines: list[str]) -> None:
             stdin=subprocess.PIPE,
             stdout=said,
             stderr=said,
-            cwd=pwd.getpwnam(record["user"]).pw_dir,
+            cwd=home if os.path.isdir(home) else "/",
             env={**os.environ, "GPUBOX_ALERT": record["command"]},
             start_new_session=True,
         )

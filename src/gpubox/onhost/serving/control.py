@@ -5,8 +5,9 @@ from __future__ import annotations
 from .. import migrate
 from ..runtime import commands, files, permissions, saved, stamps
 from ..runtime.errors import NEEDS_PERSON, Failure
+from ..runtime.masks import NONE
 from ..system import systemd, units
-from . import access, adoption, api, cutover, hold, isolation, keys, membership, releases, trial, watching
+from . import access, adoption, alerts, api, cutover, hold, isolation, keys, membership, releases, trial, watching
 from .server import Server, restarts_stamp, stop_stamp
 from .successor import Needs, require_chance
 
@@ -82,6 +83,7 @@ def uninstall(server: Server, support: dict[str, str], purge: list[str] | None, 
     isolation.remove(name)
     if purge is not None:
         migrate.forget_key(server["state"])
+        alerts.keep(server, NONE, "")
         files.remove(access.record_path(name))
         files.remove(saved.record_of(server["state"]))
         if shared:

@@ -31,7 +31,7 @@ class Change(TypedDict):
     front: Front | None  # what it asks of the gateway; None for a server with no key
     may_open: bool  # serve.auth is none
     watch: Watch
-    alert: str  # alerts.command
+    alert: str | None  # alerts.command
     keep: int  # releases
     force: bool
     restart: bool  # False when the running process is already right

@@ -68,7 +68,6 @@ class Watch(TypedDict):
     """What the watchdog is told."""
 
     cards: Cards
-    alerts: str  # a digest of alerts.command and its user; "" if there is none
 
 
 def endpoint_of(server: Server, argv: list[str]) -> Endpoint:

@@ -11,7 +11,21 @@ from .. import migrate
 from ..gateway import probe
 from ..runtime import files, masks, permissions
 from ..system import apt_sources, card_order, firewall, processes, systemd, units
-from . import access, adoption, api, engine_key, hiding, instances, isolation, keys, logs, releases, trial, watching
+from . import (
+    access,
+    adoption,
+    alerts,
+    api,
+    engine_key,
+    hiding,
+    instances,
+    isolation,
+    keys,
+    logs,
+    releases,
+    trial,
+    watching,
+)
 from .releases import Launch, Release
 from .running import live, variables_of
 from .server import Promise, Server, Watch, stop_stamp
@@ -50,6 +64,7 @@ class Facts(TypedDict):
     missing_files: list[str]
     watch: Watch | None  # what the watchdog was last told
     watchdog_damage: list[str]
+    alerts: alerts.Facts
     exposed: bool  # a secret or a setting lies where anybody can read it
     enabled: bool
     state: str
@@ -141,6 +156,7 @@ def inspect(
         "missing_files": list(missing_files(server, release, variables)) if release else [],
         "watch": watching.installed(server),
         "watchdog_damage": watching.damage(server),
+        "alerts": alerts.inspect(server),
         "exposed": bool(releases.exposed(server) or apt_sources.with_logins() or not permissions.is_private()),
         "enabled": state.enabled,
         "state": f"{state.active} ({state.detail})",

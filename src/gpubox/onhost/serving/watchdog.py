@@ -7,6 +7,7 @@ that it is dead.
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 import time
 
@@ -16,7 +17,7 @@ from ..runtime import files
 from ..system import systemd
 from . import api, health, logs, news, trial
 from .running import live
-from .server import Server, Watch, log_path, proof_stamp, restarts_stamp
+from .server import Server, Watch, alerts_file, log_path, proof_stamp, restarts_stamp
 from .watching import Memory, memory_files, recall
 
 HANG_SECONDS = 120
@@ -85,7 +86,7 @@ def check(server: Server, watch: Watch) -> None:
     state, memory = systemd.state(server["unit"]), recall(server)
     revived = revive(server, state, memory) if state.running and not trial.is_on(server) else ""
     restarted = filter(None, [revived, revive_gateway(server, memory)])
-    if watch["alerts"]:
+    if os.path.exists(alerts_file(server)):
         news.deliver(server, [*restarted, *news.gather(server, watch, memory)], memory)
     if memory != recall(server):
         for place in memory_files(server):

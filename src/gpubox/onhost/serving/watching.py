@@ -8,7 +8,7 @@ from typing import TypedDict, cast
 from ..runtime import commands, files, worker
 from ..runtime.agent import is_sound
 from ..system import systemd
-from .server import Server, Watch, alerts_file
+from .server import Server, Watch
 
 
 class Memory(TypedDict):
@@ -64,18 +64,15 @@ def installed(server: Server) -> Watch | None:
 
 
 def damage(server: Server) -> list[str]:
-    link, watch = f"{systemd.SYSTEM}/timers.target.wants/{timer(server)}", installed(server)
+    link = f"{systemd.SYSTEM}/timers.target.wants/{timer(server)}"
     sound = {link: os.path.exists(link), code_file(server): is_sound(code_file(server))}
-    if watch and watch["alerts"]:
-        sound[alerts_file(server)] = files.load(order_file(server))["alerts_size"] == files.size(alerts_file(server))
     return [path for path, holds in sound.items() if not holds]
 
 
 def install(server: Server, watch: Watch) -> None:
-    """Its units and alerts.command are written already."""
+    """Its units are written already."""
     files.write(code_file(server), worker.own_code())
-    order = {"call": ["serving.watchdog:check", [server, watch], {}], "alerts_size": files.size(alerts_file(server))}
-    files.store(order_file(server), order)
+    files.store(order_file(server), {"call": ["serving.watchdog:check", [server, watch], {}]})
     systemd.systemctl("daemon-reload")
     systemd.systemctl("enable", "--now", timer(server))
 
@@ -83,5 +80,5 @@ def install(server: Server, watch: Watch) -> None:
 def remove(server: Server) -> None:
     """Its units are removed with the service's other files."""
     commands.ask("systemctl", "disable", "--now", timer(server))
-    for path in (code_file(server), order_file(server), alerts_file(server), *memory_files(server)):
+    for path in (code_file(server), order_file(server), *memory_files(server)):
         files.remove(path)
