@@ -1,5 +1,7 @@
 """Nothing is undone in silence, and a run that fails leaves every client working."""
 
+import yaml
+
 from tests.e2e.box import UNIT
 
 SAVED = "/var/lib/gpubox/*/saved"
@@ -15,3 +17,31 @@ def test_an_edit_to_any_of_gpuboxs_files_is_kept_as_a_copy(box):
         box.run("\n".join(f"echo '# before {task}' >> {path}" for path in written))
         box.inv(task)
         assert len(box.run(f"grep -rl 'before {task}' {SAVED}").splitlines()) == len(written)
+
+
+def test_a_colleague_with_an_export_leaves_the_hosts_secrets_as_they_are(box):
+    def environment():
+        return set(box.run(f"cat /proc/{box.show('MainPID')}/environ").split("\0"))
+
+    secrets = {"HF_TOKEN": "hunter22", "https_proxy": "http://me:passw0rd@proxy.test", "FROM": "${env:VALUE}"}
+    settings = {f"serve.environment.{name}": value for name, value in {**secrets, "PLAIN": "x"}.items()}
+    box.inv("provision", settings={**settings, "alerts.command": "cat >> alerts"}, env={"VALUE": "referred"})
+    had = {"HF_TOKEN=hunter22", f"https_proxy={secrets['https_proxy']}", "FROM=referred"}
+    entry = box.inv("export").host["entry"]
+    del entry["serve"]["environment"]["FROM"]
+    box.inventory.write_text(yaml.safe_dump({"hosts": {"lab": entry}}))
+    assert box.inv("provision").busy == []
+
+    box.settings = {"serve.max_context": 4096}
+    said = box.inv("provision").text
+    assert had <= environment() and "hunter22" not in said and box.inv("provision").busy == []
+    box.run("rm /var/lib/gpubox/ninfer/releases/current/secrets.env")
+    assert box.inv("provision").busy == ["service"]
+    box.inv("uninstall")
+    box.inv("provision")
+    box.inv("status", "--check", "--alert")
+    assert had <= environment() and "trial message" in box.run("cat alerts", "ocadmin")
+
+    box.settings["serve.environment.HF_TOKEN"] = "none"
+    box.inv("provision")
+    assert not any(each.startswith("HF_TOKEN") for each in environment()) and box.inv("provision").busy == []

@@ -364,6 +364,7 @@ def serving(closed=True, **settings):
         "unreadable": False,
         "foreign": "",
         "launch": release,
+        "secrets": {},
         "release": release,
         "auth": "gateway" if closed else "none",
         "recorded": {"auth": "key" if closed else "none", "port": placement.host_port},

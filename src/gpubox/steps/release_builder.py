@@ -29,6 +29,7 @@ class ReleaseBuilder:
     server: Server
     closed: bool  # the server is to be behind the gateway
     in_place: str  # as in `Service`
+    held: dict[str, str]  # the host's secret variables that the settings do not name, as its records show them
 
     @property
     def is_isolated(self) -> bool:
@@ -69,6 +70,15 @@ class ReleaseBuilder:
         folders = filter(None, (self.in_place, command.environment.get("LD_LIBRARY_PATH")))
         return replace(command, environment={**command.environment, "LD_LIBRARY_PATH": ":".join(folders)})
 
+    def command(self, paths: Paths) -> Command:
+        command = self.addressed.command(paths)
+        return replace(command, environment=self.held | command.environment)
+
+    def kept_secrets(self, paths: Paths) -> list[str]:
+        """The variables whose values the host is to take from its present release."""
+        given = self.engine.command(paths).environment
+        return [name for name in self.held if name not in given]
+
     def variables(self) -> dict[str, str]:
         """serve.environment as the engine gets it, and the secrets that the engine's flags refer to."""
         serve = self.engine.serve
@@ -85,7 +95,7 @@ class ReleaseBuilder:
 
     def whole_unit(self, paths: Paths, name: str) -> str:
         """With all its variables in it."""
-        host, command = self.engine.host, self.with_libraries(self.addressed.command(paths))
+        host, command = self.engine.host, self.with_libraries(self.command(paths))
         return template(host.template or unit_template([host.recipe]))(
             server=self.server,
             user=host.user,
@@ -99,7 +109,7 @@ class ReleaseBuilder:
         """Those that stay out of the unit: the owner's, and any secret that the recipe itself sets."""
         in_unit = units.environment(self.whole_unit(paths, name))
         secrets = {variable: value for variable, value in in_unit.items() if masks.is_secret(variable, value)}
-        return secrets | self.variables()
+        return secrets | dict.fromkeys(self.kept_secrets(paths), masks.MASK) | self.variables()
 
     def unit(self, paths: Paths, name: str) -> str:
         """As it is written, for anybody to read."""
@@ -115,12 +125,12 @@ class ReleaseBuilder:
             return digest(name, self.variables(), self.listen, self.engine.serve.network)
         return name
 
-    def release(self, context: Context) -> Release:
+    def release(self, context: Context, name: str = "") -> Release:
         engine, paths = self.addressed, paths_of(context.earlier)
         built, model = context.earlier[engine.program_step], context.earlier.get(engine.model_step)
         source = context.earlier.get(engine.source)
-        name = self.name(built.identity, paths)
-        binary, command = self.binary(paths, name), engine.command(paths)
+        name = name or self.name(built.identity, paths)
+        binary, command = self.binary(paths, name), self.command(paths)
         unit = units.Unit("", self.unit(paths, name), {})
         program: Artifact = {"content": built.identity, "path": built.path, "files": {}, "since": 0}
         return {

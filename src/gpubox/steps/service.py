@@ -1,11 +1,14 @@
 """A systemd service that runs a release."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import Any
 
+from msgspec import structs
+
 from gpubox.onhost.gateway.state import Front
+from gpubox.onhost.runtime import masks
 from gpubox.onhost.serving import adoption, cutover, isolation, service, successor
 from gpubox.onhost.serving.releases import Release
 from gpubox.onhost.serving.server import Server, Watch
@@ -19,6 +22,7 @@ from gpubox.steps.templates import SHARED, template
 from gpubox.steps.watch import cards_of
 
 ROUTE = r"(\*|[A-Z]+) /[\w./*-]*"
+NAMING = ("unit", "environment", "program", "listen", "network")  # what a release's name is made from
 SUPPORT = {
     "/etc/logrotate.d/{unit}": "logrotate.j2",
     "/etc/needrestart/conf.d/gpubox-{unit}.conf": "needrestart.conf.j2",
@@ -43,9 +47,18 @@ class Service(Step[service.Facts]):
         for route in (*self.engine.routes.queued, *self.engine.routes.quick):
             if not re.fullmatch(ROUTE, route, re.ASCII):
                 raise ValueError(f"{type(self.engine).__name__}.routes has {route!r}, which is not METHOD /PATH")
+        self.drop_secrets()
         self.settings, self.server = self.engine.serve, self.engine.basics() | self.engine.server()
         self.front = front.wanted(self.engine.host, self.settings)
         self.templates = {path.format(unit=self.server["unit"]): name for path, name in SUPPORT.items()}
+
+    def drop_secrets(self) -> None:
+        """Take out the secret variables that the settings give as `none`."""
+        serve = self.engine.serve
+        self.named_variables = set(serve.environment)
+        kept = {name: value for name, value in serve.environment.items() if not masks.is_removal(name, value)}
+        if kept != serve.environment:
+            self.engine = replace(self.engine, serve=structs.replace(serve, environment=kept))
 
     def front_for(self, facts: service.Facts) -> Front | None:
         """What it asks of the gateway on this host. None for a server that needs no key."""
@@ -55,11 +68,21 @@ class Service(Step[service.Facts]):
         """What a job that proves the server is told of it."""
         return {**self.server, "any_answer": "answer" in context.skipped_checks}
 
-    def builder(self, closed: bool) -> ReleaseBuilder:
-        return ReleaseBuilder(self.engine, self.server, closed, self.in_place)
+    def builder(self, closed: bool, held: dict[str, str] | None = None) -> ReleaseBuilder:
+        return ReleaseBuilder(self.engine, self.server, closed, self.in_place, held or {})
 
     def builder_for(self, facts: service.Facts) -> ReleaseBuilder:
-        return self.builder(closed=bool(self.front_for(facts)))
+        held = {name: shown for name, shown in facts["secrets"].items() if name not in self.named_variables}
+        return self.builder(bool(self.front_for(facts)), held)
+
+    def release(self, facts: service.Facts, context: Context) -> Release:
+        """The wanted one. Without the secrets that its name depends on, it is the installed one if all else agrees."""
+        builder, installed, process = self.builder_for(facts), facts["release"], facts["process"]
+        if builder.held and installed and (not process or process["variables_match"]):
+            same = builder.release(context, installed["id"])
+            if all(same.get(part) == installed.get(part) for part in NAMING):
+                return same
+        return builder.release(context)
 
     def support(self, host: Host) -> dict[str, str]:
         return {path: template(SHARED / name)(server=self.server, host=host) for path, name in self.templates.items()}
@@ -78,7 +101,7 @@ class Service(Step[service.Facts]):
                 f"{self.server['unit']}.service is another program's", findings=[service_checks.taken(self, facts)]
             )
         host, wanted_front = context.host, self.front_for(facts)
-        release = self.builder_for(facts).release(context)
+        release = self.release(facts, context)
         drift = Drift(self.engine, self.server, facts, release, wanted_front)
         restart = drift.restart_reason(self.running_program(facts, context))
         reason = restart or drift.mending_reason(self.support(host), self.watch(context, release))
@@ -90,7 +113,9 @@ class Service(Step[service.Facts]):
         ]
         owns = [self.server["log"]]
         if not reason:
-            return Plan(f"release {release['id']} is running", identity=release["id"], findings=findings, owns=owns)
+            kept = " and ".join(self.builder_for(facts).kept_secrets(paths_of(context.earlier)))
+            detail = f"release {release['id']} is running" + (f", with the host's own {kept}" if kept else "")
+            return Plan(detail, identity=release["id"], findings=findings, owns=owns)
         return Plan(
             reason,
             self.cutover(context, drift, bool(restart)),
@@ -125,6 +150,7 @@ class Service(Step[service.Facts]):
             "workdir": self.engine.workdir,
             "key": host.secrets.known("api"),
             "variables": builder.hidden_variables(paths, release["id"]),
+            "kept_secrets": builder.kept_secrets(paths),
             "front": drift.front,
             "may_open": self.settings.auth == "none",
             "watch": self.watch(context, release),

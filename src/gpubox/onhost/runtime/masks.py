@@ -74,6 +74,10 @@ def is_named_secret(name: str, value: object) -> bool:
     )
 
 
+def is_removal(name: str, value: str) -> bool:
+    return value == NONE and bool(re.fullmatch(NAME, name.upper()))
+
+
 def is_secret(name: str, value: str) -> bool:
     """Whether a variable holds one."""
     return is_named_secret(name, value) or public(value) != value

@@ -13,7 +13,7 @@ from ..gateway.state import Front
 from ..runtime import commands, files, made, saved
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..system import apt_sources, systemd, units
-from . import access, alerts, api, hiding, hold, isolation, keys, membership, releases, trial, watching
+from . import access, alerts, api, held_secrets, hiding, hold, isolation, keys, membership, releases, trial, watching
 from .releases import Release
 from .running import live
 from .server import Server, Watch, restarts_stamp
@@ -28,6 +28,7 @@ class Change(TypedDict):
     workdir: str
     key: str | None  # GPUBOX_API_KEY
     variables: dict[str, str]  # those that stay out of the release's unit
+    kept_secrets: list[str]  # those of them whose values the host has
     front: Front | None  # what it asks of the gateway; None for a server with no key
     may_open: bool  # serve.auth is none
     watch: Watch
@@ -56,7 +57,8 @@ def install(server: Server, change: Change, needs: Needs) -> None:
     stamps = f"{server['state']}/stamps"
     if restart:
         require_gpus(needs["gpu_check"])  # first, since that is no reason to take the clone back
-    hiding.write(server["state"], release["id"], change["variables"])
+    variables = {**change["variables"], **held_secrets.values(server, change["kept_secrets"])}
+    hiding.write(server["state"], release["id"], variables)
     releases.stage(server, release, change["origin"])
     prepare(server, change)
     try:

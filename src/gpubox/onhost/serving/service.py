@@ -17,6 +17,7 @@ from . import (
     alerts,
     api,
     engine_key,
+    held_secrets,
     hiding,
     instances,
     isolation,
@@ -53,6 +54,7 @@ class Facts(TypedDict):
     unreadable: bool
     foreign: str  # the other program that a unit of this name runs, if it does
     launch: Launch  # what it starts
+    secrets: dict[str, str]  # its secret variables, masked
     auth: keys.Auth
     recorded: access.Record
     key_lost: bool  # the engine's own is nowhere to be had
@@ -120,7 +122,8 @@ def masked(server: Server, unit: units.Unit) -> str:
 
 
 def missing_files(server: Server, release: Release, variables: dict[str, str]) -> Iterator[str]:
-    if variables and not hiding.is_written(server["state"], release["id"], variables):
+    takes_file = hiding.path_of(server["state"], release["id"]) in release["unit"]
+    if takes_file and not hiding.is_written(server["state"], release["id"], variables):
         yield hiding.path_of(server["state"], release["id"])
     if not release["by_hand"] and release["log"] and not os.path.lexists(os.path.dirname(release["log"])):
         yield release["log"]
@@ -135,6 +138,9 @@ def inspect(
     release, past = releases.installed(server, unit), releases.history(server)
     process = inspect_process(server, state, variables, promises) if state.running else None
     auth = keys.auth_of(server)
+    launch = release or adoption.launch_of(server, unit)
+    secrets = held_secrets.shown(server, launch)
+    all_variables = {**dict.fromkeys(secrets, ""), **variables}
     could_find_key = (
         bool(process and process["keyed"])
         or migrate.has_key_file(server["state"])
@@ -144,7 +150,8 @@ def inspect(
         "unit": masked(server, unit),
         "unreadable": os.path.exists(unit.path) and not os.access(unit.path, os.R_OK),
         "foreign": foreign_program(server, unit, state),
-        "launch": release or adoption.launch_of(server, unit),
+        "launch": launch,
+        "secrets": secrets,
         "auth": auth,
         "recorded": access.recorded(name),
         "key_lost": auth == "engine" and not could_find_key,
@@ -153,7 +160,7 @@ def inspect(
         "kept": len(past["releases"]),
         "rejected": past["rejected"],
         "support": {path: files.read(path) for path in support},
-        "missing_files": list(missing_files(server, release, variables)) if release else [],
+        "missing_files": list(missing_files(server, release, all_variables)) if release else [],
         "watch": watching.installed(server),
         "watchdog_damage": watching.damage(server),
         "alerts": alerts.inspect(server),
