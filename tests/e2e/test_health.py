@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 
 from tests.e2e.box import GREETING, HOME
 from tests.lab.system import CHECKOUT, until
@@ -20,8 +21,20 @@ http.server.HTTPServer(("127.0.0.1", 9999), Hook).serve_forever()
 """
 
 
-def troubles(box, **options):
-    ran = box.plain("status", "--check", code=None, **options)
+TERSE = """
+from gpubox.api import Health
+from gpubox.recipes.ninfer import Ninfer, NinferEngine
+
+NinferEngine.health = Health(dying="cudaError")
+
+
+class Terse(Ninfer):
+    pass
+"""
+
+
+def troubles(box, *flags, **options):
+    ran = box.plain("status", "--check", *flags, code=None, **options)
     assert ran.code == (ran.out != "all is well\n")
     return ran.out.splitlines() if ran.code else []
 
@@ -152,3 +165,60 @@ def test_the_watchdog_revives_a_hung_engine_but_not_in_a_loop(box):
     assert box.post("LAB_DIE") == 500
     assert look(box)[0].startswith("the watchdog restarted the server, since its engine was dead")
     assert box.chat() == GREETING and box.inv("status").host["status"]["restarts"] == 2
+
+
+def age_the_stall(box, instance="ninfer"):
+    path = f"/run/gpubox/{instance}-watch.json"
+    memory = json.loads(box.run(f"cat {path}"))
+    memory["stall"]["since"] -= 600
+    box.put(path, json.dumps(memory))
+
+
+def ask_aside(box, body, instance="ninfer"):
+    """A client on the host, as the unit `client`. Returns once the watchdog would count its request as waiting."""
+    curl = f"curl -sN -o /dev/null --unix-socket /run/gpubox/{instance}.sock --json @/tmp/body x/v1/chat/completions"
+    box.put("/tmp/body", json.dumps(body))
+    box.run(f"systemctl stop {instance}-watch.timer {instance}-watch.service; systemd-run --collect -u client {curl}")
+    time.sleep(3.5)
+
+
+def test_an_engine_that_moves_no_request_is_a_trouble_and_is_not_restarted(box):
+    box.inv("provision", settings={"alerts.command": "cat >> alerts", "serve.extra_args": "--pending-timeout-ms 1000"})
+    started, stalled = box.show("InvocationID"), "the server does not answer: it has had requests for over 10 minutes"
+    with box.holding("slot"):
+        ask_aside(box, {"model": "qwen3.8-27b", "messages": "LAB_HOLD"})
+        assert look(box) == [] == troubles(box)
+        box.run("systemctl stop client")  # it gives up
+        age_the_stall(box)
+        assert look(box)[0].startswith(f"trouble: {stalled}") and troubles(box)[0].startswith(stalled)
+        assert "may be hung" in box.plain("doctor", code=1).out
+    assert look(box)[0].startswith(f"over: {stalled}") and troubles(box) == []
+
+    with box.holding("slot"):
+        ask_aside(box, {"model": "qwen3.8-27b", "messages": "LAB_HOLD", "stream": True, "max_tokens": 99999})
+        look(box)
+    age_the_stall(box)
+    look(box)
+    assert troubles(box) == [] and box.show("InvocationID") == started
+
+
+def test_a_long_answer_of_the_real_engine_is_no_stall(served):
+    served.llama("provision", settings={"alerts.command": "cat >> alerts"})
+    ask_aside(served, {"messages": [{"role": "user", "content": "Go"}], "ignore_eos": True}, "llama-cpp")
+    assert look(served, "llama-cpp") == []
+    age_the_stall(served, "llama-cpp")
+    assert look(served, "llama-cpp") == [] and served.show("ActiveState", "client") == "active"
+    assert json.loads(served.run("cat /run/gpubox/llama-cpp-watch.json"))["stall"] is None
+
+
+def test_an_engine_with_a_sign_of_death_and_none_of_life(box):
+    (recipe := box.folder / "terse.py").write_text(TERSE)
+    box.inv("provision", "--recipe", recipe)
+    started, dead = box.show("InvocationID"), ["the server does not answer: its log shows a dead engine"]
+    box.run(f"systemctl stop ninfer-watch.timer; echo cudaError >> {HOME}/ninfer_serve.log")
+    assert troubles(box, "--recipe", recipe) == dead
+    look(box)
+    assert troubles(box, "--recipe", recipe) == [] and box.show("InvocationID") == started
+    assert box.post("LAB_DIE") == 500 and troubles(box, "--recipe", recipe) == dead
+    look(box)
+    assert box.chat() == GREETING

@@ -19,15 +19,16 @@ SERVER = {"unit": "none", "state": "/nowhere", "ready": "/", "dying": ""}
         ("............", []),  # it never answered
         ("a......" + "." * 20, [5]),  # nor does its successor
         ("awwwwwwwww", []),
+        ("accccccccc", []),
         ("a....." * 5, [5, 11, 17]),
     ],
 )
 def test_a_hang(monkeypatch, looks, restarts):
-    """A look every 30 s: a for an answer, a dot for none, and w for none while its log shows work."""
+    """Every 30 s: a for an answer, a dot for none, w for none while its log shows work, c while it computes."""
     seen, now = [], SimpleNamespace(turn=0)
 
     def state(_=None):
-        return SimpleNamespace(invocation=f"run {len(seen)}")
+        return SimpleNamespace(invocation=f"run {len(seen)}", pid=0)
 
     def clock():
         return 1000 + 30 * now.turn
@@ -37,7 +38,8 @@ def test_a_hang(monkeypatch, looks, restarts):
         watchdog, "systemd", SimpleNamespace(state=state, restart=lambda *_, **__: seen.append(now.turn))
     )
     monkeypatch.setattr(watchdog, "live", lambda *_: None)
-    monkeypatch.setattr(watchdog, "last_work", lambda _: looks[: now.turn + 1].count("w"))
+    monkeypatch.setattr(watchdog.logs, "last_work", lambda *_: looks[: now.turn + 1].count("w"))
+    monkeypatch.setattr(watchdog.processes, "cpu_seconds", lambda _: 3 * looks[: now.turn + 1].count("c"))
     monkeypatch.setattr(watchdog.api, "request", lambda *_, **__: (200 if looks[now.turn] == "a" else 0, ""))
     monkeypatch.setattr(watchdog.files, "store", lambda *_: None)
     memory = watchdog.recall(SERVER)

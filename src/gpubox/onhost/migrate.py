@@ -112,5 +112,5 @@ def refresh_watchdogs() -> None:
         name, arguments, _ = order.get("call", ["", [], {}])
         if name == "serving.watchdog:check" and "routes" not in arguments[0]:
             files.write(path.with_name("watch.pyz"), worker.own_code())
-            arguments[0].update(routes=ROUTES, login="root", opens_ports=False)
+            arguments[0].update(routes=ROUTES, login="root", opens_ports=False, progress="", any_answer=False)
             files.store(path, order)

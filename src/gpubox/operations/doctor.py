@@ -9,7 +9,7 @@ from gpubox.diagnosis.checks import Finding
 from gpubox.diagnosis.reading import Diagnosis, Reader, deepest
 from gpubox.diagnosis.signatures import Rank, Signature
 from gpubox.onhost.runtime.errors import FAILED, USAGE, Failure
-from gpubox.onhost.serving import answers, api, health, kernel_log, logs, service
+from gpubox.onhost.serving import answers, api, health, kernel_log, logs, service, stalls
 from gpubox.operations.status import last_failure
 from gpubox.remote.calls import call
 from gpubox.report.events import Emit, Note, Rows
@@ -118,6 +118,8 @@ def of_process(target: Target, facts: service.Facts, seen: api.Facts) -> Diagnos
         return verdict("the server has died, and its log does not say why", "{inv} start", state)
     if seen["nonsense"]:
         return verdict("the engine or its model is broken", answers.FIX, seen["nonsense"])
+    if process and (stall := target.session.ask(call(stalls.of_server, target.service.server))):
+        return verdict(f"the engine may be hung: {stall}", "{inv} restart", state)
     asking = call(health.of_front_port, target.service.server, engine_answers=seen["listening"])
     if process and (problem := target.session.ask(asking)):
         return verdict(f"no client reaches the server: {problem}", "{inv} provision", state)

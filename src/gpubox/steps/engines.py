@@ -29,13 +29,14 @@ class Command:
 
 
 class Health(NamedTuple):
-    """How an engine shows that it is ready, busy or dead. All but the route are patterns."""
+    """How an engine shows that it is ready, busy or dead. All but the routes are patterns."""
 
     ready: str = "/v1/models"  # a route that takes no slot, and gives 200 once the model is loaded
     busy: str = ""  # a reply that means: alive, but ask again
     dead: str = ""  # a reply or a log line that means: dead inside a live process
-    dying: str = ""  # a log line after which the watchdog asks whether it is dead; with none there is no watchdog
+    dying: str = ""  # a log line after which the watchdog asks whether it is dead
     alive: str = ""  # a log line that clears that suspicion
+    progress: str = ""  # a route whose reply changes while it works, so that a long answer is not taken for a stall
 
 
 class Routes(NamedTuple):
@@ -186,6 +187,7 @@ class Engine:
             "dead": self.health.dead,
             "alive": self.health.alive,
             "dying": self.health.dying,
+            "progress": self.health.progress,
             "start_seconds": self.serve.start_timeout,
             "drain": None if self.host.gateway == GatewaySettings() else self.host.gateway.drain,
         }

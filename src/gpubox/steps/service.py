@@ -161,8 +161,7 @@ class Service(Step[service.Facts]):
         }
         work = call(cutover.install, self.server_for(context), change, self.needs_of(paths, release["command"]))
         requires = Requirements(disk=GB // 2 if builder.copies else 0)
-        packages = ["logrotate", "iproute2"] if drift.placement.is_private else ["logrotate"]
-        return Job(work, root=True, stoppable=False, packages=packages, requires=requires)
+        return Job(work, root=True, stoppable=False, packages=["logrotate", "iproute2"], requires=requires)
 
     def needs_of(self, paths: Paths, command: list[str]) -> successor.Needs:
         gpu_check = self.engine.gpu_check(paths) if self.engine.uses_gpus(command) else []

@@ -79,6 +79,11 @@ def says(pattern: str, text: str) -> bool:
     return bool(pattern and re.search(pattern, text))
 
 
+def is_busy(server: Server, status: int, reply: str) -> bool:
+    """Whether a completion did not get its turn."""
+    return status in (0, 429) or says(server["busy"], reply)
+
+
 def models_in(reply: str) -> list[str]:
     return [entry.get("id") for entry in dig(reply, "data") or []]
 
@@ -101,7 +106,7 @@ def inspect(server: Server, seconds: float = 3) -> Facts:
     listening = status in (200, 401)  # it may have a key that this user cannot see
     has_answered = stamp.get("invocation") == state.invocation
     nonsense = answers.complaint(server, stamp["answer"]) if has_answered else ""
-    well = listening and has_answered and not nonsense and not logs.dying_line(server)
+    well = listening and has_answered and not nonsense and not logs.dying_line(server, state.pid)
     well = well and not (process.closed and front_port.problem(server["unit"]))
     return {
         "listening": listening,
@@ -151,7 +156,7 @@ def await_answer(server: Server) -> str:
                     with contextlib.suppress(OSError):  # a full disk is no fault of the server's
                         files.store(load_stamp(server), {"seconds": time.time() - began}, durable=False)
                 return text
-            busy = status in (0, 429) or says(server["busy"], reply)
+            busy = is_busy(server, status, reply)
             if not busy:
                 raise failure("the server listens but does not generate", f"error: HTTP {status}: {reply[:300]}")
             meter.note("the server is busy with another request, not dead; waiting for a turn")

@@ -2,18 +2,30 @@
 
 from __future__ import annotations
 
-import os
-from pathlib import Path
 from typing import Sequence, TypedDict
 
 from .. import migrate
 from ..artifacts import revert
 from ..gateway import front_port, state
 from ..gateway.state import Front
-from ..runtime import commands, files, made, saved
+from ..runtime import commands, files, saved
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..system import apt_sources, systemd, units
-from . import access, alerts, api, held_secrets, hiding, hold, isolation, keys, membership, releases, trial, watching
+from . import (
+    access,
+    alerts,
+    api,
+    held_secrets,
+    hiding,
+    hold,
+    isolation,
+    keys,
+    logs,
+    membership,
+    releases,
+    trial,
+    watching,
+)
 from .releases import Release
 from .running import live
 from .server import Server, Watch, restarts_stamp
@@ -139,15 +151,9 @@ def prove(server: Server) -> None:
 
 def prepare(server: Server, change: Change) -> None:
     """The log, its rotation and the watchdog's units."""
-    log, user, support = Path(server["log"]), change["user"], change["support"]
-    commands.must("runuser", "-u", user, "--", "mkdir", "-p", str(log.parent), change["workdir"])
-    if not os.path.lexists(log):  # or systemd makes it, for root
-        files.write(log, "", mode=0o600)
-        made.note(log, grows=True)
-    if not log.is_file():
-        raise Failure(f"{log} is not a plain file", "correct serve.log")
-    commands.must("chown", "--no-dereference", f"{user}:", str(log))
-    for path, text in support.items():
+    commands.must("runuser", "-u", change["user"], "--", "mkdir", "-p", change["workdir"])
+    logs.create(server["log"], change["user"])
+    for path, text in change["support"].items():
         saved.write(server["state"], path, text)
 
 

@@ -10,7 +10,7 @@ from ..gateway import certificates, front_port
 from ..gateway import state as gateway
 from ..runtime import files
 from ..system import gpus, processes, systemd, units, vitals
-from . import access, api, logs, releases
+from . import access, api, logs, releases, stalls
 from .server import Cards, Server, log_path, restarts_stamp
 
 LEAST_FREE = 2 * 10**9
@@ -48,7 +48,9 @@ def of_server(server: Server) -> str:
         return seen["nonsense"]
     if not seen["listening"]:
         return f"{name}.service runs, but is {'frozen' if processes.is_frozen(state.pid) else 'loading or hung'}"
-    return "its log shows a dead engine" if logs.dying_line(server) else ""
+    if logs.dying_line(server, state.pid):
+        return "its log shows a dead engine"
+    return stalls.of_server(server)
 
 
 def of_front_port(server: Server, engine_answers: bool) -> str:

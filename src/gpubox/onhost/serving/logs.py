@@ -9,9 +9,11 @@ import re
 import time
 from typing import IO, Iterator, Sequence
 
-from ..runtime import commands, files, jobs, masks
+from ..runtime import commands, files, jobs, made, masks
+from ..runtime.errors import Failure
 from ..runtime.probe_cache import shared
 from ..system import systemd
+from . import watching
 from .server import Server, log_path
 
 CHUNK = 1 << 20
@@ -62,7 +64,8 @@ def of_server(server: Server, landmarks: Sequence[str] = (), earlier: bool = Fal
     """The lines of the server's latest start, or of the one before it, by file, with what systemd has to add."""
     unit, state = server["unit"], systemd.state(server["unit"])
     began = time.time() - time.monotonic() + state.since / 1e6 - 1 if state.since and not earlier else 0
-    others = [path for pattern in server["other_logs"] for path in glob.glob(pattern) if os.path.getmtime(path) > began]
+    others = [path for pattern in server["other_logs"] for path in files.existing(glob.glob(pattern))]
+    others = [path for path in others if os.path.getmtime(path) > began]
     paths = [log_path(server), *sorted(others, key=os.path.getmtime)]
     found = {}
     for path in paths:
@@ -84,16 +87,41 @@ def evidence(server: Server) -> list[str]:
     return [line for lines in of_server(server).values() for line in lines[-300:] if line != START]
 
 
+def output_of(server: Server, pid: int) -> str:
+    """The file that the process writes to, even if that has been removed or renamed."""
+    return f"/proc/{pid}/fd/1" if os.path.isfile(f"/proc/{pid}/fd/1") else log_path(server)
+
+
 @shared
-def dying_line(server: Server) -> str:
-    """The log line that suggests a dead engine, unless a later one shows it working."""
-    if server["dying"]:
-        for line in reversed(tail(log_path(server), CHUNK // 4)):
-            if line.startswith(START) or re.search(server["alive"], line):
-                break
-            if re.search(server["dying"], line):
-                return line
+def dying_line(server: Server, pid: int) -> str:
+    """The log line that suggests a dead engine, unless a later line or the watchdog has shown it working."""
+    if not server["dying"]:
+        return ""
+    path, answered_at = output_of(server, pid), watching.recall(server)["answered_at"].get(str(pid), 0)
+    since_then = files.size(path) - answered_at
+    for line in reversed(tail(path, since_then if 0 <= since_then < CHUNK // 4 else CHUNK // 4)):
+        if line.startswith(START) or (server["alive"] and re.search(server["alive"], line)):
+            break
+        if re.search(server["dying"], line):
+            return line
     return ""
+
+
+def last_work(server: Server, pid: int) -> str:
+    """The last log line that shows the engine working."""
+    lines = tail(output_of(server, pid), CHUNK // 4) if server["alive"] else []
+    return next((line for line in reversed(lines) if re.search(server["alive"], line)), "")
+
+
+def create(path: str, user: str) -> None:
+    """Make the server's log, if it is missing. systemd would make it for root, and would not make its folder."""
+    commands.must("runuser", "-u", user, "--", "mkdir", "-p", os.path.dirname(path))
+    if not os.path.lexists(path):
+        files.write(path, "", mode=0o600)
+        made.note(path, grows=True)
+    if not os.path.isfile(path):
+        raise Failure(f"{path} is not a plain file", "correct serve.log")
+    commands.must("chown", "--no-dereference", f"{user}:", path)
 
 
 def read(server: Server, instance: str, step: str, offset: int | None, lines: int) -> tuple[str, int]:

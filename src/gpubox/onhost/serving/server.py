@@ -55,6 +55,7 @@ class Server(Endpoint):
     dead: str  # the pattern of a reply or log line that means: dead inside a live process
     alive: str  # patterns of log lines that show the engine working, and that suggest it has died
     dying: str
+    progress: str  # a route whose reply changes while it works
     start_seconds: float
     drain: float | None  # gateway.drain; None leaves it to what the gateway was last told
 

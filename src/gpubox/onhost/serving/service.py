@@ -111,7 +111,7 @@ def inspect_process(
         "keyed": bool(process.keys),
         "variables_match": variables.items() <= environment.items(),
         "numbering": None if card_order.VARIABLE in environment else card_order.of_server(server["unit"]),
-        "dying": logs.dying_line(server),
+        "dying": logs.dying_line(server, state.pid),
     }
 
 

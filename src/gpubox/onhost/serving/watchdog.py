@@ -1,42 +1,52 @@
 """Restarts an engine that has died or hung inside a live process, and sends alerts. A timer runs it.
 
-A completion takes the engine's slot and its cached prompt, so it is asked for one only after its own log has suggested
-that it is dead.
+A completion takes the engine's slot and its cached prompt, so it is asked for one only after a sign that it is dead or
+stalled.
 """
 
 from __future__ import annotations
 
 import contextlib
 import os
-import re
 import time
 
 from ..gateway import front_port, haproxy
 from ..gateway import state as gateway
 from ..runtime import files
-from ..system import systemd
-from . import api, health, logs, news, trial
+from ..runtime.errors import Failure
+from ..system import processes, systemd, units
+from . import api, health, logs, news, stalls, trial
 from .running import live
 from .server import Server, Watch, alerts_file, log_path, proof_stamp, restarts_stamp
 from .watching import Memory, memory_files, recall
 
 HANG_SECONDS = 120
+IDLE_CPU_SECONDS = 2  # what an engine that does nothing may use in that time
 MOST_REVIVALS, REVIVAL_PERIOD = 3, 3600  # of a hung engine
 
 
-def last_work(server: Server) -> str:
-    lines = logs.tail(log_path(server), logs.CHUNK // 4) if server["alive"] else []
-    return next((line for line in reversed(lines) if re.search(server["alive"], line)), "")
+def suspicion(server: Server, state: systemd.State) -> str:
+    """On a full disk the log cannot show a death."""
+    if server["dying"] and not files.file_system(log_path(server))[1]:
+        return "its log's disk is full, and it refuses requests"
+    return logs.dying_line(server, state.pid)
 
 
-def is_dead(server: Server, state: systemd.State) -> str:
-    if not (line := logs.dying_line(server)):
+def is_dead(server: Server, state: systemd.State, memory: Memory) -> str:
+    """The sign that it is, once a request has borne that out."""
+    if not (sign := suspicion(server, state)):
         return ""
-    return line if api.says(server["dead"], api.complete(server, live(server, state))[1]) else ""
+    log_size = files.size(logs.output_of(server, state.pid))
+    status, reply = api.complete(server, live(server, state))
+    if status == 200:
+        memory["answered_at"] = {str(state.pid): log_size}
+    is_refusal = status >= 500 and not api.is_busy(server, status, reply)
+    confirmed = api.says(server["dead"], reply) if server["dead"] else is_refusal
+    return sign if confirmed else ""
 
 
 def has_hung(server: Server, state: systemd.State, memory: Memory) -> bool:
-    """One whose log shows it finishing answers is only too busy to reply."""
+    """One that computes, or whose log shows it finishing answers, is only too busy to reply."""
     status, _ = api.request(live(server, state), server["ready"], seconds=health.PATIENCE)
     has_answered = status == 200 or files.load(proof_stamp(server)).get("invocation") == state.invocation
     if has_answered and memory["answered"] != state.invocation:
@@ -44,15 +54,18 @@ def has_hung(server: Server, state: systemd.State, memory: Memory) -> bool:
     if status or memory["answered"] != state.invocation:
         memory["silent_since"] = 0
         return False
-    work = last_work(server)
-    if not memory["silent_since"] or work != memory["last_work"]:
-        memory["silent_since"], memory["last_work"] = time.monotonic() - health.PATIENCE, work
+    work, cpu_seconds = logs.last_work(server, state.pid), processes.cpu_seconds(server["unit"])
+    is_working = work != memory["last_work"] or abs(cpu_seconds - memory["cpu_seconds"]) > IDLE_CPU_SECONDS
+    if is_working or not memory["silent_since"]:
+        memory["silent_since"] = time.monotonic() - health.PATIENCE
+        memory["last_work"] = work
+        memory["cpu_seconds"] = cpu_seconds
     return time.monotonic() - memory["silent_since"] >= HANG_SECONDS
 
 
 def revive(server: Server, state: systemd.State, memory: Memory) -> str:
     """Restart it if it is dead or hung, and say why."""
-    why = f"its engine was dead: {line}" if (line := is_dead(server, state)) else ""
+    why = f"its engine was dead: {line}" if (line := is_dead(server, state, memory)) else ""
     if not why and has_hung(server, state, memory):
         memory["revivals"] = [timestamp for timestamp in memory["revivals"] if timestamp > time.time() - REVIVAL_PERIOD]
         if len(memory["revivals"]) < MOST_REVIVALS:
@@ -62,6 +75,10 @@ def revive(server: Server, state: systemd.State, memory: Memory) -> str:
         return ""
     with contextlib.suppress(OSError):  # on a full disk it is restarted all the same
         files.store(restarts_stamp(server), {"count": health.restarts(server) + 1})
+    unit = units.on_disk(server["unit"])
+    if unit.log and not os.path.exists(unit.log):
+        with contextlib.suppress(Failure, OSError):
+            logs.create(unit.log, unit.last("User") or "root")
     memory["silent_since"] = 0
     systemd.restart(server["unit"], unless_stopped=True)
     print(f"<4>restarted {server['unit']}.service, since {why}")
@@ -84,7 +101,10 @@ def revive_gateway(server: Server, memory: Memory) -> str:
 
 def check(server: Server, watch: Watch) -> None:
     state, memory = systemd.state(server["unit"]), recall(server)
-    revived = revive(server, state, memory) if state.running and not trial.is_on(server) else ""
+    revived = ""
+    if state.running and not trial.is_on(server):
+        revived = revive(server, state, memory)
+        memory["stall"] = None if revived else stalls.look(server, state, memory["stall"])
     restarted = filter(None, [revived, revive_gateway(server, memory)])
     if os.path.exists(alerts_file(server)):
         news.deliver(server, [*restarted, *news.gather(server, watch, memory)], memory)

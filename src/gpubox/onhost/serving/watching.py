@@ -11,12 +11,25 @@ from ..system import systemd
 from .server import Server, Watch
 
 
+class Stall(TypedDict):
+    """A request has been seen waiting, and nothing has been seen to move since."""
+
+    invocation: str
+    since: float  # by the monotonic clock
+    sent: dict[str, int]  # bytes, by connection
+    progress: str
+    confirmed: bool  # the watchdog's own request has got no turn either
+
+
 class Memory(TypedDict):
     """From one look to the next."""
 
     answered: str  # the last run of the unit that did
     silent_since: float  # by the monotonic clock; 0 while it answers
     last_work: str  # the log's last sign of life at that time
+    cpu_seconds: float  # what the engine had used by then
+    answered_at: dict[str, int]  # by the engine's pid: its log's size when it last answered the watchdog
+    stall: Stall | None
     revivals: list[float]
     gateway_silent: bool  # at the last look
     troubles: dict[str, str]
@@ -47,6 +60,9 @@ def recall(server: Server) -> Memory:
         "answered": "",
         "silent_since": 0,
         "last_work": "",
+        "cpu_seconds": 0,
+        "answered_at": {},
+        "stall": None,
         "revivals": [],
         "gateway_silent": False,
         "troubles": {},

@@ -6,8 +6,9 @@ import contextlib
 import os
 import re
 import time
+from typing import NamedTuple
 
-from ..runtime import files
+from ..runtime import commands, files
 from ..runtime.probe_cache import shared
 
 ESTABLISHED, LISTENING = "01", "0A"
@@ -70,6 +71,12 @@ def of_unit(unit: str) -> list[int]:
     ]
 
 
+def cpu_seconds(unit: str) -> float:
+    """What the unit's processes have used."""
+    stats = (files.read(f"/proc/{pid}/stat").rpartition(")")[2].split() for pid in of_unit(unit))
+    return sum(int(ticks) for fields in stats for ticks in fields[11:13]) / os.sysconf("SC_CLK_TCK")
+
+
 def sockets(pid: int) -> set[str]:
     held = set()
     with contextlib.suppress(OSError):
@@ -128,6 +135,22 @@ def port_owner(port: int, unit: str) -> str:
 def connections_to(pid: int, port: int) -> int:
     """How many are open to this port, in the network that this process is in."""
     return sum(port_in(row) == port and row[3] == ESTABLISHED for row in tcp_sockets(pid))
+
+
+class Connection(NamedTuple):
+    bytes_sent: int
+    silence: float  # seconds since it last sent any
+
+
+def connections(port: int, pid: int) -> dict[str, Connection]:
+    """Those to this port, by peer. With a pid, they are of that process's network, which only root can enter."""
+    enter = ["nsenter", f"--net=/proc/{pid}/ns/net"] if pid else []
+    listing = commands.ask(*enter, "ss", "-Htni", f"sport = :{port}").text
+    found = {}
+    for peer, details in re.findall(r"(?m)^(?:ESTAB|CLOSE-WAIT)(?: +\S+){3} +(\S+).*\n\s(.*)", listing):
+        figures = dict(re.findall(r"(\w+):(\d+)", details))
+        found[peer] = Connection(int(figures.get("bytes_sent", 0)), int(figures.get("lastsnd", 0)) / 1000)
+    return found
 
 
 def local_address(host: str) -> str:

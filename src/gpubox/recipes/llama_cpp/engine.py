@@ -9,6 +9,7 @@ from gpubox.api import (
     Command,
     Engine,
     Finding,
+    Health,
     HubGguf,
     NvidiaDriver,
     Occasion,
@@ -45,6 +46,7 @@ class LlamaEngine(Engine):
 
     table, key, sizing = TABLE, KEY, LlamaSizing
     routes = ROUTES
+    health = Health(progress="/slots")
     slots_flag = "--parallel -np"
     copied = on_nvidia = True
     request = {
