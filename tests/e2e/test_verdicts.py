@@ -2,7 +2,11 @@
 
 import os
 
-from tests.e2e.box import GREETING, UNIT, inside_the_lab
+from tests.e2e.box import GREETING, HOME, UNIT, inside_the_lab
+from tests.e2e.test_health import look, troubles
+
+STATE = "/var/lib/gpubox"
+LOG = "/var/log/gpubox-gateway.log"
 
 
 def test_a_cached_file_that_is_damaged_with_its_time_kept_is_fetched_again(bare, world):
@@ -51,3 +55,43 @@ def test_noise_fails_a_change_unless_the_model_is_for_tests(box):
     assert "has no words" in box.inv("restart", code=1).err
     assert "has no words" in box.plain("status", "--check", code=1).out + box.plain("doctor", code=1).out
     box.inv("verify", code=1)
+
+
+def test_status_keys_and_the_watchdog_work_beside_what_is_missing_or_damaged(box):
+    def all_work(person):
+        key = box.inv("keys", "--add", person).host["key"]
+        assert box.post(key=key) == GREETING and person in [use["name"] for use in box.inv("keys").host["keys"]]
+        box.inv("keys", "--revoke", person)
+        assert box.post(key=key) == 401 and box.inv("status").host["status"]["needs_key"] and troubles(box) == []
+        assert box.post("LAB_DIE") == 500 and "dead engine" in troubles(box)[0]
+        assert "the watchdog restarted the server" in look(box)[0] and box.chat() == GREETING
+
+    box.settings = {"serve.log": "~/logs/serve.log"}
+    box.inv("provision", settings={"alerts.command": f"cat >> {HOME}/alerts"})
+    damages = [
+        f"rm -r {HOME}/logs {LOG} {STATE}/ninfer/{{stamps,jobs}}",
+        f"seq 99999 | gzip > {LOG}.2.gz; dd if=/dev/zero of={LOG}.2.gz bs=11 seek=1 count=9 conv=notrunc",
+        f"echo 0 | tee {STATE}/ninfer/{{history,watched,restarts}}.json /run/gpubox/ninfer-watch.json",
+        f"rm {STATE}/_gateway/{{gateway,signatures,people}}.json",
+    ]
+    for number, damage in enumerate(damages):
+        box.run(f"systemctl stop ninfer-watch.timer ninfer-watch.service; {damage}")
+        all_work(f"person{number}")
+
+    box.inv("provision")
+    box.run(f": > {STATE}/_gateway/people.map")
+    assert troubles(box) == ["the gateway's table of keys has lost default"]
+
+
+def test_status_keys_and_the_watchdog_work_on_a_full_disk(box):
+    box.run(f"mkdir /full; mount -t tmpfs -o size=32M tmpfs /full; cp -a {STATE} /full/state; chmod 777 /full")
+    box.run(f"mount --bind /full/state {STATE}")
+    box.settings = {"serve.log": "/full/serve.log"}
+    box.inv("provision", settings={"alerts.command": f"cat >> {HOME}/alerts"})
+    key = box.inv("keys", "--add", "alice").host["key"]
+    box.run("systemctl stop ninfer-watch.timer; cat /dev/zero > /full/filler; yes >> /full/serve.log", check=False)
+    assert box.post("LAB_DIE") == 500 and box.inv("status").host["status"]["free_bytes"]["/full"] == 0
+    said = look(box)
+    assert "the watchdog restarted the server" in said[0] and "has only 0.0 MB free" in said[-1]
+    box.inv("keys", "--revoke", "alice")
+    assert (box.chat(), box.post(key=key)) == (GREETING, 401) and len(box.inv("keys").host["keys"]) == 1

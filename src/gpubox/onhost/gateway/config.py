@@ -9,7 +9,7 @@ import base64
 import json
 import re
 
-from .state import MODEL_SCRIPT, PEOPLE_MAP, ROUTES_MAP, Member, State, engine_socket, source_of
+from .state import AUTO, MODEL_SCRIPT, PEOPLE_MAP, ROUTES_MAP, Front, Member, State, engine_socket, source_of
 
 BODY_LIMIT = 32 << 20
 HEADER_ROOM = 128 << 10
@@ -235,6 +235,16 @@ def text(state: State) -> str:
     for name, member in sorted(state["members"].items()):
         sections += backends(name, member)
     return "\n".join([TOP, *("\n    ".join(lines) + "\n" for lines in sections)])
+
+
+def front_in(text: str, instance: str) -> Front | None:
+    """Where a configuration has clients reach this instance."""
+    for section in text.split("\nfrontend ")[1:]:
+        bind = re.search(r"bind (\S+):(\d+)( ssl)?", section)
+        if bind and f"nbsrv({instance})" in section:
+            tls = AUTO if bind[3] else []
+            return {"host": bind[1], "port": int(bind[2]), "tls": tls, "names": [], "drain": 0, "own_port": True}
+    return None
 
 
 def encoded(value: str) -> str:

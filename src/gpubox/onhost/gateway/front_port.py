@@ -7,9 +7,10 @@ import http.client
 import ssl
 import time
 
+from ..runtime import files
 from ..runtime.errors import Failure
 from ..system import processes, systemd
-from . import state
+from . import config, people, state
 from .state import UNIT, Front
 
 CHECK_SECONDS = 3  # for the gateway's own health check to see an engine that has just come up
@@ -40,14 +41,22 @@ def answers(front: Front, seconds: float = 5) -> bool:
     return bool(status_of(front, "/health", seconds))
 
 
+def front_of(instance: str) -> Front | None:
+    """By the gateway's record; or, if that is lost, by its configuration."""
+    member = state.load()["members"].get(instance)
+    return member["front"] if member else config.front_in(files.read(state.CONFIG), instance)
+
+
 def problem(instance: str, to_engine: bool = True) -> str:
     """What keeps clients out, if anything does. `to_engine` also requires that requests are passed to the engine."""
-    member = state.load()["members"].get(instance)
+    front = front_of(instance)
     if not systemd.state(UNIT).running:
         return "the gateway is not running"
-    if not member:
+    if not front:
         return "the gateway has no record of this server"
-    front, deadline = member["front"], time.monotonic() + CHECK_SECONDS
+    if names := people.left_out():
+        return f"the gateway's table of keys has lost {', '.join(names)}"
+    deadline = time.monotonic() + CHECK_SECONDS
     while (status := status_of(front, f"/health?instance={instance}", PATIENCE)) != 200:
         if not status:
             return f"the gateway runs, but does not answer on port {front['port']}"
@@ -63,6 +72,6 @@ def prove(instance: str) -> None:
     """Require that the port reaches the engine, and refuses a request that has no key."""
     if found := problem(instance):
         raise Failure(found, "{inv} provision")
-    front = state.load()["members"][instance]["front"]
-    if (status := status_of(front, "/v1/models", PATIENCE)) != 401:
+    front = front_of(instance)
+    if front and (status := status_of(front, "/v1/models", PATIENCE)) != 401:
         raise Failure(f"port {front['port']} answered HTTP {status} to a request with no key", "{inv} provision")

@@ -59,6 +59,12 @@ def is_stored(people: People) -> bool:
     return is_readable and files.read(PEOPLE_MAP) == table_text(people) and files.load(RECORD) == people
 
 
+def left_out() -> list[str]:
+    """The people whose keys HAProxy would not know at its next start."""
+    table = haproxy.table(PEOPLE_MAP)
+    return [name for name, key in load()["keys"].items() if key["hash"] not in table]
+
+
 def store(people: People) -> None:
     text = table_text(people)
     try:
@@ -117,7 +123,7 @@ def put(people: People, name: str, key_hash: str) -> None:
 
 def require_gateway(login: str) -> None:
     """Also see that the login can read what is written next."""
-    if not state.load()["members"]:
+    if not (state.load()["members"] or os.path.exists(state.CONFIG)):
         fix = "this puts the server behind one: {inv} provision --set serve.auth=key"
         raise Failure("this host has no gateway, so it has no keys", fix, code=NEEDS_PERSON)
     permissions.make_private(login)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import glob
 import gzip
+import zlib
 from typing import Iterator, TypedDict
 
 from . import people
@@ -22,7 +23,7 @@ def logged() -> Iterator[list[str]]:
     """The time and the person of each request."""
     for path in glob.glob(f"{LOG}*"):
         opener = gzip.open if path.endswith(".gz") else open
-        with contextlib.suppress(OSError, EOFError), opener(path, "rt", errors="replace") as lines:
+        with contextlib.suppress(OSError, EOFError, zlib.error), opener(path, "rt", errors="replace") as lines:
             yield from (str(line).split(" ", 2)[:2] for line in lines if " " in str(line))
 
 
@@ -35,6 +36,7 @@ def of_keys(login: str) -> list[Use]:
         for name, key in sorted(keys.items())
     }
     for timestamp, name in logged():
+        timestamp = timestamp.lstrip("\0")  # what a power cut has left before it
         if (use := uses.get(name)) and timestamp >= (use["made"] or ""):  # an earlier key may have had the name
             use["last_used"] = max(timestamp, use["last_used"] or "")
             use["requests"] += 1

@@ -65,8 +65,8 @@ def overwrite(path: str | Path, text: str) -> None:
 def load(path: str | Path) -> dict[str, Any]:
     """A stored record, or {} when there is none."""
     try:
-        record: dict[str, Any] = json.loads(read(path))
-    except ValueError:
+        record: dict[str, Any] = {**json.loads(read(path))}
+    except (ValueError, TypeError):
         return {}
     if record.pop("format", FORMAT) > FORMAT:
         raise Failure(f"{path} was written by a newer gpubox", "upgrade gpubox", code=NEEDS_PERSON)

@@ -87,10 +87,10 @@ def revive(server: Server, state: systemd.State, memory: Memory) -> str:
 
 def revive_gateway(server: Server, memory: Memory) -> str:
     """Restart a gateway that runs and has been silent at two looks in a row, and say so."""
-    member = gateway.load()["members"].get(server["unit"])
+    front = front_port.front_of(server["unit"])
     was_silent = memory["gateway_silent"]
     is_running = systemd.state(gateway.UNIT).running
-    memory["gateway_silent"] = bool(member and is_running and not front_port.answers(member["front"], health.PATIENCE))
+    memory["gateway_silent"] = bool(front and is_running and not front_port.answers(front, health.PATIENCE))
     if not (was_silent and memory["gateway_silent"]) or news.is_changing(server):
         return ""
     memory["gateway_silent"] = False
