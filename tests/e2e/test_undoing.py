@@ -1,8 +1,11 @@
 """Nothing is undone in silence, and a run that fails leaves every client working."""
 
+import pytest
 import yaml
 
-from tests.e2e.box import UNIT
+from tests.e2e.box import GREETING, MODEL_PATH, UNIT
+from tests.lab.content import MIB, Bytes
+from tests.lab.world import FILE, MODEL
 
 SAVED = "/var/lib/gpubox/*/saved"
 
@@ -45,3 +48,20 @@ def test_a_colleague_with_an_export_leaves_the_hosts_secrets_as_they_are(box):
     box.settings["serve.environment.HF_TOKEN"] = "none"
     box.inv("provision")
     assert not any(each.startswith("HF_TOKEN") for each in environment()) and box.inv("provision").busy == []
+
+
+@pytest.mark.parametrize("kind, stop", [("hand_built", False), ("hand_built", True), ("box", False)])
+def test_a_model_that_cannot_load_leaves_the_old_one_in_place(request, world, kind, stop):
+    box, bad = request.getfixturevalue(kind), Bytes(b"no model" * MIB)
+    settings = {"model.revision": world.publish(MODEL, {FILE: bad}), "model.size": bad.size, "model.sha256": bad.sha256}
+    box.run(f"touch {MODEL_PATH}" + ("; systemctl stop ninfer" if stop else ""))
+    box.inv("provision", settings=settings, code=1)
+    assert box.sha256() == world.model.sha256
+    box.guest.reboot()
+    assert box.chat() == GREETING
+
+
+def test_a_partial_model_that_a_unit_names_is_resumed_beside_it(hand_built, world):
+    hand_built.run(f"systemctl stop ninfer; truncate -s 20M {MODEL_PATH}")
+    assert "resuming" in hand_built.inv("provision").err and world.sent() < 14 * MIB
+    assert hand_built.post() == GREETING and hand_built.run(f"stat -c %s {MODEL_PATH}") == str(20 * MIB)

@@ -9,9 +9,10 @@ from typing import TypedDict
 
 from ..net.web import Client, Network
 from ..runtime import commands, files, made, stamps
-from ..runtime.errors import Failure
+from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.meter import meter
 from .artifact import Offer
+from .in_use import InUse
 
 FIX = "on a bad network set network.github_proxy or network.proxy, or use --via controller"
 
@@ -78,6 +79,14 @@ def put_in_place(scratch: Path, final: Path) -> None:
     scratch.rename(final)
 
 
+def require_unused(stamp: str, tree: Path, sha256: str) -> None:
+    """Another tarball must not take the place of one that a server runs from."""
+    had = stamps.merged(stamp).get(str(tree), {}).get("sha256")
+    if had != sha256 and tree.exists() and InUse(Path(stamp).parents[1].name).runs_from(tree):
+        message = f"a server or a kept release runs from {tree}, so another tarball cannot be unpacked there"
+        raise Failure(message, "give each version a folder of its own", code=NEEDS_PERSON)
+
+
 def ensure(
     stamp: str, urls: list[str], sha256: str, pin: str, tarball: str, tree: str, network: Network, delivery: str = ""
 ) -> None:
@@ -89,6 +98,7 @@ def ensure(
     meter.progress("unpacking")
     final = Path(tree)
     if not holds(final, tarball, pin):
+        require_unused(stamp, final, sha256)
         scratch = final.with_name(f".{final.name}.unpacking")
         files.remove(scratch)
         scratch.mkdir(parents=True)

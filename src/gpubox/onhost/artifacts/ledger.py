@@ -15,15 +15,11 @@ from ..net.download import Downloader
 from ..net.hub import Manifest, Wanted
 from ..net.part import Item, Part
 from ..runtime import files, stamps
-from ..system import processes
+from .in_use import UNKNOWN, InUse
 
 
 def content(manifest: Manifest) -> str:
     return files.digest(sorted((item["path"], item["hash"]) for item in manifest["files"]))
-
-
-def is_loaded(path: Path) -> bool:
-    return path.exists() and any(path.stat().st_mtime < start for start in processes.naming(str(path)))
 
 
 class Ledger:
@@ -69,22 +65,40 @@ class Ledger:
         written = [path.stat().st_mtime for _, path in self.layout(manifest, place) if path.exists()]
         return min(time.time(), max(written, default=0))
 
-    def holds_another(self, item: Item, path: Path) -> bool:
+    def verified_hash(self, path: Path) -> str:
+        """Its hash, if it has been verified and has not changed since."""
         known = self.known.get(str(path))
-        is_known = known and known["signature"] == files.signature(path)
-        return bool(known["hash"] != item["hash"]) if known and is_known else is_loaded(path)
+        return str(known["hash"]) if known and known["signature"] == files.signature(path) else ""
 
-    def is_taken(self, manifest: Manifest) -> bool:
-        if self.wanted["gguf"]:
-            return any(self.holds_another(item, path) for item, path in self.layout(manifest, self.home))
-        return is_loaded(self.home) or self.intact(manifest, self.home)
+    def users_expect(self, manifest: Manifest, place: Path) -> dict[Path, set[str]]:
+        in_use, entry = InUse(Path(self.stamp).parents[1].name), self.entry(manifest, place)
+        return {path: in_use.expected(path, entry) for _, path in self.layout(manifest, place)}
+
+    def would_disturb(self, manifest: Manifest, place: Path) -> bool:
+        """Whether the model cannot go here without changing a file that somebody depends on."""
+        expected = self.users_expect(manifest, place)
+        for item, path in self.layout(manifest, place):
+            may_differ = path.exists() and self.verified_hash(path) != item["hash"]
+            if expected[path] - {UNKNOWN, item["hash"]} or (UNKNOWN in expected[path] and may_differ):
+                return True
+        return False
+
+    def holds_another(self, manifest: Manifest, place: Path) -> bool:
+        if not self.wanted["gguf"]:
+            return self.intact(manifest, place)
+        return any(self.verified_hash(path) not in ("", item["hash"]) for item, path in self.layout(manifest, place))
 
     def choose(self, manifest: Manifest) -> Path:
         home, beside = self.places(manifest)
-        for place in (home, beside):
-            if self.recorded(manifest, place):
+        recorded = [place for place in (home, beside) if self.recorded(manifest, place)]
+        for place in recorded:
+            if self.intact(manifest, place):
                 return place
-        return beside if self.is_taken(manifest) else home
+        if self.would_disturb(manifest, home):
+            return beside
+        if recorded:
+            return recorded[0]
+        return beside if self.holds_another(manifest, home) else home
 
     def find(self, manifest: Manifest, downloader: Downloader) -> bool:
         """Look for a whole copy, and record it."""

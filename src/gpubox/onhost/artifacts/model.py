@@ -114,17 +114,21 @@ def ensure(
     if ledger.find(manifest, downloader):
         return
     place = ledger.choose(manifest)
-    layout, in_use = ledger.layout(manifest, place), bool(processes.naming(ledger.entry(manifest, place)))
+    layout, expected = ledger.layout(manifest, place), ledger.users_expect(manifest, place)
+    is_loaded = bool(processes.naming(ledger.entry(manifest, place)))
     for item, file in layout:
         if not file.exists():
             link_twin(ledger, downloader, item, file)
     require_space(place, sum(lacking(*pair) for pair in layout))
     downloader.total = sum(item["size"] or 0 for item, _ in layout)
-    for item, file in layout:
+    for (item, file), (_, at_home) in zip(layout, ledger.layout(manifest, ledger.home)):
         sources = (
             [Source(f"{delivery['url']}/{item['hash']}")] if delivery else hub.sources(wanted, manifest, item["path"])
         )
-        downloader.obtain(item, sources, file, in_use)
+        if not (file.exists() or file == at_home or ledger.verified_hash(at_home)):
+            downloader.resume(item, sources, at_home, file, in_use=True)
+        may_load = bool(expected[file]) and files.size(file) >= (item["size"] or 0)
+        downloader.obtain(item, sources, file, in_use=is_loaded or may_load)
         downloader.before += item["size"] or 0
     ledger.record(manifest, place)
 

@@ -6,6 +6,7 @@ Otherwise a clone that "stays put" would stay on the bad commit, and fail every 
 from __future__ import annotations
 
 import os
+from pathlib import Path
 
 from ..runtime import commands, files
 from ..runtime.meter import meter
@@ -20,9 +21,13 @@ def mark(stamps: str, clone: str, commit: str, built: list[str]) -> None:
         return
     watched = [*built, f"{stamps}/source.json", f"{stamps}/build.json"]
     for path in watched:
-        files.remove(f"{path}.previous")
+        previous = Path(f"{path}.previous")
+        if path in built and previous.exists() and not previous.samefile(path):  # it may be a person's own copy
+            previous.rename(kept := files.aside(previous))
+            meter.note(f"{previous} was in the way, and is kept as {kept}")
+        files.remove(previous)
         if os.path.exists(path):
-            os.link(path, f"{path}.previous")  # the linker makes a new file, so a link keeps the old one
+            os.link(path, previous)  # the linker makes a new file, so a link keeps the old one
     files.store(record, {"clone": clone, "commit": commit, "files": watched})
 
 

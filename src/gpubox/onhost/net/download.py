@@ -57,8 +57,8 @@ class Downloader:
             return
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
-            if os.path.lexists(target):
-                self.inherit(item, sources, target, in_use)
+            if os.path.lexists(target) and not self.resume(item, sources, target, target, in_use):
+                self.set_aside(target, in_use)
             if not self.from_stores(item, target):
                 self.fill(item, list(sources), target)
         except OSError as error:
@@ -67,22 +67,26 @@ class Downloader:
             message = f"the disk filled up: no space left on {files.file_system(target)[0]} for {target.name}"
             raise Failure(message, "make room and run again: the download resumes") from None
 
-    def inherit(self, item: Item, sources: Sequence[Source], target: Path, in_use: bool) -> None:
-        """Resume what a person left under the final name if it is the start of the item, or set it aside."""
-        part, size = Part(target, item), files.size(target)
-        short = target.is_file() and size < (item["size"] or 0) and not control_file(target).exists()
-        if short and part.size - part.lacking <= size and self.same_head(item, sources, target):
-            self.client.meter.note(f"resuming the {files.size_text(size)} already in {target}")
-            files.remove(part.path)
-            if in_use:
-                require_space(target, part.size)
-                files.remove(part.record)
-                shutil.copyfile(target, part.path)
-            part.missing, part.inherited = [[size, part.size]], not in_use
-            part.save()
-            if not in_use:
-                target.replace(part.path)
-            return
+    def resume(self, item: Item, sources: Sequence[Source], found: Path, target: Path, in_use: bool) -> bool:
+        """Begin the target with what a person has left in `found`, if that is the start of the item."""
+        part, size = Part(target, item), files.size(found)
+        short = found.is_file() and size < (item["size"] or 0) and not control_file(found).exists()
+        if not (short and part.size - part.lacking <= size and self.same_head(item, sources, found)):
+            return False
+        self.client.meter.note(f"resuming the {files.size_text(size)} already in {found}")
+        files.remove(part.path)
+        if in_use:
+            require_space(target, part.size)
+            files.remove(part.record)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(found, part.path)
+        part.missing, part.inherited = [[size, part.size]], not in_use
+        part.save()
+        if not in_use:
+            found.replace(part.path)
+        return True
+
+    def set_aside(self, target: Path, in_use: bool) -> None:
         kept = files.aside(target)
         if in_use:
             os.link(target, kept)

@@ -148,6 +148,13 @@ class Unit(NamedTuple):
         return [files.read(word) for word in self.argv if os.path.isfile(word) and files.size(word) < SCRIPT_BYTES]
 
     @property
+    def arguments_as_paths(self) -> list[str]:
+        """Any word of its command or scripts may be one: from its folder on, after an equals sign, or in a list."""
+        in_scripts = [word.strip("\"'") for script in self.scripts for word in script.split()]
+        words = [part for word in (*self.argv, *in_scripts) for part in (word, *re.split("[=,]", word))]
+        return [os.path.join(self.workdir or "/", word) for word in words if word.isprintable() and word.strip("/.")]
+
+    @property
     def overriding(self) -> list[str]:
         return [path for path, text in self.drop_ins.items() if re.search(START_LINE, text)]
 
@@ -160,6 +167,13 @@ def on_disk(name: str) -> Unit:
 
     path, drop_ins = place_of(name), drop_ins_of(name)
     return Unit(path, joined(path), {drop_in: joined(drop_in) for drop_in in drop_ins})
+
+
+def local(*more: str) -> dict[str, Unit]:
+    """The services whose files are in /etc, and these, by name."""
+    paths = [path for path in glob.glob(f"{SYSTEM}/*.service") if not os.path.islink(path)]
+    names = {os.path.splitext(os.path.basename(path))[0] for path in paths}
+    return {name: on_disk(name) for name in sorted({*names, *more})}
 
 
 def drop_ins_of(name: str) -> list[str]:
