@@ -8,11 +8,11 @@ from gpubox.onhost.net.part import part_name
 from gpubox.onhost.runtime.files import size_text
 from gpubox.onhost.serving import holdings
 from gpubox.onhost.serving.holdings import Holding
-from gpubox.operations import consent
-from gpubox.operations.consent import Confirm
 from gpubox.operations.control import done
 from gpubox.remote.calls import call
 from gpubox.report.events import Emit, Note, Status, Table
+from gpubox.runner import consent
+from gpubox.runner.consent import Confirm
 from gpubox.runner.target import Target
 
 

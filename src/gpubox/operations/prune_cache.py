@@ -7,10 +7,10 @@ from pathlib import Path
 from gpubox.onhost.net import hub
 from gpubox.onhost.runtime import files
 from gpubox.onhost.serving.holdings import Holding
-from gpubox.operations.consent import Confirm
 from gpubox.operations.disk import agree, outcome
 from gpubox.report.events import Emit, Note
 from gpubox.runner import cache
+from gpubox.runner.consent import Confirm
 from gpubox.runner.target import from_settings
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets

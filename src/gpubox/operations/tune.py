@@ -9,15 +9,15 @@ from gpubox.onhost.runtime.files import digest
 from gpubox.onhost.serving import releases, trial
 from gpubox.onhost.serving import tune as on_host
 from gpubox.onhost.serving.bench import Load
-from gpubox.operations import consent, control, tune_report
+from gpubox.operations import control, tune_report
 from gpubox.operations.candidates import Candidates, with_changes
-from gpubox.operations.consent import Confirm
 from gpubox.operations.differences import differences, refuse_other_settings
 from gpubox.remote.calls import call
 from gpubox.report.console import duration
 from gpubox.report.events import Note
-from gpubox.runner import closing
+from gpubox.runner import closing, consent
 from gpubox.runner.apply import Run
+from gpubox.runner.consent import Confirm
 from gpubox.runner.jobs import Jobs
 from gpubox.runner.options import Options
 from gpubox.runner.save import Saver

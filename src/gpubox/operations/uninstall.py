@@ -6,11 +6,11 @@ from gpubox.onhost.runtime import jobs
 from gpubox.onhost.serving import control, purge
 from gpubox.onhost.serving.instances import holds_any
 from gpubox.onhost.serving.service import Facts
-from gpubox.operations import consent
-from gpubox.operations.consent import Confirm
 from gpubox.operations.control import done, own_service
 from gpubox.remote.calls import call
 from gpubox.report.events import Note
+from gpubox.runner import consent
+from gpubox.runner.consent import Confirm
 from gpubox.runner.target import Target
 from gpubox.steps.step import Plan
 
