@@ -51,10 +51,22 @@ def test_the_boxs_own_authority(box):
     assert box.inv("provision").busy == []
 
     assert "new authority" not in box.inv("provision", settings={"gateway.names": "gpu1.example"}).err
-    refused = box.inv("gateway", settings={"gateway.names": "gpu2.example", "serve.host": "192.0.2.1"}, code=1)
-    assert "new authority" not in refused.err and box.plain("keys", "--ca").out == ca and served(box, ca)
-    ran = box.inv("provision", settings={"gateway.names": "gpu2.example"})
-    assert "new authority" in ran.err and ran.busy == ["gateway"]
+    further, too_large = {"gateway.names": "gpu2.example"}, {"serve.max_context": 100_000}
+    second = {"instance": "second", "serve.port": 9000, "serve.extra_args": "--model-id two"}
+    assert "add --yes" in box.inv("provision", settings=further, code=2).err
+    for task, failing in (
+        ("gateway", {"serve.host": "192.0.2.1"}),
+        ("provision", {**too_large, "gateway.port": 8444}),
+        ("provision", {**too_large, **second}),
+    ):
+        box.inv(task, "--yes", settings=further | failing, code=1)
+        assert box.plain("keys", "--ca").out == ca and alice.ask() == GREETING
+    box.run(f"cp -p {AUTHORITY} /root/ca; truncate -s 99 {AUTHORITY}; systemctl start gpubox-gateway.renew")
+    assert alice.ask() == GREETING and "gets a new authority" in box.inv("provision", code=2).err
+    box.run(f"cp -p /root/ca {AUTHORITY}")
+
+    ran = box.inv("provision", "--yes", settings=further)
+    assert "gets a new authority" in ran.err and ran.busy == ["gateway"]
     assert served(box, box.plain("keys", "--ca").out, "gpu2.example")
     with pytest.raises(openai.APIConnectionError):
         alice.ask()

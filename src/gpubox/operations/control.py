@@ -65,6 +65,7 @@ def prepare_gateway(target: Target, facts: Facts, runs: Jobs) -> None:
             "address": target.address.lower(),
             "hashes": {},
             "force": False,
+            "opens": False,
         }
         work = call(membership.prepare, step.server, order, target.host.web)
         runs.run("gateway", Job(work, root=True, stoppable=False))

@@ -9,7 +9,7 @@ from gpubox.onhost.runtime.errors import NEEDS_PERSON, Failure
 from gpubox.onhost.system import apt
 from gpubox.remote.calls import call
 from gpubox.report.events import Note, Outcome, Status
-from gpubox.runner import plan, preflight
+from gpubox.runner import consent, plan, preflight
 from gpubox.runner.jobs import Jobs, value_of
 from gpubox.runner.memory_check import MemoryCheck
 from gpubox.runner.options import Options
@@ -96,11 +96,23 @@ class Run:
                 self.current = name
                 lacking = [f"{other}: {target.plans[other].detail}" for other in earlier]
                 raise Failure(f"{name} needs {' and '.join(earlier)} first", f"{{inv}} {earlier[0]}", lacking)
+        if has_work:
+            self.ask_questions()
         if has_work and self.via is not DIRECT:
             self.look_before_sending()
         self.via.prepare(target, list(self.chosen.values()), self.options.dry_run)
         if len(self.chosen) == len(target.steps):
             self.finish(PREFLIGHT, "ok", target.machine["system"])
+
+    def ask_questions(self) -> None:
+        target = self.target
+        for name in self.chosen:
+            question = target.plans[name].question
+            if question and target.session.as_root(question.arises):
+                target.result.warnings.append(question.text)
+                target.emit(Note(question.text, "warning"))
+                consent.require(self.options.confirm, f"Go on with {target.entry.name}?", "nothing was changed")
+                target.session.as_root(question.on_yes)
 
     def predict(self, step: Step[Any]) -> None:
         planned = self.target.plans[step.name]

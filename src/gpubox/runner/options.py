@@ -3,6 +3,8 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from gpubox.runner.consent import Confirm, decline
+
 
 class Options(NamedTuple):
     only: Sequence[str] = ()
@@ -12,3 +14,4 @@ class Options(NamedTuple):
     serial: bool = False
     reboot: bool = False
     skipped_checks: Collection[str] = ()
+    confirm: Confirm = decline

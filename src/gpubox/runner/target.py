@@ -88,7 +88,9 @@ class Target:
         self.jobs: dict[str, jobs.Report] = answers[1]
         self.neighbours: list[instances.Neighbour] = answers[2]
         self.facts: dict[str, Any] = {step.name: facts for step, facts in zip(steps, answers[3:], strict=True)}
-        context = Context(host, chosen=chosen, neighbours=self.neighbours, skipped_checks=skipped_checks)
+        context = Context(
+            host, chosen=chosen, neighbours=self.neighbours, skipped_checks=skipped_checks, facts=self.facts
+        )
         self.plans = plan_all(steps, self.facts, context, forced)
 
     def read_logs(self, earlier: bool = False) -> Diagnosis:

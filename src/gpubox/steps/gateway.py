@@ -1,7 +1,7 @@
 """HAProxy in front of the engine. It is no part of a recipe: any has it unless serve.auth is none."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import time
 from typing import Any
 
@@ -14,7 +14,9 @@ from gpubox.onhost.system import apt
 from gpubox.remote.calls import Call, call
 from gpubox.steps.front import forgotten_port, needs_key, sharing
 from gpubox.steps.service import Service
-from gpubox.steps.step import Context, Host, Job, Plan, Step
+from gpubox.steps.step import Context, Host, Job, Plan, Question, Step
+
+NEW_AUTHORITY = "the box gets a new authority, and its clients then fail until they are given it: {inv} keys --ca"
 
 
 @dataclass
@@ -39,39 +41,59 @@ class Gateway(Step[Facts]):
         if forgotten := list(forgotten_port(facts["gateway"]["state"]["members"].get(host.instance), host)):
             return Plan("it has a port of its own", findings=forgotten)
         findings = [*self.clashes(facts, context), *self.cautions(facts, host)]
-        if not (reason := self.reason(facts, context)):
-            tls = "no TLS" if not front["tls"] else f"a certificate until {day(self.ends(facts))}"
-            ready = "" if facts["can_open"] else "ready for the service step to open "
-            return Plan(f"{ready}port {front['port']}, with {tls}", findings=findings)
+        opens = self.opens(facts, context)
+        takes_files = state.is_own(front) and (context.force or not facts["certified"])
+        sound = call(certificates.require_sound, *front["tls"]) if takes_files else None
+        plan = Plan("", findings=findings, precondition=sound, question=self.question(facts, host))
+        if reason := self.reason(facts, context, opens):
+            return replace(plan, detail=reason, job=self.job(context, opens))
+        if not opens:
+            return replace(plan, detail=f"ready for the service step to open port {front['port']}")
+        tls = f"a certificate until {day(self.ends(facts))}" if front["tls"] else "no TLS"
+        return replace(plan, detail=f"port {front['port']}, with {tls}")
+
+    def opens(self, facts: Facts, context: Context) -> bool:
+        """Whether this step opens the front. Before a cutover that could fail, what clients use stays as it is."""
+        member, service = facts["gateway"]["state"]["members"].get(context.host.instance), self.service
+        is_new_front = member and member["front"] != self.front
+        waits = is_new_front and service.name in context.chosen and service.may_restart(context)
+        return facts["can_open"] and not waits
+
+    def job(self, context: Context, opens: bool) -> Job:
+        host = context.host
         order: membership.Order = {
-            "front": front,
+            "front": self.front,
             "address": host.address.lower(),
             "hashes": host.gateway.keys,
             "force": context.force,
+            "opens": opens,
         }
         work = call(membership.prepare, self.service.server, order, host.web)
-        job = Job(work, root=True, stoppable=False, installs=call(apt.missing, haproxy.PACKAGES))
-        takes_files = state.is_own(front) and (context.force or not facts["certified"])
-        sound = call(certificates.require_sound, *front["tls"]) if takes_files else None
-        return Plan(reason, job, findings=findings, precondition=sound)
+        return Job(work, root=True, stoppable=False, installs=call(apt.missing, haproxy.PACKAGES))
+
+    def question(self, facts: Facts, host: Host) -> Question | None:
+        if self.front["tls"] != state.AUTO or facts["certified"]:
+            return None
+        about = self.service.server, self.front, host.address.lower()
+        arises = call(membership.needs_new_authority, *about)
+        return Question(NEW_AUTHORITY, arises, on_yes=call(membership.allow_new_authority, *about))
 
     def ends(self, facts: Facts) -> float:
         made = facts["gateway"]["state"]["certificates"].get(state.source_of(self.front))
         return made["ends"] if made else 0
 
-    def reason(self, facts: Facts, context: Context) -> str:
-        """An engine that must be restarted first joins the gateway in the service's cutover."""
+    def reason(self, facts: Facts, context: Context, opens: bool) -> str:
         gateway, host = facts["gateway"], context.host
         member, known = gateway["state"]["members"].get(host.instance), gateway["people"]
-        can_open = facts["can_open"]
         is_open = member and member["front"] == self.front and member["routes"] == self.service.server["routes"]
         reasons = {
             "install HAProxy": not facts["installed"],
             f"write {', '.join(facts['damaged'])}": facts["damaged"],
-            "take a new certificate": not facts["certified"],
+            "note the box's address": self.front["tls"] == state.AUTO and not gateway["state"]["address"],
+            "take a new certificate": opens and not facts["certified"],
             "add the inventory's keys": people.are_new(known, host.gateway.keys),
-            "take the new settings": can_open and not is_open,
-            "start HAProxy": can_open and not facts["answers"],
+            "take the new settings": opens and not is_open,
+            "start HAProxy": facts["can_open"] and not facts["answers"],
             "check it afresh": context.force,
         }
         return next((reason for reason, holds in reasons.items() if holds), "")
@@ -108,6 +130,9 @@ class Gateway(Step[Facts]):
             yield warning(self.name, "the server has no TLS, since gateway.port is not set", "set gateway.port")
         if front["tls"] == state.AUTO:
             names = certificates.names_for(now, [front, *(each["front"] for each in now["members"].values())])
+            made = now["certificates"].get(state.source_of(front))
+            if made and (further := sorted(set(front["names"]) - set(made["made_from"]))):
+                yield warning(self.name, f"{', '.join(further)} may need a new authority", "the run asks first")
             if now["address"] and host.address.lower() not in names:
                 message = f"the certificate is for {', '.join(names)}, and not for {host.address}"
                 yield warning(self.name, message, "if clients use that address, add it to gateway.names")

@@ -105,6 +105,8 @@ class Service(Step[service.Facts]):
         drift = Drift(self.engine, self.server, facts, release, wanted_front)
         restart = drift.restart_reason(self.running_program(facts, context))
         reason = restart or drift.mending_reason(self.support(host), self.watch(context, release))
+        if not reason and self.has_old_front(facts, context):
+            reason = "give the gateway its new settings"
         findings = [
             *service_checks.obstacles(self, facts, context),
             *front.obstacles(facts, host, self.settings, release["endpoint"]["model"]),
@@ -127,6 +129,18 @@ class Service(Step[service.Facts]):
             precondition=call(isolation.require_namespaces) if drift.placement.is_private else None,
             owns=owns,
         )
+
+    def may_restart(self, context: Context) -> bool:
+        """For the step before it: whether the server is to be restarted, or that depends on work still to be done."""
+        facts: service.Facts = context.facts[self.name]
+        drift = Drift(self.engine, self.server, facts, self.release(facts, context), self.front_for(facts))
+        has_work = any(plan.job for name, plan in context.earlier.items() if name in self.dependencies)
+        return has_work or bool(drift.restart_reason(self.running_program(facts, context)))
+
+    def has_old_front(self, facts: service.Facts, context: Context) -> bool:
+        """Whether the gateway's step has left it to this one to change the front."""
+        member, gateway = front.own_member(facts, context.host), context.earlier.get("gateway")
+        return bool(member and gateway and not gateway.job and member["front"] != self.front)
 
     def watch(self, context: Context, release: Release) -> Watch:
         return {"cards": cards_of(self.engine, release, context.earlier)}

@@ -84,6 +84,15 @@ class Job:
 
 
 @dataclass(frozen=True)
+class Question:
+    """What a person must agree to before the run's first job. Both calls are made as root."""
+
+    text: str
+    arises: Call[bool]
+    on_yes: Call[None]
+
+
+@dataclass(frozen=True)
 class Plan:
     """What a step makes of the facts. With no job, it is done."""
 
@@ -103,6 +112,7 @@ class Plan:
     values: Mapping[str, str] = field(default_factory=dict)  # what else later steps need of it
     proof: Call[None] | None = None  # a check too slow for a probe, made before the step counts as done
     precondition: Call[None] | None = None  # a check that only root can make, before the run's first job
+    question: Question | None = None
 
     @property
     def paths(self) -> set[str]:
@@ -118,6 +128,7 @@ class Context:
     chosen: Collection[str] = ()  # the steps of this run
     neighbours: Sequence[Neighbour] = ()  # the box's other instances
     skipped_checks: Collection[str] = ()
+    facts: Mapping[str, Any] = field(default_factory=dict)  # of all steps that were observed
 
     def sharing(self, path: str) -> list[str]:
         """The other instances that are made from what is at this path."""

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 # The steps that are tasks too, with the flags that only some steps take. Any other step runs by --only.
 STEPS: dict[str, list[str]] = {
     "driver": ["reboot"],
-    **{name: [] for name in "tools cuda libs cutlass model source python packages configure build gateway".split()},
+    **{name: [] for name in "tools cuda libs cutlass model source python packages configure build".split()},
+    "gateway": ["yes"],
     "service": ["reboot", "save"],
     "verify": [],
 }
@@ -90,12 +91,22 @@ def run_steps(
     offline: bool = False,
     batch: str = "",
     save: bool = False,
+    yes: bool = False,
 ) -> None:
     """Take a box from a bare OS to a server that has answered a request. Safe to run again at any time."""
     from gpubox.runner.first_key import FirstKey
     from gpubox.runner.options import Options
 
-    options = Options(split([only]), from_, dry_run or request.dry, force, serial, reboot, known_checks(skip_check))
+    options = Options(
+        only=split([only]),
+        start=from_,
+        dry_run=dry_run or request.dry,
+        force=force,
+        serial=serial,
+        reboot=reboot,
+        skipped_checks=known_checks(skip_check),
+        confirm=None if yes else request.confirm,
+    )
     entries = request.entries(may_create=save)
     for entry in entries:
         check_steps(request, entry, options, save)
@@ -122,7 +133,7 @@ def step_task(name: str) -> Task[Any]:
         return help.of_step(name)
 
     run.__wrapped__ = run_steps  # type: ignore[attr-defined]
-    unused = [flag for flag in ("only", "from_", "serial", "reboot", "save") if flag not in STEPS[name]]
+    unused = [flag for flag in ("only", "from_", "serial", "reboot", "save", "yes") if flag not in STEPS[name]]
     task = command(run, name, without=tuple(unused))
     task.describe = describe
     return task

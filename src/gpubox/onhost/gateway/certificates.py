@@ -6,6 +6,7 @@ import calendar
 import glob
 import ipaddress
 import os
+import re
 import time
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ from . import state
 from .state import AUTO, FOLDER, Certificate, Front, State
 
 TLS = f"{FOLDER}/tls"
+SUCCESSOR = f"{TLS}/next-authority.pem"
+OWN_NAME = r"(authority-[0-9a-f]{8}|next-authority|[0-9a-f]{12})\.pem"
 DAY = 86400
 NOTICE = 14 * DAY  # before its end
 AUTHORITY_DAYS, LIFE_DAYS, RENEWAL_DAYS = 3650, 90, 30
@@ -98,30 +101,68 @@ def create(subject: str, days: int, extensions: list[str], authority: str = "") 
 
 
 def new_authority(names: list[str]) -> str:
-    name = os.urandom(4).hex()
+    """Its certificate and its key."""
     extensions = ["basicConstraints=critical,CA:TRUE,pathlen:0", "keyUsage=critical,keyCertSign"]
     extensions += ["extendedKeyUsage=serverAuth", f"nameConstraints=critical,{constraints(names)}"]
-    state.write(path := f"{TLS}/authority-{name}.pem", create(f"gpubox authority {name}", AUTHORITY_DAYS, extensions))
-    return path
+    return create(f"gpubox authority {os.urandom(4).hex()}", AUTHORITY_DAYS, extensions)
 
 
-def sign(names: list[str], authority: str) -> Certificate:
+def sign(names: list[str], authority: str) -> str:
     listed = ",".join(f"IP:{address_of(name)}" if address_of(name) else f"DNS:{name}" for name in names)
     extensions = ["basicConstraints=critical,CA:FALSE", "keyUsage=critical,digitalSignature"]
     extensions += ["extendedKeyUsage=serverAuth", f"subjectAltName={listed}"]
-    return keep(create("gpubox gateway", LIFE_DAYS, extensions, authority), list(names))
+    return create("gpubox gateway", LIFE_DAYS, extensions, authority)
 
 
-def issue(names: list[str], known: str) -> tuple[Certificate, str]:
-    """A certificate and its authority. That stays while it can vouch for the names, since every client holds a copy."""
-    for authority in [known] if known else glob.glob(f"{TLS}/authority-*.pem"):  # the record may have been lost
-        if not trouble_with(authority, authority) and end_of(authority) > time.time() + LIFE_DAYS * DAY:
-            made = sign(names, authority)
-            if not openssl("verify", "-CAfile", authority, made["path"]).code:
-                state.write(authority, files.read(authority))  # and so may its signature
-                return made, authority
-    authority = new_authority(names)
-    return sign(names, authority), authority
+def can_vouch(authority: str, names: list[str]) -> bool:
+    if trouble_with(authority, authority) or end_of(authority) < time.time() + LIFE_DAYS * DAY:
+        return False
+    sample = f"{files.VOLATILE}/sample-{os.getpid()}.pem"
+    files.write(sample, sign(names, authority), mode=0o600)
+    result = openssl("verify", "-CAfile", authority, sample)
+    files.remove(sample)
+    return not result.code
+
+
+def trusted(now: State) -> list[str]:
+    """The authority of which clients hold a copy. If the record is lost, it may be any that is there."""
+    if files.load(state.RECORD):
+        return list(filter(None, [now["authority"]]))
+    return sorted(glob.glob(f"{TLS}/authority-*.pem"), key=os.path.getmtime, reverse=True)
+
+
+def needs_new_authority(now: State, names: list[str]) -> bool:
+    """Whether clients would have to be given another."""
+    return bool(trusted(now)) and not any(can_vouch(each, names) for each in trusted(now))
+
+
+def allow_new_authority(names: list[str]) -> None:
+    """Make the one that may take the place of the present one. No other ever does."""
+    state.write(SUCCESSOR, new_authority(names))
+
+
+def authority_for(now: State, names: list[str]) -> str:
+    """Its path; or "" if a person has yet to agree to a new one."""
+    for authority in trusted(now):
+        if can_vouch(authority, names):
+            state.write(authority, files.read(authority))  # the record of its signature may have been lost
+            return authority
+    if trusted(now) and not can_vouch(SUCCESSOR, names):
+        return ""
+    text = files.read(SUCCESSOR) if trusted(now) else new_authority(names)
+    path = f"{TLS}/authority-{files.digest(text)[:8]}.pem"
+    state.write(path, text)
+    return path
+
+
+def issue(now: State, names: list[str], earlier: Certificate | None) -> tuple[Certificate, str]:
+    """A certificate and its authority. Without an authority, the one in use serves for as long as it lasts."""
+    if authority := authority_for(now, names):
+        return keep(sign(names, authority), list(names)), authority
+    if earlier and state.is_as_written(earlier["path"]) and set(names) <= set(earlier["made_from"]):
+        return earlier, now["authority"]
+    fix = "provision an instance whose gateway.tls is auto, and agree to a new one"
+    raise Failure("the box's certificate authority cannot vouch for these names", fix, code=NEEDS_PERSON)
 
 
 def names_for(now: State, fronts: list[Front]) -> list[str]:
@@ -159,12 +200,21 @@ def obtain(now: State, fronts: list[Front]) -> State:
         elif state.is_own(front):
             found[source] = copy_or_keep(front, now["certificates"].get(source))
         else:
-            found[source], authority = issue(names_for(now, fronts), authority)
+            found[source], authority = issue(now, names_for(now, fronts), now["certificates"].get(source))
     return {**now, "certificates": found, "authority": authority}
 
 
-def drop_unused(now: State) -> None:
-    for path in set(files.under(TLS)) - {now["authority"], *(each["path"] for each in now["certificates"].values())}:
+def own_files() -> list[str]:
+    return [path for path in files.under(TLS) if re.fullmatch(OWN_NAME, os.path.relpath(path, TLS))]
+
+
+def drop_unused(before: State, now: State) -> None:
+    """Those of the state before stay until the next change, so that a failed one can go back."""
+    used = {each["authority"] for each in (before, now)}
+    used |= {made["path"] for each in (before, now) for made in each["certificates"].values()}
+    if files.read(SUCCESSOR) != files.read(before["authority"]):
+        used.add(SUCCESSOR)
+    for path in set(own_files()) - used:
         files.remove(path)
 
 

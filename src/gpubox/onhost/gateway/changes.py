@@ -6,7 +6,6 @@ from typing import Callable
 
 from ..runtime import files
 from ..runtime.errors import Failure
-from ..runtime.meter import meter
 from ..system import processes, systemd
 from . import certificates, config, haproxy, state, support, traffic
 from .state import CONFIG, ROUTES_MAP, UNIT, Front, Member, State
@@ -67,9 +66,7 @@ def apply(wanted: State, before_reload: Callable[[], None] = lambda: None) -> No
         set_routes(now)
         raise
     files.store(state.RECORD, wanted, version=2)
-    certificates.drop_unused(wanted)
-    if now["authority"] not in ("", wanted["authority"]):
-        meter.note("the box has a new authority, which every client must be given: {inv} keys --ca")
+    certificates.drop_unused(now, wanted)
 
 
 def try_out(wanted: State) -> None:

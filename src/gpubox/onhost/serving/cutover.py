@@ -69,6 +69,8 @@ def install(server: Server, change: Change, needs: Needs) -> None:
     stamps = f"{server['state']}/stamps"
     if restart:
         require_gpus(needs["gpu_check"])  # first, since that is no reason to take the clone back
+    if front:
+        membership.require_accepted(server, front)
     variables = {**change["variables"], **held_secrets.values(server, change["kept_secrets"])}
     hiding.write(server["state"], release["id"], variables)
     releases.stage(server, release, change["origin"])

@@ -24,6 +24,7 @@ class Order(TypedDict):
     address: str  # the box's, as the controller knows it
     hashes: dict[str, str]  # gateway.keys
     force: bool
+    opens: bool  # the front is to change now, and not in a cutover
 
 
 class Facts(probe.Fitness):
@@ -41,6 +42,11 @@ def front_for(front: Front, release: Release) -> Front:
     if front["own_port"]:
         return front
     return {**front, "host": release["listen"]["host"], "port": release["listen"]["port"] or front["port"]}
+
+
+def has_front(server: Server, front: Front) -> bool:
+    member = member_of(server)
+    return bool(member and member["front"] == front)
 
 
 def can_open(server: Server, front: Front) -> bool:
@@ -83,6 +89,28 @@ def planned(server: Server, front: Front, now: State) -> State:
     """The gateway with this instance behind it. Any certificates that it then needs are made, beside those in use."""
     wanted = changes.with_member(now, server["unit"], described(server, front, None))
     return certificates.obtain(wanted, changes.fronts(wanted))
+
+
+def require_accepted(server: Server, front: Front) -> None:
+    """Have HAProxy check its configuration for this front, before anything is stopped for it."""
+    if not has_front(server, front):
+        with state.changing():
+            haproxy.check(config.text(planned(server, front, state.load())))
+
+
+def names_wanted(server: Server, front: Front, address: str) -> list[str]:
+    """Those for the box's own certificate, once this instance has this front."""
+    now = state.load()
+    others = [member["front"] for name, member in now["members"].items() if name != server["unit"]]
+    return certificates.names_for({**now, "address": now["address"] or address}, [*others, front])
+
+
+def needs_new_authority(server: Server, front: Front, address: str) -> bool:
+    return certificates.needs_new_authority(state.load(), names_wanted(server, front, address))
+
+
+def allow_new_authority(server: Server, front: Front, address: str) -> None:
+    certificates.allow_new_authority(names_wanted(server, front, address))
 
 
 def upgrade() -> None:
@@ -145,8 +173,8 @@ def give_up(server: Server, port: int) -> None:
 @contextlib.contextmanager
 def listening(server: Server, front: Front | None) -> Iterator[None]:
     """Open this port, unless it is open. If the block fails, the gateway is as it was, and so is the old port."""
-    member, before = member_of(server), state.load()
-    if not front or (member and member["front"] == front):
+    before = state.load()
+    if not front or has_front(server, front):
         yield
         return
     open_to(server, front, planned(server, front, before))
@@ -154,7 +182,7 @@ def listening(server: Server, front: Front | None) -> Iterator[None]:
         front_port.prove(server["unit"])
         yield
     except Exception:
-        changes.apply(certificates.obtain(before, changes.fronts(before)))
+        changes.apply(before)
         raise
 
 
@@ -169,7 +197,7 @@ def require_own_name(server: Server, model: str, front: Front) -> None:
 
 
 def prepare(server: Server, order: Order, network: Network) -> None:
-    """All that the gateway needs for this instance. An engine that must move first joins it in its cutover."""
+    """All that the gateway needs for this instance. Where the engine must restart, its cutover changes the front."""
     front = order["front"]
     haproxy.install(network)
     with state.changing():
@@ -187,10 +215,9 @@ def prepare(server: Server, order: Order, network: Network) -> None:
             now["address"] = now["address"] or order["address"]
         if order["force"] and state.is_own(front) and (made := now["certificates"].get(state.source_of(front))):
             made["made_from"] = ["unknown", "unknown"]  # so that the files are read again
-        wanted = planned(server, front, now)
-        haproxy.check(config.text(wanted))
-        if can_open(server, front):
+        if order["opens"]:
+            wanted = planned(server, front, now)
+            haproxy.check(config.text(wanted))
             open_to(server, front, wanted)
         else:
-            both = {**now["certificates"], **wanted["certificates"]}
-            changes.apply({**wanted, "members": now["members"], "certificates": both})
+            changes.apply(certificates.obtain(now, changes.fronts(now)))
