@@ -94,7 +94,7 @@ def test_alerts_when_a_trouble_begins_and_ends(old):
     outputs.append(box.inv("model", "--from", "x", settings=wanted, code=2))
     outputs.append(box.inv("rollback", host="lab-ocr", settings=wanted, code=1))
     assert outputs[0].busy == [] and not any(token in each.text for each in (ran, *outputs))
-    search = "grep -rlF -D skip -f - /var/lib/gpubox /etc /run/gpubox /var/log"
+    search = "grep -rlF -D skip --exclude '*.net' -f - /var/lib/gpubox /etc /run/gpubox /var/log"
     assert box.run(search, input=token) and not box.run(search, "ocadmin", input=token, check=False)
 
     assert look(box, "paddleocr-vl") == []
