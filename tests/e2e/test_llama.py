@@ -181,7 +181,7 @@ def test_a_model_on_the_box_is_served_and_never_touched(served, world):
     assert "restart for another model" in served.llama("provision", "--dry-run", settings=settings).err
     before = served.run(f"stat -c '%i %s %y %z' '{mine}'")
     served.llama("uninstall")
-    assert "holds your own model" in served.llama("uninstall", "--purge", "--yes").err
+    assert "files of yours" in served.llama("uninstall", "--purge", "--yes").err
     assert served.run(f"stat -c '%i %s %y %z' '{mine}'") == before and not served.exists(f"{FOLDER}/{Q4_K_M}")
 
 

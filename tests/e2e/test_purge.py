@@ -60,6 +60,72 @@ def test_an_unpacked_tarball_with_a_persons_work_is_spared(box, change):
     assert CLONE in removed and box.exists(CUTLASS) and f"{CUTLASS} (it holds edits" in said
 
 
+@pytest.mark.parametrize(
+    "change, mine",
+    [
+        ("cp -p build-v100-duo/apps/ninfer-serve{,.good}", "build-v100-duo/apps/ninfer-serve.good"),
+        ("rm -rf .git; echo // >> kernel.cu", "kernel.cu"),
+        ("touch -d 2001-01-01 .git/hooks/mine", ".git/hooks/mine"),
+    ],
+)
+def test_a_file_that_git_does_not_show_is_spared(box, change, mine):
+    box.run(f"cd {CLONE}; {change}", "ocadmin")
+    removed, said = purge(box)
+    assert box.exists(f"{CLONE}/{mine}") and f"such as {mine}" in said and CUTLASS in removed
+
+
+def test_files_beside_gpuboxs_own_are_spared_and_its_rebuilds_are_not(box):
+    state, log = "/var/lib/gpubox", "/var/log/gpubox-gateway.log"
+    release = box.run(f"realpath {state}/ninfer/releases/current")
+    mine = [f"{release}/notes", f"{state}/ninfer/releases/backup/release.json", f"{state}/ninfer/stamps/notes"]
+    mine += [f"{state}/_gateway/notes", f"{state}/_gateway/tls/mine.pem", f"{log}.backup"]
+    box.run("\n".join(f"install -D /dev/null {path}" for path in mine))
+    box.settings = {"serve.keep_releases": 1, "gateway.port": 8443}
+    box.inv("provision", settings={"source.ref": "next"})
+    box.inv("provision", settings={"source.ref": "crashes"}, code=1)
+    box.run("git -C NInfer-V100-Duo status", "ocadmin")
+    removed, _ = purge(box)
+    assert all(map(box.exists, mine)) and box.run(f"ls {release}") == "notes" and CLONE in removed
+    assert box.run(f"grep -rl PRIVATE {state}/_gateway", check=False) == "" and not box.exists(log)
+
+
+def test_a_model_that_another_instance_reaches_by_a_link_is_spared(box):
+    box.run("ln -s ninfer_models linked", "ocadmin")
+    second = {"instance": "second", "serve.port": 9000, "model.dir": "~/linked"}
+    box.inv("provision", settings=second)
+    assert f"{MODEL_PATH} (the instance second needs it)" in purge(box)[1]
+    box.inv("restart", settings=second)
+    assert MODEL_PATH in purge(box, settings=second)[0] and not box.exists(MODEL_PATH)
+
+
+def test_a_file_that_comes_while_the_question_is_open_is_spared(box):
+    terminal = box.terminal("uninstall", "--purge")
+    terminal.expect_exact("[y/N]")
+    box.run(f"touch {CUTLASS}/mine", "ocadmin")
+    terminal.sendline("y")
+    terminal.expect("is removed")
+    assert box.exists(f"{CUTLASS}/mine") and not box.exists(CLONE)
+
+
+def test_an_environment_with_a_persons_file_is_neither_cleared_nor_purged(bare):
+    bare.guest.add_iluvatar()
+    bare.inv("provision", host="lab-ocr")
+    folder = bare.run(f"echo {HOME}/paddleocr-vl/environments/env-*")
+    bare.run(f"echo mine > {folder}/first; rm {folder}/finished", "ocadmin")
+    assert bare.inv("provision", host="lab-ocr").busy == ["packages"]
+    bare.run(f": > $(find {folder} -name api_server.py)")
+    assert "is running from it" in bare.inv("packages", "--force", host="lab-ocr", code=3).err
+    bare.inv("stop", host="lab-ocr")
+    fault = bare.world.misbehave("paddlepaddle.org.cn", status=404)
+    bare.inv("provision", host="lab-ocr", code=1)
+    assert fault.hits and bare.exists(f"{folder}/first")
+    bare.world.behave()
+    bare.inv("provision", host="lab-ocr")
+    bare.run(f"echo mine > {folder}/lib/second", "ocadmin")
+    purge(bare, host="lab-ocr")
+    assert bare.run(f"cat {folder}.aside-*/first {folder}/lib/second") == "mine\nmine"
+
+
 def test_a_box_of_the_first_release_loses_what_can_be_proved(old):
     purge(old)
     purge(old, host="lab-ocr")

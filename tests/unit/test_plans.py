@@ -15,7 +15,7 @@ from gpubox.recipes import RECIPES
 from gpubox.settings.secrets import Secrets
 
 CLONE, COMMIT = "/home/me/NInfer-V100-Duo", "c" * 40
-NEIGHBOUR = {"name": "other", "port": 9000, "log": "/other.log", "uses": [CLONE], "keeps": [CLONE]}
+NEIGHBOUR = {"name": "other", "port": 9000, "log": "/other.log", "uses": [CLONE], "is_present": True}
 PENDING = Plan("", Job(call(venv.versions, "")))
 
 

@@ -6,8 +6,8 @@ from pathlib import PurePosixPath
 
 from gpubox.onhost.net.part import part_name
 from gpubox.onhost.runtime.files import size_text
-from gpubox.onhost.serving import holdings
-from gpubox.onhost.serving.holdings import Holding
+from gpubox.onhost.storage import usage
+from gpubox.onhost.storage.usage import Usage
 from gpubox.operations.control import done
 from gpubox.remote.calls import call
 from gpubox.report.events import Emit, Note, Status, Table
@@ -16,25 +16,29 @@ from gpubox.runner.consent import Confirm
 from gpubox.runner.target import Target
 
 
+def named_paths(target: Target) -> dict[str, str]:
+    """The step of each path that the settings lead to."""
+    return {path: name for name, planned in target.plans.items() for path in planned.owns}
+
+
 def of_settings(target: Target) -> tuple[dict[str, str], list[str]]:
-    """The step of each path that the settings lead to; and those that they need, which may be ahead of any release."""
+    """The named paths; and those that the settings need, which may be ahead of any release."""
     target.observe()
     plans, model = target.plans, target.service.engine.model_step
-    named = {path: name for name, planned in plans.items() for path in planned.owns}
     needed = [path for name, planned in plans.items() if name != model or planned.artifact for path in planned.paths]
     for planned in plans.values():
         for path, file in planned.artifact["files"].items() if planned.artifact else ():
             needed.append(str(PurePosixPath(path).with_name(part_name(PurePosixPath(path).name, file.get("hash", "")))))
-    return named, needed
+    return named_paths(target), needed
 
 
-def total(found: Sequence[Holding]) -> str:
+def total(found: Sequence[Usage]) -> str:
     return size_text(sum(each["size"] for each in found))
 
 
 def show(target: Target) -> None:
     found = target.result.data["disk"] = target.session.ask(
-        call(holdings.survey, target.service.server, *of_settings(target))
+        call(usage.survey, target.service.server, *of_settings(target))
     )
     rows = [[size_text(each["size"]), each["path"], ", ".join(each["needed_by"]) or "nothing"] for each in found]
     target.emit(Table([["SIZE", "PATH", "NEEDED BY"], *rows]))
@@ -42,7 +46,7 @@ def show(target: Target) -> None:
     target.emit(Note(f"{total(found)} in all" + (f"; to free {total(spare)}: {{inv}} prune" if spare else "")))
 
 
-def agree(doomed: Sequence[Holding], place: str, emit: Emit, confirm: Confirm, dry_run: bool) -> bool:
+def agree(doomed: Sequence[Usage], place: str, emit: Emit, confirm: Confirm, dry_run: bool) -> bool:
     """List them, and say whether to go on."""
     if doomed:
         emit(Note("nothing needs these:", lines=[f"{size_text(each['size']):>9}  {each['path']}" for each in doomed]))
@@ -52,19 +56,17 @@ def agree(doomed: Sequence[Holding], place: str, emit: Emit, confirm: Confirm, d
     return True
 
 
-def outcome(doomed: Sequence[Holding], dry_run: bool) -> str:
+def outcome(doomed: Sequence[Usage], dry_run: bool) -> str:
     return f"{'would free' if dry_run else 'freed'} {total(doomed)}" if doomed else "all that is there is needed"
 
 
 def prune(target: Target, confirm: Confirm, dry_run: bool) -> None:
     began, server, (named, needed) = time.monotonic(), target.service.server, of_settings(target)
-    target.session.ask(call(holdings.require_idle))
-    doomed = [
-        each for each in target.session.ask(call(holdings.survey, server, named, needed)) if not each["needed_by"]
-    ]
+    target.session.ask(call(usage.require_idle))
+    doomed = [each for each in target.session.ask(call(usage.survey, server, named, needed)) if not each["needed_by"]]
     if agree(doomed, target.entry.name, target.emit, confirm, dry_run):
         target.session.lock()
-        doomed = target.session.as_root(call(holdings.prune, server, named, needed, [each["path"] for each in doomed]))
+        doomed = target.session.as_root(call(usage.prune, server, named, needed, [each["path"] for each in doomed]))
     target.result.data["pruned"] = doomed
     removal: Status = "pending" if dry_run else "changed"
     done(target, "prune", outcome(doomed, dry_run), began, removal if doomed else "ok")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gpubox.onhost.net import hub
 from gpubox.onhost.runtime import files
-from gpubox.onhost.serving.holdings import Holding
+from gpubox.onhost.storage.usage import Usage
 from gpubox.operations.disk import agree, outcome
 from gpubox.report.events import Emit, Note
 from gpubox.runner import cache
@@ -44,7 +44,7 @@ class Needs:
         return ""
 
 
-def unneeded(entries: Sequence[Entry[Recipe]], secrets: Secrets) -> list[Holding]:
+def unneeded(entries: Sequence[Entry[Recipe]], secrets: Secrets) -> list[Usage]:
     needs, top = Needs(), cache.folder()
     for entry in entries:
         host, steps = from_settings(entry, secrets)
@@ -60,7 +60,7 @@ def unneeded(entries: Sequence[Entry[Recipe]], secrets: Secrets) -> list[Holding
 
 def prune(
     entries: Sequence[Entry[Recipe]], secrets: Secrets, emit: Emit, confirm: Confirm, dry_run: bool
-) -> list[Holding]:
+) -> list[Usage]:
     doomed = unneeded(entries, secrets)
     if agree(doomed, "the cache", emit, confirm, dry_run):
         with cache.lock():

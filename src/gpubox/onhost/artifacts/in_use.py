@@ -12,9 +12,9 @@ UNKNOWN = ""  # in place of a hash: whatever the file holds now
 
 
 class InUse:
-    """`instance` is the one that asks. Its unit counts wherever systemd has it."""
+    """The units of `instances` count wherever systemd has them."""
 
-    def __init__(self, instance: str) -> None:
+    def __init__(self, *instances: str) -> None:
         records = [files.load(path) for path in Path(files.STATE).glob("*/releases/*/release.json")]
         self.hashes: dict[str, set[str]] = {}
         self.named: set[str] = set()
@@ -26,7 +26,7 @@ class InUse:
             self.named |= paths
             for path in () if model_files else paths:
                 self.hashes.setdefault(path, set()).add(UNKNOWN)
-        for unit in units.local(instance).values():
+        for unit in units.local(*instances).values():
             self.named |= real(unit.arguments_as_paths)
 
     def expected(self, path: Path, entry: str) -> set[str]:
@@ -40,5 +40,13 @@ class InUse:
         return any(path.startswith(f"{os.path.realpath(folder)}/") for path in self.named)
 
 
+def has_process_in(folder: str) -> bool:
+    """Whether a running program was started by a path in this folder."""
+    programs = (path for pid in processes.everyone() for path in processes.argv(pid)[:1])
+    return any(os.path.realpath(os.path.dirname(path)).startswith(f"{os.path.realpath(folder)}/") for path in programs)
+
+
 def real(paths: list[str]) -> set[str]:
-    return set(map(os.path.realpath, paths))
+    """Where they lead. One that ends in a link, as an environment's Python does, also stands for that link."""
+    links = (os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path)) for path in paths)
+    return {*map(os.path.realpath, paths), *links}

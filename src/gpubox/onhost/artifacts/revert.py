@@ -6,9 +6,10 @@ Otherwise a clone that "stays put" would stay on the bad commit, and fail every 
 from __future__ import annotations
 
 import os
+import time
 from pathlib import Path
 
-from ..runtime import commands, files
+from ..runtime import commands, files, spans
 from ..runtime.meter import meter
 
 RECORD = "way-back.json"
@@ -35,6 +36,8 @@ def settle(stamps: str, go_back: bool) -> None:
     """Go back to the marked state, or forget it. It acts as the owner of the stamps, never as root."""
     if not (record := files.load(f"{stamps}/{RECORD}")):
         return
+    os.utime(f"{stamps}/{RECORD}")
+    began = os.stat(f"{stamps}/{RECORD}").st_mtime_ns
     owner = os.stat(stamps)
     as_owner = [] if os.getuid() else ["setpriv", f"--reuid={owner.st_uid}", f"--regid={owner.st_gid}", "--init-groups"]
     git = [*as_owner, "env", "-u", "HOME", "git", "-C", record["clone"]]
@@ -47,6 +50,7 @@ def settle(stamps: str, go_back: bool) -> None:
             commands.ask(*as_owner, "rm", "-f", "--", path)
             commands.ask(*as_owner, "ln", "--", f"{path}.previous", path)
         commands.ask(*as_owner, "rm", "-f", "--", f"{path}.previous")
+    spans.note(stamps, spans.Span(record["clone"], began, time.time_ns()))
     files.remove(f"{stamps}/{RECORD}")
     if go_back:
         meter.note(f"the clone and its programs are back at {record['commit'][:12]}")

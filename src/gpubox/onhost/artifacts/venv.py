@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import os
 from pathlib import Path
-from typing import TypedDict
+from typing import Iterator, TypedDict
 
 from ..net.web import Network
 from ..runtime import commands, files, made
+from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.meter import meter
 from ..system import systemd
+from . import authorship, in_use
 from .pip import Pip
 from .pip import normal as normal
 
@@ -58,14 +61,38 @@ def ensure(
     folder: str, base: str, pins: list[Pin], index: str, never: list[str], network: Network, requirements: list[str]
 ) -> None:
     """The folder is named by its pins, so one that a server runs from is only ever mended, not changed."""
-    python, wheels = f"{folder}/bin/python", Path(folder, "wheels")
     meter.progress("making the environment")
-    if is_damaged(folder):
-        Path(folder).rename(kept := files.aside(Path(folder)))
-        made.follow(Path(folder), kept)
-        meter.note(f"files of {folder} were missing or cut short; it is made again, and kept as {kept}")
+    if not is_damaged(folder):
+        return install(folder, base, pins, index, never, network, requirements)
+    if in_use.has_process_in(folder):
+        message = f"files of {folder} are missing or cut short, and a program is running from it"
+        raise Failure(message, "stop every server that uses it, and run again", code=NEEDS_PERSON)
+    with set_aside(Path(folder)):
+        install(folder, base, pins, index, never, network, requirements)
+
+
+@contextlib.contextmanager
+def set_aside(folder: Path) -> Iterator[None]:
+    """A release may still run from it, so it comes back if the block fails."""
+    folder.rename(kept := files.aside(folder))
+    made.follow(folder, kept)
+    try:
+        yield
+    except Failure:
+        files.remove(folder)
+        kept.rename(folder)
+        made.follow(kept, folder)
+        raise
+    meter.note(f"files of {folder} were missing or cut short; it is made again, and kept as {kept}")
+
+
+def install(
+    folder: str, base: str, pins: list[Pin], index: str, never: list[str], network: Network, requirements: list[str]
+) -> None:
+    python, wheels = f"{folder}/bin/python", Path(folder, ".gpubox-wheels")
     if versions(folder) is None:
-        commands.must(base, "-m", "venv", "--clear", folder)
+        must_stay = in_use.InUse().runs_from(Path(folder)) or authorship.persons_work(folder)
+        commands.must(base, "-m", "venv", *(() if must_stay else ["--clear"]), folder)
         made.note(folder, grows=True)
     files.write(Path(folder, "never.txt"), "".join(f"{name}<0\n" for name in never))
     pip = Pip(python, network)
@@ -78,10 +105,10 @@ def ensure(
         only = ["--no-deps", "--only-binary=:all:", f"--dest={wheels}"]
         pip.run(wanted, pin["index"], fix, {**own, "PIP_INDEX_URL": pin["index"]}, "download", *only, wanted)
         general = {**own, "PIP_INDEX_URL": index} if index else own
-        install = ["install", f"--constraint={folder}/never.txt", *map(str, wheels.glob("*.whl"))]
+        arguments = ["install", f"--constraint={folder}/never.txt", *map(str, wheels.glob("*.whl"))]
         if pin is pins[-1] and requirements:  # together, so that pip settles on versions that suit them all
-            install, fix = [*install, *requirements], f"check python.requirements; {fix}"
-        pip.run(f"{pin['name']}'s dependencies", index or "pip", fix, general, *install)
+            arguments, fix = [*arguments, *requirements], f"check python.requirements; {fix}"
+        pip.run(f"{pin['name']}'s dependencies", index or "pip", fix, general, *arguments)
     files.remove(wheels)
     commands.must("sync", "--file-system", folder)
     files.write(Path(folder, "finished"), str(weight(folder)))

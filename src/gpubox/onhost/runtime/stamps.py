@@ -33,3 +33,11 @@ def hand_over(state: str) -> None:
     """Leave what this instance knows to the others."""
     for stamp in Path(state, "stamps").glob("*.json"):
         files.store(f"{LEFT}/stamps/{stamp.name}", merged(str(stamp)))
+
+
+def remove_all(state: str) -> None:
+    folder = Path(state, "stamps")
+    for stamp in (*folder.glob("*.json"), *folder.glob("*.json.previous")):
+        files.remove(stamp)
+    files.remove_if_empty(folder)
+    files.remove_if_empty(state)

@@ -71,7 +71,10 @@ def main() -> None:
     made.STAMPS.append(folder.parents[1] / "stamps")
     if order["place"]:
         take_turn(order["place"])
-    result = perform(*order["call"])
+    try:
+        result = perform(*order["call"])
+    finally:
+        os.utime(log)  # the end of its span, also if it is cancelled
     files.store(folder / "result.json", result)
     if "failure" in result:
         print(f"error: {result['failure']['message']}")

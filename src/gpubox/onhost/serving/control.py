@@ -63,7 +63,7 @@ def uninstall(server: Server, support: dict[str, str], purge: list[str] | None, 
     This is no job, and a purge writes nothing before it has made room, so that it works on a full disk.
     """
     name, unit = server["unit"], releases.unit_of(server)
-    release, records = releases.installed(server, unit), f"{server['state']}/stamps"
+    release = releases.installed(server, unit)
     would_lose_keys = not migrate.has_key_file(server["state"]) and keys.auth_of(server) == "engine"
     if purge is None and would_lose_keys and keys.of_engine(server):
         permissions.make_private(server["login"])
@@ -72,7 +72,7 @@ def uninstall(server: Server, support: dict[str, str], purge: list[str] | None, 
     commands.ask("systemctl", "disable", f"{name}.service")
     isolation.stop(name)
     membership.leave(server)
-    for path in set(purge or ()) - {records}:
+    for path in purge or ():
         files.remove(path)
     said = f"{name}.service is removed" + (", with its files" if purge else "; the model, source and releases are kept")
     if unit.text and unit.path == units.own_path(name) and not (release and not release["by_hand"]):
@@ -88,8 +88,8 @@ def uninstall(server: Server, support: dict[str, str], purge: list[str] | None, 
         files.remove(saved.record_of(server["state"]))
         if shared:
             stamps.hand_over(server["state"])
-        for path in (records,) if shared else (records, stamps.LEFT):
-            files.remove(path)
+        for state in [server["state"]] if shared else [server["state"], stamps.LEFT]:
+            stamps.remove_all(state)
     trial.end(server)
     commands.ask("systemctl", "reset-failed", f"{name}.service")
     return said

@@ -84,7 +84,7 @@ def install(server: Server, change: Change, needs: Needs) -> None:
     except Exception:
         revert.settle(stamps, go_back=True)
         if release["id"] not in releases.history(server)["releases"]:
-            files.remove(releases.folder(server, release["id"]))
+            releases.remove(server, release["id"])
         raise
     revert.settle(stamps, go_back=False)
     if key:  # only now, so that a change that fails leaves the old key working

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any, Iterable, TypedDict
+from typing import Iterable, TypedDict
 
 from .. import migrate
 from ..gateway.state import engine_socket
@@ -17,7 +17,7 @@ class Neighbour(TypedDict):
     port: int  # the one that it takes on the host; 0 if it takes none, or that is unknown
     log: str
     uses: list[str]  # what its server, or its first one, is made from
-    keeps: list[str]  # that, and what its earlier releases and its running jobs need
+    is_present: bool  # it has a unit, a release, a stamp or a running job
 
 
 def holds_any(path: str, others: Iterable[str]) -> bool:
@@ -36,16 +36,12 @@ def stamped(state: Path) -> list[str]:
     return [key for table in (*records, *(copy["files"] for copy in copies)) for key in table if key.startswith("/")]
 
 
-def needed_by(release: dict[str, Any]) -> list[str]:
-    return [*release.get("uses", []), *named_in(units.Unit("", release.get("unit", ""), {}))]
-
-
 def describe(name: str) -> Neighbour:
     state, unit = Path(files.STATE, name), units.on_disk(name)
     kept = {path.parent.name: files.load(path) for path in state.glob("releases/*/release.json")}
     current, worked_on = kept.get(units.environment(unit.text).get(units.RELEASE, ""), {}), stamped(state)
     uses = [*named_in(unit), *(current.get("uses") or worked_on)] if unit.text or not kept else []
-    busy = [job["place"] for job in jobs.reports(name).values() if job["running"] and job["place"]]
+    is_busy = any(job["running"] and job["place"] for job in jobs.reports(name).values())
     record = access.recorded(name)
     engine_port = migrate.loopback_port(name) or current.get("endpoint", {}).get("port", 0)
     port = record["port"] if record["auth"] else engine_port
@@ -54,7 +50,7 @@ def describe(name: str) -> Neighbour:
         "port": port if unit.text else 0,
         "log": unit.log,
         "uses": uses,
-        "keeps": [*uses, *worked_on, *busy, *(path for each in kept.values() for path in needed_by(each))],
+        "is_present": bool(uses or worked_on or is_busy or kept),
     }
 
 
@@ -70,4 +66,4 @@ def others(instance: str, recipe: str) -> list[Neighbour]:
     """Those that have state here; and the recipe's own name, which a hand-built server may have."""
     states = {path.parent.name for path in Path(files.STATE).glob("*/jobs")}
     described = map(describe, sorted({*states, recipe} - {instance}))
-    return [other for other in described if other["keeps"]]
+    return [other for other in described if other["is_present"]]

@@ -93,7 +93,7 @@ def name_for(server: Server) -> str:
         return DEFAULT
     hashes = hashes_of_engine(server).values()
     is_anothers = bool(hashes) and known["keys"][DEFAULT]["hash"] not in hashes
-    has_neighbours = any(path.parent.name != instance for path in Path(files.STATE).glob("*/releases"))
+    has_neighbours = any(path.parents[1].name != instance for path in Path(files.STATE).glob("*/releases/current"))
     return own if is_anothers or has_neighbours else DEFAULT
 
 

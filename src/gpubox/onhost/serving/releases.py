@@ -16,6 +16,9 @@ from . import access, engine_key, hiding, isolation
 from .isolation import Placement
 from .server import Address, Endpoint, Promise, Server, endpoint_of
 
+NAME = r"[0-9a-f]{12}|hand-[0-9a-f]{7}"
+SCRATCH_FORMS = ("{}", "{}.new", ".{}.new")
+
 
 class Launch(TypedDict):
     """How a server is started, without its key."""
@@ -244,6 +247,23 @@ def record_as_current(server: Server, release: Release, rejecting: Sequence[Rele
     folder(server, "current").symlink_to(name)
 
 
+def own_files(server: Server, name: str) -> list[str]:
+    """What gpubox has put in a release's folder. One that was cut short has no record, so others' tell the names."""
+    if not re.fullmatch(NAME, name):
+        return []
+    known = filter(None, (find(server, name), *kept(server)))
+    programs = {Path(path).name for release in known for path in release["artifacts"]["program"]["files"]}
+    names = [form.format(each) for each in ("release.json", "secrets.env", *programs) for form in SCRATCH_FORMS]
+    return files.existing([str(folder(server, name) / each) for each in names])
+
+
+def remove(server: Server, name: str) -> None:
+    if own := own_files(server, name):
+        for path in own:
+            files.remove(path)
+        files.remove_if_empty(folder(server, name))
+
+
 def trim(server: Server, count: int) -> None:
     """Keep the last few. Those that were rolled back from go first."""
     past, running = history(server), launched(server, systemd.state(server["unit"]))
@@ -252,4 +272,4 @@ def trim(server: Server, count: int) -> None:
     files.store(f"{server['state']}/history.json", past)
     for old in folder(server, "current").parent.iterdir():
         if old.name not in (*staying, "current", running and running["id"]):
-            files.remove(old)
+            remove(server, old.name)

@@ -64,11 +64,15 @@ def paths_of(pid: int) -> list[str]:
     return [program, *(os.path.join(folder, word) for word in ("", *words))]
 
 
+def unit_of(pid: int) -> str:
+    """The name of the service that it belongs to, if any."""
+    found = re.search(r"(?m)/([^/\n]+)\.service$", files.read(f"/proc/{pid}/cgroup"))
+    return found[1] if found else ""
+
+
 @shared
 def of_unit(unit: str) -> list[int]:
-    return [
-        pid for pid in everyone() if re.search(rf"(?m)/{re.escape(unit)}\.service$", files.read(f"/proc/{pid}/cgroup"))
-    ]
+    return [pid for pid in everyone() if unit_of(pid) == unit]
 
 
 def cpu_seconds(unit: str) -> float:

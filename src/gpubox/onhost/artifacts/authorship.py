@@ -1,0 +1,65 @@
+"""Whether a folder that gpubox made still holds nothing of a person's."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+from typing import Iterator
+
+from ..runtime import files, jobs, spans, stamps
+from ..runtime.spans import Span
+from . import git
+
+BYTECODE = r".*/__pycache__/[^/]*\.pyc"  # Python makes it again whenever it runs
+ASIDE = r"\.aside-[\d-]+"
+FIRST_RELEASES_STEPS = ("cutlass", "python", "packages", "source", "configure", "build")
+
+
+def entries(folder: str) -> Iterator[str]:
+    """Its files and links, at any depth."""
+    for top, folders, names in os.walk(folder):
+        yield from (f"{top}/{name}" for name in names)
+        yield from (f"{top}/{name}" for name in folders if os.path.islink(f"{top}/{name}"))
+
+
+def all_spans() -> list[Span]:
+    """By real path. The jobs of gpubox 0.1.0 did not say where they wrote."""
+    found = [span._replace(folder=os.path.realpath(span.folder)) for span in spans.recorded()]
+    for state in Path(files.STATE).glob("*/jobs"):
+        for seconds in filter(None, (jobs.unrecorded_span(state.parent.name, step) for step in FIRST_RELEASES_STEPS)):
+            found.append(Span("", int(seconds[0] * 1e9), int(seconds[1] * 1e9)))
+    return found
+
+
+def has_git_work(clone: str) -> bool:
+    """gpubox's clones have no branch, no edit, and beside the source only their builds."""
+    builds = {os.path.realpath(path) for path in stamps.merged(f"{stamps.LEFT}/stamps/configure.json")}
+    refs = git.ask(clone, "for-each-ref", "--format=%(refname)")
+    status = git.ask(clone, "status", "--porcelain", "-z", "--ignored")
+    changed = {os.path.normpath(f"{clone}/{entry[3:]}") for entry in status.text.split("\0") if entry}
+    moves = set(re.findall(r"\t([\w-]+)", files.read(f"{clone}/.git/logs/HEAD")))
+    has_refs = any(not ref.startswith("refs/gpubox/") for ref in refs.lines)
+    return bool(refs.code or status.code or has_refs or changed - builds or moves - {"checkout", "reset"})
+
+
+def persons_work(folder: str) -> str:
+    """What the folder holds that gpubox did not write; "" for nothing."""
+    folder = os.path.realpath(folder)
+    vouched_for = set()
+    if os.path.exists(f"{folder}/.git"):
+        if has_git_work(folder):
+            return "edits, commits or files of yours"
+        tracked = git.ask(folder, "ls-files", "-z").text.split("\0")
+        vouched_for = {f"{folder}/{name}" for name in (*tracked, ".git/index")}
+    known = all_spans()
+    for path in entries(folder):
+        if not (path in vouched_for or re.fullmatch(BYTECODE, path) or was_written_in(known, path)):
+            return f"edits or files of yours, such as {os.path.relpath(path, folder)}"
+    return ""
+
+
+def was_written_in(known: list[Span], path: str) -> bool:
+    """This goes by the inode's time of change, which no `cp -p`, `mv` or `touch` can set back."""
+    changed, first_name = os.lstat(path).st_ctime_ns, re.sub(ASIDE, "", path)
+    return any(span.start <= changed <= span.end and first_name.startswith(f"{span.folder}/") for span in known)

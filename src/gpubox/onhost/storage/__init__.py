@@ -1,0 +1,1 @@
+"""What gpubox has on a disk, who needs it, and deleting the rest."""

@@ -1,0 +1,93 @@
+"""The one list of what gpubox made or uses, and who needs it. `disk`, `prune` and a purge are views of it."""
+
+from __future__ import annotations
+
+import glob
+import os
+from pathlib import Path
+from typing import Collection, Iterable, NamedTuple
+
+from ..artifacts import authorship, ledger
+from ..runtime import files, jobs, made
+from ..serving import logs
+from ..serving.instances import holds_any
+from ..serving.server import Server
+from .claims import MODEL_STAMP, Claim, all_claims
+
+
+class Item(NamedTuple):
+    path: str  # with no link among its folders
+    makers: set[str]  # the instances that made it; none if it is not known to be gpubox's
+    is_named: bool  # by the settings
+    claims: list[Claim]
+
+    def persons_work(self) -> str:
+        """What somebody has put into it since. This reads a whole folder."""
+        return authorship.persons_work(self.path) if os.path.isdir(self.path) else ""
+
+
+def real(path: str) -> str:
+    """A link at its end is a thing of its own."""
+    return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+
+
+def is_under(path: str, others: Collection[str]) -> bool:
+    return any(str(each) in others for each in (Path(path), *Path(path).parents))
+
+
+def outermost(paths: Iterable[str]) -> list[str]:
+    distinct = set(paths)
+    return [path for path in sorted(distinct) if not is_under(os.path.dirname(path), distinct)]
+
+
+def was_made_unrecorded(server: Server, step: str, path: str) -> bool:
+    """gpubox 0.1.0 kept no record. These prove its work: its way of cloning, its first log line, its job's times."""
+    is_stamped = path in files.load(f"{server['state']}/stamps/{step}.json")
+    if os.path.exists(f"{path}/.git"):
+        return is_stamped and not os.path.exists(f"{path}/.git/packed-refs")
+    if path == server["log"]:
+        with open(path, "rb") as log:
+            return log.read(len(logs.START)) == logs.START.encode()
+    if not (span := jobs.unrecorded_span(server["unit"], step)):
+        return False
+    is_unpacked = is_stamped or os.path.exists(f"{path}/finished")
+    return (is_unpacked or os.path.isfile(path)) and span[0] <= os.stat(path).st_mtime <= span[1]
+
+
+def in_use_or_named(named: dict[str, str]) -> dict[str, str]:
+    """With the step of each: the named paths, all verified models, and the environments beside a named one."""
+    found = dict.fromkeys(ledger.known_files(MODEL_STAMP), "model")
+    for path, step in named.items():
+        found.update({str(marker.parent): step for marker in Path(path).glob("env-*/finished")})
+    return {path: step for path, step in {**found, **named}.items() if os.path.exists(path)}
+
+
+def makers_by_path(server: Server, known: dict[str, str]) -> dict[str, set[str]]:
+    makers: dict[str, set[str]] = {}
+    for stamps in Path(files.STATE).glob("*/stamps"):
+        for path in made.recorded(stamps.parent.name):
+            makers.setdefault(real(path), set()).add(stamps.parent.name)
+    for path, step in known.items():
+        if real(path) not in makers and was_made_unrecorded(server, step, path):
+            makers[real(path)] = {server["unit"]}
+    return {path: names for path, names in makers.items() if not os.path.islink(path)}
+
+
+def survey(server: Server, named: dict[str, str], settings: list[str]) -> list[Item]:
+    """`named` has the step of each path that the settings lead to, and `settings` the paths that they need."""
+    known = in_use_or_named(named)
+    makers = makers_by_path(server, known)
+    paths = {*makers, *map(real, known)}
+    paths |= {aside for path in paths for aside in glob.glob(f"{glob.escape(path)}.aside-*")}
+    named_paths = set(map(real, named))
+    claims = all_claims(server, settings)
+    items = []
+    for path in sorted(paths):
+        needing = [claim for claim in claims if holds_any(path, claim.paths)]
+        items.append(Item(path, makers.get(path, set()), path in named_paths, needing))
+    return items
+
+
+def with_records(paths: Iterable[str]) -> list[str]:
+    """A partial download goes with its record."""
+    return [each for path in paths for each in ([path, f"{path}.json"] if path.endswith(".part") else [path])]
