@@ -27,9 +27,17 @@ def run(*argv: str) -> None:
         raise Exit(code=code)
 
 
-@task(auto_shortflags=False, help={"match": "Run only the tests that match this pytest -k expression."})
-def test(context: Context, match: str = "") -> None:
+@task(
+    auto_shortflags=False,
+    help={
+        "match": "Run only the tests that match this pytest -k expression.",
+        "real": "Also run what takes too long for every run.",
+    },
+)
+def test(context: Context, match: str = "", real: bool = False) -> None:
     """Run the tests: the unit tests anywhere, and the rest on the lab, which needs root on Linux."""
+    if real:
+        os.environ["GPUBOX_TEST_REAL"] = "1"
     run("python", "-m", "tests.lab", "test", *(["-k", match] if match else []))
 
 
