@@ -35,6 +35,11 @@ def test_a_colleague_with_an_export_leaves_the_hosts_secrets_as_they_are(box):
     box.inventory.write_text(yaml.safe_dump({"hosts": {"lab": entry}}))
     assert box.inv("provision").busy == []
 
+    box.inv("provision", settings={"serve.max_context": 2048, "serve.environment.HF_TOKEN": "hunter22"})
+    box.inv("rollback")
+    assert "rolled back from" in box.inv("provision", settings={"serve.max_context": 2048}, code=3).err
+    assert "set it to ''" in box.inv("provision", settings={"serve.environment.FROM": "none"}, code=3).err
+
     box.settings = {"serve.max_context": 4096}
     said = box.inv("provision").text
     assert had <= environment() and "hunter22" not in said and box.inv("provision").busy == []

@@ -10,7 +10,7 @@ from msgspec import structs
 from gpubox.onhost.gateway.state import Front
 from gpubox.onhost.runtime import masks
 from gpubox.onhost.serving import adoption, cutover, isolation, service, successor
-from gpubox.onhost.serving.releases import Release
+from gpubox.onhost.serving.releases import Release, settings_digest
 from gpubox.onhost.serving.server import Server, Watch
 from gpubox.remote.calls import Call, call
 from gpubox.steps import front, service_checks
@@ -22,7 +22,6 @@ from gpubox.steps.templates import SHARED, template
 from gpubox.steps.watch import cards_of
 
 ROUTE = r"(\*|[A-Z]+) /[\w./*-]*"
-NAMING = ("unit", "environment", "program", "listen", "network")  # what a release's name is made from
 SUPPORT = {
     "/etc/logrotate.d/{unit}": "logrotate.j2",
     "/etc/needrestart/conf.d/gpubox-{unit}.conf": "needrestart.conf.j2",
@@ -80,7 +79,7 @@ class Service(Step[service.Facts]):
         builder, installed, process = self.builder_for(facts), facts["release"], facts["process"]
         if builder.held and installed and (not process or process["variables_match"]):
             same = builder.release(context, installed["id"])
-            if all(same.get(part) == installed.get(part) for part in NAMING):
+            if settings_digest(same) == settings_digest(installed):
                 return same
         return builder.release(context)
 

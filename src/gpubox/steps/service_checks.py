@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from gpubox.diagnosis import firewall
 from gpubox.diagnosis.checks import Finding, warning
+from gpubox.onhost.runtime import masks
 from gpubox.onhost.serving import isolation, service
 from gpubox.onhost.system import systemd
 from gpubox.steps import front
@@ -24,6 +25,10 @@ def obstacles(step: "Service", facts: service.Facts, context: Context) -> Iterat
     if facts["unreadable"]:
         message = "the unit is closed to this user, so its flags cannot be compared with the wanted ones"
         yield Finding("service", message, f"sudo chmod 644 {systemd.SYSTEM}/{step.server['unit']}.service")
+    for name in facts["secrets"]:
+        if step.settings.environment.get(name) == masks.NONE:
+            message = f"serve.environment.{name} would get the value none, since its name is not that of a secret"
+            yield Finding("service", message, "to clear it, set it to ''. It is gone once you then leave it out")
     wanted_front = step.front_for(facts)
     ports = set(step.builder_for(facts).ports()) - {front.port_given_up(facts, context.host, wanted_front)}
     owners = dict(facts["strangers"])

@@ -114,7 +114,13 @@ def history(server: Server) -> History:
 
 def marks(release: Release | None) -> set[str]:
     """What a release is known by. Rolling back rejects those that the earlier release does not share."""
-    return {release["id"], release["program"], release["commit"]} - {""} if release else set()
+    return {release["id"], release["program"], release["commit"], settings_digest(release)} - {""} if release else set()
+
+
+def settings_digest(release: Release) -> str:
+    """Of all that its name is made from but the values of secrets, which a run may not know."""
+    unit = release["unit"].replace(release["id"], "")
+    return files.digest(release["program"], unit, release["environment"], release["listen"], release["network"])
 
 
 def placement_of(server: Server, release: Release, closed: bool) -> Placement:
