@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from tests.e2e.box import GREETING, MODEL_PATH, UNIT
+from tests.e2e.box import CLONE, GREETING, MODEL_PATH, UNIT
 from tests.lab.content import MIB, Bytes
 from tests.lab.world import FILE, MODEL
 
@@ -70,3 +70,11 @@ def test_a_partial_model_that_a_unit_names_is_resumed_beside_it(hand_built, worl
     hand_built.run(f"systemctl stop ninfer; truncate -s 20M {MODEL_PATH}")
     assert "resuming" in hand_built.inv("provision").err and world.sent() < 14 * MIB
     assert hand_built.post() == GREETING and hand_built.run(f"stat -c %s {MODEL_PATH}") == str(20 * MIB)
+
+
+def test_a_damaged_clone_that_holds_the_served_model_stays_where_it_is(hand_built):
+    box = hand_built
+    box.run(f"mv {MODEL_PATH} {CLONE}; : > {CLONE}/.git/HEAD; sed -i s,{MODEL_PATH},{CLONE}/{FILE}, {UNIT}")
+    assert "cannot be set aside" in box.inv("provision", settings={"model.dir": CLONE}, code=3).err
+    box.guest.reboot()
+    assert box.chat() == GREETING

@@ -37,7 +37,8 @@ class InUse:
         return hashes or ({UNKNOWN} if is_named else set())
 
     def runs_from(self, folder: Path) -> bool:
-        return any(path.startswith(f"{os.path.realpath(folder)}/") for path in self.named)
+        """Whether a command names a file in it."""
+        return any(path.startswith(f"{os.path.realpath(folder)}/") and os.path.lexists(path) for path in self.named)
 
 
 def has_process_in(folder: str) -> bool:

@@ -7,8 +7,10 @@ import subprocess
 from pathlib import Path
 
 from ..runtime import commands, files
+from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.meter import meter
 from . import program
+from .in_use import InUse
 
 
 def restore_sources(clone: str) -> bool:
@@ -47,6 +49,10 @@ def is_damaged(path: str, commit: str) -> bool:
 def replace_damaged(final: Path, fresh: Path, is_same_commit: bool) -> None:
     """At the same commit only .git is changed, so that a person's edits and the build stay where they are."""
     kept = files.aside(final)
+    if not is_same_commit and InUse().runs_from(final):
+        files.remove(fresh)
+        message = f"git cannot read {final}, and it cannot be set aside, since a server uses a file in it"
+        raise Failure(message, "repair the clone, or set source.dir to another folder", code=NEEDS_PERSON)
     if is_same_commit:
         kept.mkdir()
         if os.path.lexists(final / ".git"):
