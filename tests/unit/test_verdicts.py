@@ -35,7 +35,9 @@ NOISE = [
     "<unk>" * 9 + "<u",
     "The" + "!" * 31,
 ]
+NOISE += ['<think>\n\n</think>\n""""', "<|channel|>analysis<|message|>??", "<|reserved_special_token_250|>" * 32]
 SOUND = [
+    "<think>The user wants a capital",
     "Paris.",
     "4",
     "10000",

@@ -10,19 +10,24 @@ from ..system import systemd
 from . import releases
 from .server import Server
 
-LONGEST_TOKEN = 24  # characters
+LONGEST_TOKEN = 64  # characters
+MARKUP = r"<\|channel\|>[a-z]+|<[^<>]{1,64}>"  # a chat template's own tags
 FIX = "try another source.ref or quant. For a test model, add --skip-check answer"
 
 
 def fault_of(answer: str) -> str:
-    text = "".join(answer.split())
+    whole = "".join(answer.split())
+    text = re.sub(MARKUP, "", whole)
     if not re.search(r"[^\W_]", text):
         return "has no words"
-    is_one_token = re.fullmatch(rf"(.{{1,{LONGEST_TOKEN}}}?)\1{{2,}}", text)
-    runs = re.finditer(rf"(.{{1,{LONGEST_TOKEN}}}?)\1{{5,}}", text)
-    if is_one_token or any(len(run[0]) > len(text) / 2 for run in runs):
-        return "is one token over and over"
-    return ""
+    return "is one token over and over" if is_repetition(whole) or is_repetition(text) else ""
+
+
+def is_repetition(text: str) -> bool:
+    """It is one token three times or more, or is mostly a run of six or more."""
+    token = f"(.{{1,{LONGEST_TOKEN}}}?)"
+    runs = re.finditer(rf"{token}\1{{5,}}", text)
+    return bool(re.fullmatch(rf"{token}\1{{2,}}", text)) or any(len(run[0]) > len(text) / 2 for run in runs)
 
 
 def waiver_stamp(server: Server) -> str:
