@@ -231,6 +231,7 @@ def test_a_group_gets_what_all_its_hosts_run(tmp_path):
     text = "groups: {rack: {hosts: [a, b, c]}}\nhosts: {a: , b: {serve: {port: 1}}}\n"
     whole = text.replace("c]}", "c], serve: {port: 2}}").replace("port: 1", "port: 2")
     assert saved(tmp_path, text, "serve.port=2", host="rack") == whole
+    assert draft(tmp_path, text, "serve.port=2", host="me@c")["c"] == {"serve": {"port": 2}}
     assert saved(tmp_path, text, "serve.port=2", host="rack", failed="ac") == text.replace("port: 1", "port: 2")
 
 

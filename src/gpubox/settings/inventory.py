@@ -61,7 +61,7 @@ class Inventory(Generic[S]):
         self.files = [inventory_files.read(path, text) for path, text in self.texts.items()]
         self.hosts = {name: None for file in self.files for name in file.hosts}
         self.members = {name: self.members_of(name) for file in self.files for name in file.groups}
-        self.names = list({**self.hosts, **{host: None for hosts in self.members.values() for host in hosts}})
+        self.names = {**self.hosts, **{host: None for hosts in self.members.values() for host in hosts}}
         for name in self.names or [""]:
             self.checked(self.written(name))
         for name, members in self.members.items():
@@ -82,7 +82,7 @@ class Inventory(Generic[S]):
 
     def select(self, wanted: Sequence[str]) -> list[str]:
         names = [name.strip() for text in wanted for name in text.split(",") if name.strip()]
-        groups = {**({} if EVERY in self.names else {EVERY: dict.fromkeys(self.names)}), **self.members}
+        groups = {**({} if EVERY in self.names else {EVERY: self.names}), **self.members}
         for name in names:
             if name in groups and not groups[name]:
                 raise complaint(self.origin(name), f"the group {name} has no hosts")
@@ -145,7 +145,7 @@ class Inventory(Generic[S]):
     def known_as(self, name: str) -> str:
         """The entry that USER@NAME:PORT means."""
         address: str = split_destination(name)["address"]
-        return name if name in self.hosts or address not in self.hosts else address
+        return name if name in self.names or address not in self.names else address
 
     def others(self, names: Sequence[str]) -> Iterator[Entry[S]]:
         """The entries besides these. One whose settings do not hold together says so when it is used."""

@@ -1,6 +1,7 @@
 """--save: which entries of an inventory get which values, and its new texts. Nothing is written here."""
 
 import collections
+import functools
 import itertools
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -62,13 +63,15 @@ class Draft(Generic[S]):
         has_settings = bool(own_keys - (fields(Settings).keys() - {"recipe", "instance"}))
         return first != wanted.settings.instance_name and (first in instances or has_settings)
 
+    @functools.cached_property
+    def names_by_server(self) -> dict[object, str]:
+        return {server_of(entry): entry.name for entry in self.inventory.others([])}
+
     def name_for_second(self, host: str, wanted: Entry[S]) -> str:
         """That of the entry which this server has already, or else HOST-INSTANCE."""
-        instance, ssh = wanted.settings.instance_name, wanted.settings.ssh
-        for other in self.inventory.others([host]):
-            is_same_box = (other.settings.ssh.address, other.settings.ssh.port) == (ssh.address, ssh.port)
-            if is_same_box and other.settings.instance_name == instance:
-                return other.name
+        instance = wanted.settings.instance_name
+        if name := self.names_by_server.get(server_of(wanted)):
+            return name
         stem = f"{host.rpartition('@')[2].replace(':', '-')}-{instance}"
         names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
         return next(name for name in names if name not in self.inventory.names and name not in self.inventory.members)
@@ -126,6 +129,10 @@ class Draft(Generic[S]):
             self.inventory = Inventory(list(old.texts), old.find, old.default, old.texts | texts)
             if all_but(self.inventory, part, additions) != all_but(old, part, additions):
                 raise Failure("other entries would change with them")
+
+
+def server_of(entry: Entry[S]) -> object:
+    return entry.settings.ssh.address, entry.settings.ssh.port, entry.settings.instance_name
 
 
 def all_but(inventory: Inventory[S], part: str, names: Collection[str]) -> object:
