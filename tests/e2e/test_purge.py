@@ -65,6 +65,7 @@ def test_an_unpacked_tarball_with_a_persons_work_is_spared(box, change):
     [
         ("cp -p build-v100-duo/apps/ninfer-serve{,.good}", "build-v100-duo/apps/ninfer-serve.good"),
         ("rm -rf .git; echo // >> kernel.cu", "kernel.cu"),
+        ("git update-index --assume-unchanged kernel.cu; echo // >> kernel.cu", "kernel.cu"),
         ("touch -d 2001-01-01 .git/hooks/mine", ".git/hooks/mine"),
     ],
 )

@@ -50,7 +50,8 @@ def persons_work(folder: str) -> str:
     if os.path.exists(f"{folder}/.git"):
         if has_git_work(folder):
             return "edits, commits or files of yours"
-        tracked = git.ask(folder, "ls-files", "-z").text.split("\0")
+        listed = git.ask(folder, "ls-files", "-v", "-z").text.split("\0")
+        tracked = [entry[2:] for entry in listed if entry.startswith("H ")]  # git is told to overlook the others
         vouched_for = {f"{folder}/{name}" for name in (*tracked, ".git/index")}
     known = all_spans()
     for path in entries(folder):

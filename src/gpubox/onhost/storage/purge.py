@@ -62,7 +62,11 @@ def of_gateway(server: Server) -> list[str]:
 
 
 def holds_only(folder: str, doomed: set[str]) -> bool:
-    return holds_any(folder, doomed) and all(is_under(path, doomed) for path in authorship.entries(folder))
+    """An empty folder inside it, or a mount point, is somebody's too."""
+    folders = [top for top, _, _ in os.walk(folder) if not is_under(top, doomed)]
+    if not folders or not all(holds_any(each, doomed) and not os.path.ismount(each) for each in folders):
+        return False
+    return all(is_under(path, doomed) for path in authorship.entries(folder))
 
 
 def survey(server: Server, named: dict[str, str]) -> Survey:
