@@ -179,7 +179,7 @@ def ask_aside(box, body, instance="ninfer"):
     curl = f"curl -sN -o /dev/null --unix-socket /run/gpubox/{instance}.sock --json @/tmp/body x/v1/chat/completions"
     box.put("/tmp/body", json.dumps(body))
     box.run(f"systemctl stop {instance}-watch.timer {instance}-watch.service; systemd-run --collect -u client {curl}")
-    time.sleep(3.5)
+    time.sleep(6.5)
 
 
 def test_an_engine_that_moves_no_request_is_a_trouble_and_is_not_restarted(box):

@@ -38,7 +38,7 @@ def test_a_hang(monkeypatch, looks, restarts):
         watchdog, "systemd", SimpleNamespace(state=state, restart=lambda *_, **__: seen.append(now.turn))
     )
     monkeypatch.setattr(watchdog, "live", lambda *_: None)
-    monkeypatch.setattr(watchdog.logs, "last_work", lambda *_: looks[: now.turn + 1].count("w"))
+    monkeypatch.setattr(watchdog, "last_work", lambda *_: looks[: now.turn + 1].count("w"))
     monkeypatch.setattr(watchdog.processes, "cpu_seconds", lambda _: 3 * looks[: now.turn + 1].count("c"))
     monkeypatch.setattr(watchdog.api, "request", lambda *_, **__: (200 if looks[now.turn] == "a" else 0, ""))
     monkeypatch.setattr(watchdog.files, "store", lambda *_: None)

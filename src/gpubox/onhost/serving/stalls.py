@@ -15,7 +15,7 @@ from .running import Process, live
 from .server import Server
 from .watching import Stall, recall
 
-SILENCE = 3  # seconds, after which a connection counts as a request that waits
+SILENCE = 6  # seconds, after which a connection counts as a request that waits. Engines close an idle one after 5
 LIMIT = 600  # seconds. OpenAI's and Anthropic's clients give up then
 
 
@@ -26,10 +26,14 @@ def progress_of(server: Server, process: Process, pid: int) -> str:
     return files.digest(reply, work) if status == 200 or work else ""
 
 
+def connections_of(process: Process, pid: int) -> dict[str, processes.Connection]:
+    return processes.connections(process.port, pid if process.network == PRIVATE else 0)
+
+
 def look(server: Server, state: systemd.State, earlier: Stall | None) -> Stall | None:
     """The stall as it is now, given what the last look found."""
     process = live(server, state)
-    connections = processes.connections(process.port, state.pid if process.network == PRIVATE else 0)
+    connections = connections_of(process, state.pid)
     sent = {peer: connection.bytes_sent for peer, connection in connections.items()}
     if not earlier or earlier["invocation"] != state.invocation:
         if all(connection.silence < SILENCE for connection in connections.values()):

@@ -45,8 +45,14 @@ def is_dead(server: Server, state: systemd.State, memory: Memory) -> str:
     return sign if confirmed else ""
 
 
+def last_work(server: Server, state: systemd.State) -> str:
+    """This changes when it streams to a client, or logs a finished answer."""
+    connections = stalls.connections_of(live(server, state), state.pid)
+    return f"{sum(each.bytes_sent for each in connections.values())} {logs.last_work(server, state.pid)}"
+
+
 def has_hung(server: Server, state: systemd.State, memory: Memory) -> bool:
-    """One that computes, or whose log shows it finishing answers, is only too busy to reply."""
+    """One that computes, streams or finishes answers is only too busy to reply."""
     status, _ = api.request(live(server, state), server["ready"], seconds=health.PATIENCE)
     has_answered = status == 200 or files.load(proof_stamp(server)).get("invocation") == state.invocation
     if has_answered and memory["answered"] != state.invocation:
@@ -54,7 +60,8 @@ def has_hung(server: Server, state: systemd.State, memory: Memory) -> bool:
     if status or memory["answered"] != state.invocation:
         memory["silent_since"] = 0
         return False
-    work, cpu_seconds = logs.last_work(server, state.pid), processes.cpu_seconds(server["unit"])
+    work = last_work(server, state)
+    cpu_seconds = processes.cpu_seconds(server["unit"])
     is_working = work != memory["last_work"] or abs(cpu_seconds - memory["cpu_seconds"]) > IDLE_CPU_SECONDS
     if is_working or not memory["silent_since"]:
         memory["silent_since"] = time.monotonic() - health.PATIENCE

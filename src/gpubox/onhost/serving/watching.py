@@ -26,7 +26,7 @@ class Memory(TypedDict):
 
     answered: str  # the last run of the unit that did
     silent_since: float  # by the monotonic clock; 0 while it answers
-    last_work: str  # the log's last sign of life at that time
+    last_work: str  # its last sign of life at that time
     cpu_seconds: float  # what the engine had used by then
     answered_at: dict[str, int]  # by the engine's pid: its log's size when it last answered the watchdog
     stall: Stall | None

@@ -147,13 +147,14 @@ class Connection(NamedTuple):
 
 
 def connections(port: int, pid: int) -> dict[str, Connection]:
-    """Those to this port, by peer. With a pid, they are of that process's network, which only root can enter."""
+    """Those that have sent something to this port, by peer. With a pid, root looks in that process's network."""
     enter = ["nsenter", f"--net=/proc/{pid}/ns/net"] if pid else []
     listing = commands.ask(*enter, "ss", "-Htni", f"sport = :{port}").text
     found = {}
     for peer, details in re.findall(r"(?m)^(?:ESTAB|CLOSE-WAIT)(?: +\S+){3} +(\S+).*\n\s(.*)", listing):
         figures = dict(re.findall(r"(\w+):(\d+)", details))
-        found[peer] = Connection(int(figures.get("bytes_sent", 0)), int(figures.get("lastsnd", 0)) / 1000)
+        if "bytes_received" in figures:
+            found[peer] = Connection(int(figures.get("bytes_sent", 0)), int(figures.get("lastsnd", 0)) / 1000)
     return found
 
 
