@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
 import time
 from typing import Iterator
@@ -23,23 +24,34 @@ def guard_of(server: Server) -> str:
     return f"gpubox-hold_{server['unit']}.service"
 
 
-def post_guard(server: Server, seconds: float, mend: bool) -> None:
+def post_guard(server: Server, seconds: float) -> None:
+    arguments = [server, seconds, processes.unit_of(os.getpid()), os.getpid()]
     order = f"{files.VOLATILE}/{guard_of(server)}.json"
-    files.store(order, {"call": ["serving.hold:guard", [server, seconds, mend], {}]}, mode=0o600)
+    files.store(order, {"call": ["serving.hold:guard", arguments, {}]}, mode=0o600)
     commands.ask("systemctl", "stop", guard_of(server))
     code = sys.argv[0]  # that of this job
     commands.must("systemd-run", "--collect", f"--unit={guard_of(server)}", sys.executable, "-I", "-Xutf8", code, order)
 
 
-def guard(server: Server, seconds: float, mend: bool) -> None:
+def guard(server: Server, seconds: float, job_unit: str, job_pid: int) -> None:
     """In a unit of its own, this waits for the job to be killed or to overstay, and then ends its hold."""
     try:
         with state.changing(seconds):
-            if mend:
-                put_back(server)
+            await_clean_up(job_unit, job_pid)
+            put_back(server)
             reopen(server)
     except (Failure, OSError):
         let_in_anyway(server)
+
+
+def await_clean_up(job_unit: str, job_pid: int) -> None:
+    """systemd ends the trial of a killed tuning by itself. No client may be let in to that trial."""
+    deadline = time.monotonic() + SLACK
+    while time.monotonic() < deadline:
+        job = systemd.state(job_unit)
+        if job.pid != job_pid and job.active != "deactivating":
+            return
+        time.sleep(0.1)
 
 
 def put_back(server: Server) -> None:
@@ -83,7 +95,7 @@ def kept_out(server: Server, hold: bool = True, joining: bool = False, tuning: f
     """The block begins once the answers in progress have ended. New requests wait for its end, or else get a 503.
 
     With no gateway in front of the engine, and none that it is `joining`, this does nothing. `tuning` is the seconds
-    of a job that puts the server back by itself if it is killed.
+    that the block may take besides.
     """
     membership.repair(server)
     membership.upgrade()
@@ -94,7 +106,7 @@ def kept_out(server: Server, hold: bool = True, joining: bool = False, tuning: f
     stored = member["front"]["drain"] if member else 0
     drain_seconds = stored if server["drain"] is None else server["drain"]
     with state.changing():
-        post_guard(server, drain_seconds + 2 * server["start_seconds"] + SLACK + tuning, mend=not tuning)
+        post_guard(server, drain_seconds + 2 * server["start_seconds"] + SLACK + tuning)
         try:
             if member:
                 keep_out = traffic.hold if hold else traffic.refuse
