@@ -27,6 +27,11 @@ def starts(box):
     return int(box.run("grep -c 'gpubox: starting' /home/ocadmin/ninfer_serve.log"))
 
 
+def go_to_the_other_release(box):
+    oldest = box.inv("releases", settings=OLD_SECOND).host["releases"][-1]["id"]
+    assert box.inv("rollback", "--to", oldest, settings=OLD_SECOND).busy == ["rollback"]
+
+
 def test_a_key_moves_behind_the_gateway_and_an_open_server_is_asked_about_once(earlier, world):
     box, before = earlier, (earlier.files(), starts(earlier))
     assert box.inv("status").host["status"]["needs_key"] and seen_by_others(box, "hush-hush")
@@ -46,17 +51,15 @@ def test_a_key_moves_behind_the_gateway_and_an_open_server_is_asked_about_once(e
     assert "tenant=hush-hush" in box.run(f"cat /proc/{box.show('MainPID')}/environ")
     box.run("systemctl start ninfer-watch second-watch")
 
-    box.inv("rollback", settings=OLD_SECOND)
-    box.inv(
-        "rollback", "--to", box.inv("releases", settings=OLD_SECOND).host["releases"][-1]["id"], settings=OLD_SECOND
-    )
+    go_to_the_other_release(box)
+    go_to_the_other_release(box)
     assert "left this server open" in box.inv("provision", settings=OLD_SECOND, code=3).err
     close, keep_open = (shlex.split(line)[1:] for line in re.findall(r"(?m)^ +(gpubox .*)", fix))
     started = box.show("InvocationID", "second")
     gpubox(*keep_open)
     assert box.inv("provision", settings=OLD_SECOND).busy == [] and box.show("InvocationID", "second") == started
     gpubox(*close)
-    box.inv("rollback", settings=OLD_SECOND)
+    go_to_the_other_release(box)
     owner, stranger = (Person(f"http://{box.guest.address}:9000/v1", key) for key in (RELEASED_KEY, "none"))
     assert (owner.ask("two"), stranger.status("two")) == (GREETING, 401)
 
