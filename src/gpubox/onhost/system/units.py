@@ -145,7 +145,8 @@ class Unit(NamedTuple):
     @property
     def scripts(self) -> list[str]:
         """The texts of the small files that its command names, since a person may start the engine from one."""
-        return [files.read(word) for word in self.argv if os.path.isfile(word) and files.size(word) < SCRIPT_BYTES]
+        paths = [word for word in self.argv if os.path.isfile(word) and not word.startswith(files.STATE)]
+        return [files.read(path) for path in paths if files.size(path) < SCRIPT_BYTES]
 
     @property
     def arguments_as_paths(self) -> list[str]:
