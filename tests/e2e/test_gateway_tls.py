@@ -61,9 +61,10 @@ def test_the_boxs_own_authority(box):
     ):
         box.inv(task, "--yes", settings=further | failing, code=1)
         assert box.plain("keys", "--ca").out == ca and alice.ask() == GREETING
-    box.run(f"cp -p {AUTHORITY} /root/ca; truncate -s 99 {AUTHORITY}; systemctl start gpubox-gateway.renew")
+    authority = json.loads(box.run(f"cat {STATE}/gateway.json"))["authority"]
+    box.run(f"cp -p {authority} /root/ca; truncate -s 99 {authority}; systemctl start gpubox-gateway.renew")
     assert alice.ask() == GREETING and "gets a new authority" in box.inv("provision", code=2).err
-    box.run(f"cp -p /root/ca {AUTHORITY}")
+    box.run(f"cp -p /root/ca {authority}")
 
     ran = box.inv("provision", "--yes", settings=further)
     assert "gets a new authority" in ran.err and ran.busy == ["gateway"]

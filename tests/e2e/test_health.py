@@ -23,7 +23,8 @@ http.server.HTTPServer(("127.0.0.1", 9999), Hook).serve_forever()
 
 TERSE = """
 from gpubox.api import Health
-from gpubox.recipes.ninfer import Ninfer, NinferEngine
+from gpubox.recipes.ninfer import Ninfer
+from gpubox.recipes.ninfer.engine import NinferEngine
 
 NinferEngine.health = Health(dying="cudaError")
 

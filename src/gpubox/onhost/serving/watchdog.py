@@ -18,7 +18,7 @@ from ..system import processes, systemd, units
 from . import api, health, logs, news, stalls, trial
 from .running import live
 from .server import Server, Watch, alerts_file, log_path, proof_stamp, restarts_stamp
-from .watching import Memory, memory_files, recall
+from .watching import Memory, recall, remember
 
 HANG_SECONDS = 120
 IDLE_CPU_SECONDS = 2  # what an engine that does nothing may use in that time
@@ -113,9 +113,7 @@ def check(server: Server, watch: Watch) -> None:
         revived = revive(server, state, memory)
         memory["stall"] = None if revived else stalls.look(server, state, memory["stall"])
     restarted = filter(None, [revived, revive_gateway(server, memory)])
+    remember(server, memory)  # first, since the alerts go by it as `status` does
     if os.path.exists(alerts_file(server)):
         news.deliver(server, [*restarted, *news.gather(server, watch, memory)], memory)
-    if memory != recall(server):
-        for place in memory_files(server):
-            with contextlib.suppress(OSError):
-                files.store(place, memory)
+        remember(server, memory)

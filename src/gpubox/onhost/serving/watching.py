@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from typing import TypedDict, cast
 
@@ -71,6 +72,13 @@ def recall(server: Server) -> Memory:
         "tries": 0,
     }
     return cast(Memory, {**blank, **next(filter(None, map(files.load, memory_files(server))), {})})
+
+
+def remember(server: Server, memory: Memory) -> None:
+    if memory != recall(server):
+        for place in memory_files(server):
+            with contextlib.suppress(OSError):
+                files.store(place, memory)
 
 
 def installed(server: Server) -> Watch | None:
