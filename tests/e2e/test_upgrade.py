@@ -28,8 +28,9 @@ def starts(box):
 
 
 def go_to_the_other_release(box):
-    oldest = box.inv("releases", settings=OLD_SECOND).host["releases"][-1]["id"]
-    assert box.inv("rollback", "--to", oldest, settings=OLD_SECOND).busy == ["rollback"]
+    running = box.inv("status", settings=OLD_SECOND).host["status"]["release"]
+    [other] = {each["id"] for each in box.inv("releases", settings=OLD_SECOND).host["releases"]} - {running}
+    assert box.inv("rollback", "--to", other, settings=OLD_SECOND).busy == ["rollback"]
 
 
 def test_a_key_moves_behind_the_gateway_and_an_open_server_is_asked_about_once(earlier, world):
