@@ -9,6 +9,7 @@ from msgspec import structs
 
 from gpubox.onhost.gateway.state import Front
 from gpubox.onhost.runtime import masks
+from gpubox.onhost.runtime.files import digest
 from gpubox.onhost.serving import adoption, cutover, isolation, service, successor
 from gpubox.onhost.serving.releases import Release, settings_digest
 from gpubox.onhost.serving.server import Server, Watch
@@ -142,7 +143,7 @@ class Service(Step[service.Facts]):
         return bool(member and gateway and not gateway.job and member["front"] != self.front)
 
     def watch(self, context: Context, release: Release) -> Watch:
-        return {"cards": cards_of(self.engine, release, context.earlier)}
+        return {"cards": cards_of(self.engine, release, context.earlier), "health": digest(self.engine.health)}
 
     def running_program(self, facts: service.Facts, context: Context) -> str:
         """The digest of the running program's inputs, if it is known."""

@@ -69,6 +69,7 @@ class Watch(TypedDict):
     """What the watchdog is told."""
 
     cards: Cards
+    health: str  # a digest of how the engine shows it, so that a recipe's change reaches the watchdog
 
 
 def endpoint_of(server: Server, argv: list[str]) -> Endpoint:
