@@ -28,8 +28,8 @@ class Survey(TypedDict):
 
 
 def claimant(item: Item, instance: str) -> str:
-    """Who needs it once this instance is gone."""
-    others = [claim for claim in item.claims if claim.instance != instance]
+    """Who needs it once this instance is gone. Of what is a person's anyway, only another instance is told."""
+    others = [claim for claim in item.claims if claim.instance != instance and (item.makers or claim.instance)]
     names = [f"the instance {claim.instance}" for claim in others if claim.instance] + [claim.who for claim in others]
     return f"{names[0]} needs it" if names else ""
 
