@@ -141,13 +141,13 @@ def allow_new_authority(names: list[str]) -> None:
     state.write(SUCCESSOR, new_authority(names))
 
 
-def authority_for(now: State, names: list[str]) -> str:
+def authority_for(now: State, names: list[str], may_replace: bool) -> str:
     """Its path; or "" if a person has yet to agree to a new one."""
     for authority in trusted(now):
         if can_vouch(authority, names):
             state.write(authority, files.read(authority))  # the record of its signature may have been lost
             return authority
-    if trusted(now) and not can_vouch(SUCCESSOR, names):
+    if trusted(now) and not (may_replace and can_vouch(SUCCESSOR, names)):
         return ""
     text = files.read(SUCCESSOR) if trusted(now) else new_authority(names)
     path = f"{TLS}/authority-{files.digest(text)[:8]}.pem"
@@ -155,9 +155,9 @@ def authority_for(now: State, names: list[str]) -> str:
     return path
 
 
-def issue(now: State, names: list[str], earlier: Certificate | None) -> tuple[Certificate, str]:
+def issue(now: State, names: list[str], earlier: Certificate | None, may_replace: bool) -> tuple[Certificate, str]:
     """A certificate and its authority. Without an authority, the one in use serves for as long as it lasts."""
-    if authority := authority_for(now, names):
+    if authority := authority_for(now, names, may_replace):
         return keep(sign(names, authority), list(names)), authority
     if earlier and state.is_as_written(earlier["path"]) and set(names) <= set(earlier["made_from"]):
         return earlier, now["authority"]
@@ -191,8 +191,11 @@ def copy_or_keep(front: Front, earlier: Certificate | None) -> Certificate:
         return earlier
 
 
-def obtain(now: State, fronts: list[Front]) -> State:
-    """The state with the certificates that these need. New ones are written beside those in use."""
+def obtain(now: State, fronts: list[Front], may_replace: bool = False) -> State:
+    """The state with the certificates that these need. New ones are written beside those in use.
+
+    `may_replace` is for a run that has asked about a new authority. An earlier run's answer counts for nothing else.
+    """
     found, authority = {}, now["authority"]
     for source, front in {state.source_of(front): front for front in fronts if front["tls"]}.items():
         if is_current(now, front, fronts):
@@ -200,7 +203,7 @@ def obtain(now: State, fronts: list[Front]) -> State:
         elif state.is_own(front):
             found[source] = copy_or_keep(front, now["certificates"].get(source))
         else:
-            found[source], authority = issue(now, names_for(now, fronts), now["certificates"].get(source))
+            found[source], authority = issue(now, names_for(now, fronts), now["certificates"].get(source), may_replace)
     return {**now, "certificates": found, "authority": authority}
 
 

@@ -88,7 +88,7 @@ def described(server: Server, front: Front, process: Process | None) -> Member:
 def planned(server: Server, front: Front, now: State) -> State:
     """The gateway with this instance behind it. Any certificates that it then needs are made, beside those in use."""
     wanted = changes.with_member(now, server["unit"], described(server, front, None))
-    return certificates.obtain(wanted, changes.fronts(wanted))
+    return certificates.obtain(wanted, changes.fronts(wanted), may_replace=front["tls"] == state.AUTO)
 
 
 def require_accepted(server: Server, front: Front) -> None:
