@@ -170,3 +170,13 @@ def test_provision_saves_only_what_worked_and_makes_a_missing_inventory(box):
         gpubox("service", *host, *inventory, *sets, "--save", cwd=box.folder)
         assert gpubox("status", "--json", *host, *inventory, cwd=box.folder).host["ok"]
     assert (box.folder / "new/box.yml").read_text() == (box.folder / "inventories/hosts.yml").read_text()
+
+
+def test_a_second_server_is_saved_beside_the_first_and_a_group_gets_its_own(box):
+    box.inventory.write_text(box.inventory.read_text() + "groups:\n  rack: {hosts: [lab]}\n")
+    first = yaml.safe_load(box.inventory.read_text())["hosts"]["lab"]
+    box.inv("provision", "--save", settings={"instance": "second", "serve.port": 9000})
+    assert box.inv("provision", host="lab-second").busy == [] and box.post(port=9000) == GREETING
+    box.inv("provision", "--save", host="rack", settings={"serve.max_context": 4096})
+    saved = yaml.safe_load(box.inventory.read_text())
+    assert saved["hosts"]["lab"] == first and saved["groups"]["rack"]["serve"] == {"max_context": 4096}

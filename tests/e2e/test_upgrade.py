@@ -9,7 +9,7 @@ import pytest
 from tests import released
 from tests.cli import gpubox
 from tests.e2e import snapshots
-from tests.e2e.box import GREETING
+from tests.e2e.box import CLONE, CUTLASS, GREETING
 from tests.e2e.snapshots import OLD_SECOND, OLD_VARIABLE, RELEASED_KEY
 from tests.e2e.team import Person, open_ports, streaming
 from tests.e2e.test_secrets import seen_by_others
@@ -101,3 +101,10 @@ def test_a_gateway_keeps_its_people_and_serves_an_instance_that_has_yet_to_move(
     box.inv("provision", settings=OLD_SECOND)
     assert open_ports(box) == {22, 8443} and box.inv("provision", settings=OLD_SECOND).busy == []
     assert alice.ask() == Person(url, RELEASED_KEY, ca).ask("two") == GREETING and bob.status() == 401
+
+
+def test_its_build_is_told_from_a_persons_files(earlier):
+    earlier.inv("uninstall", "--purge", "--yes", settings=OLD_SECOND)
+    earlier.run(f"touch {CUTLASS}/mine", "ocadmin")
+    earlier.inv("uninstall", "--purge", "--yes")
+    assert earlier.exists(f"{CUTLASS}/mine") and not earlier.exists(CLONE)
