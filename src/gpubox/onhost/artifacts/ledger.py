@@ -78,8 +78,9 @@ class Ledger:
         """Whether the model cannot go here without changing a file that somebody depends on."""
         expected = self.users_expect(manifest, place)
         for item, path in self.layout(manifest, place):
-            may_differ = path.exists() and self.verified_hash(path) != item["hash"]
-            if expected[path] - {UNKNOWN, item["hash"]} or (UNKNOWN in expected[path] and may_differ):
+            is_expected_other = expected[path] - {UNKNOWN, item["hash"]}
+            may_be_other = UNKNOWN in expected[path] and self.verified_hash(path) != item["hash"]
+            if path.exists() and (is_expected_other or may_be_other):
                 return True
         return False
 
