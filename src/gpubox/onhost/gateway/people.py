@@ -60,7 +60,9 @@ def is_stored(people: People) -> bool:
 
 
 def left_out() -> list[str]:
-    """The people whose keys HAProxy would not know at its next start."""
+    """The people whose keys HAProxy would not know at its next start. Only root can read the table of format 1."""
+    if os.path.exists(PEOPLE_MAP) and not os.access(PEOPLE_MAP, os.R_OK):
+        return []
     table = haproxy.table(PEOPLE_MAP)
     return [name for name, key in load()["keys"].items() if key["hash"] not in table]
 
