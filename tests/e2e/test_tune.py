@@ -173,8 +173,10 @@ def test_provision_saves_only_what_worked_and_makes_a_missing_inventory(box):
 
 
 def test_a_second_server_is_saved_beside_the_first_and_a_group_gets_its_own(box):
-    box.inventory.write_text(box.inventory.read_text() + "groups:\n  rack: {hosts: [lab]}\n")
-    first = yaml.safe_load(box.inventory.read_text())["hosts"]["lab"]
+    inventory = yaml.safe_load(box.inventory.read_text())
+    inventory["groups"]["rack"] = {"hosts": ["lab"]}
+    box.inventory.write_text(yaml.safe_dump(inventory))
+    first = inventory["hosts"]["lab"]
     box.inv("provision", "--save", settings={"instance": "second", "serve.port": 9000})
     assert box.inv("provision", host="lab-second").busy == [] and box.post(port=9000) == GREETING
     box.inv("provision", "--save", host="rack", settings={"serve.max_context": 4096})
