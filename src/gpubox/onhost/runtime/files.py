@@ -101,6 +101,11 @@ def size(path: str | Path) -> int:
     return (signature(path) or [0])[0]
 
 
+def mtime_ns(path: str | Path) -> int:
+    """When it was last written, or 0 when it is absent."""
+    return (signature(path) or [0, 0])[1]
+
+
 def under(folder: str | Path) -> Iterator[str]:
     """Every file in the folder, at any depth."""
     return (f"{top}/{name}" for top, _, names in os.walk(folder) for name in names)

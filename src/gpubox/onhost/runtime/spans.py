@@ -22,7 +22,7 @@ def of_job(job_folder: Path) -> list[Span]:
     place = files.load(job_folder / "job.json").get("place")
     if not place:
         return []
-    times = [(files.signature(path) or [0, 0])[1] for path in job_folder.iterdir()]
+    times = [files.mtime_ns(path) for path in job_folder.iterdir()]
     return [Span(place, os.stat(job_folder / "job.json").st_mtime_ns, max(times))]
 
 

@@ -13,7 +13,7 @@ LEFT = f"{files.STATE}/_left"  # in place of the state of instances that were pu
 def everyones(stamp: str) -> list[dict[str, Any]]:
     """Every instance's record of this name, the latest last."""
     paths = {Path(stamp), *Path(files.STATE).glob(f"*/stamps/{Path(stamp).name}")}
-    return [files.load(path) for path in sorted(paths, key=lambda path: (files.signature(path) or [0, 0])[1])]
+    return [files.load(path) for path in sorted(paths, key=files.mtime_ns)]
 
 
 def merged(stamp: str) -> dict[str, Any]:

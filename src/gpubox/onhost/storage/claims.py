@@ -38,9 +38,9 @@ def needs_of(release: dict[str, Any], state: Path) -> list[str]:
 
 
 def verified_since_release(state: Path) -> list[str]:
-    committed = (files.signature(state / "history.json") or [0, 0])[1]
+    committed = files.mtime_ns(state / "history.json")
     models = ledger.verified_files(f"{state}/stamps/model.json")
-    return [path for path in models if (files.signature(path) or [0, 0])[1] > committed]
+    return [path for path in models if files.mtime_ns(path) > committed]
 
 
 def of_instance(state: Path, has_settings: bool) -> Iterator[Claim]:
