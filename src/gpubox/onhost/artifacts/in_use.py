@@ -49,5 +49,4 @@ def has_process_in(folder: str) -> bool:
 
 def real(paths: list[str]) -> set[str]:
     """Where they lead. One that ends in a link, as an environment's Python does, also stands for that link."""
-    links = (os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path)) for path in paths)
-    return {*map(os.path.realpath, paths), *links}
+    return {*map(os.path.realpath, paths), *map(files.real_location, paths)}

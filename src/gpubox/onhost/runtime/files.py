@@ -106,6 +106,11 @@ def mtime_ns(path: str | Path) -> int:
     return (signature(path) or [0, 0])[1]
 
 
+def real_location(path: str) -> str:
+    """The path with the links among its folders followed. A link at its end is not followed."""
+    return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+
+
 def under(folder: str | Path) -> Iterator[str]:
     """Every file in the folder, at any depth."""
     return (f"{top}/{name}" for top, _, names in os.walk(folder) for name in names)

@@ -26,11 +26,6 @@ class Item(NamedTuple):
         return authorship.persons_work(self.path) if os.path.isdir(self.path) else ""
 
 
-def real(path: str) -> str:
-    """A link at its end is a thing of its own."""
-    return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-
-
 def is_under(path: str, others: Collection[str]) -> bool:
     return any(str(each) in others for each in (Path(path), *Path(path).parents))
 
@@ -66,10 +61,10 @@ def makers_by_path(server: Server, known: dict[str, str]) -> dict[str, set[str]]
     makers: dict[str, set[str]] = {}
     for stamps in Path(files.STATE).glob("*/stamps"):
         for path in made.recorded(stamps.parent.name):
-            makers.setdefault(real(path), set()).add(stamps.parent.name)
+            makers.setdefault(files.real_location(path), set()).add(stamps.parent.name)
     for path, step in known.items():
-        if real(path) not in makers and was_made_unrecorded(server, step, path):
-            makers[real(path)] = {server["unit"]}
+        if files.real_location(path) not in makers and was_made_unrecorded(server, step, path):
+            makers[files.real_location(path)] = {server["unit"]}
     return {path: names for path, names in makers.items() if not os.path.islink(path)}
 
 
@@ -77,9 +72,9 @@ def survey(server: Server, named: dict[str, str], settings: list[str]) -> list[I
     """`named` has the step of each path that the settings lead to, and `settings` the paths that they need."""
     known = in_use_or_named(named)
     makers = makers_by_path(server, known)
-    paths = {*makers, *map(real, known)}
+    paths = {*makers, *map(files.real_location, known)}
     paths |= {aside for path in paths for aside in glob.glob(f"{glob.escape(path)}.aside-*")}
-    named_paths = set(map(real, named))
+    named_paths = set(map(files.real_location, named))
     claims = all_claims(server, settings)
     items = []
     for path in sorted(paths):
