@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-from pathlib import Path
 from typing import Iterator
 
 from ..runtime import files, jobs, spans, stamps
@@ -26,8 +25,8 @@ def entries(folder: str) -> Iterator[str]:
 def all_spans() -> list[Span]:
     """By real path. The jobs of gpubox 0.1.0 did not say where they wrote."""
     found = [span._replace(folder=os.path.realpath(span.folder)) for span in spans.recorded()]
-    for state in Path(files.STATE).glob("*/jobs"):
-        for seconds in filter(None, (jobs.unrecorded_span(state.parent.name, step) for step in FIRST_RELEASES_STEPS)):
+    for state in jobs.states():
+        for seconds in filter(None, (jobs.unrecorded_span(state.name, step) for step in FIRST_RELEASES_STEPS)):
             found.append(Span("", int(seconds[0] * 1e9), int(seconds[1] * 1e9)))
     return found
 

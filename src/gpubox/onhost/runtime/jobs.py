@@ -58,6 +58,11 @@ def folder_of(instance: str, name: str) -> Path:
     return Path(files.STATE, instance, "jobs", name)
 
 
+def states() -> list[Path]:
+    """The state folder of each instance that has run a job."""
+    return sorted(path.parent for path in Path(files.STATE).glob("*/jobs"))
+
+
 def unit_of(instance: str, name: str) -> str:
     return f"gpubox-{instance}-{name}.service"
 

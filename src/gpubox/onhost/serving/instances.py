@@ -64,6 +64,6 @@ def stranger_on(instance: str, port: int) -> str:
 
 def others(instance: str, recipe: str) -> list[Neighbour]:
     """Those that have state here; and the recipe's own name, which a hand-built server may have."""
-    states = {path.parent.name for path in Path(files.STATE).glob("*/jobs")}
-    described = map(describe, sorted({*states, recipe} - {instance}))
+    names = {state.name for state in jobs.states()}
+    described = map(describe, sorted({*names, recipe} - {instance}))
     return [other for other in described if other["is_present"]]

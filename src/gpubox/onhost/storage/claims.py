@@ -22,10 +22,6 @@ class Claim(NamedTuple):
     paths: list[str]
 
 
-def states() -> list[Path]:
-    return sorted(path.parent for path in Path(files.STATE).glob("*/jobs"))
-
-
 def named_by(unit: units.Unit) -> list[str]:
     return [*instances.named_in(unit), *unit.arguments_as_paths]
 
@@ -61,7 +57,7 @@ def of_instance(state: Path, has_settings: bool) -> Iterator[Claim]:
 
 def instances_by_unit() -> dict[str, str]:
     """The instance of each server's unit and each job's."""
-    found = {state.name: state.name for state in states()}
+    found = {state.name: state.name for state in jobs.states()}
     for job in Path(files.STATE).glob("*/jobs/*"):
         instance = job.parents[1].name
         found[os.path.splitext(jobs.unit_of(instance, job.name))[0]] = instance
@@ -71,7 +67,7 @@ def instances_by_unit() -> dict[str, str]:
 def as_written(server: Server, settings: list[str]) -> Iterator[Claim]:
     instance = server["unit"]
     owners = {**instances_by_unit(), instance: instance}
-    for state in states():
+    for state in jobs.states():
         yield from of_instance(state, has_settings=state.name == instance)
     for name, unit in units.local(instance, server["recipe"]).items():
         yield Claim(f"{name}.service", owners.get(name, ""), named_by(unit))

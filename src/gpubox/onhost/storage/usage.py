@@ -13,7 +13,6 @@ from ..runtime.errors import LOCKED, Failure
 from ..serving.instances import holds_any
 from ..serving.server import Server
 from . import items
-from .claims import states
 from .items import Item
 
 
@@ -30,7 +29,7 @@ def size_of(path: str) -> int:
 
 
 def of_state() -> Iterator[Usage]:
-    for state in states():
+    for state in jobs.states():
         yield {"path": str(state), "size": size_of(str(state)), "needed_by": [f"{state.name}'s releases and records"]}
     if os.path.exists(files.GATEWAY):
         yield {"path": files.GATEWAY, "size": size_of(files.GATEWAY), "needed_by": ["the gateway"]}
@@ -58,7 +57,7 @@ def survey(server: Server, named: dict[str, str], settings: list[str]) -> list[U
 
 def require_idle() -> None:
     """What a job is making is in no release yet."""
-    for state in states():
+    for state in jobs.states():
         if running := [name for name, job in jobs.reports(state.name).items() if job["running"]]:
             message = f"{state.name}'s job {running[0]} is running, so nothing is removed"
             raise Failure(message, "wait for it, or end it: {inv} cancel", code=LOCKED)
