@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Iterable, TypedDict
+from typing import Any, Iterable, TypedDict
 
 from .. import migrate
 from ..gateway.state import engine_socket
@@ -36,9 +36,14 @@ def stamped(state: Path) -> list[str]:
     return [key for table in (*records, *(copy["files"] for copy in copies)) for key in table if key.startswith("/")]
 
 
+def release_records(state: Path) -> dict[str, dict[str, Any]]:
+    """An instance's, as they are stored, by folder. The link `current` is among them."""
+    return {path.parent.name: files.load(path) for path in state.glob("releases/*/release.json")}
+
+
 def describe(name: str) -> Neighbour:
     state, unit = Path(files.STATE, name), units.on_disk(name)
-    kept = {path.parent.name: files.load(path) for path in state.glob("releases/*/release.json")}
+    kept = release_records(state)
     current, worked_on = kept.get(units.environment(unit.text).get(units.RELEASE, ""), {}), stamped(state)
     uses = [*named_in(unit), *(current.get("uses") or worked_on)] if unit.text or not kept else []
     is_busy = any(job["running"] and job["place"] for job in jobs.reports(name).values())

@@ -42,7 +42,7 @@ def verified_since_release(state: Path) -> list[str]:
 def of_instance(state: Path, has_settings: bool) -> Iterator[Claim]:
     """Without its settings, what it is to have next is told by what it has fetched."""
     name = state.name
-    kept = {path.parent.name: files.load(path) for path in state.glob("releases/*/release.json")}
+    kept = instances.release_records(state)
     kept.pop("current", None)
     for release_name, release in kept.items():
         yield Claim(f"{name} release {release_name}", name, needs_of(release, state))

@@ -53,7 +53,7 @@ def of_releases(server: Server) -> tuple[list[str], list[str]]:
 def of_gateway(server: Server) -> list[str]:
     """Its keys, its authority and its logs go with the last instance that has been behind it."""
     neighbours = [other["name"] for other in instances.others(server["unit"], server["recipe"])]
-    with_releases = [name for name in neighbours if any(Path(files.STATE, name).glob("releases/*/release.json"))]
+    with_releases = [name for name in neighbours if instances.release_records(Path(files.STATE, name))]
     if any(map(access.has_gateway, with_releases)) or (with_releases and not access.has_gateway(server["unit"])):
         return []
     records = [state.RECORD, state.PEOPLE_MAP, state.ROUTES_MAP, state.SIGNATURES, people.RECORD]
