@@ -133,7 +133,8 @@ def trusted(now: State) -> list[str]:
 
 def needs_new_authority(now: State, names: list[str]) -> bool:
     """Whether clients would have to be given another."""
-    return bool(trusted(now)) and not any(can_vouch(each, names) for each in trusted(now))
+    authorities = trusted(now)
+    return bool(authorities) and not any(can_vouch(each, names) for each in authorities)
 
 
 def allow_new_authority(names: list[str]) -> None:
@@ -143,13 +144,14 @@ def allow_new_authority(names: list[str]) -> None:
 
 def authority_for(now: State, names: list[str], may_replace: bool) -> str:
     """Its path; or "" if a person has yet to agree to a new one."""
-    for authority in trusted(now):
+    authorities = trusted(now)
+    for authority in authorities:
         if can_vouch(authority, names):
             state.write(authority, files.read(authority))  # the record of its signature may have been lost
             return authority
-    if trusted(now) and not (may_replace and can_vouch(SUCCESSOR, names)):
+    if authorities and not (may_replace and can_vouch(SUCCESSOR, names)):
         return ""
-    text = files.read(SUCCESSOR) if trusted(now) else new_authority(names)
+    text = files.read(SUCCESSOR) if authorities else new_authority(names)
     path = f"{TLS}/authority-{files.digest(text)[:8]}.pem"
     state.write(path, text)
     return path
