@@ -1,6 +1,5 @@
 """The earlier releases, which later ones must keep faith with."""
 
-import re
 import subprocess
 import sys
 
@@ -20,11 +19,3 @@ def program(folder, commit=COMMIT):
     """The command of the release."""
     unpack(folder, "src", "templates", commit=commit)
     return ["env", f"PYTHONPATH={folder}/src", sys.executable, "-m", "gpubox"]
-
-
-def copy_recipes(folder):
-    """The release's recipes as somebody's own package, importing from each other and from gpubox."""
-    unpack(folder.parent, "src/gpubox/recipes")
-    (folder.parent / "src/gpubox/recipes").rename(folder)
-    for path in folder.glob("*.py"):
-        path.write_text(re.sub(r"gpubox\.recipes(?!\.recipe\b)", folder.name, path.read_text("utf-8")), "utf-8")

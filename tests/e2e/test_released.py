@@ -1,19 +1,7 @@
-"""A box as the first release left it, and recipes as they were written for it."""
+"""A box as the first release left it."""
 
-import sys
-
-from tests import released
 from tests.e2e.box import CLONE, GREETING, MODEL_PATH
 from tests.e2e.snapshots import RELEASED_KEY
-
-OWN_TASKS = """
-from gpubox.recipes import RECIPES
-from gpubox.tasks import namespace
-from theirs.ninfer import Ninfer
-from theirs.paddleocr_vl import PaddleOcrVl
-
-RECIPES.update({"ninfer": Ninfer, "paddleocr-vl": PaddleOcrVl})
-"""
 
 
 def test_it_goes_behind_the_gateway_keeps_its_key_and_rolls_back(old, world):
@@ -37,15 +25,3 @@ def test_it_goes_behind_the_gateway_keeps_its_key_and_rolls_back(old, world):
         old.inv("rollback")
         assert context in old.argv and (old.post(), old.post(key=RELEASED_KEY)) == (401, GREETING)
     assert "rolled back" in old.inv("provision", code=3).err
-
-
-def test_a_copy_of_its_recipes_still_provisions(old, tmp_path):
-    released.copy_recipes(tmp_path / "theirs")
-    (tmp_path / "tasks.py").write_text(OWN_TASKS)
-    options = {"program": [sys.executable, "-m", "invoke"], "cwd": tmp_path}
-    assert old.inv("provision", **options).busy == ["cuda", "gateway", "service", "verify"]
-    assert old.inv("provision", host="lab-ocr", **options).busy == ["service", "verify"]
-    old.inv("provision", settings={"serve.port": 9000}, **options)
-    assert old.post(port=9000, key=RELEASED_KEY) == GREETING
-    old.inv("provision", host="lab-ocr", settings={"serve.max_num_seqs": 64}, **options)
-    assert "verify" not in old.inv("provision", host="lab-ocr", settings={"serve.max_num_seqs": 64}).busy

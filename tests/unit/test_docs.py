@@ -11,8 +11,8 @@ import yaml
 from gpubox import __version__
 from gpubox.diagnosis.checks import NAMES
 from gpubox.onhost.runtime import errors, files
-from gpubox.recipes import RECIPES
 from gpubox.recipes.ninfer import flags as ninfer_flags
+from gpubox.recipes.registry import RECIPES
 from gpubox.settings.conform import keys_of
 from gpubox.tasks import namespace
 from gpubox.tasks.command import COMMON

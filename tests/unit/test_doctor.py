@@ -7,7 +7,7 @@ import pytest
 
 from gpubox.diagnosis.reading import Reader
 from gpubox.onhost.serving import logs
-from gpubox.recipes import RECIPES
+from gpubox.recipes.registry import RECIPES
 from tests.cli import gpubox
 
 READER = Reader(*(recipe.log_format for recipe in RECIPES.values()))

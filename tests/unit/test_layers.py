@@ -6,12 +6,12 @@ import sys
 
 import pytest
 
-from gpubox.recipes import RECIPES
 from gpubox.recipes.llama_cpp import memory
 from gpubox.recipes.llama_cpp import settings as llama
 from gpubox.recipes.ninfer import flags as ninfer
 from gpubox.recipes.ninfer.engine import NinferEngine
 from gpubox.recipes.paddleocr_vl import settings as paddle
+from gpubox.recipes.registry import RECIPES
 from tests.lab.system import CHECKOUT
 
 BELOW_RECIPES = "steps remote report diagnosis settings onhost".split()

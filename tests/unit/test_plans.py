@@ -8,10 +8,10 @@ from dataclasses import replace
 import msgspec
 import pytest
 
-from gpubox.api import Context, File, Job, Plan, Requirements, Shell, Step, call
+from gpubox.api import Context, File, Job, Plan, Requirements, Shell, call
 from gpubox.onhost.artifacts import venv
 from gpubox.onhost.serving import releases
-from gpubox.recipes import RECIPES
+from gpubox.recipes.registry import RECIPES
 from gpubox.settings.secrets import Secrets
 
 CLONE, COMMIT = "/home/me/NInfer-V100-Duo", "c" * 40
@@ -41,6 +41,10 @@ def check(plan, said, job):
     fatal = [f"refused: {finding.message}" for finding in plan.findings if finding.fatal]
     assert said in (" ".join(fatal) or plan.detail) and said.startswith("refused") == bool(fatal)
     assert (plan.job and plan.job.call.name.partition(".")[2]) == job
+
+
+def requirements_of(plan):
+    return plan.job.requires if plan.job else Requirements()
 
 
 def gpu(index, name="V100", memory=16384, capability="7.0", used=0):
@@ -152,7 +156,7 @@ def test_packages(facts, said, job):
 def test_cuda(facts, said, job, requires):
     bench = Bench("cuda")
     check(plan := bench.plan({"missing": [], "guarded": True, "compiles": True} | facts), said, job)
-    assert bench.step.requirements(plan) == requires
+    assert requirements_of(plan) == requires
 
 
 def nvcc(version, checked=(), cublas=True, builds=(70, 90, 120)):
@@ -222,7 +226,7 @@ GGUF = {"recipe": "llama-cpp", "model": {"repo": "a/b", "quant": "Q8_0"}}
 def test_hub_model(settings, facts, said, job, owns):
     bench = Bench("model", **settings)
     check(plan := bench.plan(MODEL | facts), said, job)
-    assert set(plan.owns) == owns and bench.step.requirements(plan).disk == facts.get("lacking", 0)
+    assert set(plan.owns) == owns and requirements_of(plan).disk == facts.get("lacking", 0)
 
 
 @pytest.mark.parametrize("troubles, said", [([], "/m/x, 1.0 GB, yours"), (["it is gone"], "refused: it is gone")])
@@ -531,14 +535,6 @@ def test_verify(facts, options, said, job):
 )
 def test_file_and_shell(step, facts, force, said, job):
     check(step.plan(facts, Bench("tools").context(force=force)), said, job)
-
-
-def test_a_step_of_the_first_release_states_its_requirements_as_it_did():
-    class Old(Step):
-        name, needs, system, memory, uses_apt = "old", ("tools",), "ubuntu 24.04", 5, True
-
-    plan = Plan("detail", PENDING.job, "/path", "identity", False, (), 7)
-    assert Old().requirements(plan) == Requirements(7, 5, "ubuntu 24.04", True) and Old().dependencies == ["tools"]
 
 
 @pytest.mark.parametrize("devices, said", [(None, "refused: the server has the cards [0, 1]"), ([0], "new flags")])

@@ -13,9 +13,9 @@ from gpubox.onhost.artifacts import cmake
 from gpubox.onhost.net import transfer
 from gpubox.onhost.serving import engine_key
 from gpubox.onhost.system import units
-from gpubox.recipes import RECIPES
 from gpubox.recipes.llama_cpp.engine import LlamaEngine
 from gpubox.recipes.ninfer import flags as ninfer_flags
+from gpubox.recipes.registry import RECIPES
 from gpubox.runner.target import from_settings, service_of
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets

@@ -1,14 +1,12 @@
 """Finding recipes, choosing one by --model, and naming instances, through the real command."""
 
 import re
-import sys
 
 import msgspec
 import pytest
 import yaml
 
-from gpubox.recipes import RECIPES
-from tests import released
+from gpubox.recipes.registry import RECIPES
 from tests.cli import gpubox
 from tests.lab.system import CHECKOUT
 
@@ -79,7 +77,11 @@ def test_a_subclass_keeps_its_parents_name_template_and_layers(run, tmp_path):
         (with_steps("Shell('x', 'true', '')"), "both a command to run and a check"),
         (with_steps("Packages('tools', ['htop'])"), "the name tools is taken"),
         (with_steps("Packages('../x', ['htop'])"), "a name of letters"),
-        (with_steps("Packages('x', ['htop'], needs=('tols',))"), "needs tols, which does not come before it"),
+        (
+            with_steps("Packages('x', ['htop'], needs=[Packages('y', ['mc'])])"),
+            "needs y, which does not come before it",
+        ),
+        (with_steps("Packages('x', ['htop'], needs=['tools'])"), "takes the steps themselves"),
         (f"{HEAD}class Mine(Recipe):\n    def steps(self, host): return []\n", "one Service"),
     ],
 )
@@ -89,7 +91,7 @@ def test_a_file_that_does_not_load_exits_2_with_its_line(run, text, said):
 
 def test_an_engines_routes_are_checked(run):
     engine = 'class Own(Engine):\n    routes = Routes(queued=["/it\'s"])\n'
-    steps = "[Service('service', Own(host, Serve(), host.home))]"
+    steps = "[Service('service', Own(host, Serve(), host.home, runs=None))]"
     text = f"{HEAD}{engine}class Mine(Recipe):\n    def steps(self, host): return {steps}\n"
     assert "which is not METHOD /PATH" in run("render", "--recipe", "mine.py", mine=text, code=2).err
 
@@ -113,38 +115,6 @@ def test_a_strangers_package_registers_as_ours_do(tmp_path):
         "the recipe broken (absent:X): ModuleNotFoundError"
         in gpubox("config", "--recipe", "broken", code=2, **options).err
     )
-
-
-def test_a_copy_of_the_released_recipes_imports_and_lists_its_steps(tmp_path):
-    released.copy_recipes(tmp_path / "theirs")
-    released.unpack(tmp_path, "src/gpubox/recipes")  # and as they were, importing their siblings from gpubox
-    (tmp_path / "src/gpubox/recipes").rename(tmp_path / "verbatim")
-    script = """
-import importlib, sys
-from gpubox.recipes import RECIPES, Ninfer, PaddleOcrVl, Recipe
-from gpubox.remote.calls import call
-from gpubox.settings.common import Network
-from gpubox.settings.secrets import Secrets
-from gpubox.steps.step import Host, Job, Plan, Step
-from gpubox.tasks import namespace
-from gpubox.recipes.ninfer_engine import NinferEngine
-from gpubox.steps.engine import Engine
-assert issubclass(NinferEngine, Engine)
-assert (RECIPES["ninfer"], RECIPES["paddleocr-vl"], next(iter(RECIPES))) == (Ninfer, PaddleOcrVl, "ninfer")
-for package in ("theirs", "verbatim"):
-    for module in ("ninfer_engine", "ninfer_flags", "ninfer_settings", "recipe"):
-        importlib.import_module(f"{package}.{module}")
-    for name, module, kind in (("ninfer", "ninfer", "Ninfer"), ("paddleocr-vl", "paddleocr_vl", "PaddleOcrVl")):
-        host = Host("me", "me", "/home/me", name, Network(), Secrets())
-        steps = getattr(importlib.import_module(f"{package}.{module}"), kind)().steps(host)
-        assert all(isinstance(step, Step) and step.probe(host).name for step in steps)
-        steps[-2].builder(closed=True).unit({step.name: step.result for step in steps}, "current")
-        print(*(step.name for step in steps))
-"""
-    assert gpubox("-c", script, program=[sys.executable], cwd=tmp_path).out.splitlines() == 2 * [
-        "driver tools cuda libs cutlass model source configure build service verify",
-        "driver model python packages service verify",
-    ]
 
 
 PIN = {"repo": "a/b", "sha256": "0" * 64}

@@ -6,7 +6,7 @@ import inspect
 import re
 import sys
 import traceback
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterator, Mapping
 from importlib import metadata
 from pathlib import Path
 from types import ModuleType
@@ -61,11 +61,8 @@ def named(name: str, kind: type[Recipe]) -> Named[Recipe]:
     return Named(leaf(name, Instance, inspect.getfile(kind), "the recipe's name"), kind)
 
 
-class Recipes(MutableMapping[str, type[Recipe]]):
-    """The installed recipes by name, the default first, and any that a program has added."""
-
-    def __init__(self) -> None:
-        self.added: dict[str, type[Recipe]] = {}
+class Recipes(Mapping[str, type[Recipe]]):
+    """The installed recipes by name, the default first."""
 
     @functools.cached_property
     def installed(self) -> dict[str, metadata.EntryPoint]:
@@ -73,8 +70,6 @@ class Recipes(MutableMapping[str, type[Recipe]]):
         return {name: found[name] for name in sorted(found, key=lambda name: (name != DEFAULT, name))}
 
     def __getitem__(self, name: str) -> type[Recipe]:
-        if name in self.added:
-            return self.added[name]
         entry_point = self.installed[name]
         with blaming(f"the recipe {name} ({entry_point.value})"):
             kind = entry_point.load()
@@ -82,21 +77,14 @@ class Recipes(MutableMapping[str, type[Recipe]]):
                 raise TypeError("it is not a subclass of Recipe")
         return kind
 
-    def __setitem__(self, name: str, kind: type[Recipe]) -> None:
-        self.added[name] = kind
-
-    def __delitem__(self, name: str) -> None:
-        if not (self.added.pop(name, None) or self.installed.pop(name, None)):
-            raise KeyError(name)
-
     def __contains__(self, name: object) -> bool:
-        return name in self.added or name in self.installed
+        return name in self.installed
 
     def __iter__(self) -> Iterator[str]:
-        return iter({**self.installed, **self.added})
+        return iter(self.installed)
 
     def __len__(self) -> int:
-        return len({**self.installed, **self.added})
+        return len(self.installed)
 
     def working(self) -> dict[str, type[Recipe]]:
         """All that load. One that does not says why when it is named."""
@@ -116,7 +104,7 @@ class Recipes(MutableMapping[str, type[Recipe]]):
         if written not in self:
             raise Failure(f"{where}: unknown recipe {written}; {nearest(written, [*self, 'FILE.py'])}", code=USAGE)
         kind = self[written]
-        return Named(written, kind) if written in self.added else named(kind.name or written, kind)
+        return named(kind.name or written, kind)
 
 
 RECIPES = Recipes()

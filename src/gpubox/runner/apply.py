@@ -176,7 +176,7 @@ class Run:
             work = call(apt.install, missing, target.host.web)
             self.jobs.run(step.name, Job(work, root=True, stoppable=False, installs=call(apt.missing, missing)))
         # An apt run is slow to begin, so this one takes along what later jobs need.
-        if step.requirements(target.plans[step.name]).apt:
+        if job.requires.apt:
             later = filter(None, (target.plans[name].job for name in self.chosen))
             return replace(job, call=job.call.plus(also=[package for other in later for package in other.packages]))
         return job

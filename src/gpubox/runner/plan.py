@@ -24,6 +24,8 @@ def check_order(steps: Steps) -> None:
             raise ValueError(f"{getattr(step, 'name', step)!r} is not a step with a name of letters, digits, _ and -")
         if step.name in (*earlier, "preflight"):
             raise ValueError(f"the name {step.name} is taken by another step")
+        if not all(isinstance(needed, Step) for needed in step.needs):
+            raise ValueError(f"needs= of the step {step.name} takes the steps themselves, not their names")
         if lacking := [name for name in step.dependencies if name not in earlier]:
             raise ValueError(f"the step {step.name} needs {lacking[0]}, which does not come before it")
         earlier.append(step.name)
@@ -77,7 +79,7 @@ def plan_all(steps: Steps, facts: Mapping[str, Any], context: Context, forced: C
 
 def findings(steps: Steps, plans: Mapping[str, Plan], facts: machine.Facts) -> list[Finding]:
     """All that is wrong for these steps. What matters only to work is checked only when there is work."""
-    busy = [(step, step.requirements(plans[step.name])) for step in steps if plans[step.name].job]
+    busy = [(step, job.requires) for step in steps if (job := plans[step.name].job)]
     system = next((asked.system for _, asked in busy if asked.system), "")
     memory = max((asked.memory for _, asked in busy), default=0)
     return [

@@ -52,7 +52,7 @@ class Engine:
     serve: Serve
     workdir: str
     _: KW_ONLY
-    runs: Step[Any] | None = None  # the step whose result is the program
+    runs: Step[Any]  # the step whose result is the program
     serves: Step[Any] | None = None  # the step whose result is the model
 
     table: ClassVar[Sequence[Flag]] = ()  # by the names of `serve`'s settings, and "model" for the model's path
@@ -65,23 +65,19 @@ class Engine:
     slots_flag: ClassVar[str] = ""  # its spellings, if one flag says how many requests it serves at once
     on_nvidia: ClassVar[bool] = False  # it is told to number the cards as nvidia-smi and serve.devices do
     sizing: ClassVar[type[Sizing] | None] = None  # for a GGUF model: how much memory it takes
-    program: ClassVar[str] = ""  # the released spelling of `runs`: the step's name
-    source: ClassVar[str] = ""  # likewise, the step that knows the program's commit
 
     @property
     def program_step(self) -> str:
-        return self.runs.name if self.runs else self.program
+        return self.runs.name
 
     @property
     def model_step(self) -> str:
-        return self.serves.name if self.serves else "model"
+        return self.serves.name if self.serves else ""
 
     @property
     def program_name(self) -> str:
-        """Tells this engine's unit from another program's. With no step to ask, one named as the recipe is its own."""
-        if self.runs:
-            return PurePosixPath(self.runs.result).name
-        return "" if self.host.instance == self.host.recipe else self.host.recipe
+        """Text in the command that tells this engine's unit from another program's."""
+        return PurePosixPath(self.runs.result).name
 
     def values(self, paths: Paths) -> dict[str, Any]:
         """What the table's flags are given."""

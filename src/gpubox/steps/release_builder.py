@@ -128,7 +128,6 @@ class ReleaseBuilder:
     def release(self, context: Context, name: str = "") -> Release:
         engine, paths = self.addressed, paths_of(context.earlier)
         built, model = context.earlier[engine.program_step], context.earlier.get(engine.model_step)
-        source = context.earlier.get(engine.source)
         name = name or self.name(built.identity, paths)
         binary, command = self.binary(paths, name), self.command(paths)
         unit = units.Unit("", self.unit(paths, name), {})
@@ -147,7 +146,7 @@ class ReleaseBuilder:
             "unit": unit.text,
             "program": built.identity,
             "binary": binary,
-            "commit": source.identity if source else built.values.get("commit", ""),
+            "commit": built.values.get("commit", ""),
             "by_hand": False,
             "artifacts": {"program": program, **({"model": model.artifact} if model and model.artifact else {})},
             "promises": engine.promises(),

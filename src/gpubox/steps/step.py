@@ -102,7 +102,6 @@ class Plan:
     identity: str = ""  # names the result for later steps; "" while that is about to change
     present: bool = False  # the result is there to use, although a job would check it
     findings: Sequence[Finding] = ()
-    space: int = 0  # the released spelling of the job's Requirements.disk
     reboot: str = ""  # why the host must reboot before its GPUs can be used
     diff: Sequence[str] = ()
     check: Job | None = None  # may find, with no download, that the result is already there
@@ -135,7 +134,7 @@ class Context:
         return [other["name"] for other in self.neighbours if holds_any(path, other["uses"])]
 
     def of(self, step: "Step[Any]") -> Plan:
-        return self.earlier[name_of(step)]
+        return self.earlier[step.name]
 
 
 class Cache(Protocol):
@@ -155,15 +154,11 @@ class Step(Generic[F]):
     uses_gpus = False  # a pending reboot comes before it
     downloads = False  # `fetch` and `--via controller` apply to it
     installs = False  # its job's log is apt's
-
-    @property
-    def blocked_by_dependencies(self) -> bool:
-        """Whether their findings stop it too. The first release had another name for this."""
-        return getattr(self, "heeds_needs", True)
+    blocked_by_dependencies = True  # their findings stop it too
 
     @property
     def dependencies(self) -> list[str]:
-        return [name_of(step) for step in self.needs]
+        return [step.name for step in self.needs]
 
     @property
     def result(self) -> str:
@@ -186,16 +181,6 @@ class Step(Generic[F]):
     def plan(self, facts: F, context: Context) -> Plan:
         raise NotImplementedError
 
-    def requirements(self, plan: Plan) -> Requirements:
-        """Those of its job. Steps that were written for the first release state them as attributes."""
-        asked = plan.job.requires if plan.job else Requirements()
-        return Requirements(
-            asked.disk or plan.space,
-            asked.memory or getattr(self, "memory", 0),
-            asked.system or getattr(self, "system", ""),
-            asked.apt or getattr(self, "uses_apt", False),
-        )
-
     def settled(self, facts: F) -> "Step[F]":
         """The step with what only the host can tell filled in, for `fetch` to go by."""
         return self
@@ -214,11 +199,6 @@ class Step(Generic[F]):
 
 
 Needs = Sequence[Step[Any]]
-
-
-def name_of(step: Step[Any] | str) -> str:
-    """Recipes that were written for the first release give a step's name in place of the step."""
-    return step if isinstance(step, str) else step.name
 
 
 def paths_of(plans: Mapping[str, Plan]) -> dict[str, str]:

@@ -79,8 +79,7 @@ def is_sound(path: str) -> bool:
             data = file.read()
     except OSError:
         return False
-    is_unsealed = data.startswith(b"PK") and data[-22:-18] == b"PK\5\6"  # as gpubox 0.1.0 wrote them
-    return is_unsealed or (len(data) > 9 and data == sealed(data[9:]))
+    return len(data) > 9 and data == sealed(data[9:])
 
 
 def perform(name: str, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:

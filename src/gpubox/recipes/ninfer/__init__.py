@@ -7,7 +7,6 @@ from msgspec import field
 from gpubox.recipes.ninfer.settings import (
     BuildSettings,
     Cutlass,
-    Driver,
     NinferModel,
     NinferServe,
     Source,
@@ -15,7 +14,7 @@ from gpubox.recipes.ninfer.settings import (
     with_pins,
 )
 from gpubox.recipes.ninfer.signatures import LOG_FORMAT
-from gpubox.settings.sections import CudaSettings
+from gpubox.settings.sections import CudaSettings, Driver
 from gpubox.steps.recipe import Recipe
 
 if TYPE_CHECKING:

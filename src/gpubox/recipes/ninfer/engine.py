@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpubox.onhost.serving.server import Server
-from gpubox.recipes.first_engine import Engine
 from gpubox.recipes.ninfer import flags as ninfer_flags
 from gpubox.recipes.ninfer.settings import NinferServe
-from gpubox.steps.engines import Command, Paths, Routes
+from gpubox.steps.engines import Command, Engine, Health, Paths, Routes
 from gpubox.steps.flags import Flag, parse
 from gpubox.steps.knobs import Knob, Occasion, Option, Tuning
 from gpubox.steps.model import usual_path
@@ -19,9 +18,14 @@ SPEC, DRAFT = Flag("spec", "--spec"), Flag("draft", "--draft-tokens")
 class NinferEngine(Engine):
     serve: NinferServe
 
-    program, source, copied, on_nvidia = "build", "source", True, True
+    copied = True
+    on_nvidia = True
+    key = {"flag": "--api-key"}
+    base_setting = "profile"
     table, slots_flag = ninfer_flags.TABLE, "--max-concurrency"
-    health = Engine.health._replace(
+    health = Health(
+        busy="request_queue_timeout",
+        dead="service_unavailable",
         dying=r"service_unavailable|\[req \d+\] error .*(?i:cuda)",
         alive=r"\[req \d+\] done|listening on",
     )

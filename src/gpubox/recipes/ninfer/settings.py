@@ -8,7 +8,6 @@ from msgspec.structs import asdict, force_setattr
 from gpubox.recipes.ninfer import flags as ninfer_flags
 from gpubox.settings import sections
 from gpubox.settings.common import Count, Invalid, Model, RemotePath, Section, Serve, Sha256, Url, text
-from gpubox.settings.sections import Driver as Driver
 from gpubox.settings.sections import GitRef, GitUrl
 from gpubox.steps.flags import spell
 

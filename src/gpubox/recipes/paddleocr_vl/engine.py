@@ -22,7 +22,7 @@ class FastDeployEngine(Engine):
     serve: OcrServe
     interpreter: str | None
 
-    program, table, slots_flag = "packages", TABLE, "--max-num-seqs"
+    table, slots_flag = TABLE, "--max-num-seqs"
     key = {"flag": "--api-key", "also_variable": "FD_API_KEY"}
     routes = Routes(queued=["POST /v1/chat/completions", "POST /v1/completions"], quick=["GET /v1/models"])
 
