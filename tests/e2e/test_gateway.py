@@ -189,7 +189,7 @@ def test_a_released_boxs_two_servers_get_a_port_each(old):
 
 
 def reads(person):
-    image = base64.b64encode((CHECKOUT / "templates/ocr-check.png").read_bytes()).decode()
+    image = base64.b64encode((CHECKOUT / "src/gpubox/recipes/paddleocr_vl/ocr-check.png").read_bytes()).decode()
     content = [{"type": "image_url", "image_url": {"url": f"data:image/png;base64,{image}"}}]
     reply = person.send(json={"model": "PaddleOCR-VL", "messages": [{"role": "user", "content": content}]})
     return "2468" in reply.text
