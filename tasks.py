@@ -5,17 +5,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-from gpubox import quick_start
-
-if __name__ == "__main__":  # before Invoke is imported
-    quick_start.begin()
-
 from invoke.collection import Collection
 from invoke.context import Context
 from invoke.exceptions import Exit
 from invoke.tasks import task
 
 from gpubox import tasks
+from gpubox.tasks.program import main
 
 HERE = Path(__file__).parent
 
@@ -81,6 +77,4 @@ def down(context: Context) -> None:
 namespace = Collection(*tasks.namespace.tasks.values(), test, lint, demo, benchmark, Collection("lab", up, down))
 
 if __name__ == "__main__":
-    from gpubox.tasks.program import main
-
     main(namespace, "./inv")

@@ -1,14 +1,6 @@
 """The installed command."""
 
-from gpubox import quick_start
-
-
-def main() -> None:
-    quick_start.begin()
-    from gpubox.tasks import program
-
-    program.main()
-
+from gpubox.tasks.program import main
 
 if __name__ == "__main__":
     main()

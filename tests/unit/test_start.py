@@ -1,32 +1,23 @@
-"""What the command imports, and when. How long that takes is the benchmark's to show."""
+"""What the command needs in order to start."""
 
-import re
 import sys
 
-import pytest
+from tests.cli import gpubox
 
-from tests.cli import GPUBOX, gpubox
-from tests.lab.system import CHECKOUT
+AS_ON_WINDOWS = """
+import importlib, pkgutil, sys
+import fabric, filelock, gpubox, requests
+from unittest import mock
 
-
-@pytest.mark.parametrize("program", [[GPUBOX], [sys.executable, CHECKOUT / "tasks.py"]])
-def test_the_runbooks_settings_are_checked_with_no_step_imported(tmp_path, program):
-    """The bad --forks ends it where the first connection would begin."""
-    args = ["provision", "--host", "127.0.0.1:1", "--forks", "x"]
-    said = gpubox(*args, program=program, env={"PYTHONPROFILEIMPORTTIME": 1}, cwd=tmp_path, code=2).err
-    imported = set(re.findall(r"(?m)\| +([\w.]+)$", said))
-    assert "gpubox.recipes.ninfer.settings" in imported and "--forks takes" in said
-    assert not imported & {"gpubox.steps.step", "asyncio", "jinja2", "invoke.vendor.yaml"}
-
-
-def test_what_invoke_was_imported_without_still_works(tmp_path):
-    (tmp_path / "invoke.yaml").write_text("greeting: hello")
-    script = """
-from gpubox import quick_start
-quick_start.begin()
-import invoke, unittest.mock
-config, context = invoke.Config(runtime_path="invoke.yaml"), invoke.MockContext(run="said")
-config.load_runtime()
-print(config.greeting, context.run("anything").stdout, isinstance(context.run, unittest.mock.Mock))
+with mock.patch.dict(sys.modules, dict.fromkeys(["fcntl", "grp", "pwd"])), mock.patch("sys.platform", "win32"):
+    importlib.import_module("gpubox.onhost.runtime.posix")
+    posix = sys.modules["gpubox.onhost.runtime.posix"]
+sys.modules[posix.__name__] = posix
+for module in pkgutil.walk_packages(gpubox.__path__, "gpubox."):
+    print(module.name, *{"fcntl", "grp", "pwd"} & vars(importlib.import_module(module.name)).keys())
 """
-    assert gpubox("-c", script, program=[sys.executable], cwd=tmp_path).out == "hello said True\n"
+
+
+def test_no_module_imports_what_windows_lacks():
+    lines = gpubox("-c", AS_ON_WINDOWS, program=[sys.executable]).out.splitlines()
+    assert "gpubox.onhost.runtime.jobs" in lines and [line for line in lines if " " in line] == []

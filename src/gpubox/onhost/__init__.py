@@ -1,7 +1,4 @@
-"""What runs on the host: Python 3.8 or newer, the standard library only, nothing from the other folders.
-
-The controller imports these modules for their signatures, so POSIX-only imports stay inside functions.
-"""
+"""What runs on the host. It needs only Python 3.8 and its standard library, and imports no other folder of gpubox."""
 
 from __future__ import annotations
 

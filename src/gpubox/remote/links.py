@@ -7,7 +7,9 @@ from typing import Any, Protocol
 from gpubox.onhost.runtime.errors import USAGE, Failure
 from gpubox.remote import tcp
 from gpubox.remote.agent import Stream
+from gpubox.remote.fabric_link import FabricLink
 from gpubox.remote.login import Login, Silent
+from gpubox.remote.openssh_link import OpenSshLink
 
 # Without these Fabric would reach another machine, or trust another key.
 ESSENTIAL = r"proxy|^bind|knownhosts|revoked"
@@ -32,7 +34,6 @@ class Dialler:
         if self.client != "openssh" and (link := self.by_fabric()):
             self.client = "fabric"
             return link
-        from gpubox.remote.openssh_link import OpenSshLink
 
         self.client = "openssh"
         return OpenSshLink(self.login)
@@ -47,7 +48,6 @@ class Dialler:
             message = f"ssh.client is fabric, which cannot follow the {' and '.join(essential)} of {where.ssh.address}"
             raise Failure(message, "set ssh.client to auto", code=USAGE)
         dialled = tcp.dial(where)  # first, so that sshd is starting while Fabric is imported
-        from gpubox.remote.fabric_link import FabricLink
 
         try:
             return FabricLink(self.login, known, dialled, may_ask=insist)

@@ -3,6 +3,7 @@
 import collections
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from gpubox.onhost.runtime.errors import USAGE, Failure
 from gpubox.remote import ssh_config
@@ -29,7 +30,6 @@ def by_box(entries: Sequence[Entry[Recipe]]) -> list[list[Entry[Recipe]]]:
     addresses = {entry.settings.ssh.address for entry in entries}
     if len(entries) == 1 or (len(addresses) == len(entries) and all(map(is_numeric, entries))):
         return [[entry] for entry in entries]
-    from concurrent.futures import ThreadPoolExecutor
 
     boxes = collections.defaultdict(list)
     with ThreadPoolExecutor() as pool:

@@ -1,18 +1,13 @@
 """The key that a new server is given when nobody has one."""
 
-from __future__ import annotations
-
 import secrets
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from gpubox.onhost.gateway import people
+from gpubox.onhost.serving import service
 from gpubox.remote.calls import call
-
-if TYPE_CHECKING:  # the steps are imported during the login
-    from gpubox.onhost.serving import service
-    from gpubox.runner.target import Target
+from gpubox.runner.target import Target
 
 
 def new_key() -> str:

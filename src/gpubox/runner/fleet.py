@@ -1,7 +1,5 @@
 """Doing a task on several hosts side by side. One host's failure stops no other."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import getpass
@@ -10,22 +8,18 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 from gpubox.onhost.runtime.errors import FAILED, Failure
 from gpubox.remote.session import Session
 from gpubox.report.console import Console
 from gpubox.report.events import Note, Result, Stopped
 from gpubox.runner.boxes import by_box
-from gpubox.runner.warm_up import warm_up
+from gpubox.runner.target import Target
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets
 from gpubox.steps.recipe import Recipe
 
-if TYPE_CHECKING:
-    from gpubox.runner.target import Target
-
-Work = Callable[["Target"], object]
+Work = Callable[[Target], object]
 
 
 def asked(question: str, read: Callable[[str], str]) -> str | None:
@@ -80,7 +74,6 @@ class Fleet:
 
         for box in boxes:
             threading.Thread(target=visit, args=[box], daemon=True).start()
-        warm_up(pairs[0][0], self.secrets)
         for _ in boxes:
             while errand := self.errands.get():
                 errand()
@@ -92,7 +85,6 @@ class Fleet:
             try:
                 session = Session(entry.settings.ssh, self.secrets, lambda text: emit(Note(text)))
                 closing.callback(session.close)
-                from gpubox.runner.target import Target  # `warm_up` has imported it meanwhile
 
                 work(target := Target(entry, session, emit, result))
             except BrokenPipeError:

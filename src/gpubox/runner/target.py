@@ -21,6 +21,7 @@ from gpubox.settings.secrets import Secrets
 from gpubox.settings.sections import BuildSettings, Pinned
 from gpubox.steps import front
 from gpubox.steps.gateway import with_gateway
+from gpubox.steps.prebuilt import with_archives
 from gpubox.steps.recipe import Recipe
 from gpubox.steps.service import Service
 from gpubox.steps.step import Context, Host, Step
@@ -38,8 +39,6 @@ def steps_of(entry: Entry[Recipe], host: Host) -> list[Step[Any]]:
         steps = list(entry.settings.steps(host))
         check_order(steps)
         if archives := archives_of(entry.settings):
-            from gpubox.steps.prebuilt import with_archives  # other boxes are spared its import
-
             steps = with_archives(steps, service_of(steps), archives)
         if front.asked_for(host, service_of(steps).settings) is not False:
             steps = with_gateway(steps, service_of(steps))

@@ -1,15 +1,11 @@
 """How files reach the hosts of a run."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gpubox.onhost.net.proxies import through
-
-if TYPE_CHECKING:
-    from gpubox.runner.target import Target
-    from gpubox.steps.step import Job, Step
+from gpubox.runner.target import Target
+from gpubox.steps.step import Job, Step
 
 
 class Via:

@@ -1,13 +1,11 @@
-"""Settings that several recipes share. They are apart from their steps, which are slower to import."""
+"""Sections of settings that several recipes share."""
 
-from typing import TYPE_CHECKING, Annotated, Literal, TypedDict
+from typing import Annotated, Literal, TypedDict
 
 from msgspec import Meta, field
 
+from gpubox.onhost.system.cuda import Toolkit
 from gpubox.settings.common import FileName, Section, Sha256, Url, Variable, text
-
-if TYPE_CHECKING:
-    from gpubox.onhost.system.cuda import Toolkit
 
 Version = Annotated[str, text(r"\d+\.\d+", "a version such as 12.8")]
 GitUrl = Annotated[str, text(r"[^\s-].*", "a git URL")]
@@ -40,7 +38,7 @@ class CudaSettings(Section, frozen=True):
         return [f"cuda-{part}-{self.version.replace('.', '-')}" for part in parts]
 
     @property
-    def toolkit(self) -> "Toolkit":
+    def toolkit(self) -> Toolkit:
         return {
             "repository": self.repository.rstrip("/"),
             "keyring": self.keyring,

@@ -2,15 +2,13 @@
 
 import inspect
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from gpubox.diagnosis.signatures import LogFormat
 from gpubox.settings.common import Settings
 from gpubox.settings.secrets import Secrets
 from gpubox.steps import templates
-
-if TYPE_CHECKING:
-    from gpubox.steps.step import Host, Step
+from gpubox.steps.step import Host, Step
 
 
 class Recipe(Settings, frozen=True):
@@ -19,7 +17,7 @@ class Recipe(Settings, frozen=True):
     name: ClassVar[str] = ""
     log_format: ClassVar[LogFormat] = LogFormat()
 
-    def steps(self, host: "Host") -> "list[Step[Any]]":
+    def steps(self, host: Host) -> list[Step[Any]]:
         raise NotImplementedError
 
     def advice(self, url: str) -> list[tuple[str, str]]:
@@ -33,8 +31,7 @@ class Recipe(Settings, frozen=True):
             [self.recipe, self.name], [Path(inspect.getfile(kind)).parent for kind in lineage]
         )
 
-    def host_of(self, user: str, group: str, home: str, secrets: Secrets, address: str = "") -> "Host":
-        from gpubox.steps.step import Host
+    def host_of(self, user: str, group: str, home: str, secrets: Secrets, address: str = "") -> Host:
 
         template, named = self.unit_template(), self.instance or ""
         return Host(

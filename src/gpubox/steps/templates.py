@@ -6,6 +6,11 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+import jinja2
+
+from gpubox.onhost.serving import logs
+from gpubox.onhost.system import units
+
 SHARED = Path(__file__).parent.with_name("templates")
 COMPILING = threading.Lock()
 
@@ -28,10 +33,6 @@ def template(path: Path) -> Callable[..., str]:
 
 @functools.cache
 def compiled(path: Path) -> Callable[..., str]:
-    import jinja2
-
-    from gpubox.onhost.serving import logs
-    from gpubox.onhost.system import units
 
     environment = jinja2.Environment(undefined=jinja2.StrictUndefined, keep_trailing_newline=True, trim_blocks=True)
     environment.filters.update(literal=units.literal, command_line=units.command_line, as_glob=as_glob)

@@ -42,10 +42,6 @@ def known_checks(names: list[str] | None) -> list[str]:
 
 def check_steps(request: Request, entry: Entry[Recipe], options: Options, save: bool) -> None:
     """Refuse, before any connection, steps that could not run."""
-    from gpubox.recipes.registry import DEFAULT
-
-    if entry.given["recipe"] == DEFAULT and not (options.only or options.start):
-        return  # the whole runbook always can, and its steps are then imported during the login
     from gpubox.runner import plan
     from gpubox.runner.target import from_settings, service_of
 

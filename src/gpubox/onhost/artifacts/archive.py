@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import tarfile
 import zlib
 from pathlib import Path
 from typing import TypedDict
 
+from ..net.download import Downloader, sources_of
 from ..net.web import Client, Network
 from ..runtime import commands, files, made, stamps
 from ..runtime.errors import NEEDS_PERSON, Failure
@@ -58,7 +60,6 @@ def offer(tarballs: dict[str, str]) -> Offer:
 
 def holds(tree: Path, tarball: str, pin: str) -> bool:
     """Whether somebody unpacked the whole tarball here. Only the last file can be cut short; others may be edited."""
-    import tarfile
 
     try:
         with tarfile.open(tarball) as archive:
@@ -90,7 +91,6 @@ def require_unused(stamp: str, tree: Path, sha256: str) -> None:
 def ensure(
     stamp: str, urls: list[str], sha256: str, pin: str, tarball: str, tree: str, network: Network, delivery: str = ""
 ) -> None:
-    from ..net.download import Downloader, sources_of
 
     sources = sources_of(urls, sha256, delivery)
     downloader = Downloader(Client(network), FIX, pin)

@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 from typing import TypedDict
 
+from ..net.download import Downloader
 from ..net.git_fetch import FIX, fetch
 from ..net.web import Client, Network, Source
 from ..runtime import commands, files, made, masks, stamps
@@ -111,7 +112,6 @@ def inspect(stamp: str, path: str, ref: str, ignore: str) -> Facts:
 
 
 def receive(client: Client, delivery: Delivery, folder: Path) -> str:
-    from ..net.download import Downloader
 
     tarball = folder / "source.tar"
     source = Source(f"{delivery['url']}/{delivery['sha256']}")

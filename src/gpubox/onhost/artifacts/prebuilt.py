@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
+import shutil
+import tarfile
 import zlib
 from pathlib import Path
 from typing import TypedDict
 
+from ..net.download import Downloader, sources_of
 from ..net.web import Client, Network
 from ..runtime import commands, files, masks, stamps
 from ..runtime.errors import Failure
@@ -35,8 +38,6 @@ def origin(stamp: str, program: str) -> list[dict[str, str]]:
 
 def flatten(tarball: Tarball, folder: Path) -> None:
     """Only the last part of each name is used, so nothing lands outside the folder."""
-    import shutil
-    import tarfile
 
     try:
         with tarfile.open(tarball["path"]) as members:
@@ -71,7 +72,6 @@ def require_runnable(program: Path) -> None:
 
 
 def ensure(stamp: str, tarballs: list[Tarball], program: str, network: Network, delivery: str = "") -> None:
-    from ..net.download import Downloader, sources_of
 
     final, downloader = Path(program).parent, Downloader(Client(network), archive.FIX, PIN)
     for each in tarballs:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 import struct
 from pathlib import Path
 
@@ -43,7 +44,6 @@ def libraries_beside(program: str) -> list[str]:
 
 def copy(origin: str, path: str, libraries: list[str] | None = None, link: bool = False) -> Artifact:
     """Copy the program to this path, and the libraries beside it. `link` is for files that nobody rewrites."""
-    import shutil
 
     meter.progress("copying the program")
     folder = Path(path).parent

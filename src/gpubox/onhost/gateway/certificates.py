@@ -7,6 +7,7 @@ import glob
 import ipaddress
 import os
 import re
+import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -88,7 +89,6 @@ def constraints(names: list[str]) -> str:
 
 def create(subject: str, days: int, extensions: list[str], authority: str = "") -> str:
     """A new certificate and its key, signed by the authority or else by itself."""
-    import tempfile
 
     with tempfile.TemporaryDirectory(dir=files.VOLATILE) as folder:
         key, request, wanted = f"{folder}/key", f"{folder}/request", f"{folder}/extensions"

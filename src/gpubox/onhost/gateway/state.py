@@ -9,7 +9,7 @@ import time
 from typing import Any, ContextManager, Iterator, TypedDict, cast
 
 from .. import migrate
-from ..runtime import files
+from ..runtime import files, posix
 from ..runtime.errors import LOCKED, Failure
 from ..runtime.meter import meter
 
@@ -101,7 +101,6 @@ def is_as_written(path: str) -> bool:
 @contextlib.contextmanager
 def lock(name: str, seconds: float = 60) -> Iterator[None]:
     """It ends with the process that holds it, whose thread may take it again."""
-    import fcntl
 
     if (threading.get_ident(), name) in _held:
         yield
@@ -109,10 +108,7 @@ def lock(name: str, seconds: float = 60) -> Iterator[None]:
     os.makedirs(files.VOLATILE, exist_ok=True)
     deadline = time.monotonic() + seconds
     with open(os.open(f"{files.VOLATILE}/gateway-{name}", os.O_RDONLY | os.O_CREAT, 0o600)) as file:
-        while True:
-            with contextlib.suppress(BlockingIOError):
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
+        while not posix.try_lock(file.fileno()):
             if time.monotonic() > deadline:
                 raise Failure("another job has kept the gateway busy", "see what runs: {inv} status", code=LOCKED)
             meter.progress("waiting for another job to be done with the gateway")

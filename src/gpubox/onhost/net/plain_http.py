@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import http.client
+import urllib.request as request
 from typing import Iterator
 from urllib.parse import urljoin, urlsplit
 
@@ -16,8 +18,6 @@ MOST_HOPS = 10
 @contextlib.contextmanager
 def by_urllib(proxy: str, method: str, url: str, headers: dict[str, str], stall: float) -> Iterator[Response]:
     """Like curl, it drops a token when the host changes."""
-    import http.client
-    import urllib.request as request
 
     opener = request.OpenerDirector()  # with these handlers alone, it returns every status and opens no file
     proxies = request.ProxyHandler({"http": proxy, "https": proxy} if proxy else {})

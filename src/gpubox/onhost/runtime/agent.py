@@ -5,7 +5,6 @@ A request is a JSON line of calls, and an empty line is a ping. This file is run
 
 from __future__ import annotations
 
-import gc
 import hashlib
 import importlib
 import json
@@ -110,7 +109,6 @@ def perform_together(calls: list[Any]) -> list[Any]:
 
 def serve(archive: str, sources: dict[str, str]) -> None:
     """With no sources, the archive is known to be whole."""
-    gc.set_threshold(200_000)  # importing makes many objects and no garbage (2% of an unchanged run)
     sys.meta_path.insert(0, Sources(archive, sources))
     vars(importlib.import_module("onhost")).update(ARCHIVE=archive, SOURCES=sources)
     os.environ.update(ENVIRONMENT, PATH=f"{SYSTEM_PATH}:{os.environ.get('PATH', '/bin')}")
@@ -124,9 +122,6 @@ def serve(archive: str, sources: dict[str, str]) -> None:
             print(line, file=link, flush=True)
 
     def work() -> None:
-        # Most of what the probes need, while their calls are on the way (5%).
-        for name in ("serving.service", "artifacts.model"):
-            importlib.import_module(f"onhost.{name}")
         while True:
             say(MARK + json.dumps(perform_together(json.loads(requests.get()))))
 

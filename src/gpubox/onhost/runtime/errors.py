@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 from typing import Any, Sequence
 
 from .masks import masked
@@ -27,7 +28,6 @@ class Failure(Exception):
             return error
         if isinstance(error, OSError):
             return cls(str(error), evidence=[str(error)])
-        import traceback
 
         lines = "".join(traceback.format_exception(type(error), error, error.__traceback__)).splitlines()
         return cls(f"a bug in gpubox: {error!r}", "please report it, with the lines above", lines)

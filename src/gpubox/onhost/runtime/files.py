@@ -6,6 +6,7 @@ import contextlib
 import hashlib
 import json
 import os
+import shutil
 import stat
 import time
 from pathlib import Path
@@ -125,8 +126,6 @@ def is_remnant(path: str | Path, whole: str | bytes) -> bool:
 
 def remove(path: str | Path) -> None:
     if os.path.isdir(path) and not os.path.islink(path):
-        import shutil
-
         shutil.rmtree(path)
     else:
         with contextlib.suppress(FileNotFoundError):
@@ -147,7 +146,6 @@ def aside(path: Path) -> Path:
 
 def file_system(path: str | Path) -> tuple[str, int]:
     """The mount point that holds the path, or would, and its free bytes."""
-    import shutil
 
     place = Path(os.path.realpath(path))
     mount = next(folder for folder in (place, *place.parents) if os.path.ismount(folder))

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 from typing import Any, Sequence, TypedDict
 
-from . import commands, files, permissions, spans, worker
+from . import commands, files, permissions, posix, spans, worker
 from .errors import Failure
 from .meter import Progress
 
@@ -78,9 +78,8 @@ def unrecorded_span(instance: str, name: str) -> list[float]:
 
 def start(instance: str, name: str, order: Order) -> None:
     """Start the job, unless this very order arrived before, over a link that was then lost."""
-    import pwd
 
-    login = pwd.getpwnam(order["user"])
+    login = posix.user(order["user"])
     owner = 0 if order["root"] else login.pw_uid
     folder, unit, earlier = folder_of(instance, name), unit_of(instance, name), report(instance, name)
     if earlier["ticket"] == order["ticket"] and (earlier["running"] or earlier["result"]):

@@ -7,7 +7,7 @@ import os
 import signal
 import time
 
-from . import files
+from . import files, posix
 from .agent import SILENCE
 from .errors import LOCKED, Failure
 
@@ -18,16 +18,12 @@ _held: list[int] = []
 
 def acquire(run: str, holder: str) -> None:
     """Take the lock. A holder whose controller has gone quiet is waited out; a live one is named."""
-    import fcntl
 
     os.makedirs(files.VOLATILE, exist_ok=True)
     lock = os.open(LOCK, os.O_RDWR | os.O_CREAT, 0o600)
     last_ping = os.fstat(lock).st_mtime_ns
     deadline = time.monotonic() + 3 * SILENCE
-    while True:
-        with contextlib.suppress(BlockingIOError):
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            break
+    while not posix.try_lock(lock):
         other = files.load(HOLDER)
         if other.get("run") == run:  # ourselves, over a link that has since been lost
             with contextlib.suppress(ProcessLookupError):

@@ -9,7 +9,7 @@ import os
 import stat
 from pathlib import Path
 
-from . import files
+from . import files, posix
 from .errors import NEEDS_PERSON, Failure
 
 RECORDS = (".json", ".previous", ".cfg")
@@ -21,11 +21,10 @@ def is_private() -> bool:
 
 def make_private(login: str) -> None:
     """Give the state to the login's group, unless it has a group already. Programs stay open to whoever runs them."""
-    import pwd
 
     if is_private():
         return
-    group = pwd.getpwnam(login).pw_gid
+    group = posix.user(login).pw_gid
     os.makedirs(files.STATE, exist_ok=True)
     for folder, _, names in os.walk(files.STATE, topdown=False):
         for path in (Path(folder, name) for name in names if name.endswith(RECORDS)):
@@ -38,12 +37,11 @@ def make_private(login: str) -> None:
 
 def require_readable() -> None:
     """Records that cannot be read would look like a host on which nothing is installed."""
-    import grp
 
     if not is_private() or os.geteuid() == 0:
         return
     group = os.stat(files.STATE).st_gid
     if group not in (os.getegid(), *os.getgroups()):
-        message = f"only root and the group {grp.getgrgid(group).gr_name} can read {files.STATE}"
+        message = f"only root and the group {posix.group_name(group)} can read {files.STATE}"
         fix = f"log in as one of those; or give it to a group of all the admins: sudo chgrp -R GROUP {files.STATE}"
         raise Failure(message, fix, code=NEEDS_PERSON)

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
+import importlib.util
+import io
+import marshal
 import os
 import signal
 import sys
+import zipfile
 from pathlib import Path
 
 from .. import ARCHIVE, SOURCES
-from . import files, made
+from . import files, made, posix
 from .agent import ENVIRONMENT, is_sound, perform, sealed
 from .meter import meter
 
 
 def code() -> str:
     """This package as a file that Python can run, for what outlives the agent."""
-    import importlib.util
-    import io
-    import marshal
-    import zipfile
 
     if not is_sound(ARCHIVE):
         header = importlib.util.MAGIC_NUMBER + b"\1".ljust(12, b"\0")  # bytecode that is not checked against its source
@@ -44,14 +44,11 @@ def turn_file(place: str) -> Path:
 
 def take_turn(place: str) -> None:
     """Wait until no other job writes in this place. The turn lasts until this process ends."""
-    import fcntl
 
     turn = os.open(turn_file(place), os.O_RDONLY)
-    try:
-        fcntl.flock(turn, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
+    if not posix.try_lock(turn):
         meter.progress(f"waiting for another instance's job in {place}")
-        fcntl.flock(turn, fcntl.LOCK_EX)
+        posix.wait_for_lock(turn)
 
 
 def main() -> None:

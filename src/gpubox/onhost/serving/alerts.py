@@ -9,7 +9,7 @@ import signal
 import subprocess
 from typing import TypedDict
 
-from ..runtime import files, masks
+from ..runtime import files, masks, posix
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.masks import NONE
 from .server import Server, alerts_file
@@ -53,14 +53,13 @@ def keep(server: Server, command: str | None, user: str) -> None:
 
 
 def send(server: Server, lines: list[str]) -> None:
-    import pwd
 
     if not (record := files.load(alerts_file(server))):
         raise Failure("the host has no alerts.command", "set it, then: {inv} provision", code=NEEDS_PERSON)
     message = "".join(f"{os.uname().nodename} {server['unit']}: {line}\n" for line in lines)
     # Anybody can read a process's arguments, so the command travels in a variable.
     argv = ["runuser", "-u", record["user"], "--", "sh", "-c", 'eval "unset GPUBOX_ALERT; $GPUBOX_ALERT"']
-    home = pwd.getpwnam(record["user"]).pw_dir
+    home = posix.user(record["user"]).pw_dir
     # A pipe would be held open by whatever the command leaves running.
     with open(os.memfd_create("said"), "w+", errors="replace") as said:
         process = subprocess.Popen(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import http.client
 import os
 import re
 import threading
@@ -99,7 +100,6 @@ def sample(server: Server, process: Process, load: Sized) -> Sample:
 
 
 def one_round(server: Server, process: Process, load: Sized) -> Round:
-    import http.client
 
     samples: list[Sample] = []
     failures: list[Failure] = []

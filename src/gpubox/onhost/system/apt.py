@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-import struct
 import time
 from typing import Sequence
 
 from ..net import relay
 from ..net.web import Client, Network, Retry, Setback, Source, stall_seconds
-from ..runtime import commands, files, masks
+from ..runtime import commands, files, masks, posix
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
 from ..runtime.probe_cache import shared
@@ -56,14 +55,12 @@ def module_version(module: str) -> str:
 
 
 def lock_holder() -> str:
-    import fcntl
-
-    for path in filter(os.path.exists, LOCKS):
-        with open(path, "r+b") as file:
-            query = struct.pack("hhqqi", fcntl.F_WRLCK, 0, 0, 0, 0)
-            kind, _, _, _, pid = struct.unpack("hhqqi", fcntl.fcntl(file, fcntl.F_GETLK, query))
-        if kind != fcntl.F_UNLCK:
-            return f"{files.read(f'/proc/{pid}/comm').strip()} (pid {pid}), which holds {path}"
+    """Describe the process that holds one of apt's locks, if any does."""
+    for path in files.existing(LOCKS):
+        pid = posix.lock_holder(path)
+        if pid is not None:
+            program = files.read(f"/proc/{pid}/comm").strip()
+            return f"{program} (pid {pid}), which holds {path}"
     return ""
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import tempfile
 from pathlib import Path
 from typing import TypedDict
 
@@ -51,7 +52,6 @@ def options(folder: str, proxy: str, mirror: str, repository: str = "") -> list[
 
 def needed(packages: list[str], repository: str, proxy: str, mirror: str) -> Needed:
     """What installing these would download, once this repository is added. It leaves nothing on the host."""
-    import tempfile
 
     with tempfile.TemporaryDirectory() as folder:
         Path(folder).chmod(0o755)  # apt downloads as a user of its own

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
+import tempfile
 from pathlib import Path
 from typing import TypedDict
 
+from ..net.download import Downloader
 from ..net.web import Client, Network, Source
 from ..runtime import commands, files, masks, stamps
 from ..runtime.errors import Failure
@@ -84,7 +86,6 @@ def list_once(toolkit: Toolkit) -> None:
 
 
 def ensure(stamp: str, toolkit: Toolkit, network: Network) -> None:
-    from ..net.download import Downloader
 
     driver.guard()
     if is_list_cut(toolkit):
@@ -106,7 +107,6 @@ def ensure(stamp: str, toolkit: Toolkit, network: Network) -> None:
 
 def check(stamp: str, toolkit: Toolkit, fix: str) -> None:
     """Compile a small program for the cards, and stamp the compilers that did."""
-    import tempfile
 
     nvcc, target = toolkit["nvcc"], f"sm_{toolkit['architecture']}"
     meter.progress(f"compiling a small {target} program")

@@ -7,7 +7,7 @@ import stat
 from pathlib import Path
 from typing import TypedDict
 
-from ..runtime import commands, files
+from ..runtime import commands, files, posix
 from ..runtime.errors import Failure
 from ..runtime.saved import keep_copy
 
@@ -20,13 +20,11 @@ class Wanted(TypedDict):
 
 
 def ids(owner: str) -> tuple[int, int] | None:
-    import grp
-    import pwd
 
     user, _, group = owner.partition(":")
     try:
-        account = pwd.getpwnam(user)
-        return account.pw_uid, grp.getgrnam(group).gr_gid if group else account.pw_gid
+        account = posix.user(user)
+        return account.pw_uid, posix.group_id(group) if group else account.pw_gid
     except KeyError:
         return None
 
