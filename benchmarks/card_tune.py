@@ -12,8 +12,9 @@ import subprocess
 import time
 
 from benchmarks.real_card import gpubox, run
-from gpubox.onhost.serving import api, bench
-from gpubox.onhost.serving.running import Process
+from gpubox.onhost.measure import bench
+from gpubox.onhost.server import engine_api
+from gpubox.onhost.server.running import Process
 from gpubox.recipes.llama_cpp.engine import LlamaEngine
 
 PROGRAM = "/var/lib/gpubox/card-check/releases/current/llama-server"
@@ -29,7 +30,7 @@ PROCESS = Process([], "127.0.0.1", 18082, "any", [], [], network="", closed=Fals
 def serving(argv):
     with subprocess.Popen(argv, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
-            while api.request(PROCESS, "/v1/models")[0] != 200:
+            while engine_api.request(PROCESS, "/v1/models")[0] != 200:
                 assert server.poll() is None, f"it did not start: {argv}"
                 time.sleep(0.05)
             yield

@@ -4,8 +4,8 @@ from gpubox.diagnosis.checks import Cards, Finding, warning
 from gpubox.diagnosis.signatures import LogFormat, Rank, Signature, noise, ranked, symptom
 from gpubox.onhost.artifacts.cmake import Project
 from gpubox.onhost.artifacts.survey import Quant
-from gpubox.onhost.serving.engine_key import KeyStyle
-from gpubox.onhost.serving.server import Promise, Server
+from gpubox.onhost.server.engine_key import KeyStyle
+from gpubox.onhost.server.spec import Promise, Server
 from gpubox.remote.calls import Call, call
 from gpubox.settings.common import Count, Invalid, Model, Port, RemotePath, Section, Serve, Sha256, Url, text
 from gpubox.settings.sections import BuildSettings, CudaSettings, Driver, GitRef, GitUrl

@@ -6,7 +6,7 @@ import tracemalloc
 import pytest
 
 from gpubox.diagnosis.reading import Reader
-from gpubox.onhost.serving import logs
+from gpubox.onhost.server import logs
 from gpubox.recipes.registry import RECIPES
 from tests.cli import gpubox
 

@@ -11,7 +11,7 @@ from gpubox.onhost.artifacts.ledger import Ledger
 from gpubox.onhost.net import transfer
 from gpubox.onhost.runtime import files, jobs
 from gpubox.onhost.runtime.errors import Failure
-from gpubox.onhost.serving import engine_key, instances, releases
+from gpubox.onhost.server import engine_key, instances, records
 from gpubox.onhost.system import units
 from gpubox.recipes.registry import RECIPES
 from gpubox.runner.target import service_of
@@ -38,12 +38,12 @@ def recipe_of(name, **settings):
 )
 def test_format_1_of_releases(name, count, endpoint, log):
     _, steps, server = recipe_of(name)
-    kept = [releases.find(server, each) for each in releases.history(server)["releases"]]
-    assert len(kept) == count and all(release.keys() == releases.Release.__annotations__.keys() for release in kept)
+    kept = [records.find(server, each) for each in records.history(server)["releases"]]
+    assert len(kept) == count and all(release.keys() == records.Release.__annotations__.keys() for release in kept)
     assert all((release["endpoint"], release["log"]) == (endpoint, f"{HOME}/{log}") for release in kept)
     unit = units.Unit("", (FROZEN / name / f"{name}.service").read_text(), {})
-    assert releases.installed(server, unit) == kept[-1] and engine_key.is_in(server["key"], unit)
-    assert releases.installed(server, unit._replace(text=unit.text.replace("Sec=10", "Sec=9"))) is None
+    assert records.installed(server, unit) == kept[-1] and engine_key.is_in(server["key"], unit)
+    assert records.installed(server, unit._replace(text=unit.text.replace("Sec=10", "Sec=9"))) is None
 
 
 def test_format_1_of_the_key_a_job_and_the_stamps(monkeypatch):

@@ -10,7 +10,7 @@ import pytest
 
 from gpubox.api import Context, File, Job, Plan, Requirements, Shell, call
 from gpubox.onhost.artifacts import venv
-from gpubox.onhost.serving import releases
+from gpubox.onhost.server import records
 from gpubox.recipes.registry import RECIPES
 from gpubox.settings.secrets import Secrets
 
@@ -348,7 +348,7 @@ def serving(closed=True, **settings):
     release = bench.step.builder(closed).release(
         bench.context({"model": replace(bench.earlier["model"], artifact=ARTIFACT)})
     )
-    placement = releases.placement_of(bench.step.server, release, closed)
+    placement = records.placement_of(bench.step.server, release, closed)
     members = {"ninfer": {"front": bench.step.front, "models": []}} if closed else {}
     process = {
         "command": release["command"],
@@ -364,7 +364,7 @@ def serving(closed=True, **settings):
         "release": release,
     }
     return {
-        "unit": releases.unit_text(bench.step.server, release, closed),
+        "unit": records.unit_text(bench.step.server, release, closed),
         "unreadable": False,
         "foreign": "",
         "launch": release,

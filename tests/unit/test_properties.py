@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from gpubox.onhost.artifacts import cmake
 from gpubox.onhost.net import transfer
-from gpubox.onhost.serving import engine_key
+from gpubox.onhost.server import engine_key
 from gpubox.onhost.system import units
 from gpubox.recipes.llama_cpp.engine import LlamaEngine
 from gpubox.recipes.ninfer import flags as ninfer_flags

@@ -6,7 +6,7 @@ import random
 import pytest
 from msgspec.structs import asdict
 
-from gpubox.onhost.serving import search
+from gpubox.onhost.measure import search
 from gpubox.operations.bench import p95
 from gpubox.recipes.llama_cpp.memory import FLASH, MICROBATCH
 from gpubox.recipes.llama_cpp.settings import LlamaServe

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpubox.onhost.serving.answers import fault_of
+from gpubox.onhost.server.answers import fault_of
 from gpubox.operations.status import flags_of
 from gpubox.recipes.paddleocr_vl.engine import MODULE
 from gpubox.recipes.registry import DEFAULT, RECIPES

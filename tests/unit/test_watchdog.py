@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpubox.onhost.serving import news, watchdog
+from gpubox.onhost.monitor import problems, watchdog
 from gpubox.onhost.system import vitals
 
 SERVER = {"unit": "none", "state": "/nowhere", "ready": "/", "dying": ""}
@@ -51,8 +51,8 @@ def test_a_hang(monkeypatch, looks, restarts):
 def test_a_card_at_its_limit_is_not_reported_at_every_look(monkeypatch):
     memory, shown = watchdog.recall(SERVER), ""
     for minute, seen in enumerate("h.h.h" + "." * 11):
-        monkeypatch.setattr(news, "time", SimpleNamespace(time=lambda minute=minute: 1000 + 60 * minute))
-        memory["troubles"] = news.steadied({"hot 0": ""} if seen == "h" else {}, memory)
+        monkeypatch.setattr(problems, "time", SimpleNamespace(time=lambda minute=minute: 1000 + 60 * minute))
+        memory["troubles"] = problems.steadied({"hot 0": ""} if seen == "h" else {}, memory)
         shown += "h" if memory["troubles"] else "."
     assert shown == "h." + "h" * 12 + ".."
 

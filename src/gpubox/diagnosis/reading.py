@@ -8,7 +8,7 @@ from gpubox.diagnosis import nvidia_signatures, system_signatures
 from gpubox.diagnosis.lines import KERNEL, NOT_USAGE, USAGE, is_trouble, message_at, messages_at, this_boot
 from gpubox.diagnosis.signatures import LogFormat, Rank, Signature
 from gpubox.onhost.runtime.errors import Failure
-from gpubox.onhost.serving.logs import START, clean
+from gpubox.onhost.server.logs import START, clean
 
 GENERAL = LogFormat([*nvidia_signatures.SIGNATURES, *system_signatures.SIGNATURES], starts=f"^{START}")
 UNKNOWN = "an error that gpubox does not know"

@@ -113,4 +113,4 @@ def refresh_watchdogs() -> None:
         if name == "serving.watchdog:check" and "routes" not in arguments[0]:
             files.write(path.with_name("watch.pyz"), worker.own_code())
             arguments[0].update(routes=ROUTES, login="root", opens_ports=False, progress="", any_answer=False)
-            files.store(path, order)
+            files.store(path, {"call": ["monitor.watchdog:check", arguments, {}]})

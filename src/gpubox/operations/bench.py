@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from gpubox.onhost.serving import bench
+from gpubox.onhost.measure import bench
 from gpubox.operations.differences import refuse_other_settings
 from gpubox.remote.calls import call
 from gpubox.report.events import Moved, Result

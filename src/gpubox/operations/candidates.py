@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from gpubox.onhost.measure.tune import Candidate
 from gpubox.onhost.runtime.errors import FAILED, Failure
-from gpubox.onhost.serving.releases import Release
-from gpubox.onhost.serving.tune import Candidate
+from gpubox.onhost.server.records import Release
 from gpubox.onhost.system import machine
 from gpubox.remote.calls import call
 from gpubox.report.events import Note

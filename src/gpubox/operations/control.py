@@ -2,10 +2,12 @@
 
 import time
 
+from gpubox.onhost.gateway import backends
+from gpubox.onhost.releases import control, cutover
+from gpubox.onhost.releases.service import Facts
 from gpubox.onhost.runtime import jobs
 from gpubox.onhost.runtime.errors import UNREACHABLE, USAGE, Failure
-from gpubox.onhost.serving import control, cutover, membership, releases
-from gpubox.onhost.serving.service import Facts
+from gpubox.onhost.server import records
 from gpubox.remote.calls import call
 from gpubox.report.events import Note, Outcome, Status
 from gpubox.runner.jobs import Jobs, value_of
@@ -60,14 +62,14 @@ def prepare_gateway(target: Target, facts: Facts, runs: Jobs) -> None:
     """A release is never given a key, so an engine that has had one goes behind the gateway when it is rolled back."""
     if facts["auth"] == "engine":
         step = target.service
-        order: membership.Order = {
+        order: backends.Order = {
             "front": step.front,
             "address": target.address.lower(),
             "hashes": {},
             "force": False,
             "opens": False,
         }
-        work = call(membership.prepare, step.server, order, target.host.web)
+        work = call(backends.prepare, step.server, order, target.host.web)
         runs.run("gateway", Job(work, root=True, stoppable=False))
 
 
@@ -78,7 +80,7 @@ def is_so(facts: Facts, verb: str) -> bool:
 
 
 def release_named(target: Target, start: str) -> str:
-    kept = target.session.ask(call(releases.history, target.service.server))["releases"]
+    kept = target.session.ask(call(records.history, target.service.server))["releases"]
     if len(found := [name for name in kept if name.startswith(start)]) != 1:
         message = f"{len(found)} of the kept releases begin with {start!r}; they are: {', '.join(kept) or 'none'}"
         raise Failure(message, "{inv} releases", code=USAGE)
@@ -111,7 +113,7 @@ def go_on_with(target: Target, earlier: jobs.Report) -> str:
 def job_for(target: Target, verb: str, leaving: str, to: str) -> Job:
     step, paths = target.service, paths_of(target.plans)
     if verb == "rollback":
-        kept = target.session.ask(call(releases.kept, step.server))
+        kept = target.session.ask(call(records.kept, step.server))
         by_release = {each["id"]: step.needs_of(paths, each["command"]) for each in kept}
         work = call(cutover.rollback, step.server, leaving, to, by_release, step.front)
     else:

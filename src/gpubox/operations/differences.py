@@ -1,7 +1,7 @@
 """How the running server differs from the settings, for tasks that measure it."""
 
+from gpubox.onhost.releases.service import Facts
 from gpubox.onhost.runtime.errors import USAGE, Failure
-from gpubox.onhost.serving.service import Facts
 from gpubox.runner.target import Target
 from gpubox.settings.common import Settings
 from gpubox.settings.conform import fields

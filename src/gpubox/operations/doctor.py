@@ -8,8 +8,10 @@ from typing import Any
 from gpubox.diagnosis.checks import Finding
 from gpubox.diagnosis.reading import Diagnosis, Reader, deepest
 from gpubox.diagnosis.signatures import Rank, Signature
+from gpubox.onhost.monitor import health, kernel_log, liveness, stalls
+from gpubox.onhost.releases import service
 from gpubox.onhost.runtime.errors import FAILED, USAGE, Failure
-from gpubox.onhost.serving import answers, api, health, kernel_log, logs, service, stalls
+from gpubox.onhost.server import answers, logs
 from gpubox.operations.status import last_failure
 from gpubox.remote.calls import call
 from gpubox.report.events import Emit, Note, Rows
@@ -107,7 +109,7 @@ def rank_of(finding: Finding) -> Rank:
     return RANKS.get(finding.check, Rank.ENGINE)
 
 
-def of_process(target: Target, facts: service.Facts, seen: api.Facts) -> Diagnosis | None:
+def of_process(target: Target, facts: service.Facts, seen: liveness.Facts) -> Diagnosis | None:
     """A server that is down or mute, with nothing in its log to say why. One that is busy still gives its models."""
     process, state = facts["process"], f"{target.host.instance}.service is {facts['state']}"
     if facts["lacks_namespace"]:
@@ -154,7 +156,7 @@ def of_last_job(target: Target) -> Diagnosis | None:
 def examine(target: Target) -> Diagnosis:
     """The deepest cause that is seen in the host's fitness, the server's logs, the kernel's, or the last job."""
     facts: service.Facts = target.facts[target.service.name]
-    seen = target.session.ask(call(api.inspect, target.service.server, seconds=15))
+    seen = target.session.ask(call(liveness.inspect, target.service.server, seconds=15))
     logged = of_server_logs(target, looping=bool(facts["restarts"]) and not seen["listening"])
     each = [*reversed(of_fitness(target, facts)), logged, of_kernel(target)]
     if not logged.cause and (fault := of_process(target, facts, seen) or of_last_job(target)):

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from gpubox.onhost.artifacts import model, prebuilt
+from gpubox.onhost.gateway import server_keys
+from gpubox.onhost.releases import service
 from gpubox.onhost.runtime import masks
 from gpubox.onhost.runtime.errors import Failure
-from gpubox.onhost.serving import keys, service
 from gpubox.remote.calls import call
 from gpubox.report.events import Moved, Note, Result
 from gpubox.runner.target import Target
@@ -47,7 +48,7 @@ def collect(target: Target) -> None:
     if served := model_of(target, entry.get("model", {}), engine.model_in(facts["launch"]["command"])):
         entry["model"] = served
     if facts["auth"] == "engine":
-        asking = call(keys.hashes_of_engine, target.service.server)
+        asking = call(server_keys.hashes_of_engine, target.service.server)
         entry.setdefault("gateway", {})["keys"] = target.session.ask(asking) or target.session.as_root(asking)
     cautions = {
         "the clone has local edits, which an inventory cannot hold": clone and target.facts[clone]["edits"],

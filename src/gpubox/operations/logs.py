@@ -2,7 +2,7 @@
 
 import time
 
-from gpubox.onhost.serving import logs
+from gpubox.onhost.server import logs
 from gpubox.remote.calls import call
 from gpubox.report.events import Note, Output
 from gpubox.runner import plan

@@ -5,8 +5,9 @@ import shlex
 import time
 from typing import Any
 
-from gpubox.onhost.serving import releases, service
-from gpubox.onhost.serving.releases import Release
+from gpubox.onhost.releases import service
+from gpubox.onhost.server import records
+from gpubox.onhost.server.records import Release
 from gpubox.operations.control import own_service
 from gpubox.remote.calls import call
 from gpubox.report.events import Note, Table
@@ -23,7 +24,7 @@ def spelt(value: object) -> str:
 
 def changes(engine: Engine, before: Release, release: Release) -> list[str]:
     old, new = (settings_of(engine, each).get("serve", {}) for each in (before, release))
-    contents = {releases.model_of(each)["content"] for each in (before, release)} - {""}
+    contents = {records.model_of(each)["content"] for each in (before, release)} - {""}
     parts = {
         "program": before["program"] != release["program"],
         "model": len(contents) > 1 or engine.models_in(before["command"]) != engine.models_in(release["command"]),
@@ -39,7 +40,7 @@ def collect(target: Target) -> list[dict[str, Any]]:
     """Oldest first."""
     facts: service.Facts = own_service(target)
     server, engine = target.service.server, target.service.engine
-    kept, dates = target.session.gather([call(releases.kept, server), call(releases.dates, server)])
+    kept, dates = target.session.gather([call(records.kept, server), call(records.dates, server)])
     kept.sort(key=lambda release: dates.get(release["id"], 0))
     running = facts["process"] and facts["process"]["release"]
     return [

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+from gpubox.onhost.monitor import alerts, health
+from gpubox.onhost.releases import service
 from gpubox.onhost.runtime.errors import FAILED, Failure
 from gpubox.onhost.runtime.files import size_text
-from gpubox.onhost.serving import alerts, health, service
 from gpubox.onhost.system import units, vitals
 from gpubox.remote.calls import call
 from gpubox.report.console import amount, duration

@@ -3,12 +3,13 @@
 import math
 from dataclasses import dataclass
 
+from gpubox.onhost.measure import tune as on_host
+from gpubox.onhost.measure.bench import Load
+from gpubox.onhost.releases import trial
 from gpubox.onhost.runtime import jobs
 from gpubox.onhost.runtime.errors import LOCKED, NEEDS_PERSON, UNREACHABLE, USAGE, Failure
 from gpubox.onhost.runtime.files import digest
-from gpubox.onhost.serving import releases, trial
-from gpubox.onhost.serving import tune as on_host
-from gpubox.onhost.serving.bench import Load
+from gpubox.onhost.server import records
 from gpubox.operations import control, tune_report
 from gpubox.operations.candidates import Candidates, with_changes
 from gpubox.operations.differences import differences, refuse_other_settings
@@ -99,7 +100,7 @@ def load_seconds(target: Target) -> tuple[float, str]:
     """How long the server takes to start, and how that is known."""
     if seconds := target.session.ask(call(on_host.last_load, target.service.server)):
         return seconds, "the last load took"
-    files = releases.model_of(target.facts[target.service.name]["release"])["files"]
+    files = records.model_of(target.facts[target.service.name]["release"])["files"]
     return 5 + sum(file["size"] or 0 for file in files.values()) / SLOW_DISK, "by the model's size a load may take"
 
 

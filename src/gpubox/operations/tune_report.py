@@ -3,9 +3,9 @@
 import statistics
 from typing import Any
 
+from gpubox.onhost.measure import search
+from gpubox.onhost.measure.tune import Trial
 from gpubox.onhost.runtime.errors import Failure
-from gpubox.onhost.serving import search
-from gpubox.onhost.serving.tune import Trial
 from gpubox.operations.candidates import Changes, label_of
 from gpubox.report.events import Note, Output, Table
 from gpubox.runner.target import Target

@@ -2,9 +2,9 @@
 
 import time
 
+from gpubox.onhost.releases import control
 from gpubox.onhost.runtime import jobs
-from gpubox.onhost.serving import control
-from gpubox.onhost.serving.instances import holds_any
+from gpubox.onhost.server.instances import holds_any
 from gpubox.onhost.storage import purge
 from gpubox.operations.control import done, own_service
 from gpubox.operations.disk import named_paths

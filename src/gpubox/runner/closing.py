@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 from gpubox.diagnosis import firewall
 from gpubox.onhost.gateway.state import AUTO, Front, Member, is_own
-from gpubox.onhost.serving import api, service
+from gpubox.onhost.monitor import liveness
+from gpubox.onhost.releases import service
 from gpubox.report.events import Note, Output, Rows
 from gpubox.runner.first_key import FirstKey, is_needed
 from gpubox.runner.target import Target
@@ -15,7 +16,7 @@ from gpubox.steps import front
 from gpubox.steps.verify import Verify
 
 
-def announce(target: Target, facts: api.Facts, brief: bool, first_key: FirstKey | None) -> None:
+def announce(target: Target, facts: liveness.Facts, brief: bool, first_key: FirstKey | None) -> None:
     """Say where the verified server is."""
     served: service.Facts = target.facts[target.service.name]
     member = front.own_member(served, target.host)

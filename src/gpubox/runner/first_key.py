@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 
 from gpubox.onhost.gateway import people
-from gpubox.onhost.serving import service
+from gpubox.onhost.releases import service
 from gpubox.remote.calls import call
 from gpubox.runner.target import Target
 

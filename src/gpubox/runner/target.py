@@ -9,7 +9,7 @@ from gpubox.diagnosis.reading import Diagnosis, Reader
 from gpubox.onhost.net import proxies
 from gpubox.onhost.runtime import jobs, permissions
 from gpubox.onhost.runtime.errors import Failure
-from gpubox.onhost.serving import instances, logs
+from gpubox.onhost.server import instances, logs
 from gpubox.onhost.system import machine
 from gpubox.recipes.registry import blaming
 from gpubox.remote.calls import Call, call

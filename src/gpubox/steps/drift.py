@@ -9,10 +9,12 @@ from typing import Any
 from gpubox.diagnosis.checks import Finding
 from gpubox.onhost.gateway import people
 from gpubox.onhost.gateway.state import Front
-from gpubox.onhost.serving import access, alerts, api, releases, service
-from gpubox.onhost.serving.isolation import Placement
-from gpubox.onhost.serving.releases import Launch, Release
-from gpubox.onhost.serving.server import Server, Watch
+from gpubox.onhost.monitor import alerts
+from gpubox.onhost.releases import service
+from gpubox.onhost.server import access, engine_api, records
+from gpubox.onhost.server.isolation import Placement
+from gpubox.onhost.server.records import Launch, Release
+from gpubox.onhost.server.spec import Server, Watch
 from gpubox.onhost.system import card_order, units
 from gpubox.steps import front
 from gpubox.steps.engines import Command, Engine
@@ -70,11 +72,11 @@ class Drift:
 
     @property
     def placement(self) -> Placement:
-        return releases.placement_of(self.server, self.wanted, closed=bool(self.front))
+        return records.placement_of(self.server, self.wanted, closed=bool(self.front))
 
     @property
     def unit(self) -> str:
-        return releases.unit_text(self.server, self.wanted, closed=bool(self.front))
+        return records.unit_text(self.server, self.wanted, closed=bool(self.front))
 
     def restart_reason(self, program: str) -> str:
         """Compare the running process, whose program has these inputs, with the wanted one."""
@@ -93,7 +95,7 @@ class Drift:
             "a move behind the gateway": self.front and (process["keyed"] or not process["closed"]),
             "an end to its key": not self.front and (process["closed"] or self.facts["auth"] == "engine"),
             "another network": process["closed"] == bool(self.front) and process["network"] != self.placement.network,
-            "a dead engine": api.says(self.server["dead"], process["dying"]),
+            "a dead engine": engine_api.says(self.server["dead"], process["dying"]),
             "an unfinished cutover": self.facts["on_trial"],
         }
         found = [reason for reason, holds in reasons.items() if holds]
@@ -107,7 +109,7 @@ class Drift:
 
     def has_another_model(self, process: service.Running) -> bool:
         """By its path; by its content, if its release names that; or by its having loaded before the content came."""
-        loaded, wanted = releases.model_of(process["release"]), releases.model_of(self.wanted)
+        loaded, wanted = records.model_of(process["release"]), records.model_of(self.wanted)
         return (
             self.engine.models_in(process["command"]) != self.engine.models_in(self.wanted["command"])
             or len({loaded["content"], wanted["content"]} - {""}) > 1
@@ -138,7 +140,7 @@ class Drift:
     def decisions(self) -> Iterator[Finding]:
         """A rollback or a hand edit that this run would undo."""
         release = self.facts["release"]
-        if releases.marks(self.wanted).intersection(self.facts["rejected"]):
+        if records.marks(self.wanted).intersection(self.facts["rejected"]):
             message = "this run would put back a release, program or commit that somebody rolled back from"
             fix = "change the settings to those of the release that runs ({inv} export), or put it back with --force"
             yield Finding("service", message, fix)

@@ -8,8 +8,8 @@ from typing import Any, ClassVar, NamedTuple
 from msgspec.structs import asdict
 
 from gpubox.diagnosis.checks import Finding
-from gpubox.onhost.serving.engine_key import KeyStyle
-from gpubox.onhost.serving.server import Promise, Server
+from gpubox.onhost.server.engine_key import KeyStyle
+from gpubox.onhost.server.spec import Promise, Server
 from gpubox.onhost.system import card_order
 from gpubox.settings.common import GatewaySettings, Serve
 from gpubox.steps import flags

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from gpubox.diagnosis.checks import Finding
+from gpubox.onhost.gateway import server_keys
+from gpubox.onhost.gateway.server_keys import Auth
 from gpubox.onhost.gateway.state import AUTO, Front, Member, is_own
-from gpubox.onhost.serving import keys
-from gpubox.onhost.serving.keys import Auth
-from gpubox.onhost.serving.service import Facts
+from gpubox.onhost.releases.service import Facts
 from gpubox.settings.common import GatewaySettings, Serve
 from gpubox.steps.step import Host
 
@@ -101,7 +101,7 @@ def obstacles(facts: Facts, host: Host, serve: Serve, model: str) -> Iterator[Fi
     if facts["auth"] == "left open" and asked_for(host, serve) is None:
         yield Finding("service", LEFT_OPEN, LEFT_OPEN_FIX)
     if facts["key_lost"] and closed and not host.secrets.known("api"):
-        yield Finding("service", keys.LOST, keys.FIX)
+        yield Finding("service", server_keys.LOST, server_keys.FIX)
     yield from forgotten_port(member, host)
     front = wanted(host, serve)
     for name, other in sharing(members(facts), host, front["port"]).items():

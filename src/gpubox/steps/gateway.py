@@ -6,10 +6,9 @@ from time import time
 from typing import Any
 
 from gpubox.diagnosis.checks import Finding, warning
-from gpubox.onhost.gateway import certificates, haproxy, people, state
+from gpubox.onhost.gateway import backends, certificates, haproxy, people, state
+from gpubox.onhost.gateway.backends import Facts
 from gpubox.onhost.runtime.files import day
-from gpubox.onhost.serving import membership
-from gpubox.onhost.serving.membership import Facts
 from gpubox.onhost.system import apt
 from gpubox.remote.calls import Call, call
 from gpubox.steps.front import forgotten_port, needs_key, sharing
@@ -32,7 +31,7 @@ class Gateway(Step[Facts]):
         self.front = self.service.front
 
     def probe(self, host: Host) -> Call[Facts]:
-        return call(membership.inspect, self.service.server, self.front)
+        return call(backends.inspect, self.service.server, self.front)
 
     def plan(self, facts: Facts, context: Context) -> Plan:
         host, front = context.host, self.front
@@ -61,22 +60,22 @@ class Gateway(Step[Facts]):
 
     def job(self, context: Context, opens: bool) -> Job:
         host = context.host
-        order: membership.Order = {
+        order: backends.Order = {
             "front": self.front,
             "address": host.address.lower(),
             "hashes": host.gateway.keys,
             "force": context.force,
             "opens": opens,
         }
-        work = call(membership.prepare, self.service.server, order, host.web)
+        work = call(backends.prepare, self.service.server, order, host.web)
         return Job(work, root=True, stoppable=False, installs=call(apt.missing, haproxy.PACKAGES))
 
     def question(self, facts: Facts, host: Host) -> Question | None:
         if self.front["tls"] != state.AUTO or facts["certified"]:
             return None
         about = self.service.server, self.front, host.address.lower()
-        arises = call(membership.needs_new_authority, *about)
-        return Question(NEW_AUTHORITY, arises, on_yes=call(membership.allow_new_authority, *about))
+        arises = call(backends.needs_new_authority, *about)
+        return Question(NEW_AUTHORITY, arises, on_yes=call(backends.allow_new_authority, *about))
 
     def ends(self, facts: Facts) -> float:
         made = facts["gateway"]["state"]["certificates"].get(state.source_of(self.front))

@@ -9,9 +9,9 @@ from msgspec import structs
 from gpubox.onhost.artifacts.artifact import Artifact
 from gpubox.onhost.runtime import masks
 from gpubox.onhost.runtime.files import digest
-from gpubox.onhost.serving import hiding, isolation
-from gpubox.onhost.serving.releases import Release
-from gpubox.onhost.serving.server import Address, Endpoint, Server, endpoint_of
+from gpubox.onhost.server import environment_file, isolation
+from gpubox.onhost.server.records import Release
+from gpubox.onhost.server.spec import Address, Endpoint, Server, endpoint_of
 from gpubox.onhost.system import card_order, units
 from gpubox.settings import references
 from gpubox.settings.common import is_address
@@ -114,7 +114,11 @@ class ReleaseBuilder:
     def unit(self, paths: Paths, name: str) -> str:
         """As it is written, for anybody to read."""
         unit, hidden = self.whole_unit(paths, name), self.hidden_variables(paths, name)
-        return hiding.moved_out(unit, hidden, hiding.path_of(self.engine.host.state, name)) if hidden else unit
+        return (
+            environment_file.moved_out(unit, hidden, environment_file.path_of(self.engine.host.state, name))
+            if hidden
+            else unit
+        )
 
     def name(self, program: str, paths: Paths) -> str:
         """A digest of the program and the unit, and of any secret or address that the unit does not show."""
@@ -137,7 +141,7 @@ class ReleaseBuilder:
             "user": unit.last("User"),
             "log": unit.log,
             "command": [binary or command.argv[0], *command.argv[1:]],
-            "environment": hiding.shown(command.environment),
+            "environment": environment_file.shown(command.environment),
             "endpoint": self.endpoint(paths),
             "listen": self.listen,
             "network": engine.serve.network if self.is_isolated else isolation.PRIVATE,

@@ -8,11 +8,12 @@ from typing import Any
 from msgspec import structs
 
 from gpubox.onhost.gateway.state import Front
+from gpubox.onhost.releases import adoption, cutover, precheck, service
 from gpubox.onhost.runtime import masks
 from gpubox.onhost.runtime.files import digest
-from gpubox.onhost.serving import adoption, cutover, isolation, service, successor
-from gpubox.onhost.serving.releases import Release, settings_digest
-from gpubox.onhost.serving.server import Server, Watch
+from gpubox.onhost.server import isolation
+from gpubox.onhost.server.records import Release, settings_digest
+from gpubox.onhost.server.spec import Server, Watch
 from gpubox.remote.calls import Call, call
 from gpubox.steps import front, service_checks
 from gpubox.steps.drift import Drift, installed_settings
@@ -177,7 +178,7 @@ class Service(Step[service.Facts]):
         requires = Requirements(disk=GB // 2 if builder.copies else 0)
         return Job(work, root=True, stoppable=False, packages=["logrotate", "iproute2"], requires=requires)
 
-    def needs_of(self, paths: Paths, command: list[str]) -> successor.Needs:
+    def needs_of(self, paths: Paths, command: list[str]) -> precheck.Needs:
         gpu_check = self.engine.gpu_check(paths) if self.engine.uses_gpus(command) else []
         return {"models": self.engine.models_in(command), "gpu_check": gpu_check}
 

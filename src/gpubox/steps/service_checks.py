@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 
 from gpubox.diagnosis import firewall
 from gpubox.diagnosis.checks import Finding, warning
+from gpubox.onhost.releases import service
 from gpubox.onhost.runtime import masks
-from gpubox.onhost.serving import isolation, service
+from gpubox.onhost.server import isolation
 from gpubox.onhost.system import systemd
 from gpubox.steps import front
 from gpubox.steps.step import Context

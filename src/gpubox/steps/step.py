@@ -10,7 +10,7 @@ from gpubox.diagnosis.checks import Finding
 from gpubox.onhost.artifacts.artifact import Artifact, Offer
 from gpubox.onhost.net import hub, web
 from gpubox.onhost.runtime.files import STATE
-from gpubox.onhost.serving.instances import Neighbour, holds_any
+from gpubox.onhost.server.instances import Neighbour, holds_any
 from gpubox.remote.calls import Call
 from gpubox.settings.common import Alerts, GatewaySettings, Network
 from gpubox.settings.secrets import Secrets

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import jinja2
 
-from gpubox.onhost.serving import logs
+from gpubox.onhost.server import logs
 from gpubox.onhost.system import units
 
 SHARED = Path(__file__).parent.with_name("templates")

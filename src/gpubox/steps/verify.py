@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass
 
-from gpubox.onhost.serving import api, cutover
+from gpubox.onhost.monitor import liveness
+from gpubox.onhost.releases import cutover
 from gpubox.remote.calls import Call, call
 from gpubox.steps.service import Service
 from gpubox.steps.step import Context, Host, Job, Plan, Step
 
 
 @dataclass
-class Verify(Step[api.Facts]):
+class Verify(Step[liveness.Facts]):
     """Prove that the server answers a real request."""
 
     name: str
@@ -21,10 +22,10 @@ class Verify(Step[api.Facts]):
         self.needs = [self.service]
         self.server = self.service.server
 
-    def probe(self, host: Host) -> Call[api.Facts]:
-        return call(api.inspect, self.server)
+    def probe(self, host: Host) -> Call[liveness.Facts]:
+        return call(liveness.inspect, self.server)
 
-    def plan(self, facts: api.Facts, context: Context) -> Plan:
+    def plan(self, facts: liveness.Facts, context: Context) -> Plan:
         restarting = self.service.name in context.chosen and not context.of(self.service).identity
         if facts["answer"] and not restarting and not context.force:
             confirmed = ", ".join(f"{setting} {value}" for setting, value in facts["confirmed"].items())

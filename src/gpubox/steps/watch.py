@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from gpubox.onhost.serving.releases import Launch
-from gpubox.onhost.serving.server import Cards
+from gpubox.onhost.server.records import Launch
+from gpubox.onhost.server.spec import Cards
 from gpubox.steps.drift import settings_of
 from gpubox.steps.engines import Engine
 from gpubox.steps.step import Plan

@@ -9,7 +9,7 @@ from gpubox.onhost.runtime.errors import USAGE, Failure
 from gpubox.tasks.command import command
 
 if TYPE_CHECKING:
-    from gpubox.onhost.serving.bench import Load
+    from gpubox.onhost.measure.bench import Load
     from gpubox.tasks.request import Request
 
 MOST_CLIENTS = 256

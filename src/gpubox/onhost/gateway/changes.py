@@ -7,7 +7,7 @@ from typing import Callable
 from ..runtime import files
 from ..runtime.errors import Failure
 from ..system import processes, systemd
-from . import certificates, config, haproxy, state, support, traffic
+from . import certificates, config, haproxy, holds, state, support
 from .state import CONFIG, ROUTES_MAP, UNIT, Front, Member, State
 
 QUIET_WITHIN = 6 * 3600  # seconds. After a reload two workers count the slots, each for itself
@@ -84,7 +84,7 @@ def renew() -> None:
     now = state.load()
     if all(certificates.is_current(now, front, fronts(now)) for front in fronts(now)):
         return
-    traffic.await_quiet(QUIET_WITHIN)
+    holds.await_quiet(QUIET_WITHIN)
     with state.changing():
         now = state.load()
         if now["members"] and (wanted := certificates.obtain(now, fronts(now))) != now:

@@ -9,7 +9,8 @@ import base64
 import json
 import re
 
-from .state import AUTO, MODEL_SCRIPT, PEOPLE_MAP, ROUTES_MAP, Front, Member, State, engine_socket, source_of
+from ..server.spec import engine_socket
+from .state import AUTO, MODEL_SCRIPT, PEOPLE_MAP, ROUTES_MAP, Front, Member, State, source_of
 
 BODY_LIMIT = 32 << 20
 HEADER_ROOM = 128 << 10

@@ -12,7 +12,7 @@ from typing import Iterator, TypedDict, cast
 
 from ..runtime import files, permissions
 from ..runtime.errors import NEEDS_PERSON, USAGE, Failure
-from . import haproxy, state, traffic
+from . import haproxy, holds, state
 from .state import FOLDER, PEOPLE_MAP
 
 RECORD = f"{FOLDER}/people.json"
@@ -107,7 +107,7 @@ def edited() -> Iterator[People]:
             raise
         finally:
             haproxy.update_table(PEOPLE_MAP, after)
-            traffic.end_requests(people["revoked"])
+            holds.end_requests(people["revoked"])
 
 
 def retire(people: People, name: str) -> None:

@@ -12,6 +12,7 @@ from .. import migrate
 from ..runtime import files, posix
 from ..runtime.errors import LOCKED, Failure
 from ..runtime.meter import meter
+from ..server.spec import Routes
 
 UNIT = "gpubox-gateway"
 FOLDER = files.GATEWAY
@@ -34,13 +35,6 @@ class Front(TypedDict):
     names: list[str]
     drain: float
     own_port: bool  # gateway.port is set. Otherwise the address is that of the release that runs
-
-
-class Routes(TypedDict):
-    """The routes that clients may use, each as METHOD PATH. In either part, * stands for anything."""
-
-    queued: list[str]  # these take one of the engine's slots
-    quick: list[str]
 
 
 class Member(TypedDict):
@@ -70,10 +64,6 @@ class State(TypedDict):
 def load() -> State:
     blank = {"members": {}, "certificates": {}, "authority": "", "address": ""}
     return cast(State, migrate.gateway({**blank, **files.load(RECORD)}))
-
-
-def engine_socket(instance: str) -> str:
-    return f"{files.VOLATILE}/{instance}.sock"
 
 
 def source_of(front: Front) -> str:

@@ -9,8 +9,8 @@ from typing import Any, Iterator, NamedTuple
 
 from ..artifacts import in_use, ledger
 from ..runtime import files, jobs, stamps
-from ..serving import instances
-from ..serving.server import Server
+from ..server import instances
+from ..server.spec import Server
 from ..system import cuda, processes, units
 
 MODEL_STAMP = f"{stamps.LEFT}/stamps/model.json"  # any instance's name for it finds them all

@@ -9,9 +9,9 @@ from typing import Collection, Iterable, NamedTuple
 
 from ..artifacts import authorship, ledger
 from ..runtime import files, jobs, made
-from ..serving import logs
-from ..serving.instances import holds_any
-from ..serving.server import Server
+from ..server import logs
+from ..server.instances import holds_any
+from ..server.spec import Server
 from .claims import MODEL_STAMP, Claim, all_claims
 
 

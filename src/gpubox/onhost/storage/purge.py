@@ -10,10 +10,11 @@ from typing import TypedDict
 
 from ..artifacts import authorship
 from ..gateway import certificates, people, state
+from ..releases import control
 from ..runtime import files, saved, stamps
-from ..serving import access, control, instances, releases
-from ..serving.instances import holds_any
-from ..serving.server import Server
+from ..server import access, instances, records
+from ..server.instances import holds_any
+from ..server.spec import Server
 from . import items
 from .items import Item, is_under, outermost
 
@@ -44,9 +45,9 @@ def stake(item: Item) -> str:
 
 def of_releases(server: Server) -> tuple[list[str], list[str]]:
     """Their files, and their folders."""
-    link = releases.folder(server, "current")
+    link = records.folder(server, "current")
     folders = [path for path in link.parent.glob("*") if path != link]
-    own = [path for folder in folders for path in releases.own_files(server, folder.name)]
+    own = [path for folder in folders for path in records.own_files(server, folder.name)]
     return [*own, str(link), f"{server['state']}/history.json"], [*map(str, folders), str(link.parent)]
 
 

@@ -10,8 +10,8 @@ from .. import ARCHIVE
 from ..runtime import files, jobs
 from ..runtime.agent import CODE
 from ..runtime.errors import LOCKED, Failure
-from ..serving.instances import holds_any
-from ..serving.server import Server
+from ..server.instances import holds_any
+from ..server.spec import Server
 from . import items
 from .items import Item
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from gpubox.onhost.serving.server import Server
+from gpubox.onhost.server.spec import Server
 from gpubox.recipes.ninfer import flags as ninfer_flags
 from gpubox.recipes.ninfer.settings import NinferServe
 from gpubox.steps.engines import Command, Engine, Health, Paths, Routes

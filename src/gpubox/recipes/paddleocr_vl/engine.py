@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from importlib import resources
 from typing import Any
 
-from gpubox.onhost.serving.server import Server
+from gpubox.onhost.server.spec import Server
 from gpubox.onhost.system import gpus, units
 from gpubox.recipes.paddleocr_vl.settings import TABLE, OcrServe, split_flags
 from gpubox.steps import flags

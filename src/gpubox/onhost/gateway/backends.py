@@ -1,0 +1,223 @@
+"""An instance and the gateway in front of it: preparing, joining and leaving it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from typing import Any, Iterator, TypedDict
+
+from .. import migrate
+from ..net.web import Network
+from ..runtime import files
+from ..runtime.errors import NEEDS_PERSON, Failure
+from ..server import access, engine_api, instances, isolation, records, spec
+from ..server.records import Release
+from ..server.running import Process, live
+from ..server.spec import Server, endpoint_of
+from ..system import systemd, units
+from . import certificates, changes, config, front_port, haproxy, holds, people, probe, server_keys, state, support
+from .state import Front, Member, State
+
+
+class Order(TypedDict):
+    front: Front
+    address: str  # the box's, as the controller knows it
+    hashes: dict[str, str]  # gateway.keys
+    force: bool
+    opens: bool  # the front is to change now, and not in a cutover
+
+
+class Facts(probe.Fitness):
+    auth: server_keys.Auth
+    can_open: bool  # the wanted port need not wait for a cutover
+    stranger: str  # who else holds that port
+
+
+def member_of(server: Server) -> Member | None:
+    return state.load()["members"].get(server["unit"])
+
+
+def front_for(front: Front, release: Release) -> Front:
+    """With no port of its own, the gateway listens where the release says."""
+    if front["own_port"]:
+        return front
+    return {**front, "host": release["listen"]["host"], "port": release["listen"]["port"] or front["port"]}
+
+
+def has_front(server: Server, front: Front) -> bool:
+    member = member_of(server)
+    return bool(member and member["front"] == front)
+
+
+def can_open(server: Server, front: Front) -> bool:
+    """Whether the engine is behind its socket already, and the wanted address does not come with another release."""
+    release = records.installed(server, units.on_disk(server["unit"]))
+    is_moving = not front["own_port"] and not (release and front_for(front, release) == front)
+    return access.is_closed(server["unit"]) and not is_moving
+
+
+def inspect(server: Server, front: Front) -> Facts:
+    opens = can_open(server, front)
+    fitness = probe.fitness(server["unit"], front, opens)
+    stranger = "" if fitness["has_port"] else instances.stranger_on(server["unit"], front["port"])
+    return {**fitness, "auth": server_keys.auth_of(server), "can_open": opens, "stranger": stranger}
+
+
+def listed(process: Process) -> list[dict[str, Any]]:
+    """What the engine says of its models, if it answers."""
+    entries = engine_api.dig(engine_api.request(process, "/v1/models")[1], "data") or []
+    return [entry for entry in entries if isinstance(entry.get("id"), str)]
+
+
+def described(server: Server, front: Front, process: Process | None) -> Member:
+    """By the process that runs; or else by the unit, and by what was last heard from the engine."""
+    command = process.command if process else units.on_disk(server["unit"]).argv
+    slots, model = units.option(command, *server["slot_flags"]), endpoint_of(server, command)["model"]
+    earlier = member["models"] if (member := member_of(server)) else []
+    is_same = model in ("", *(entry["id"] for entry in earlier))
+    return {
+        "front": front,
+        "ready": server["ready"],
+        "slots": int(slots) if slots.isdigit() and int(slots) else server["slots"],
+        "routes": server["routes"],
+        "keyed": bool(migrate.loopback_port(server["unit"])),
+        "models": (process and listed(process)) or (earlier if is_same else [{"id": model, "object": "model"}]),
+    }
+
+
+def planned(server: Server, front: Front, now: State) -> State:
+    """The gateway with this instance behind it. Any certificates that it then needs are made, beside those in use."""
+    wanted = changes.with_member(now, server["unit"], described(server, front, None))
+    return certificates.obtain(wanted, changes.fronts(wanted), may_replace=front["tls"] == state.AUTO)
+
+
+def require_accepted(server: Server, front: Front) -> None:
+    """Have HAProxy check its configuration for this front, before anything is stopped for it."""
+    if not has_front(server, front):
+        with state.changing():
+            haproxy.check(config.text(planned(server, front, state.load())))
+
+
+def names_wanted(server: Server, front: Front, address: str) -> list[str]:
+    """Those for the box's own certificate, once this instance has this front."""
+    now = state.load()
+    others = [member["front"] for name, member in now["members"].items() if name != server["unit"]]
+    return certificates.names_for({**now, "address": now["address"] or address}, [*others, front])
+
+
+def needs_new_authority(server: Server, front: Front, address: str) -> bool:
+    return certificates.needs_new_authority(state.load(), names_wanted(server, front, address))
+
+
+def allow_new_authority(server: Server, front: Front, address: str) -> None:
+    certificates.allow_new_authority(names_wanted(server, front, address))
+
+
+def upgrade() -> None:
+    """Bring a gateway of format 1 to the present configuration. No engine is restarted."""
+    migrate.refresh_watchdogs()
+    now = state.load()
+    if now["members"] and spec.engine_socket(next(iter(now["members"]))) not in files.read(state.CONFIG):
+        with state.changing():
+            for instance in now["members"]:
+                if port := migrate.loopback_port(instance):
+                    isolation.add_socket(instance, port)
+            support.write()
+            changes.apply(now)
+
+
+def open_to(server: Server, front: Front, now: State) -> None:
+    """Let requests in to the engine as it is now. If it is down they get a 503, until its health check passes."""
+    name, unit = server["unit"], systemd.state(server["unit"])
+    process = live(server, unit) if unit.running else None
+    member = described(server, front, process)
+    is_up = bool(process and engine_api.request(process, server["ready"])[0] == 200)
+    wanted = changes.with_member(now, name, member)
+    changes.apply(wanted, before_reload=lambda: holds.let_in(name, member["slots"], is_up))
+    if access.has_gateway(name):  # not before the commit, or it would take the old release's port at the next boot
+        haproxy.enable()
+
+
+def settle(server: Server) -> None:
+    """Make the gateway agree with the unit in /etc: open to the engine if that is behind it, or else without it."""
+    with state.changing():
+        if not access.has_gateway(server["unit"]):
+            leave(server)
+        elif member := member_of(server):
+            open_to(server, member["front"], state.load())
+
+
+def repair(server: Server) -> None:
+    """Start the gateway again, if it is in front of this engine and has stopped or frozen."""
+    if (member := member_of(server)) and not front_port.answers(member["front"]):
+        haproxy.restart()
+
+
+def leave(server: Server) -> None:
+    """And remove the gateway, if nobody else is behind it."""
+    members = state.load()["members"]
+    if server["unit"] in members or (not members and os.path.exists(units.own_path(state.UNIT))):
+        with state.changing():
+            if len(members) > 1:
+                upgrade()
+            changes.apply(changes.with_member(state.load(), server["unit"], None))
+            changes.dismantle()
+
+
+def give_up(server: Server, port: int) -> None:
+    """Free this port for the engine, if the gateway has it."""
+    if (member := member_of(server)) and member["front"]["port"] == port:
+        changes.try_out(changes.with_member(state.load(), server["unit"], None))
+
+
+@contextlib.contextmanager
+def listening(server: Server, front: Front | None) -> Iterator[None]:
+    """Open this port, unless it is open. If the block fails, the gateway is as it was, and so is the old port."""
+    before = state.load()
+    if not front or has_front(server, front):
+        yield
+        return
+    open_to(server, front, planned(server, front, before))
+    try:
+        front_port.prove(server["unit"])
+        yield
+    except Exception:
+        changes.apply(before)
+        raise
+
+
+def require_own_name(server: Server, model: str, front: Front) -> None:
+    for name, other in config.by_port(state.load()).get(front["port"], {}).items():
+        if name != server["unit"] and not front["own_port"] and not other["front"]["own_port"]:
+            message = f"that release listens on port {front['port']}, which the instance {name} now has"
+            raise Failure(message, "give that one another serve.port first", code=NEEDS_PERSON)
+        if name != server["unit"] and model in (entry["id"] for entry in other["models"]):
+            message = f"that release's model is named {model}, as the instance {name}'s on the same port now is"
+            raise Failure(message, "give that one another name first", code=NEEDS_PERSON)
+
+
+def prepare(server: Server, order: Order, network: Network) -> None:
+    """All that the gateway needs for this instance. Where the engine must restart, its cutover changes the front."""
+    front = order["front"]
+    haproxy.install(network)
+    with state.changing():
+        support.write()
+        if systemd.state(state.UNIT).running:
+            repair(server)
+        with people.edited() as known:
+            for person, key_hash in people.are_new(known, order["hashes"]).items():
+                people.put(known, person, key_hash)
+        changes.set_routes(state.load())
+        upgrade()
+
+        now = state.load()
+        if front["tls"] == state.AUTO:
+            now["address"] = now["address"] or order["address"]
+        if order["force"] and state.is_own(front) and (made := now["certificates"].get(state.source_of(front))):
+            made["made_from"] = ["unknown", "unknown"]  # so that the files are read again
+        if order["opens"]:
+            wanted = planned(server, front, now)
+            haproxy.check(config.text(wanted))
+            open_to(server, front, wanted)
+        else:
+            changes.apply(certificates.obtain(now, changes.fronts(now)))

@@ -1,0 +1,120 @@
+"""The keys that a server brings to the gateway: GPUBOX_API_KEY, or those that its engine has checked until now."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Literal
+
+from .. import migrate
+from ..runtime import files
+from ..runtime.errors import NEEDS_PERSON, Failure
+from ..runtime.meter import meter
+from ..runtime.probe_cache import shared
+from ..server import access, engine_api, engine_key, records
+from ..server.running import live
+from ..server.spec import Server
+from ..system import systemd
+from . import people
+from .people import DEFAULT
+
+LOST = "the server has had an API key, which cannot be found"
+FIX = "give it again in GPUBOX_API_KEY, or set serve.auth=none to do without"
+REPLACED = "GPUBOX_API_KEY holds a key that has since been replaced on this host"
+REPLACED_FIX = "unset it or give the present key; to go back to the old one, add --force"
+
+Auth = Literal[
+    "new",  # there is no server
+    "gateway",  # it is behind the gateway
+    "engine",  # its engine checks a key
+    "none",  # its owner has it open
+    "left open",  # by an earlier gpubox, and nobody has been asked
+]
+
+
+def engine_wants_key(server: Server) -> bool:
+    """A person's server may take its key in a way that cannot be seen, so it is asked too."""
+    unit, state = records.unit_of(server), systemd.state(server["unit"])
+    process = live(server, state)
+    if process.keys or engine_key.is_in(server["key"], unit) or migrate.has_key_file(server["state"]):
+        return True
+    if migrate.has_key(server["state"]) and records.history(server)["releases"]:
+        return True
+    release = records.installed(server, unit)
+    is_known = release and (not release["by_hand"] or access.recorded(server["unit"])["auth"])
+    return state.running and not is_known and engine_api.wants_key(process)
+
+
+@shared
+def auth_of(server: Server) -> Auth:
+    instance = server["unit"]
+    if access.has_gateway(instance):
+        return "gateway"
+    if engine_wants_key(server):
+        return "engine"
+    if access.recorded(instance)["auth"] == access.NONE:
+        return "none"
+    if not (records.unit_of(server).text or systemd.state(instance).running):
+        return "new"
+    return "left open" if records.history(server)["releases"] else "none"
+
+
+def of_engine(server: Server) -> list[str]:
+    """The keys that the engine checks, wherever they are kept, as far as this user can read them."""
+    style, unit = server["key"], records.unit_of(server)
+    in_unit = engine_key.of_unit(style, unit._replace(text=migrate.without_key(unit.text)))
+    stored = engine_key.split(style, migrate.stored_key(server["state"]))
+    return in_unit or stored or live(server, systemd.state(server["unit"])).keys
+
+
+def named(name: str, keys: list[str]) -> dict[str, str]:
+    """Their hashes, as NAME, NAME.2 and so on."""
+    return {name if number == 1 else f"{name}.{number}": people.hashed(key) for number, key in enumerate(keys, 1)}
+
+
+def hashes_of_engine(server: Server) -> dict[str, str]:
+    return named(DEFAULT, of_engine(server))
+
+
+def require_current(server: Server, given: str, force: bool) -> None:
+    known, key_hash = people.load(), people.hashed(given)
+    is_old = key_hash in known["revoked"] or migrate.was_replaced(server["state"], given)
+    if is_old and not people.name_of(known, key_hash) and not force:
+        raise Failure(REPLACED, REPLACED_FIX, code=NEEDS_PERSON)
+
+
+def name_for(server: Server) -> str:
+    """Of a server's own key: `default`, or `default-INSTANCE` if it finds that name taken for another's."""
+    instance, known = server["unit"], people.load()
+    own = f"{DEFAULT}-{instance}"
+    if own in known["keys"]:
+        return own
+    if DEFAULT not in known["keys"] or access.has_gateway(instance):
+        return DEFAULT
+    hashes = hashes_of_engine(server).values()
+    is_anothers = bool(hashes) and known["keys"][DEFAULT]["hash"] not in hashes
+    has_neighbours = any(path.parents[1].name != instance for path in Path(files.STATE).glob("*/releases/current"))
+    return own if is_anothers or has_neighbours else DEFAULT
+
+
+def admit(name: str, keys: list[str]) -> None:
+    """Give the name those of these keys that nobody has, in place of any that it had."""
+    with people.edited() as known:
+        if new := [key for key in keys if not people.name_of(known, people.hashed(key))]:
+            for earlier in [each for each in known["keys"] if re.fullmatch(rf"{name}(\.\d+)?", each)]:
+                people.retire(known, earlier)
+        for person, key_hash in named(name, new).items():
+            people.put(known, person, key_hash)
+
+
+def bring_along(server: Server, may_be_lost: bool = False) -> None:
+    """Give the gateway the keys that the engine has checked until now, if it has."""
+    if auth_of(server) != "engine":
+        return
+    had, revoked = of_engine(server), people.load()["revoked"]
+    if not (had or may_be_lost):
+        raise Failure(LOST, FIX, code=NEEDS_PERSON)
+    working = [key for key in had if people.hashed(key) not in revoked]
+    if working != had:
+        meter.note("this server's API key was revoked or replaced at the gateway, and stays so")
+    admit(name_for(server), working)

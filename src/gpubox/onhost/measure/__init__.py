@@ -1,0 +1,1 @@
+"""Timing the server: `bench` and `tune`."""

@@ -1,0 +1,178 @@
+"""Timing the server under other settings, as one job. The server that was there is put back whatever happens."""
+
+from __future__ import annotations
+
+import contextlib
+import difflib
+import re
+import signal
+import statistics
+import time
+from typing import Any, Iterator, TypedDict
+
+from ..releases import downtime, trial
+from ..runtime import files
+from ..runtime.errors import Failure
+from ..runtime.meter import meter
+from ..server import access, engine_api
+from ..server.records import Release
+from ..server.running import Process
+from ..server.spec import Server, load_stamp
+from ..system import gpus, processes
+from . import bench, search
+from .bench import Load, Round
+
+MEASURING = 3  # seconds for which a trial goes on timing rounds, once it has two
+USUAL_TRIAL = 10  # seconds beside loading, until one has been seen
+QUESTION = [{"role": "user", "content": "What is the capital of France? Answer in one sentence."}]
+
+
+class Candidate(TypedDict):
+    label: str
+    choice: search.Choice
+    serve: dict[str, Any]  # the settings that differ
+    release: Release
+
+
+class Trial(search.Timing):
+    serve: dict[str, Any]
+    per_client: float  # tokens a second, once an answer has begun
+    first_token_seconds: float
+    memory: int  # MiB
+    failure: dict[str, Any] | None
+
+
+class Halt(BaseException):
+    """Time is up, or a person has cancelled. It is no failure of the trial that it ends."""
+
+
+def last_load(server: Server) -> float | None:
+    return files.load(load_stamp(server)).get("seconds")
+
+
+def restore_seconds(load: float) -> float:
+    """The seconds that are kept for stopping a trial and loading the server again."""
+    return 12 + 1.5 * load
+
+
+def memory_of(unit: str) -> int:
+    """On the cards, or else in RAM."""
+    status = "".join(files.read(f"/proc/{pid}/status") for pid in processes.of_unit(unit))
+    return gpus.nvidia(unit)["held"] or sum(map(int, re.findall(r"VmRSS:\s+(\d+)", status))) >> 10
+
+
+def timed(server: Server, process: Process, load: Load) -> list[Round]:
+    meter.progress("warming up")
+    sized = bench.sized(server, process, load)
+    bench.one_round(server, process, {**sized, "output_tokens": min(16, load["output_tokens"])})
+    meter.progress("timing")
+    rounds: list[Round] = []
+    enough = time.monotonic() + MEASURING
+    while len(rounds) < 2 or time.monotonic() < enough:
+        rounds.append(bench.one_round(server, process, sized))
+    return rounds
+
+
+def failed(number: int, candidate: Candidate, failure: Failure) -> Trial:
+    return {
+        "candidate": number,
+        "serve": candidate["serve"],
+        "rates": [],
+        "per_client": 0,
+        "first_token_seconds": 0,
+        "memory": 0,
+        "failure": failure.as_json(),
+    }
+
+
+class Tuner:
+    def __init__(self, server: Server, candidates: list[Candidate], load: Load, seconds: float, loading: float) -> None:
+        self.server, self.candidates, self.load, self.loading = server, candidates, load, loading
+        self.closed = access.is_closed(server["unit"])
+        self.end = time.monotonic() + seconds
+        self.trials: list[Trial] = []
+        self.lengths: list[float] = []  # of the trials that worked
+        self.answer = ""  # of the present settings
+
+    @property
+    def left(self) -> float:
+        return self.end - restore_seconds(self.loading) - time.monotonic()
+
+    def allowed(self) -> int:
+        return max(0, int(self.left / statistics.mean(self.lengths)))
+
+    @contextlib.contextmanager
+    def in_time(self) -> Iterator[None]:
+        """A signal ends the block, since an engine may hang at any point of it."""
+
+        def look(*_: object) -> None:
+            if self.left < 0 or meter.cancelled:
+                signal.setitimer(signal.ITIMER_REAL, 0)
+                raise Halt
+
+        signal.signal(signal.SIGALRM, look)
+        with contextlib.suppress(Halt):
+            signal.setitimer(signal.ITIMER_REAL, 0.25, 0.25)
+            try:
+                yield
+            finally:
+                signal.setitimer(signal.ITIMER_REAL, 0)
+
+    def start(self, release: Release) -> Process:
+        began = time.monotonic()
+        trial.start(self.server, release, self.closed)
+        patience = 30 + 3 * self.loading if self.trials else self.server["start_seconds"]
+        process = engine_api.examine({**self.server, "start_seconds": patience})
+        engine_api.confirm(process._replace(promises=release["promises"]))
+        self.loading = max(self.loading, time.monotonic() - began)
+        return process
+
+    def require_sense(self, process: Process) -> None:
+        """Whatever the model, it must answer much as it does under the present settings."""
+        asking: Server = {**self.server, "request": {**self.server["request"], "messages": QUESTION, "temperature": 0}}
+        answer = str(
+            engine_api.dig(engine_api.complete(asking, process)[1], "choices", 0, "message", "content") or ""
+        ).strip()
+        self.answer = self.answer or answer
+        if not answer or difflib.SequenceMatcher(None, self.answer, answer, autojunk=False).ratio() < 0.5:
+            raise Failure(f"it answers {answer[:40]!r}, where the present settings give {self.answer[:40]!r}")
+
+    def attempt(self, number: int) -> Trial:
+        began, process = time.monotonic(), self.start(self.candidates[number]["release"])
+        rounds = timed(self.server, process, self.load)
+        self.require_sense(process)
+        samples = [sample for each in rounds for sample in each["samples"]]
+        self.lengths.append(time.monotonic() - began)
+        return {
+            "candidate": number,
+            "serve": self.candidates[number]["serve"],
+            "rates": [each["tokens_per_second"] for each in rounds],
+            "per_client": statistics.median(sample["decode_tokens_per_second"] for sample in samples),
+            "first_token_seconds": statistics.median(sample["first_token_seconds"] for sample in samples),
+            "memory": memory_of(self.server["unit"]),
+            "failure": None,
+        }
+
+    def measure(self, number: int) -> Trial:
+        try:
+            done = self.attempt(number)
+        except Failure as failure:
+            if not self.trials:
+                raise
+            done = failed(number, self.candidates[number], failure)
+        self.trials.append(done)
+        found = done["failure"]["message"] if done["failure"] else f"{search.speed([done]):.1f} tokens a second"
+        meter.note(f"trial {len(self.trials)}, {self.candidates[number]['label']}: {found}")
+        return done
+
+
+def run(server: Server, candidates: list[Candidate], load: Load, seconds: float, loading: float) -> list[Trial]:
+    """The first candidate has the present settings."""
+    with downtime.kept_out(server, hold=False, tuning=seconds):
+        tuner = Tuner(server, candidates, load, seconds, loading)
+        with trial.guarded(server), tuner.in_time():
+            search.search([candidate["choice"] for candidate in candidates], tuner.measure, tuner.allowed)
+        engine_api.prove(server)
+    if meter.cancelled:
+        raise Failure("tuning was cancelled; the server that was there is back, and answers")
+    return tuner.trials

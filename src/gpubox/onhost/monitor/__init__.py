@@ -1,0 +1,1 @@
+"""Health checks, the watchdog and alerts."""

@@ -1,0 +1,113 @@
+"""What is wrong with a box now: for `status --check`, and for the watchdog's alerts."""
+
+from __future__ import annotations
+
+import os
+import time
+from typing import Iterator, TypedDict
+
+from ..gateway import certificates, front_port
+from ..gateway import state as gateway
+from ..runtime import files
+from ..server import access, records
+from ..server.spec import Cards, Server, log_path, restarts_stamp
+from ..system import gpus, processes, systemd, units, vitals
+from . import liveness, stalls
+
+LEAST_FREE = 2 * 10**9
+PATIENCE = 10  # seconds, for the route that takes no slot
+SERVER, GATEWAY, HOT = "server", "gateway", "hot"
+
+
+class Facts(TypedDict):
+    vitals: dict[str, vitals.Vitals]  # by the card's index
+    disks: dict[str, int]  # free bytes, by mount point
+    restarts: int
+    troubles: dict[str, str]  # each by a name that stays the same while it lasts
+
+
+def restarts(server: Server) -> int:
+    """Those by systemd and by the watchdog, since the last change. The watchdog's makes systemd count anew."""
+    return systemd.state(server["unit"]).restarts + int(files.load(restarts_stamp(server)).get("count", 0))
+
+
+def disks(server: Server) -> dict[str, int]:
+    unit = units.on_disk(server["unit"])
+    release = records.installed(server, unit)
+    paths = [server["state"], log_path(server), unit.workdir, *records.model_of(release)["files"]]
+    found = dict(files.file_system(path) for path in paths if path.startswith("/"))
+    return {mount: free for mount, free in found.items() if not os.statvfs(mount).f_flag & os.ST_RDONLY}
+
+
+def of_server(server: Server) -> str:
+    name = server["unit"]
+    state = systemd.state(name)
+    if not state.running:
+        return f"{name}.service is {state.active} ({state.detail})"
+    seen = liveness.inspect(server, PATIENCE)
+    if seen["nonsense"]:
+        return seen["nonsense"]
+    if not seen["listening"]:
+        return f"{name}.service runs, but is {'frozen' if processes.is_frozen(state.pid) else 'loading or hung'}"
+    if liveness.dying_line(server, state.pid):
+        return "its log shows a dead engine"
+    return stalls.of_server(server)
+
+
+def of_front_port(server: Server, engine_answers: bool) -> str:
+    """What a client would meet at the gateway, besides an engine that is down."""
+    instance = server["unit"]
+    if not (access.has_gateway(instance) and units.on_disk(instance).text):
+        return ""
+    return front_port.problem(instance, engine_answers and access.is_closed(instance))
+
+
+def of_certificate(server: Server) -> Iterator[tuple[str, str]]:
+    now = gateway.load()
+    if member := now["members"].get(server["unit"]):
+        made = now["certificates"].get(gateway.source_of(member["front"]))
+        if made and made["ends"] < time.time() + certificates.NOTICE:
+            yield "certificate", f"the gateway's certificate lasts only until {files.day(made['ends'])}"
+
+
+def of_driver(server: Server, cards: Cards) -> tuple[gpus.Facts, str]:
+    """What it says of the cards, and why it needs a reboot."""
+    if cards["sdk"]:
+        return gpus.corex(server["unit"], [cards["sdk"]]), ""
+    facts = gpus.nvidia(server["unit"])
+    return facts, gpus.reboot_reason(facts)
+
+
+def of_cards(server: Server, cards: Cards, lines: list[str]) -> Iterator[tuple[str, str]]:
+    facts, reboot = of_driver(server, cards)
+    said, seen = facts["text"].splitlines(), [gpu["index"] for gpu in facts["gpus"]]
+    if reboot:
+        yield "reboot", f"the driver needs a reboot: {reboot}"
+    elif lost := gpus.lost(said):
+        yield "lost", f"a card is lost: {lost[0]}"
+    elif absent := [str(index) for index in cards["devices"] if index not in seen]:
+        why = f": {said[0]}" if said and not seen else ""
+        yield "lost", f"the driver does not reach GPU {' or '.join(absent)}{why}"
+    for index, error, _ in gpus.faults([*said, *lines]):
+        yield f"fault {index}", f"GPU {index} is faulty: it answers with {error}"
+    for index, card in vitals.by_card(lines).items():
+        if card["ecc_errors"]:
+            yield f"ecc {index}", f"GPU {index} is faulty: it has had {card['ecc_errors']} uncorrected ECC errors"
+        if vitals.THERMAL in (card["throttling"] or []):
+            yield f"{HOT} {index}", f"GPU {index} is in thermal slowdown, at {card['temperature'] or 0:g} °C"
+
+
+def inspect(server: Server, cards: Cards, judge: bool = True) -> Facts:
+    """Judging may wait for a server that does not answer."""
+    lines = vitals.read(gpus.ixsmi(cards["sdk"]) if cards["sdk"] else ["nvidia-smi"]) if cards["devices"] else []
+    free, troubles = disks(server), {}
+    if judge:
+        if why := of_server(server):
+            troubles[SERVER] = f"the server does not answer: {why}"
+        if why := of_front_port(server, engine_answers=SERVER not in troubles):
+            troubles[GATEWAY] = why
+        troubles.update(of_certificate(server))
+        troubles.update(of_cards(server, cards, lines) if cards["devices"] else ())
+        low = {mount: files.size_text(left) for mount, left in free.items() if left < LEAST_FREE}
+        troubles.update({f"disk {mount}": f"the disk {mount} has only {left} free" for mount, left in low.items()})
+    return {"vitals": vitals.by_card(lines), "disks": free, "restarts": restarts(server), "troubles": troubles}

@@ -1,0 +1,108 @@
+"""The watchdog's timer, code, standing order and memory."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from typing import TypedDict, cast
+
+from ..runtime import commands, files, worker
+from ..runtime.agent import is_sound
+from ..server.spec import Server, Watch
+from ..system import systemd
+
+
+class Stall(TypedDict):
+    """A request has been seen waiting, and nothing has been seen to move since."""
+
+    invocation: str
+    since: float  # by the monotonic clock
+    sent: dict[str, int]  # bytes, by connection
+    progress: str
+    confirmed: bool  # the watchdog's own request has got no turn either
+
+
+class Memory(TypedDict):
+    """From one look to the next."""
+
+    answered: str  # the last run of the unit that did
+    silent_since: float  # by the monotonic clock; 0 while it answers
+    last_work: str  # its last sign of life at that time
+    cpu_seconds: float  # what the engine had used by then
+    answered_at: dict[str, int]  # by the engine's pid: its log's size when it last answered the watchdog
+    stall: Stall | None
+    revivals: list[float]
+    gateway_silent: bool  # at the last look
+    troubles: dict[str, str]
+    cooled: dict[str, float]  # when a card's slowdown last ended, or was seen again
+    unsent: list[str]
+    tries: int
+
+
+def timer(server: Server) -> str:
+    return f"{server['unit']}-watch.timer"
+
+
+def code_file(server: Server) -> str:
+    return f"{server['state']}/watch.pyz"
+
+
+def order_file(server: Server) -> str:
+    return f"{server['state']}/watch.json"
+
+
+def memory_files(server: Server) -> list[str]:
+    """The first can be written when the disk is full, and the second outlasts a reboot."""
+    return [f"{files.VOLATILE}/{server['unit']}-watch.json", f"{server['state']}/watched.json"]
+
+
+def recall(server: Server) -> Memory:
+    blank = {
+        "answered": "",
+        "silent_since": 0,
+        "last_work": "",
+        "cpu_seconds": 0,
+        "answered_at": {},
+        "stall": None,
+        "revivals": [],
+        "gateway_silent": False,
+        "troubles": {},
+        "cooled": {},
+        "unsent": [],
+        "tries": 0,
+    }
+    return cast(Memory, {**blank, **next(filter(None, map(files.load, memory_files(server))), {})})
+
+
+def remember(server: Server, memory: Memory) -> None:
+    if memory != recall(server):
+        for place in memory_files(server):
+            with contextlib.suppress(OSError):
+                files.store(place, memory)
+
+
+def installed(server: Server) -> Watch | None:
+    """None also for the order of gpubox 0.1.0, which had only the server."""
+    arguments = files.load(order_file(server)).get("call", ["", []])[1]
+    return arguments[1] if arguments[1:] else None
+
+
+def damage(server: Server) -> list[str]:
+    link = f"{systemd.SYSTEM}/timers.target.wants/{timer(server)}"
+    sound = {link: os.path.exists(link), code_file(server): is_sound(code_file(server))}
+    return [path for path, holds in sound.items() if not holds]
+
+
+def install(server: Server, watch: Watch) -> None:
+    """Its units are written already."""
+    files.write(code_file(server), worker.own_code())
+    files.store(order_file(server), {"call": ["monitor.watchdog:check", [server, watch], {}]})
+    systemd.systemctl("daemon-reload")
+    systemd.systemctl("enable", "--now", timer(server))
+
+
+def remove(server: Server) -> None:
+    """Its units are removed with the service's other files."""
+    commands.ask("systemctl", "disable", "--now", timer(server))
+    for path in (code_file(server), order_file(server), *memory_files(server)):
+        files.remove(path)

@@ -1,0 +1,1 @@
+"""Changing which release runs: adoption, trial, cutover, rollback, start and stop."""

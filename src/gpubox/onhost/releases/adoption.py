@@ -1,0 +1,126 @@
+"""Saving what a person made, before anything of it is changed."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+from .. import migrate
+from ..artifacts import artifact, program
+from ..artifacts.artifact import Artifact
+from ..gateway import server_keys
+from ..runtime import files
+from ..runtime.errors import NEEDS_PERSON, Failure
+from ..runtime.meter import meter
+from ..runtime.saved import keep_copy
+from ..server import access, engine_key, environment_file, instances, records
+from ..server.records import Launch, Release
+from ..server.running import live
+from ..server.spec import Server
+from ..system import processes, systemd, units
+
+SEARCH_PATH = "LD_LIBRARY_PATH"
+
+
+def launch_of(server: Server, unit: units.Unit) -> Launch:
+    """What a person's unit starts, without its key."""
+    launch, edited = records.launch_of(server, records.plain(server, unit)), records.named_in(server, unit)
+    if edited and edited["endpoint"] == launch["endpoint"]:
+        launch["listen"] = edited["listen"]
+        launch["network"] = edited["network"]
+    return launch
+
+
+def adopt(server: Server, program_name: str, inputs: str, commit: str) -> None:
+    """Save a unit that a person wrote or edited as a release, and point it at a copy of its program.
+
+    Nothing is restarted, and the unit keeps any key until the server goes behind the gateway.
+    """
+    unit, state = records.unit_of(server), systemd.state(server["unit"])
+    if not unit.text or records.installed(server, unit):
+        return
+    auth, key_flag = server_keys.auth_of(server), engine_key.in_line(server["key"])
+    has_key_flag = re.search(key_flag, unit.last("ExecStart"))
+    if has_key_flag and engine_key.without(server["key"], unit.argv) == unit.argv:
+        message = "the unit starts the server through a shell, with its API key inside the shell's command"
+        raise Failure(message, "make ExecStart run the program itself, then run again", code=NEEDS_PERSON)
+    for path in (unit.path, *unit.overriding):
+        keep_copy(server["state"], path)
+    if not unit.argv:
+        return
+    migrate.refresh_watchdogs()
+    release = as_release(server, unit, state, program_name, inputs, commit)
+    name, saved = release["id"], release["artifacts"]["program"]
+    text, hidden = repointed(unit, name, saved), environment_file.owners_variables(release["unit"])
+    if hidden or re.search(environment_file.FILE_LINE, text):
+        text = environment_file.moved_out(text, hidden, environment_file.path_of(server["state"], name))
+    records.store_hidden(server, release)
+    if state.running and not records.launched(server, state):
+        history = {**records.history(server), "adopted": {state.invocation: name}}
+        files.store(f"{server['state']}/history.json", history)
+    files.write(units.own_path(server["unit"]), text)
+    records.record_as_current(server, release)
+    if auth == "none":
+        access.remember(server, records.placement_of(server, release, closed=False))
+    for path in unit.overriding:  # their command line now stands in the unit itself
+        files.write(path, re.sub(units.START_LINE + r"\n?", "", unit.drop_ins[path]))
+    systemd.systemctl("daemon-reload")
+    meter.note(
+        f"the hand-made server is saved as release {name}; its unit changes, with no restart:\n"
+        f"    -ExecStart={re.sub(key_flag, '', unit.last('ExecStart'))}\n"
+        f"    +ExecStart={units.settings(release['unit'], 'ExecStart')[-1]}"
+    )
+
+
+def as_release(
+    server: Server, unit: units.Unit, state: systemd.State, program_name: str, inputs: str, commit: str
+) -> Release:
+    """The program is saved from the process, if that runs, since its file may have been rebuilt."""
+    origin = f"/proc/{state.pid}/exe" if processes.argv(state.pid)[:1] == unit.argv[:1] else unit.argv[0]
+    name = "hand-" + files.digest(unit, files.signature(origin))[:7]
+    saved = artifact.unknown("")
+    if os.path.basename(unit.argv[0]) == program_name and os.path.exists(origin):
+        saved = saved_program(unit, origin, records.folder(server, name) / program_name)
+    launch = launch_of(server, unit)
+    launch["listen"] = {**launch["listen"], "port": launch["listen"]["port"] or live(server, state).port}
+    whole = unit._replace(text=repointed(unit, name, saved), drop_ins={})
+    return {
+        **launch,
+        "id": name,
+        "recipe": server["recipe"],
+        "unit": records.plain(server, whole).text,
+        "program": inputs,
+        "binary": saved["path"],
+        "commit": commit,
+        "by_hand": True,
+        "artifacts": {"program": saved},
+        "promises": [],
+        "uses": instances.named_in(unit),
+    }
+
+
+def search_path(unit: units.Unit, program_path: str) -> str:
+    return ":".join(filter(None, [os.path.dirname(program_path), units.environment(unit.whole).get(SEARCH_PATH)]))
+
+
+def saved_program(unit: units.Unit, origin: str, path: Path) -> Artifact:
+    """A copy of the program and the libraries beside it. One that runs only where it is installed is left there."""
+    saved = program.copy(origin, str(path), program.libraries_beside(os.path.realpath(unit.argv[0])))
+    if program.finds_libraries(str(path), search_path(unit, str(path)), unit.last("User") or "root"):
+        return saved
+    files.remove(path.parent)
+    return artifact.unknown("")
+
+
+def repointed(unit: units.Unit, name: str, saved: Artifact) -> str:
+    """The unit with its effective command line, as the person spelt it, but for the program."""
+    line = unit.last("ExecStart")
+    added = f"Environment={units.RELEASE}={name}\n"
+    if saved["path"]:
+        line = re.sub(r"""^("[^"]*"|'[^']*'|\S+)""", saved["path"], line)
+    if len(saved["files"]) > 1:
+        added += f"Environment={units.assignment(SEARCH_PATH, search_path(unit, saved['path']))}\n"
+    theirs = units.without(unit.text, [units.RELEASE])
+    before, *after = re.split(r"(?m)^[ \t]*ExecStart[ \t]*=.*\n?", theirs)
+    return f"{before}{added}ExecStart={line}\n{''.join(after)}"

@@ -1,0 +1,165 @@
+"""The service as it is: its unit, its release and its process. Changing it is the cutover's work."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from typing import Iterator, TypedDict
+
+from .. import migrate
+from ..gateway import probe, server_keys
+from ..monitor import alerts, liveness, watchdog_state
+from ..runtime import files, masks, permissions
+from ..server import access, engine_api, engine_key, environment_file, instances, isolation, records, spec
+from ..server.records import Launch, Release
+from ..server.running import live, variables_of
+from ..server.spec import Promise, Server, Watch, stop_stamp
+from ..system import apt_sources, card_order, firewall, processes, systemd, units
+from . import adoption, held_secrets
+
+
+class Running(TypedDict):
+    command: list[str]  # without the key
+    port: int
+    network: str  # as in `isolation.Placement`
+    closed: bool
+    reported: dict[str, int]  # settings, as a person's server gives them
+    executable: str
+    started: float
+    uptime: float
+    frozen: bool  # by a signal
+    release: Release | None  # None for a process that a person started
+    keyed: bool  # the engine itself checks a key
+    variables_match: bool
+    numbering: card_order.Numbering | None  # None if it numbers the cards as it was told, or as nvidia-smi does
+    dying: str  # the log line that suggests a dead engine
+
+
+class Facts(TypedDict):
+    unit: str  # its text, without any key and with secrets masked
+    unreadable: bool
+    foreign: str  # the other program that a unit of this name runs, if it does
+    launch: Launch  # what it starts
+    secrets: dict[str, str]  # its secret variables, masked
+    auth: server_keys.Auth
+    recorded: access.Record
+    key_lost: bool  # the engine's own is nowhere to be had
+    release: Release | None  # None when the unit is absent, or a person's
+    intact: bool  # the release's program is there
+    kept: int  # releases
+    rejected: list[str]
+    support: dict[str, str]  # the text of the other files that are written for it
+    missing_files: list[str]
+    watch: Watch | None  # what the watchdog was last told
+    watchdog_damage: list[str]
+    alerts: alerts.Facts
+    exposed: bool  # a secret or a setting lies where anybody can read it
+    enabled: bool
+    state: str
+    restarts: int
+    died: bool  # it has failed, is about to be started again, or has exited though nobody stopped it
+    lacks_namespace: bool  # it could not be made, so the engine was not started
+    on_trial: bool
+    strangers: list[tuple[int, str]]  # who else holds a wanted port
+    firewall: firewall.Facts
+    gateway: probe.Facts
+    process: Running | None
+
+
+def foreign_program(server: Server, unit: units.Unit, state: systemd.State) -> str:
+    """A person may start the engine through a script, so those that the unit names are read too."""
+    name = rf"(?<![\w.-]){re.escape(server['program'])}(?![\w.-])" if server["program"] else ""
+    release = records.named_in(server, unit)
+    if re.search(name, unit.last("ExecStart")) or (release and release["recipe"] == server["recipe"]):
+        return ""
+    main = processes.argv(state.pid)
+    is_ours = any(re.search(name, text) for text in (" ".join(main), *unit.scripts))
+    return "" if is_ours else "".join((unit.argv or main)[:1])
+
+
+def inspect_process(
+    server: Server, state: systemd.State, variables: dict[str, str], promises: list[Promise]
+) -> Running:
+    process, executable = live(server, state), f"/proc/{state.pid}/exe"
+    started, environment = processes.started(state.pid), variables_of(server, state.pid)
+    is_frozen = processes.is_frozen(state.pid)
+    return {
+        "command": process.command,
+        "port": process.port,
+        "network": process.network,
+        "closed": process.closed,
+        "reported": {} if process.promises or is_frozen else engine_api.report(process, promises),
+        "executable": os.path.realpath(executable) if os.access(executable, os.R_OK) else "",
+        "started": started,
+        "uptime": time.time() - started,
+        "frozen": is_frozen,
+        "release": records.launched(server, state),
+        "keyed": bool(process.keys),
+        "variables_match": variables.items() <= environment.items(),
+        "numbering": None if card_order.VARIABLE in environment else card_order.of_server(server["unit"]),
+        "dying": liveness.dying_line(server, state.pid),
+    }
+
+
+def masked(server: Server, unit: units.Unit) -> str:
+    text = engine_key.removed(server["key"], unit)
+    secrets = [name for name, value in units.environment(text).items() if masks.is_secret(name, value)]
+    return units.without(text, secrets)
+
+
+def missing_files(server: Server, release: Release, variables: dict[str, str]) -> Iterator[str]:
+    takes_file = environment_file.path_of(server["state"], release["id"]) in release["unit"]
+    if takes_file and not environment_file.is_written(server["state"], release["id"], variables):
+        yield environment_file.path_of(server["state"], release["id"])
+    if not release["by_hand"] and release["log"] and not os.path.lexists(os.path.dirname(release["log"])):
+        yield release["log"]
+    yield from isolation.damaged(server, records.placement_of(server, release, access.is_closed(server["unit"])))
+
+
+def inspect(
+    server: Server, support: list[str], ports: list[int], variables: dict[str, str], promises: list[Promise]
+) -> Facts:
+    name = server["unit"]
+    unit, state = records.unit_of(server), systemd.state(name)
+    release, past = records.installed(server, unit), records.history(server)
+    process = inspect_process(server, state, variables, promises) if state.running else None
+    auth = server_keys.auth_of(server)
+    launch = release or adoption.launch_of(server, unit)
+    secrets = held_secrets.shown(server, launch)
+    all_variables = {**dict.fromkeys(secrets, ""), **variables}
+    could_find_key = (
+        bool(process and process["keyed"])
+        or migrate.has_key_file(server["state"])
+        or engine_key.is_in(server["key"], unit._replace(text=migrate.without_key(unit.text)))
+    )
+    return {
+        "unit": masked(server, unit),
+        "unreadable": os.path.exists(unit.path) and not os.access(unit.path, os.R_OK),
+        "foreign": foreign_program(server, unit, state),
+        "launch": launch,
+        "secrets": secrets,
+        "auth": auth,
+        "recorded": access.recorded(name),
+        "key_lost": auth == "engine" and not could_find_key,
+        "release": release,
+        "intact": records.is_intact(release),
+        "kept": len(past["releases"]),
+        "rejected": past["rejected"],
+        "support": {path: files.read(path) for path in support},
+        "missing_files": list(missing_files(server, release, all_variables)) if release else [],
+        "watch": watchdog_state.installed(server),
+        "watchdog_damage": watchdog_state.damage(server),
+        "alerts": alerts.inspect(server),
+        "exposed": bool(records.exposed(server) or apt_sources.with_logins() or not permissions.is_private()),
+        "enabled": state.enabled,
+        "state": f"{state.active} ({state.detail})",
+        "restarts": state.restarts,
+        "died": state.died and files.load(stop_stamp(server)).get("exited") != state.exited,
+        "lacks_namespace": not state.running and isolation.has_failed(name),
+        "on_trial": spec.is_on_trial(server),
+        "strangers": [(port, owner) for port in ports if (owner := instances.stranger_on(name, port))],
+        "firewall": firewall.inspect(),
+        "gateway": probe.inspect(),
+        "process": process,
+    }

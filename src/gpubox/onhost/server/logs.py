@@ -1,0 +1,114 @@
+"""Reading logs of any size in bounded memory, with colour codes and API keys taken out."""
+
+from __future__ import annotations
+
+import collections
+import glob
+import os
+import re
+import time
+from typing import IO, Iterator, Sequence
+
+from ..runtime import commands, files, jobs, made, masks
+from ..runtime.errors import Failure
+from ..system import systemd
+from .spec import Server, log_path
+
+CHUNK = 1 << 20
+REMOTE_WINDOW = 64 * CHUNK
+START = "gpubox: starting"
+TELLING = ["rror", "RROR", "ail", "AIL", "atal", "illed", "E: ", "NVRM", "Linux version", START]
+SYSTEMD_STATUS = {200: "CHDIR", 203: "EXEC", 209: "STDOUT", 217: "USER"}
+
+
+def clean(text: str) -> str:
+    return masks.masked(re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", text))
+
+
+def telling_lines(chunk: bytes, words: Sequence[str]) -> Iterator[bytes]:
+    starts = set()
+    for word in map(str.encode, words):
+        at = len(chunk)
+        for _ in range(50):
+            if (at := chunk.rfind(word, 0, at)) < 0:
+                break
+            at = chunk.rfind(b"\n", 0, at) + 1
+            starts.add(at)
+    return (chunk[at : at + 2000].partition(b"\n")[0] for at in sorted(starts))
+
+
+def excerpt(stream: IO[bytes], landmarks: Sequence[str] = ()) -> list[str]:
+    """A log's last MiB or two, after the lines from further back that tell of trouble or have a landmark."""
+    earlier: collections.deque[bytes] = collections.deque(maxlen=2000)
+    recent: collections.deque[bytes] = collections.deque()
+    while chunk := stream.read(CHUNK) + stream.readline(CHUNK):
+        recent.append(chunk)
+        if len(recent) > 2:
+            earlier.extend(telling_lines(recent.popleft(), [*TELLING, *landmarks]))
+    text = b"\n".join([*earlier, b"".join(recent)]).decode("utf-8-sig", errors="replace")
+    return [line[:2000] for line in clean(text).splitlines()]
+
+
+def tail(path: str, size: int, landmarks: Sequence[str] = ()) -> list[str]:
+    try:
+        with open(path, "rb") as file:
+            file.seek(max(0, os.path.getsize(path) - size))
+            return excerpt(file, landmarks)
+    except OSError:
+        return []
+
+
+def of_server(server: Server, landmarks: Sequence[str] = (), earlier: bool = False) -> dict[str, list[str]]:
+    """The lines of the server's latest start, or of the one before it, by file, with what systemd has to add."""
+    unit, state = server["unit"], systemd.state(server["unit"])
+    began = time.time() - time.monotonic() + state.since / 1e6 - 1 if state.since and not earlier else 0
+    others = [path for pattern in server["other_logs"] for path in files.existing(glob.glob(pattern))]
+    others = [path for path in others if os.path.getmtime(path) > began]
+    paths = [log_path(server), *sorted(others, key=os.path.getmtime)]
+    found = {}
+    for path in paths:
+        lines = tail(path, REMOTE_WINDOW, landmarks)
+        marks = [n for n, line in enumerate(lines) if line.startswith(START)]
+        previous, latest = [0, 0, *marks][-2:]
+        found[path] = lines[previous:latest] if earlier else lines[latest:]
+    if state.status in SYSTEMD_STATUS and not state.running:  # the program never ran, so its log is about another start
+        return {"systemd": [f"{unit}.service: exited, status={state.status}/{SYSTEMD_STATUS[state.status]}"]}
+    if state.result not in ("success", "exit-code", "") and not state.was_stopped:
+        found["systemd"] = [f"{unit}.service: Failed with result '{state.result}'."]
+    if state.invocation and not found[paths[0]]:
+        journal = commands.ask("journalctl", "-q", "-ocat", "-n500", f"_SYSTEMD_INVOCATION_ID={state.invocation}")
+        found["journal"] = [] if journal.code else clean(journal.text).splitlines()
+    return {path: lines for path, lines in found.items() if lines}
+
+
+def evidence(server: Server) -> list[str]:
+    return [line for lines in of_server(server).values() for line in lines[-300:] if line != START]
+
+
+def create(path: str, user: str) -> None:
+    """Make the server's log, if it is missing. systemd would make it for root, and would not make its folder."""
+    commands.must("runuser", "-u", user, "--", "mkdir", "-p", os.path.dirname(path))
+    if not os.path.lexists(path):
+        files.write(path, "", mode=0o600)
+        made.note(path, grows=True)
+    if not os.path.isfile(path):
+        raise Failure(f"{path} is not a plain file", "correct serve.log")
+    commands.must("chown", "--no-dereference", f"{user}:", path)
+
+
+def read(server: Server, instance: str, step: str, offset: int | None, lines: int) -> tuple[str, int]:
+    """A step's log or the server's: its last lines, or what has come since the offset. Also the next offset."""
+    path = str(jobs.folder_of(instance, step) / "log") if step else log_path(server)
+    size = files.size(path)
+    if not size:
+        return "", 0
+    if offset and offset > size:  # it was rotated
+        offset = 0
+    with open(path, "rb") as file:
+        start = max(0, size - 8 * CHUNK) if offset is None else offset
+        file.seek(start)
+        data = file.read(8 * CHUNK)
+    if offset is not None:
+        data = data[: data.rfind(b"\n") + 1]
+    shown = clean(data.decode(errors="replace")).splitlines(keepends=True)
+    return "".join(shown[-lines:] if offset is None else shown), start + len(data)

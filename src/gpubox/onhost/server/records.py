@@ -1,0 +1,281 @@
+"""Releases: what was run, on what, and how, each in a folder named by its inputs."""
+
+from __future__ import annotations
+
+import re
+import time
+from pathlib import Path
+from typing import Any, Sequence, TypedDict, cast
+
+from .. import migrate
+from ..artifacts import artifact, program
+from ..artifacts.artifact import Artifact
+from ..runtime import files, masks
+from ..system import card_order, processes, systemd, units
+from . import access, engine_key, environment_file, isolation
+from .isolation import Placement
+from .spec import Address, Endpoint, Promise, Server, endpoint_of
+
+NAME = r"[0-9a-f]{12}|hand-[0-9a-f]{7}"
+SCRATCH_FORMS = ("{}", "{}.new", ".{}.new")
+
+
+class Launch(TypedDict):
+    """How a server is started, without its key."""
+
+    command: list[str]
+    environment: dict[str, str]  # with secrets masked
+    workdir: str
+    user: str
+    log: str
+    endpoint: Endpoint  # the engine's own
+    listen: Address  # serve.host and serve.port
+    network: str  # serve.network
+
+
+class Release(Launch):
+    id: str
+    recipe: str
+    unit: str  # without what `isolation` adds
+    program: str  # the digest of the program's inputs, "" if unknown
+    binary: str  # the release's copy of the program, "" if it runs from elsewhere
+    commit: str
+    by_hand: bool
+    artifacts: dict[str, Artifact]  # "program" and "model", as far as they are known
+    promises: list[Promise]
+    uses: list[str]  # the paths that it was made from, which other instances must spare
+
+
+class History(TypedDict):
+    releases: list[str]  # oldest first
+    rejected: list[str]  # the releases that a person rolled back from, and their programs and commits
+    dates: dict[str, float]  # when each was first committed
+    adopted: dict[str, str]  # the release of a process that was started by hand, by InvocationID
+
+
+def launch_of(server: Server, unit: units.Unit) -> Launch:
+    """Of drop-ins only the command counts here, since the rest of them stays in force under any release."""
+    argv, own = engine_key.without(server["key"], unit.argv), unit._replace(drop_ins={})
+    environment = units.environment(unit.text)
+    environment.pop(units.RELEASE, None)
+    for _, name in re.findall(environment_file.FILE_LINE, unit.text):  # the file is root's, so its release is asked
+        hidden = files.load(folder(server, name) / "release.json").get("environment", {})
+        environment = {**hidden, **environment}
+    endpoint = endpoint_of(server, argv)
+    listen: Address = {"host": endpoint["host"], "port": endpoint["port"]}
+    return {
+        "command": argv,
+        "environment": environment_file.shown(environment),
+        "workdir": unit.workdir,
+        "user": own.last("User"),
+        "log": own.log,
+        "endpoint": endpoint,
+        "listen": listen,
+        "network": isolation.PRIVATE,
+    }
+
+
+def upgraded(server: Server, record: dict[str, Any]) -> Release:
+    """gpubox 0.1 stored only the unit's text and the program's path, so the rest is read from those."""
+    if "command" not in record:
+        known = {
+            "artifacts": {"program": artifact.unknown(record["binary"])},
+            "promises": [],
+            "uses": [],
+            "recipe": server["unit"],
+        }
+        record = {**launch_of(server, units.Unit("", record["unit"], {})), **known, **record}
+    return cast(Release, {**migrate.release(record), "environment": environment_file.shown(record["environment"])})
+
+
+def folder(server: Server, name: str) -> Path:
+    return Path(server["state"], "releases", name)
+
+
+def find(server: Server, name: str) -> Release | None:
+    record = files.load(folder(server, name) / "release.json") if name else None
+    return upgraded(server, record) if record else None
+
+
+def committed(server: Server) -> list[str]:
+    """The releases as their folders tell them, oldest first. One that is younger than the link is only staged."""
+    link = folder(server, "current")
+    if not link.is_symlink():
+        return []
+    times = {path.parent.name: path.stat().st_mtime for path in link.parent.glob("*/release.json")}
+    earlier = [name for name in sorted(times, key=times.__getitem__) if times[name] <= link.lstat().st_mtime]
+    return [*(name for name in earlier if name not in (link.name, link.resolve().name)), link.resolve().name]
+
+
+def history(server: Server) -> History:
+    record = files.load(f"{server['state']}/history.json") or {"releases": committed(server)}
+    return cast(History, {"releases": [], "rejected": [], "dates": {}, "adopted": {}, **record})
+
+
+def marks(release: Release | None) -> set[str]:
+    """What a release is known by. Rolling back rejects those that the earlier release does not share."""
+    return {release["id"], release["program"], release["commit"], settings_digest(release)} - {""} if release else set()
+
+
+def settings_digest(release: Release) -> str:
+    """Of all that its name is made from but the values of secrets, which a run may not know."""
+    unit = release["unit"].replace(release["id"], "")
+    return files.digest(release["program"], unit, release["environment"], release["listen"], release["network"])
+
+
+def placement_of(server: Server, release: Release, closed: bool) -> Placement:
+    listen = release["listen"]
+    engine: Address = {"host": release["endpoint"]["host"], "port": release["endpoint"]["port"] or listen["port"]}
+    has_socket = closed or server["opens_ports"] or engine != listen
+    return Placement(release["network"] if has_socket else "", closed, engine, listen)
+
+
+def unit_text(server: Server, release: Release, closed: bool) -> str:
+    return isolation.block(server, placement_of(server, release, closed)) + release["unit"]
+
+
+def named_in(server: Server, unit: units.Unit) -> Release | None:
+    return find(server, units.environment(unit.text).get(units.RELEASE, ""))
+
+
+def plain(server: Server, unit: units.Unit) -> units.Unit:
+    """The unit without what belongs to the host and not to a release: its isolation, and any key."""
+    text = migrate.without_key(isolation.without_block(unit.text))
+    if release := named_in(server, unit):
+        text = migrate.before_loopback(text, release["command"], [server["host_flags"], server["port_flags"]])
+    return unit._replace(text=engine_key.removed(server["key"], unit._replace(text=text)))
+
+
+def essence(unit: str, release: Release) -> str:
+    """What is left to compare, once the release's own variables are taken out, wherever the unit has them."""
+    variables = units.environment(unit).items()
+    own = [name for name, value in variables if release["environment"].get(name) in (value, masks.MASK)]
+    rest = re.sub(environment_file.FILE_LINE, "", units.without(unit, own))
+    return re.sub(" +", " ", rest)
+
+
+def unit_of(server: Server) -> units.Unit:
+    """The unit on disk. What is left of a release's unit that was cut short is nobody's edit, and counts as none."""
+    unit = units.on_disk(server["unit"])
+    if installed(server, unit):
+        return unit
+    text = plain(server, unit).text.rstrip("\0")
+    texts = [form for each in kept(server) for form in (each["unit"], card_order.without_it(each["unit"]))]
+    is_remnant = text not in texts and any(whole.startswith(text) for whole in (*texts, isolation.HEADER))
+    return unit._replace(text="") if is_remnant else unit
+
+
+def installed(server: Server, unit: units.Unit) -> Release | None:
+    """The release that the unit is, unless somebody has edited it."""
+    release = named_in(server, unit)
+    if not release or unit.overriding:
+        return None
+    return release if essence(plain(server, unit).text, release) == essence(release["unit"], release) else None
+
+
+def launched(server: Server, state: systemd.State) -> Release | None:
+    """The release that the running process came from."""
+    name = processes.environment(state.pid).get(units.RELEASE, "")
+    return find(server, history(server)["adopted"].get(state.invocation, name))
+
+
+def kept(server: Server) -> list[Release]:
+    """Oldest first."""
+    return list(filter(None, (find(server, name) for name in history(server)["releases"])))
+
+
+def dates(server: Server) -> dict[str, float]:
+    """Of the kept releases. gpubox 0.1.0 noted none, so there it is that of the record."""
+    past = history(server)
+    written = {name: files.signature(folder(server, name) / "release.json") for name in past["releases"]}
+    return {name: past["dates"].get(name, signature[1] / 1e9) for name, signature in written.items() if signature}
+
+
+def exposed(server: Server) -> list[Release]:
+    """Those of format 1 that have variables in their unit."""
+    old = [each for each in kept(server) if "listen" not in files.load(folder(server, each["id"]) / "release.json")]
+    return [release for release in old if environment_file.owners_variables(release["unit"])]
+
+
+def model_of(release: Release | None) -> Artifact:
+    return (release and release["artifacts"].get("model")) or artifact.unknown("")
+
+
+def is_intact(release: Release | None) -> bool:
+    return bool(release and program.is_intact(release["artifacts"]["program"]))
+
+
+def stage(server: Server, release: Release, origin: str) -> None:
+    """Make the release's folder, with its own copy of the program.
+
+    Releases of one program share that copy, so damage strikes them all, and all are mended.
+    """
+    others = filter(None, (find(server, release["id"]), *kept(server)))
+    twins = [other for other in others if release["program"] and other["program"] == release["program"]]
+    twins = [twin for twin in twins if twin["binary"] and len(twin["artifacts"]["program"]["files"]) == 1]
+    whole = next((twin["binary"] for twin in twins if is_intact(twin)), "")
+    if binary := release["binary"]:
+        release["artifacts"]["program"] = program.copy(whole or origin, binary, link=bool(whole))
+        for twin in twins:
+            if twin["id"] != release["id"] and not is_intact(twin):
+                twin["artifacts"]["program"] = program.copy(binary, twin["binary"], link=True)
+                store_hidden(server, twin)
+    store(server, release)
+
+
+def store(server: Server, release: Release) -> None:
+    files.store(folder(server, release["id"]) / "release.json", release, version=2)
+
+
+def store_hidden(server: Server, release: Release) -> None:
+    """For a person's release or an old one, whose variables are still in its unit."""
+    release["unit"] = environment_file.hide(server["state"], release["id"], release["unit"])
+    store(server, release)
+
+
+def commit(server: Server, release: Release, closed: bool, rejecting: Sequence[Release] = ()) -> None:
+    """Make the release the one that the host boots with. At no moment in between would a closed server boot open."""
+    placement, path = placement_of(server, release, closed), units.own_path(server["unit"])
+    isolation.install(server, placement)
+    files.write(path, unit_text(server, release, closed))
+    access.remember(server, placement)
+    migrate.forget_key(server["state"])
+    record_as_current(server, release, rejecting)
+
+
+def record_as_current(server: Server, release: Release, rejecting: Sequence[Release] = ()) -> None:
+    name, past = release["id"], history(server)
+    past["dates"] = {name: time.time(), **dates(server)}
+    past["releases"] = [*(other for other in past["releases"] if other != name), name]
+    past["rejected"] = sorted(set(past["rejected"]).union(*map(marks, rejecting)) - marks(release))
+    files.store(f"{server['state']}/history.json", past)
+    files.remove(folder(server, "current"))
+    folder(server, "current").symlink_to(name)
+
+
+def own_files(server: Server, name: str) -> list[str]:
+    """What gpubox has put in a release's folder. One that was cut short has no record, so others' tell the names."""
+    if not re.fullmatch(NAME, name):
+        return []
+    known = filter(None, (find(server, name), *kept(server)))
+    programs = {Path(path).name for release in known for path in release["artifacts"]["program"]["files"]}
+    names = [form.format(each) for each in ("release.json", "secrets.env", *programs) for form in SCRATCH_FORMS]
+    return files.existing([str(folder(server, name) / each) for each in names])
+
+
+def remove(server: Server, name: str) -> None:
+    if own := own_files(server, name):
+        for path in own:
+            files.remove(path)
+        files.remove_if_empty(folder(server, name))
+
+
+def trim(server: Server, count: int) -> None:
+    """Keep the last few. Those that were rolled back from go first."""
+    past, running = history(server), launched(server, systemd.state(server["unit"]))
+    staying = sorted(past["releases"], key=lambda name: name not in past["rejected"])[-count:]
+    past["releases"] = [name for name in past["releases"] if name in staying]
+    files.store(f"{server['state']}/history.json", past)
+    for old in folder(server, "current").parent.iterdir():
+        if old.name not in (*staying, "current", running and running["id"]):
+            remove(server, old.name)

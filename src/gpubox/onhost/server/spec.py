@@ -1,0 +1,121 @@
+"""What the host is told about an engine, and where it keeps a server's files."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, TypedDict
+
+from ..runtime import files
+from ..system import units
+from .engine_key import KeyStyle
+
+
+class Promise(TypedDict):
+    """A setting that the running server must confirm: its route's JSON has at least this number at these keys."""
+
+    setting: str
+    least: int
+    route: str
+    keys: list[str]
+    fix: str
+
+
+class Address(TypedDict):
+    host: str
+    port: int  # 0 if only the process can tell
+
+
+class Endpoint(Address):
+    model: str  # the id for clients; "" if only the server can tell
+
+
+class Server(Endpoint):
+    """Its host, port, model and slots are what holds when a command line has none of the flags for them."""
+
+    unit: str  # the instance's name
+    recipe: str
+    program: str  # text that names the engine, in any command that starts it
+    state: str  # the folder of its releases, stamps and jobs
+    log: str
+    other_logs: list[str]  # glob patterns
+    host_flags: list[str]  # the first that is given counts
+    port_flags: list[str]
+    model_flags: list[str]
+    slot_flags: list[str]
+    slots: int  # how many requests it serves at once
+    key: KeyStyle
+    routes: Routes
+    opens_ports: bool  # others than its own, so that it is isolated even with no key
+    login: str  # the SSH user
+    request: dict[str, Any]  # a small chat request that proves it works
+    timed: dict[str, Any]  # what `bench` adds to it
+    expect: str  # text that the answer must hold
+    any_answer: bool  # --skip-check answer
+    ready: str  # a route that takes no slot, and gives 200 once the model is loaded
+    busy: str  # the pattern of a reply that means: alive, but ask again
+    dead: str  # the pattern of a reply or log line that means: dead inside a live process
+    alive: str  # patterns of log lines that show the engine working, and that suggest it has died
+    dying: str
+    progress: str  # a route whose reply changes while it works
+    start_seconds: float
+    drain: float | None  # gateway.drain; None leaves it to what the gateway was last told
+
+
+class Cards(TypedDict):
+    sdk: str  # Iluvatar's folder, or "" for NVIDIA's cards
+    devices: list[int]  # those that serve. With none, no card is looked at
+
+
+class Watch(TypedDict):
+    """What the watchdog is told."""
+
+    cards: Cards
+    health: str  # a digest of how the engine shows it, so that a recipe's change reaches the watchdog
+
+
+def endpoint_of(server: Server, argv: list[str]) -> Endpoint:
+    port = units.option(argv, *server["port_flags"])
+    return {
+        "host": units.option(argv, *server["host_flags"], default=server["host"]),
+        "port": int(port) if port.isdigit() else server["port"],
+        "model": units.option(argv, *server["model_flags"], default=server["model"]),
+    }
+
+
+def log_path(server: Server) -> str:
+    return units.on_disk(server["unit"]).log or server["log"]
+
+
+def proof_stamp(server: Server) -> str:
+    return f"{server['state']}/stamps/verify.json"
+
+
+def load_stamp(server: Server) -> str:
+    return f"{server['state']}/stamps/load.json"
+
+
+def stop_stamp(server: Server) -> str:
+    return f"{server['state']}/stamps/stop.json"
+
+
+def restarts_stamp(server: Server) -> str:
+    return f"{server['state']}/restarts.json"
+
+
+def alerts_file(server: Server) -> str:
+    return f"{server['state']}/alerts.json"
+
+
+class Routes(TypedDict):
+    """The routes that clients may use, each as METHOD PATH. In either part, * stands for anything."""
+
+    queued: list[str]  # these take one of the engine's slots
+    quick: list[str]
+
+
+def engine_socket(instance: str) -> str:
+    return f"{files.VOLATILE}/{instance}.sock"
+
+
+def is_on_trial(server: Server) -> bool:
+    return os.path.exists(units.trial_path(server["unit"]))

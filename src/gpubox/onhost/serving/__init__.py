@@ -1,1 +1,0 @@
-"""The server: its releases, its key, its logs, and changing it."""
