@@ -2,31 +2,31 @@
 
 from gpubox.diagnosis.checks import Cards, Finding, warning
 from gpubox.diagnosis.signatures import LogFormat, Rank, Signature, noise, ranked, symptom
+from gpubox.engine.engine import Command, Engine, Health, Paths, Routes
+from gpubox.engine.flags import Flag
+from gpubox.engine.sizing import Need, Serving, Sizing
+from gpubox.engine.tuning import Knob, Occasion, Tuning
 from gpubox.onhost.artifacts.cmake import Project
 from gpubox.onhost.artifacts.survey import Quant
 from gpubox.onhost.server.engine_key import KeyStyle
 from gpubox.onhost.server.spec import Promise, Server
+from gpubox.recipe import Recipe
 from gpubox.remote.calls import Call, call
 from gpubox.settings.common import Count, Invalid, Model, Port, RemotePath, Section, Serve, Sha256, Url, text
 from gpubox.settings.sections import BuildSettings, CudaSettings, Driver, GitRef, GitUrl
+from gpubox.step import Context, Host, Job, Plan, Requirements, Step
 from gpubox.steps.archive import Archive
 from gpubox.steps.cmake import Build, Configure
 from gpubox.steps.cuda import Cuda
 from gpubox.steps.drivers import CorexDriver, NvidiaDriver
-from gpubox.steps.engines import Command, Engine, Health, Paths, Routes
 from gpubox.steps.file import File
-from gpubox.steps.flags import Flag
 from gpubox.steps.gguf import GgufSettings, HubGguf, OwnGguf, gguf_model
 from gpubox.steps.git import Clone
-from gpubox.steps.knobs import Knob, Occasion, Tuning
 from gpubox.steps.model import HubModel
 from gpubox.steps.packages import Packages
 from gpubox.steps.python import PythonPackages
-from gpubox.steps.recipe import Recipe
 from gpubox.steps.service import Service
 from gpubox.steps.shell import Shell
-from gpubox.steps.sizing import Need, Serving, Sizing
-from gpubox.steps.step import Context, Host, Job, Plan, Requirements, Step
 from gpubox.steps.toolkit import Toolkit, ToolkitSettings
 from gpubox.steps.verify import Verify
 

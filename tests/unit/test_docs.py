@@ -12,7 +12,7 @@ from gpubox import __version__
 from gpubox.diagnosis.checks import NAMES
 from gpubox.onhost.runtime import errors, files
 from gpubox.recipes.ninfer import flags as ninfer_flags
-from gpubox.recipes.registry import RECIPES
+from gpubox.registry import RECIPES
 from gpubox.settings.conform import keys_of
 from gpubox.tasks import namespace
 from gpubox.tasks.command import COMMON

@@ -7,7 +7,7 @@ import pytest
 
 from gpubox.diagnosis.reading import Reader
 from gpubox.onhost.server import logs
-from gpubox.recipes.registry import RECIPES
+from gpubox.registry import RECIPES
 from tests.cli import gpubox
 
 READER = Reader(*(recipe.log_format for recipe in RECIPES.values()))

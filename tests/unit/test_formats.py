@@ -13,7 +13,7 @@ from gpubox.onhost.runtime import files, jobs
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.onhost.server import engine_key, instances, records
 from gpubox.onhost.system import units
-from gpubox.recipes.registry import RECIPES
+from gpubox.registry import RECIPES
 from gpubox.runner.target import service_of
 from gpubox.settings.secrets import Secrets
 

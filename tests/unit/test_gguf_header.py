@@ -6,11 +6,11 @@ import tracemalloc
 
 import pytest
 
+from gpubox.engine.sizing import Fit
 from gpubox.onhost.net import gguf_header
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.recipes.llama_cpp.layers import Model
 from gpubox.recipes.llama_cpp.memory import LlamaSizing
-from gpubox.steps.sizing import Fit
 from tests.lab import shapes
 from tests.unit.test_sizing import SERVE
 

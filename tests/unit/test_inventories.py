@@ -7,7 +7,7 @@ import shlex
 import pytest
 import yaml
 
-from gpubox.recipes.registry import DEFAULT, RECIPES
+from gpubox.registry import DEFAULT, RECIPES
 from gpubox.runner.save import Saver
 from gpubox.settings.inventory import Inventory
 from gpubox.settings.layers import parse_overrides

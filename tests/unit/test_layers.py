@@ -11,10 +11,10 @@ from gpubox.recipes.llama_cpp import settings as llama
 from gpubox.recipes.ninfer import flags as ninfer
 from gpubox.recipes.ninfer.engine import NinferEngine
 from gpubox.recipes.paddleocr_vl import settings as paddle
-from gpubox.recipes.registry import RECIPES
+from gpubox.registry import RECIPES
 from tests.lab.system import CHECKOUT
 
-BELOW_RECIPES = "steps remote report diagnosis settings onhost".split()
+BELOW_RECIPES = "steps engine remote report diagnosis settings onhost".split()
 OUR_OWN_TOO = {"--host", "--model"}
 
 

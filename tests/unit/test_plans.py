@@ -11,7 +11,7 @@ import pytest
 from gpubox.api import Context, File, Job, Plan, Requirements, Shell, call
 from gpubox.onhost.artifacts import venv
 from gpubox.onhost.server import records
-from gpubox.recipes.registry import RECIPES
+from gpubox.registry import RECIPES
 from gpubox.settings.secrets import Secrets
 
 CLONE, COMMIT = "/home/me/NInfer-V100-Duo", "c" * 40

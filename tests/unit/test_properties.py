@@ -15,7 +15,7 @@ from gpubox.onhost.server import engine_key
 from gpubox.onhost.system import units
 from gpubox.recipes.llama_cpp.engine import LlamaEngine
 from gpubox.recipes.ninfer import flags as ninfer_flags
-from gpubox.recipes.registry import RECIPES
+from gpubox.registry import RECIPES
 from gpubox.runner.target import from_settings, service_of
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 import yaml
 
-from gpubox.recipes.registry import RECIPES
+from gpubox.registry import RECIPES
 from tests.cli import gpubox
 from tests.lab.system import CHECKOUT
 

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from gpubox.onhost.runtime.errors import Failure
-from gpubox.recipes.registry import DEFAULT, RECIPES
+from gpubox.registry import DEFAULT, RECIPES
 from gpubox.runner.save import Saver, write
 from gpubox.settings import document
 from gpubox.settings.editing import edited, without_nulls

@@ -6,6 +6,7 @@ import random
 import pytest
 from msgspec.structs import asdict
 
+from gpubox.engine.tuning import Occasion, turned
 from gpubox.onhost.measure import search
 from gpubox.operations.bench import p95
 from gpubox.recipes.llama_cpp.memory import FLASH, MICROBATCH
@@ -13,7 +14,6 @@ from gpubox.recipes.llama_cpp.settings import LlamaServe
 from gpubox.recipes.llama_cpp.tuning import tuning
 from gpubox.recipes.ninfer.engine import NinferEngine
 from gpubox.recipes.ninfer.settings import NinferServe
-from gpubox.steps.knobs import Occasion, turned
 
 CHOICES = [list(choice) for choice in itertools.product(range(3), range(3), range(2))]
 

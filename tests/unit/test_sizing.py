@@ -5,6 +5,7 @@ import functools
 import pytest
 from msgspec.structs import asdict
 
+from gpubox.engine.sizing import Fit
 from gpubox.onhost.artifacts import survey
 from gpubox.onhost.net import gguf_header
 from gpubox.onhost.runtime.errors import Failure
@@ -12,7 +13,6 @@ from gpubox.onhost.system import gpus
 from gpubox.operations.fit import described
 from gpubox.recipes.llama_cpp.memory import LlamaSizing
 from gpubox.recipes.llama_cpp.settings import LlamaServe
-from gpubox.steps.sizing import Fit
 from tests.lab.hollow import hollow
 
 SERVE = asdict(LlamaServe(devices=[0]))

@@ -9,10 +9,13 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from gpubox.engine.sizing import Fit
+from gpubox.engine.tuning import Occasion, Option, turned
 from gpubox.onhost.measure.tune import Candidate
 from gpubox.onhost.runtime.errors import FAILED, Failure
 from gpubox.onhost.server.records import Release
 from gpubox.onhost.system import machine
+from gpubox.recipe import Recipe
 from gpubox.remote.calls import call
 from gpubox.report.events import Note
 from gpubox.runner import fitting
@@ -20,10 +23,7 @@ from gpubox.runner.target import Target, service_of, steps_of
 from gpubox.settings.common import Invalid
 from gpubox.settings.inventory import Entry
 from gpubox.settings.layers import merge
-from gpubox.steps.knobs import Occasion, Option, turned
-from gpubox.steps.recipe import Recipe
-from gpubox.steps.sizing import Fit
-from gpubox.steps.step import paths_of
+from gpubox.step import paths_of
 
 Changes = dict[str, Any]  # of `serve`
 

@@ -13,8 +13,8 @@ from gpubox.report.events import Note, Outcome, Status
 from gpubox.runner.jobs import Jobs, value_of
 from gpubox.runner.preflight import refusal
 from gpubox.runner.target import Target
+from gpubox.step import Job, paths_of
 from gpubox.steps import service_checks
-from gpubox.steps.step import Job, paths_of
 
 
 def done(target: Target, name: str, detail: str, began: float, status: Status = "changed") -> None:

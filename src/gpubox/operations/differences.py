@@ -1,12 +1,12 @@
 """How the running server differs from the settings, for tasks that measure it."""
 
+from gpubox.engine.installed import installed_settings, settings_of
 from gpubox.onhost.releases.service import Facts
 from gpubox.onhost.runtime.errors import USAGE, Failure
 from gpubox.runner.target import Target
 from gpubox.settings.common import Settings
 from gpubox.settings.conform import fields
-from gpubox.steps.drift import installed_settings, settings_of
-from gpubox.steps.step import Context
+from gpubox.step import Context
 
 
 def differences(target: Target) -> dict[str, str]:

@@ -13,11 +13,11 @@ from gpubox.onhost.releases import service
 from gpubox.onhost.runtime.errors import FAILED, USAGE, Failure
 from gpubox.onhost.server import answers, logs
 from gpubox.operations.status import last_failure
+from gpubox.recipe import Recipe
 from gpubox.remote.calls import call
 from gpubox.report.events import Emit, Note, Rows
 from gpubox.runner import plan, preflight
 from gpubox.runner.target import Target
-from gpubox.steps.recipe import Recipe
 
 MOST_FILES = 50
 RANKS = {"gpu-fault": Rank.HARDWARE, "driver": Rank.DRIVER}  # of preflight's checks

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from gpubox.onhost.net import hub
 from gpubox.onhost.runtime import files
+from gpubox.recipe import Recipe
 from gpubox.report.console import Console
 from gpubox.report.events import Emit, Note, Outcome, Result
 from gpubox.runner.cache import Cache, file_of, folder
@@ -18,7 +19,6 @@ from gpubox.runner.target import from_settings
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets
 from gpubox.steps.model import HubModel
-from gpubox.steps.recipe import Recipe
 
 
 def fill(

@@ -4,9 +4,11 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from gpubox.engine.sizing import Fit, usable
 from gpubox.onhost.artifacts.survey import Quant
 from gpubox.onhost.runtime.errors import NEEDS_PERSON, USAGE, Failure
 from gpubox.onhost.runtime.files import size_text
+from gpubox.recipe import Recipe
 from gpubox.report.events import Emit, Note, Output, Table
 from gpubox.runner import fitting
 from gpubox.runner.fitting import Room
@@ -15,8 +17,6 @@ from gpubox.runner.target import Target, from_settings, service_of
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets
 from gpubox.steps.gguf import HubGguf, OwnGguf
-from gpubox.steps.recipe import Recipe
-from gpubox.steps.sizing import Fit, usable
 
 Provision = Callable[[list[str]], str]  # spells the command, with these flags
 TITLES = ["QUANT", "DOWNLOAD", "WEIGHTS", "CACHE", "OVERHEAD", "MAX CONTEXT", "VERDICT"]

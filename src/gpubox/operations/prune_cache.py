@@ -8,13 +8,13 @@ from gpubox.onhost.net import hub
 from gpubox.onhost.runtime import files
 from gpubox.onhost.storage.usage import Usage
 from gpubox.operations.disk import agree, outcome
+from gpubox.recipe import Recipe
 from gpubox.report.events import Emit, Note
 from gpubox.runner import cache
 from gpubox.runner.consent import Confirm
 from gpubox.runner.target import from_settings
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets
-from gpubox.steps.recipe import Recipe
 
 DOWNLOAD = r"files/([0-9a-f]{40}|[0-9a-f]{64})(\.json|\.[0-9a-f]{12}\.part(\.json)?|\.aside-[\d-]+)?"
 OURS = DOWNLOAD + r"|requests/[0-9a-f]{12}\.json"

@@ -5,6 +5,8 @@ import shlex
 import time
 from typing import Any
 
+from gpubox.engine.engine import Engine
+from gpubox.engine.installed import settings_of
 from gpubox.onhost.releases import service
 from gpubox.onhost.server import records
 from gpubox.onhost.server.records import Release
@@ -12,8 +14,6 @@ from gpubox.operations.control import own_service
 from gpubox.remote.calls import call
 from gpubox.report.events import Note, Table
 from gpubox.runner.target import Target
-from gpubox.steps.drift import settings_of
-from gpubox.steps.engines import Engine
 
 
 def spelt(value: object) -> str:

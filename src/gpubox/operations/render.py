@@ -7,13 +7,13 @@ from typing import Any
 
 import msgspec
 
+from gpubox.engine import frontend
 from gpubox.onhost.runtime import masks
+from gpubox.recipe import Recipe
 from gpubox.runner.plan import require_settings
 from gpubox.runner.target import from_settings, service_of
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import ENVIRONMENT, Secrets
-from gpubox.steps import front
-from gpubox.steps.recipe import Recipe
 
 
 def own_home(entry: Entry[Recipe]) -> str:
@@ -25,7 +25,7 @@ def unit(entry: Entry[Recipe], secrets: Secrets) -> str:
     host, steps = from_settings(entry, secrets, own_home(entry))
     require_settings(steps, steps)
     service = service_of(steps)
-    closed = front.needs_key(host, service.settings, "new")
+    closed = frontend.needs_key(host, service.settings, "new")
     return service.builder(closed).unit({step.name: step.result for step in steps}, "current")
 
 

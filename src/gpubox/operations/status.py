@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from gpubox.engine import frontend
+from gpubox.engine.engine import Engine
+from gpubox.engine.installed import cards_of
 from gpubox.onhost.monitor import alerts, health
 from gpubox.onhost.releases import service
 from gpubox.onhost.runtime.errors import FAILED, Failure
@@ -12,9 +15,6 @@ from gpubox.remote.calls import call
 from gpubox.report.console import amount, duration
 from gpubox.report.events import Note, Result, Rows
 from gpubox.runner.target import Target
-from gpubox.steps import front
-from gpubox.steps.engines import Engine
-from gpubox.steps.watch import cards_of
 
 
 def last_failure(target: Target) -> tuple[str, Failure] | None:
@@ -36,7 +36,7 @@ def last_error(target: Target, facts: service.Facts) -> str:
 
 
 def gateway_of(target: Target, facts: service.Facts) -> dict[str, Any] | None:
-    if not (member := front.own_member(facts, target.host)):
+    if not (member := frontend.own_member(facts, target.host)):
         return None
     is_private = facts["recorded"]["auth"] and not facts["recorded"]["port"]
     engine_port = None if is_private else facts["recorded"]["port"] or (facts["process"] and facts["process"]["port"])

@@ -23,7 +23,7 @@ from gpubox.runner.jobs import Jobs
 from gpubox.runner.options import Options
 from gpubox.runner.save import Saver
 from gpubox.runner.target import Target
-from gpubox.steps.step import Job, paths_of
+from gpubox.step import Job, paths_of
 
 NAME = "tune"
 FEWEST_TRIALS = 3  # the present settings, others, and the present again

@@ -16,7 +16,7 @@ from gpubox.runner.options import Options
 from gpubox.runner.reboot import reboot
 from gpubox.runner.target import Target
 from gpubox.runner.via import DIRECT, Via
-from gpubox.steps.step import Job, Step
+from gpubox.step import Job, Step
 
 PREFLIGHT = "preflight"
 

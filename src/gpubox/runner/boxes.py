@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from gpubox.onhost.runtime.errors import USAGE, Failure
+from gpubox.recipe import Recipe
 from gpubox.remote import ssh_config
 from gpubox.settings.inventory import Entry
-from gpubox.steps.recipe import Recipe
 
 FIX = "give one of them its own name with the setting instance, and its own serve.port"
 

@@ -22,7 +22,7 @@ from gpubox.runner.offline import OfflineCache, receipt_of
 from gpubox.runner.proxy import Proxy
 from gpubox.runner.target import Target
 from gpubox.runner.turns import Turns, offer_of, show_waiting
-from gpubox.steps.step import Job, Step
+from gpubox.step import Job, Step
 
 
 class Carrier(Courier):

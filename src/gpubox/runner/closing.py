@@ -4,6 +4,7 @@ import socket
 from collections.abc import Callable
 
 from gpubox.diagnosis import firewall
+from gpubox.engine import frontend
 from gpubox.onhost.gateway.state import AUTO, Front, Member, is_own
 from gpubox.onhost.monitor import liveness
 from gpubox.onhost.releases import service
@@ -12,14 +13,13 @@ from gpubox.runner.first_key import FirstKey, is_needed
 from gpubox.runner.target import Target
 from gpubox.settings.common import is_loopback
 from gpubox.settings.layers import as_inventory
-from gpubox.steps import front
 from gpubox.steps.verify import Verify
 
 
 def announce(target: Target, facts: liveness.Facts, brief: bool, first_key: FirstKey | None) -> None:
     """Say where the verified server is."""
     served: service.Facts = target.facts[target.service.name]
-    member = front.own_member(served, target.host)
+    member = frontend.own_member(served, target.host)
     host, port = facts["host"], facts["port"]
     if member:
         host, port = member["front"]["host"], member["front"]["port"]

@@ -14,7 +14,7 @@ from gpubox.onhost.runtime.errors import NEEDS_PERSON, Failure
 from gpubox.runner.cache import Cache, file_of, folder
 from gpubox.runner.target import Target
 from gpubox.runner.via import Via
-from gpubox.steps.step import Job, Plan, Step
+from gpubox.step import Job, Plan, Step
 
 PIECE = 1 << 15  # paramiko slows down sharply on larger buffers
 

@@ -5,6 +5,9 @@ from typing import Any
 
 from msgspec.structs import asdict
 
+from gpubox.engine.engine import Engine
+from gpubox.engine.installed import installed_settings
+from gpubox.engine.sizing import Fit, usable
 from gpubox.onhost.artifacts import survey
 from gpubox.onhost.artifacts.survey import Survey
 from gpubox.onhost.net import web
@@ -15,12 +18,9 @@ from gpubox.remote.calls import call
 from gpubox.report.events import Emit, Moved
 from gpubox.runner.plan import Steps
 from gpubox.runner.target import Target
-from gpubox.steps.drift import installed_settings
+from gpubox.step import Host, paths_of
 from gpubox.steps.drivers import NvidiaDriver
-from gpubox.steps.engines import Engine
 from gpubox.steps.gguf import HubGguf, OwnGguf
-from gpubox.steps.sizing import Fit, usable
-from gpubox.steps.step import Host, paths_of
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from gpubox.onhost.runtime.errors import FAILED, Failure
+from gpubox.recipe import Recipe
 from gpubox.remote.session import Session
 from gpubox.report.console import Console
 from gpubox.report.events import Note, Result, Stopped
@@ -17,7 +18,6 @@ from gpubox.runner.boxes import by_box
 from gpubox.runner.target import Target
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets
-from gpubox.steps.recipe import Recipe
 
 Work = Callable[[Target], object]
 

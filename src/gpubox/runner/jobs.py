@@ -12,7 +12,7 @@ from gpubox.remote.calls import call
 from gpubox.report.events import Moved, Note
 from gpubox.runner.target import Target
 from gpubox.runner.via import DIRECT, Via
-from gpubox.steps.step import Job
+from gpubox.step import Job
 
 RESTARTS = 2  # of a job that is killed while the host stays up
 REBOOTS = 10  # that cut a job short before it has got any further

@@ -4,14 +4,14 @@ import shlex
 from collections.abc import Collection, Iterator
 
 from gpubox.diagnosis.checks import Finding, warning
+from gpubox.engine.sizing import Fit, Serving
 from gpubox.onhost.runtime.errors import FAILED, Failure
 from gpubox.runner import fitting
 from gpubox.runner.fitting import Room
 from gpubox.runner.target import Target
 from gpubox.runner.via import DIRECT, Via
+from gpubox.step import paths_of
 from gpubox.steps.gguf import HubGguf, OwnGguf
-from gpubox.steps.sizing import Fit, Serving
-from gpubox.steps.step import paths_of
 
 NAME = "gpu-memory"
 

@@ -12,7 +12,7 @@ from gpubox.runner.cache import Cache, folder, record_of, source_of
 from gpubox.runner.courier import downloads
 from gpubox.runner.proxy import name_of
 from gpubox.runner.target import Target
-from gpubox.steps.step import Job, Step
+from gpubox.step import Job, Step
 
 FILL = "where there is a network, provision a like box with these settings, this GPUBOX_CACHE and --via controller-only"
 

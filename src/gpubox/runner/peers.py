@@ -17,7 +17,7 @@ from gpubox.report.events import Note
 from gpubox.runner.target import Target
 from gpubox.runner.turns import Turns, offer_of, show_waiting
 from gpubox.runner.via import Via
-from gpubox.steps.step import Job, Step
+from gpubox.step import Job, Step
 
 RECEIVERS = 2  # of one source at a time. The rest wait, and are served sooner by those two
 ROLL_CALL = 10  # seconds for all hosts to say what they have, before the first goes outside

@@ -10,8 +10,8 @@ from gpubox.diagnosis.checks import Finding
 from gpubox.onhost.runtime.errors import USAGE, Failure
 from gpubox.onhost.system import machine
 from gpubox.runner.options import Options
+from gpubox.step import Context, Plan, Step
 from gpubox.steps.service import Service
-from gpubox.steps.step import Context, Plan, Step
 
 Steps = Sequence[Step[Any]]
 

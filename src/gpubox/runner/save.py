@@ -11,14 +11,14 @@ import yaml
 
 from gpubox.onhost.runtime import files
 from gpubox.onhost.runtime.errors import LOCKED, USAGE, Failure
-from gpubox.recipes.registry import DEFAULT, RECIPES
+from gpubox.recipe import Recipe
+from gpubox.registry import DEFAULT, RECIPES
 from gpubox.report.events import Emit, Note, Output
 from gpubox.runner.target import Target
 from gpubox.settings.inventory import Entry, Inventory
 from gpubox.settings.layers import as_inventory, as_yaml
 from gpubox.settings.saving import Draft, dotted
 from gpubox.settings.secrets import Secrets
-from gpubox.steps.recipe import Recipe
 
 LOCK_SECONDS = 60
 Run = tuple[Entry[Recipe], Collection[str]]  # an entry, and the other instances on its host

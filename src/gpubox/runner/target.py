@@ -6,12 +6,14 @@ from collections.abc import Collection
 from typing import Any
 
 from gpubox.diagnosis.reading import Diagnosis, Reader
+from gpubox.engine import frontend
 from gpubox.onhost.net import proxies
 from gpubox.onhost.runtime import jobs, permissions
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.onhost.server import instances, logs
 from gpubox.onhost.system import machine
-from gpubox.recipes.registry import blaming
+from gpubox.recipe import Recipe
+from gpubox.registry import blaming
 from gpubox.remote.calls import Call, call
 from gpubox.remote.session import Session
 from gpubox.report.events import Emit, Result
@@ -19,12 +21,10 @@ from gpubox.runner.plan import Steps, check_order, plan_all
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets
 from gpubox.settings.sections import BuildSettings, Pinned
-from gpubox.steps import front
+from gpubox.step import Context, Host, Step
 from gpubox.steps.gateway import with_gateway
 from gpubox.steps.prebuilt import with_archives
-from gpubox.steps.recipe import Recipe
 from gpubox.steps.service import Service
-from gpubox.steps.step import Context, Host, Step
 
 
 def from_settings(entry: Entry[Recipe], secrets: Secrets, home: str = "") -> tuple[Host, list[Step[Any]]]:
@@ -40,7 +40,7 @@ def steps_of(entry: Entry[Recipe], host: Host) -> list[Step[Any]]:
         check_order(steps)
         if archives := archives_of(entry.settings):
             steps = with_archives(steps, service_of(steps), archives)
-        if front.asked_for(host, service_of(steps).settings) is not False:
+        if frontend.asked_for(host, service_of(steps).settings) is not False:
             steps = with_gateway(steps, service_of(steps))
             check_order(steps)
     return steps

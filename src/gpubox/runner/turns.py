@@ -6,7 +6,7 @@ from typing import Any
 from gpubox.onhost.artifacts.artifact import Offer
 from gpubox.report.events import Moved
 from gpubox.runner.target import Target
-from gpubox.steps.step import Step
+from gpubox.step import Step
 
 
 def offer_of(target: Target, step: Step[Any]) -> Offer | None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from gpubox.onhost.net.proxies import through
 from gpubox.runner.target import Target
-from gpubox.steps.step import Job, Step
+from gpubox.step import Job, Step
 
 
 class Via:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from gpubox.onhost.artifacts import archive
 from gpubox.onhost.artifacts.artifact import Offer
 from gpubox.remote.calls import Call, call
-from gpubox.steps.step import CURL, GB, Cache, Context, Host, Job, Plan, Requirements, Step
+from gpubox.step import CURL, GB, Cache, Context, Host, Job, Plan, Requirements, Step
 
 
 @dataclass

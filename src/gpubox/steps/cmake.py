@@ -7,8 +7,8 @@ from typing import Any
 from gpubox.onhost.artifacts import cmake, shipping
 from gpubox.onhost.artifacts.artifact import Offer
 from gpubox.remote.calls import Call, call
+from gpubox.step import GB, Context, Host, Job, Needs, Plan, Requirements, Step
 from gpubox.steps.git import shared_clone
-from gpubox.steps.step import GB, Context, Host, Job, Needs, Plan, Requirements, Step
 from gpubox.steps.toolkit import DEFINES, Toolkit
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from gpubox.onhost.system import apt, cuda
 from gpubox.remote.calls import Call, call
 from gpubox.settings.sections import CudaSettings
-from gpubox.steps.step import CURL, GB, UBUNTU, Cache, Context, Host, Job, Needs, Plan, Requirements, Step
+from gpubox.step import CURL, GB, UBUNTU, Cache, Context, Host, Job, Needs, Plan, Requirements, Step
 
 WHOLE = 12_200 * 10**6  # the whole toolkit on disk, with its packages
 

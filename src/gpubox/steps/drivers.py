@@ -7,7 +7,7 @@ from gpubox.diagnosis import drivers
 from gpubox.diagnosis.checks import Cards
 from gpubox.onhost.system import driver, gpus
 from gpubox.remote.calls import Call, call
-from gpubox.steps.step import GB, UBUNTU, Context, Host, Job, Plan, Requirements, Step
+from gpubox.step import GB, UBUNTU, Context, Host, Job, Plan, Requirements, Step
 
 
 def summary(facts: gpus.Facts) -> str:

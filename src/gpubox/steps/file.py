@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from gpubox.onhost.system import own_files
 from gpubox.remote.calls import Call, call
-from gpubox.steps.step import Context, Host, Job, Needs, Plan, Step
+from gpubox.step import Context, Host, Job, Needs, Plan, Step
 
 
 @dataclass

@@ -6,14 +6,14 @@ from time import time
 from typing import Any
 
 from gpubox.diagnosis.checks import Finding, warning
+from gpubox.engine.frontend import forgotten_port, needs_key, sharing
 from gpubox.onhost.gateway import backends, certificates, haproxy, people, state
 from gpubox.onhost.gateway.backends import Facts
 from gpubox.onhost.runtime.files import day
 from gpubox.onhost.system import apt
 from gpubox.remote.calls import Call, call
-from gpubox.steps.front import forgotten_port, needs_key, sharing
+from gpubox.step import Context, Host, Job, Plan, Question, Step
 from gpubox.steps.service import Service
-from gpubox.steps.step import Context, Host, Job, Plan, Question, Step
 
 NEW_AUTHORITY = "the box gets a new authority, and its clients then fail until they are given it: {inv} keys --ca"
 

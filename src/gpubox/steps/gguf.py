@@ -13,8 +13,8 @@ from gpubox.onhost.net import gguf, hub
 from gpubox.onhost.runtime.files import size_text
 from gpubox.remote.calls import Call, call
 from gpubox.settings.common import Invalid, Model, RemotePath, text
+from gpubox.step import Context, Host, Plan, Step
 from gpubox.steps.model import HubModel
-from gpubox.steps.step import Context, Host, Plan, Step
 
 
 class GgufSettings(Model, frozen=True):

@@ -8,7 +8,7 @@ from gpubox.diagnosis.checks import Finding, warning
 from gpubox.onhost.artifacts import cmake, git
 from gpubox.onhost.runtime import masks
 from gpubox.remote.calls import Call, call
-from gpubox.steps.step import GB, Cache, Context, Host, Job, Needs, Plan, Requirements, Step
+from gpubox.step import GB, Cache, Context, Host, Job, Needs, Plan, Requirements, Step
 
 
 def shared_clone(context: Context, project: cmake.Project, difference: str) -> list[Finding]:

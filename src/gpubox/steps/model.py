@@ -11,7 +11,7 @@ from gpubox.onhost.net import hub
 from gpubox.onhost.runtime.files import size_text
 from gpubox.remote.calls import Call, call
 from gpubox.settings.common import Model
-from gpubox.steps.step import CURL, Cache, Context, Host, Job, Plan, Requirements, Step
+from gpubox.step import CURL, Cache, Context, Host, Job, Plan, Requirements, Step
 
 
 def usual_path(path: str) -> PurePosixPath:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from gpubox.diagnosis.checks import Finding
 from gpubox.onhost.system import apt
 from gpubox.remote.calls import Call, call
-from gpubox.steps.step import Context, Host, Job, Needs, Plan, Requirements, Step
+from gpubox.step import Context, Host, Job, Needs, Plan, Requirements, Step
 
 Facts = tuple[list[str], dict[str, str]]
 BYTES_EACH = 80 * 10**6  # a package with its dependencies, on average

@@ -10,9 +10,9 @@ from gpubox.onhost.runtime.errors import USAGE, Failure
 from gpubox.onhost.runtime.files import digest
 from gpubox.remote.calls import Call, call
 from gpubox.settings.sections import Pinned
+from gpubox.step import CURL, GB, Cache, Context, Host, Job, Plan, Requirements, Step
 from gpubox.steps.cmake import Build
 from gpubox.steps.service import Service
-from gpubox.steps.step import CURL, GB, Cache, Context, Host, Job, Plan, Requirements, Step
 
 
 @dataclass

@@ -8,7 +8,7 @@ from gpubox.onhost.artifacts import imports, venv
 from gpubox.onhost.runtime import masks
 from gpubox.onhost.runtime.files import digest
 from gpubox.remote.calls import Call, call
-from gpubox.steps.step import GB, Context, Host, Job, Needs, Plan, Requirements, Step, paths_of
+from gpubox.step import GB, Context, Host, Job, Needs, Plan, Requirements, Step, paths_of
 
 Versions = dict[str, str] | None
 

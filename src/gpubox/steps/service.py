@@ -7,6 +7,12 @@ from typing import Any
 
 from msgspec import structs
 
+from gpubox.engine import frontend
+from gpubox.engine.drift import Drift
+from gpubox.engine.engine import Engine, Paths
+from gpubox.engine.installed import cards_of, installed_settings
+from gpubox.engine.release_builder import ReleaseBuilder
+from gpubox.engine.templates import SHARED, template
 from gpubox.onhost.gateway.state import Front
 from gpubox.onhost.releases import adoption, cutover, precheck, service
 from gpubox.onhost.runtime import masks
@@ -15,13 +21,8 @@ from gpubox.onhost.server import isolation
 from gpubox.onhost.server.records import Release, settings_digest
 from gpubox.onhost.server.spec import Server, Watch
 from gpubox.remote.calls import Call, call
-from gpubox.steps import front, service_checks
-from gpubox.steps.drift import Drift, installed_settings
-from gpubox.steps.engines import Engine, Paths
-from gpubox.steps.release_builder import ReleaseBuilder
-from gpubox.steps.step import GB, Context, Host, Job, Needs, Plan, Requirements, Step, paths_of
-from gpubox.steps.templates import SHARED, template
-from gpubox.steps.watch import cards_of
+from gpubox.step import GB, Context, Host, Job, Needs, Plan, Requirements, Step, paths_of
+from gpubox.steps import service_checks
 
 ROUTE = r"(\*|[A-Z]+) /[\w./*-]*"
 SUPPORT = {
@@ -50,7 +51,7 @@ class Service(Step[service.Facts]):
                 raise ValueError(f"{type(self.engine).__name__}.routes has {route!r}, which is not METHOD /PATH")
         self.drop_secrets()
         self.settings, self.server = self.engine.serve, self.engine.basics() | self.engine.server()
-        self.front = front.wanted(self.engine.host, self.settings)
+        self.front = frontend.wanted(self.engine.host, self.settings)
         self.templates = {path.format(unit=self.server["unit"]): name for path, name in SUPPORT.items()}
 
     def drop_secrets(self) -> None:
@@ -63,7 +64,7 @@ class Service(Step[service.Facts]):
 
     def front_for(self, facts: service.Facts) -> Front | None:
         """What it asks of the gateway on this host. None for a server that needs no key."""
-        return self.front if front.needs_key(self.engine.host, self.settings, facts["auth"]) else None
+        return self.front if frontend.needs_key(self.engine.host, self.settings, facts["auth"]) else None
 
     def server_for(self, context: Context) -> Server:
         """What a job that proves the server is told of it."""
@@ -110,7 +111,7 @@ class Service(Step[service.Facts]):
             reason = "give the gateway its new settings"
         findings = [
             *service_checks.obstacles(self, facts, context),
-            *front.obstacles(facts, host, self.settings, release["endpoint"]["model"]),
+            *frontend.obstacles(facts, host, self.settings, release["endpoint"]["model"]),
             *(() if context.force else drift.decisions()),
             *service_checks.cautions(self, facts),
         ]
@@ -140,7 +141,7 @@ class Service(Step[service.Facts]):
 
     def has_old_front(self, facts: service.Facts, context: Context) -> bool:
         """Whether the gateway's step has left it to this one to change the front."""
-        member, gateway = front.own_member(facts, context.host), context.earlier.get("gateway")
+        member, gateway = frontend.own_member(facts, context.host), context.earlier.get("gateway")
         return bool(member and gateway and not gateway.job and member["front"] != self.front)
 
     def watch(self, context: Context, release: Release) -> Watch:
@@ -194,4 +195,4 @@ class Service(Step[service.Facts]):
         if "serve" in settings:
             settings["serve"]["auth"] = "none" if facts["auth"] == "none" else "key"
             settings["serve"]["network"] = facts["launch"]["network"]
-        return settings | front.installed_settings(facts, self.engine.host)
+        return settings | frontend.installed_settings(facts, self.engine.host)

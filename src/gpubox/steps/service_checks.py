@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 from gpubox.diagnosis import firewall
 from gpubox.diagnosis.checks import Finding, warning
+from gpubox.engine import frontend
 from gpubox.onhost.releases import service
 from gpubox.onhost.runtime import masks
 from gpubox.onhost.server import isolation
 from gpubox.onhost.system import systemd
-from gpubox.steps import front
-from gpubox.steps.step import Context
+from gpubox.step import Context
 
 if TYPE_CHECKING:
     from gpubox.steps.service import Service
@@ -31,9 +31,9 @@ def obstacles(step: "Service", facts: service.Facts, context: Context) -> Iterat
             message = f"serve.environment.{name} would get the value none, since its name is not that of a secret"
             yield Finding("service", message, "to clear it, set it to ''. It is gone once you then leave it out")
     wanted_front = step.front_for(facts)
-    ports = set(step.builder_for(facts).ports()) - {front.port_given_up(facts, context.host, wanted_front)}
+    ports = set(step.builder_for(facts).ports()) - {frontend.port_given_up(facts, context.host, wanted_front)}
     owners = dict(facts["strangers"])
-    owners |= {member["front"]["port"]: f"the instance {name}" for name, member in front.members(facts).items()}
+    owners |= {member["front"]["port"]: f"the instance {name}" for name, member in frontend.members(facts).items()}
     owners |= {other["port"]: f"the instance {other['name']}" for other in context.neighbours}
     for port, owner in owners.items():
         if port in ports:

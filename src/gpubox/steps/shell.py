@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from gpubox.onhost.runtime import commands
 from gpubox.remote.calls import Call, call
-from gpubox.steps.step import Context, Host, Job, Needs, Plan, Step
+from gpubox.step import Context, Host, Job, Needs, Plan, Step
 
 Script = str | Sequence[str]  # text for sh, or a program and its arguments
 

@@ -11,10 +11,10 @@ from gpubox.onhost.system import cuda, toolkits
 from gpubox.remote.calls import Call, call
 from gpubox.settings.common import FileName, Section, Sha256, Url
 from gpubox.settings.sections import CudaSettings, Version
+from gpubox.step import GB, UBUNTU, Cache, Context, Host, Job, Needs, Plan, Requirements, Step
 from gpubox.steps.cuda import WHOLE, fetch_keyring, installation
 from gpubox.steps.drivers import NvidiaDriver
 from gpubox.steps.packages import numbers
-from gpubox.steps.step import GB, UBUNTU, Cache, Context, Host, Job, Needs, Plan, Requirements, Step
 
 USUAL = CudaSettings()
 NEWER = {103: "12.9", 121: "12.9"}  # architectures that the usual version does not know

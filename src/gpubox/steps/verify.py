@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from gpubox.onhost.monitor import liveness
 from gpubox.onhost.releases import cutover
 from gpubox.remote.calls import Call, call
+from gpubox.step import Context, Host, Job, Plan, Step
 from gpubox.steps.service import Service
-from gpubox.steps.step import Context, Host, Job, Plan, Step
 
 
 @dataclass

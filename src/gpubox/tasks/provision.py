@@ -11,11 +11,11 @@ from gpubox.tasks.command import command, split
 if TYPE_CHECKING:
     from invoke.tasks import Task
 
+    from gpubox.recipe import Recipe
     from gpubox.runner.options import Options
     from gpubox.runner.target import Target
     from gpubox.runner.via import Via
     from gpubox.settings.inventory import Entry
-    from gpubox.steps.recipe import Recipe
     from gpubox.tasks.request import Request
 
 # The steps that are tasks too, with the flags that only some steps take. Any other step runs by --only.

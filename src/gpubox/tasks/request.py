@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from gpubox.onhost.runtime.errors import INTERRUPTED, USAGE, Failure
-from gpubox.recipes.registry import DEFAULT, FOR_MODEL, RECIPES
+from gpubox.recipe import Recipe
+from gpubox.registry import DEFAULT, FOR_MODEL, RECIPES
 from gpubox.report import summary
 from gpubox.report.console import Console
 from gpubox.report.events import Note, Result, Stopped
@@ -19,7 +20,6 @@ from gpubox.settings import inventory_files
 from gpubox.settings.inventory import Entry, Inventory
 from gpubox.settings.layers import merge, parse_model, parse_overrides
 from gpubox.settings.secrets import Secrets
-from gpubox.steps.recipe import Recipe
 from gpubox.tasks.command import split
 from gpubox.tasks.flags import Flags
 

@@ -20,10 +20,10 @@ from gpubox.api import (
     Server,
     Tuning,
 )
+from gpubox.engine import flags
 from gpubox.recipes.llama_cpp.memory import LlamaSizing
 from gpubox.recipes.llama_cpp.settings import KEY, TABLE, LlamaServe
 from gpubox.recipes.llama_cpp.tuning import tuning
-from gpubox.steps import flags
 
 QUEUED = """/completion /completions /v1/completions /chat/completions /v1/chat/completions /responses /v1/responses
 /v1/messages /infill /embedding /embeddings /v1/embeddings /rerank /reranking /v1/rerank /v1/reranking /v1/systemone

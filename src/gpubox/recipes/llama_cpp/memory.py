@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpubox.api import Flag, Need, Quant, Serving, Sizing
+from gpubox.engine import flags
 from gpubox.recipes.llama_cpp.layers import Layer, Model
-from gpubox.steps import flags
 
 MIB = 1 << 20
 CUDA = 600 * MIB  # its context and kernels, on each card

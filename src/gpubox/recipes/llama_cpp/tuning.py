@@ -3,8 +3,8 @@
 import math
 
 from gpubox.api import Flag, Knob, Occasion, Tuning
+from gpubox.engine import flags
 from gpubox.recipes.llama_cpp.memory import BATCH, FLASH, MICROBATCH, SPLIT, Run
-from gpubox.steps import flags
 
 THREADS = Flag("threads", "--threads -t")
 BATCHES = [(2048, 8192), (1024, 2048), (512, 2048)]  # tokens that are computed, and accepted, at once

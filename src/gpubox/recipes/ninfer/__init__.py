@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import field
 
+from gpubox.recipe import Recipe
 from gpubox.recipes.ninfer.settings import (
     BuildSettings,
     Cutlass,
@@ -15,11 +16,10 @@ from gpubox.recipes.ninfer.settings import (
 )
 from gpubox.recipes.ninfer.signatures import LOG_FORMAT
 from gpubox.settings.sections import CudaSettings, Driver
-from gpubox.steps.recipe import Recipe
 
 if TYPE_CHECKING:
     from gpubox.onhost.artifacts.cmake import Project
-    from gpubox.steps.step import Host, Step
+    from gpubox.step import Host, Step
 
 
 class Ninfer(Recipe, frozen=True):

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
+from gpubox.engine.engine import Command, Engine, Health, Paths, Routes
+from gpubox.engine.flags import Flag, parse
+from gpubox.engine.tuning import Knob, Occasion, Option, Tuning
 from gpubox.onhost.server.spec import Server
 from gpubox.recipes.ninfer import flags as ninfer_flags
 from gpubox.recipes.ninfer.settings import NinferServe
-from gpubox.steps.engines import Command, Engine, Health, Paths, Routes
-from gpubox.steps.flags import Flag, parse
-from gpubox.steps.knobs import Knob, Occasion, Option, Tuning
 from gpubox.steps.model import usual_path
 
 SPEC, DRAFT = Flag("spec", "--spec"), Flag("draft", "--draft-tokens")

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import Literal
 
+from gpubox.engine.flags import Flag
 from gpubox.settings.common import Invalid
 from gpubox.settings.conform import nearest
-from gpubox.steps.flags import Flag
 
 Flags = dict[str, str | None]  # a switch has None
 Profile = Literal["runbook", "balanced", "fast", "two-slots", "vision", "max-context", "gsq-text", "gsq-vision"]

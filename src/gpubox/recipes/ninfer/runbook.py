@@ -5,6 +5,7 @@ from typing import Any
 from gpubox.diagnosis.checks import Cards
 from gpubox.recipes.ninfer import Ninfer
 from gpubox.recipes.ninfer.engine import NinferEngine
+from gpubox.step import Host, Step
 from gpubox.steps.archive import Archive
 from gpubox.steps.cmake import Build, Configure
 from gpubox.steps.cuda import Cuda
@@ -13,7 +14,6 @@ from gpubox.steps.git import Clone
 from gpubox.steps.model import HubModel
 from gpubox.steps.packages import Packages
 from gpubox.steps.service import Service
-from gpubox.steps.step import Host, Step
 from gpubox.steps.verify import Verify
 
 TOOLS = "cmake ninja-build git curl pkg-config build-essential ca-certificates".split()

@@ -5,11 +5,11 @@ from typing import Annotated, Literal, NamedTuple
 from msgspec import Meta, field
 from msgspec.structs import asdict, force_setattr
 
+from gpubox.engine.flags import spell
 from gpubox.recipes.ninfer import flags as ninfer_flags
 from gpubox.settings import sections
 from gpubox.settings.common import Count, Invalid, Model, RemotePath, Section, Serve, Sha256, Url, text
 from gpubox.settings.sections import GitRef, GitUrl
-from gpubox.steps.flags import spell
 
 
 class Pins(NamedTuple):

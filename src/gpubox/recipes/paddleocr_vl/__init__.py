@@ -6,17 +6,17 @@ from msgspec import field
 
 from gpubox.diagnosis.checks import Cards
 from gpubox.onhost.artifacts import venv
+from gpubox.recipe import Recipe
 from gpubox.recipes.paddleocr_vl.engine import MODULE, FastDeployEngine
 from gpubox.recipes.paddleocr_vl.settings import Corex, FastDeploy, OcrModel, OcrServe, Paddle, Python
 from gpubox.recipes.paddleocr_vl.signatures import LOG_FORMAT
 from gpubox.settings.common import Invalid
+from gpubox.step import Host, Step
 from gpubox.steps.archive import Archive
 from gpubox.steps.drivers import CorexDriver
 from gpubox.steps.model import HubModel
 from gpubox.steps.python import PythonPackages
-from gpubox.steps.recipe import Recipe
 from gpubox.steps.service import Service
-from gpubox.steps.step import Host, Step
 from gpubox.steps.verify import Verify
 
 

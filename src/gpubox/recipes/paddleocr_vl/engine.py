@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from importlib import resources
 from typing import Any
 
+from gpubox.engine import flags
+from gpubox.engine.engine import Command, Engine, Paths, Routes
 from gpubox.onhost.server.spec import Server
 from gpubox.onhost.system import gpus, units
 from gpubox.recipes.paddleocr_vl.settings import TABLE, OcrServe, split_flags
-from gpubox.steps import flags
-from gpubox.steps.engines import Command, Engine, Paths, Routes
 from gpubox.steps.model import usual_path
 
 MODULE = "fastdeploy.entrypoints.openai.api_server"

@@ -5,10 +5,10 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
+from gpubox.engine.flags import Flag
 from gpubox.onhost.artifacts import venv
 from gpubox.onhost.system import units
 from gpubox.settings.common import Count, Invalid, Model, Port, RemotePath, Section, Serve, Sha256, Url, text
-from gpubox.steps.flags import Flag
 
 Name = Annotated[str, text(r"\w[\w.+!-]*", "a package name or version")]
 Requirement = Annotated[

@@ -13,10 +13,10 @@ from types import ModuleType
 
 from gpubox.onhost.runtime.errors import USAGE, Failure
 from gpubox.onhost.runtime.files import digest
+from gpubox.recipe import Recipe
 from gpubox.settings.common import Instance
 from gpubox.settings.conform import fields, leaf, nearest
 from gpubox.settings.inventory import Named
-from gpubox.steps.recipe import Recipe
 
 GROUP = "gpubox.recipes"
 DEFAULT = "ninfer"

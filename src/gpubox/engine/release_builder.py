@@ -6,6 +6,8 @@ from pathlib import PurePosixPath
 
 from msgspec import structs
 
+from gpubox.engine.engine import Command, Engine, Paths
+from gpubox.engine.templates import template, unit_template
 from gpubox.onhost.artifacts.artifact import Artifact
 from gpubox.onhost.runtime import masks
 from gpubox.onhost.runtime.files import digest
@@ -15,9 +17,7 @@ from gpubox.onhost.server.spec import Address, Endpoint, Server, endpoint_of
 from gpubox.onhost.system import card_order, units
 from gpubox.settings import references
 from gpubox.settings.common import is_address
-from gpubox.steps.engines import Command, Engine, Paths
-from gpubox.steps.step import Context, paths_of
-from gpubox.steps.templates import template, unit_template
+from gpubox.step import Context, paths_of
 
 SHIFT = 10000  # of an engine's port on loopback, to one that is not given to outgoing connections
 FIRST_EPHEMERAL = 32768

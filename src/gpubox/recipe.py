@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from gpubox.diagnosis.signatures import LogFormat
+from gpubox.engine import templates
 from gpubox.settings.common import Settings
 from gpubox.settings.secrets import Secrets
-from gpubox.steps import templates
-from gpubox.steps.step import Host, Step
+from gpubox.step import Host, Step
 
 
 class Recipe(Settings, frozen=True):

@@ -9,7 +9,7 @@ from gpubox.onhost.gateway.server_keys import Auth
 from gpubox.onhost.gateway.state import AUTO, Front, Member, is_own
 from gpubox.onhost.releases.service import Facts
 from gpubox.settings.common import GatewaySettings, Serve
-from gpubox.steps.step import Host
+from gpubox.step import Host
 
 LEFT_OPEN = "an earlier gpubox left this server open to anybody who can reach its port; say whether it should stay so"
 LEFT_OPEN_FIX = """run one of these, and the host remembers the answer. The first restarts the server, and prints a key:

@@ -1,12 +1,14 @@
 """How a host's service differs from the wanted one, and what a person has decided about it."""
 
 import difflib
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from gpubox.diagnosis.checks import Finding
+from gpubox.engine import frontend
+from gpubox.engine.engine import Command, Engine
+from gpubox.engine.installed import by_bus, installed_settings, settings_of, with_address
 from gpubox.onhost.gateway import people
 from gpubox.onhost.gateway.state import Front
 from gpubox.onhost.monitor import alerts
@@ -16,50 +18,8 @@ from gpubox.onhost.server.isolation import Placement
 from gpubox.onhost.server.records import Launch, Release
 from gpubox.onhost.server.spec import Server, Watch
 from gpubox.onhost.system import card_order, units
-from gpubox.steps import front
-from gpubox.steps.engines import Command, Engine
 
 CLOCK_TICK = 0.05  # a process's start is known only this well
-
-
-def settings_of(engine: Engine, launch: Launch) -> dict[str, Any]:
-    if not launch["command"]:
-        return {}
-    settings = engine.read(Command(launch["command"], launch["environment"], launch["workdir"]))
-    return {**settings, "serve": with_address(settings["serve"], launch)}
-
-
-def with_address(serve: dict[str, Any], launch: Launch) -> dict[str, Any]:
-    """With the address that clients use, where the engine's command has another."""
-    endpoint, listen = launch["endpoint"], launch["listen"]
-    is_moved = endpoint["port"] and (endpoint["host"], endpoint["port"]) != (listen["host"], listen["port"])
-    return {**serve, **listen} if is_moved else serve
-
-
-def by_bus(engine: Engine, serve: dict[str, Any], process: service.Running | None) -> dict[str, Any]:
-    """For a server that CUDA numbered the cards for, the settings that mean the same cards by nvidia-smi's numbers."""
-    numbering, devices = process and process["numbering"], serve.get("devices")
-    if not (engine.on_nvidia and numbering and devices):
-        return serve
-    order, held = numbering["order"], numbering["held"]
-    if re.fullmatch(r"[\d, ]+", visible := serve["environment"].get("CUDA_VISIBLE_DEVICES", "")):
-        kept = {card_order.VARIABLE: card_order.FASTEST_FIRST, **serve["environment"]}
-        return serve if order == sorted(order) else {**serve, "environment": kept}
-    guess = [order[index] for index in devices if index < len(order)]
-    cards = held if len(held) == len(devices) and set(held) != set(guess) else guess
-    return serve if visible or set(cards) == set(devices) else {**serve, "devices": cards}
-
-
-def installed_settings(engine: Engine, facts: service.Facts) -> dict[str, Any]:
-    """What the host's unit says. What it leaves to the engine is as the process has it."""
-    settings, process = settings_of(engine, facts["launch"]), facts["process"]
-    if settings and process:
-        chosen = {name.partition(".")[2]: value for name, value in process["reported"].items()}
-        port = {"port": process["port"]} if process["port"] and not facts["launch"]["endpoint"]["port"] else {}
-        settings["serve"] = {**chosen, **settings["serve"], **port}
-        if card_order.VARIABLE not in facts["launch"]["environment"]:
-            settings["serve"] = by_bus(engine, settings["serve"], process)
-    return settings
 
 
 @dataclass
@@ -128,7 +88,7 @@ class Drift:
             f"write {', '.join(stale)}": stale,
             "take GPUBOX_API_KEY": self.front and key and not people.name_of(known, people.hashed(key)),
             "record whether it needs a key": facts["recorded"]["auth"] != (access.KEY if self.front else access.NONE),
-            "remove what is left of the gateway": not self.front and front.has_leftovers(facts, host),
+            "remove what is left of the gateway": not self.front and frontend.has_leftovers(facts, host),
             "update the watchdog": facts["watch"] != watch,
             "update the alerts": alerts.differ(facts["alerts"], host.alerts.command, host.user),
             "keep its settings from the host's other users": facts["exposed"],

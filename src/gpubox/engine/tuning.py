@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gpubox.steps import flags
-from gpubox.steps.flags import Flag
-from gpubox.steps.sizing import Serving
+from gpubox.engine import flags
+from gpubox.engine.flags import Flag
+from gpubox.engine.sizing import Serving
 
 Option = Mapping[str | Flag, Any]  # values for settings of `serve`, and for flags of serve.extra_args
 

@@ -8,15 +8,15 @@ from typing import Any, ClassVar, NamedTuple
 from msgspec.structs import asdict
 
 from gpubox.diagnosis.checks import Finding
+from gpubox.engine import flags
+from gpubox.engine.flags import Flag
+from gpubox.engine.sizing import Sizing
+from gpubox.engine.tuning import Occasion, Tuning
 from gpubox.onhost.server.engine_key import KeyStyle
 from gpubox.onhost.server.spec import Promise, Server
 from gpubox.onhost.system import card_order
 from gpubox.settings.common import GatewaySettings, Serve
-from gpubox.steps import flags
-from gpubox.steps.flags import Flag
-from gpubox.steps.knobs import Occasion, Tuning
-from gpubox.steps.sizing import Sizing
-from gpubox.steps.step import Host, Step
+from gpubox.step import Host, Step
 
 Paths = Mapping[str, str]  # where each earlier step's result is, by the step's name
 
