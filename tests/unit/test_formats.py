@@ -14,7 +14,7 @@ from gpubox.onhost.runtime.errors import Failure
 from gpubox.onhost.server import engine_key, instances, records
 from gpubox.onhost.system import units
 from gpubox.registry import RECIPES
-from gpubox.runner.target import service_of
+from gpubox.runner.assemble import service_of
 from gpubox.settings.secrets import Secrets
 
 HASH = "ab" * 32

@@ -8,9 +8,9 @@ import pytest
 import yaml
 
 from gpubox.registry import DEFAULT, RECIPES
-from gpubox.runner.save import Saver
 from gpubox.settings.inventory import Inventory
 from gpubox.settings.layers import parse_overrides
+from gpubox.settings.save import Saver
 from gpubox.settings.secrets import Secrets
 from tests.cli import gpubox
 from tests.lab.system import CHECKOUT, write

@@ -16,7 +16,7 @@ from gpubox.onhost.system import units
 from gpubox.recipes.llama_cpp.engine import LlamaEngine
 from gpubox.recipes.ninfer import flags as ninfer_flags
 from gpubox.registry import RECIPES
-from gpubox.runner.target import from_settings, service_of
+from gpubox.runner.assemble import from_settings, service_of
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets
 

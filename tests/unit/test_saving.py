@@ -9,11 +9,11 @@ import yaml
 
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.registry import DEFAULT, RECIPES
-from gpubox.runner.save import Saver, write
 from gpubox.settings import document
 from gpubox.settings.editing import edited, without_nulls
 from gpubox.settings.inventory import Inventory
 from gpubox.settings.layers import merge, parse_overrides
+from gpubox.settings.save import Saver, write
 from gpubox.settings.secrets import Secrets
 
 TEXT = """\

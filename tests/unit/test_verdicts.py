@@ -6,7 +6,7 @@ from gpubox.onhost.server.answers import fault_of
 from gpubox.operations.status import flags_of
 from gpubox.recipes.paddleocr_vl.engine import MODULE
 from gpubox.registry import DEFAULT, RECIPES
-from gpubox.runner.target import from_settings, service_of
+from gpubox.runner.assemble import from_settings, service_of
 from gpubox.settings.inventory import Inventory
 from gpubox.settings.secrets import Secrets
 

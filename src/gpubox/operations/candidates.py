@@ -19,7 +19,8 @@ from gpubox.recipe import Recipe
 from gpubox.remote.calls import call
 from gpubox.report.events import Note
 from gpubox.runner import fitting
-from gpubox.runner.target import Target, service_of, steps_of
+from gpubox.runner.assemble import service_of, steps_of
+from gpubox.runner.target import Target
 from gpubox.settings.common import Invalid
 from gpubox.settings.inventory import Entry
 from gpubox.settings.layers import merge

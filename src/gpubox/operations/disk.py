@@ -11,8 +11,7 @@ from gpubox.onhost.storage.usage import Usage
 from gpubox.operations.control import done
 from gpubox.remote.calls import call
 from gpubox.report.events import Emit, Note, Status, Table
-from gpubox.runner import consent
-from gpubox.runner.consent import Confirm
+from gpubox.runner.options import Confirm, require_consent
 from gpubox.runner.target import Target
 
 
@@ -52,7 +51,7 @@ def agree(doomed: Sequence[Usage], place: str, emit: Emit, confirm: Confirm, dry
         emit(Note("nothing needs these:", lines=[f"{size_text(each['size']):>9}  {each['path']}" for each in doomed]))
     if not doomed or dry_run:
         return False
-    consent.require(confirm, f"Remove them from {place}?", "nothing was removed")
+    require_consent(confirm, f"Remove them from {place}?", "nothing was removed")
     return True
 
 

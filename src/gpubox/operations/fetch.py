@@ -7,15 +7,15 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from gpubox.delivery.cache import Cache, file_of, folder
 from gpubox.onhost.net import hub
 from gpubox.onhost.runtime import files
 from gpubox.recipe import Recipe
 from gpubox.report.console import Console
 from gpubox.report.events import Emit, Note, Outcome, Result
-from gpubox.runner.cache import Cache, file_of, folder
+from gpubox.runner.assemble import from_settings
 from gpubox.runner.options import Options
 from gpubox.runner.plan import choose, require_settings
-from gpubox.runner.target import from_settings
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets
 from gpubox.steps.model import HubModel

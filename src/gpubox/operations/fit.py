@@ -11,9 +11,10 @@ from gpubox.onhost.runtime.files import size_text
 from gpubox.recipe import Recipe
 from gpubox.report.events import Emit, Note, Output, Table
 from gpubox.runner import fitting
+from gpubox.runner.assemble import from_settings, service_of
 from gpubox.runner.fitting import Room
 from gpubox.runner.plan import Steps
-from gpubox.runner.target import Target, from_settings, service_of
+from gpubox.runner.target import Target
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets
 from gpubox.steps.gguf import HubGguf, OwnGguf

@@ -4,15 +4,15 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from gpubox.delivery import cache
 from gpubox.onhost.net import hub
 from gpubox.onhost.runtime import files
 from gpubox.onhost.storage.usage import Usage
 from gpubox.operations.disk import agree, outcome
 from gpubox.recipe import Recipe
 from gpubox.report.events import Emit, Note
-from gpubox.runner import cache
-from gpubox.runner.consent import Confirm
-from gpubox.runner.target import from_settings
+from gpubox.runner.assemble import from_settings
+from gpubox.runner.options import Confirm
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets
 

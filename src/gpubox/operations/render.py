@@ -10,8 +10,8 @@ import msgspec
 from gpubox.engine import frontend
 from gpubox.onhost.runtime import masks
 from gpubox.recipe import Recipe
+from gpubox.runner.assemble import from_settings, service_of
 from gpubox.runner.plan import require_settings
-from gpubox.runner.target import from_settings, service_of
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import ENVIRONMENT, Secrets
 

@@ -16,13 +16,12 @@ from gpubox.operations.differences import differences, refuse_other_settings
 from gpubox.remote.calls import call
 from gpubox.report.console import duration
 from gpubox.report.events import Note
-from gpubox.runner import closing, consent
+from gpubox.runner import summary
 from gpubox.runner.apply import Run
-from gpubox.runner.consent import Confirm
 from gpubox.runner.jobs import Jobs
-from gpubox.runner.options import Options
-from gpubox.runner.save import Saver
+from gpubox.runner.options import Confirm, Options, require_consent
 from gpubox.runner.target import Target
+from gpubox.settings.save import Saver
 from gpubox.step import Job, paths_of
 
 NAME = "tune"
@@ -43,7 +42,7 @@ def tune(target: Target, wish: Wish, confirm: Confirm, saver: Saver | None) -> N
         target.use(with_changes(target.entry, changes))
         saver.draft([(target.entry, ())])
         Run(target, Options()).go()
-        closing.close(target, True, None, saver.note)
+        summary.close(target, True, None, saver.note)
 
 
 def trials_of(target: Target, wish: Wish, confirm: Confirm) -> list[on_host.Trial]:
@@ -124,7 +123,7 @@ def job_for(target: Target, wish: Wish, confirm: Confirm) -> Job:
         fix = f"add --minutes {math.ceil((kept + FEWEST_TRIALS * each) / 60)}, or more"
         raise Failure(f"{outlook}, and {FEWEST_TRIALS} are the fewest", fix, code=USAGE)
     target.emit(Note(f"{outlook}, with {load['clients']} requests at once"))
-    consent.require(
+    require_consent(
         confirm, f"Take {target.entry.name} out of service for up to {wish.minutes} min?", "nothing was tried"
     )
     work = call(on_host.run, server, candidates, load, seconds, loading)

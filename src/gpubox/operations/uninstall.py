@@ -10,8 +10,7 @@ from gpubox.operations.control import done, own_service
 from gpubox.operations.disk import named_paths
 from gpubox.remote.calls import call
 from gpubox.report.events import Note
-from gpubox.runner import consent
-from gpubox.runner.consent import Confirm
+from gpubox.runner.options import Confirm, require_consent
 from gpubox.runner.target import Target
 
 
@@ -34,7 +33,7 @@ def uninstall(target: Target, purging: bool, confirm: Confirm) -> None:
     own_service(target)
     agreed = survey(target) if purging else []
     if agreed:
-        consent.require(confirm, f"Remove them from {target.entry.name}?", "nothing was removed")
+        require_consent(confirm, f"Remove them from {target.entry.name}?", "nothing was removed")
     target.session.lock()
     target.session.as_root(call(jobs.cancel, target.host.instance))
     server, support, shared = target.service.server, target.service.support(target.host), bool(target.neighbours)

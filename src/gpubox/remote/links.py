@@ -1,6 +1,8 @@
 """Which link carries a host: Fabric in the plain case, and the OpenSSH client in any other."""
 
 import re
+import socket
+import subprocess
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -10,6 +12,7 @@ from gpubox.remote.agent import Stream
 from gpubox.remote.fabric_link import FabricLink
 from gpubox.remote.login import Login, Silent
 from gpubox.remote.openssh_link import OpenSshLink
+from gpubox.remote.tcp import Listener
 
 # Without these Fabric would reach another machine, or trust another key.
 ESSENTIAL = r"proxy|^bind|knownhosts|revoked"
@@ -55,3 +58,18 @@ class Dialler:
             if insist or isinstance(failure, Silent):
                 raise
         return None
+
+
+class LocalLink:
+    def execute(self, argv: list[str]) -> Stream:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            end = theirs.fileno()
+            subprocess.Popen(["env", *argv], stdin=end, stdout=end, stderr=end, start_new_session=True)
+        return ours
+
+    def listen(self, serve: Callable[[Any], None], port: int) -> int:
+        return Listener(serve).port
+
+    def close(self) -> None:
+        """Each command ends when its stream closes, and the listener with the program."""

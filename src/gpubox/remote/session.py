@@ -12,8 +12,7 @@ from gpubox.onhost.runtime.errors import NEEDS_PERSON, UNREACHABLE, Failure
 from gpubox.remote import ssh_config
 from gpubox.remote.agent import PYTHONS, SUDO, Account, Agent, LinkLost, NoPython, command
 from gpubox.remote.calls import Call, call
-from gpubox.remote.links import Dialler, Link
-from gpubox.remote.local import LocalLink
+from gpubox.remote.links import Dialler, Link, LocalLink
 from gpubox.remote.login import Login
 from gpubox.settings.common import Ssh
 from gpubox.settings.secrets import Secrets

@@ -9,12 +9,11 @@ from gpubox.onhost.runtime.errors import NEEDS_PERSON, Failure
 from gpubox.onhost.system import apt
 from gpubox.remote.calls import call
 from gpubox.report.events import Note, Outcome, Status
-from gpubox.runner import consent, plan, preflight
+from gpubox.runner import plan, preflight
 from gpubox.runner.jobs import Jobs, value_of
 from gpubox.runner.memory_check import MemoryCheck
-from gpubox.runner.options import Options
-from gpubox.runner.reboot import reboot
-from gpubox.runner.target import Target
+from gpubox.runner.options import Options, require_consent
+from gpubox.runner.target import Target, reboot
 from gpubox.runner.via import DIRECT, Via
 from gpubox.step import Job, Step
 
@@ -111,7 +110,7 @@ class Run:
             if question and target.session.as_root(question.arises):
                 target.result.warnings.append(question.text)
                 target.emit(Note(question.text, "warning"))
-                consent.require(self.options.confirm, f"Go on with {target.entry.name}?", "nothing was changed")
+                require_consent(self.options.confirm, f"Go on with {target.entry.name}?", "nothing was changed")
                 target.session.as_root(question.on_yes)
 
     def predict(self, step: Step[Any]) -> None:

@@ -63,7 +63,10 @@ def installed_serve(target: Target) -> dict[str, Any]:
 
 
 def survey_from_here(model: HubGguf, host: Host, emit: Emit) -> Survey:
-    from gpubox.runner.cache import Reporter, by_requests  # requests is slow to import
+    from gpubox.delivery.cache import (
+        Reporter,
+        by_requests,  # requests is slow to import
+    )
 
     try:
         return survey.by_client(web.Client(host.web, by_requests, Reporter("fit", emit)), model.wanted(host))

@@ -1,9 +1,20 @@
 """What the command line asks of a run."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
-from gpubox.runner.consent import Confirm, decline
+from gpubox.onhost.runtime.errors import USAGE, Failure
+
+Confirm = Callable[[str], bool] | None  # None for --yes
+
+
+def decline(question: str) -> bool:
+    return False
+
+
+def require_consent(confirm: Confirm, question: str, otherwise: str) -> None:
+    if confirm and not confirm(f"{question} [y/N] "):
+        raise Failure(otherwise, "answer y in a terminal, or add --yes", code=USAGE)
 
 
 class Options(NamedTuple):

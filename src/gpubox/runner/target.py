@@ -2,57 +2,24 @@
 
 import contextlib
 import shlex
+import time
 from collections.abc import Collection
 from typing import Any
 
 from gpubox.diagnosis.reading import Diagnosis, Reader
-from gpubox.engine import frontend
 from gpubox.onhost.net import proxies
 from gpubox.onhost.runtime import jobs, permissions
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.onhost.server import instances, logs
 from gpubox.onhost.system import machine
 from gpubox.recipe import Recipe
-from gpubox.registry import blaming
 from gpubox.remote.calls import Call, call
 from gpubox.remote.session import Session
 from gpubox.report.events import Emit, Result
-from gpubox.runner.plan import Steps, check_order, plan_all
+from gpubox.runner.assemble import service_of, steps_of
+from gpubox.runner.plan import Steps, plan_all
 from gpubox.settings.inventory import Entry
-from gpubox.settings.secrets import Secrets
-from gpubox.settings.sections import BuildSettings, Pinned
-from gpubox.step import Context, Host, Step
-from gpubox.steps.gateway import with_gateway
-from gpubox.steps.prebuilt import with_archives
-from gpubox.steps.service import Service
-
-
-def from_settings(entry: Entry[Recipe], secrets: Secrets, home: str = "") -> tuple[Host, list[Step[Any]]]:
-    """The host and its steps as the settings alone suggest, with the runbook's user where they name none."""
-    user = entry.settings.ssh.user or "ocadmin"
-    host = entry.settings.host_of(user, user, home or ("/root" if user == "root" else f"/home/{user}"), secrets)
-    return host, steps_of(entry, host)
-
-
-def steps_of(entry: Entry[Recipe], host: Host) -> list[Step[Any]]:
-    with blaming(entry.given["recipe"]):
-        steps = list(entry.settings.steps(host))
-        check_order(steps)
-        if archives := archives_of(entry.settings):
-            steps = with_archives(steps, service_of(steps), archives)
-        if frontend.asked_for(host, service_of(steps).settings) is not False:
-            steps = with_gateway(steps, service_of(steps))
-            check_order(steps)
-    return steps
-
-
-def archives_of(settings: Recipe) -> list[Pinned]:
-    build = getattr(settings, "build", None)
-    return build.archives if isinstance(build, BuildSettings) else []
-
-
-def service_of(steps: Steps) -> Service:
-    return next(step for step in steps if isinstance(step, Service))
+from gpubox.step import Context
 
 
 class Target:
@@ -121,3 +88,12 @@ class Target:
     @property
     def address(self) -> str:
         return self.session.destination.address if self.session.destination else "127.0.0.1"
+
+
+def reboot(target: Target) -> None:
+    boot, deadline = target.machine["boot"], time.monotonic() + target.entry.settings.ssh.reconnect
+    target.session.lock()
+    target.session.as_root(call(machine.reboot, boot))
+    while target.session.ask(call(machine.boot)) == boot and time.monotonic() < deadline:
+        time.sleep(0.5)
+    target.session.ask(call(machine.settle))

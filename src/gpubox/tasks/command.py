@@ -1,9 +1,11 @@
 """Making a task of a function: the common flags, every flag's help, and failures as exit codes."""
 
+import contextlib
 import functools
 import inspect
+import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
@@ -11,7 +13,7 @@ from invoke.context import Context
 from invoke.exceptions import Exit
 from invoke.tasks import Task
 
-from gpubox.tasks.pipes import quiet_when_closed
+from gpubox.onhost.runtime.errors import FAILED
 
 HELP = {  # by the flag, or by the task and the flag
     "host": "An inventory name or group, all, an ssh_config alias, [user@]address[:port], local, or a comma list.",
@@ -122,3 +124,16 @@ def tasks_of(module: ModuleType) -> list[Task[Any]]:
 
 def split(values: list[str] | None) -> list[str]:
     return [name.strip() for value in values or () for name in value.split(",") if name.strip()]
+
+
+@contextlib.contextmanager
+def quiet_when_closed() -> Iterator[None]:
+    try:
+        try:
+            yield
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        for stream in (sys.stdout, sys.stderr):  # or Python complains as it flushes them on its way out
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        sys.exit(FAILED)

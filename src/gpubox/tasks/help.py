@@ -7,7 +7,7 @@ import inspect
 import msgspec
 
 from gpubox.registry import RECIPES
-from gpubox.runner.target import service_of
+from gpubox.runner.assemble import service_of
 from gpubox.settings.secrets import Secrets
 from gpubox.steps.gateway import with_gateway
 

@@ -11,8 +11,7 @@ from invoke.util import helpline
 
 from gpubox import __version__, tasks
 from gpubox.onhost.runtime.errors import INTERRUPTED, USAGE
-from gpubox.tasks.command import REPEATABLE
-from gpubox.tasks.pipes import quiet_when_closed
+from gpubox.tasks.command import REPEATABLE, quiet_when_closed
 
 OPENING = """\
 Turn a bare GPU machine into a working inference server:

@@ -43,7 +43,7 @@ def known_checks(names: list[str] | None) -> list[str]:
 def check_steps(request: Request, entry: Entry[Recipe], options: Options, save: bool) -> None:
     """Refuse, before any connection, steps that could not run."""
     from gpubox.runner import plan
-    from gpubox.runner.target import from_settings, service_of
+    from gpubox.runner.assemble import from_settings, service_of
 
     _, steps = from_settings(entry, request.secrets)
     plan.require_settings(steps, chosen := plan.choose(steps, options, entry.settings.recipe))
@@ -60,15 +60,15 @@ def via_of(name: str, offline: bool, force: bool, hosts: int) -> Via:
     if offline and name == "peers":
         raise Failure("--offline uses only this machine's cache, so it does not go with --via peers", code=USAGE)
     if offline or name == "controller-only":
-        from gpubox.runner.carrier import Carrier
+        from gpubox.delivery.controller_only import Carrier
 
         return Carrier(force, offline)
     if name == "peers":
-        from gpubox.runner.peers import Peers
+        from gpubox.delivery.peers import Peers
 
         return Peers(hosts)
     if name == "controller":
-        from gpubox.runner.courier import Courier
+        from gpubox.delivery.via_controller import Courier
 
         return Courier(force)
     return DIRECT
@@ -110,10 +110,10 @@ def run_steps(
     first_key = None if options.dry_run else FirstKey()
 
     def work(target: Target) -> None:
-        from gpubox.runner import apply, closing
+        from gpubox.runner import apply, summary
 
         apply.Run(target, options, way).go()
-        closing.close(target, len(entries) > 1, first_key, saver.note if saver and not options.dry_run else None)
+        summary.close(target, len(entries) > 1, first_key, saver.note if saver and not options.dry_run else None)
 
     with contextlib.closing(way), request.saving(entries, save) as saver:
         request.on_hosts(work, entries, batch)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from gpubox.onhost.runtime.errors import INTERRUPTED, USAGE, Failure
 from gpubox.recipe import Recipe
 from gpubox.registry import DEFAULT, FOR_MODEL, RECIPES
-from gpubox.report import summary
+from gpubox.report import results
 from gpubox.report.console import Console
 from gpubox.report.events import Note, Result, Stopped
 from gpubox.runner import boxes
@@ -24,7 +24,7 @@ from gpubox.tasks.command import split
 from gpubox.tasks.flags import Flags
 
 if TYPE_CHECKING:
-    from gpubox.runner.save import Saver
+    from gpubox.settings.save import Saver
 
 
 def number(flag: str, written: str, default: int, most: int = 10**9 - 1) -> int:
@@ -69,10 +69,10 @@ class Request(Flags):
         if failure:
             self.console.show("", Stopped(failure))
         if self.json:
-            document = summary.document(self.results) if self.document is None else self.document
+            document = results.document(self.results) if self.document is None else self.document
             document |= {"error": failure.as_json()} if failure else {}
             print(json.dumps(self.spelt(document), indent=2, ensure_ascii=False))
-        return failure.code if failure else self.code or summary.exit_code(self.results)
+        return failure.code if failure else self.code or results.exit_code(self.results)
 
     def spelt(self, value: Any, host: str = "") -> Any:
         """The document with its commands spelt out and its secrets masked."""
@@ -98,7 +98,7 @@ class Request(Flags):
         if not save:
             yield None
             return
-        from gpubox.runner.save import Saver
+        from gpubox.settings.save import Saver
 
         paths = inventory_files.chosen(self.inventory or (), must_exist=False)
         saver = Saver(paths, split(self.host), self.secrets, with_recipe=bool(self.recipe))
@@ -153,7 +153,7 @@ class Request(Flags):
         self.fleet.run(work, forks, size)
         self.console.drop_bars("")
         if table and len(self.results) > 1:
-            self.console.table([[""] * 4, *summary.table(self.results)])
+            self.console.table([[""] * 4, *results.table(self.results)])
 
     def confirm(self, question: str) -> bool:
         def read(question: str) -> str:

@@ -9,7 +9,7 @@ import os
 import time
 from pathlib import Path
 
-from ..runtime import commands, files, spans
+from ..runtime import commands, files, made
 from ..runtime.meter import meter
 
 RECORD = "way-back.json"
@@ -50,7 +50,7 @@ def settle(stamps: str, go_back: bool) -> None:
             commands.ask(*as_owner, "rm", "-f", "--", path)
             commands.ask(*as_owner, "ln", "--", f"{path}.previous", path)
         commands.ask(*as_owner, "rm", "-f", "--", f"{path}.previous")
-    spans.note(stamps, spans.Span(record["clone"], began, time.time_ns()))
+    made.note_span(stamps, made.Span(record["clone"], began, time.time_ns()))
     files.remove(f"{stamps}/{RECORD}")
     if go_back:
         meter.note(f"the clone and its programs are back at {record['commit'][:12]}")

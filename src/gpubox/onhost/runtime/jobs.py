@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 from typing import Any, Sequence, TypedDict
 
-from . import commands, files, permissions, posix, spans, worker
+from . import commands, files, made, permissions, posix, worker
 from .errors import Failure
 from .meter import Progress
 
@@ -88,8 +88,8 @@ def start(instance: str, name: str, order: Order) -> None:
     permissions.make_private(order["user"])
     if span := unrecorded_span(instance, name):
         files.store(Path(files.STATE, instance, "stamps", f"span-{name}.json"), {"span": span})
-    for earlier_span in spans.of_job(folder):
-        spans.note(Path(files.STATE, instance, "stamps"), earlier_span)
+    for earlier_span in made.spans_of_job(folder):
+        made.note_span(Path(files.STATE, instance, "stamps"), earlier_span)
     files.remove(folder)
     files.store(folder / "job.json", {key: value for key, value in order.items() if key not in UNSTORED})
     folder.chmod(0o2750)

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from . import files
+from . import files, stamps
 
 STAMPS: list[Path] = []  # a job's instance's folder. On the controller there is none, and nothing is recorded
 
@@ -22,13 +22,13 @@ def identity(path: str | Path, grows: bool) -> list[int]:
 
 def note(path: str | Path, grows: bool = False, now_at: Path | None = None) -> None:
     """Record a thing, which may yet have to be renamed to its path. One that `grows` is changed after it is made."""
-    for stamps in STAMPS:
+    for folder in STAMPS:
         record = {"identity": identity(now_at or path, grows), "grows": grows}
-        files.store(stamps / f"made-{files.digest(str(path))}.json", {str(path): record})
+        files.store(folder / f"made-{files.digest(str(path))}.json", {str(path): record})
 
 
 def was_noted(path: str | Path) -> bool:
-    return any((stamps / f"made-{files.digest(str(path))}.json").exists() for stamps in STAMPS)
+    return any((folder / f"made-{files.digest(str(path))}.json").exists() for folder in STAMPS)
 
 
 def follow(path: Path, kept: Path) -> None:
@@ -49,3 +49,31 @@ def recorded(instance: str) -> dict[str, Any]:
         for path, entry in record.items()
         if os.path.lexists(path) and identity(path, entry["grows"]) == entry["identity"]
     }
+
+
+STAMP = "spans.json"
+
+
+class Span(NamedTuple):
+    folder: str
+    start: int  # nanoseconds, by the clock that stamps files
+    end: int
+
+
+def spans_of_job(job_folder: Path) -> list[Span]:
+    """A job that was killed ends with the last sign of life in its folder."""
+    place = files.load(job_folder / "job.json").get("place")
+    if not place:
+        return []
+    times = [files.mtime_ns(path) for path in job_folder.iterdir()]
+    return [Span(place, os.stat(job_folder / "job.json").st_mtime_ns, max(times))]
+
+
+def note_span(stamps_folder: str | Path, span: Span) -> None:
+    stamps.note(f"{stamps_folder}/{STAMP}", str(span.start), span._asdict())
+
+
+def recorded_spans() -> list[Span]:
+    """Those of all instances. Each step's last job still has its folder, and `jobs.start` notes the one before."""
+    noted = [Span(**each) for each in stamps.merged(f"{stamps.LEFT}/stamps/{STAMP}").values()]
+    return [*noted, *(span for folder in Path(files.STATE).glob("*/jobs/*") for span in spans_of_job(folder))]

@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
+from gpubox.delivery.cache import FIX, Cache, lock
+from gpubox.delivery.via_controller import PIECE, send_file
 from gpubox.onhost.net import relay, web
 from gpubox.onhost.net.download import Downloader
 from gpubox.onhost.net.part import Item, Part
 from gpubox.onhost.runtime import files, masks
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.report.events import Moved
-from gpubox.runner.cache import FIX, Cache, lock
-from gpubox.runner.courier import PIECE, send_file
 
 PACKAGE = r"\.(deb|whl|zip|tar\.gz)$"  # large, so its download resumes
 FIXED = r"\.(deb|whl|zip)$|/by-hash/"  # never changed once it is published

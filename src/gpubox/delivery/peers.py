@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from gpubox.delivery.leaders import Turns, offer_of, show_waiting
 from gpubox.onhost.artifacts.artifact import Offer
 from gpubox.onhost.net import sharing
 from gpubox.onhost.runtime.errors import Failure
@@ -15,7 +16,6 @@ from gpubox.remote.calls import call
 from gpubox.remote.session import Session
 from gpubox.report.events import Note
 from gpubox.runner.target import Target
-from gpubox.runner.turns import Turns, offer_of, show_waiting
 from gpubox.runner.via import Via
 from gpubox.step import Job, Step
 

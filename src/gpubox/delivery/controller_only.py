@@ -6,6 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from gpubox.delivery import offline
+from gpubox.delivery.cache import Cache, lock
+from gpubox.delivery.leaders import Turns, offer_of, show_waiting
+from gpubox.delivery.offline import OfflineCache, receipt_of
+from gpubox.delivery.relay import Proxy
+from gpubox.delivery.via_controller import Courier
 from gpubox.onhost.artifacts import shipping
 from gpubox.onhost.artifacts.artifact import Offer
 from gpubox.onhost.net import relay
@@ -15,13 +21,7 @@ from gpubox.onhost.runtime.errors import Failure
 from gpubox.onhost.system import apt, apt_relay
 from gpubox.remote.calls import call
 from gpubox.report.events import Moved
-from gpubox.runner import offline
-from gpubox.runner.cache import Cache, lock
-from gpubox.runner.courier import Courier
-from gpubox.runner.offline import OfflineCache, receipt_of
-from gpubox.runner.proxy import Proxy
 from gpubox.runner.target import Target
-from gpubox.runner.turns import Turns, offer_of, show_waiting
 from gpubox.step import Job, Step
 
 

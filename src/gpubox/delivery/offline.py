@@ -2,15 +2,15 @@
 
 from typing import Any, cast
 
+from gpubox.delivery.cache import Cache, folder, record_of, source_of
+from gpubox.delivery.relay import name_of
+from gpubox.delivery.via_controller import downloads
 from gpubox.diagnosis.reading import Explained
 from gpubox.onhost.net import hub, web
 from gpubox.onhost.net.download import Downloader
 from gpubox.onhost.net.part import Item
 from gpubox.onhost.runtime import files, masks
 from gpubox.onhost.runtime.errors import NEEDS_PERSON, Failure
-from gpubox.runner.cache import Cache, folder, record_of, source_of
-from gpubox.runner.courier import downloads
-from gpubox.runner.proxy import name_of
 from gpubox.runner.target import Target
 from gpubox.step import Job, Step
 

@@ -10,8 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from gpubox.delivery.cache import Cache, file_of, folder
 from gpubox.onhost.runtime.errors import NEEDS_PERSON, Failure
-from gpubox.runner.cache import Cache, file_of, folder
 from gpubox.runner.target import Target
 from gpubox.runner.via import Via
 from gpubox.step import Job, Plan, Step

@@ -1,0 +1,1 @@
+"""The controller's cache, and the ways in which --via gets files to a host."""

@@ -1,0 +1,43 @@
+"""From an entry's settings to its list of steps."""
+
+from typing import Any
+
+from gpubox.engine import frontend
+from gpubox.recipe import Recipe
+from gpubox.registry import blaming
+from gpubox.runner.plan import Steps, check_order
+from gpubox.settings.inventory import Entry
+from gpubox.settings.secrets import Secrets
+from gpubox.settings.sections import BuildSettings, Pinned
+from gpubox.step import Host, Step
+from gpubox.steps.gateway import with_gateway
+from gpubox.steps.prebuilt import with_archives
+from gpubox.steps.service import Service
+
+
+def from_settings(entry: Entry[Recipe], secrets: Secrets, home: str = "") -> tuple[Host, list[Step[Any]]]:
+    """The host and its steps as the settings alone suggest, with the runbook's user where they name none."""
+    user = entry.settings.ssh.user or "ocadmin"
+    host = entry.settings.host_of(user, user, home or ("/root" if user == "root" else f"/home/{user}"), secrets)
+    return host, steps_of(entry, host)
+
+
+def steps_of(entry: Entry[Recipe], host: Host) -> list[Step[Any]]:
+    with blaming(entry.given["recipe"]):
+        steps = list(entry.settings.steps(host))
+        check_order(steps)
+        if archives := archives_of(entry.settings):
+            steps = with_archives(steps, service_of(steps), archives)
+        if frontend.asked_for(host, service_of(steps).settings) is not False:
+            steps = with_gateway(steps, service_of(steps))
+            check_order(steps)
+    return steps
+
+
+def archives_of(settings: Recipe) -> list[Pinned]:
+    build = getattr(settings, "build", None)
+    return build.archives if isinstance(build, BuildSettings) else []
+
+
+def service_of(steps: Steps) -> Service:
+    return next(step for step in steps if isinstance(step, Service))
