@@ -5,11 +5,11 @@ from gpubox.diagnosis.signatures import LogFormat, Rank, Signature, noise, ranke
 from gpubox.engine.engine import Command, Engine, Health, Paths, Routes
 from gpubox.engine.flags import Flag
 from gpubox.engine.sizing import Need, Serving, Sizing
-from gpubox.engine.tuning import Knob, Occasion, Tuning
+from gpubox.engine.tuning import Knob, Tuning, Workload
 from gpubox.onhost.artifacts.cmake import Project
-from gpubox.onhost.artifacts.survey import Quant
+from gpubox.onhost.artifacts.model_info import Quant
 from gpubox.onhost.server.engine_key import KeyStyle
-from gpubox.onhost.server.spec import Promise, Server
+from gpubox.onhost.server.spec import ExpectedValue, Server
 from gpubox.recipe import Recipe
 from gpubox.remote.calls import Call, call
 from gpubox.settings.common import Count, Invalid, Model, Port, RemotePath, Section, Serve, Sha256, Url, text
@@ -64,14 +64,14 @@ __all__ = [
     "Model",
     "Need",
     "NvidiaDriver",
-    "Occasion",
+    "Workload",
     "OwnGguf",
     "Packages",
     "Paths",
     "Plan",
     "Port",
     "Project",
-    "Promise",
+    "ExpectedValue",
     "PythonPackages",
     "Quant",
     "Rank",

@@ -15,8 +15,8 @@ from gpubox.onhost.runtime.errors import USAGE, Failure
 from gpubox.onhost.runtime.files import digest
 from gpubox.recipe import Recipe
 from gpubox.settings.common import Instance
-from gpubox.settings.conform import fields, leaf, nearest
 from gpubox.settings.inventory import Named
+from gpubox.settings.validation import fields, leaf, nearest
 
 GROUP = "gpubox.recipes"
 DEFAULT = "ninfer"

@@ -13,7 +13,7 @@ from gpubox.diagnosis.checks import NAMES
 from gpubox.onhost.runtime import errors, files
 from gpubox.recipes.ninfer import flags as ninfer_flags
 from gpubox.registry import RECIPES
-from gpubox.settings.conform import keys_of
+from gpubox.settings.validation import keys_of
 from gpubox.tasks import namespace
 from gpubox.tasks.command import COMMON
 from tests.cli import gpubox

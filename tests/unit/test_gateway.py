@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpubox.onhost import migrate
-from gpubox.onhost.gateway import certificates, config, people
+from gpubox.onhost.gateway import api_keys, certificates, config
 from gpubox.recipes.llama_cpp.engine import ROUTES
 from tests.cli import gpubox
 
@@ -113,9 +113,9 @@ def test_the_configuration_has_none_of_the_tempting_words_that_haproxy_2_4_lacks
 
 def test_revoking_a_key_does_not_lengthen_the_table():
     known = {"keys": {"alice": {"hash": "a" * 64, "made": ""}}, "revoked": {}}
-    before = people.table_text(known)
-    people.retire(known, "alice")
-    assert len(people.table_text(known)) == len(before) and people.table_text(known).startswith("#")
+    before = api_keys.table_text(known)
+    api_keys.retire(known, "alice")
+    assert len(api_keys.table_text(known)) == len(before) and api_keys.table_text(known).startswith("#")
 
 
 @pytest.mark.parametrize(
@@ -132,4 +132,4 @@ def test_an_authority_is_limited_in_both_kinds_of_name(names, limits):
 def test_an_inventory_adds_only_keys_that_the_host_has_never_met():
     known = {"keys": {"alice": {"hash": "a", "made": ""}}, "revoked": {"b": "bob"}}
     listed = {"alice": "other", "alias": "a", "bob": "b", "carol": "c"}
-    assert people.are_new(known, listed) == {"carol": "c"}
+    assert api_keys.are_new(known, listed) == {"carol": "c"}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpubox.onhost.runtime import masks
+from gpubox.onhost.runtime import redaction
 from tests.cli import gpubox
 
 
@@ -23,7 +23,7 @@ from tests.cli import gpubox
     ],
 )
 def test_urls(url, shown, public):
-    assert (masks.masked(url), masks.public(url)) == (shown, public)
+    assert (redaction.redact(url), redaction.public_url(url)) == (shown, public)
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def test_urls(url, shown, public):
     ],
 )
 def test_variables(text, shown):
-    assert masks.masked(text) == shown
+    assert redaction.redact(text) == shown
 
 
 @pytest.mark.parametrize("task", ["config", "config --json", "render", "render --command", "render --json"])

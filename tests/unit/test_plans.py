@@ -306,13 +306,13 @@ def test_configure(recipe, differences, cached, options, said, job):
     "recipe, facts, options, job, identity",
     [
         ("ninfer", {}, {}, None, "in"),
-        ("ninfer", {}, {"force": True}, "shipping:ensure", "in"),
-        ("ninfer", {"stamped": False}, {}, "shipping:ensure", "in"),
+        ("ninfer", {}, {"force": True}, "shared_build:ensure", "in"),
+        ("ninfer", {"stamped": False}, {}, "shared_build:ensure", "in"),
         ("ninfer", {"stamped": False, "clean": True}, {}, None, "in"),
-        ("ninfer", {"stamped": False, "clean": True}, {"earlier": {"configure": PENDING}}, "shipping:ensure", "in"),
-        ("ninfer", {}, {"earlier": {"source": PENDING}}, "shipping:ensure", ""),
+        ("ninfer", {"stamped": False, "clean": True}, {"earlier": {"configure": PENDING}}, "shared_build:ensure", "in"),
+        ("ninfer", {}, {"earlier": {"source": PENDING}}, "shared_build:ensure", ""),
         ("llama-cpp", {"cached": FOR_90}, CARDS, None, "in"),
-        ("llama-cpp", {"cached": FOR_70}, CARDS, "shipping:ensure", ""),
+        ("llama-cpp", {"cached": FOR_70}, CARDS, "shared_build:ensure", ""),
     ],
 )
 def test_build(recipe, facts, options, job, identity):
@@ -530,7 +530,7 @@ def test_verify(facts, options, said, job):
         (File("f", "~/x", ""), [], False, "/home/me/x", None),
         (File("f", "/x", ""), ["mode", "owner"], False, "write /x (mode, owner)", "own_files:ensure"),
         (Shell("s", "make\ninstall", "test -e x"), True, True, "passes: test -e x", None),
-        (Shell("s", ["touch", "a b"], "false"), False, False, "run: touch 'a b'", "commands:run"),
+        (Shell("s", ["touch", "a b"], "false"), False, False, "run: touch 'a b'", "commands:run_script"),
     ],
 )
 def test_file_and_shell(step, facts, force, said, job):

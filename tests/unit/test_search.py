@@ -6,7 +6,7 @@ import random
 import pytest
 from msgspec.structs import asdict
 
-from gpubox.engine.tuning import Occasion, turned
+from gpubox.engine.tuning import Workload, turned
 from gpubox.onhost.measure import search
 from gpubox.operations.bench import p95
 from gpubox.recipes.llama_cpp.memory import FLASH, MICROBATCH
@@ -89,7 +89,7 @@ def varied(tuning):
 )
 def test_what_llama_cpp_varies(serve, clients, lossy, names):
     serve = asdict(LlamaServe(**{"devices": [0], **serve}))
-    assert varied(tuning(Occasion(serve, clients, lossy, cores=8))) == set(names.split())
+    assert varied(tuning(Workload(serve, clients, lossy, cores=8))) == set(names.split())
 
 
 @pytest.mark.parametrize(
@@ -104,7 +104,7 @@ def test_what_llama_cpp_varies(serve, clients, lossy, names):
 )
 def test_ninfers_profiles_keep_the_model_and_the_context_and_need_lossy(profile, lossy, profiles):
     serve = NinferServe(profile=profile)
-    found = NinferEngine(None, serve, "").tuning(Occasion(asdict(serve), 1, lossy, 8))
+    found = NinferEngine(None, serve, "").tuning(Workload(asdict(serve), 1, lossy, 8))
     options = [option for knob in found.knobs for option in knob.options if "profile" in option]
     assert options == [{"profile": name, "max_context": serve.max_context} for name in profiles]
     assert "draft" in varied(found) and bool(found.hint) == (profile == "runbook" and not lossy)

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from gpubox.onhost.monitor import problems, watchdog
-from gpubox.onhost.system import vitals
+from gpubox.onhost.system import gpu_metrics
 
 SERVER = {"unit": "none", "state": "/nowhere", "ready": "/", "dying": ""}
 
@@ -67,4 +67,4 @@ def test_a_card_at_its_limit_is_not_reported_at_every_look(monkeypatch):
     ],
 )
 def test_a_cards_vitals(line, read):
-    assert list(vitals.by_card([line])["0"].values()) == read
+    assert list(gpu_metrics.by_card([line])["0"].values()) == read

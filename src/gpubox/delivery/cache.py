@@ -15,8 +15,8 @@ from gpubox.diagnosis.reading import Explained
 from gpubox.onhost.net import git_fetch, hub, web
 from gpubox.onhost.net.download import Downloader
 from gpubox.onhost.net.part import Item, Part, require_space
-from gpubox.onhost.runtime import commands, files, masks
-from gpubox.report.events import Emit, Moved, Note
+from gpubox.onhost.runtime import commands, files, redaction
+from gpubox.report.events import Emit, Note, Progressed
 
 FIX = "check this machine's network, or set https_proxy here"
 # By signature. A disk can damage a file and leave its time, so each run reads a file once before it relies on it.
@@ -49,7 +49,7 @@ def by_requests(method: str, url: str, headers: dict[str, str], stall: float) ->
             seen |= {name.lower(): value for name, value in response.headers.items()}
             yield web.Response(response.status_code, seen, response.iter_content(1 << 16))
     except requests.RequestException as error:
-        raise web.Setback(f"{type(error).__name__}: {str(error).rpartition(': ')[2].strip('()')[:120]}") from None
+        raise web.AttemptFailed(f"{type(error).__name__}: {str(error).rpartition(': ')[2].strip('()')[:120]}") from None
 
 
 class Reporter:
@@ -60,7 +60,7 @@ class Reporter:
         self.notes: set[str] = set()
 
     def progress(self, label: str, done: float = 0, total: float = 0, unit: str = "") -> None:
-        self.emit(Moved(self.step, {"label": f"{label} here", "done": done, "total": total, "unit": unit}))
+        self.emit(Progressed(self.step, {"label": f"{label} here", "done": done, "total": total, "unit": unit}))
 
     def note(self, text: str) -> None:
         if text not in self.notes:
@@ -129,7 +129,7 @@ class Cache:
         return items if all(map(self.has, items)) else []
 
     def file(self, urls: list[str], sha256: str, pin: str) -> None:
-        item: Item = {"path": masks.public(urls[-1]).rpartition("/")[2], "size": None, "hash": sha256}
+        item: Item = {"path": redaction.public_url(urls[-1]).rpartition("/")[2], "size": None, "hash": sha256}
         with self.lock:
             self.obtain(self.downloader(pin=pin), item, [web.Source(url) for url in urls])
 
@@ -155,9 +155,9 @@ class Cache:
                 return str(known["sha256"])
             bare, tarball = self.root / "fetching.git", self.root / "fetching.tar"
             shutil.rmtree(bare, ignore_errors=True)
-            commands.must("git", "init", "--quiet", "--bare", "--template=", str(bare))
+            commands.check_output("git", "init", "--quiet", "--bare", "--template=", str(bare))
             commit = git_fetch.fetch(self.client, bare, urls, ref)
-            commands.must("git", "-C", str(bare), "update-ref", "refs/heads/wanted", commit)
+            commands.check_output("git", "-C", str(bare), "update-ref", "refs/heads/wanted", commit)
             with tarfile.open(tarball, "w") as archive:
                 archive.add(bare, ".")
             shutil.rmtree(bare, ignore_errors=True)

@@ -8,11 +8,11 @@ from typing import Any
 
 from gpubox.delivery import offline
 from gpubox.delivery.cache import Cache, lock
-from gpubox.delivery.leaders import Turns, offer_of, show_waiting
+from gpubox.delivery.leaders import Leaders, offer_of, show_waiting
 from gpubox.delivery.offline import OfflineCache, receipt_of
-from gpubox.delivery.relay import Proxy
-from gpubox.delivery.via_controller import Courier
-from gpubox.onhost.artifacts import shipping
+from gpubox.delivery.relay import Relay
+from gpubox.delivery.via_controller import ViaController
+from gpubox.onhost.artifacts import shared_build
 from gpubox.onhost.artifacts.artifact import Offer
 from gpubox.onhost.net import relay
 from gpubox.onhost.net.part import Item
@@ -20,17 +20,17 @@ from gpubox.onhost.net.proxies import through
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.onhost.system import apt, apt_relay
 from gpubox.remote.calls import call
-from gpubox.report.events import Moved
+from gpubox.report.events import Progressed
 from gpubox.runner.target import Target
 from gpubox.step import Job, Step
 
 
-class Carrier(Courier):
+class ControllerOnly(ViaController):
     def __init__(self, force: bool, is_offline: bool) -> None:
         super().__init__(force and not is_offline)
-        self.force, self.is_offline, self.turns = force, is_offline, Turns()
+        self.force, self.is_offline, self.turns = force, is_offline, Leaders()
         self.kept: set[str] = set()  # the kinds of program that this run has put in the cache
-        self.proxies: dict[Target, Proxy] = {}
+        self.proxies: dict[Target, Relay] = {}
         self.fresh: set[str] = set()
         self.receipts: dict[tuple[Target, str], list[object]] = {}  # for the running jobs that fetch wheels
 
@@ -55,12 +55,12 @@ class Carrier(Courier):
         """Fetch apt's packages; or offline, see that nothing is missing."""
         if dry_run and not self.is_offline:
             return
-        self.proxies[target] = Proxy(self.cache(target, "cache"), self.fresh)
+        self.proxies[target] = Relay(self.cache(target, "cache"), self.fresh)
         jobs = {step.name: job for step in steps if (job := target.plans[step.name].job)}
         try:
             lacking = [*self.packages(target, list(jobs.values()))]
         finally:
-            target.emit(Moved("cache", None))
+            target.emit(Progressed("cache", None))
         for step in steps:
             may_have_it = dry_run and target.plans[step.name].check  # a dry run hashes nothing on the host
             if step.name in jobs and self.is_offline and not may_have_it:
@@ -134,7 +134,7 @@ class Carrier(Courier):
 def copy_here(target: Target, offer: Offer, cache: Cache) -> None:
     for item in offer["manifest"]:
         with (scratch := cache.root / f"fetching-{offer['kind']}").open("wb") as file:
-            while piece := target.session.ask(call(shipping.piece, offer["files"][item["hash"]], file.tell())):
+            while piece := target.session.ask(call(shared_build.piece, offer["files"][item["hash"]], file.tell())):
                 file.write(base64.b64decode(piece))
         if cache.adopt(scratch, item["path"]) != item:
             raise Failure(f"{item['path']} changed while it was copied to the cache", "run again")

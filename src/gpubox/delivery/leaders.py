@@ -4,7 +4,7 @@ import threading
 from typing import Any
 
 from gpubox.onhost.artifacts.artifact import Offer
-from gpubox.report.events import Moved
+from gpubox.report.events import Progressed
 from gpubox.runner.target import Target
 from gpubox.step import Step
 
@@ -15,10 +15,10 @@ def offer_of(target: Target, step: Step[Any]) -> Offer | None:
 
 
 def show_waiting(target: Target, step: Step[Any], other: str) -> None:
-    target.emit(Moved(step.name, {"label": f"waiting for {other}", "done": 0, "total": 0, "unit": ""}))
+    target.emit(Progressed(step.name, {"label": f"waiting for {other}", "done": 0, "total": 0, "unit": ""}))
 
 
-class Turns:
+class Leaders:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.kinds: dict[tuple[Target, str], str] = {}  # what each host's step wants

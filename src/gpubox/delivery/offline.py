@@ -9,7 +9,7 @@ from gpubox.diagnosis.reading import Explained
 from gpubox.onhost.net import hub, web
 from gpubox.onhost.net.download import Downloader
 from gpubox.onhost.net.part import Item
-from gpubox.onhost.runtime import files, masks
+from gpubox.onhost.runtime import files, redaction
 from gpubox.onhost.runtime.errors import NEEDS_PERSON, Failure
 from gpubox.runner.target import Target
 from gpubox.step import Job, Step
@@ -37,7 +37,7 @@ class OfflineCache(Cache):
     def commit(self, urls: list[str], ref: str) -> str:
         known = files.load(record_of(urls[-1], ref))
         if not (known and self.has(source_of(known))):
-            self.lacking.append(f"{masks.public(urls[-1])} at {ref}")
+            self.lacking.append(f"{redaction.public_url(urls[-1])} at {ref}")
         return str(known.get("sha256"))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from gpubox.delivery.leaders import Turns, offer_of, show_waiting
+from gpubox.delivery.leaders import Leaders, offer_of, show_waiting
 from gpubox.onhost.artifacts.artifact import Offer
 from gpubox.onhost.net import sharing
 from gpubox.onhost.runtime.errors import Failure
@@ -52,7 +52,7 @@ class Peer:
 
 class Peers(Via):
     def __init__(self, hosts: int) -> None:
-        self.turns, self.lock = Turns(), threading.Lock()
+        self.turns, self.lock = Leaders(), threading.Lock()
         self.peers: dict[Target, Peer] = {}
         self.hosts, self.deadline = hosts, time.monotonic() + ROLL_CALL
         self.heard: set[Target] = set()

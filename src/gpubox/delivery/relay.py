@@ -15,9 +15,9 @@ from gpubox.delivery.via_controller import PIECE, send_file
 from gpubox.onhost.net import relay, web
 from gpubox.onhost.net.download import Downloader
 from gpubox.onhost.net.part import Item, Part
-from gpubox.onhost.runtime import files, masks
+from gpubox.onhost.runtime import files, redaction
 from gpubox.onhost.runtime.errors import Failure
-from gpubox.report.events import Moved
+from gpubox.report.events import Progressed
 
 PACKAGE = r"\.(deb|whl|zip|tar\.gz)$"  # large, so its download resumes
 FIXED = r"\.(deb|whl|zip)$|/by-hash/"  # never changed once it is published
@@ -25,15 +25,15 @@ FIXED = r"\.(deb|whl|zip)$|/by-hash/"  # never changed once it is published
 
 def bare(url: str) -> str:
     """As the server knows it. apt writes a login both there and in a header."""
-    return masks.login(relay.original(url))[0]
+    return redaction.split_login(relay.original(url)).url
 
 
 def name_of(url: str) -> str:
     """The same for every spelling of a URL, and with no secret in it."""
-    return unquote(masks.public(relay.original(url)))
+    return unquote(redaction.public_url(relay.original(url)))
 
 
-class Proxy:
+class Relay:
     """One host's. `fresh` has the lists and index pages that this run has fetched, for any host."""
 
     def __init__(self, cache: Cache, fresh: set[str]) -> None:
@@ -54,7 +54,7 @@ class Proxy:
             status = re.search(r"HTTP (?!429)(4\d\d)", failure.message)
             return refuse(channel, f"{status[1] if status else 502} On the controller: {failure.message}")
         finally:
-            self.cache.emit(Moved(self.cache.step, None))
+            self.cache.emit(Progressed(self.cache.step, None))
         self.passed.append(item)
         if url.endswith("/"):
             return send_page(channel, self.cache.path(item))
@@ -102,7 +102,7 @@ class Proxy:
         try:
             with self.cache.client.get(source) as response, scratch.open("wb") as file:
                 file.writelines(response.body)
-        except web.Setback as setback:
+        except web.AttemptFailed as setback:
             files.remove(scratch)
             raise Failure(f"{source.name}: {setback}") from None
         return scratch

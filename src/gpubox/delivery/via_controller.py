@@ -19,7 +19,7 @@ from gpubox.step import Job, Plan, Step
 PIECE = 1 << 15  # paramiko slows down sharply on larger buffers
 
 
-class Courier(Via):
+class ViaController(Via):
     from_here = True
 
     def __init__(self, force: bool) -> None:

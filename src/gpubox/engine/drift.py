@@ -9,8 +9,8 @@ from gpubox.diagnosis.checks import Finding
 from gpubox.engine import frontend
 from gpubox.engine.engine import Command, Engine
 from gpubox.engine.installed import by_bus, installed_settings, settings_of, with_address
-from gpubox.onhost.gateway import people
-from gpubox.onhost.gateway.state import Front
+from gpubox.onhost.gateway import api_keys
+from gpubox.onhost.gateway.state import Frontend
 from gpubox.onhost.monitor import alerts
 from gpubox.onhost.releases import service
 from gpubox.onhost.server import access, engine_api, records
@@ -28,7 +28,7 @@ class Drift:
     server: Server
     facts: service.Facts
     wanted: Release
-    front: Front | None  # None for a server that is to need no key
+    front: Frontend | None  # None for a server that is to need no key
 
     @property
     def placement(self) -> Placement:
@@ -86,7 +86,7 @@ class Drift:
             "update the unit, with no restart": facts["unit"] != self.unit or not facts["release"],
             "put back the release's program": not facts["intact"],
             f"write {', '.join(stale)}": stale,
-            "take GPUBOX_API_KEY": self.front and key and not people.name_of(known, people.hashed(key)),
+            "take GPUBOX_API_KEY": self.front and key and not api_keys.name_of(known, api_keys.hashed(key)),
             "record whether it needs a key": facts["recorded"]["auth"] != (access.KEY if self.front else access.NONE),
             "remove what is left of the gateway": not self.front and frontend.has_leftovers(facts, host),
             "update the watchdog": facts["watch"] != watch,

@@ -11,9 +11,9 @@ from gpubox.diagnosis.checks import Finding
 from gpubox.engine import flags
 from gpubox.engine.flags import Flag
 from gpubox.engine.sizing import Sizing
-from gpubox.engine.tuning import Occasion, Tuning
+from gpubox.engine.tuning import Tuning, Workload
 from gpubox.onhost.server.engine_key import KeyStyle
-from gpubox.onhost.server.spec import Promise, Server
+from gpubox.onhost.server.spec import ExpectedValue, Server
 from gpubox.onhost.system import card_order
 from gpubox.settings.common import GatewaySettings, Serve
 from gpubox.step import Host, Step
@@ -120,7 +120,7 @@ class Engine:
             "model": flags.find(self.table, "model_name").default or "",
         }
 
-    def promises(self) -> list[Promise]:
+    def promises(self) -> list[ExpectedValue]:
         """The settings that `verify` reads back from the running server."""
         return []
 
@@ -140,7 +140,7 @@ class Engine:
         """How many requests it serves at once."""
         return 1
 
-    def tuning(self, occasion: Occasion) -> Tuning:
+    def tuning(self, occasion: Workload) -> Tuning:
         return Tuning([])
 
     def ports(self) -> list[int]:

@@ -6,7 +6,7 @@ from typing import Any
 from gpubox.diagnosis.checks import Finding
 from gpubox.onhost.gateway import server_keys
 from gpubox.onhost.gateway.server_keys import Auth
-from gpubox.onhost.gateway.state import AUTO, Front, Member, is_own
+from gpubox.onhost.gateway.state import AUTO, Backend, Frontend, has_user_certificate
 from gpubox.onhost.releases.service import Facts
 from gpubox.settings.common import GatewaySettings, Serve
 from gpubox.step import Host
@@ -31,7 +31,7 @@ def needs_key(host: Host, serve: Serve, auth: Auth) -> bool:
     return auth not in ("none", "left open") if asked is None else asked
 
 
-def wanted(host: Host, serve: Serve) -> Front:
+def wanted(host: Host, serve: Serve) -> Frontend:
     """For a server that needs a key."""
     port, tls, drain = host.gateway.port, host.gateway.tls, host.gateway.drain
     if not isinstance(port, int):
@@ -47,11 +47,11 @@ def wanted(host: Host, serve: Serve) -> Front:
     }
 
 
-def members(facts: Facts) -> dict[str, Member]:
+def members(facts: Facts) -> dict[str, Backend]:
     return facts["gateway"]["state"]["members"]
 
 
-def own_member(facts: Facts, host: Host) -> Member | None:
+def own_member(facts: Facts, host: Host) -> Backend | None:
     return members(facts).get(host.instance) if facts["auth"] == "gateway" else None
 
 
@@ -60,23 +60,23 @@ def has_leftovers(facts: Facts, host: Host) -> bool:
     return host.instance in members(facts) or (facts["gateway"]["present"] and not members(facts))
 
 
-def sharing(known: dict[str, Member], host: Host, port: object) -> dict[str, Member]:
+def sharing(known: dict[str, Backend], host: Host, port: object) -> dict[str, Backend]:
     """The other instances on this port of the gateway."""
     return {name: each for name, each in known.items() if name != host.instance and each["front"]["port"] == port}
 
 
-def port_given_up(facts: Facts, host: Host, front: Front | None) -> int:
+def port_given_up(facts: Facts, host: Host, front: Frontend | None) -> int:
     """The gateway's port, if it closes with this run, so that the engine can have it."""
     member = members(facts).get(host.instance)
     port = member["front"]["port"] if member and not front else 0
     return 0 if sharing(members(facts), host, port) else port
 
 
-def settings_of(front: Front) -> dict[str, Any]:
+def settings_of(front: Frontend) -> dict[str, Any]:
     if not front["own_port"]:
         return {} if front["drain"] == GatewaySettings().drain else {"drain": front["drain"]}
     tls: object = "auto" if front["tls"] else "none"
-    if is_own(front):
+    if has_user_certificate(front):
         tls = dict(zip(("certificate", "key"), front["tls"], strict=True))
     return {"port": front["port"], "tls": tls, "names": front["names"], "drain": front["drain"]}
 
@@ -89,7 +89,7 @@ def installed_settings(facts: Facts, host: Host) -> dict[str, Any]:
     return {}
 
 
-def forgotten_port(member: Member | None, host: Host) -> Iterator[Finding]:
+def forgotten_port(member: Backend | None, host: Host) -> Iterator[Finding]:
     if member and member["front"]["own_port"] and host.gateway.port is None:
         message = "the server is behind a gateway with a port of its own, which these settings leave out"
         fix = "for plain HTTP on serve.port, set gateway.port to none. To keep it, put this in the inventory:"

@@ -9,7 +9,7 @@ from msgspec import structs
 from gpubox.engine.engine import Command, Engine, Paths
 from gpubox.engine.templates import template, unit_template
 from gpubox.onhost.artifacts.artifact import Artifact
-from gpubox.onhost.runtime import masks
+from gpubox.onhost.runtime import redaction
 from gpubox.onhost.runtime.files import digest
 from gpubox.onhost.server import environment_file, isolation
 from gpubox.onhost.server.records import Release
@@ -83,10 +83,10 @@ class ReleaseBuilder:
         """serve.environment as the engine gets it, and the secrets that the engine's flags refer to."""
         serve = self.engine.serve
         flags = [*serve.extra_args, *getattr(serve, "unchecked_args", ())]
-        in_flags = {masks.PREFIX + name: masks.reference(name) for name in references.names_in(" ".join(flags))}
+        in_flags = {redaction.PREFIX + name: redaction.reference(name) for name in references.names_in(" ".join(flags))}
         in_command = self.with_libraries(Command([], serve.environment)).environment
         own = {name: in_command[name] for name in serve.environment}
-        return {name: masks.filled(value) for name, value in (own | in_flags).items()}
+        return {name: redaction.fill_references(value) for name, value in (own | in_flags).items()}
 
     def binary(self, paths: Paths, name: str) -> str:
         """The path of the program's copy in the release of this name, or "" if it has none."""
@@ -108,8 +108,8 @@ class ReleaseBuilder:
     def hidden_variables(self, paths: Paths, name: str) -> dict[str, str]:
         """Those that stay out of the unit: the owner's, and any secret that the recipe itself sets."""
         in_unit = units.environment(self.whole_unit(paths, name))
-        secrets = {variable: value for variable, value in in_unit.items() if masks.is_secret(variable, value)}
-        return secrets | dict.fromkeys(self.kept_secrets(paths), masks.MASK) | self.variables()
+        secrets = {variable: value for variable, value in in_unit.items() if redaction.is_secret(variable, value)}
+        return secrets | dict.fromkeys(self.kept_secrets(paths), redaction.MASK) | self.variables()
 
     def unit(self, paths: Paths, name: str) -> str:
         """As it is written, for anybody to read."""
@@ -124,7 +124,7 @@ class ReleaseBuilder:
         """A digest of the program and the unit, and of any secret or address that the unit does not show."""
         unit = card_order.without_it(self.whole_unit(paths, "current"))  # so the releases of 0.1.0 keep their names
         name = digest(program, (self.binary(paths, "current"), unit))
-        has_references = masks.PREFIX in unit or bool(references.names_in(unit))
+        has_references = redaction.PREFIX in unit or bool(references.names_in(unit))
         if has_references or self.addressed is not self.engine:
             return digest(name, self.variables(), self.listen, self.engine.serve.network)
         return name

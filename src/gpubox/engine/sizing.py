@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from gpubox.onhost.artifacts.survey import Quant, Survey
+from gpubox.onhost.artifacts.model_info import ModelInfo, Quant
 from gpubox.onhost.net.gguf import stem_of
 
 Serving = Mapping[str, Any]  # the section `serve`, as plain data
@@ -28,7 +28,7 @@ class Need(NamedTuple):
 class Sizing:
     """An engine's arithmetic for one GGUF model, in any of its quants."""
 
-    survey: Survey
+    survey: ModelInfo
 
     @property
     def longest_context(self) -> int:

@@ -15,7 +15,7 @@ class Knob(NamedTuple):
     tries: int | None = None  # of those that are valid and fit, only so many
 
 
-class Occasion(NamedTuple):
+class Workload(NamedTuple):
     """What an engine chooses its knobs by."""
 
     serve: Serving  # with the cards that are in use

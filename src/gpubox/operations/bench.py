@@ -8,7 +8,7 @@ from typing import Any
 from gpubox.onhost.measure import bench
 from gpubox.operations.differences import refuse_other_settings
 from gpubox.remote.calls import call
-from gpubox.report.events import Moved, Result
+from gpubox.report.events import Progressed, Result
 from gpubox.runner.target import Target
 
 COLUMNS = {
@@ -31,7 +31,7 @@ def measure(target: Target, runs: int, load: bench.Load) -> None:
         refuse_other_settings(target)
     rounds = []
     for done in range(runs):
-        target.emit(Moved("bench", {"label": "timing", "done": done, "total": runs, "unit": ""}))
+        target.emit(Progressed("bench", {"label": "timing", "done": done, "total": runs, "unit": ""}))
         rounds.append(target.session.ask(call(bench.of_live, target.service.server, load)))
     samples: list[Any] = [sample for each in rounds for sample in each["samples"]]
     values = {name: [float(sample[name]) for sample in samples] for name in COLUMNS}

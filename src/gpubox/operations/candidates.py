@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from gpubox.engine.sizing import Fit
-from gpubox.engine.tuning import Occasion, Option, turned
+from gpubox.engine.tuning import Option, Workload, turned
 from gpubox.onhost.measure.tune import Candidate
 from gpubox.onhost.runtime.errors import FAILED, Failure
 from gpubox.onhost.server.records import Release
@@ -61,7 +61,7 @@ class Candidates:
         self.target, engine = target, target.service.engine
         self.serve, self.limit = msgspec.structs.asdict(engine.serve), memory_limit(target)
         serve = {**self.serve, "devices": fitting.installed_serve(target).get("devices", [])}
-        knobs, hint = engine.tuning(Occasion(serve, clients, lossy, target.session.ask(call(machine.cores))))
+        knobs, hint = engine.tuning(Workload(serve, clients, lossy, target.session.ask(call(machine.cores))))
         if hint and not lossy:
             target.emit(Note(f"--lossy would also try {hint}"))
         alone = [self.changes([option]) for knob in knobs for option in knob.options]

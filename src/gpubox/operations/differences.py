@@ -5,7 +5,7 @@ from gpubox.onhost.releases.service import Facts
 from gpubox.onhost.runtime.errors import USAGE, Failure
 from gpubox.runner.target import Target
 from gpubox.settings.common import Settings
-from gpubox.settings.conform import fields
+from gpubox.settings.validation import fields
 from gpubox.step import Context
 
 

@@ -6,10 +6,10 @@ from typing import Any
 from gpubox.onhost.artifacts import model, prebuilt
 from gpubox.onhost.gateway import server_keys
 from gpubox.onhost.releases import service
-from gpubox.onhost.runtime import masks
+from gpubox.onhost.runtime import redaction
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.remote.calls import call
-from gpubox.report.events import Moved, Note, Result
+from gpubox.report.events import Note, Progressed, Result
 from gpubox.runner.target import Target
 from gpubox.settings.document import plain
 from gpubox.settings.layers import as_inventory, merge
@@ -71,17 +71,17 @@ def without_secrets(value: Any, left_out: list[str], key: str = "") -> Any:
     """A URL loses its login and its tokens, and a secret variable goes whole. Their keys are added to `left_out`."""
     if isinstance(value, dict):
         are_variables = key.endswith((f"{ENVIRONMENT}.", "defines."))
-        secret = [name for name, item in value.items() if are_variables and masks.is_named_secret(name, item)]
-        secret += [name for name, item in value.items() if item == masks.MASK and name not in secret]
+        secret = [name for name, item in value.items() if are_variables and redaction.is_named_secret(name, item)]
+        secret += [name for name, item in value.items() if item == redaction.MASK and name not in secret]
         left_out += [f"{key}{name}" for name in secret]
         return {
             name: without_secrets(item, left_out, f"{key}{name}.") for name, item in value.items() if name not in secret
         }
     if isinstance(value, list):
         return [without_secrets(item, left_out, key) for item in value]
-    if isinstance(value, str) and masks.public(value) != masks.as_references(value):
+    if isinstance(value, str) and redaction.public_url(value) != redaction.as_references(value):
         left_out.append(key.rstrip("."))
-        return masks.public(value)
+        return redaction.public_url(value)
     return value
 
 
@@ -89,7 +89,7 @@ def model_of(target: Target, written: dict[str, Any], path: str) -> dict[str, An
     step = next((step for step in target.steps if isinstance(step, HubModel)), None)
     if not step:
         return written
-    target.emit(Moved(step.name, {"label": "reading its hash", "done": 0, "total": 0, "unit": ""}))
+    target.emit(Progressed(step.name, {"label": "reading its hash", "done": 0, "total": 0, "unit": ""}))
     seen = target.session.ask(call(model.describe, target.host.stamp(step.name), path))
     exported = step.exported(written, seen)
     if "path" in exported:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gpubox.engine.sizing import Fit, usable
-from gpubox.onhost.artifacts.survey import Quant
+from gpubox.onhost.artifacts.model_info import Quant
 from gpubox.onhost.runtime.errors import NEEDS_PERSON, USAGE, Failure
 from gpubox.onhost.runtime.files import size_text
 from gpubox.recipe import Recipe

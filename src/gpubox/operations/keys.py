@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Sequence
 
-from gpubox.onhost.gateway import certificates, people, usage
+from gpubox.onhost.gateway import api_keys, certificates, usage
 from gpubox.onhost.runtime.errors import USAGE, Failure
 from gpubox.operations.control import done
 from gpubox.remote.calls import call
@@ -21,14 +21,14 @@ def require_name(name: str) -> None:
 def add(target: Target, name: str, key: str) -> None:
     """Only the hash goes to the host. Like `revoke`, this takes no lock, so that it need not wait for a build."""
     began = time.monotonic()
-    target.session.as_root(call(people.add, name, people.hashed(key), target.host.user))
+    target.session.as_root(call(api_keys.add, name, api_keys.hashed(key), target.host.user))
     target.result.data["key"] = key
     done(target, "keys", f"{name} can come in", began)
 
 
 def revoke(target: Target, name: str) -> None:
     began = time.monotonic()
-    worked = target.session.as_root(call(people.revoke, name, target.host.user))
+    worked = target.session.as_root(call(api_keys.revoke, name, target.host.user))
     done(target, "keys", f"{name}'s key is revoked", began, "changed" if worked else "ok")
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from gpubox.engine import frontend
-from gpubox.onhost.runtime import masks
+from gpubox.onhost.runtime import redaction
 from gpubox.recipe import Recipe
 from gpubox.runner.assemble import from_settings, service_of
 from gpubox.runner.plan import require_settings
@@ -38,10 +38,10 @@ def command_line(entry: Entry[Recipe], secrets: Secrets) -> str:
 
     def word(text: str) -> str:
         quoted = f"~/{shlex.quote(text[2:])}" if text.startswith("~/") else shlex.quote(text)
-        return re.sub(masks.REFERENCE, r"""'"$\1"'""", quoted)
+        return re.sub(redaction.REFERENCE, r"""'"$\1"'""", quoted)
 
     shown = secrets.masked(command.environment, ENVIRONMENT)
-    variables = [f"{name}={value if value == masks.MASK else word(value)}" for name, value in shown.items()]
+    variables = [f"{name}={value if value == redaction.MASK else word(value)}" for name, value in shown.items()]
     words, style, key = list(map(word, command.argv)), service.server["key"], '"$GPUBOX_API_KEY"'
     if secrets.known("api") and service.settings.auth != "none":  # a server that is started by hand has no gateway
         if "variable" in style:

@@ -10,7 +10,7 @@ from gpubox.onhost.monitor import alerts, health
 from gpubox.onhost.releases import service
 from gpubox.onhost.runtime.errors import FAILED, Failure
 from gpubox.onhost.runtime.files import size_text
-from gpubox.onhost.system import units, vitals
+from gpubox.onhost.system import gpu_metrics, units
 from gpubox.remote.calls import call
 from gpubox.report.console import amount, duration
 from gpubox.report.events import Note, Result, Rows
@@ -79,7 +79,7 @@ def collect(target: Target, judge: bool = False) -> dict[str, Any]:
         "flags": flags_of(target.service.engine, argv),
         "needs_key": facts["auth"] in ("gateway", "engine"),
         "gateway": gateway_of(target, facts),
-        "gpus": [gpu | well["vitals"].get(str(gpu["index"]), vitals.of_row([])) for gpu in gpus],
+        "gpus": [gpu | well["vitals"].get(str(gpu["index"]), gpu_metrics.of_row([])) for gpu in gpus],
         "restarts": well["restarts"],
         "free_bytes": well["disks"],
         **({"troubles": list(well["troubles"].values())} if judge else {}),

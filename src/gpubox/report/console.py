@@ -12,7 +12,7 @@ from typing import Any, TextIO
 from gpubox.onhost.runtime.errors import FAILED, NEEDS_PERSON, Failure
 from gpubox.onhost.runtime.files import size_text
 from gpubox.onhost.runtime.meter import Progress
-from gpubox.report.events import Event, Moved, Note, Outcome, Output, Rows, Stopped, Table
+from gpubox.report.events import Event, Note, Outcome, Output, Progressed, Rows, Stopped, Table
 
 PLAIN_EVERY = 10  # seconds between progress lines, where there is no terminal
 BARS = {
@@ -52,11 +52,11 @@ class Console:
     def show(self, host: str, event: Event) -> None:
         with self.lock:
             match event:
-                case Moved(step, None):
+                case Progressed(step, None):
                     self.drop_bars(host, step)
-                case Moved(step, progress) if progress and sys.stderr.isatty():
+                case Progressed(step, progress) if progress and sys.stderr.isatty():
                     self.bar(host, step, progress)
-                case Moved(step, progress) if progress:
+                case Progressed(step, progress) if progress:
                     self.line(host, step, progress)
                 case Outcome(name, status, seconds, detail):
                     self.drop_bars(host, name)

@@ -18,7 +18,7 @@ class Outcome(Struct, frozen=True):
     detail: str
 
 
-class Moved(Struct, frozen=True):
+class Progressed(Struct, frozen=True):
     step: str
     progress: Progress | None  # None when work that is no step has ended
 
@@ -51,7 +51,7 @@ class Stopped(Struct, frozen=True):
     failure: Failure
 
 
-Event = Outcome | Moved | Note | Rows | Table | Output | Stopped
+Event = Outcome | Progressed | Note | Rows | Table | Output | Stopped
 Emit = Callable[[Event], None]
 
 

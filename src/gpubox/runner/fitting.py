@@ -8,14 +8,14 @@ from msgspec.structs import asdict
 from gpubox.engine.engine import Engine
 from gpubox.engine.installed import installed_settings
 from gpubox.engine.sizing import Fit, usable
-from gpubox.onhost.artifacts import survey
-from gpubox.onhost.artifacts.survey import Survey
+from gpubox.onhost.artifacts import model_info
+from gpubox.onhost.artifacts.model_info import ModelInfo
 from gpubox.onhost.net import web
 from gpubox.onhost.runtime import files
 from gpubox.onhost.runtime.errors import USAGE, Failure
 from gpubox.onhost.system import gpus
 from gpubox.remote.calls import call
-from gpubox.report.events import Emit, Moved
+from gpubox.report.events import Emit, Progressed
 from gpubox.runner.plan import Steps
 from gpubox.runner.target import Target
 from gpubox.step import Host, paths_of
@@ -62,35 +62,35 @@ def installed_serve(target: Target) -> dict[str, Any]:
     return dict(installed_settings(target.service.engine, target.facts[target.service.name]).get("serve", {}))
 
 
-def survey_from_here(model: HubGguf, host: Host, emit: Emit) -> Survey:
+def survey_from_here(model: HubGguf, host: Host, emit: Emit) -> ModelInfo:
     from gpubox.delivery.cache import (
         Reporter,
         by_requests,  # requests is slow to import
     )
 
     try:
-        return survey.by_client(web.Client(host.web, by_requests, Reporter("fit", emit)), model.wanted(host))
+        return model_info.by_client(web.Client(host.web, by_requests, Reporter("fit", emit)), model.wanted(host))
     finally:
-        emit(Moved("fit", None))
+        emit(Progressed("fit", None))
 
 
-def survey_on(target: Target, at_hub: bool, from_here: bool = False) -> Survey:
+def survey_on(target: Target, at_hub: bool, from_here: bool = False) -> ModelInfo:
     """The hub is asked by the side that would download."""
     host, model = target.host, gguf_of(target.service.engine)
-    target.emit(Moved("fit", {"label": "reading the model's header", "done": 0, "total": 0, "unit": ""}))
+    target.emit(Progressed("fit", {"label": "reading the model's header", "done": 0, "total": 0, "unit": ""}))
     try:
         if isinstance(model, HubGguf) and at_hub:
-            asked = call(survey.of_hub, model.wanted(host), host.web, host.network.proxy or "")
+            asked = call(model_info.of_hub, model.wanted(host), host.web, host.network.proxy or "")
             found = survey_from_here(model, host, target.emit) if from_here else target.session.ask(asked)
         else:
-            found = target.session.ask(call(survey.of_files, target.plans[model.name].path))
+            found = target.session.ask(call(model_info.of_files, target.plans[model.name].path))
     finally:
-        target.emit(Moved("fit", None))
+        target.emit(Progressed("fit", None))
     if not found["projector"] and (projector := model.projector(host, paths_of(target.plans))):
         found["projector"] = target.session.ask(call(files.size, projector))
     return found
 
 
-def fit_of(engine: Engine, found: Survey, room: Room) -> Fit:
+def fit_of(engine: Engine, found: ModelInfo, room: Room) -> Fit:
     assert engine.sizing
     return Fit(engine.sizing(found), {**asdict(engine.serve), "devices": room.devices}, room.free)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpubox.onhost.net.web import STUCK
-from gpubox.onhost.runtime import jobs, masks
+from gpubox.onhost.runtime import jobs, redaction
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.onhost.runtime.files import digest
 from gpubox.remote.calls import call
-from gpubox.report.events import Moved, Note
+from gpubox.report.events import Note, Progressed
 from gpubox.runner.target import Target
 from gpubox.runner.via import DIRECT, Via
 from gpubox.step import Job
@@ -47,7 +47,7 @@ class Jobs:
             "inputs": digest(job.call.as_json(), environment),
             "user": self.target.host.user,
             "root": job.root,
-            "environment": {**environment, **masks.referenced(), jobs.STORES: " ".join(job.stores)},
+            "environment": {**environment, **redaction.referenced_secrets(), jobs.STORES: " ".join(job.stores)},
             "low_priority": job.low_priority,
             "stoppable": job.stoppable,
             "purpose": purpose,
@@ -86,7 +86,7 @@ class Jobs:
                         self.target.emit(Note(advice, name))
             if ours and report["running"]:
                 if report["progress"] and report["progress"]["label"]:
-                    self.target.emit(Moved(name, report["progress"]))
+                    self.target.emit(Progressed(name, report["progress"]))
                     if report["progress"]["done"] > watched.furthest:
                         watched.furthest, watched.reboots = report["progress"]["done"], 0
             elif (ours and report["result"]) or not self.revive(name, watched):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from gpubox.diagnosis import firewall
 from gpubox.engine import frontend
-from gpubox.onhost.gateway.state import AUTO, Front, Member, is_own
+from gpubox.onhost.gateway.state import AUTO, Backend, Frontend, has_user_certificate
 from gpubox.onhost.monitor import liveness
 from gpubox.onhost.releases import service
 from gpubox.report.events import Note, Output, Rows
@@ -55,9 +55,9 @@ def announce(target: Target, facts: liveness.Facts, brief: bool, first_key: Firs
         show(key_advice(target, served))
 
 
-def url_of(address: str, port: int, gateway: Front | None) -> str:
+def url_of(address: str, port: int, gateway: Frontend | None) -> str:
     """A person's own certificate is for a name, which they give in gateway.names."""
-    if gateway and is_own(gateway) and gateway["names"]:
+    if gateway and has_user_certificate(gateway) and gateway["names"]:
         address = gateway["names"][0]
     scheme = "https" if gateway and gateway["tls"] else "http"
     return f"{scheme}://[{address}]:{port}" if ":" in address else f"{scheme}://{address}:{port}"
@@ -72,7 +72,7 @@ def key_advice(target: Target, served: service.Facts) -> str:
     return f"{who}; to make one: {{inv}} keys --add NAME"
 
 
-def certificate_rows(member: Member | None) -> list[tuple[str, str]]:
+def certificate_rows(member: Backend | None) -> list[tuple[str, str]]:
     if not member or member["front"]["tls"] != AUTO:
         return []
     return [

@@ -34,7 +34,7 @@ def plain(data: Any) -> Any:
     return {str(key): plain(value) for key, value in data.items()} if isinstance(data, dict) else data
 
 
-def complaint(where: str, reason: str) -> Failure:
+def usage_error(where: str, reason: str) -> Failure:
     return Failure(f"{where}: {reason}", code=USAGE)
 
 
@@ -43,12 +43,12 @@ def text_of(path: Path) -> str:
         with path.open("rb") as file:
             data = file.read(LIMIT + 1)
         if len(data) > LIMIT:
-            raise complaint(str(path), "is over the limit of 1 MB")
+            raise usage_error(str(path), "is over the limit of 1 MB")
         return data.decode()
     except UnicodeDecodeError:
-        raise complaint(str(path), "is not UTF-8 text (GBK or UTF-16, perhaps); save it as UTF-8") from None
+        raise usage_error(str(path), "is not UTF-8 text (GBK or UTF-16, perhaps); save it as UTF-8") from None
     except OSError as error:
-        raise complaint(str(path), f"cannot be read: {error.strerror}") from None
+        raise usage_error(str(path), f"cannot be read: {error.strerror}") from None
 
 
 def parse(source: str, name: str, numbered: bool = False) -> Any:
@@ -60,10 +60,10 @@ def parse(source: str, name: str, numbered: bool = False) -> Any:
         line = error.problem_mark.line if error.problem_mark else 0
         for number, written in enumerate(source.splitlines()[: line + 1]):
             if slip := next((why for char, why in LOOKALIKES.items() if char in written.partition("#")[0]), None):
-                raise complaint(reader.where(number), f"has {slip}") from None
-        raise complaint(reader.where(line), f"is not valid YAML: {error.problem}") from None
+                raise usage_error(reader.where(number), f"has {slip}") from None
+        raise usage_error(reader.where(line), f"is not valid YAML: {error.problem}") from None
     except (yaml.YAMLError, RecursionError) as error:
-        raise complaint(name, f"is not valid YAML: {str(error).splitlines()[0]}") from None
+        raise usage_error(name, f"is not valid YAML: {str(error).splitlines()[0]}") from None
     return reader.value(node, 0) if node else None
 
 
@@ -78,7 +78,7 @@ class Reader:
         """What is `secret` is any text at all, and is not repeated in an error."""
         self.spent += len(node.value) + 2 if isinstance(node, yaml.ScalarNode) else 4
         if self.spent > LIMIT or depth > DEPTH:
-            raise complaint(self.name, f"expands past the limit of 1 MB or {DEPTH} levels; look at its aliases")
+            raise usage_error(self.name, f"expands past the limit of 1 MB or {DEPTH} levels; look at its aliases")
         if isinstance(node, yaml.MappingNode):
             return self.mapping(node, depth + 1, secret)
         if isinstance(node, yaml.SequenceNode):
@@ -86,7 +86,7 @@ class Reader:
         assert isinstance(node, yaml.ScalarNode)
         slip = re.search(r"^[“”‘’\u3000\xa0]|[\u3000\xa0]$|(?<=[!-~])[：，]|(?<=:)[\u3000\xa0]", node.value)
         if slip and not (node.style or secret):
-            raise complaint(self.where(node.start_mark.line), f"{node.value!r} has {LOOKALIKES[slip[0]]}")
+            raise usage_error(self.where(node.start_mark.line), f"{node.value!r} has {LOOKALIKES[slip[0]]}")
         return None if node.tag.endswith(":null") else node.value
 
     def mapping(self, node: yaml.MappingNode, depth: int, secret: bool) -> dict[str, Any]:
@@ -98,12 +98,12 @@ class Reader:
             if key_node.tag.endswith(":merge"):
                 for other in value if isinstance(value, list) else [value]:
                     if not isinstance(other, dict):
-                        raise complaint(where, "<< takes a mapping, or a list of them")
+                        raise usage_error(where, "<< takes a mapping, or a list of them")
                     merged = {**other, **merged}
             elif not isinstance(name, str):
-                raise complaint(where, "a key must be plain text")
+                raise usage_error(where, "a key must be plain text")
             elif name in own:
-                raise complaint(where, f"the key {name} is repeated")
+                raise usage_error(where, f"the key {name} is repeated")
             else:
                 key = Text(name)
                 key.origin, key.folder = where, Path(self.name).parent if self.numbered else Path()

@@ -13,9 +13,9 @@ from msgspec.structs import replace
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.settings import document, inventory_files, references
 from gpubox.settings.common import Invalid, Serve, Settings, split_destination
-from gpubox.settings.conform import conform, fields, keys_of
-from gpubox.settings.document import complaint, plain
+from gpubox.settings.document import plain, usage_error
 from gpubox.settings.layers import anchored, folder_of, layered, merge, only, written_key
+from gpubox.settings.validation import fields, keys_of, validate
 
 S = TypeVar("S", bound=Settings)
 EVERY = "all"
@@ -75,9 +75,9 @@ class Inventory(Generic[S]):
         hosts = next(filter(None, (file.groups.get(group, {}).get("hosts") for file in reversed(self.files))), None)
         names = hosts.replace(",", " ").split() if isinstance(hosts, str) else hosts or []
         if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-            raise complaint(self.origin(group), f"groups.{group}.hosts must be a list of host names")
+            raise usage_error(self.origin(group), f"groups.{group}.hosts must be a list of host names")
         if group in self.hosts:
-            raise complaint(self.origin(group), f"{group} names both a host and a group")
+            raise usage_error(self.origin(group), f"{group} names both a host and a group")
         return dict.fromkeys(names)
 
     def select(self, wanted: Sequence[str]) -> list[str]:
@@ -85,7 +85,7 @@ class Inventory(Generic[S]):
         groups = {**({} if EVERY in self.names else {EVERY: self.names}), **self.members}
         for name in names:
             if name in groups and not groups[name]:
-                raise complaint(self.origin(name), f"the group {name} has no hosts")
+                raise usage_error(self.origin(name), f"the group {name} has no hosts")
         return list(dict.fromkeys(host for name in names for host in groups.get(name, [name])))
 
     def written(self, name: str, more_groups: Sequence[str] = ()) -> list[list[dict[str, Any]]]:
@@ -107,7 +107,7 @@ class Inventory(Generic[S]):
         for number, part in (pair for layer in written for pair in enumerate(layer)):
             recipe = inherited[number] = self.recipe_of(part) or inherited[number]
             kind = Settings if part.keys() <= fields(Settings).keys() else self.find(recipe, self.where).kind
-            layers.append(Layer(recipe, anchored(conform(part, kind, self.where))))
+            layers.append(Layer(recipe, anchored(validate(part, kind, self.where))))
         return [*layers, Layer(own, {})]
 
     def recipe_of(self, layer: dict[str, Any]) -> str:
@@ -139,7 +139,7 @@ class Inventory(Generic[S]):
             return recipe
         if chosen or self.last_named(written[1:]):
             whose = "--recipe" if chosen else f"the recipe of {name}"
-            raise complaint(why, f"it means the recipe {wanted}, and {whose} is {recipe}")
+            raise usage_error(why, f"it means the recipe {wanted}, and {whose} is {recipe}")
         return wanted
 
     def known_as(self, name: str) -> str:
@@ -165,9 +165,9 @@ class Inventory(Generic[S]):
         if name:
             from_name = {} if "address" in given.get("ssh", {}) else split_destination(known)
             explicit = {} if name in self.hosts else {key: value for key, value in typed.items() if key != "address"}
-            lower, upper = (conform({"ssh": ssh}, Settings, f"--host {name}") for ssh in (from_name, explicit))
+            lower, upper = (validate({"ssh": ssh}, Settings, f"--host {name}") for ssh in (from_name, explicit))
             given = merge(merge(lower, given), upper)
-        changes = anchored(conform(overrides, recipe.kind, "--set"))
+        changes = anchored(validate(overrides, recipe.kind, "--set"))
         given = {**layered(given, changes, recipe.kind), "recipe": written}
         sections = ", ".join(dict.fromkeys(left_out))
         warnings = [f"leaving out settings written for another recipe: {sections}"] if sections and name else []
@@ -177,13 +177,13 @@ class Inventory(Generic[S]):
         try:
             values = references.resolved(given)
             if values != given:  # what refers to a secret could not be checked before
-                values = conform(values, recipe.kind, self.where)
+                values = validate(values, recipe.kind, self.where)
             settings = msgspec.convert({**plain(values), "recipe": recipe.name}, recipe.kind)
             return settings if "log" in given.get("serve", {}) else with_own_log(settings)
         except Invalid as error:
-            raise complaint(self.origin(written_key(given, error.key)), str(error)) from None
+            raise usage_error(self.origin(written_key(given, error.key)), str(error)) from None
         except msgspec.ValidationError as error:
-            raise complaint(self.where, f"the settings do not suit {recipe.name}: {error}") from None
+            raise usage_error(self.where, f"the settings do not suit {recipe.name}: {error}") from None
 
 
 def with_own_log(settings: S) -> S:

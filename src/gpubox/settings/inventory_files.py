@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from gpubox.onhost.runtime.errors import USAGE, Failure
 from gpubox.settings import document
-from gpubox.settings.conform import mapping, nearest
-from gpubox.settings.document import complaint
+from gpubox.settings.document import usage_error
+from gpubox.settings.validation import mapping, nearest
 
 DEFAULT, VARIABLE = Path("inventories/hosts.yml"), "GPUBOX_INVENTORY"
 PARTS = ["defaults", "hosts", "groups"]
@@ -42,7 +42,7 @@ def chosen(flags: Sequence[str], must_exist: bool = True) -> list[Path]:
         return named
     named = [Path(part).expanduser() for part in os.environ.get(VARIABLE, "").split(os.pathsep) if part]
     if absent := [path for path in named if must_exist and not path.exists()]:
-        raise complaint(VARIABLE, f"{absent[0]} does not exist")
+        raise usage_error(VARIABLE, f"{absent[0]} does not exist")
     return named or ([DEFAULT] if DEFAULT.is_file() or not must_exist else [])
 
 
@@ -52,7 +52,7 @@ def read(path: Path, text: str) -> File:
         top = mapping(document.parse(text, str(path), True), str(path), "the inventory")
         for key in top:
             if key not in PARTS and not key.startswith(("x-", ".")):  # those two hold anchors
-                raise complaint(getattr(key, "origin", str(path)), f"unknown key {key}; {nearest(key, PARTS)}")
+                raise usage_error(getattr(key, "origin", str(path)), f"unknown key {key}; {nearest(key, PARTS)}")
     except Failure:
         if re.search(ANSIBLE, text):
             raise Failure(f"{path} is an Ansible inventory, which gpubox cannot read", OUR_FORM, code=USAGE) from None

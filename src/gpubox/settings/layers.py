@@ -9,9 +9,9 @@ from typing import Any
 import yaml
 
 from gpubox.settings import document
-from gpubox.settings.conform import fields, is_section
-from gpubox.settings.document import Text, complaint, plain
+from gpubox.settings.document import Text, plain, usage_error
 from gpubox.settings.secrets import WHOLLY_SECRET
+from gpubox.settings.validation import fields, is_section
 
 LOCAL_FILES = ("identity_file", "known_hosts", "config_file")
 
@@ -49,14 +49,14 @@ def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
     for assignment in assignments:
         path, equals, written = assignment.partition("=")
         if not (equals and path):
-            raise complaint("--set", f"{assignment!r} is not key.path=value")
+            raise usage_error("--set", f"{assignment!r} is not key.path=value")
         if "\n" in assignment or "\r" in assignment:
-            raise complaint("--set", f"{path.strip()} has a line break")
+            raise usage_error("--set", f"{path.strip()} has a line break")
         # A shell command is full of what means something to YAML, such as " #" and ": ".
         is_raw = path.partition(".")[0] == WHOLLY_SECRET and not re.fullmatch(r'"(\\.|[^"\\])*"', written)
         value: Any = written if is_raw else document.parse(written, f"--set {path}")
         if value is None:
-            raise complaint("--set", f"{path} has no value")
+            raise usage_error("--set", f"{path} has no value")
         for name in reversed(path.split(".")):
             key = Text(name)
             key.origin = "--set"
@@ -71,7 +71,7 @@ def parse_model(written: str) -> dict[str, Any]:
         r"(?:https://)?(?:(?:hf|huggingface)\.co/)?(\w[\w.-]*/\w[\w.-]*)/?(?::(\w[\w.-]*))?", written.strip()
     )
     if not found:
-        raise complaint(
+        raise usage_error(
             "--model", f"{written!r} is not OWNER/NAME or OWNER/NAME:QUANT; a file on the box is model.path"
         )
     return {"model": {"repo": found[1], **({"quant": found[2]} if found[2] else {})}}

@@ -4,7 +4,7 @@ import os
 import re
 from typing import Any
 
-from gpubox.onhost.runtime import masks
+from gpubox.onhost.runtime import redaction
 from gpubox.settings.common import Invalid
 
 # These reach the engine as references, and only systemd puts the secrets in.
@@ -14,12 +14,12 @@ IN_APTS_LISTS = ("network.apt_mirror", "cuda.repository")
 
 
 def names_in(text: str) -> list[str]:
-    return re.findall(masks.REFERENCE, text)
+    return re.findall(redaction.REFERENCE, text)
 
 
 def register(key: str, text: str) -> None:
     """Check the variables that the text refers to, and have their values masked from now on."""
-    if "${env:" in re.sub(masks.REFERENCE, "", text):
+    if "${env:" in re.sub(redaction.REFERENCE, "", text):
         raise Invalid(key, "expected ${env:NAME}, with a name of letters, digits and _")
     for name in names_in(text):
         value = os.environ.get(name, "")
@@ -27,7 +27,7 @@ def register(key: str, text: str) -> None:
             raise Invalid(key, f"it refers to the variable {name}, which is unset or empty")
         if not value.isprintable():
             raise Invalid(key, f"the variable {name} has a line break or another control character")
-        os.environ[masks.PREFIX + name] = value
+        os.environ[redaction.PREFIX + name] = value
 
 
 def resolved(data: Any, key: str = "") -> Any:
@@ -43,7 +43,7 @@ def resolved(data: Any, key: str = "") -> Any:
         return data
     if names_in(data) and re.fullmatch(IN_THE_UNIT, key):
         raise Invalid(key, "anybody on the host can read this in the engine's unit, so it cannot hold a secret")
-    without_login = masks.login(masks.filled(data))[0]
-    if key in IN_APTS_LISTS and masks.as_references(without_login) != without_login:
+    without_login = redaction.split_login(redaction.fill_references(data)).url
+    if key in IN_APTS_LISTS and redaction.as_references(without_login) != without_login:
         raise Invalid(key, "anybody on the host can read apt's lists, so only this URL's login can be a secret")
-    return masks.filled(data)
+    return redaction.fill_references(data)

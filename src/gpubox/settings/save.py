@@ -15,9 +15,9 @@ from gpubox.recipe import Recipe
 from gpubox.registry import DEFAULT, RECIPES
 from gpubox.report.events import Emit, Note, Output
 from gpubox.runner.target import Target
+from gpubox.settings.draft import Draft, dotted
 from gpubox.settings.inventory import Entry, Inventory
 from gpubox.settings.layers import as_inventory, as_yaml
-from gpubox.settings.saving import Draft, dotted
 from gpubox.settings.secrets import Secrets
 
 LOCK_SECONDS = 60

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from gpubox.onhost.runtime import masks
+from gpubox.onhost.runtime import redaction
 from gpubox.onhost.runtime.errors import USAGE, Failure
 
 VARIABLES = {"ssh": "GPUBOX_SSH_PASSWORD", "sudo": "GPUBOX_SUDO_PASSWORD", "api": "GPUBOX_API_KEY", "hub": "HF_TOKEN"}
@@ -40,7 +40,7 @@ class Secrets:
     def watch(self, settings: object, name: str = "") -> None:
         """Learn the secrets that a person has put into these settings."""
         if name == WHOLLY_SECRET and isinstance(settings, dict):
-            self.written.update(str(value) for value in settings.values() if value != masks.NONE)
+            self.written.update(str(value) for value in settings.values() if value != redaction.NONE)
         elif name == ENVIRONMENT and isinstance(settings, dict):
             for variable, value in settings.items():
                 self.watch(value, variable.upper())
@@ -50,16 +50,17 @@ class Secrets:
         elif isinstance(settings, list):
             for value in settings:
                 self.watch(value, name)
-        elif isinstance(settings, str) and not re.fullmatch(masks.REFERENCE, settings):
+        elif isinstance(settings, str) and not re.fullmatch(redaction.REFERENCE, settings):
             # A short one or a number could stand for anything, so it is masked only in its URL or after its name.
-            words = masks.secrets_in(name, settings)
-            self.written.update(word for word in words if len(word) >= masks.SHORTEST and not word.isdigit())
+            words = redaction.secrets_in(name, settings)
+            self.written.update(word for word in words if len(word) >= redaction.SHORTEST and not word.isdigit())
 
     def masked(self, settings: Any, name: str = "") -> Any:
         """For settings that are to be quoted, after which `mask` might not know them."""
         if name == ENVIRONMENT and isinstance(settings, dict):
             settings = {
-                key: masks.MASK if masks.is_named_secret(key, value) else value for key, value in settings.items()
+                key: redaction.MASK if redaction.is_named_secret(key, value) else value
+                for key, value in settings.items()
             }
         if isinstance(settings, dict):
             return {key: self.masked(value, key) for key, value in settings.items()}
@@ -68,5 +69,5 @@ class Secrets:
     def mask(self, text: str) -> str:
         """The one place where output is masked. Passwords never reach it, and a short one would mangle names."""
         for value in filter(None, (*sorted(self.written, key=len, reverse=True), self.known("api"), self.known("hub"))):
-            text = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", masks.MASK, text)
-        return masks.masked(text)
+            text = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", redaction.MASK, text)
+        return redaction.redact(text)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gpubox.onhost.artifacts import cmake, shipping
+from gpubox.onhost.artifacts import cmake, shared_build
 from gpubox.onhost.artifacts.artifact import Offer
 from gpubox.remote.calls import Call, call
 from gpubox.step import GB, Context, Host, Job, Needs, Plan, Requirements, Step
@@ -88,9 +88,9 @@ class Build(Step[cmake.BuildFacts]):
             verb = "are" if len(self.project["outputs"]) > 1 else "is"
             return Plan(f"{targets} {verb} current", path=path, identity=identity, values={"commit": commit})
         project = cmake.with_defines(self.project, defines)
-        work = call(shipping.ensure, context.host.stamp(self.name), project, self.jobs, self.most_jobs, identity)
+        work = call(shared_build.ensure, context.host.stamp(self.name), project, self.jobs, self.most_jobs, identity)
         job = Job(work, low_priority=True, requires=Requirements(disk=0 if current else 2 * GB, memory=3 * GB))
         return Plan(f"build {targets}", job, path, identity, values={"commit": commit})
 
     def offer(self, host: Host) -> Call[Offer]:
-        return call(shipping.offer, host.stamp(self.name), self.project, found_later(self.project, self.toolkit))
+        return call(shared_build.offer, host.stamp(self.name), self.project, found_later(self.project, self.toolkit))

@@ -7,7 +7,7 @@ from typing import Any
 
 from gpubox.diagnosis.checks import Finding, warning
 from gpubox.engine.frontend import forgotten_port, needs_key, sharing
-from gpubox.onhost.gateway import backends, certificates, haproxy, people, state
+from gpubox.onhost.gateway import api_keys, backends, certificates, haproxy, state
 from gpubox.onhost.gateway.backends import Facts
 from gpubox.onhost.runtime.files import day
 from gpubox.onhost.system import apt
@@ -41,7 +41,7 @@ class Gateway(Step[Facts]):
             return Plan("it has a port of its own", findings=forgotten)
         findings = [*self.clashes(facts, context), *self.cautions(facts, host)]
         opens = self.opens(facts, context)
-        takes_files = state.is_own(front) and (context.force or not facts["certified"])
+        takes_files = state.has_user_certificate(front) and (context.force or not facts["certified"])
         sound = call(certificates.require_sound, *front["tls"]) if takes_files else None
         plan = Plan("", findings=findings, precondition=sound, question=self.question(facts, host))
         if reason := self.reason(facts, context, opens):
@@ -90,7 +90,7 @@ class Gateway(Step[Facts]):
             f"write {', '.join(facts['damaged'])}": facts["damaged"],
             "note the box's address": self.front["tls"] == state.AUTO and not gateway["state"]["address"],
             "take a new certificate": opens and not facts["certified"],
-            "add the inventory's keys": people.are_new(known, host.gateway.keys),
+            "add the inventory's keys": api_keys.are_new(known, host.gateway.keys),
             "take the new settings": opens and not is_open,
             "start HAProxy": facts["can_open"] and not facts["answers"],
             "check it afresh": context.force,
@@ -120,7 +120,7 @@ class Gateway(Step[Facts]):
         for name, key_hash in host.gateway.keys.items():
             if key_hash in known["revoked"]:
                 yield warning(self.name, f"{name}'s key in gateway.keys stays revoked", "take it out of the inventory")
-            elif name in known["keys"] and not people.name_of(known, key_hash):
+            elif name in known["keys"] and not api_keys.name_of(known, key_hash):
                 fix = f"to take the inventory's, first: {{inv}} keys --revoke {name}"
                 yield warning(self.name, f"{name} has another key on this host than in gateway.keys", fix)
         if self.service.settings.auth == "none":
@@ -135,7 +135,9 @@ class Gateway(Step[Facts]):
             if now["address"] and host.address.lower() not in names:
                 message = f"the certificate is for {', '.join(names)}, and not for {host.address}"
                 yield warning(self.name, message, "if clients use that address, add it to gateway.names")
-        elif state.is_own(front) and facts["certified"] and self.ends(facts) < time() + certificates.NOTICE:
+        elif (
+            state.has_user_certificate(front) and facts["certified"] and self.ends(facts) < time() + certificates.NOTICE
+        ):
             message = f"the certificate {front['tls'][0]} lasts only until {day(self.ends(facts))}"
             yield warning(self.name, message, "renew it, then: {inv} gateway --force")
 

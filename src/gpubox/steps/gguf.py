@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from gpubox.diagnosis.checks import Finding
 from gpubox.onhost.artifacts import model, own_model
-from gpubox.onhost.artifacts.survey import Quant
+from gpubox.onhost.artifacts.model_info import Quant
 from gpubox.onhost.net import gguf, hub
 from gpubox.onhost.runtime.files import size_text
 from gpubox.remote.calls import Call, call

@@ -6,7 +6,7 @@ from typing import Any
 
 from gpubox.diagnosis.checks import Finding, warning
 from gpubox.onhost.artifacts import cmake, git
-from gpubox.onhost.runtime import masks
+from gpubox.onhost.runtime import redaction
 from gpubox.remote.calls import Call, call
 from gpubox.step import GB, Cache, Context, Host, Job, Needs, Plan, Requirements, Step
 
@@ -33,7 +33,7 @@ class Clone(Step[git.Facts]):
     disturbs = downloads = True
 
     def __post_init__(self) -> None:
-        self.folder, self.public_url = self.project["source"], masks.public(self.url)
+        self.folder, self.public_url = self.project["source"], redaction.public_url(self.url)
 
     def probe(self, host: Host) -> Call[git.Facts]:
         return call(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gpubox.diagnosis.checks import Finding
 from gpubox.onhost.artifacts import imports, venv
-from gpubox.onhost.runtime import masks
+from gpubox.onhost.runtime import redaction
 from gpubox.onhost.runtime.files import digest
 from gpubox.remote.calls import Call, call
 from gpubox.step import GB, Context, Host, Job, Needs, Plan, Requirements, Step, paths_of
@@ -60,11 +60,11 @@ class PythonPackages(Step[Versions]):
         if not wrong and not context.force:
             return Plan(pinned, path=path, identity=self.identity, owns=owns, proof=self.proof(context))
         more, web = list(self.more), context.host.web
-        wheels = [f"{pin['name']} {pin['version']} from {masks.public(pin['index'])}" for pin in self.pins]
+        wheels = [f"{pin['name']} {pin['version']} from {redaction.public_url(pin['index'])}" for pin in self.pins]
         job = Job(
             call(venv.ensure, self.folder, self.base, self.pins, self.index, self.never, web, more),
             low_priority=True,
-            wheels=[*wheels, *more, f"the rest from {masks.public(self.index) or 'the usual index'}"],
+            wheels=[*wheels, *more, f"the rest from {redaction.public_url(self.index) or 'the usual index'}"],
             requires=Requirements(disk=6 * GB),
         )
         return Plan(f"install {', '.join([pinned, *more])}", job, path, self.identity, present=not wrong, owns=owns)

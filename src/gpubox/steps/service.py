@@ -13,9 +13,9 @@ from gpubox.engine.engine import Engine, Paths
 from gpubox.engine.installed import cards_of, installed_settings
 from gpubox.engine.release_builder import ReleaseBuilder
 from gpubox.engine.templates import SHARED, template
-from gpubox.onhost.gateway.state import Front
+from gpubox.onhost.gateway.state import Frontend
 from gpubox.onhost.releases import adoption, cutover, precheck, service
-from gpubox.onhost.runtime import masks
+from gpubox.onhost.runtime import redaction
 from gpubox.onhost.runtime.files import digest
 from gpubox.onhost.server import isolation
 from gpubox.onhost.server.records import Release, settings_digest
@@ -58,11 +58,11 @@ class Service(Step[service.Facts]):
         """Take out the secret variables that the settings give as `none`."""
         serve = self.engine.serve
         self.named_variables = set(serve.environment)
-        kept = {name: value for name, value in serve.environment.items() if not masks.is_removal(name, value)}
+        kept = {name: value for name, value in serve.environment.items() if not redaction.is_removal(name, value)}
         if kept != serve.environment:
             self.engine = replace(self.engine, serve=structs.replace(serve, environment=kept))
 
-    def front_for(self, facts: service.Facts) -> Front | None:
+    def front_for(self, facts: service.Facts) -> Frontend | None:
         """What it asks of the gateway on this host. None for a server that needs no key."""
         return self.front if frontend.needs_key(self.engine.host, self.settings, facts["auth"]) else None
 

@@ -7,7 +7,7 @@ from gpubox.diagnosis import firewall
 from gpubox.diagnosis.checks import Finding, warning
 from gpubox.engine import frontend
 from gpubox.onhost.releases import service
-from gpubox.onhost.runtime import masks
+from gpubox.onhost.runtime import redaction
 from gpubox.onhost.server import isolation
 from gpubox.onhost.system import systemd
 from gpubox.step import Context
@@ -27,7 +27,7 @@ def obstacles(step: "Service", facts: service.Facts, context: Context) -> Iterat
         message = "the unit is closed to this user, so its flags cannot be compared with the wanted ones"
         yield Finding("service", message, f"sudo chmod 644 {systemd.SYSTEM}/{step.server['unit']}.service")
     for name in facts["secrets"]:
-        if step.settings.environment.get(name) == masks.NONE:
+        if step.settings.environment.get(name) == redaction.NONE:
             message = f"serve.environment.{name} would get the value none, since its name is not that of a secret"
             yield Finding("service", message, "to clear it, set it to ''. It is gone once you then leave it out")
     wanted_front = step.front_for(facts)

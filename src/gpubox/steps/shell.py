@@ -39,5 +39,5 @@ class Shell(Step[bool]):
     def plan(self, facts: bool, context: Context) -> Plan:
         if facts:
             return Plan(f"passes: {text_of(self.check)}")
-        job = Job(call(commands.run, context.host.home, argv_of(self.run)), root=self.root)
+        job = Job(call(commands.run_script, context.host.home, argv_of(self.run)), root=self.root)
         return Plan(f"run: {text_of(self.run)}", job)

@@ -6,7 +6,7 @@ import shlex
 import sys
 from dataclasses import dataclass, replace
 
-from gpubox.onhost.runtime import masks
+from gpubox.onhost.runtime import redaction
 from gpubox.settings.secrets import ENVIRONMENT, WHOLLY_SECRET
 
 # Of the settings, these tasks use only those that say which server is meant.
@@ -15,9 +15,11 @@ BLIND_TASKS, WHICH_SERVER = "cancel disable enable keys logs stop".split(), r"(s
 
 def discreet(word: str) -> str:
     """An argument as it may be shown. Once it is quoted, a secret in it might not be recognised."""
-    secret_key = rf"{WHOLLY_SECRET}[.\w]*|[.\w]*{ENVIRONMENT}\.(?i:{masks.NAME})"
+    secret_key = rf"{WHOLLY_SECRET}[.\w]*|[.\w]*{ENVIRONMENT}\.(?i:{redaction.NAME})"
     return re.sub(
-        rf"(?s)^((?:--set=)?(?:{secret_key})=)(?!(?:{masks.REFERENCE}|{masks.NONE})$).*", rf"\1{masks.MASK}", word
+        rf"(?s)^((?:--set=)?(?:{secret_key})=)(?!(?:{redaction.REFERENCE}|{redaction.NONE})$).*",
+        rf"\1{redaction.MASK}",
+        word,
     )
 
 

@@ -49,7 +49,7 @@ class Gpubox(Program):
                 raise ParseError(f"{word} needed value and was not given one")
 
     def objection(self, error: ParseError) -> str:
-        from gpubox.settings.conform import nearest
+        from gpubox.settings.validation import nearest
 
         if not (unknown := re.fullmatch(r"No idea what '(.*)' is!", str(error))):
             return str(error)

@@ -32,7 +32,7 @@ def known_checks(names: list[str] | None) -> list[str]:
     if not names:
         return []
     from gpubox.diagnosis.checks import NAMES
-    from gpubox.settings.conform import nearest
+    from gpubox.settings.validation import nearest
 
     for name in split(names):
         if name not in NAMES:
@@ -60,17 +60,17 @@ def via_of(name: str, offline: bool, force: bool, hosts: int) -> Via:
     if offline and name == "peers":
         raise Failure("--offline uses only this machine's cache, so it does not go with --via peers", code=USAGE)
     if offline or name == "controller-only":
-        from gpubox.delivery.controller_only import Carrier
+        from gpubox.delivery.controller_only import ControllerOnly
 
-        return Carrier(force, offline)
+        return ControllerOnly(force, offline)
     if name == "peers":
         from gpubox.delivery.peers import Peers
 
         return Peers(hosts)
     if name == "controller":
-        from gpubox.delivery.via_controller import Courier
+        from gpubox.delivery.via_controller import ViaController
 
-        return Courier(force)
+        return ViaController(force)
     return DIRECT
 
 

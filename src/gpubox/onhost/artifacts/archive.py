@@ -10,7 +10,7 @@ from typing import TypedDict
 
 from ..net.download import Downloader, sources_of
 from ..net.web import Client, Network
-from ..runtime import commands, files, made, stamps
+from ..runtime import commands, files, ownership, stamps
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.meter import meter
 from .artifact import Offer
@@ -72,11 +72,11 @@ def holds(tree: Path, tarball: str, pin: str) -> bool:
 
 
 def put_in_place(scratch: Path, final: Path) -> None:
-    commands.must("sync", "--file-system", str(scratch))
+    commands.check_output("sync", "--file-system", str(scratch))
     if os.path.lexists(final):
         final.rename(kept := files.aside(final))
         meter.note(f"{final} differed from the tarball; it is kept as {kept}")
-    made.note(final, grows=True, now_at=scratch)
+    ownership.note(final, grows=True, now_at=scratch)
     scratch.rename(final)
 
 
@@ -102,7 +102,7 @@ def ensure(
         scratch = final.with_name(f".{final.name}.unpacking")
         files.remove(scratch)
         scratch.mkdir(parents=True)
-        commands.must("tar", "-xf", tarball, "-C", str(scratch), "--strip-components=1", "--no-same-owner")
+        commands.check_output("tar", "-xf", tarball, "-C", str(scratch), "--strip-components=1", "--no-same-owner")
         if not count(scratch):
             raise Failure(f"{tarball} has no top folder with files in it")
         put_in_place(scratch, final)

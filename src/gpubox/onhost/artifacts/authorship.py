@@ -6,8 +6,8 @@ import os
 import re
 from typing import Iterator
 
-from ..runtime import files, jobs, made, stamps
-from ..runtime.made import Span
+from ..runtime import files, jobs, ownership, stamps
+from ..runtime.ownership import Span
 from . import git
 
 BYTECODE = r".*/__pycache__/[^/]*\.pyc"  # Python makes it again whenever it runs
@@ -24,7 +24,7 @@ def entries(folder: str) -> Iterator[str]:
 
 def all_spans() -> list[Span]:
     """By real path. The jobs of gpubox 0.1.0 did not say where they wrote."""
-    found = [span._replace(folder=os.path.realpath(span.folder)) for span in made.recorded_spans()]
+    found = [span._replace(folder=os.path.realpath(span.folder)) for span in ownership.recorded_spans()]
     for state in jobs.states():
         for seconds in filter(None, (jobs.unrecorded_span(state.name, step) for step in FIRST_RELEASES_STEPS)):
             found.append(Span("", int(seconds[0] * 1e9), int(seconds[1] * 1e9)))

@@ -8,11 +8,11 @@ import re
 from pathlib import Path
 from typing import Iterator, TypedDict
 
-from ..runtime import commands, files, made, stamps
+from ..runtime import commands, files, ownership, stamps
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
 from ..system import machine
-from . import git, mending, program, revert
+from . import git, program, repair, revert
 
 MEMORY_PER_JOB = 2 << 30
 MOST_JOBS = 8
@@ -83,7 +83,7 @@ def configure(stamp: str, project: Project) -> None:
     cache = Path(build, "CMakeCache.txt")
     if not os.path.lexists(build):
         os.makedirs(build)
-        made.note(build, grows=True)
+        ownership.note(build, grows=True)
     is_cut = "CMAKE_HOME_DIRECTORY" not in cache_of(project)
     if cache.exists() and (
         is_cut or any(re.search("_COMPILER$|_GENERATOR$", name) for name in differences(stamp, project))
@@ -95,9 +95,9 @@ def configure(stamp: str, project: Project) -> None:
     meter.progress("configuring")
     with going_back_on_failure(stamp):
         argv = ["cmake", "-S", project["source"], "-B", build, "-G", "Ninja", *options]
-        result = commands.follow(argv)
-        if result.code and mending.restore_sources(project["source"]):
-            result = commands.follow(argv)
+        result = commands.stream(argv)
+        if result.code and repair.restore_sources(project["source"]):
+            result = commands.stream(argv)
         if result.code:
             raise Failure("CMake could not configure the project", evidence=result.lines)
     stamps.note(stamp, build, {"finished": True, "defined": sorted(defines)})
@@ -126,7 +126,7 @@ def inspect_build(stamp: str, project: Project, found_later: list[str]) -> Build
     outputs = [files.signature(path) for path in project["outputs"].values()]
     stamped, clean = record == {"inputs": now, "outputs": outputs}, False
     if not stamped and all(map(program.is_whole, project["outputs"].values())):
-        clean = "no work to do" in commands.ask("ninja", "-C", project["build"], "-n", *project["outputs"]).text
+        clean = "no work to do" in commands.run("ninja", "-C", project["build"], "-n", *project["outputs"]).text
     return {"cached": values, "stamped": stamped, "clean": clean, "inputs": files.digest(now)}
 
 
@@ -136,10 +136,10 @@ def job_count(cores: int, available: int, most: int = MOST_JOBS) -> int:
 
 def mend(project: Project, said: str) -> bool:
     """After a failed build: whether there was damage, which is now mended."""
-    restored, removed = mending.restore_sources(project["source"]), mending.remove_cut_objects(project["build"])
+    restored, removed = repair.restore_sources(project["source"]), repair.remove_cut_objects(project["build"])
     if re.search(r"ninja: error|file truncated|file format not recognized|malformed archive", said):
-        commands.follow(["cmake", "-S", project["source"], "-B", project["build"]])
-        commands.ask("ninja", "-C", project["build"], "-t", "clean")
+        commands.stream(["cmake", "-S", project["source"], "-B", project["build"]])
+        commands.run("ninja", "-C", project["build"], "-t", "clean")
         return True
     return restored or removed
 
@@ -161,7 +161,7 @@ def build(stamp: str, project: Project, jobs: int | None, most_jobs: int) -> Non
     with going_back_on_failure(stamp):
         while True:
             meter.progress(f"compiling, {jobs} at a time")
-            result = commands.follow(["ninja", "-C", project["build"], f"-j{jobs}", *project["outputs"]], on_line)
+            result = commands.stream(["ninja", "-C", project["build"], f"-j{jobs}", *project["outputs"]], on_line)
             if not result.code:
                 break
             if not mended and (mended := mend(project, result.text)):
@@ -175,6 +175,6 @@ def build(stamp: str, project: Project, jobs: int | None, most_jobs: int) -> Non
 
 
 def record(stamp: str, project: Project, made_from: dict[str, object]) -> None:
-    commands.must("sync", *project["outputs"].values())
+    commands.check_output("sync", *project["outputs"].values())
     outputs = [files.signature(path) for path in project["outputs"].values()]
     stamps.note(stamp, project["build"], {"inputs": made_from, "outputs": outputs})

@@ -11,10 +11,10 @@ from typing import TypedDict
 from ..net.download import Downloader
 from ..net.git_fetch import FIX, fetch
 from ..net.web import Client, Network, Source
-from ..runtime import commands, files, made, masks, stamps
+from ..runtime import commands, files, ownership, redaction, stamps
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.meter import meter
-from . import mending, revert
+from . import repair, revert
 
 SOURCE_FILES = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".inl", ".inc", ".cmake", "CMakeLists.txt")
 
@@ -43,7 +43,7 @@ class Delivery(TypedDict):
 
 def ask(path: str, *args: str) -> commands.Result:
     """With the folder named, git does not go on to a repository further up when this one is damaged."""
-    return commands.ask("git", "-C", path, f"--git-dir={path}/.git", f"--work-tree={path}", *args)
+    return commands.run("git", "-C", path, f"--git-dir={path}/.git", f"--work-tree={path}", *args)
 
 
 def tree(path: str, ignore: str = "") -> Tree:
@@ -63,7 +63,9 @@ def exposed(stamp: str, path: str) -> list[str]:
     """The files where gpubox 0.1.0 left the login of source.url."""
     places = [stamp, f"{stamp}.previous", f"{path}/.git/config", f"{path}/.git/FETCH_HEAD"]
     texts = {place: files.read(place) for place in places} if os.path.exists(stamp) else {}
-    return [place for place, text in texts.items() if masks.public(text) != text and os.stat(place).st_mode & 0o044]
+    return [
+        place for place, text in texts.items() if redaction.public_url(text) != text and os.stat(place).st_mode & 0o044
+    ]
 
 
 def hide(stamp: str, path: str) -> None:
@@ -71,7 +73,7 @@ def hide(stamp: str, path: str) -> None:
     for place in exposed(stamp, path):
         if place.startswith(stamp):
             records = files.load(place).items()
-            files.store(place, {clone: {**each, "url": masks.public(each["url"])} for clone, each in records})
+            files.store(place, {clone: {**each, "url": redaction.public_url(each["url"])} for clone, each in records})
         else:
             os.chmod(place, 0o600)
 
@@ -92,11 +94,11 @@ def has_commit(path: str, ref: str) -> bool:
 
 def inspect(stamp: str, path: str, ref: str, ignore: str) -> Facts:
     now, fetched = tree(path, ignore), stamps.merged(stamp).get(path, {})
-    if not now["commit"] and os.path.exists(f"{path}/.git") and commands.ask("git", "--version").code:
+    if not now["commit"] and os.path.exists(f"{path}/.git") and commands.run("git", "--version").code:
         now["commit"] = fetched.get("commit", "")  # git itself is missing, which is another step's concern
     resolved = ""
     if now["commit"] and ref not in ("HEAD", fetched.get("ref")):
-        resolved = commands.ask("git", "-C", path, "rev-parse", "--verify", "--quiet", f"{ref}^{{commit}}").text
+        resolved = commands.run("git", "-C", path, "rev-parse", "--verify", "--quiet", f"{ref}^{{commit}}").text
     origin = re.search(r'\[remote "origin"\][^\[]*?url = (.*)', files.read(f"{path}/.git/config"))
     return {
         "commit": now["commit"],
@@ -104,9 +106,9 @@ def inspect(stamp: str, path: str, ref: str, ignore: str) -> Facts:
         "occupied": os.path.isdir(path) and bool(os.listdir(path)),
         "resolved": resolved,
         "whole": whole_id(path, ref),
-        "origin": masks.public(origin[1]) if origin else "",
+        "origin": redaction.public_url(origin[1]) if origin else "",
         "exposed": bool(exposed(stamp, path)),
-        "fetched": {name: masks.public(value) for name, value in fetched.items()},
+        "fetched": {name: redaction.public_url(value) for name, value in fetched.items()},
         "fetched_here": fetched == files.load(stamp).get(path, {}),
     }
 
@@ -116,23 +118,23 @@ def receive(client: Client, delivery: Delivery, folder: Path) -> str:
     tarball = folder / "source.tar"
     source = Source(f"{delivery['url']}/{delivery['sha256']}")
     Downloader(client, FIX, "").obtain({"path": "source", "size": None, "hash": delivery["sha256"]}, [source], tarball)
-    commands.must("tar", "-xf", str(tarball), "-C", str(folder), "--no-same-owner")
+    commands.check_output("tar", "-xf", str(tarball), "-C", str(folder), "--no-same-owner")
     return str(folder)
 
 
 def check_out(clone: Path, commit: str, ref: str) -> None:
-    result = commands.ask("git", "-C", str(clone), "checkout", "--quiet", "--detach", commit, seconds=600)
+    result = commands.run("git", "-C", str(clone), "checkout", "--quiet", "--detach", commit, seconds=600)
     if result.code:
         fix = f"commit or stash them in {clone}, then run again"
         raise Failure(f"cannot move to {ref} without overwriting local edits", fix, result.lines, NEEDS_PERSON)
 
 
 def put_in_place(fresh: Path, final: Path, damaged: bool, is_same_commit: bool) -> None:
-    commands.must("sync", "--file-system", str(fresh))
+    commands.check_output("sync", "--file-system", str(fresh))
     if not (damaged and is_same_commit):
-        made.note(final, grows=True, now_at=fresh)
+        ownership.note(final, grows=True, now_at=fresh)
     if damaged:
-        mending.replace_damaged(final, fresh, is_same_commit)
+        repair.replace_damaged(final, fresh, is_same_commit)
     else:
         fresh.rename(final)
 
@@ -148,14 +150,14 @@ def ensure(
 ) -> None:
     """`urls` ends with the repository's own. `built` are the files to put back if the new commit is no good."""
     client, final, before = Client(network), Path(path), tree(path)["commit"]
-    damaged, last = mending.is_damaged(path, before), stamps.merged(stamp).get(path, {}).get("commit", "")
+    damaged, last = repair.is_damaged(path, before), stamps.merged(stamp).get(path, {}).get("commit", "")
     before = "" if damaged else before
     clone = final if before else final.with_name(f".{final.name}.cloning")
     parcel = final.with_name(f".{final.name}.parcel")
     if not before:
         files.remove(clone)
-        commands.must("git", "init", "--quiet", str(clone))
-        commands.must("git", "-C", str(clone), "remote", "add", "origin", "--", masks.public(urls[-1]))
+        commands.check_output("git", "init", "--quiet", str(clone))
+        commands.check_output("git", "-C", str(clone), "remote", "add", "origin", "--", redaction.public_url(urls[-1]))
     if before and has_commit(path, ref):
         commit = ref
     elif delivery:
@@ -167,9 +169,11 @@ def ensure(
         check_out(clone, commit, ref)
         put_in_place(clone, final, damaged, commit == last)
     elif commit != before:
-        commands.must("git", "-C", path, "update-ref", f"refs/gpubox/{before}", before)  # local commits stay reachable
+        commands.check_output(
+            "git", "-C", path, "update-ref", f"refs/gpubox/{before}", before
+        )  # local commits stay reachable
         revert.mark(os.path.dirname(stamp), path, before, built)
         check_out(final, commit, ref)
         meter.note(f"moved from {before[:12]} to {commit[:12]}")
-    stamps.note(stamp, path, {"url": masks.public(urls[-1]), "ref": ref, "commit": commit})
+    stamps.note(stamp, path, {"url": redaction.public_url(urls[-1]), "ref": ref, "commit": commit})
     hide(stamp, path)

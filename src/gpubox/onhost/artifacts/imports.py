@@ -31,7 +31,7 @@ def prove(python: str, modules: list[str], environment: dict[str, str], unit: st
         return
     with tempfile.TemporaryDirectory() as folder:  # for the logs that a module opens
         argv = commands.from_folder(folder, [python, "-B", "-c", SCRIPT, *modules])
-        result = commands.follow(argv, lambda _: None, 240, environment)
+        result = commands.stream(argv, lambda _: None, 240, environment)
     if DONE in result.lines:
         return
     if missing := re.findall(r"No module named '(\w+)", result.text):

@@ -12,7 +12,7 @@ from ..net.download import Downloader
 from ..net.hub import Manifest, Wanted
 from ..net.part import Item, Part, require_space
 from ..net.web import Client, Network, Source
-from ..runtime import files, made, stamps
+from ..runtime import files, ownership, stamps
 from ..system import processes
 from .artifact import Artifact, File, Offer, unknown
 from .ledger import Ledger, content
@@ -141,7 +141,7 @@ def link_twin(ledger: Ledger, downloader: Downloader, item: Item, file: Path) ->
         file.parent.mkdir(parents=True, exist_ok=True)
         with contextlib.suppress(OSError):  # on another file system: then it is downloaded
             os.link(twin, file)
-            made.note(file)
+            ownership.note(file)
 
 
 def describe(stamp: str, path: str) -> dict[str, Any]:

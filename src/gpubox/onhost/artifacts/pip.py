@@ -7,8 +7,8 @@ import os
 import re
 
 from ..net import relay
-from ..net.web import Client, Network, Retry, Setback, Source, stall_seconds
-from ..runtime import commands, masks
+from ..net.web import AttemptFailed, Client, Network, Retry, Source, stall_seconds
+from ..runtime import commands, redaction
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
 
@@ -25,7 +25,7 @@ def normal(name: str) -> str:
 
 def host_settings(python: str) -> dict[str, str]:
     """Of the host's pip.conf, what says how to reach an index. The rest, such as `user` or `target`, is for others."""
-    shown = commands.ask("env", "PIP_USER=0", python, "-m", "pip", "config", "list")  # or it lists only one file
+    shown = commands.run("env", "PIP_USER=0", python, "-m", "pip", "config", "list")  # or it lists only one file
     listed = re.findall(r"(?m)^(global|install)\.([\w-]+)=(.*)", shown.text)
     kept = {
         f"PIP_{normal(name).upper()}": " ".join(ast.literal_eval(value).split("\n")).strip()
@@ -38,7 +38,7 @@ def host_settings(python: str) -> dict[str, str]:
 def by_relay(python: str, settings: dict[str, str]) -> dict[str, str]:
     """These settings of pip's, changed so that it asks the relay for everything, and its own cache for nothing."""
     usual = "from pip._internal.models.index import PyPI; print(PyPI.simple_url)"
-    settings = {"PIP_INDEX_URL": commands.must(python, "-c", usual), **settings}
+    settings = {"PIP_INDEX_URL": commands.check_output(python, "-c", usual), **settings}
     changed = {name: relay.relayed(value) for name, value in settings.items()}
     servers = re.findall(r"http://(?:[^/\s@]+@)?([\w.-]+)", " ".join(changed.values()))
     return {**changed, "PIP_PROXY": relay.address(), "PIP_TRUSTED_HOST": " ".join(servers), "PIP_NO_CACHE_DIR": "1"}
@@ -57,16 +57,16 @@ class Pip:
         retry, begun = Retry(Client(self.network), [Source(source)], what, fix), set()
 
         def on_line(line: str) -> None:
-            print(masks.masked(line))
+            print(redaction.redact(line))
             if line.lstrip().startswith("Downloading") and line not in begun:
                 begun.add(line)
                 retry.progressed()
 
         def attempt(_: Source) -> None:
             relay.require_open()
-            result = commands.follow([self.python, "-m", "pip", *limits, *args], on_line, environment=environment)
+            result = commands.stream([self.python, "-m", "pip", *limits, *args], on_line, environment=environment)
             if result.code and (trouble := re.search(rf".*({PASSING}).*", result.text)):
-                raise Setback(trouble[0][:300], answered=True)
+                raise AttemptFailed(trouble[0][:300], answered=True)
             if result.code:
                 raise Failure(f"pip could not get {what}", fix, result.lines)
 

@@ -11,7 +11,7 @@ from typing import TypedDict
 
 from ..net.download import Downloader, sources_of
 from ..net.web import Client, Network
-from ..runtime import commands, files, masks, stamps
+from ..runtime import commands, files, redaction, stamps
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
 from . import archive
@@ -53,7 +53,9 @@ def flatten(tarball: Tarball, folder: Path) -> None:
                         shutil.copyfileobj(content, file)
                     path.chmod(0o755 if member.mode & 0o111 else 0o644)
     except (tarfile.TarError, EOFError, zlib.error):
-        message = f"{masks.public(tarball['urls'][-1])} has the wanted hash, but is cut short or is not a tarball"
+        message = (
+            f"{redaction.public_url(tarball['urls'][-1])} has the wanted hash, but is cut short or is not a tarball"
+        )
         raise Failure(message, f"give {PIN} a whole .tar, .tar.gz, .tar.xz or .tar.bz2") from None
 
 
@@ -75,7 +77,7 @@ def ensure(stamp: str, tarballs: list[Tarball], program: str, network: Network, 
 
     final, downloader = Path(program).parent, Downloader(Client(network), archive.FIX, PIN)
     for each in tarballs:
-        name = masks.public(each["urls"][-1]).rpartition("/")[2]
+        name = redaction.public_url(each["urls"][-1]).rpartition("/")[2]
         sources = sources_of(each["urls"], each["sha256"], delivery)
         downloader.obtain({"path": name, "size": None, "hash": each["sha256"]}, sources, Path(each["path"]))
     meter.progress("unpacking")
@@ -85,12 +87,12 @@ def ensure(stamp: str, tarballs: list[Tarball], program: str, network: Network, 
         for each in tarballs:
             flatten(each, scratch)
         require_runnable(scratch / Path(program).name)
-        if commands.ask("diff", "--recursive", "--brief", "--no-dereference", str(scratch), str(final)).code:
+        if commands.run("diff", "--recursive", "--brief", "--no-dereference", str(scratch), str(final)).code:
             archive.put_in_place(scratch, final)
     finally:
         files.remove(scratch)
     record = {
         "sizes": {path.name: files.size(path) for path in final.iterdir()},
-        "archives": [{"url": masks.public(each["urls"][-1]), "sha256": each["sha256"]} for each in tarballs],
+        "archives": [{"url": redaction.public_url(each["urls"][-1]), "sha256": each["sha256"]} for each in tarballs],
     }
     stamps.note(stamp, str(final), record)

@@ -57,7 +57,7 @@ def copy(origin: str, path: str, libraries: list[str] | None = None, link: bool 
             os.link(made.get(real, source), scratch)
         else:
             shutil.copyfile(source, scratch)
-            commands.must("sync", str(scratch))
+            commands.check_output("sync", str(scratch))
         scratch.chmod(0o755)
         scratch.replace(target)
         files.remove(scratch)  # which stays if both names were of one file
@@ -70,11 +70,11 @@ def copy(origin: str, path: str, libraries: list[str] | None = None, link: bool 
 
 def lacked_by(path: Path) -> list[str]:
     """The libraries, and versions of them, that it needs and that are neither on this host nor beside it."""
-    said = commands.ask("env", f"LD_LIBRARY_PATH={path.parent}", "ldd", str(path)).text
+    said = commands.run("env", f"LD_LIBRARY_PATH={path.parent}", "ldd", str(path)).text
     return sorted({"".join(found) for found in re.findall(r"(\S+) => not found|version .(\S+)' not found", said)})
 
 
 def finds_libraries(program: str, search_path: str, user: str) -> bool:
     """Whether the loader finds all that it links to, for the user who runs it."""
     ldd = ["runuser", "-u", user, "--", "env", f"LD_LIBRARY_PATH={search_path}", "ldd", program]
-    return "not found" not in commands.ask(*ldd).text
+    return "not found" not in commands.run(*ldd).text

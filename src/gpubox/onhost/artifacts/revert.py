@@ -9,7 +9,7 @@ import os
 import time
 from pathlib import Path
 
-from ..runtime import commands, files, made
+from ..runtime import commands, files, ownership
 from ..runtime.meter import meter
 
 RECORD = "way-back.json"
@@ -43,14 +43,14 @@ def settle(stamps: str, go_back: bool) -> None:
     git = [*as_owner, "env", "-u", "HOME", "git", "-C", record["clone"]]
     # A person who has committed since our fetch has made the clone their own.
     ours = files.load(f"{stamps}/source.json").get(record["clone"], {}).get("commit")
-    go_back = go_back and commands.ask(*git, "rev-parse", "HEAD").text == ours
-    go_back = go_back and not commands.ask(*git, "checkout", "--quiet", "--detach", record["commit"]).code
+    go_back = go_back and commands.run(*git, "rev-parse", "HEAD").text == ours
+    go_back = go_back and not commands.run(*git, "checkout", "--quiet", "--detach", record["commit"]).code
     for path in record["files"]:
         if go_back:
-            commands.ask(*as_owner, "rm", "-f", "--", path)
-            commands.ask(*as_owner, "ln", "--", f"{path}.previous", path)
-        commands.ask(*as_owner, "rm", "-f", "--", f"{path}.previous")
-    made.note_span(stamps, made.Span(record["clone"], began, time.time_ns()))
+            commands.run(*as_owner, "rm", "-f", "--", path)
+            commands.run(*as_owner, "ln", "--", f"{path}.previous", path)
+        commands.run(*as_owner, "rm", "-f", "--", f"{path}.previous")
+    ownership.note_span(stamps, ownership.Span(record["clone"], began, time.time_ns()))
     files.remove(f"{stamps}/{RECORD}")
     if go_back:
         meter.note(f"the clone and its programs are back at {record['commit'][:12]}")

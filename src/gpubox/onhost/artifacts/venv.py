@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Iterator, TypedDict
 
 from ..net.web import Network
-from ..runtime import commands, files, made
+from ..runtime import commands, files, ownership
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.meter import meter
 from ..system import systemd
@@ -29,7 +29,7 @@ class Pin(TypedDict):
 
 def ask_versions(interpreter: str) -> dict[str, str] | None:
     """What a person's interpreter has, or None if it does not run."""
-    result = commands.ask(interpreter, "-B", "-c", VERSIONS)
+    result = commands.run(interpreter, "-B", "-c", VERSIONS)
     return None if result.code else {normal(row[0]): row[-1] for row in map(str.split, result.lines) if row}
 
 
@@ -75,13 +75,13 @@ def ensure(
 def set_aside(folder: Path) -> Iterator[None]:
     """A release may still run from it, so it comes back if the block fails."""
     folder.rename(kept := files.aside(folder))
-    made.follow(folder, kept)
+    ownership.follow(folder, kept)
     try:
         yield
     except Failure:
         files.remove(folder)
         kept.rename(folder)
-        made.follow(kept, folder)
+        ownership.follow(kept, folder)
         raise
     meter.note(f"files of {folder} were missing or cut short; it is made again, and kept as {kept}")
 
@@ -92,8 +92,8 @@ def install(
     python, wheels = f"{folder}/bin/python", Path(folder, ".gpubox-wheels")
     if versions(folder) is None:
         must_stay = in_use.InUse().runs_from(Path(folder)) or authorship.persons_work(folder)
-        commands.must(base, "-m", "venv", *(() if must_stay else ["--clear"]), folder)
-        made.note(folder, grows=True)
+        commands.check_output(base, "-m", "venv", *(() if must_stay else ["--clear"]), folder)
+        ownership.note(folder, grows=True)
     files.write(Path(folder, "never.txt"), "".join(f"{name}<0\n" for name in never))
     pip = Pip(python, network)
     for pin in pins:
@@ -110,5 +110,5 @@ def install(
             arguments, fix = [*arguments, *requirements], f"check python.requirements; {fix}"
         pip.run(f"{pin['name']}'s dependencies", index or "pip", fix, general, *arguments)
     files.remove(wheels)
-    commands.must("sync", "--file-system", folder)
+    commands.check_output("sync", "--file-system", folder)
     files.write(Path(folder, "finished"), str(weight(folder)))

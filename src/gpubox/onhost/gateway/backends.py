@@ -15,12 +15,24 @@ from ..server.records import Release
 from ..server.running import Process, live
 from ..server.spec import Server, endpoint_of
 from ..system import systemd, units
-from . import certificates, changes, config, front_port, haproxy, holds, people, probe, server_keys, state, support
-from .state import Front, Member, State
+from . import (
+    api_keys,
+    certificates,
+    changes,
+    config,
+    frontend_check,
+    haproxy,
+    holds,
+    probe,
+    server_keys,
+    state,
+    unit_files,
+)
+from .state import Backend, Frontend, State
 
 
 class Order(TypedDict):
-    front: Front
+    front: Frontend
     address: str  # the box's, as the controller knows it
     hashes: dict[str, str]  # gateway.keys
     force: bool
@@ -33,30 +45,30 @@ class Facts(probe.Fitness):
     stranger: str  # who else holds that port
 
 
-def member_of(server: Server) -> Member | None:
+def member_of(server: Server) -> Backend | None:
     return state.load()["members"].get(server["unit"])
 
 
-def front_for(front: Front, release: Release) -> Front:
+def front_for(front: Frontend, release: Release) -> Frontend:
     """With no port of its own, the gateway listens where the release says."""
     if front["own_port"]:
         return front
     return {**front, "host": release["listen"]["host"], "port": release["listen"]["port"] or front["port"]}
 
 
-def has_front(server: Server, front: Front) -> bool:
+def has_front(server: Server, front: Frontend) -> bool:
     member = member_of(server)
     return bool(member and member["front"] == front)
 
 
-def can_open(server: Server, front: Front) -> bool:
+def can_open(server: Server, front: Frontend) -> bool:
     """Whether the engine is behind its socket already, and the wanted address does not come with another release."""
     release = records.installed(server, units.on_disk(server["unit"]))
     is_moving = not front["own_port"] and not (release and front_for(front, release) == front)
     return access.is_closed(server["unit"]) and not is_moving
 
 
-def inspect(server: Server, front: Front) -> Facts:
+def inspect(server: Server, front: Frontend) -> Facts:
     opens = can_open(server, front)
     fitness = probe.fitness(server["unit"], front, opens)
     stranger = "" if fitness["has_port"] else instances.stranger_on(server["unit"], front["port"])
@@ -69,7 +81,7 @@ def listed(process: Process) -> list[dict[str, Any]]:
     return [entry for entry in entries if isinstance(entry.get("id"), str)]
 
 
-def described(server: Server, front: Front, process: Process | None) -> Member:
+def described(server: Server, front: Frontend, process: Process | None) -> Backend:
     """By the process that runs; or else by the unit, and by what was last heard from the engine."""
     command = process.command if process else units.on_disk(server["unit"]).argv
     slots, model = units.option(command, *server["slot_flags"]), endpoint_of(server, command)["model"]
@@ -85,31 +97,31 @@ def described(server: Server, front: Front, process: Process | None) -> Member:
     }
 
 
-def planned(server: Server, front: Front, now: State) -> State:
+def planned(server: Server, front: Frontend, now: State) -> State:
     """The gateway with this instance behind it. Any certificates that it then needs are made, beside those in use."""
     wanted = changes.with_member(now, server["unit"], described(server, front, None))
     return certificates.obtain(wanted, changes.fronts(wanted), may_replace=front["tls"] == state.AUTO)
 
 
-def require_accepted(server: Server, front: Front) -> None:
+def require_accepted(server: Server, front: Frontend) -> None:
     """Have HAProxy check its configuration for this front, before anything is stopped for it."""
     if not has_front(server, front):
         with state.changing():
             haproxy.check(config.text(planned(server, front, state.load())))
 
 
-def names_wanted(server: Server, front: Front, address: str) -> list[str]:
+def names_wanted(server: Server, front: Frontend, address: str) -> list[str]:
     """Those for the box's own certificate, once this instance has this front."""
     now = state.load()
     others = [member["front"] for name, member in now["members"].items() if name != server["unit"]]
     return certificates.names_for({**now, "address": now["address"] or address}, [*others, front])
 
 
-def needs_new_authority(server: Server, front: Front, address: str) -> bool:
+def needs_new_authority(server: Server, front: Frontend, address: str) -> bool:
     return certificates.needs_new_authority(state.load(), names_wanted(server, front, address))
 
 
-def allow_new_authority(server: Server, front: Front, address: str) -> None:
+def allow_new_authority(server: Server, front: Frontend, address: str) -> None:
     certificates.allow_new_authority(names_wanted(server, front, address))
 
 
@@ -122,11 +134,11 @@ def upgrade() -> None:
             for instance in now["members"]:
                 if port := migrate.loopback_port(instance):
                     isolation.add_socket(instance, port)
-            support.write()
+            unit_files.write()
             changes.apply(now)
 
 
-def open_to(server: Server, front: Front, now: State) -> None:
+def open_to(server: Server, front: Frontend, now: State) -> None:
     """Let requests in to the engine as it is now. If it is down they get a 503, until its health check passes."""
     name, unit = server["unit"], systemd.state(server["unit"])
     process = live(server, unit) if unit.running else None
@@ -149,7 +161,7 @@ def settle(server: Server) -> None:
 
 def repair(server: Server) -> None:
     """Start the gateway again, if it is in front of this engine and has stopped or frozen."""
-    if (member := member_of(server)) and not front_port.answers(member["front"]):
+    if (member := member_of(server)) and not frontend_check.answers(member["front"]):
         haproxy.restart()
 
 
@@ -171,7 +183,7 @@ def give_up(server: Server, port: int) -> None:
 
 
 @contextlib.contextmanager
-def listening(server: Server, front: Front | None) -> Iterator[None]:
+def listening(server: Server, front: Frontend | None) -> Iterator[None]:
     """Open this port, unless it is open. If the block fails, the gateway is as it was, and so is the old port."""
     before = state.load()
     if not front or has_front(server, front):
@@ -179,14 +191,14 @@ def listening(server: Server, front: Front | None) -> Iterator[None]:
         return
     open_to(server, front, planned(server, front, before))
     try:
-        front_port.prove(server["unit"])
+        frontend_check.prove(server["unit"])
         yield
     except Exception:
         changes.apply(before)
         raise
 
 
-def require_own_name(server: Server, model: str, front: Front) -> None:
+def require_own_name(server: Server, model: str, front: Frontend) -> None:
     for name, other in config.by_port(state.load()).get(front["port"], {}).items():
         if name != server["unit"] and not front["own_port"] and not other["front"]["own_port"]:
             message = f"that release listens on port {front['port']}, which the instance {name} now has"
@@ -201,19 +213,23 @@ def prepare(server: Server, order: Order, network: Network) -> None:
     front = order["front"]
     haproxy.install(network)
     with state.changing():
-        support.write()
+        unit_files.write()
         if systemd.state(state.UNIT).running:
             repair(server)
-        with people.edited() as known:
-            for person, key_hash in people.are_new(known, order["hashes"]).items():
-                people.put(known, person, key_hash)
+        with api_keys.edited() as known:
+            for person, key_hash in api_keys.are_new(known, order["hashes"]).items():
+                api_keys.put(known, person, key_hash)
         changes.set_routes(state.load())
         upgrade()
 
         now = state.load()
         if front["tls"] == state.AUTO:
             now["address"] = now["address"] or order["address"]
-        if order["force"] and state.is_own(front) and (made := now["certificates"].get(state.source_of(front))):
+        if (
+            order["force"]
+            and state.has_user_certificate(front)
+            and (made := now["certificates"].get(state.source_of(front)))
+        ):
             made["made_from"] = ["unknown", "unknown"]  # so that the files are read again
         if order["opens"]:
             wanted = planned(server, front, now)

@@ -16,7 +16,7 @@ from ..runtime import commands, files
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.meter import meter
 from . import state
-from .state import AUTO, FOLDER, Certificate, Front, State
+from .state import AUTO, FOLDER, Certificate, Frontend, State
 
 TLS = f"{FOLDER}/tls"
 SUCCESSOR = f"{TLS}/next-authority.pem"
@@ -28,11 +28,11 @@ MOST_BYTES = 1 << 20
 
 
 def openssl(*args: str) -> commands.Result:
-    return commands.ask("openssl", *args)
+    return commands.run("openssl", *args)
 
 
 def end_of(path: str) -> float:
-    written = commands.must("openssl", "x509", "-in", path, "-noout", "-enddate").partition("=")[2]
+    written = commands.check_output("openssl", "x509", "-in", path, "-noout", "-enddate").partition("=")[2]
     return calendar.timegm(time.strptime(written, "%b %d %H:%M:%S %Y GMT"))
 
 
@@ -94,10 +94,12 @@ def create(subject: str, days: int, extensions: list[str], authority: str = "") 
         key, request, wanted = f"{folder}/key", f"{folder}/request", f"{folder}/extensions"
         files.write(wanted, "\n".join([*extensions, "subjectKeyIdentifier=hash", "authorityKeyIdentifier=keyid"]))
         new_key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", key]
-        commands.must("openssl", "req", "-new", *new_key, "-subj", f"/CN={subject}", "-out", request)
+        commands.check_output("openssl", "req", "-new", *new_key, "-subj", f"/CN={subject}", "-out", request)
         signer = ["-CA", authority] if authority else ["-signkey", key]
         terms = ["-days", str(days), "-extfile", wanted, "-set_serial", f"0x{os.urandom(16).hex()}"]
-        return commands.must("openssl", "x509", "-req", "-in", request, *signer, *terms) + "\n" + files.read(key)
+        return (
+            commands.check_output("openssl", "x509", "-req", "-in", request, *signer, *terms) + "\n" + files.read(key)
+        )
 
 
 def new_authority(names: list[str]) -> str:
@@ -167,22 +169,22 @@ def issue(now: State, names: list[str], earlier: Certificate | None, may_replace
     raise Failure("the box's certificate authority cannot vouch for these names", fix, code=NEEDS_PERSON)
 
 
-def names_for(now: State, fronts: list[Front]) -> list[str]:
+def names_for(now: State, fronts: list[Frontend]) -> list[str]:
     return sorted({now["address"], *(name for front in fronts if front["tls"] == AUTO for name in front["names"])})
 
 
-def is_current(now: State, front: Front, fronts: list[Front]) -> bool:
+def is_current(now: State, front: Frontend, fronts: list[Frontend]) -> bool:
     """Whether the front, which is one of these, has its certificate. A file that this user cannot see is unchanged."""
     made = now["certificates"].get(state.source_of(front))
     if not (made and state.is_as_written(made["path"])):
         return not front["tls"]
-    if state.is_own(front):
+    if state.has_user_certificate(front):
         return all(files.signature(path) in (None, then) for path, then in zip(front["tls"], made["made_from"]))
     is_fresh = made["ends"] > time.time() + RENEWAL_DAYS * DAY and state.is_as_written(now["authority"])
     return is_fresh and made["made_from"] == names_for(now, fronts)
 
 
-def copy_or_keep(front: Front, earlier: Certificate | None) -> Certificate:
+def copy_or_keep(front: Frontend, earlier: Certificate | None) -> Certificate:
     """One instance's bad files must not hold up the others."""
     try:
         return copy(front["tls"])
@@ -193,7 +195,7 @@ def copy_or_keep(front: Front, earlier: Certificate | None) -> Certificate:
         return earlier
 
 
-def obtain(now: State, fronts: list[Front], may_replace: bool = False) -> State:
+def obtain(now: State, fronts: list[Frontend], may_replace: bool = False) -> State:
     """The state with the certificates that these need. New ones are written beside those in use.
 
     `may_replace` is for a run that has asked about a new authority. An earlier run's answer counts for nothing else.
@@ -202,7 +204,7 @@ def obtain(now: State, fronts: list[Front], may_replace: bool = False) -> State:
     for source, front in {state.source_of(front): front for front in fronts if front["tls"]}.items():
         if is_current(now, front, fronts):
             found[source] = now["certificates"][source]
-        elif state.is_own(front):
+        elif state.has_user_certificate(front):
             found[source] = copy_or_keep(front, now["certificates"].get(source))
         else:
             found[source], authority = issue(now, names_for(now, fronts), now["certificates"].get(source), may_replace)
@@ -227,4 +229,4 @@ def authority() -> str:
     now = state.load()
     if not any(member["front"]["tls"] == AUTO for member in now["members"].values()):
         raise Failure("this host has no authority, since it has no gateway whose tls is auto", code=NEEDS_PERSON)
-    return commands.must("openssl", "x509", "-in", now["authority"]) + "\n"
+    return commands.check_output("openssl", "x509", "-in", now["authority"]) + "\n"

@@ -7,17 +7,17 @@ from typing import Callable
 from ..runtime import files
 from ..runtime.errors import Failure
 from ..system import processes, systemd
-from . import certificates, config, haproxy, holds, state, support
-from .state import CONFIG, ROUTES_MAP, UNIT, Front, Member, State
+from . import certificates, config, haproxy, holds, state, unit_files
+from .state import CONFIG, ROUTES_MAP, UNIT, Backend, Frontend, State
 
 QUIET_WITHIN = 6 * 3600  # seconds. After a reload two workers count the slots, each for itself
 
 
-def fronts(now: State) -> list[Front]:
+def fronts(now: State) -> list[Frontend]:
     return [member["front"] for member in now["members"].values()]
 
 
-def with_member(now: State, instance: str, member: Member | None) -> State:
+def with_member(now: State, instance: str, member: Backend | None) -> State:
     """Those who share its port follow it to another address or certificate."""
     members = {name: other for name, other in now["members"].items() if name != instance}
     if member:
@@ -31,7 +31,7 @@ def with_member(now: State, instance: str, member: Member | None) -> State:
 
 def shape(now: State) -> str:
     """The configuration, less what a running HAProxy can be told."""
-    members: dict[str, Member] = {name: {**member, "slots": 0} for name, member in now["members"].items()}
+    members: dict[str, Backend] = {name: {**member, "slots": 0} for name, member in now["members"].items()}
     return config.text({**now, "members": members})
 
 
@@ -94,4 +94,4 @@ def renew() -> None:
 def dismantle() -> None:
     """Once `apply` has stopped it, with nobody behind it. Its people and its authority stay."""
     if not state.load()["members"]:
-        support.remove()
+        unit_files.remove()

@@ -10,7 +10,7 @@ import json
 import re
 
 from ..server.spec import engine_socket
-from .state import AUTO, MODEL_SCRIPT, PEOPLE_MAP, ROUTES_MAP, Front, Member, State, source_of
+from .state import AUTO, MODEL_SCRIPT, PEOPLE_MAP, ROUTES_MAP, Backend, Frontend, State, source_of
 
 BODY_LIMIT = 32 << 20
 HEADER_ROOM = 128 << 10
@@ -118,7 +118,7 @@ def quick_backend(name: str) -> str:
     return f"{name}:quick"
 
 
-def frontend(port: int, members: dict[str, Member], state: State) -> list[str]:
+def frontend(port: int, members: dict[str, Backend], state: State) -> list[str]:
     front = next(iter(members.values()))["front"]
     tls = f" ssl crt {state['certificates'][source_of(front)]['path']} alpn http/1.1" if front["tls"] else ""
     return [
@@ -134,7 +134,7 @@ def frontend(port: int, members: dict[str, Member], state: State) -> list[str]:
     ]
 
 
-def health(members: dict[str, Member]) -> list[str]:
+def health(members: dict[str, Backend]) -> list[str]:
     """/health is good while any engine is. With ?instance=NAME it is about that one, and bad during a hold too."""
     lines = [
         "acl health path /health /v1/health",
@@ -180,7 +180,7 @@ def pattern_of(routes: list[str]) -> str:
     return f"'^({'|'.join(patterns)})$'"
 
 
-def routing(members: dict[str, Member]) -> list[str]:
+def routing(members: dict[str, Backend]) -> list[str]:
     """Of a route that is in both of an engine's lists, the quick one counts."""
     lines = [
         "http-request set-var(txn.path) path unless { path -m sub -i .. %2e }",
@@ -198,7 +198,7 @@ def routing(members: dict[str, Member]) -> list[str]:
     ]
 
 
-def backends(name: str, member: Member) -> list[list[str]]:
+def backends(name: str, member: Backend) -> list[list[str]]:
     """One whose requests queue for the engine's slots, and one for the routes that take none."""
     headers = {"Authorization": f'"Bearer %[str(key:{name}),map({ROUTES_MAP}),b64dec]"'} if member["keyed"] else {}
     both = [
@@ -224,8 +224,8 @@ def backends(name: str, member: Member) -> list[list[str]]:
     ]
 
 
-def by_port(state: State) -> dict[int, dict[str, Member]]:
-    ports: dict[int, dict[str, Member]] = {}
+def by_port(state: State) -> dict[int, dict[str, Backend]]:
+    ports: dict[int, dict[str, Backend]] = {}
     for name, member in sorted(state["members"].items()):
         ports.setdefault(member["front"]["port"], {})[name] = member
     return ports
@@ -238,7 +238,7 @@ def text(state: State) -> str:
     return "\n".join([TOP, *("\n    ".join(lines) + "\n" for lines in sections)])
 
 
-def front_in(text: str, instance: str) -> Front | None:
+def front_in(text: str, instance: str) -> Frontend | None:
     """Where a configuration has clients reach this instance."""
     for section in text.split("\nfrontend ")[1:]:
         bind = re.search(r"bind (\S+):(\d+)( ssl)?", section)

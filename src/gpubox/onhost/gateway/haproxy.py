@@ -9,8 +9,8 @@ import time
 
 from ..net.web import Network
 from ..runtime import commands, files
+from ..runtime.backups import keep_copy
 from ..runtime.errors import Failure
-from ..runtime.saved import keep_copy
 from ..system import apt, systemd
 from . import state
 from .state import CONFIG, UNIT
@@ -28,7 +28,7 @@ def install(network: Network) -> None:
             apt.install(["haproxy"], network)
         finally:
             if not was_enabled:
-                commands.ask("systemctl", "disable", "haproxy.service")
+                commands.run("systemctl", "disable", "haproxy.service")
             del os.environ["SYSTEMD_OFFLINE"]
     apt.install(PACKAGES, network)
 
@@ -84,7 +84,7 @@ def update_table(path: str, entries: dict[str, str]) -> None:
 def check(text: str) -> None:
     candidate = f"{CONFIG}.candidate"
     files.write(candidate, text)
-    result = commands.ask(PROGRAM, "-c", "-f", candidate)
+    result = commands.run(PROGRAM, "-c", "-f", candidate)
     files.remove(candidate)
     if result.code:
         raise Failure("HAProxy rejects the new configuration, so the gateway was left as it is", evidence=result.lines)
@@ -102,7 +102,7 @@ def take_up() -> bool:
     if not before:
         systemd.restart(UNIT)
         return systemd.state(UNIT).running
-    commands.ask("systemctl", "reload", f"{UNIT}.service")
+    commands.run("systemctl", "reload", f"{UNIT}.service")
     while (now := generation())[0] in ("", before) and time.monotonic() < deadline:
         time.sleep(0.05)
     return now[0] != before and now[1]
@@ -122,8 +122,8 @@ def configure(text: str, reload: bool) -> None:
     with state.lock("people"):  # or a key that is revoked meanwhile would live on in the new worker
         if (generation()[0] and not reload) or take_up():
             return
-        commands.ask("journalctl", "--sync")
-        said = commands.ask("journalctl", "-q", "-ocat", f"--unit={UNIT}", f"--since=@{began}").lines
+        commands.run("journalctl", "--sync")
+        said = commands.run("journalctl", "-q", "-ocat", f"--unit={UNIT}", f"--since=@{began}").lines
         state.write(CONFIG, old, 0o640)
         if old:
             take_up()
@@ -135,7 +135,7 @@ def configure(text: str, reload: bool) -> None:
 
 def restart() -> None:
     """A frozen process would not heed a request to stop."""
-    commands.ask("systemctl", "kill", "--signal=KILL", f"{UNIT}.service")
+    commands.run("systemctl", "kill", "--signal=KILL", f"{UNIT}.service")
     systemd.restart(UNIT)
 
 
@@ -145,7 +145,7 @@ def enable() -> None:
 
 
 def stop() -> None:
-    commands.ask("systemctl", "disable", "--now", f"{UNIT}.service")
-    commands.ask("systemctl", "reset-failed", f"{UNIT}.service")
+    commands.run("systemctl", "disable", "--now", f"{UNIT}.service")
+    commands.run("systemctl", "reset-failed", f"{UNIT}.service")
     keep_if_edited()
     files.remove(CONFIG)

@@ -7,9 +7,9 @@ from typing import TypedDict
 
 from ..runtime import files
 from ..system import apt, systemd, units
-from . import certificates, config, front_port, haproxy, people, state, support
-from .people import People
-from .state import CONFIG, ROUTES_MAP, UNIT, Front, State
+from . import api_keys, certificates, config, frontend_check, haproxy, state, unit_files
+from .api_keys import People
+from .state import CONFIG, ROUTES_MAP, UNIT, Frontend, State
 
 
 class Facts(TypedDict):
@@ -33,20 +33,20 @@ def inspect() -> Facts:
         "state": state.load(),
         "present": os.path.exists(units.own_path(UNIT)),
         "running": systemd.state(UNIT).running,
-        "people": people.load(),
+        "people": api_keys.load(),
     }
 
 
 def damaged(facts: Facts, is_open: bool) -> list[str]:
-    sound = {ROUTES_MAP: state.is_as_written(ROUTES_MAP), people.RECORD: people.is_stored(facts["people"])}
+    sound = {ROUTES_MAP: state.is_as_written(ROUTES_MAP), api_keys.RECORD: api_keys.is_stored(facts["people"])}
     if facts["state"]["members"]:
         sound[CONFIG] = files.read(CONFIG) == config.text(facts["state"])
     if is_open:
         sound[f"{UNIT}.service"] = systemd.state(UNIT).enabled
-    return [*support.damaged(), *(path for path, holds in sound.items() if not holds)]
+    return [*unit_files.damaged(), *(path for path, holds in sound.items() if not holds)]
 
 
-def fitness(instance: str, front: Front, is_open: bool) -> Fitness:
+def fitness(instance: str, front: Frontend, is_open: bool) -> Fitness:
     facts = inspect()
     now = facts["state"]
     others = [member["front"] for name, member in now["members"].items() if name != instance]
@@ -59,5 +59,5 @@ def fitness(instance: str, front: Front, is_open: bool) -> Fitness:
         "damaged": damaged(facts, is_open),
         "certified": certificates.is_current(now, front, [*others, front]),
         "has_port": has_port,
-        "answers": bool(member and facts["running"] and front_port.answers(member["front"])),
+        "answers": bool(member and facts["running"] and frontend_check.answers(member["front"])),
     }

@@ -15,8 +15,8 @@ from ..server import access, engine_api, engine_key, records
 from ..server.running import live
 from ..server.spec import Server
 from ..system import systemd
-from . import people
-from .people import DEFAULT
+from . import api_keys
+from .api_keys import DEFAULT
 
 LOST = "the server has had an API key, which cannot be found"
 FIX = "give it again in GPUBOX_API_KEY, or set serve.auth=none to do without"
@@ -69,7 +69,7 @@ def of_engine(server: Server) -> list[str]:
 
 def named(name: str, keys: list[str]) -> dict[str, str]:
     """Their hashes, as NAME, NAME.2 and so on."""
-    return {name if number == 1 else f"{name}.{number}": people.hashed(key) for number, key in enumerate(keys, 1)}
+    return {name if number == 1 else f"{name}.{number}": api_keys.hashed(key) for number, key in enumerate(keys, 1)}
 
 
 def hashes_of_engine(server: Server) -> dict[str, str]:
@@ -77,15 +77,15 @@ def hashes_of_engine(server: Server) -> dict[str, str]:
 
 
 def require_current(server: Server, given: str, force: bool) -> None:
-    known, key_hash = people.load(), people.hashed(given)
+    known, key_hash = api_keys.load(), api_keys.hashed(given)
     is_old = key_hash in known["revoked"] or migrate.was_replaced(server["state"], given)
-    if is_old and not people.name_of(known, key_hash) and not force:
+    if is_old and not api_keys.name_of(known, key_hash) and not force:
         raise Failure(REPLACED, REPLACED_FIX, code=NEEDS_PERSON)
 
 
 def name_for(server: Server) -> str:
     """Of a server's own key: `default`, or `default-INSTANCE` if it finds that name taken for another's."""
-    instance, known = server["unit"], people.load()
+    instance, known = server["unit"], api_keys.load()
     own = f"{DEFAULT}-{instance}"
     if own in known["keys"]:
         return own
@@ -99,22 +99,22 @@ def name_for(server: Server) -> str:
 
 def admit(name: str, keys: list[str]) -> None:
     """Give the name those of these keys that nobody has, in place of any that it had."""
-    with people.edited() as known:
-        if new := [key for key in keys if not people.name_of(known, people.hashed(key))]:
+    with api_keys.edited() as known:
+        if new := [key for key in keys if not api_keys.name_of(known, api_keys.hashed(key))]:
             for earlier in [each for each in known["keys"] if re.fullmatch(rf"{name}(\.\d+)?", each)]:
-                people.retire(known, earlier)
+                api_keys.retire(known, earlier)
         for person, key_hash in named(name, new).items():
-            people.put(known, person, key_hash)
+            api_keys.put(known, person, key_hash)
 
 
 def bring_along(server: Server, may_be_lost: bool = False) -> None:
     """Give the gateway the keys that the engine has checked until now, if it has."""
     if auth_of(server) != "engine":
         return
-    had, revoked = of_engine(server), people.load()["revoked"]
+    had, revoked = of_engine(server), api_keys.load()["revoked"]
     if not (had or may_be_lost):
         raise Failure(LOST, FIX, code=NEEDS_PERSON)
-    working = [key for key in had if people.hashed(key) not in revoked]
+    working = [key for key in had if api_keys.hashed(key) not in revoked]
     if working != had:
         meter.note("this server's API key was revoked or replaced at the gateway, and stays so")
     admit(name_for(server), working)

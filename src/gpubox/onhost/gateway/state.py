@@ -26,7 +26,7 @@ AUTO = ["auto"]
 _held: set[tuple[int, str]] = set()
 
 
-class Front(TypedDict):
+class Frontend(TypedDict):
     """What an instance asks of the gateway."""
 
     host: str
@@ -37,10 +37,10 @@ class Front(TypedDict):
     own_port: bool  # gateway.port is set. Otherwise the address is that of the release that runs
 
 
-class Member(TypedDict):
+class Backend(TypedDict):
     """An instance behind the gateway."""
 
-    front: Front
+    front: Frontend
     ready: str  # the route that its health is checked by
     slots: int
     routes: Routes
@@ -55,7 +55,7 @@ class Certificate(TypedDict):
 
 
 class State(TypedDict):
-    members: dict[str, Member]  # by instance
+    members: dict[str, Backend]  # by instance
     certificates: dict[str, Certificate]  # by `source_of` their tls
     authority: str  # the path of the box's own, with its key
     address: str  # the box's, when its first certificate was made
@@ -66,11 +66,11 @@ def load() -> State:
     return cast(State, migrate.gateway({**blank, **files.load(RECORD)}))
 
 
-def source_of(front: Front) -> str:
+def source_of(front: Frontend) -> str:
     return " and ".join(front["tls"])
 
 
-def is_own(front: Front) -> bool:
+def has_user_certificate(front: Frontend) -> bool:
     """Whether its certificate is a person's."""
     return front["tls"] not in ([], AUTO)
 

@@ -8,7 +8,7 @@ import gzip
 import zlib
 from typing import Iterator, TypedDict
 
-from . import people
+from . import api_keys
 from .state import LOG
 
 
@@ -28,8 +28,8 @@ def logged() -> Iterator[list[str]]:
 
 
 def of_keys(login: str) -> list[Use]:
-    people.require_gateway(login)
-    with people.edited() as known:  # which brings HAProxy into line, so that what is listed is what works
+    api_keys.require_gateway(login)
+    with api_keys.edited() as known:  # which brings HAProxy into line, so that what is listed is what works
         keys = known["keys"]
     uses: dict[str, Use] = {
         name: {"name": name, "made": key["made"] or None, "last_used": None, "requests": 0}

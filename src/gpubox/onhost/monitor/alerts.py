@@ -9,9 +9,9 @@ import signal
 import subprocess
 from typing import TypedDict
 
-from ..runtime import files, masks, posix
+from ..runtime import files, posix, redaction
 from ..runtime.errors import NEEDS_PERSON, Failure
-from ..runtime.masks import NONE
+from ..runtime.redaction import NONE
 from ..server.spec import Server, alerts_file
 
 SECONDS = 20
@@ -82,7 +82,7 @@ def send(server: Server, lines: list[str]) -> None:
         text = said.read(4000)
     if trouble:
         for word in secret_words(record["command"]):
-            text = text.replace(word, masks.MASK)
+            text = text.replace(word, redaction.MASK)
         raise Failure(f"alerts.command {trouble}", "correct it, then: {inv} provision", text.splitlines()[-10:])
 
 

@@ -6,12 +6,12 @@ import os
 import time
 from typing import Iterator, TypedDict
 
-from ..gateway import certificates, front_port
+from ..gateway import certificates, frontend_check
 from ..gateway import state as gateway
 from ..runtime import files
 from ..server import access, records
 from ..server.spec import Cards, Server, log_path, restarts_stamp
-from ..system import gpus, processes, systemd, units, vitals
+from ..system import gpu_metrics, gpus, processes, systemd, units
 from . import liveness, stalls
 
 LEAST_FREE = 2 * 10**9
@@ -20,7 +20,7 @@ SERVER, GATEWAY, HOT = "server", "gateway", "hot"
 
 
 class Facts(TypedDict):
-    vitals: dict[str, vitals.Vitals]  # by the card's index
+    vitals: dict[str, gpu_metrics.Metrics]  # by the card's index
     disks: dict[str, int]  # free bytes, by mount point
     restarts: int
     troubles: dict[str, str]  # each by a name that stays the same while it lasts
@@ -59,7 +59,7 @@ def of_front_port(server: Server, engine_answers: bool) -> str:
     instance = server["unit"]
     if not (access.has_gateway(instance) and units.on_disk(instance).text):
         return ""
-    return front_port.problem(instance, engine_answers and access.is_closed(instance))
+    return frontend_check.problem(instance, engine_answers and access.is_closed(instance))
 
 
 def of_certificate(server: Server) -> Iterator[tuple[str, str]]:
@@ -90,16 +90,16 @@ def of_cards(server: Server, cards: Cards, lines: list[str]) -> Iterator[tuple[s
         yield "lost", f"the driver does not reach GPU {' or '.join(absent)}{why}"
     for index, error, _ in gpus.faults([*said, *lines]):
         yield f"fault {index}", f"GPU {index} is faulty: it answers with {error}"
-    for index, card in vitals.by_card(lines).items():
+    for index, card in gpu_metrics.by_card(lines).items():
         if card["ecc_errors"]:
             yield f"ecc {index}", f"GPU {index} is faulty: it has had {card['ecc_errors']} uncorrected ECC errors"
-        if vitals.THERMAL in (card["throttling"] or []):
+        if gpu_metrics.THERMAL in (card["throttling"] or []):
             yield f"{HOT} {index}", f"GPU {index} is in thermal slowdown, at {card['temperature'] or 0:g} °C"
 
 
 def inspect(server: Server, cards: Cards, judge: bool = True) -> Facts:
     """Judging may wait for a server that does not answer."""
-    lines = vitals.read(gpus.ixsmi(cards["sdk"]) if cards["sdk"] else ["nvidia-smi"]) if cards["devices"] else []
+    lines = gpu_metrics.read(gpus.ixsmi(cards["sdk"]) if cards["sdk"] else ["nvidia-smi"]) if cards["devices"] else []
     free, troubles = disks(server), {}
     if judge:
         if why := of_server(server):
@@ -110,4 +110,4 @@ def inspect(server: Server, cards: Cards, judge: bool = True) -> Facts:
         troubles.update(of_cards(server, cards, lines) if cards["devices"] else ())
         low = {mount: files.size_text(left) for mount, left in free.items() if left < LEAST_FREE}
         troubles.update({f"disk {mount}": f"the disk {mount} has only {left} free" for mount, left in low.items()})
-    return {"vitals": vitals.by_card(lines), "disks": free, "restarts": restarts(server), "troubles": troubles}
+    return {"vitals": gpu_metrics.by_card(lines), "disks": free, "restarts": restarts(server), "troubles": troubles}

@@ -16,10 +16,10 @@ KEPT = 1000  # from each end
 
 def whole() -> list[str] | None:
     for sudo in ([], ["sudo", "-n"]):  # -n asks for nothing
-        journal = commands.ask(*sudo, *JOURNAL)
+        journal = commands.run(*sudo, *JOURNAL)
         if journal.text and not journal.code:  # to a user who may not read them, it shows no lines
             return journal.lines
-        if not (ring := commands.ask(*sudo, "dmesg")).code:
+        if not (ring := commands.run(*sudo, "dmesg")).code:
             return ring.lines
     return None
 

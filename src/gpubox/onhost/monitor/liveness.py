@@ -6,7 +6,7 @@ import os
 import re
 from typing import TypedDict
 
-from ..gateway import front_port
+from ..gateway import frontend_check
 from ..runtime import files
 from ..runtime.probe_cache import shared
 from ..server import answers
@@ -69,7 +69,7 @@ def inspect(server: Server, seconds: float = 3) -> Facts:
     has_answered = stamp.get("invocation") == state.invocation
     nonsense = answers.complaint(server, stamp["answer"]) if has_answered else ""
     well = listening and has_answered and not nonsense and not dying_line(server, state.pid)
-    well = well and not (process.closed and front_port.problem(server["unit"]))
+    well = well and not (process.closed and frontend_check.problem(server["unit"]))
     return {
         "listening": listening,
         "has_answered": has_answered,

@@ -23,7 +23,7 @@ def is_changing(server: Server) -> bool:
 def is_loading(server: Server, memory: Memory) -> bool:
     """It waits for the network at boot; or has started, after no crash, and has not yet had its time."""
     state = systemd.state(server["unit"])
-    is_due = commands.ask("systemctl", "show", "--value", "--property=Job", f"{server['unit']}.service").text.isdigit()
+    is_due = commands.run("systemctl", "show", "--value", "--property=Job", f"{server['unit']}.service").text.isdigit()
     is_young = state.running and time.time() - processes.started(state.pid) < server["start_seconds"]
     has_answered = state.running and memory["answered"] == state.invocation
     return (is_due or is_young) and not (state.restarts or has_answered)

@@ -103,6 +103,6 @@ def install(server: Server, watch: Watch) -> None:
 
 def remove(server: Server) -> None:
     """Its units are removed with the service's other files."""
-    commands.ask("systemctl", "disable", "--now", timer(server))
+    commands.run("systemctl", "disable", "--now", timer(server))
     for path in (code_file(server), order_file(server), *memory_files(server)):
         files.remove(path)

@@ -9,7 +9,7 @@ import shutil
 from pathlib import Path
 from typing import Iterator, Sequence
 
-from ..runtime import files, made
+from ..runtime import files, ownership
 from ..runtime.errors import FAILED, Failure
 from ..runtime.jobs import STORES
 from .part import UNKNOWN, Item, Part, require_space
@@ -92,7 +92,7 @@ class Downloader:
             os.link(target, kept)
         else:
             target.rename(kept)
-        made.follow(target, kept)
+        ownership.follow(target, kept)
         if control_file(target).exists():
             control_file(target).rename(control_file(kept))
         self.client.meter.note(f"{target} was not the wanted file, nor its start; it is kept as {kept}")
@@ -143,17 +143,17 @@ class Downloader:
         part = Part(target, item)
         if not part.inherited:
             part.path.touch()
-            made.note(part.path, grows=True)
+            ownership.note(part.path, grows=True)
         found = self.transfer(part, retry)
         if found == item["hash"]:
-            if not part.inherited or made.was_noted(target):  # what a person began is theirs
-                made.note(target, now_at=part.path)
+            if not part.inherited or ownership.was_noted(target):  # what a person began is theirs
+                ownership.note(target, now_at=part.path)
             part.rename(target)
             self.hashes[tuple(files.signature(target) or ())] = found
             return found
         if part.inherited:
             part.rename(kept := files.aside(target))
-            made.follow(target, kept)
+            ownership.follow(target, kept)
             self.client.meter.note(f"the resumed file has the wrong hash; it is kept as {kept}")
         files.remove(part.path)
         files.remove(part.record)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from ..runtime import commands, files, masks
-from .web import Client, Retry, Setback, Source, stall_seconds
+from ..runtime import commands, files, redaction
+from .web import AttemptFailed, Client, Retry, Source, stall_seconds
 
 FIX = (
     "check source.url and source.ref (a branch, a tag or a whole commit id); "
@@ -42,15 +42,15 @@ def fetch(client: Client, repository: Path, urls: list[str], ref: str) -> str:
         limits = ["-c", "http.lowSpeedLimit=1", "-c", f"http.lowSpeedTime={stall:.0f}"]
         whole = (repository / ".git/index").exists() and not (repository / ".git/shallow").exists()
         depth = [] if whole else ["--depth=1"]  # a person's full clone keeps its history
-        url, user, password = masks.login(source.url)
+        url, user, password = redaction.split_login(source.url)
         login = ["-c", "credential.helper=", "-c", f"credential.helper={HELPER}"] if user else []
         argv = ["git", "-C", str(repository), *limits, *login, "fetch", "--progress", *depth, "--", url, ref]
         environment = {"LC_ALL": "C", "GPUBOX_USER": user, "GPUBOX_PASSWORD": password}
-        result = commands.follow(argv, on_line, 3 * stall, environment)
+        result = commands.stream(argv, on_line, 3 * stall, environment)
         if result.code:
             cause = next((x for x in result.lines if x.startswith(("fatal:", "error:"))), "".join(result.lines[-1:]))
-            raise Setback(cause, final=bool(re.search(REFUSALS, result.text)))
+            raise AttemptFailed(cause, final=bool(re.search(REFUSALS, result.text)))
 
     client.meter.progress("fetching")
     retry.run(attempt)
-    return commands.must("git", "-C", str(repository), "rev-parse", "FETCH_HEAD^{commit}")
+    return commands.check_output("git", "-C", str(repository), "rev-parse", "FETCH_HEAD^{commit}")

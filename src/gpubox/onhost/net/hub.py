@@ -12,7 +12,7 @@ from ..runtime.errors import Failure
 from . import gguf
 from .gguf import Choice
 from .part import Item
-from .web import Client, Retry, Setback, Source
+from .web import AttemptFailed, Client, Retry, Source
 
 MIRROR = "https://hf-mirror.com"
 USE_MIRROR = f"if the hub is blocked, this trusts a stranger's mirror in its place: --set model.endpoints={MIRROR}"
@@ -85,7 +85,7 @@ def ask_hubs(client: Client, wanted: Wanted, ask: Callable[[Source], Manifest]) 
         nonlocal advice
         try:
             return ask(hub)
-        except Setback as setback:
+        except AttemptFailed as setback:
             if not (advice or setback.final or MIRROR in wanted["endpoints"]):
                 advice = f"\n{USE_MIRROR}"
                 client.meter.note(USE_MIRROR)  # at once, since the failure itself may be ten minutes away
@@ -147,7 +147,7 @@ def document(client: Client, source: Source) -> tuple[Any, dict[str, str]]:
         try:
             return json.loads(b"".join(response.body)), response.headers
         except ValueError:
-            raise Setback("a page in place of the listing", answered=True) from None
+            raise AttemptFailed("a page in place of the listing", answered=True) from None
 
 
 def find_commit(client: Client, hub: Source, wanted: Wanted) -> str:
@@ -160,7 +160,7 @@ def find_commit(client: Client, hub: Source, wanted: Wanted) -> str:
     url = f"{hub.url}/{quote(wanted['repo'])}/resolve/{quote(wanted['revision'], safe='')}/{quote(path)}"
     with client.get(Source(url, hub.token), method="HEAD") as response:
         if "x-repo-commit" not in response.headers:
-            raise Setback("an answer that names no commit", answered=True)
+            raise AttemptFailed("an answer that names no commit", answered=True)
         return response.headers["x-repo-commit"]
 
 
@@ -173,7 +173,7 @@ def list_tree(client: Client, hub: Source, repo: str, revision: str) -> list[Ite
         asked.add(query)
         entries, headers = document(client, Source(f"{tree}?{query}", hub.token))
         if not isinstance(entries, list):
-            raise Setback(f"not a listing: {str(entries)[:80]}", answered=True)
+            raise AttemptFailed(f"not a listing: {str(entries)[:80]}", answered=True)
         items += [
             {"path": entry["path"], "size": entry["size"], "hash": (entry.get("lfs") or entry)["oid"]}
             for entry in entries
@@ -190,7 +190,7 @@ def modelscope_files(client: Client, hub: Source, repo: str, revision: str) -> l
     url = f"{hub.url}/api/v1/models/{quote(repo)}/repo/files?Revision={quote(revision, safe='')}&Recursive=True"
     try:
         answer, _ = document(client, Source(url, hub.token))
-    except Setback as setback:
+    except AttemptFailed as setback:
         if setback.final and is_commit(revision):
             return []
         raise
@@ -203,7 +203,7 @@ def list_modelscope(client: Client, hub: Source, wanted: Wanted) -> Manifest:
     entries: list[dict[str, Any]] = next(filter(None, listings), [])
     if not entries and is_commit(wanted["revision"]):
         text = "no such commit (it does not know Hugging Face's; model.revision=main takes what it has now)"
-        raise Setback(text, final=True, answered=True)
+        raise AttemptFailed(text, final=True, answered=True)
     return {
         "commit": wanted["revision"],
         "files": [{"path": entry["Path"], "size": entry["Size"], "hash": entry["Sha256"]} for entry in entries],

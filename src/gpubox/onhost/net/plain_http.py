@@ -9,8 +9,8 @@ import urllib.request as request
 from typing import Iterator
 from urllib.parse import urljoin, urlsplit
 
-from ..runtime import masks
-from .web import Response, Setback
+from ..runtime import redaction
+from .web import AttemptFailed, Response
 
 MOST_HOPS = 10
 
@@ -23,7 +23,7 @@ def by_urllib(proxy: str, method: str, url: str, headers: dict[str, str], stall:
     proxies = request.ProxyHandler({"http": proxy, "https": proxy} if proxy else {})
     for handler in (proxies, request.HTTPHandler(), request.HTTPSHandler(), request.UnknownHandler()):
         opener.add_handler(handler)
-    url, user, password = masks.login(url)
+    url, user, password = redaction.split_login(url)
     if user:
         headers = {"Authorization": f"Basic {base64.b64encode(f'{user}:{password}'.encode()).decode()}", **headers}
     try:
@@ -37,5 +37,5 @@ def by_urllib(proxy: str, method: str, url: str, headers: dict[str, str], stall:
             if urlsplit(url)[:2] != urlsplit(earlier)[:2]:
                 headers = {name: value for name, value in headers.items() if name != "Authorization"}
     except (OSError, http.client.HTTPException) as error:
-        raise Setback(str(getattr(error, "reason", error))) from None
-    raise Setback("too many redirects", answered=True)
+        raise AttemptFailed(str(getattr(error, "reason", error))) from None
+    raise AttemptFailed("too many redirects", answered=True)

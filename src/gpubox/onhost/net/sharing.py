@@ -49,16 +49,16 @@ class Server:
 
 def own_address() -> str:
     """The one that SSH came in by, unless that was a tunnel's."""
-    addresses = [*os.environ.get("SSH_CONNECTION", "").split()[2:3], *commands.ask("hostname", "-I").text.split()]
+    addresses = [*os.environ.get("SSH_CONNECTION", "").split()[2:3], *commands.run("hostname", "-I").text.split()]
     return next((each for each in addresses if not each.startswith(("127.", "::1"))), "127.0.0.1")
 
 
 def busybox(folder: str, proxy: str) -> str:
     """The host's own; or else its package's, unpacked here, which changes nothing and needs no root."""
-    if "httpd" in commands.ask("busybox", "--list").lines:
+    if "httpd" in commands.run("busybox", "--list").lines:
         return "busybox"
     script = "apt-get download busybox && dpkg-deb --extract busybox_*.deb package"
-    commands.follow(commands.from_folder(folder, ["sh", "-c", script]), silence=30, environment=through(proxy))
+    commands.stream(commands.from_folder(folder, ["sh", "-c", script]), silence=30, environment=through(proxy))
     if not (program := next(Path(folder).glob("package/**/bin/busybox"), None)):
         raise Failure("it has no busybox, and apt could not get one", "on it: sudo apt-get install busybox")
     return str(program)

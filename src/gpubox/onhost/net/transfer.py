@@ -11,7 +11,7 @@ import threading
 from typing import Callable, Iterator
 
 from .part import UNKNOWN, Item, Part
-from .web import Response, Retry, Setback, Source
+from .web import AttemptFailed, Response, Retry, Source
 
 MIB = 1 << 20
 HEAD = 64 * 1024
@@ -40,11 +40,11 @@ def locate(response: Response, size: int | None) -> int | None:
     length = span[2] if span else response.headers.get("content-length", "")
     total = int(length) if length.isdigit() else None
     if "html" in response.headers.get("content-type", "") and (size is None or total != size):
-        raise Setback("an HTML page in place of the file", answered=True)
+        raise AttemptFailed("an HTML page in place of the file", answered=True)
     if response.status == 206 and not span:
-        raise Setback("HTTP 206 without Content-Range", answered=True)
+        raise AttemptFailed("HTTP 206 without Content-Range", answered=True)
     if size is not None and total not in (None, size):
-        raise Setback(f"a file of {total} bytes, not {size}", final=bool(span), answered=True)
+        raise AttemptFailed(f"a file of {total} bytes, not {size}", final=bool(span), answered=True)
     return int(span[1]) if span else None
 
 
@@ -136,7 +136,7 @@ class Transfer:
             else:
                 raise Overtaken
         if piece[0] < piece[1]:
-            raise Setback("the answer ended early", answered=True)
+            raise AttemptFailed("the answer ended early", answered=True)
 
     def pour(self, body: Iterator[bytes], at: int) -> None:
         part = self.part
@@ -163,7 +163,7 @@ def vetted(body: Iterator[bytes], item: Item) -> Iterator[bytes]:
     while len(head) < enough and (chunk := next(body, b"")):
         head += chunk
     if len(head) < enough or (looks_like_page(head) and not item["path"].endswith((".html", ".htm", ".md"))):
-        raise Setback("an HTML page or an error message in place of the file", answered=True)
+        raise AttemptFailed("an HTML page or an error message in place of the file", answered=True)
     yield head
     yield from body
 

@@ -38,7 +38,7 @@ class Source(NamedTuple):
         return self.url.split("://")[-1].split("/")[0].rpartition("@")[2] or self.url
 
 
-class Setback(Exception):
+class AttemptFailed(Exception):
     """One attempt failed. `final` means that asking this source again is pointless."""
 
     def __init__(self, text: str, final: bool = False, wait: float = 0, answered: bool = False) -> None:
@@ -76,7 +76,7 @@ def curl(method: str, url: str, headers: dict[str, str], stall: float) -> Iterat
 
     def ended() -> None:
         if process.wait():
-            raise Setback(complaints.read().decode(errors="replace").strip().partition("\n")[0])
+            raise AttemptFailed(complaints.read().decode(errors="replace").strip().partition("\n")[0])
 
     def body() -> Iterator[bytes]:
         yield from iter(lambda: output.read1(1 << 20), b"")
@@ -92,24 +92,24 @@ def curl(method: str, url: str, headers: dict[str, str], stall: float) -> Iterat
                 lines = list(iter(lambda: output.readline().decode("latin-1").strip(), ""))
                 if not lines:
                     ended()
-                    raise Setback("an empty answer")
+                    raise AttemptFailed("an empty answer")
                 status = int(lines[0].split()[1])
                 seen = {name: value for name, value in seen.items() if name.startswith("x-")}
                 seen.update((name.lower(), value.strip()) for name, _, value in (x.partition(":") for x in lines[1:]))
             yield Response(status, seen, body())
         except socket.timeout:
-            raise Setback(f"nothing arrived for {stall:g} s") from None
+            raise AttemptFailed(f"nothing arrived for {stall:g} s") from None
         finally:
             process.kill()
 
 
-def objection(response: Response) -> Setback:
+def objection(response: Response) -> AttemptFailed:
     """What an error status means. A bare 403 is an expired signed URL or a rate limit, and passes."""
     reason = response.headers.get("x-error-code", "")
     final = response.status in (400, 401, 404, 410, 416) or (response.status == 403 and bool(reason))
     told = re.search(r"\bt=(\d+)", response.headers.get("ratelimit", "")) if response.status == 429 else None
     wait = told[1] if told else response.headers.get("retry-after", "")
-    return Setback(
+    return AttemptFailed(
         f"HTTP {response.status} {reason}".strip(), final, min(3600, int(wait)) if wait.isdigit() else 0, True
     )
 
@@ -142,7 +142,7 @@ class Retry:
 
     def __init__(self, client: Client, sources: Sequence[Source], what: str, fix: str) -> None:
         self.client, self.sources, self.what, self.fix = client, list(sources), what, fix
-        self.setbacks: dict[Source, Setback] = {}
+        self.setbacks: dict[Source, AttemptFailed] = {}
         self.reached: set[Source] = set()
         self.ready = dict.fromkeys(sources, 0.0)
         self.current, self.pause = self.sources[0], 0.25
@@ -162,12 +162,12 @@ class Retry:
                 continue
             try:
                 return attempt(source)
-            except Setback as setback:
+            except AttemptFailed as setback:
                 if moved() == before or setback.final:
                     with self.lock:
                         self.reconsider(source, setback)
 
-    def reconsider(self, source: Source, setback: Setback) -> None:
+    def reconsider(self, source: Source, setback: AttemptFailed) -> None:
         now, patience = time.monotonic(), self.client.network["patience"]
         self.setbacks[source] = setback
         if setback.answered:

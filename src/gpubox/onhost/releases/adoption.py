@@ -11,9 +11,9 @@ from ..artifacts import artifact, program
 from ..artifacts.artifact import Artifact
 from ..gateway import server_keys
 from ..runtime import files
+from ..runtime.backups import keep_copy
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.meter import meter
-from ..runtime.saved import keep_copy
 from ..server import access, engine_key, environment_file, instances, records
 from ..server.records import Launch, Release
 from ..server.running import live

@@ -5,9 +5,9 @@ from __future__ import annotations
 from .. import migrate
 from ..gateway import backends, server_keys
 from ..monitor import alerts, watchdog_state
-from ..runtime import commands, files, permissions, saved, stamps
+from ..runtime import backups, commands, files, permissions, stamps
 from ..runtime.errors import NEEDS_PERSON, Failure
-from ..runtime.masks import NONE
+from ..runtime.redaction import NONE
 from ..server import access, engine_api, isolation, records
 from ..server.spec import Server, restarts_stamp, stop_stamp
 from ..system import systemd, units
@@ -55,7 +55,7 @@ def control(server: Server, verb: str, needs: Needs) -> str:
         return "the server answers"
     systemd.systemctl(verb, f"{name}.service")
     if verb == "stop":  # even one that had died by itself is now meant to be down
-        commands.ask("systemctl", "reset-failed", f"{name}.service")
+        commands.run("systemctl", "reset-failed", f"{name}.service")
         files.store(stop_stamp(server), {"exited": systemd.state(name).exited})
     return {"stop": "stopped", "enable": "starts at boot", "disable": "does not start at boot"}[verb]
 
@@ -72,27 +72,27 @@ def uninstall(server: Server, support: dict[str, str], purge: list[str] | None, 
         permissions.make_private(server["login"])
         server_keys.bring_along(server)
     watchdog_state.remove(server)
-    commands.ask("systemctl", "disable", f"{name}.service")
+    commands.run("systemctl", "disable", f"{name}.service")
     isolation.stop(name)
     backends.leave(server)
     for path in purge or ():
         files.remove(path)
     said = f"{name}.service is removed" + (", with its files" if purge else "; the model, source and releases are kept")
     if unit.text and unit.path == units.own_path(name) and not (release and not release["by_hand"]):
-        said += f"; a copy of the unit is kept as {saved.keep_copy(server['state'], unit.path)}"
+        said += f"; a copy of the unit is kept as {backups.keep_copy(server['state'], unit.path)}"
     files.remove(units.own_path(name))
     for path, text in support.items():
-        saved.remove(server["state"], path, text)
+        backups.remove(server["state"], path, text)
     isolation.remove(name)
     if purge is not None:
         migrate.forget_key(server["state"])
         alerts.keep(server, NONE, "")
         files.remove(access.record_path(name))
-        files.remove(saved.record_of(server["state"]))
+        files.remove(backups.record_of(server["state"]))
         if shared:
             stamps.hand_over(server["state"])
         for state in [server["state"]] if shared else [server["state"], stamps.LEFT]:
             stamps.remove_all(state)
     trial.end(server)
-    commands.ask("systemctl", "reset-failed", f"{name}.service")
+    commands.run("systemctl", "reset-failed", f"{name}.service")
     return said

@@ -6,10 +6,10 @@ from typing import Sequence, TypedDict
 
 from .. import migrate
 from ..artifacts import revert
-from ..gateway import backends, front_port, server_keys, state
-from ..gateway.state import Front
+from ..gateway import backends, frontend_check, server_keys, state
+from ..gateway.state import Frontend
 from ..monitor import alerts, watchdog_state
-from ..runtime import commands, files, saved
+from ..runtime import backups, commands, files
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..server import access, engine_api, environment_file, isolation, logs, records
 from ..server.records import Release
@@ -29,7 +29,7 @@ class Change(TypedDict):
     key: str | None  # GPUBOX_API_KEY
     variables: dict[str, str]  # those that stay out of the release's unit
     kept_secrets: list[str]  # those of them whose values the host has
-    front: Front | None  # what it asks of the gateway; None for a server with no key
+    front: Frontend | None  # what it asks of the gateway; None for a server with no key
     may_open: bool  # serve.auth is none
     watch: Watch
     alert: str | None  # alerts.command
@@ -93,7 +93,7 @@ def tidy(server: Server, change: Change) -> None:
     systemd.systemctl("enable", f"{server['unit']}.service")
 
 
-def rollback(server: Server, leaving: str, to: str, needs: dict[str, Needs], front: Front) -> str:
+def rollback(server: Server, leaving: str, to: str, needs: dict[str, Needs], front: Frontend) -> str:
     """Go from this release to that one, or else back one. Run again, it goes no further.
 
     `needs` is by release. `front` is for a server with a key that the gateway does not know yet.
@@ -117,7 +117,7 @@ def rollback(server: Server, leaving: str, to: str, needs: dict[str, Needs], fro
     return f"back at release {current['id']}, from {leaving}; it answers on port {port}"
 
 
-def go_back(server: Server, release: Release, front: Front, rejecting: Sequence[Release]) -> None:
+def go_back(server: Server, release: Release, front: Frontend, rejecting: Sequence[Release]) -> None:
     """A server that has a key keeps it, whatever the release had."""
     auth, member = server_keys.auth_of(server), backends.member_of(server)
     closed = auth in ("gateway", "engine")
@@ -136,18 +136,18 @@ def prove(server: Server) -> None:
     """Require an answer from the engine, and that the gateway, if it has one, passes requests to it."""
     engine_api.prove(server)
     if access.is_closed(server["unit"]):
-        front_port.prove(server["unit"])
+        frontend_check.prove(server["unit"])
 
 
 def prepare(server: Server, change: Change) -> None:
     """The log, its rotation and the watchdog's units."""
-    commands.must("runuser", "-u", change["user"], "--", "mkdir", "-p", change["workdir"])
+    commands.check_output("runuser", "-u", change["user"], "--", "mkdir", "-p", change["workdir"])
     logs.create(server["log"], change["user"])
     for path, text in change["support"].items():
-        saved.write(server["state"], path, text)
+        backups.write(server["state"], path, text)
 
 
-def commit_running(server: Server, release: Release, front: Front | None) -> None:
+def commit_running(server: Server, release: Release, front: Frontend | None) -> None:
     """Commit a release whose process is running already."""
     migrate.refresh_watchdogs()
     with state.changing(), backends.listening(server, front):
@@ -155,7 +155,7 @@ def commit_running(server: Server, release: Release, front: Front | None) -> Non
     trial.end(server)
 
 
-def switch(server: Server, release: Release, front: Front | None, rejecting: Sequence[Release] = ()) -> None:
+def switch(server: Server, release: Release, front: Frontend | None, rejecting: Sequence[Release] = ()) -> None:
     """The engine and the gateway may each want the port that the other has had."""
     closed = bool(front)
     with downtime.kept_out(server, hold=closed, joining=closed):

@@ -29,9 +29,11 @@ def post_guard(server: Server, seconds: float) -> None:
     arguments = [server, seconds, processes.unit_of(os.getpid()), os.getpid()]
     order = f"{files.VOLATILE}/{guard_of(server)}.json"
     files.store(order, {"call": ["releases.downtime:guard", arguments, {}]}, mode=0o600)
-    commands.ask("systemctl", "stop", guard_of(server))
+    commands.run("systemctl", "stop", guard_of(server))
     code = sys.argv[0]  # that of this job
-    commands.must("systemd-run", "--collect", f"--unit={guard_of(server)}", sys.executable, "-I", "-Xutf8", code, order)
+    commands.check_output(
+        "systemd-run", "--collect", f"--unit={guard_of(server)}", sys.executable, "-I", "-Xutf8", code, order
+    )
 
 
 def guard(server: Server, seconds: float, job_unit: str, job_pid: int) -> None:
@@ -116,4 +118,4 @@ def kept_out(server: Server, hold: bool = True, joining: bool = False, tuning: f
             yield
         finally:
             reopen(server)
-            commands.ask("systemctl", "stop", guard_of(server))
+            commands.run("systemctl", "stop", guard_of(server))

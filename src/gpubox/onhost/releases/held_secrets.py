@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ..runtime import masks
+from ..runtime import redaction
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..server import records
 from ..server.records import Launch
@@ -17,7 +17,9 @@ def shown(server: Server, launch: Launch) -> dict[str, str]:
     last = [launch] if launch["command"] else records.kept(server)[-1:]
     variables = last[0]["environment"] if last else {}
     return {
-        name: value for name, value in variables.items() if value == masks.MASK or re.search(masks.REFERENCE, value)
+        name: value
+        for name, value in variables.items()
+        if value == redaction.MASK or re.search(redaction.REFERENCE, value)
     }
 
 

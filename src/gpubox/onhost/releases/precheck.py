@@ -38,7 +38,7 @@ def troubles(server: Server, launch: Launch, release: Release | None, models: li
     known = ledger.known_files(f"{server['state']}/stamps/model.json")
     named = [os.path.join(launch["workdir"], each) for each in models if each]
     for path in dict.fromkeys([*named, *model["files"], *(each for each in known if os.path.dirname(each) in named)]):
-        if commands.ask("runuser", "-u", user, "--", "test", "-r", path).code:
+        if commands.run("runuser", "-u", user, "--", "test", "-r", path).code:
             yield f"its model {path} is missing, or closed to {user}"
         elif path in known and known[path]["signature"][0] != files.size(path):
             yield f"its model {path} has changed since it was verified"
@@ -55,7 +55,7 @@ def require_chance(server: Server, launch: Launch, release: Release | None, need
 
 
 def require_gpus(gpu_check: list[str]) -> None:
-    result = commands.ask(*gpu_check, seconds=30) if gpu_check else commands.Result(0, "")
+    result = commands.run(*gpu_check, seconds=30) if gpu_check else commands.Result(0, "")
     if result.code not in (0, 14):  # 14 is a corrupt infoROM, on a card that works
         message = "a new process cannot reach the GPUs, so the server was left as it is"
         raise Failure(message, "reboot the host, or provision with --reboot", result.lines, NEEDS_PERSON)

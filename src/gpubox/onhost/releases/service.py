@@ -10,11 +10,11 @@ from typing import Iterator, TypedDict
 from .. import migrate
 from ..gateway import probe, server_keys
 from ..monitor import alerts, liveness, watchdog_state
-from ..runtime import files, masks, permissions
+from ..runtime import files, permissions, redaction
 from ..server import access, engine_api, engine_key, environment_file, instances, isolation, records, spec
 from ..server.records import Launch, Release
 from ..server.running import live, variables_of
-from ..server.spec import Promise, Server, Watch, stop_stamp
+from ..server.spec import ExpectedValue, Server, Watch, stop_stamp
 from ..system import apt_sources, card_order, firewall, processes, systemd, units
 from . import adoption, held_secrets
 
@@ -79,7 +79,7 @@ def foreign_program(server: Server, unit: units.Unit, state: systemd.State) -> s
 
 
 def inspect_process(
-    server: Server, state: systemd.State, variables: dict[str, str], promises: list[Promise]
+    server: Server, state: systemd.State, variables: dict[str, str], promises: list[ExpectedValue]
 ) -> Running:
     process, executable = live(server, state), f"/proc/{state.pid}/exe"
     started, environment = processes.started(state.pid), variables_of(server, state.pid)
@@ -104,7 +104,7 @@ def inspect_process(
 
 def masked(server: Server, unit: units.Unit) -> str:
     text = engine_key.removed(server["key"], unit)
-    secrets = [name for name, value in units.environment(text).items() if masks.is_secret(name, value)]
+    secrets = [name for name, value in units.environment(text).items() if redaction.is_secret(name, value)]
     return units.without(text, secrets)
 
 
@@ -118,7 +118,7 @@ def missing_files(server: Server, release: Release, variables: dict[str, str]) -
 
 
 def inspect(
-    server: Server, support: list[str], ports: list[int], variables: dict[str, str], promises: list[Promise]
+    server: Server, support: list[str], ports: list[int], variables: dict[str, str], promises: list[ExpectedValue]
 ) -> Facts:
     name = server["unit"]
     unit, state = records.unit_of(server), systemd.state(name)

@@ -77,6 +77,6 @@ def abandon(server: Server) -> None:
     """For when the job that held a trial was killed. There is little time, so it does not wait."""
     if is_on_trial(server):
         end(server)
-        commands.ask("systemctl", "reset-failed", f"{server['unit']}.service")
-        commands.ask("systemctl", "try-restart", "--no-block", isolation.unit_names(server["unit"])[2])
+        commands.run("systemctl", "reset-failed", f"{server['unit']}.service")
+        commands.run("systemctl", "try-restart", "--no-block", isolation.unit_names(server["unit"])[2])
         systemd.systemctl("restart", "--no-block", f"{server['unit']}.service")

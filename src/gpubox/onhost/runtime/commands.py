@@ -27,7 +27,7 @@ class Result(NamedTuple):
 
 
 @shared
-def ask(*argv: str, seconds: float = 60) -> Result:
+def run(*argv: str, seconds: float = 60) -> Result:
     """Run a short command for its answer: its output, with its errors when it fails."""
     try:
         process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
@@ -41,14 +41,14 @@ def ask(*argv: str, seconds: float = 60) -> Result:
     return Result(process.returncode, (out + errors if process.returncode else out).decode(errors="replace").rstrip())
 
 
-def must(*argv: str, seconds: float = 300) -> str:
-    result = ask(*argv, seconds=seconds)
+def check_output(*argv: str, seconds: float = 300) -> str:
+    result = run(*argv, seconds=seconds)
     if result.code:
         raise Failure(f"`{shlex.join(argv)}` exited {result.code}", evidence=result.lines)
     return result.text
 
 
-def follow(
+def stream(
     argv: Sequence[str],
     on_line: Callable[[str], object] = print,
     silence: float | None = None,
@@ -88,10 +88,10 @@ def from_folder(folder: str, argv: list[str]) -> list[str]:
 
 
 def succeeds(folder: str, argv: list[str]) -> bool:
-    return not ask(*from_folder(folder, argv)).code
+    return not run(*from_folder(folder, argv)).code
 
 
-def run(folder: str, argv: list[str]) -> None:
-    result = follow(from_folder(folder, argv))
+def run_script(folder: str, argv: list[str]) -> None:
+    result = stream(from_folder(folder, argv))
     if result.code:
         raise Failure(f"its command exited {result.code}", evidence=result.lines)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import traceback
 from typing import Any, Sequence
 
-from .masks import masked
+from .redaction import redact
 
 FAILED, USAGE, NEEDS_PERSON, UNREACHABLE, LOCKED, INTERRUPTED = 1, 2, 3, 4, 5, 130
 
@@ -18,8 +18,8 @@ class Failure(Exception):
         self.message, self.fix, self.evidence, self.code = message, fix, list(evidence), code
 
     def as_json(self) -> dict[str, Any]:
-        evidence = list(map(masked, self.evidence))
-        return {"message": masked(self.message), "fix": masked(self.fix), "evidence": evidence, "code": self.code}
+        evidence = list(map(redact, self.evidence))
+        return {"message": redact(self.message), "fix": redact(self.fix), "evidence": evidence, "code": self.code}
 
     @classmethod
     def of(cls, error: Exception) -> Failure:

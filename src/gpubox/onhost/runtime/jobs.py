@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 from typing import Any, Sequence, TypedDict
 
-from . import commands, files, made, permissions, posix, worker
+from . import commands, files, ownership, permissions, posix, worker
 from .errors import Failure
 from .meter import Progress
 
@@ -88,8 +88,8 @@ def start(instance: str, name: str, order: Order) -> None:
     permissions.make_private(order["user"])
     if span := unrecorded_span(instance, name):
         files.store(Path(files.STATE, instance, "stamps", f"span-{name}.json"), {"span": span})
-    for earlier_span in made.spans_of_job(folder):
-        made.note_span(Path(files.STATE, instance, "stamps"), earlier_span)
+    for earlier_span in ownership.spans_of_job(folder):
+        ownership.note_span(Path(files.STATE, instance, "stamps"), earlier_span)
     files.remove(folder)
     files.store(folder / "job.json", {key: value for key, value in order.items() if key not in UNSTORED})
     folder.chmod(0o2750)
@@ -112,15 +112,15 @@ def start(instance: str, name: str, order: Order) -> None:
         properties.append(f"ExecStopPost={' '.join([*python, after])}")
     options = [f"--unit={unit}", f"--description=gpubox {instance} {name}", *(f"--property={p}" for p in properties)]
     try:
-        commands.must("systemd-run", "--collect", *options, *python, passed)
+        commands.check_output("systemd-run", "--collect", *options, *python, passed)
     except Failure:
-        if commands.ask("systemctl", "is-system-running").text.startswith(("stopping", "offline", "Failed")):
+        if commands.run("systemctl", "is-system-running").text.startswith(("stopping", "offline", "Failed")):
             time.sleep(120)  # the host is going down, and the controller will ask again once it is back
         raise
 
 
 def stop(instance: str, name: str) -> None:
-    commands.ask("systemctl", "stop", unit_of(instance, name))
+    commands.run("systemctl", "stop", unit_of(instance, name))
 
 
 def cancel(instance: str) -> list[str]:
@@ -137,7 +137,7 @@ def cancel(instance: str) -> list[str]:
 
 
 def alive(instance: str, name: str) -> bool:
-    state = commands.ask("systemctl", "show", "--value", "--property=ActiveState", unit_of(instance, name)).text
+    state = commands.run("systemctl", "show", "--value", "--property=ActiveState", unit_of(instance, name)).text
     return state in ("active", "activating", "deactivating")
 
 

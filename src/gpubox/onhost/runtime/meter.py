@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from typing import Protocol, TypedDict
 
-from . import files, masks
+from . import files, redaction
 
 
 class Progress(TypedDict):
@@ -41,7 +41,7 @@ class JobMeter:
             self.save()
 
     def note(self, text: str) -> None:
-        text = masks.masked(text)
+        text = redaction.redact(text)
         if text not in self.notes:
             with contextlib.suppress(OSError):
                 print(text)

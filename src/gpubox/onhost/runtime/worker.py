@@ -12,7 +12,7 @@ import zipfile
 from pathlib import Path
 
 from .. import ARCHIVE, SOURCES
-from . import files, made, posix
+from . import files, ownership, posix
 from .agent import ENVIRONMENT, is_sound, perform, sealed
 from .meter import meter
 
@@ -65,7 +65,7 @@ def main() -> None:
     os.dup2(log, 1)
     os.dup2(log, 2)
     meter.path = folder / "progress.json"
-    made.STAMPS.append(folder.parents[1] / "stamps")
+    ownership.STAMPS.append(folder.parents[1] / "stamps")
     if order["place"]:
         take_turn(order["place"])
     try:

@@ -17,7 +17,7 @@ from ..system import processes, systemd
 from . import answers, logs
 from .isolation import PRIVATE
 from .running import Process, live
-from .spec import Promise, Server, load_stamp, proof_stamp
+from .spec import ExpectedValue, Server, load_stamp, proof_stamp
 
 CHAT = "/v1/chat/completions"
 
@@ -128,7 +128,7 @@ def await_answer(server: Server) -> str:
     raise failure(f"the server did not answer within {waited}")
 
 
-def report(process: Process, promises: list[Promise], seconds: float = 3) -> dict[str, int]:
+def report(process: Process, promises: list[ExpectedValue], seconds: float = 3) -> dict[str, int]:
     """What the server gives for these settings, as far as it does."""
     given = {
         each["setting"]: dig(request(process, each["route"], seconds=seconds)[1], *each["keys"]) for each in promises

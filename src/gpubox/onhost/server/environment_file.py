@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Container
 
-from ..runtime import files, masks, saved
+from ..runtime import backups, files, redaction
 from ..system import card_order, units
 
 FILE_LINE = r"(?m)^EnvironmentFile=(\S*/releases/([^/\s]+)/secrets\.env)\n"
@@ -16,7 +16,7 @@ def path_of(state: str, release: str) -> str:
 
 
 def shown(environment: dict[str, str]) -> dict[str, str]:
-    return {name: masks.MASK if masks.is_secret(name, value) else value for name, value in environment.items()}
+    return {name: redaction.MASK if redaction.is_secret(name, value) else value for name, value in environment.items()}
 
 
 def owners_variables(unit: str) -> dict[str, str]:
@@ -49,7 +49,7 @@ def write(state: str, release: str, variables: dict[str, str]) -> None:
     if variables:
         path, text = path_of(state, release), units.variables_text(variables)
         if units.variables_in(path) != variables:
-            saved.keep_if_edited(state, path, text)
+            backups.keep_if_edited(state, path, text)
         files.write(path, text, mode=0o600)
 
 

@@ -14,7 +14,7 @@ import re
 import socket
 from typing import NamedTuple
 
-from ..runtime import commands, files, saved
+from ..runtime import backups, commands, files
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..system import processes, systemd, units
 from . import engine_key
@@ -180,14 +180,14 @@ def lacks_socket(instance: str, placement: Placement) -> bool:
 
 
 def has_failed(instance: str) -> bool:
-    return not commands.ask("systemctl", "is-failed", unit_names(instance)[2]).code
+    return not commands.run("systemctl", "is-failed", unit_names(instance)[2]).code
 
 
 def stop(instance: str) -> None:
     """Stop the engine and all that is around it."""
-    commands.ask("systemctl", "stop", f"{instance}.service", seconds=300)
-    commands.ask("systemctl", "stop", *unit_names(instance))
-    commands.ask("systemctl", "reset-failed", *unit_names(instance))
+    commands.run("systemctl", "stop", f"{instance}.service", seconds=300)
+    commands.run("systemctl", "stop", *unit_names(instance))
+    commands.run("systemctl", "reset-failed", *unit_names(instance))
 
 
 def try_out(server: Server, placement: Placement) -> None:
@@ -208,9 +208,9 @@ def install(server: Server, placement: Placement) -> None:
     changed = [name for name, text in wanted.items() if files.read(f"{systemd.SYSTEM}/{name}") != text]
     for name in changed:
         if wanted[name]:
-            saved.write(server["state"], f"{systemd.SYSTEM}/{name}", wanted[name])
+            backups.write(server["state"], f"{systemd.SYSTEM}/{name}", wanted[name])
         else:
-            saved.remove(server["state"], f"{systemd.SYSTEM}/{name}")
+            backups.remove(server["state"], f"{systemd.SYSTEM}/{name}")
     files.remove(boot_link(instance))
     if placement.network and not is_on_trial and (changed or lacks_socket(instance, placement)):
         restart_proxy(instance)
@@ -219,7 +219,7 @@ def install(server: Server, placement: Placement) -> None:
 def restart_proxy(instance: str) -> None:
     service_name, socket_name, _ = unit_names(instance)
     systemd.systemctl("daemon-reload")
-    commands.ask("systemctl", "stop", service_name, socket_name)
+    commands.run("systemctl", "stop", service_name, socket_name)
     if systemd.state(instance).running:
         systemd.systemctl("start", socket_name)
 
@@ -233,14 +233,14 @@ def add_socket(instance: str, port: int) -> None:
     address: Address = {"host": "127.0.0.1", "port": port}
     login = units.on_disk(instance).last("User") or "root"
     for name, text in proxy_units(instance, login, Placement(HOST, True, address, address)).items():
-        saved.write(f"{files.STATE}/{instance}", f"{systemd.SYSTEM}/{name}", text)
+        backups.write(f"{files.STATE}/{instance}", f"{systemd.SYSTEM}/{name}", text)
     systemd.systemctl("add-wants", f"{instance}.service", unit_names(instance)[1])
     restart_proxy(instance)
 
 
 def remove(instance: str) -> None:
     for name in (*unit_names(instance), drop_in(instance)):
-        saved.remove(f"{files.STATE}/{instance}", f"{systemd.SYSTEM}/{name}")
+        backups.remove(f"{files.STATE}/{instance}", f"{systemd.SYSTEM}/{name}")
     files.remove(boot_link(instance))
     for path in (f"{systemd.SYSTEM}/{drop_in(instance)}", boot_link(instance)):
         files.remove_if_empty(os.path.dirname(path))
@@ -248,7 +248,7 @@ def remove(instance: str) -> None:
 
 def require_namespaces(fix: str = USE_HOST) -> None:
     """In a container, root may be able to make a namespace and yet not to bring its loopback up."""
-    made = commands.ask("unshare", "--net", "true")
+    made = commands.run("unshare", "--net", "true")
     capabilities = re.findall(r"CapEff:\s+(\w+)", files.read("/proc/self/status"))[0]
     if made.code or not int(capabilities, 16) & CAP_NET_ADMIN:
         message = "this host cannot make a network namespace for the engine; is it a container without CAP_NET_ADMIN?"

@@ -9,7 +9,7 @@ import re
 import time
 from typing import IO, Iterator, Sequence
 
-from ..runtime import commands, files, jobs, made, masks
+from ..runtime import commands, files, jobs, ownership, redaction
 from ..runtime.errors import Failure
 from ..system import systemd
 from .spec import Server, log_path
@@ -22,7 +22,7 @@ SYSTEMD_STATUS = {200: "CHDIR", 203: "EXEC", 209: "STDOUT", 217: "USER"}
 
 
 def clean(text: str) -> str:
-    return masks.masked(re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", text))
+    return redaction.redact(re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", text))
 
 
 def telling_lines(chunk: bytes, words: Sequence[str]) -> Iterator[bytes]:
@@ -76,7 +76,7 @@ def of_server(server: Server, landmarks: Sequence[str] = (), earlier: bool = Fal
     if state.result not in ("success", "exit-code", "") and not state.was_stopped:
         found["systemd"] = [f"{unit}.service: Failed with result '{state.result}'."]
     if state.invocation and not found[paths[0]]:
-        journal = commands.ask("journalctl", "-q", "-ocat", "-n500", f"_SYSTEMD_INVOCATION_ID={state.invocation}")
+        journal = commands.run("journalctl", "-q", "-ocat", "-n500", f"_SYSTEMD_INVOCATION_ID={state.invocation}")
         found["journal"] = [] if journal.code else clean(journal.text).splitlines()
     return {path: lines for path, lines in found.items() if lines}
 
@@ -87,13 +87,13 @@ def evidence(server: Server) -> list[str]:
 
 def create(path: str, user: str) -> None:
     """Make the server's log, if it is missing. systemd would make it for root, and would not make its folder."""
-    commands.must("runuser", "-u", user, "--", "mkdir", "-p", os.path.dirname(path))
+    commands.check_output("runuser", "-u", user, "--", "mkdir", "-p", os.path.dirname(path))
     if not os.path.lexists(path):
         files.write(path, "", mode=0o600)
-        made.note(path, grows=True)
+        ownership.note(path, grows=True)
     if not os.path.isfile(path):
         raise Failure(f"{path} is not a plain file", "correct serve.log")
-    commands.must("chown", "--no-dereference", f"{user}:", path)
+    commands.check_output("chown", "--no-dereference", f"{user}:", path)
 
 
 def read(server: Server, instance: str, step: str, offset: int | None, lines: int) -> tuple[str, int]:

@@ -10,11 +10,11 @@ from typing import Any, Sequence, TypedDict, cast
 from .. import migrate
 from ..artifacts import artifact, program
 from ..artifacts.artifact import Artifact
-from ..runtime import files, masks
+from ..runtime import files, redaction
 from ..system import card_order, processes, systemd, units
 from . import access, engine_key, environment_file, isolation
 from .isolation import Placement
-from .spec import Address, Endpoint, Promise, Server, endpoint_of
+from .spec import Address, Endpoint, ExpectedValue, Server, endpoint_of
 
 NAME = r"[0-9a-f]{12}|hand-[0-9a-f]{7}"
 SCRATCH_FORMS = ("{}", "{}.new", ".{}.new")
@@ -42,7 +42,7 @@ class Release(Launch):
     commit: str
     by_hand: bool
     artifacts: dict[str, Artifact]  # "program" and "model", as far as they are known
-    promises: list[Promise]
+    promises: list[ExpectedValue]
     uses: list[str]  # the paths that it was made from, which other instances must spare
 
 
@@ -149,7 +149,7 @@ def plain(server: Server, unit: units.Unit) -> units.Unit:
 def essence(unit: str, release: Release) -> str:
     """What is left to compare, once the release's own variables are taken out, wherever the unit has them."""
     variables = units.environment(unit).items()
-    own = [name for name, value in variables if release["environment"].get(name) in (value, masks.MASK)]
+    own = [name for name, value in variables if release["environment"].get(name) in (value, redaction.MASK)]
     rest = re.sub(environment_file.FILE_LINE, "", units.without(unit, own))
     return re.sub(" +", " ", rest)
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from .. import migrate
-from ..runtime import masks
+from ..runtime import redaction
 from ..system import processes, systemd, units
 from . import access, engine_key, isolation, records
-from .spec import Promise, Server, endpoint_of, engine_socket
+from .spec import ExpectedValue, Server, endpoint_of, engine_socket
 
 
 class Process(NamedTuple):
@@ -17,7 +17,7 @@ class Process(NamedTuple):
     port: int
     model: str
     keys: list[str]  # those that the engine itself checks
-    promises: list[Promise]
+    promises: list[ExpectedValue]
     network: str  # as in `isolation.Placement`
     closed: bool
     socket: str  # by which it is reached, or "" for its own address
@@ -34,10 +34,10 @@ def live(server: Server, state: systemd.State) -> Process:
     style, release = server["key"], records.launched(server, state)
     argv, environment = processes.argv(state.pid), variables_of(server, state.pid)
     command = engine_key.without(style, argv)
-    if release and command[1:] == [masks.filled(word, environment) for word in release["command"][1:]]:
+    if release and command[1:] == [redaction.fill_references(word, environment) for word in release["command"][1:]]:
         command = [*command[:1], *release["command"][1:]]
     else:
-        command = [masks.as_references(word, environment) for word in command]
+        command = [redaction.as_references(word, environment) for word in command]
     keys = engine_key.given(style, argv, environment, f"/proc/{state.pid}/cwd")
     if release and len(list(filter(None, argv))) == 1:  # it has retitled itself, as gunicorn can
         command, keys = release["command"], keys or migrate.keys_in(environment)

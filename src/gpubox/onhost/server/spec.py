@@ -10,7 +10,7 @@ from ..system import units
 from .engine_key import KeyStyle
 
 
-class Promise(TypedDict):
+class ExpectedValue(TypedDict):
     """A setting that the running server must confirm: its route's JSON has at least this number at these keys."""
 
     setting: str

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Collection, Iterable, NamedTuple
 
 from ..artifacts import authorship, ledger
-from ..runtime import files, jobs, made
+from ..runtime import files, jobs, ownership
 from ..server import logs
 from ..server.instances import holds_any
 from ..server.spec import Server
@@ -60,7 +60,7 @@ def in_use_or_named(named: dict[str, str]) -> dict[str, str]:
 def makers_by_path(server: Server, known: dict[str, str]) -> dict[str, set[str]]:
     makers: dict[str, set[str]] = {}
     for stamps in Path(files.STATE).glob("*/stamps"):
-        for path in made.recorded(stamps.parent.name):
+        for path in ownership.recorded(stamps.parent.name):
             makers.setdefault(files.real_location(path), set()).add(stamps.parent.name)
     for path, step in known.items():
         if files.real_location(path) not in makers and was_made_unrecorded(server, step, path):

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TypedDict
 
 from ..artifacts import authorship
-from ..gateway import certificates, people, state
+from ..gateway import api_keys, certificates, state
 from ..releases import control
-from ..runtime import files, saved, stamps
+from ..runtime import backups, files, stamps
 from ..server import access, instances, records
 from ..server.instances import holds_any
 from ..server.spec import Server
@@ -57,9 +57,9 @@ def of_gateway(server: Server) -> list[str]:
     with_releases = [name for name in neighbours if instances.release_records(Path(files.STATE, name))]
     if any(map(access.has_gateway, with_releases)) or (with_releases and not access.has_gateway(server["unit"])):
         return []
-    records = [state.RECORD, state.PEOPLE_MAP, state.ROUTES_MAP, state.SIGNATURES, people.RECORD]
+    records = [state.RECORD, state.PEOPLE_MAP, state.ROUTES_MAP, state.SIGNATURES, api_keys.RECORD]
     logs = [path for path in glob.glob(f"{state.LOG}*") if re.fullmatch(re.escape(state.LOG) + ROTATED, path)]
-    return [*records, saved.record_of(state.FOLDER), *certificates.own_files(), *logs]
+    return [*records, backups.record_of(state.FOLDER), *certificates.own_files(), *logs]
 
 
 def holds_only(folder: str, doomed: set[str]) -> bool:

@@ -8,8 +8,8 @@ import time
 from typing import Sequence
 
 from ..net import relay
-from ..net.web import Client, Network, Retry, Setback, Source, stall_seconds
-from ..runtime import commands, files, masks, posix
+from ..net.web import AttemptFailed, Client, Network, Retry, Source, stall_seconds
+from ..runtime import commands, files, posix, redaction
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
 from ..runtime.probe_cache import shared
@@ -26,7 +26,7 @@ APT, UNPROXIED = Source("apt"), Source("apt without its own proxy")
 @shared
 def installed() -> dict[str, str]:
     """Each wholly installed package, with its maintainer."""
-    rows = commands.ask("dpkg-query", "-W", "-f", "${Package}\t${Status}\t${Maintainer}\n").lines
+    rows = commands.run("dpkg-query", "-W", "-f", "${Package}\t${Status}\t${Maintainer}\n").lines
     return {
         row[0]: row[2]
         for row in (line.split("\t") for line in rows)
@@ -41,7 +41,7 @@ def missing(packages: Sequence[str]) -> list[str]:
 
 def inspect(packages: list[str], modules: list[str]) -> tuple[list[str], dict[str, str]]:
     """The missing packages, and the versions of those pkg-config modules that can be asked for."""
-    result = commands.ask("pkg-config", "--modversion", *modules) if modules else commands.Result(0, "")
+    result = commands.run("pkg-config", "--modversion", *modules) if modules else commands.Result(0, "")
     if result.code == commands.NOT_FOUND:
         return missing(packages), {}
     if result.code:
@@ -50,7 +50,7 @@ def inspect(packages: list[str], modules: list[str]) -> tuple[list[str], dict[st
 
 
 def module_version(module: str) -> str:
-    result = commands.ask("pkg-config", "--modversion", module)
+    result = commands.run("pkg-config", "--modversion", module)
     return "absent" if result.code else result.text
 
 
@@ -69,7 +69,7 @@ class Apt:
         os.environ.update(ENVIRONMENT)
         self.network, self.relay = network, relay.address()
         self.mirror = "" if self.relay else network["apt_mirror"]  # that the host's own lists are to name
-        has_proxy = re.search(r'(?im)^Acquire::https?::Proxy "http', commands.ask("apt-config", "dump").text)
+        has_proxy = re.search(r'(?im)^Acquire::https?::Proxy "http', commands.run("apt-config", "dump").text)
         ways = [APT, UNPROXIED] if has_proxy and not self.relay else [APT]
         self.retry = Retry(Client(self.network), ways, "the packages", FIX)
 
@@ -87,7 +87,7 @@ class Apt:
         argv = ["apt-get", "-y", *(f"-o{option}" for option in options)]
         if self.relay:
             argv += apt_relay.options(apt_relay.FOLDER, self.relay, self.network["apt_mirror"])
-        result = commands.follow([*argv, *args], self.on_line)
+        result = commands.stream([*argv, *args], self.on_line)
         if self.relay:
             files.remove(f"{apt_relay.FOLDER}/private")  # it may hold a mirror's login
         return result._replace(text="\n".join(x for x in result.lines if not x.startswith(("dlstatus:", "pmstatus:"))))
@@ -120,10 +120,10 @@ class Apt:
 
     def mend(self) -> None:
         self.wait_for_locks()
-        if os.listdir("/var/lib/dpkg/updates") or commands.ask("dpkg", "--audit").text:
+        if os.listdir("/var/lib/dpkg/updates") or commands.run("dpkg", "--audit").text:
             meter.note("finishing an interrupted dpkg run")
-            commands.follow(["dpkg", "--force-confold", "--configure", "-a"])
-            rows = commands.ask("dpkg-query", "-W", "-f", "${Package} ${Status}\n").lines
+            commands.stream(["dpkg", "--force-confold", "--configure", "-a"])
+            rows = commands.run("dpkg-query", "-W", "-f", "${Package} ${Status}\n").lines
             torn = [row.split()[0] for row in rows if "reinstreq" in row or "half-installed" in row]
             self.get("install", "--fix-broken", "--no-remove", "--no-install-recommends", "--reinstall", *torn)
 
@@ -140,7 +140,7 @@ class Apt:
         failed = [
             line
             for line in complaints
-            if masks.public(self.mirror) in line and re.search("Failed|signed|Release", line)
+            if redaction.public_url(self.mirror) in line and re.search("Failed|signed|Release", line)
         ]
         if not (self.mirror and failed and apt_sources.restore()):
             return False
@@ -164,7 +164,7 @@ class Apt:
                 complaints = []  # they are about other repositories
             trouble = trouble or [line for line in complaints if re.search(PASSING, line)]
             if trouble:
-                raise Setback(trouble[0][3:], answered=True)
+                raise AttemptFailed(trouble[0][3:], answered=True)
             raise Failure(f"apt could not install {' '.join(packages)}", evidence=complaints + result.lines)
 
         if self.mirror:

@@ -9,7 +9,7 @@ from typing import TypedDict
 
 from ..net import relay
 from ..net.part import Item
-from ..runtime import commands, files, masks
+from ..runtime import commands, files, redaction
 from . import apt_sources
 
 FOLDER = "/var/cache/gpubox-apt"
@@ -39,7 +39,7 @@ def options(folder: str, proxy: str, mirror: str, repository: str = "") -> list[
     Path(folder, "lists/partial").mkdir(parents=True, exist_ok=True)
     private.mkdir(mode=0o700)
     texts = {f"{number}{path.suffix}": files.read(path) for number, path in enumerate(apt_sources.lists())}
-    if repository and not apt_sources.listing(re.escape(masks.public(repository))):
+    if repository and not apt_sources.listing(re.escape(redaction.public_url(repository))):
         texts["later.list"] = f"deb [trusted=yes] {repository}/ /\n"  # only for `needed`, which installs nothing
     for name, text in texts.items():
         (private / name).write_text(relay.relayed(apt_sources.mirrored(text, mirror) if mirror else text))
@@ -57,8 +57,8 @@ def needed(packages: list[str], repository: str, proxy: str, mirror: str) -> Nee
         Path(folder).chmod(0o755)  # apt downloads as a user of its own
         apt = ["apt-get", "-qq", *options(folder, proxy, mirror, repository), f"-oDir::Cache={folder}"]
         apt += ["-oDebug::NoLocking=1", "-oAcquire::Retries=0", "-oAcquire::ForceHash=SHA256"]
-        commands.follow([*apt, "update"])
-        result = commands.follow([*apt, "install", "--print-uris", "--no-install-recommends", *packages])
+        commands.stream([*apt, "update"])
+        result = commands.stream([*apt, "install", "--print-uris", "--no-install-recommends", *packages])
     rows = re.findall(r"(?m)^'(http\S+)' (\S+) (\d+) SHA256:(\w{64})$", result.text)
     return {
         "debs": {url: {"path": name, "size": int(size), "hash": sha256} for url, name, size, sha256 in rows},

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from ..runtime import files, masks
+from ..runtime import files, redaction
 from ..runtime.meter import meter
 
 ARCHIVE = r"https?://(?:[\w-]+\.)*(?:archive|security)\.ubuntu\.com/ubuntu"
@@ -30,7 +30,7 @@ def listing(pattern: str) -> list[Path]:
 
 def logged_in(url: str) -> str:
     """The URL for a list, which anybody can read. Its login goes into a file of root's, where apt looks for it."""
-    bare, user, password = masks.login(url)
+    bare, user, password = redaction.split_login(url)
     if user:
         line = f"machine {bare.rstrip('/')} login {user}" + (f" password {password}" if password else "")
         files.write(f"/etc/apt/auth.conf.d/gpubox-{files.digest(bare.rstrip('/'))}.conf", f"{line}\n", mode=0o600)

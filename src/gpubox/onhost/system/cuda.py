@@ -9,7 +9,7 @@ from typing import TypedDict
 
 from ..net.download import Downloader
 from ..net.web import Client, Network, Source
-from ..runtime import commands, files, masks, stamps
+from ..runtime import commands, files, redaction, stamps
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
 from . import apt, apt_sources, driver
@@ -62,7 +62,8 @@ def inspect(stamp: str, toolkit: Toolkit) -> Facts:
 
 
 def list_text(toolkit: Toolkit) -> str:
-    return f"deb [signed-by=/usr/share/keyrings/cuda-archive-keyring.gpg] {masks.login(toolkit['repository'])[0]}/ /\n"
+    url = redaction.split_login(toolkit["repository"]).url
+    return f"deb [signed-by=/usr/share/keyrings/cuda-archive-keyring.gpg] {url}/ /\n"
 
 
 def is_list_cut(toolkit: Toolkit) -> bool:
@@ -112,7 +113,7 @@ def check(stamp: str, toolkit: Toolkit, fix: str) -> None:
     meter.progress(f"compiling a small {target} program")
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "check.cu").write_text(PROGRAM)
-        result = commands.ask(nvcc, f"-arch={target}", f"{folder}/check.cu", "-o", f"{folder}/check", seconds=300)
+        result = commands.run(nvcc, f"-arch={target}", f"{folder}/check.cu", "-o", f"{folder}/check", seconds=300)
     if result.code:
         raise Failure(f"{nvcc} cannot compile a small {target} program", fix, result.lines)
     files.store(stamp, {"architecture": toolkit["architecture"], **toolchain(nvcc, "/usr/bin/c++")})

@@ -52,7 +52,7 @@ def kernel_packages(kind: str) -> list[str]:
 
     The modules bring the newest kernel. Only its metapackages bring the rest of its drivers, network cards' among them.
     """
-    present, held = apt.installed(), commands.ask("apt-mark", "showhold").lines
+    present, held = apt.installed(), commands.run("apt-mark", "showhold").lines
     packages = []
     for flavour in re.findall(r"(?m)^linux-image-([a-z]+(?:-hwe)?(?:-\d\d\.\d\d[a-z]?)?)$", "\n".join(present)):
         names = (f"linux-{part}{flavour}" for part in ("", "image-", "headers-", "image-extra-", "modules-extra-"))
@@ -72,5 +72,5 @@ def install(branch: int, network: Network, open_modules: bool) -> None:
     replacing = os.path.exists("/proc/driver/nvidia/version")
     files.store(STAMP, {"boot": "unfinished"})
     apt.Apt(network).install(packages(branch, open_modules))
-    commands.ask("modprobe", "nvidia")  # this spares the reboot, unless another module holds the card
+    commands.run("modprobe", "nvidia")  # this spares the reboot, unless another module holds the card
     files.store(STAMP, {"boot": boot(), "replacing": replacing})

@@ -67,7 +67,7 @@ def cards(vendor: str) -> list[Card]:
 
 
 def query(smi: list[str], fields: str) -> commands.Result:
-    return commands.ask(*smi, fields, "--format=csv,noheader,nounits", seconds=SMI_SECONDS)
+    return commands.run(*smi, fields, "--format=csv,noheader,nounits", seconds=SMI_SECONDS)
 
 
 def table(text: str) -> list[Gpu]:
@@ -101,7 +101,7 @@ def nvidia(unit: str) -> NvidiaFacts:
     result = query(["nvidia-smi"], FIELDS)
     gpus, ours = table(result.text), processes.of_unit(unit)
     users = query(["nvidia-smi"], "--query-compute-apps=pid,process_name,used_memory").lines if gpus else []
-    topology = commands.ask("nvidia-smi", "topo", "-m", seconds=SMI_SECONDS).text if len(gpus) > 1 else ""
+    topology = commands.run("nvidia-smi", "topo", "-m", seconds=SMI_SECONDS).text if len(gpus) > 1 else ""
     rows = [line.split(", ") for line in users if re.match(r"\d+, ", line)]
     packages, stamp = driver.installed(), files.load(driver.STAMP)
     has_driver = any(re.match(r"nvidia-(utils|driver|headless|dkms)", name) for name in packages)

@@ -54,9 +54,11 @@ def boot() -> str:
 def reboot(ending: str) -> None:
     """End this boot in a moment, once the answer has left."""
     if boot() == ending:
-        commands.must("systemd-run", "--on-active=1", "--timer-property=AccuracySec=100ms", "systemctl", "reboot")
+        commands.check_output(
+            "systemd-run", "--on-active=1", "--timer-property=AccuracySec=100ms", "systemctl", "reboot"
+        )
 
 
 def settle() -> None:
     """Wait for the boot to end, so that modules are loaded and services started."""
-    commands.ask("systemctl", "is-system-running", "--wait", seconds=180)
+    commands.run("systemctl", "is-system-running", "--wait", seconds=180)

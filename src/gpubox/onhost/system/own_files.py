@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TypedDict
 
 from ..runtime import commands, files, posix
+from ..runtime.backups import keep_copy
 from ..runtime.errors import Failure
-from ..runtime.saved import keep_copy
 
 
 class Wanted(TypedDict):
@@ -59,7 +59,7 @@ def ensure(state: str, stamp: str, wanted: Wanted) -> None:
     if path.exists() and path.read_bytes() != data and files.load(stamp).get("signature") != files.signature(path):
         keep_copy(state, str(path))
     as_owner = ["setpriv", f"--reuid={owner[0]}", f"--regid={owner[1]}", "--clear-groups"]
-    commands.ask(*as_owner, "mkdir", "-p", "--", str(path.parent))  # where the owner may not, root makes the folder
+    commands.run(*as_owner, "mkdir", "-p", "--", str(path.parent))  # where the owner may not, root makes the folder
     files.write(path, data, wanted["mode"], owner=owner)
     record = {"wanted": files.digest(wanted), "text": files.digest(wanted["text"]), "signature": files.signature(path)}
     files.store(stamp, record)

@@ -149,7 +149,7 @@ class Connection(NamedTuple):
 def connections(port: int, pid: int) -> dict[str, Connection]:
     """Those that have sent something to this port, by peer. With a pid, root looks in that process's network."""
     enter = ["nsenter", f"--net=/proc/{pid}/ns/net"] if pid else []
-    listing = commands.ask(*enter, "ss", "-Htni", f"sport = :{port}").text
+    listing = commands.run(*enter, "ss", "-Htni", f"sport = :{port}").text
     found = {}
     for peer, details in re.findall(r"(?m)^(?:ESTAB|CLOSE-WAIT)(?: +\S+){3} +(\S+).*\n\s(.*)", listing):
         figures = dict(re.findall(r"(\w+):(\d+)", details))

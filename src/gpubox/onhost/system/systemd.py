@@ -45,7 +45,7 @@ def state(name: str) -> State:
     texts = ["ActiveState", "SubState", "InvocationID", "Result", "FragmentPath"]
     numbers = ["MainPID", "NRestarts", "ExecMainStatus"]
     numbers += [f"{event}TimestampMonotonic" for event in ("InactiveExit", "ActiveExit", "ExecMainExit")]
-    result = commands.ask("systemctl", "show", f"--property={','.join(texts + numbers)}", f"{name}.service")
+    result = commands.run("systemctl", "show", f"--property={','.join(texts + numbers)}", f"{name}.service")
     shown = dict(line.split("=", 1) for line in result.lines if "=" in line and not result.code)
     active, detail, invocation, outcome, fragment = (shown.get(key, "") for key in texts)
     pid, restarts, status, since, left, exited = (int(shown.get(key) or 0) for key in numbers)
@@ -54,10 +54,10 @@ def state(name: str) -> State:
 
 
 def systemctl(*args: str) -> None:
-    commands.must("systemctl", *args)
+    commands.check_output("systemctl", *args)
 
 
 def restart(name: str, unless_stopped: bool = False) -> None:
     verb = ["try-restart", "--job-mode=fail"] if unless_stopped else ["restart"]
-    commands.ask("systemctl", "reset-failed", f"{name}.service")  # starts by hand count against the limit too
-    commands.ask("systemctl", *verb, f"{name}.service", seconds=300)  # a failure shows in the unit's state
+    commands.run("systemctl", "reset-failed", f"{name}.service")  # starts by hand count against the limit too
+    commands.run("systemctl", *verb, f"{name}.service", seconds=300)  # a failure shows in the unit's state

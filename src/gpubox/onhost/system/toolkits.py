@@ -20,11 +20,11 @@ class Found(TypedDict):
 
 
 def describe(stamp: str, nvcc: str) -> Found:
-    version = re.search(r"release (\d+\.\d+)", commands.ask(nvcc, "--version").text)
+    version = re.search(r"release (\d+\.\d+)", commands.run(nvcc, "--version").text)
     return {
         "nvcc": nvcc,
         "version": version[1] if version else "0.0",
-        "architectures": [int(code) for code in re.findall(r"sm_(\d+)", commands.ask(nvcc, "--list-gpu-code").text)],
+        "architectures": [int(code) for code in re.findall(r"sm_(\d+)", commands.run(nvcc, "--list-gpu-code").text)],
         "checked": cuda.checked(stamp, nvcc),
         "cublas": os.path.exists(f"{os.path.dirname(os.path.dirname(nvcc))}/include/cublas_v2.h"),
     }

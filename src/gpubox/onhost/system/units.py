@@ -8,7 +8,7 @@ import re
 import shlex
 from typing import Container, NamedTuple
 
-from ..runtime import files, masks
+from ..runtime import files, redaction
 from . import systemd
 from .systemd import SYSTEM
 
@@ -40,11 +40,13 @@ def command_line(argv: list[str]) -> str:
 
 def escaped(argument: str) -> str:
     """Only a reference to a secret is left for systemd to expand."""
-    return re.sub(rf"\${masks.REFERENCE}", rf"${{{masks.PREFIX}\1}}", argument.replace("$", "$$"))
+    return re.sub(rf"\${redaction.REFERENCE}", rf"${{{redaction.PREFIX}\1}}", argument.replace("$", "$$"))
 
 
 def unescaped(argument: str) -> str:
-    return re.sub(rf"\$\$|\$\{{{masks.PREFIX}(\w+)\}}", lambda at: masks.reference(at[1]) if at[1] else "$", argument)
+    return re.sub(
+        rf"\$\$|\$\{{{redaction.PREFIX}(\w+)\}}", lambda at: redaction.reference(at[1]) if at[1] else "$", argument
+    )
 
 
 def words(line: str) -> list[str]:

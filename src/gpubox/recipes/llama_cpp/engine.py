@@ -8,17 +8,17 @@ from typing import Any
 from gpubox.api import (
     Command,
     Engine,
+    ExpectedValue,
     Finding,
     Health,
     HubGguf,
     NvidiaDriver,
-    Occasion,
     OwnGguf,
     Paths,
-    Promise,
     Routes,
     Server,
     Tuning,
+    Workload,
 )
 from gpubox.engine import flags
 from gpubox.recipes.llama_cpp.memory import LlamaSizing
@@ -119,17 +119,17 @@ class LlamaEngine(Engine):
     def server(self) -> Server:
         return {**super().server(), "timed": {"ignore_eos": True}}
 
-    def promises(self) -> list[Promise]:
+    def promises(self) -> list[ExpectedValue]:
         context = "lower serve.max_context: llama.cpp caps it at what the model was trained for"
         return [
-            Promise(
+            ExpectedValue(
                 setting="serve.max_context",
                 least=self.serve.max_context,
                 route="/props",
                 keys=["default_generation_settings", "n_ctx"],
                 fix=context,
             ),
-            Promise(
+            ExpectedValue(
                 setting="serve.slots",
                 least=self.serve.slots,
                 route="/props",
@@ -141,7 +141,7 @@ class LlamaEngine(Engine):
     def slots(self) -> int:
         return self.serve.slots
 
-    def tuning(self, occasion: Occasion) -> Tuning:
+    def tuning(self, occasion: Workload) -> Tuning:
         return tuning(occasion)
 
     def gpu_check(self, paths: Paths) -> list[str]:

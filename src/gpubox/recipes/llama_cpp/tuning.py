@@ -2,7 +2,7 @@
 
 import math
 
-from gpubox.api import Flag, Knob, Occasion, Tuning
+from gpubox.api import Flag, Knob, Tuning, Workload
 from gpubox.engine import flags
 from gpubox.recipes.llama_cpp.memory import BATCH, FLASH, MICROBATCH, SPLIT, Run
 
@@ -11,7 +11,7 @@ BATCHES = [(2048, 8192), (1024, 2048), (512, 2048)]  # tokens that are computed,
 CPU_BATCHES = [(128, 2048), (2048, 2048), (512, 2048)]
 
 
-def tuning(occasion: Occasion) -> Tuning:
+def tuning(occasion: Workload) -> Tuning:
     serve, clients, lossy, cores = occasion
     run, threads = Run(serve), flags.parse([THREADS], serve["extra_args"])[0].get("threads")
     halves = dict.fromkeys(math.ceil(clients / 2**step) for step in range(8))

@@ -5,7 +5,7 @@ from typing import Any
 
 from gpubox.engine.engine import Command, Engine, Health, Paths, Routes
 from gpubox.engine.flags import Flag, parse
-from gpubox.engine.tuning import Knob, Occasion, Option, Tuning
+from gpubox.engine.tuning import Knob, Option, Tuning, Workload
 from gpubox.onhost.server.spec import Server
 from gpubox.recipes.ninfer import flags as ninfer_flags
 from gpubox.recipes.ninfer.settings import NinferServe
@@ -79,7 +79,7 @@ class NinferEngine(Engine):
     def slots(self) -> int:
         return int(self.serve.flags.get(self.slots_flag) or 1)
 
-    def tuning(self, occasion: Occasion) -> Tuning:
+    def tuning(self, occasion: Workload) -> Tuning:
         """A profile must keep the model, and its sight or the lack of it. The context is kept by naming it."""
         flags, present = self.serve.flags, self.serve.profile
         profiles: list[Option] = [

@@ -7,7 +7,7 @@ from typing import Literal
 
 from gpubox.engine.flags import Flag
 from gpubox.settings.common import Invalid
-from gpubox.settings.conform import nearest
+from gpubox.settings.validation import nearest
 
 Flags = dict[str, str | None]  # a switch has None
 Profile = Literal["runbook", "balanced", "fast", "two-slots", "vision", "max-context", "gsq-text", "gsq-vision"]

@@ -7,15 +7,15 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Generic, NamedTuple
 
-from gpubox.onhost.runtime import masks
+from gpubox.onhost.runtime import redaction
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.settings import editing
 from gpubox.settings.common import Settings
-from gpubox.settings.conform import fields
 from gpubox.settings.document import plain
 from gpubox.settings.inventory import Entry, Inventory, S
 from gpubox.settings.layers import layered, merge
 from gpubox.settings.secrets import ENVIRONMENT, Secrets
+from gpubox.settings.validation import fields
 
 Values = dict[str, Any]
 
@@ -86,7 +86,7 @@ class Draft(Generic[S]):
                     part |= {key: inner} if inner else {}
             else:
                 written = f"{key}={' '.join(map(str, value)) if isinstance(value, list) else value}"
-                is_secret = section == ENVIRONMENT and masks.is_named_secret(key, value)
+                is_secret = section == ENVIRONMENT and redaction.is_named_secret(key, value)
                 part = secret if is_secret or self.secrets.mask(written) != written else public
                 part[key] = value
         return public, secret

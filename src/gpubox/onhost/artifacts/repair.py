@@ -15,7 +15,7 @@ from .in_use import InUse
 
 def restore_sources(clone: str) -> bool:
     """Put back the files that are gone, empty or cut short. A person may have cut one, so what is left is kept."""
-    changed = commands.ask("git", "-C", clone, "diff", "--name-only", "--no-renames", "-z", "HEAD")
+    changed = commands.run("git", "-C", clone, "diff", "--name-only", "--no-renames", "-z", "HEAD")
     restored = False
     for name in filter(None, changed.text.split("\0") if not changed.code else ()):
         path = Path(clone, name)
@@ -24,7 +24,7 @@ def restore_sources(clone: str) -> bool:
             if files.read(path).strip("\0"):
                 path.rename(kept := files.aside(path))
                 meter.note(f"what was left of {name} is kept as {kept}")
-            commands.must("git", "-C", clone, "checkout", "--quiet", "HEAD", "--", f":(literal){name}")
+            commands.check_output("git", "-C", clone, "checkout", "--quiet", "HEAD", "--", f":(literal){name}")
             meter.note(f"{path} was missing or cut short, and is put back")
             restored = True
     return restored
@@ -43,7 +43,7 @@ def is_damaged(path: str, commit: str) -> bool:
     """Something is there, and git cannot read it or could not fetch into it."""
     if not (os.path.isdir(path) and os.listdir(path)):
         return False
-    return not commit or "missing" in commands.ask("git", "-C", path, "fsck", "--connectivity-only", seconds=600).text
+    return not commit or "missing" in commands.run("git", "-C", path, "fsck", "--connectivity-only", seconds=600).text
 
 
 def replace_damaged(final: Path, fresh: Path, is_same_commit: bool) -> None:
@@ -58,7 +58,7 @@ def replace_damaged(final: Path, fresh: Path, is_same_commit: bool) -> None:
         if os.path.lexists(final / ".git"):
             (final / ".git").rename(kept / ".git")
         (fresh / ".git").rename(final / ".git")
-        commands.ask("git", "-C", str(final), "update-index", "-q", "--refresh")
+        commands.run("git", "-C", str(final), "update-index", "-q", "--refresh")
         files.remove(fresh)
         meter.note(f"git could not read {final}; its .git is new, its files are as they were, and the old is in {kept}")
     else:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from .. import migrate
-from ..runtime import commands, files, saved, worker
+from ..runtime import backups, commands, files, worker
 from ..runtime.agent import is_sound
 from ..system import systemd, units
 from . import model_script
@@ -93,7 +93,7 @@ def write() -> None:
     for path, text in TEXTS.items():
         if migrate.is_old_gateway_unit(files.read(path), text):
             files.remove(path)
-        saved.write(FOLDER, path, text)
+        backups.write(FOLDER, path, text)
     files.write(CODE, worker.own_code())
     files.store(ORDER, {"call": ["gateway.changes:renew", [], {}]})
     systemd.systemctl("daemon-reload")
@@ -101,9 +101,9 @@ def write() -> None:
 
 
 def remove() -> None:
-    commands.ask("systemctl", "disable", "--now", TIMER)
+    commands.run("systemctl", "disable", "--now", TIMER)
     for path, text in TEXTS.items():
-        saved.remove(FOLDER, path, text)
+        backups.remove(FOLDER, path, text)
     files.remove(CODE)
     files.remove(ORDER)
     systemd.systemctl("daemon-reload")

@@ -17,7 +17,7 @@ THERMAL = "thermal"
 REASONS = {"power cap": 0x4, "hardware slowdown": 0x8, THERMAL: 0x20 | 0x40, "power brake": 0x80}  # from nvml.h
 
 
-class Vitals(TypedDict):
+class Metrics(TypedDict):
     """None is what a card lacks."""
 
     temperature: float | None  # °C
@@ -30,7 +30,7 @@ def number(cell: str) -> float | None:
     return float(found[0]) if (found := re.match(r"\d+(\.\d+)?", cell)) else None
 
 
-def of_row(cells: list[str]) -> Vitals:
+def of_row(cells: list[str]) -> Metrics:
     temperature, power, mask, errors = [*cells, "", "", "", ""][:4]
     return {
         "temperature": number(temperature),
@@ -49,5 +49,5 @@ def read(tool: list[str]) -> list[str]:
     return []
 
 
-def by_card(lines: list[str]) -> dict[str, Vitals]:
+def by_card(lines: list[str]) -> dict[str, Metrics]:
     return {index: of_row(cells) for index, *cells in (re.split(r",\s*", line) for line in lines)}

@@ -10,14 +10,14 @@ import time
 from ..runtime import files
 from ..runtime.errors import Failure
 from ..system import processes, systemd
-from . import config, people, state
-from .state import UNIT, Front
+from . import api_keys, config, state
+from .state import UNIT, Frontend
 
 CHECK_SECONDS = 3  # for the gateway's own health check to see an engine that has just come up
 PATIENCE = 10  # seconds
 
 
-def status_of(front: Front, path: str, seconds: float) -> int:
+def status_of(front: Frontend, path: str, seconds: float) -> int:
     """0 is no answer. No secret is sent, so the certificate need not be trusted."""
     address, port = processes.local_address(front["host"]), front["port"]
     if front["tls"]:
@@ -37,11 +37,11 @@ def status_of(front: Front, path: str, seconds: float) -> int:
         return 0
 
 
-def answers(front: Front, seconds: float = 5) -> bool:
+def answers(front: Frontend, seconds: float = 5) -> bool:
     return bool(status_of(front, "/health", seconds))
 
 
-def front_of(instance: str) -> Front | None:
+def front_of(instance: str) -> Frontend | None:
     """By the gateway's record; or, if that is lost, by its configuration."""
     member = state.load()["members"].get(instance)
     return member["front"] if member else config.front_in(files.read(state.CONFIG), instance)
@@ -54,7 +54,7 @@ def problem(instance: str, to_engine: bool = True) -> str:
         return "the gateway is not running"
     if not front:
         return "the gateway has no record of this server"
-    if names := people.left_out():
+    if names := api_keys.left_out():
         return f"the gateway's table of keys has lost {', '.join(names)}"
     deadline = time.monotonic() + CHECK_SECONDS
     while (status := status_of(front, f"/health?instance={instance}", PATIENCE)) != 200:

@@ -28,7 +28,7 @@ def hardware(project: Project) -> list[str]:
     """Only a build that was tuned to this very machine depends on it."""
     if "=native" not in files.read(f"{project['build']}/build.ninja"):
         return []
-    cards = commands.ask("nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader").lines
+    cards = commands.run("nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader").lines
     return sorted({*re.findall(r"(?m)^(?:flags|Features)\s*:.*", files.read("/proc/cpuinfo")), *cards})
 
 
@@ -40,7 +40,7 @@ def kind_of(stamp: str, project: Project) -> str:
     home = os.path.expanduser("~/")
     defines = {name: value.replace(home, "~/") for name, value in project["defines"].items()}
     # The brackets hold a distribution's patch level, which differs with the day that a host was installed.
-    versions = [re.sub(r"\(.*\)", "", commands.ask(path, "--version").text) for path in cmake.compilers(project)]
+    versions = [re.sub(r"\(.*\)", "", commands.run(path, "--version").text) for path in cmake.compilers(project)]
     system = [facts["system"], facts["architecture"], hardware(project)]
     return files.digest(tree["commit"], defines, sorted(project["outputs"]), versions, system)
 
@@ -49,7 +49,7 @@ def offer(stamp: str, project: Project, found_later: list[str]) -> Offer:
     """A program that loads libraries from its build folder is no use elsewhere, so it is not offered."""
     kind, outputs = kind_of(stamp, cmake.with_defines(project, cmake.cached(project, found_later))), project["outputs"]
     is_built = kind and cmake.inspect_build(stamp, project, found_later)["stamped"]
-    if not is_built or any(f"{project['build']}/" in commands.ask("ldd", path).text for path in outputs.values()):
+    if not is_built or any(f"{project['build']}/" in commands.run("ldd", path).text for path in outputs.values()):
         return {"kind": kind, "files": {}, "manifest": None}
     items: list[Item] = [
         {"path": target, "size": files.size(path), "hash": files.sha256(path)} for target, path in outputs.items()

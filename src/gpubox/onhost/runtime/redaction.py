@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from typing import Mapping
+from typing import Mapping, NamedTuple
 from urllib.parse import unquote
 
 MASK = "***"
@@ -25,19 +25,19 @@ def reference(name: str) -> str:
     return f"${{env:{name}}}"
 
 
-def referenced(environment: Mapping[str, str] = os.environ) -> dict[str, str]:
+def referenced_secrets(environment: Mapping[str, str] = os.environ) -> dict[str, str]:
     """The variables that hold the secrets to which the settings refer."""
     return {name: value for name, value in environment.items() if name.startswith(PREFIX) and value}
 
 
-def filled(text: str, environment: Mapping[str, str] = os.environ) -> str:
+def fill_references(text: str, environment: Mapping[str, str] = os.environ) -> str:
     """The text with the secrets in place of its references."""
     return re.sub(REFERENCE, lambda found: environment.get(PREFIX + found[1], found[0]), text)
 
 
 def as_references(text: str, environment: Mapping[str, str] = os.environ) -> str:
     """The text with each of those secrets as the settings have it."""
-    secrets = {value: reference(name[len(PREFIX) :]) for name, value in referenced(environment).items()}
+    secrets = {value: reference(name[len(PREFIX) :]) for name, value in referenced_secrets(environment).items()}
     if not secrets:
         return text
     longest_first = sorted(secrets, key=len, reverse=True)
@@ -45,7 +45,7 @@ def as_references(text: str, environment: Mapping[str, str] = os.environ) -> str
     return re.sub("|".join(patterns), lambda found: secrets[found[0]], text)
 
 
-def masked(text: str) -> str:
+def redact(text: str) -> str:
     text = as_references(text)
     text = re.sub(LOGIN, rf"\1{MASK}@", text)
     text = re.sub(PARAMETER, rf"\1\2={MASK}", text)
@@ -53,18 +53,26 @@ def masked(text: str) -> str:
     return re.sub(KEY_FLAG, rf"\1{MASK}", text)
 
 
-def public(url: str) -> str:
+def public_url(url: str) -> str:
     """The URL without its login and its tokens."""
     url = as_references(url)
     bare, removed = re.subn(PARAMETER, r"\1", re.sub(LOGIN, r"\1", url))
     return re.sub(r"(?<=[?&])&+", "", bare).rstrip("?&") if removed else bare
 
 
-def login(url: str) -> tuple[str, str, str]:
-    """The URL without its login; and the user and the password, if it has them."""
+class Login(NamedTuple):
+    url: str  # without the user and the password
+    user: str
+    password: str
+
+
+def split_login(url: str) -> Login:
     found = re.match(r"(?i)(https?://)([^/\s]+)@(.*)", url)
-    user, _, password = found[2].partition(":") if found else ("", "", "")
-    return found[1] + found[3] if found else url, unquote(user), unquote(password)
+    if not found:
+        return Login(url, "", "")
+    scheme, login, rest = found.groups()
+    user, _, password = login.partition(":")
+    return Login(scheme + rest, unquote(user), unquote(password))
 
 
 def is_named_secret(name: str, value: object) -> bool:
@@ -80,7 +88,7 @@ def is_removal(name: str, value: str) -> bool:
 
 def is_secret(name: str, value: str) -> bool:
     """Whether a variable holds one."""
-    return is_named_secret(name, value) or public(value) != value
+    return is_named_secret(name, value) or public_url(value) != value
 
 
 def secrets_in(name: str, value: str) -> list[str]:

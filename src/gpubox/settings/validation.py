@@ -11,10 +11,10 @@ from typing import Any
 import msgspec
 
 from gpubox.onhost.runtime.errors import Failure
-from gpubox.onhost.runtime.masks import MASK
+from gpubox.onhost.runtime.redaction import MASK
 from gpubox.settings import references
 from gpubox.settings.common import Section
-from gpubox.settings.document import complaint, plain
+from gpubox.settings.document import plain, usage_error
 from gpubox.settings.secrets import VARIABLES, WHOLLY_SECRET
 
 SECRETS = r"password|passwd|api.?key|^token$"
@@ -47,21 +47,21 @@ def nearest(name: str, known: Iterable[str]) -> str:
 def mapping(data: Any, where: str, key: str) -> dict[str, Any]:
     if data is not None and not isinstance(data, dict):
         hint = "; a colon needs a space after it" if ":" in str(data) else ""
-        raise complaint(where, f"{key} must be a section of key: value lines, not {data!r}{hint}")
+        raise usage_error(where, f"{key} must be a section of key: value lines, not {data!r}{hint}")
     return data or {}
 
 
-def conform(data: Any, section: type, where: str, prefix: str = "") -> dict[str, Any]:
+def validate(data: Any, section: type, where: str, prefix: str = "") -> dict[str, Any]:
     """The data with each value in its setting's type. A key with no value is left out."""
     known, checked = fields(section), {}
     for name, value in mapping(data, where, prefix.rstrip(".") or "the entry").items():
         here, key = getattr(name, "origin", where), prefix + name
         if name not in known:
-            raise complaint(here, f"unknown key {key}; {suggestion(name, section)}")
+            raise usage_error(here, f"unknown key {key}; {suggestion(name, section)}")
         if key == WHOLLY_SECRET:
             checked[name] = discreetly(value, known[name], here)
         elif is_section(known[name]):
-            checked[name] = conform(value, known[name], here, f"{key}.")
+            checked[name] = validate(value, known[name], here, f"{key}.")
         elif value is not None:
             checked[name] = leaf(value, known[name], here, key)
     return checked
@@ -70,10 +70,10 @@ def conform(data: Any, section: type, where: str, prefix: str = "") -> dict[str,
 def discreetly(data: Any, section: type, where: str) -> dict[str, Any]:
     """However it is mistyped, none of it is repeated."""
     try:
-        return conform(data, section, where)
+        return validate(data, section, where)
     except Failure:
         form = "alerts: {command: TEXT}, the text being one line, in quotes or after >-, with no mask in it"
-        raise complaint(where, f"expected {form}; what is there is not shown, since it may hold a token") from None
+        raise usage_error(where, f"expected {form}; what is there is not shown, since it may hold a token") from None
 
 
 def suggestion(name: str, section: type) -> str:
@@ -92,9 +92,9 @@ def suggestion(name: str, section: type) -> str:
 def leaf(value: Any, kind: Any, where: str, key: str) -> Any:
     parts, texts = list(unfold(kind)), list(texts_in(value))
     if any(re.search(r"[\x00-\x1f\x7f\x85\u2028\u2029\ud800-\udfff]", text) for text in texts):
-        raise complaint(where, f"{key} has a line break or another control character")
+        raise usage_error(where, f"{key} has a line break or another control character")
     if any(text == MASK or f"//{MASK}@" in text for text in texts):
-        raise complaint(where, f"{key} has {MASK} where gpubox masked a secret; put the secret itself there")
+        raise usage_error(where, f"{key} has {MASK} where gpubox masked a secret; put the secret itself there")
     try:
         if isinstance(value, str) and any(typing.get_origin(part) is list for part in parts):
             value = shlex.split(value) if key.endswith("_args") else re.split(r"[,\s]+", value.strip())
@@ -114,7 +114,7 @@ def leaf(value: Any, kind: Any, where: str, key: str) -> Any:
         for part in parts:
             if isinstance(part, msgspec.Meta) and part.description and f"regex {part.pattern!r}" in str(error):
                 reason = f"Expected {part.description}"
-        raise complaint(where, f"{key} cannot be {value!r}: {reason[0].lower()}{reason[1:]}") from None
+        raise usage_error(where, f"{key} cannot be {value!r}: {reason[0].lower()}{reason[1:]}") from None
 
 
 def texts_in(value: Any) -> Iterable[str]:

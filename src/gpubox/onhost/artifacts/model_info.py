@@ -12,7 +12,7 @@ from ..net.gguf_header import Header
 from ..net.part import Item
 from ..net.plain_http import by_urllib
 from ..net.transfer import MIB, locate
-from ..net.web import Client, Network, Retry, Setback, Source
+from ..net.web import AttemptFailed, Client, Network, Retry, Source
 
 FIRST_PIECE, LARGEST_PIECE = MIB // 8, 8 * MIB  # a later shard's header is small, and a tokenizer is not
 PATIENCE = 20
@@ -24,7 +24,7 @@ class Quant(TypedDict):
     size: int
 
 
-class Survey(TypedDict):
+class ModelInfo(TypedDict):
     header: Header  # with the tensors of all shards
     read: Quant  # whose header that is
     quants: list[Quant]  # all that there are to choose from, the smallest first
@@ -36,7 +36,7 @@ def joined(headers: list[Header]) -> Header:
     return {"keys": headers[0]["keys"], "tensors": tensors}
 
 
-def of_files(path: str) -> Survey:
+def of_files(path: str) -> ModelInfo:
     def header_of(shard: str) -> Header:
         with open(shard, "rb") as file:
             return gguf_header.parse(shard, os.path.getsize(shard), iter(lambda: file.read(MIB), b""))
@@ -61,7 +61,7 @@ def pieces(client: Client, sources: list[Source], item: Item) -> Iterator[bytes]
                 at += len(chunk)
                 if len(data) >= end:
                     return
-        raise Setback("the answer ended early")
+        raise AttemptFailed("the answer ended early")
 
     while (start := len(data)) < size:
         end = start + (min(LARGEST_PIECE, max(2 * MIB, 2 * start)) if start else FIRST_PIECE)
@@ -83,11 +83,11 @@ def quants_in(listing: list[Item]) -> list[Quant]:
     return sorted(map(quant, whole), key=lambda each: each["size"])
 
 
-def of_hub(wanted: hub.Wanted, network: Network, proxy: str) -> Survey:
+def of_hub(wanted: hub.Wanted, network: Network, proxy: str) -> ModelInfo:
     return by_client(Client(network, functools.partial(by_urllib, proxy)), wanted)
 
 
-def by_client(client: Client, wanted: hub.Wanted) -> Survey:
+def by_client(client: Client, wanted: hub.Wanted) -> ModelInfo:
     """Only the wanted quant's header is read. Nothing waits long for it."""
     client = client._replace(network={**client.network, "patience": min(client.network["patience"], PATIENCE)})
     manifest, choice = hub.browse(client, wanted), wanted["gguf"]
