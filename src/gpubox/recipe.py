@@ -33,7 +33,8 @@ class Recipe(Settings, frozen=True):
 
     def host_of(self, user: str, group: str, home: str, secrets: Secrets, address: str = "") -> Host:
 
-        template, named = self.unit_template(), self.instance or ""
+        template = self.unit_template()
+        named = self.instance or ""
         return Host(
             user, group, home, self.recipe, self.network, secrets, template, named, self.gateway, self.alerts, address
         )

@@ -56,7 +56,8 @@ class Reporter:
     """Passes on the progress and the notes of work that is done here, on the controller."""
 
     def __init__(self, step: str, emit: Emit) -> None:
-        self.step, self.emit = step, emit
+        self.step = step
+        self.emit = emit
         self.notes: set[str] = set()
 
     def progress(self, label: str, done: float = 0, total: float = 0, unit: str = "") -> None:
@@ -74,7 +75,10 @@ class Cache:
     is_offline = False
 
     def __init__(self, network: web.Network, step: str, emit: Emit, refreshed: set[Path] | None = None) -> None:
-        self.refreshed, self.root, self.step, self.emit = refreshed, folder(), step, emit
+        self.refreshed = refreshed
+        self.root = folder()
+        self.step = step
+        self.emit = emit
         self.lacking: list[str] = []  # what was asked of it offline, and is not in it
         self.client = web.Client(network, by_requests, Reporter(step, emit))
         with contextlib.suppress(OSError):
@@ -138,7 +142,8 @@ class Cache:
             record, known = self.remembered(hub.identity(wanted))
             manifest: hub.Manifest = known or hub.resolve(self.client, wanted)  # type: ignore[assignment]
             files.store(record, manifest)
-            downloader, store = self.downloader(hub.FIX, "model.sha256"), self.root / "files"
+            downloader = self.downloader(hub.FIX, "model.sha256")
+            store = self.root / "files"
             absent = [item for item in manifest["files"] if not (store / item["hash"]).exists()]
             require_space(store, sum(Part(store / item["hash"], item).lacking for item in absent))
             downloader.total = sum(item["size"] or 0 for item in manifest["files"])
@@ -153,7 +158,8 @@ class Cache:
             record, known = self.remembered(urls[-1], ref)
             if known and self.has(source_of(known)):
                 return str(known["sha256"])
-            bare, tarball = self.root / "fetching.git", self.root / "fetching.tar"
+            bare = self.root / "fetching.git"
+            tarball = self.root / "fetching.tar"
             shutil.rmtree(bare, ignore_errors=True)
             commands.check_output("git", "init", "--quiet", "--bare", "--template=", str(bare))
             commit = git_fetch.fetch(self.client, bare, urls, ref)

@@ -28,7 +28,9 @@ from gpubox.step import Job, Step
 class ControllerOnly(ViaController):
     def __init__(self, force: bool, is_offline: bool) -> None:
         super().__init__(force and not is_offline)
-        self.force, self.is_offline, self.turns = force, is_offline, Leaders()
+        self.force = force
+        self.is_offline = is_offline
+        self.turns = Leaders()
         self.kept: set[str] = set()  # the kinds of program that this run has put in the cache
         self.proxies: dict[Target, Relay] = {}
         self.fresh: set[str] = set()
@@ -120,7 +122,8 @@ class ControllerOnly(ViaController):
         self.turns.leave(target)
 
     def keep_program(self, target: Target, step: Step[Any]) -> None:
-        offer, cache = None if step.downloads else offer_of(target, step), self.cache(target, step.name)
+        offer = None if step.downloads else offer_of(target, step)
+        cache = self.cache(target, step.name)
         if offer and offer["files"] and not self.programs(cache, offer["kind"]):
             with lock(offer["kind"]):
                 copy_here(target, offer, cache)

@@ -36,7 +36,8 @@ class Peer:
 
     def store(self, kind: str) -> str:
         """The URL under which it now serves these files, or "" if it cannot."""
-        target, network = self.target, self.target.host.network
+        target = self.target
+        network = self.target.host.network
         with self.lock:
             try:
                 if not self.is_broken:
@@ -52,9 +53,11 @@ class Peer:
 
 class Peers(Via):
     def __init__(self, hosts: int) -> None:
-        self.turns, self.lock = Leaders(), threading.Lock()
+        self.turns = Leaders()
+        self.lock = threading.Lock()
         self.peers: dict[Target, Peer] = {}
-        self.hosts, self.deadline = hosts, time.monotonic() + ROLL_CALL
+        self.hosts = hosts
+        self.deadline = time.monotonic() + ROLL_CALL
         self.heard: set[Target] = set()
         self.awaited: set[Target] = set()  # past the deadline too
 

@@ -37,7 +37,9 @@ class Relay:
     """One host's. `fresh` has the lists and index pages that this run has fetched, for any host."""
 
     def __init__(self, cache: Cache, fresh: set[str]) -> None:
-        self.cache, self.fresh, self.token = cache, fresh, secrets.token_hex(16)
+        self.cache = cache
+        self.fresh = fresh
+        self.token = secrets.token_hex(16)
         self.logins: dict[str, str] = {}  # by server, as the host's programs have sent them
         self.passed: list[Item] = []
 
@@ -61,7 +63,8 @@ class Relay:
         send_file(channel, self.cache.path(item))
 
     def item(self, url: str) -> Item:
-        name, cache = name_of(url), self.cache
+        name = name_of(url)
+        cache = self.cache
         with lock(name):
             kept = cache.carried("url", name)
             if kept and (cache.is_offline or self.is_current(name)):
@@ -91,7 +94,8 @@ class Relay:
         """Its hash is not known here. apt and pip check that."""
         name = name_of(source.url)
         item: Item = {"path": name.rpartition("/")[2], "size": None, "hash": hashlib.sha256(name.encode()).hexdigest()}
-        part, client = Part(self.cache.path(item), item), self.cache.client
+        part = Part(self.cache.path(item), item)
+        client = self.cache.client
         Downloader(client, FIX, "").transfer(part, web.Retry(client, [source], item["path"], FIX))
         files.remove(part.record)
         return part.path

@@ -50,7 +50,8 @@ class ViaController(Via):
             self.answer(target, channel, head.decode(errors="replace"))
 
     def answer(self, target: Target, channel: Any, head: str) -> None:
-        name, span = re.match(r"GET /([0-9a-f]{40,64}) ", head), re.search(r"(?i)range: bytes=(\d+)-(\d*)", head)
+        name = re.match(r"GET /([0-9a-f]{40,64}) ", head)
+        span = re.search(r"(?i)range: bytes=(\d+)-(\d*)", head)
         if name and span and (path := file_of(name[1])).is_file():
             send_file(channel, path, int(span[1]), int(span[2] or path.stat().st_size))
         else:

@@ -27,7 +27,8 @@ def of_faults(facts: gpus.Facts, cards: Cards) -> Iterator[Finding]:
 
 
 def of_count(facts: gpus.Facts, cards: Cards, maker: str) -> Iterator[Finding]:
-    count, devices = len(facts["gpus"]) or len(facts["cards"]), cards.chosen(facts["gpus"])
+    count = len(facts["gpus"]) or len(facts["cards"])
+    devices = cards.chosen(facts["gpus"])
     seated = "check that the cards are seated and powered (lspci)"
     if cards.devices is None and not count:
         yield Finding(
@@ -60,7 +61,8 @@ def of_cards(facts: gpus.Facts, cards: Cards, maker: str) -> Iterator[Finding]:
     if any(finding.fatal for finding in faults):
         return
     yield from of_count(facts, cards, maker)
-    users, devices = ", ".join(facts["others"]), cards.chosen(facts["gpus"])
+    users = ", ".join(facts["others"])
+    devices = cards.chosen(facts["gpus"])
     for gpu in (gpu for gpu in facts["gpus"] if gpu["index"] in devices):
         name = f"GPU {gpu['index']} ({gpu['name']})"
         if cards.capability and gpu["capability"] not in (cards.capability, "[N/A]"):
@@ -94,11 +96,9 @@ def is_present(facts: gpus.NvidiaFacts) -> bool:
 def unsuitability(facts: gpus.NvidiaFacts) -> str:
     """Why the loaded module cannot drive these cards."""
     version = re.search(r" (\d{3})\.\d+", facts["module"] or "".join(f" {gpu['driver']}" for gpu in facts["gpus"]))
-    branch, volta, is_open = (
-        int(version[1]) if version else 0,
-        has_volta(facts),
-        "Open Kernel Module" in facts["module"],
-    )
+    branch = int(version[1]) if version else 0
+    volta = has_volta(facts)
+    is_open = "Open Kernel Module" in facts["module"]
     if volta and is_open:
         return "the driver is the open kernel module, which does not support Volta"
     if needs_open_modules(facts) and not volta and facts["module"] and not is_open:

@@ -58,7 +58,8 @@ def message_at(lines: Sequence[str], number: int) -> list[str]:
     above = itertools.takewhile(lambda at: goes_on(lines[at - 1], lines[at]), range(number, max(0, number - 4), -1))
     further = range(number + 1, min(len(lines), number + LONGEST))
     below = itertools.takewhile(lambda at: goes_on(lines[at - 1], lines[at]), further)
-    first, end = min(above, default=number + 1) - 1, max(below, default=number) + 1
+    first = min(above, default=number + 1) - 1
+    end = max(below, default=number) + 1
     return [line.strip() for line in lines[first:end] if line.strip()]
 
 

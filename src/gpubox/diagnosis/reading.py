@@ -58,7 +58,8 @@ class Reader:
     def latest_start(self, lines: Iterable[str]) -> list[str]:
         """The lines since the last start or the last good answer, without usage text."""
         starts = any_of(each.starts for each in self.formats)
-        ends, own_line = any_of(each.ends for each in self.formats), any_of(each.own_line for each in self.formats)
+        ends = any_of(each.ends for each in self.formats)
+        own_line = any_of(each.own_line for each in self.formats)
         preamble = any_of(each.preamble for each in self.formats)
         kept: list[str] = []
         opening: list[str] = []
@@ -66,7 +67,8 @@ class Reader:
         for line in lines:
             if starts.search(line) or (ended and own_line.search(line)):
                 kept = [] if line.startswith(START) else opening
-                opening, ended = [], False
+                opening = []
+                ended = False
             if preamble.search(line):
                 opening = [line]
             elif opening and is_trouble(line):
@@ -95,7 +97,9 @@ class Reader:
         earlier = [line for line in lines if line not in since and KERNEL.search(line)]
         past = self.matches(earlier, "event")
         found = self.root_cause([*without(earlier, past), *latest])
-        found.source, found.past, found.noise = source, meanings(past), meanings(self.matches(lines, "noise"))
+        found.source = source
+        found.past = meanings(past)
+        found.noise = meanings(self.matches(lines, "noise"))
         return found
 
     def root_cause(self, lines: Sequence[str]) -> Diagnosis:
@@ -143,7 +147,9 @@ def deepest(each: Sequence[Diagnosis]) -> Diagnosis:
     """The one nearest the root, or among equals the last, with what the others add to it."""
     best = min(reversed(each), key=lambda diagnosis: diagnosis.depth, default=Diagnosis())
     for other in (other for other in each if other is not best):
-        best.noise, best.past, best.also = other.noise | best.noise, other.past | best.past, best.also | other.also
+        best.noise = other.noise | best.noise
+        best.past = other.past | best.past
+        best.also = best.also | other.also
         if other.cause == UNKNOWN and best.signature and best.signature.kind == "symptom":
             best.lines += other.lines  # a symptom says that the cause is in another log
         elif other.lines and other.lines != best.lines and (other.signature or KERNEL.search(other.lines[-1])):

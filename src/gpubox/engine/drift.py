@@ -40,7 +40,9 @@ class Drift:
 
     def restart_reason(self, program: str) -> str:
         """Compare the running process, whose program has these inputs, with the wanted one."""
-        engine, wanted, process = self.engine, self.wanted, self.facts["process"]
+        engine = self.engine
+        wanted = self.wanted
+        process = self.facts["process"]
         if not process:
             return "start the service" if self.facts["unit"] else "install and start the service"
         now: Launch = process["release"] or self.facts["launch"]
@@ -69,7 +71,8 @@ class Drift:
 
     def has_another_model(self, process: service.Running) -> bool:
         """By its path; by its content, if its release names that; or by its having loaded before the content came."""
-        loaded, wanted = records.model_of(process["release"]), records.model_of(self.wanted)
+        loaded = records.model_of(process["release"])
+        wanted = records.model_of(self.wanted)
         return (
             self.engine.models_in(process["command"]) != self.engine.models_in(self.wanted["command"])
             or len({loaded["content"], wanted["content"]} - {""}) > 1
@@ -77,10 +80,12 @@ class Drift:
         )
 
     def mending_reason(self, support: dict[str, str], watch: Watch) -> str:
-        facts, keep = self.facts, self.engine.serve.keep_releases
+        facts = self.facts
+        keep = self.engine.serve.keep_releases
         stale = [path for path, text in support.items() if facts["support"][path] != text] + facts["missing_files"]
         host = self.engine.host
-        key, known = host.secrets.known("api"), facts["gateway"]["people"]
+        key = host.secrets.known("api")
+        known = facts["gateway"]["people"]
         stale += facts["watchdog_damage"]
         reasons = {
             "update the unit, with no restart": facts["unit"] != self.unit or not facts["release"],
@@ -119,7 +124,8 @@ class Drift:
 
     def to_stay(self) -> dict[str, Any]:
         """The settings that keep the running server on its cards, where the same ones as before would not."""
-        process, wanted = self.facts["process"], settings_of(self.engine, self.wanted)["serve"]
+        process = self.facts["process"]
+        wanted = settings_of(self.engine, self.wanted)["serve"]
         if not process or self.wanted["environment"].get(card_order.VARIABLE) != card_order.BY_BUS:
             return {}
         running = self.running(process)
@@ -129,7 +135,8 @@ class Drift:
 
     def to_keep(self) -> dict[str, Any]:
         """The settings that would make the wanted flags the installed ones."""
-        theirs, ours = installed_settings(self.engine, self.facts), settings_of(self.engine, self.wanted)
+        theirs = installed_settings(self.engine, self.facts)
+        ours = settings_of(self.engine, self.wanted)
         keep = {part: {k: v for k, v in theirs[part].items() if ours.get(part, {}).get(k) != v} for part in theirs}
         if self.engine.base_setting in keep.get("serve", {}):  # the other flags are told relative to it
             keep["serve"]["extra_args"] = theirs["serve"]["extra_args"]

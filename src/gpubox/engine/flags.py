@@ -42,7 +42,8 @@ def parse(table: Sequence[Flag], words: Sequence[str]) -> tuple[dict[str, Any], 
     """The settings that these words give, with the engine's defaults for the rest; and the words that are left."""
     known = {name: flag for flag in table for name in flag.names}
     values = {flag.setting: flag.default for flag in table if flag.default is not None}
-    other, rest = [], iter(words)
+    other = []
+    rest = iter(words)
     for word in rest:
         name, equals, value = word.partition("=")
         if flag := known.get(name) or known.get(name.replace("_", "-")):

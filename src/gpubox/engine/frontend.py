@@ -33,7 +33,9 @@ def needs_key(host: Host, serve: Serve, auth: Auth) -> bool:
 
 def wanted(host: Host, serve: Serve) -> Frontend:
     """For a server that needs a key."""
-    port, tls, drain = host.gateway.port, host.gateway.tls, host.gateway.drain
+    port = host.gateway.port
+    tls = host.gateway.tls
+    drain = host.gateway.drain
     if not isinstance(port, int):
         return {"host": serve.host, "port": serve.port, "tls": [], "names": [], "drain": drain, "own_port": False}
     paths = [host.path(tls["certificate"]), host.path(tls["key"])] if isinstance(tls, dict) else []
@@ -97,7 +99,8 @@ def forgotten_port(member: Backend | None, host: Host) -> Iterator[Finding]:
 
 
 def obstacles(facts: Facts, host: Host, serve: Serve, model: str) -> Iterator[Finding]:
-    member, closed = own_member(facts, host), needs_key(host, serve, facts["auth"])
+    member = own_member(facts, host)
+    closed = needs_key(host, serve, facts["auth"])
     if facts["auth"] == "left open" and asked_for(host, serve) is None:
         yield Finding("service", LEFT_OPEN, LEFT_OPEN_FIX)
     if facts["key_lost"] and closed and not host.secrets.known("api"):

@@ -21,17 +21,20 @@ def settings_of(engine: Engine, launch: Launch) -> dict[str, Any]:
 
 def with_address(serve: dict[str, Any], launch: Launch) -> dict[str, Any]:
     """With the address that clients use, where the engine's command has another."""
-    endpoint, listen = launch["endpoint"], launch["listen"]
+    endpoint = launch["endpoint"]
+    listen = launch["listen"]
     is_moved = endpoint["port"] and (endpoint["host"], endpoint["port"]) != (listen["host"], listen["port"])
     return {**serve, **listen} if is_moved else serve
 
 
 def by_bus(engine: Engine, serve: dict[str, Any], process: service.Running | None) -> dict[str, Any]:
     """For a server that CUDA numbered the cards for, the settings that mean the same cards by nvidia-smi's numbers."""
-    numbering, devices = process and process["numbering"], serve.get("devices")
+    numbering = process and process["numbering"]
+    devices = serve.get("devices")
     if not (engine.on_nvidia and numbering and devices):
         return serve
-    order, held = numbering["order"], numbering["held"]
+    order = numbering["order"]
+    held = numbering["held"]
     if re.fullmatch(r"[\d, ]+", visible := serve["environment"].get("CUDA_VISIBLE_DEVICES", "")):
         kept = {card_order.VARIABLE: card_order.FASTEST_FIRST, **serve["environment"]}
         return serve if order == sorted(order) else {**serve, "environment": kept}
@@ -42,7 +45,8 @@ def by_bus(engine: Engine, serve: dict[str, Any], process: service.Running | Non
 
 def installed_settings(engine: Engine, facts: service.Facts) -> dict[str, Any]:
     """What the host's unit says. What it leaves to the engine is as the process has it."""
-    settings, process = settings_of(engine, facts["launch"]), facts["process"]
+    settings = settings_of(engine, facts["launch"])
+    process = facts["process"]
     if settings and process:
         chosen = {name.partition(".")[2]: value for name, value in process["reported"].items()}
         port = {"port": process["port"]} if process["port"] and not facts["launch"]["endpoint"]["port"] else {}

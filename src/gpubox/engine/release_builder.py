@@ -95,7 +95,8 @@ class ReleaseBuilder:
 
     def whole_unit(self, paths: Paths, name: str) -> str:
         """With all its variables in it."""
-        host, command = self.engine.host, self.with_libraries(self.command(paths))
+        host = self.engine.host
+        command = self.with_libraries(self.command(paths))
         return template(host.template or unit_template([host.recipe]))(
             server=self.server,
             user=host.user,
@@ -113,7 +114,8 @@ class ReleaseBuilder:
 
     def unit(self, paths: Paths, name: str) -> str:
         """As it is written, for anybody to read."""
-        unit, hidden = self.whole_unit(paths, name), self.hidden_variables(paths, name)
+        unit = self.whole_unit(paths, name)
+        hidden = self.hidden_variables(paths, name)
         return (
             environment_file.moved_out(unit, hidden, environment_file.path_of(self.engine.host.state, name))
             if hidden
@@ -130,10 +132,13 @@ class ReleaseBuilder:
         return name
 
     def release(self, context: Context, name: str = "") -> Release:
-        engine, paths = self.addressed, paths_of(context.earlier)
-        built, model = context.earlier[engine.program_step], context.earlier.get(engine.model_step)
+        engine = self.addressed
+        paths = paths_of(context.earlier)
+        built = context.earlier[engine.program_step]
+        model = context.earlier.get(engine.model_step)
         name = name or self.name(built.identity, paths)
-        binary, command = self.binary(paths, name), self.command(paths)
+        binary = self.binary(paths, name)
+        command = self.command(paths)
         unit = units.Unit("", self.unit(paths, name), {})
         program: Artifact = {"content": built.identity, "path": built.path, "files": {}, "since": 0}
         return {

@@ -14,7 +14,10 @@ from typing import Any
 from .runtime import files, worker
 from .system import units
 
-KEY_FILE, KEY_MARKER, KEY_HASHES, LOOPBACK_MARKER = "api-key.env", "keyed.json", "key-hashes.json", "loopback.json"
+KEY_FILE = "api-key.env"
+KEY_MARKER = "keyed.json"
+KEY_HASHES = "key-hashes.json"
+LOOPBACK_MARKER = "loopback.json"
 LOOPBACK = "GPUBOX_LOOPBACK"
 KEY_LINES = r"""(?m)^(EnvironmentFile=\S*/api-key\.env|ExecStartPre=\+/bin/sh -c '\[ -n "\$\$.*)(\n|\Z)"""
 KEY_FLAG = r" \S+ \$\{GPUBOX_API_KEY\}"
@@ -44,7 +47,8 @@ def keys_in(environment: dict[str, str]) -> list[str]:
 
 def was_replaced(state: str, key: str) -> bool:
     """By a run, or by a person who put another key into the file."""
-    record, stored = files.load(Path(state, KEY_HASHES)), stored_key(state)
+    record = files.load(Path(state, KEY_HASHES))
+    stored = stored_key(state)
     key_hash = hashlib.sha256(f"{Path(state).name}\0{key}".encode()).hexdigest()
     was_overwritten = stored not in ("", key) and key_hash == record.get("current")
     return was_overwritten or key_hash in record.get("replaced", [])

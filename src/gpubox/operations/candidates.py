@@ -58,8 +58,10 @@ def memory_limit(target: Target) -> Fit | None:
 
 class Candidates:
     def __init__(self, target: Target, clients: int, lossy: bool) -> None:
-        self.target, engine = target, target.service.engine
-        self.serve, self.limit = msgspec.structs.asdict(engine.serve), memory_limit(target)
+        self.target = target
+        engine = target.service.engine
+        self.serve = msgspec.structs.asdict(engine.serve)
+        self.limit = memory_limit(target)
         serve = {**self.serve, "devices": fitting.installed_serve(target).get("devices", [])}
         knobs, hint = engine.tuning(Workload(serve, clients, lossy, target.session.ask(call(machine.cores))))
         if hint and not lossy:
@@ -94,7 +96,8 @@ class Candidates:
         target = self.target
         running: Release = target.facts[target.service.name]["release"]
         service = service_of(steps_of(with_changes(target.entry, {**changes, "host": "127.0.0.1"}), target.host))
-        builder, paths = service.builder_for(target.facts[service.name]), paths_of(target.plans)
+        builder = service.builder_for(target.facts[service.name])
+        paths = paths_of(target.plans)
         return {
             **running,
             "unit": builder.unit(paths, running["id"]),

@@ -33,10 +33,13 @@ def own_service(target: Target) -> Facts:
 
 def service(target: Target, verb: str, to: str = "") -> None:
     """Do it, unless an earlier run that was cut short has begun the very same. `to` is a rollback's release."""
-    began, name, runs = time.monotonic(), target.service.name, Jobs(target)
+    began = time.monotonic()
+    name = target.service.name
+    runs = Jobs(target)
     target.session.lock()
     facts = own_service(target)
-    earlier, to = target.jobs.get(name), to and release_named(target, to)
+    earlier = target.jobs.get(name)
+    to = to and release_named(target, to)
     try:
         if earlier and is_same(earlier, verb, to):
             done(target, verb, go_on_with(target, earlier), began)
@@ -74,7 +77,8 @@ def prepare_gateway(target: Target, facts: Facts, runs: Jobs) -> None:
 
 
 def is_so(facts: Facts, verb: str) -> bool:
-    stopped, enabled = facts["state"].startswith("inactive"), facts["enabled"]
+    stopped = facts["state"].startswith("inactive")
+    enabled = facts["enabled"]
     already = {"start": bool(facts["process"]), "stop": stopped, "enable": enabled, "disable": not enabled}
     return already.get(verb, False)
 
@@ -99,7 +103,8 @@ def is_same(earlier: jobs.Report, verb: str, to: str) -> bool:
 
 
 def go_on_with(target: Target, earlier: jobs.Report) -> str:
-    name, (verb, leaving, to) = target.service.name, purpose_of(earlier)
+    name = target.service.name
+    (verb, leaving, to) = purpose_of(earlier)
     if earlier["result"]:
         target.emit(Note(f"an earlier run's {verb} has ended, and nothing more is done; to do another, run this again"))
         return str(value_of(earlier["result"]))
@@ -111,7 +116,8 @@ def go_on_with(target: Target, earlier: jobs.Report) -> str:
 
 
 def job_for(target: Target, verb: str, leaving: str, to: str) -> Job:
-    step, paths = target.service, paths_of(target.plans)
+    step = target.service
+    paths = paths_of(target.plans)
     if verb == "rollback":
         kept = target.session.ask(call(records.kept, step.server))
         by_release = {each["id"]: step.needs_of(paths, each["command"]) for each in kept}

@@ -11,13 +11,17 @@ from gpubox.step import Context
 
 def differences(target: Target) -> dict[str, str]:
     """A line for each of `serve`'s settings, for the model, and for the program."""
-    step, engine = target.service, target.service.engine
+    step = target.service
+    engine = target.service.engine
     facts: Facts = target.facts[step.name]
     if not (process := facts["process"]):
         return {}
-    context, running = Context(target.host, target.plans), (process["release"] or facts["launch"]).copy()
-    wanted, running["command"] = step.builder_for(facts).release(context), process["command"]
-    old, new = installed_settings(engine, facts | {"launch": running})["serve"], settings_of(engine, wanted)["serve"]
+    context = Context(target.host, target.plans)
+    running = (process["release"] or facts["launch"]).copy()
+    wanted = step.builder_for(facts).release(context)
+    running["command"] = process["command"]
+    old = installed_settings(engine, facts | {"launch": running})["serve"]
+    new = settings_of(engine, wanted)["serve"]
     found = {key: f"serve.{key}: {old[key]} runs, not {new[key]}" for key in new if old.get(key, new[key]) != new[key]}
     if engine.models_in(process["command"]) != engine.models_in(wanted["command"]):
         found["model"] = f"model: {engine.model_in(process['command'])} runs"

@@ -23,7 +23,8 @@ def named_paths(target: Target) -> dict[str, str]:
 def of_settings(target: Target) -> tuple[dict[str, str], list[str]]:
     """The named paths; and those that the settings need, which may be ahead of any release."""
     target.observe()
-    plans, model = target.plans, target.service.engine.model_step
+    plans = target.plans
+    model = target.service.engine.model_step
     needed = [path for name, planned in plans.items() if name != model or planned.artifact for path in planned.paths]
     for planned in plans.values():
         for path, file in planned.artifact["files"].items() if planned.artifact else ():
@@ -60,7 +61,9 @@ def outcome(doomed: Sequence[Usage], dry_run: bool) -> str:
 
 
 def prune(target: Target, confirm: Confirm, dry_run: bool) -> None:
-    began, server, (named, needed) = time.monotonic(), target.service.server, of_settings(target)
+    began = time.monotonic()
+    server = target.service.server
+    (named, needed) = of_settings(target)
     target.session.ask(call(usage.require_idle))
     doomed = [each for each in target.session.ask(call(usage.survey, server, named, needed)) if not each["needed_by"]]
     if agree(doomed, target.entry.name, target.emit, confirm, dry_run):

@@ -48,7 +48,8 @@ def of_logs(where: str, recipes: Iterable[type[Recipe]], emit: Emit) -> dict[str
     reader = Reader(*(recipe.log_format for recipe in recipes))
     if where == "-":
         return tell(reader.read(logs.excerpt(sys.stdin.buffer, reader.landmarks)), emit)
-    top, read = Path(where).expanduser(), {}
+    top = Path(where).expanduser()
+    read = {}
     try:
         paths = [path for path in top.rglob("*") if path.is_file() and path.suffix != ".gz"] if top.is_dir() else [top]
         if not paths or len(paths) > MOST_FILES:
@@ -111,7 +112,8 @@ def rank_of(finding: Finding) -> Rank:
 
 def of_process(target: Target, facts: service.Facts, seen: liveness.Facts) -> Diagnosis | None:
     """A server that is down or mute, with nothing in its log to say why. One that is busy still gives its models."""
-    process, state = facts["process"], f"{target.host.instance}.service is {facts['state']}"
+    process = facts["process"]
+    state = f"{target.host.instance}.service is {facts['state']}"
     if facts["lacks_namespace"]:
         return verdict(
             "the engine's network namespace could not be made, so it was not started", "{inv} provision", state

@@ -21,7 +21,8 @@ from gpubox.steps.model import HubModel
 def collect(target: Target) -> None:
     """The settings as they were given, overlaid with what the host really has."""
     target.observe()
-    engine, entry = target.service.engine, plain(target.entry.given)
+    engine = target.service.engine
+    entry = plain(target.entry.given)
     facts: service.Facts = target.facts[target.service.name]
     if not facts["launch"]["command"]:
         raise Failure(
@@ -41,7 +42,8 @@ def collect(target: Target) -> None:
     clone = next((step.name for step in target.steps if isinstance(step, Clone)), "")
     if clone and facts["release"] and facts["release"]["commit"]:
         entry[clone]["ref"] = facts["release"]["commit"]
-    stamp, program = target.host.stamp(engine.program_step), facts["launch"]["command"][0]
+    stamp = target.host.stamp(engine.program_step)
+    program = facts["launch"]["command"][0]
     entry.get("build", {}).pop("archives", None)
     if archives := target.session.ask(call(prebuilt.origin, stamp, program)):
         entry = merge({key: value for key, value in entry.items() if key != clone}, {"build": {"archives": archives}})

@@ -38,7 +38,8 @@ def fill(
         chosen = choose([step for step in steps if step.downloads], Options(only), host.recipe)
         require_settings(steps, chosen)
         for step in chosen:
-            began, cache = time.monotonic(), Cache(host.web, step.name, emit, refreshed)
+            began = time.monotonic()
+            cache = Cache(host.web, step.name, emit, refreshed)
             before = contents()
             step.fetch(cache, host, "")
             if to and isinstance(step, HubModel):
@@ -57,7 +58,8 @@ def contents() -> set[tuple[int, ...]]:
 
 def lay_out(manifest: hub.Manifest, top: Path, emit: Emit) -> None:
     for item in manifest["files"]:
-        cached, path = file_of(item["hash"]), top / item["path"]
+        cached = file_of(item["hash"])
+        path = top / item["path"]
         if path.is_file() and filecmp.cmp(cached, path, shallow=False):
             continue
         if path.exists():

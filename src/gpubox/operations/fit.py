@@ -28,7 +28,8 @@ def described(gpus: str, devices: Sequence[int] | None = None) -> Room:
     found = re.fullmatch(r"(?i)(?:([1-9]\d?) ?[x×*] ?)?([1-9]\d{0,3}(?:\.\d+)?) ?(?:g|gb|gib)?", gpus.strip(), re.ASCII)
     if not found:
         raise Failure(f"--gpus takes a number of cards and the GiB of each, as 2x16, not {gpus!r}", code=USAGE)
-    count, memory = int(found[1] or 1), round(float(found[2]) * 1024)
+    count = int(found[1] or 1)
+    memory = round(float(found[2]) * 1024)
     chosen = list(range(count) if devices is None else devices)
     if not chosen or max(chosen) >= count:
         raise Failure(f"serve.devices is {chosen}, which does not go with --gpus {gpus}", code=USAGE)
@@ -59,7 +60,8 @@ def on_paper(entry: Entry[Recipe], secrets: Secrets, gpus: str, emit: Emit, prov
 
 def on_host(target: Target, from_here: bool, provision: Provision) -> None:
     target.observe()
-    engine, room = target.service.engine, fitting.room_on(target)
+    engine = target.service.engine
+    room = fitting.room_on(target)
     if not room:
         fix = "describe them with --gpus in place of --host, or see why: {inv} preflight"
         raise Failure("the host's driver does not show the cards, or their memory", fix, code=NEEDS_PERSON)
@@ -69,7 +71,8 @@ def on_host(target: Target, from_here: bool, provision: Provision) -> None:
 
 def figures(fit: Fit, quant: Quant) -> dict[str, Any]:
     need = fit.sizing.need(quant, fit.serve)._asdict()
-    most, fits = fit.max_context(quant), fit.holds(quant)
+    most = fit.max_context(quant)
+    fits = fit.holds(quant)
     return {"quant": quant["name"], "size": quant["size"], **need, "max_context": most, "fits": fits}
 
 
@@ -94,10 +97,13 @@ def cells(row: dict[str, Any], economies: dict[str, Any], is_estimate: bool) -> 
 def report(fit: Fit, room: Room, model: HubGguf | OwnGguf, emit: Emit, provision: Provision) -> dict[str, Any]:
     """Show the table and the command, and return the JSON."""
     flags = within_training(fit, emit)
-    quants, doubt = fit.sizing.survey["quants"], fit.sizing.doubt(fit.serve)
-    rows, others = [figures(fit, quant) for quant in quants], [quant for quant in quants if not fit.is_kin(quant)]
+    quants = fit.sizing.survey["quants"]
+    doubt = fit.sizing.doubt(fit.serve)
+    rows = [figures(fit, quant) for quant in quants]
+    others = [quant for quant in quants if not fit.is_kin(quant)]
     economies = {quant["name"]: fit.economies(quant) for quant in quants if not fit.holds(quant)}
-    context, slots = fit.serve["max_context"], fit.serve["slots"]
+    context = fit.serve["max_context"]
+    slots = fit.serve["slots"]
     emit(Note(f"serve.max_context is {context} and serve.slots is {slots}; there are {room.free} MiB {room.place}"))
     table = [
         cells(row, economies.get(quant["name"], {}), is_estimate=bool(doubt) or quant in others)

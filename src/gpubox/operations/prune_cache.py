@@ -30,7 +30,8 @@ class Needs:
         self.names.add(sha256)
 
     def model(self, wanted: hub.Wanted) -> hub.Manifest:
-        record, pinned = cache.record_of(hub.identity(wanted)), hub.pinned(wanted)
+        record = cache.record_of(hub.identity(wanted))
+        pinned = hub.pinned(wanted)
         items = [*files.load(record).get("files", []), *(pinned["files"] if pinned else [])]
         self.names.update([record.stem, *(item["hash"] for item in items)])
         return {"commit": "", "files": items, "versions": {}}
@@ -45,7 +46,8 @@ class Needs:
 
 
 def unneeded(entries: Sequence[Entry[Recipe]], secrets: Secrets) -> list[Usage]:
-    needs, top = Needs(), cache.folder()
+    needs = Needs()
+    top = cache.folder()
     for entry in entries:
         host, steps = from_settings(entry, secrets)
         for step in steps:

@@ -39,7 +39,8 @@ def changes(engine: Engine, before: Release, release: Release) -> list[str]:
 def collect(target: Target) -> list[dict[str, Any]]:
     """Oldest first."""
     facts: service.Facts = own_service(target)
-    server, engine = target.service.server, target.service.engine
+    server = target.service.server
+    engine = target.service.engine
     kept, dates = target.session.gather([call(records.kept, server), call(records.dates, server)])
     kept.sort(key=lambda release: dates.get(release["id"], 0))
     running = facts["process"] and facts["process"]["release"]
@@ -60,7 +61,8 @@ def collect(target: Target) -> list[dict[str, Any]]:
 
 def row(release: dict[str, Any]) -> list[str]:
     states = [name.replace("_", " ") for name in ("running", "installed", "rolled_back") if release[name]]
-    commit, model = (release["commit"] or "-")[:12], posixpath.basename(release["model"]) or "-"
+    commit = (release["commit"] or "-")[:12]
+    model = posixpath.basename(release["model"]) or "-"
     return [release["id"], "".join(states[:1]), release["date"], commit, model, ", ".join(release["changes"]) or "-"]
 
 

@@ -42,7 +42,9 @@ def command_line(entry: Entry[Recipe], secrets: Secrets) -> str:
 
     shown = secrets.masked(command.environment, ENVIRONMENT)
     variables = [f"{name}={value if value == redaction.MASK else word(value)}" for name, value in shown.items()]
-    words, style, key = list(map(word, command.argv)), service.server["key"], '"$GPUBOX_API_KEY"'
+    words = list(map(word, command.argv))
+    style = service.server["key"]
+    key = '"$GPUBOX_API_KEY"'
     if secrets.known("api") and service.settings.auth != "none":  # a server that is started by hand has no gateway
         if "variable" in style:
             variables.append(f"{style['variable']}={key}")

@@ -51,7 +51,8 @@ def gateway_text(gateway: dict[str, Any]) -> str:
 
 def flags_of(engine: Engine, argv: list[str]) -> list[str]:
     """The command without its program and its model."""
-    model, program = engine.model_in(argv), engine.server()["program"]
+    model = engine.model_in(argv)
+    program = engine.server()["program"]
     first = argv.index(program, 1) + 1 if program in argv[1:] else 1  # an interpreter's own come before it
     if model not in argv[first:]:
         return argv[first:]
@@ -67,7 +68,8 @@ def collect(target: Target, judge: bool = False) -> dict[str, Any]:
     well = target.session.ask(call(health.inspect, target.service.server, cards, judge))
     gpus = [gpu for seen in target.facts.values() if isinstance(seen, dict) for gpu in seen.get("gpus", [])]
     process = facts["process"]
-    argv, release = (process or facts["launch"])["command"], (process and process["release"]) or facts["release"]
+    argv = (process or facts["launch"])["command"]
+    release = (process and process["release"]) or facts["release"]
     model = target.service.engine.model_in(argv)
     status = target.result.data["status"] = {
         "service": facts["state"] if facts["unit"] or facts["process"] else "not installed",

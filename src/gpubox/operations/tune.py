@@ -47,9 +47,11 @@ def tune(target: Target, wish: Wish, confirm: Confirm, saver: Saver | None) -> N
 
 def trials_of(target: Target, wish: Wish, confirm: Confirm) -> list[on_host.Trial]:
     """Those of a new job; or of the one that an earlier run left, if it is running or nobody has seen its end."""
-    facts, runs = control.own_service(target), Jobs(target)
+    facts = control.own_service(target)
+    runs = Jobs(target)
     command = target.service.engine.command(paths_of(target.plans)).argv
-    earlier, purpose = target.jobs.get(NAME), digest(command, wish.load, wish.lossy)
+    earlier = target.jobs.get(NAME)
+    purpose = digest(command, wish.load, wish.lossy)
     trials: list[on_host.Trial]
     if earlier and earlier["purpose"] == purpose and "value" in earlier["result"] and not earlier["told"]:
         target.emit(Note("an earlier run's tuning has ended, and these are its results; to tune anew, run this again"))
@@ -105,7 +107,8 @@ def load_seconds(target: Target) -> tuple[float, str]:
 
 def job_for(target: Target, wish: Wish, confirm: Confirm) -> Job:
     require_server(target)
-    engine, server = target.service.engine, target.service.server
+    engine = target.service.engine
+    server = target.service.server
     load: Load = {**wish.load, "clients": wish.load["clients"] or engine.slots()}
     context = getattr(engine.serve, "max_context", math.inf)
     if load["prompt_tokens"] + load["output_tokens"] >= context:
@@ -115,8 +118,10 @@ def job_for(target: Target, wish: Wish, confirm: Confirm) -> Job:
     if len(candidates) < 2:
         raise Failure(f"the recipe {target.host.recipe} has nothing to vary here", code=USAGE)
 
-    (loading, known), seconds = load_seconds(target), 60 * wish.minutes
-    each, kept = loading + on_host.USUAL_TRIAL, on_host.restore_seconds(loading)
+    (loading, known) = load_seconds(target)
+    seconds = 60 * wish.minutes
+    each = loading + on_host.USUAL_TRIAL
+    kept = on_host.restore_seconds(loading)
     count = max(0, int((seconds - kept) / each))
     outlook = f"{known} {duration(loading)}, so {wish.minutes} min allow about {count} trials"
     if count < FEWEST_TRIALS:

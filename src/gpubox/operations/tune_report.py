@@ -34,12 +34,15 @@ def as_json(target: Target, trial: Trial) -> dict[str, Any]:
 
 def row(trials: list[Trial], fastest: float) -> list[str]:
     """One candidate's."""
-    label, speed, count = label_of(trials[0]["serve"]), search.speed(trials), str(len(trials))
+    label = label_of(trials[0]["serve"])
+    speed = search.speed(trials)
+    count = str(len(trials))
     if any(trial["failure"] for trial in trials):
         return [label, "failed", "", "", "", "", count]
     each = statistics.median(trial["per_client"] for trial in trials)
     first = statistics.median(trial["first_token_seconds"] for trial in trials)
-    bar, memory = "█" * max(1, round(BAR * speed / fastest)), max(trial["memory"] for trial in trials)
+    bar = "█" * max(1, round(BAR * speed / fastest))
+    memory = max(trial["memory"] for trial in trials)
     return [label, f"{speed:.1f}", bar, f"{each:.1f}", f"{first:.3f} s", f"{memory} MiB", count]
 
 
@@ -52,7 +55,8 @@ def show(target: Target, trials: list[Trial], with_lines: bool) -> Changes:
         message = "the time ran out before two settings could be compared; the server that was there answers"
         raise Failure(message, "add more --minutes, or lower --prompt-tokens or --output-tokens")
     best, gain = search.outcome(trials)
-    changes, fastest = by_candidate[best][0]["serve"], max(map(search.speed, by_candidate.values()))
+    changes = by_candidate[best][0]["serve"]
+    fastest = max(map(search.speed, by_candidate.values()))
     listed = [as_json(target, trial) for trial in trials]
     target.result.data["tune"] = {"trials": listed, "best": {"serve": changes} if changes else {}, "gain": gain}
     target.emit(Table([TITLES, *(row(each, fastest) for each in by_candidate.values())]))

@@ -36,7 +36,9 @@ def uninstall(target: Target, purging: bool, confirm: Confirm) -> None:
         require_consent(confirm, f"Remove them from {target.entry.name}?", "nothing was removed")
     target.session.lock()
     target.session.as_root(call(jobs.cancel, target.host.instance))
-    server, support, shared = target.service.server, target.service.support(target.host), bool(target.neighbours)
+    server = target.service.server
+    support = target.service.support(target.host)
+    shared = bool(target.neighbours)
     if purging:
         work = call(purge.uninstall, server, support, named_paths(target), agreed, shared)
     else:

@@ -82,8 +82,10 @@ def command(python: str, as_root: bool = False) -> list[str]:
 class Agent:
     def __init__(self, stream: Stream, sudo_password: Callable[[], str] | None = None) -> None:
         """Given `sudo_password`, the stream's command is under sudo, which may ask for it."""
-        self.stream, self.buffer = stream, bytearray()
-        self.sending, self.closed = threading.Lock(), threading.Event()
+        self.stream = stream
+        self.buffer = bytearray()
+        self.sending = threading.Lock()
+        self.closed = threading.Event()
         stream.settimeout(SILENCE)
         try:
             self.account = self.greet(sudo_password)

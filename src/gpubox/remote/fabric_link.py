@@ -42,7 +42,9 @@ class Unprompted(paramiko.Transport):
 
 class FabricLink:
     def __init__(self, login: Login, known: list[tuple[str, str]], dialled: socket.socket, may_ask: bool) -> None:
-        self.login, self.where, self.keys = login, login.where, HostKeys(login, known)
+        self.login = login
+        self.where = login.where
+        self.keys = HostKeys(login, known)
         self.connections: list[fabric.Connection] = []
         self.dialled: socket.socket | None = dialled
         self.transport = self.connect(may_ask)
@@ -73,7 +75,8 @@ class FabricLink:
         return transport
 
     def log_in(self, password: str | None) -> paramiko.Transport:
-        where, began = self.where, time.monotonic()
+        where = self.where
+        began = time.monotonic()
         options = {
             "sock": self.dialled or tcp.dial(where),
             "key_filename": where.identity_files,

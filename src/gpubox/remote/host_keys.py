@@ -11,12 +11,14 @@ from gpubox.remote.login import Login, changed_key, unknown_key
 
 class HostKeys(paramiko.MissingHostKeyPolicy):
     def __init__(self, login: Login, lines: list[tuple[str, str]]) -> None:
-        self.where, self.tell = login.where, login.tell
+        self.where = login.where
+        self.tell = login.tell
         self.known = [(path, line) for path, line in lines if not line.startswith("@")]
         self.revoked = [key for _, line in lines if line.startswith("@revoked") for key in line.split()[3:4]]
 
     def guard(self, client: paramiko.SSHClient) -> None:
-        address, port = self.where.address, self.where.port
+        address = self.where.address
+        port = self.where.port
         name = address if port == 22 else f"[{address}]:{port}"
         client.set_missing_host_key_policy(self)
         for _, line in self.known:
@@ -26,7 +28,8 @@ class HostKeys(paramiko.MissingHostKeyPolicy):
                     client.get_host_keys().add(name, entry.key.get_name(), entry.key)
 
     def missing_host_key(self, client: paramiko.SSHClient, hostname: str, key: paramiko.PKey) -> None:
-        name, path = self.where.key_name, Path(self.where.known_hosts[0])
+        name = self.where.key_name
+        path = Path(self.where.known_hosts[0])
         if self.known or key.get_base64() in self.revoked:
             raise self.changed(key)
         if self.where.strict:

@@ -31,7 +31,8 @@ class Dialler:
     """Makes one host's links. Under ssh.client: auto the first settles which kind they are."""
 
     def __init__(self, login: Login) -> None:
-        self.login, self.client = login, login.where.ssh.client
+        self.login = login
+        self.client = login.where.ssh.client
 
     def dial(self) -> Link:
         if self.client != "openssh" and (link := self.by_fabric()):
@@ -43,8 +44,10 @@ class Dialler:
 
     def by_fabric(self) -> Link | None:
         """None leaves the host to OpenSSH."""
-        where, insist = self.login.where, self.client == "fabric"
-        asked, known = where.beyond_fabric(), where.known_lines()
+        where = self.login.where
+        insist = self.client == "fabric"
+        asked = where.beyond_fabric()
+        known = where.known_lines()
         if not insist and (asked or any(line.startswith("@") for _, line in known)):
             return None
         if essential := [name for name in asked if re.search(ESSENTIAL, name)]:

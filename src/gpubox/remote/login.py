@@ -35,7 +35,8 @@ class Login(Struct):
 
     def passwords(self, whose: str, may_ask: bool) -> Iterator[str]:
         """The run's one password, and then, for a host that has another, its own. Each is asked for once."""
-        own, tried = f"ssh {whose}", set()
+        own = f"ssh {whose}"
+        tried = set()
         for kind in (own, "ssh") if self.secrets.known(own) else ("ssh", own):
             password = self.secrets.ask(kind, whose) if may_ask and self.first else self.secrets.known(kind)
             if password and password not in tried:

@@ -51,13 +51,16 @@ class OpenSshLink:
     """Each command is one ssh. The first logs in, and the others share its connection where the system allows."""
 
     def __init__(self, login: Login) -> None:
-        self.login, self.where, self.closing = login, login.where, contextlib.ExitStack()
+        self.login = login
+        self.where = login.where
+        self.closing = contextlib.ExitStack()
         atexit.register(self.close)  # after Ctrl-C nobody else does
         self.folder = Path(self.closing.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
         self.prompts = Prompts(login)
         self.closing.callback(self.prompts.listener.close)
         self.started = 0
-        theirs, ours = self.where.get("controlpath"), str(self.folder / "s")
+        theirs = self.where.get("controlpath")
+        ours = str(self.folder / "s")
         self.borrowed = os.path.exists(theirs)  # an open ControlMaster of the person's
         can_share = os.name == "posix" and len(ours) <= LONGEST_SOCKET
         self.control = ours if can_share else ""
@@ -66,7 +69,8 @@ class OpenSshLink:
         self.flags = self.configure()
 
     def configure(self) -> list[str]:
-        where, ssh = self.where, self.where.ssh
+        where = self.where
+        ssh = self.where.ssh
         options = {name: value for name, value in OVERRULED.items() if name in where.options}
         options["stricthostkeychecking"] = "yes" if where.strict else "ask"  # the question has the fingerprint
         options["controlpath"] = quoted(self.control) if self.control else "none"
@@ -119,7 +123,9 @@ class OpenSshLink:
     def await_login(self, ssh: Program) -> str:
         """Return what ssh and the host said before the command began."""
         patience = LOGIN_SECONDS if self.login.first else self.where.timeout + SILENCE
-        heard, told, mark = b"", 0, f"{LOGGED_IN}\n".encode()
+        heard = b""
+        told = 0
+        mark = f"{LOGGED_IN}\n".encode()
         ssh.settimeout(3)
         while mark not in heard:
             try:
@@ -127,7 +133,8 @@ class OpenSshLink:
             except TimeoutError:
                 if self.login.first and (news := heard[told:].decode(errors="replace").strip()):
                     self.login.tell(news)  # such as an address at which to approve the login
-                told, since = len(heard), self.prompts.idle_since
+                told = len(heard)
+                since = self.prompts.idle_since
                 if since and time.monotonic() - since > patience:
                     raise self.timed_out(patience) from None
                 continue
@@ -144,7 +151,8 @@ class OpenSshLink:
 
     def cause(self, said: str) -> Failure:
         """Why ssh ended before the command began."""
-        where, lines = self.where, [line.strip() for line in said.splitlines() if line.strip()]
+        where = self.where
+        lines = [line.strip() for line in said.splitlines() if line.strip()]
 
         def found(pattern: str, default: str = "") -> str:
             return next(iter(re.findall(pattern, "\n".join(lines))), default)
@@ -175,7 +183,8 @@ class OpenSshLink:
                 self.closing.callback(self.tell_master, "cancel", *forward)
         else:
             self.start(forward, "cat")
-            code, said = f"failed for listen port {port}" in self.logged(), self.logged()
+            code = f"failed for listen port {port}" in self.logged()
+            said = self.logged()
         if code:
             raise no_forwarding(may_pass=bool(port) or "forwarding" not in said)
         return port or int(re.findall(r"(?m)^(?:Allocated port )?(\d+)", said)[-1])

@@ -22,7 +22,8 @@ class Program:
             start_new_session=True,  # out of reach of the terminal, and of Ctrl-C
         )
         self.chunks: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        self.unread, self.ended = b"", False
+        self.unread = b""
+        self.ended = False
         self.seconds: float | None = None
         threading.Thread(target=self.pump, daemon=True).start()
 
@@ -44,7 +45,8 @@ class Program:
                 if self.process.poll() is None:  # or else a child of it has kept the pipe open
                     raise TimeoutError from None
             self.ended = not self.unread
-        data, self.unread = self.unread[:size], self.unread[size:]
+        data = self.unread[:size]
+        self.unread = self.unread[size:]
         return data
 
     def sendall(self, data: bytes) -> None:

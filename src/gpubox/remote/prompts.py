@@ -32,7 +32,8 @@ def by_own_program(question: str) -> str | None:
 
 class Prompts:
     def __init__(self, login: Login) -> None:
-        self.login, self.token = login, os.urandom(16).hex()
+        self.login = login
+        self.token = os.urandom(16).hex()
         self.listener = tcp.Listener(self.serve)
         self.begin(lambda: None)
 
@@ -86,7 +87,8 @@ class Prompts:
 
     def whose(self, question: str) -> str:
         """A jump host asks too."""
-        where, named = self.login.where, re.match(r"\(?(\S+@[^\s')]+)", question)
+        where = self.login.where
+        named = re.match(r"\(?(\S+@[^\s')]+)", question)
         ours = not named or named[1].rpartition("@")[2] in (where.address, where.get("hostkeyalias"))
         return named[1] if named and not ours else where.name
 

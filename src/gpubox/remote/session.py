@@ -26,7 +26,9 @@ class Session:
     """Reading is done as the login user. The first change starts a second agent, as root, which holds the lock."""
 
     def __init__(self, ssh: Ssh, secrets: Secrets, tell: Callable[[str], None]) -> None:
-        self.ssh, self.secrets, self.tell = ssh, secrets, tell
+        self.ssh = ssh
+        self.secrets = secrets
+        self.tell = tell
         self.destination = None if ssh.address == "local" else ssh_config.resolve(ssh)
         self.dialler = self.destination and Dialler(Login(self.destination, secrets, tell))
         self.run_id = os.urandom(8).hex()
@@ -109,12 +111,14 @@ class Session:
 
     def persist(self, action: Callable[[], R]) -> R:
         """Do it, and again on a new connection if the link drops. All tries of one action share ssh.reconnect."""
-        deadline, losses = 0.0, 0
+        deadline = 0.0
+        losses = 0
         while True:
             try:
                 return action()
             except LinkLost as lost:
-                deadline, losses = deadline or time.monotonic() + self.ssh.reconnect, losses + 1
+                deadline = deadline or time.monotonic() + self.ssh.reconnect
+                losses = losses + 1
                 if losses > MOST_LOSSES or time.monotonic() > deadline:
                     message = f"the host takes a connection, but one request lost it {losses} times: {lost.message}"
                     raise Failure(message, "see sshd's log and dmesg on the host", code=UNREACHABLE) from None

@@ -22,7 +22,8 @@ class Listener:
     """Hands each connection to `serve`, in a thread of its own."""
 
     def __init__(self, serve: Callable[[socket.socket], None]) -> None:
-        self.socket, self.serve = socket.create_server(("127.0.0.1", 0)), serve
+        self.socket = socket.create_server(("127.0.0.1", 0))
+        self.serve = serve
         self.port: int = self.socket.getsockname()[1]
         threading.Thread(target=self.accept, daemon=True).start()
 

@@ -24,7 +24,9 @@ BARS = {
 
 
 def amount(progress: Progress) -> str:
-    done, total, unit = progress["done"], progress["total"], progress["unit"]
+    done = progress["done"]
+    total = progress["total"]
+    unit = progress["unit"]
     if unit == "B":
         return f" {size_text(done)}" + (f" of {size_text(total)}" if total else "")
     if unit:
@@ -43,7 +45,9 @@ class Console:
     """`command(task, host)` spells a command that the user could type next; with no task, the present one."""
 
     def __init__(self, out: TextIO, mask: Callable[[str], str], command: Callable[[str, str], str]) -> None:
-        self.out, self.mask, self.command = out, mask, command
+        self.out = out
+        self.mask = mask
+        self.command = command
         self.width = 0  # of the host column, which is there only with several hosts
         self.lock = threading.RLock()
         self.bars: dict[tuple[str, str], tuple[object, Any]] = {}
@@ -85,12 +89,14 @@ class Console:
         return re.sub(r"\{inv\} (\w+)", lambda found: self.command(found[1], host), text)
 
     def say(self, host: str, head: str, text: str, lines: Sequence[str] = (), stream: TextIO | None = None) -> None:
-        stream, lead = stream or self.out, self.prefix(host)
+        stream = stream or self.out
+        lead = self.prefix(host)
         first, *more = text.split("\n")
         shown = [head + self.spell(first, host)]
         is_command = "{inv}" in first or re.search(r"\s--?\w+ \S", first)  # which must stay in one piece
         if stream.isatty() and not is_command:
-            width, indent = shutil.get_terminal_size().columns - len(lead), " " * len(head)
+            width = shutil.get_terminal_size().columns - len(lead)
+            indent = " " * len(head)
             wrapped = textwrap.wrap(
                 first,
                 width,

@@ -22,7 +22,9 @@ PREFLIGHT = "preflight"
 
 class Run:
     def __init__(self, target: Target, options: Options, via: Via = DIRECT) -> None:
-        self.target, self.options, self.via = target, options, via
+        self.target = target
+        self.options = options
+        self.via = via
         self.chosen = {step.name: step for step in plan.choose(target.steps, options, target.host.recipe)}
         self.observed = plan.concerned(target.steps, list(self.chosen.values()))
         self.forced = set(self.chosen) if options.force else set()
@@ -76,7 +78,8 @@ class Run:
         return plan.findings(waiting, self.target.plans, self.target.machine)
 
     def check(self) -> None:
-        target, skipped = self.target, self.options.skipped_checks
+        target = self.target
+        skipped = self.options.skipped_checks
         self.observe()
         unfinished = self.jobs.unfinished()
         has_work = not self.options.dry_run and (unfinished or any(target.plans[name].job for name in self.chosen))

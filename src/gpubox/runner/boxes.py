@@ -40,7 +40,8 @@ def by_box(entries: Sequence[Entry[Recipe]]) -> list[list[Entry[Recipe]]]:
 
 def twins(chosen: Sequence[Entry[Recipe]], others: Iterable[Entry[Recipe]]) -> Iterator[tuple[Entry[Recipe], str]]:
     """Refuse two chosen entries that are one server. If only one of the two is chosen, yield it with a warning."""
-    names, servers = {entry.name for entry in chosen}, collections.defaultdict(list)
+    names = {entry.name for entry in chosen}
+    servers = collections.defaultdict(list)
     for entry in (*chosen, *others):
         servers[entry.settings.instance_name].append(entry)
     for instance in dict.fromkeys(entry.settings.instance_name for entry in chosen):

@@ -76,7 +76,8 @@ def survey_from_here(model: HubGguf, host: Host, emit: Emit) -> ModelInfo:
 
 def survey_on(target: Target, at_hub: bool, from_here: bool = False) -> ModelInfo:
     """The hub is asked by the side that would download."""
-    host, model = target.host, gguf_of(target.service.engine)
+    host = target.host
+    model = gguf_of(target.service.engine)
     target.emit(Progressed("fit", {"label": "reading the model's header", "done": 0, "total": 0, "unit": ""}))
     try:
         if isinstance(model, HubGguf) and at_hub:

@@ -34,7 +34,9 @@ class Fleet:
     """Hosts run in threads. The main thread only waits and asks for passwords, so Ctrl-C always reaches it."""
 
     def __init__(self, entries: Sequence[Entry[Recipe]], secrets: Secrets, console: Console) -> None:
-        self.entries, self.secrets, self.console = entries, secrets, console
+        self.entries = entries
+        self.secrets = secrets
+        self.console = console
         self.results = [Result(entry.name, warnings=list(entry.warnings)) for entry in entries]
         self.errands: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         secrets.prompt = self.prompt
@@ -79,7 +81,9 @@ class Fleet:
                 errand()
 
     def visit(self, work: Work, entry: Entry[Recipe], result: Result) -> None:
-        emit, began, target = functools.partial(self.console.show, entry.name), time.monotonic(), None
+        emit = functools.partial(self.console.show, entry.name)
+        began = time.monotonic()
+        target = None
         result.reached = True
         with contextlib.ExitStack() as closing:
             try:

@@ -32,7 +32,9 @@ class Watched:
 class Jobs:
     def __init__(self, target: Target, via: Via = DIRECT) -> None:
         self.via = via
-        self.target, self.session, self.instance = target, target.session, target.host.instance
+        self.target = target
+        self.session = target.session
+        self.instance = target.host.instance
         self.places = {step.name: step.folder for step in target.steps if step.folder != "/"}
         self.watched: dict[str, Watched] = {}
         self.advised = False
@@ -88,7 +90,8 @@ class Jobs:
                 if report["progress"] and report["progress"]["label"]:
                     self.target.emit(Progressed(name, report["progress"]))
                     if report["progress"]["done"] > watched.furthest:
-                        watched.furthest, watched.reboots = report["progress"]["done"], 0
+                        watched.furthest = report["progress"]["done"]
+                        watched.reboots = 0
             elif (ours and report["result"]) or not self.revive(name, watched):
                 killed = Failure(
                     "the job was killed, or could not record its result", f"see its log: {{inv}} logs --step {name}"
@@ -108,7 +111,8 @@ class Jobs:
         self.target.emit(Note("the job was cut short, and starts again from where it was", name))
         watched.ticket = watched.order["ticket"] = os.urandom(8).hex()
         self.session.as_root(call(jobs.start, self.instance, name, watched.order))
-        watched.connections, watched.notes = self.session.connections, 0
+        watched.connections = self.session.connections
+        watched.notes = 0
         return True
 
     def unfinished(self) -> list[str]:

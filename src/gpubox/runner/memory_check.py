@@ -18,7 +18,9 @@ NAME = "gpu-memory"
 
 class MemoryCheck:
     def __init__(self, target: Target, chosen: Collection[str], skipped: Collection[str], via: Via = DIRECT) -> None:
-        self.target, self.engine, self.via = target, target.service.engine, via
+        self.target = target
+        self.engine = target.service.engine
+        self.via = via
         self.driver = fitting.driver_of(target.steps)
         self.is_due = bool(self.engine.sizing) and target.service.name in chosen and NAME not in skipped
         # Whether at the hub. A header that was out of reach is read once it is here.
@@ -29,7 +31,8 @@ class MemoryCheck:
         target = self.target
         if not (self.is_due and self.driver) or target.plans[target.service.name].identity:
             return []
-        model, room = fitting.gguf_of(self.engine), fitting.room_on(target)
+        model = fitting.gguf_of(self.engine)
+        room = fitting.room_on(target)
         at_hub = bool(target.plans[model.name].job)
         troubles = [*target.plans[self.driver.name].findings, *target.plans[model.name].findings]
         if not room or model.lacks or at_hub in self.tried or any(finding.fatal for finding in troubles):
@@ -47,13 +50,15 @@ class MemoryCheck:
     def served(self) -> Serving | None:
         """The settings with which this very model has served here, if it has."""
         target = self.target
-        facts, wanted = target.facts[target.service.name], self.engine.command(paths_of(target.plans)).argv
+        facts = target.facts[target.service.name]
+        wanted = self.engine.command(paths_of(target.plans)).argv
         is_same = self.engine.models_in(facts["launch"]["command"]) == self.engine.models_in(wanted)
         return fitting.installed_serve(target) if is_same and (facts["process"] or facts["release"]) else None
 
 
 def verdict(fit: Fit, room: Room, model: HubGguf | OwnGguf, served: Serving | None) -> Iterator[Finding]:
-    quant, doubt = fit.sizing.survey["read"], fit.sizing.doubt(fit.serve)
+    quant = fit.sizing.survey["read"]
+    doubt = fit.sizing.doubt(fit.serve)
     need = fit.sizing.need(quant, fit.serve)
     earlier = {**fit.serve, **(served or {})}
     if served and earlier["devices"] == room.devices and need.total <= fit.sizing.need(quant, earlier).total:
@@ -71,7 +76,8 @@ def remedies(fit: Fit, model: HubGguf | OwnGguf) -> str:
     def shorter(context: int) -> list[str]:
         return ["--set", f"serve.max_context={context}"]
 
-    read, smallest = fit.sizing.survey["read"], fit.quants()[:1]
+    read = fit.sizing.survey["read"]
+    smallest = fit.quants()[:1]
     ways = [shorter(context)] if (context := fit.max_context(read)) else []
     ways += [["--set", f"serve.{setting}={value}"] for setting, value in fit.economies(read).items()]
     if isinstance(model, HubGguf):

@@ -20,11 +20,14 @@ def announce(target: Target, facts: liveness.Facts, brief: bool, first_key: Firs
     """Say where the verified server is."""
     served: service.Facts = target.facts[target.service.name]
     member = frontend.own_member(served, target.host)
-    host, port = facts["host"], facts["port"]
+    host = facts["host"]
+    port = facts["port"]
     if member:
-        host, port = member["front"]["host"], member["front"]["port"]
+        host = member["front"]["host"]
+        port = member["front"]["port"]
     elif served["process"] and served["process"]["network"]:
-        host, port = served["launch"]["listen"]["host"], served["launch"]["listen"]["port"]
+        host = served["launch"]["listen"]["host"]
+        port = served["launch"]["listen"]["port"]
     address = target.address if host in ("0.0.0.0", "::") else host
     url = url_of(address, port, member and member["front"])
     target.result.data["server"] = {

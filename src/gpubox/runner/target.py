@@ -24,13 +24,18 @@ from gpubox.step import Context
 
 class Target:
     def __init__(self, entry: Entry[Recipe], session: Session, emit: Emit, result: Result) -> None:
-        self.session, self.emit, self.result, self.secrets = session, emit, result, session.secrets
+        self.session = session
+        self.emit = emit
+        self.result = result
+        self.secrets = session.secrets
         self.use(entry)
 
     def use(self, entry: Entry[Recipe]) -> None:
         """Go on with these settings, on the same connection."""
-        self.entry, self.host = entry, entry.settings.host_of(*self.session.account, self.secrets, self.address)
-        self.steps, self.reader = steps_of(entry, self.host), Reader(entry.settings.log_format)
+        self.entry = entry
+        self.host = entry.settings.host_of(*self.session.account, self.secrets, self.address)
+        self.steps = steps_of(entry, self.host)
+        self.reader = Reader(entry.settings.log_format)
         self.service = service_of(self.steps)
 
     def observe(
@@ -91,7 +96,8 @@ class Target:
 
 
 def reboot(target: Target) -> None:
-    boot, deadline = target.machine["boot"], time.monotonic() + target.entry.settings.ssh.reconnect
+    boot = target.machine["boot"]
+    deadline = time.monotonic() + target.entry.settings.ssh.reconnect
     target.session.lock()
     target.session.as_root(call(machine.reboot, boot))
     while target.session.ask(call(machine.boot)) == boot and time.monotonic() < deadline:

@@ -43,7 +43,8 @@ class Invalid(Exception):
 
     def __init__(self, key: str, reason: str) -> None:
         super().__init__(f"{key}: {reason}")
-        self.key, self.reason = key, reason
+        self.key = key
+        self.reason = reason
 
 
 class Section(Struct, frozen=True):

@@ -69,7 +69,9 @@ def parse(source: str, name: str, numbered: bool = False) -> Any:
 
 class Reader:
     def __init__(self, name: str, numbered: bool) -> None:
-        self.name, self.numbered, self.spent = name, numbered, 0
+        self.name = name
+        self.numbered = numbered
+        self.spent = 0
 
     def where(self, line: int) -> str:
         return f"{self.name}:{line + 1}" if self.numbered else self.name
@@ -93,7 +95,8 @@ class Reader:
         merged: dict[str, Any] = {}
         own: dict[str, Any] = {}
         for key_node, value_node in node.value:
-            where, name = self.where(key_node.start_mark.line), self.value(key_node, depth, secret)
+            where = self.where(key_node.start_mark.line)
+            name = self.value(key_node, depth, secret)
             value = self.value(value_node, depth, secret or name == WHOLLY_SECRET)
             if key_node.tag.endswith(":merge"):
                 for other in value if isinstance(value, list) else [value]:
@@ -106,6 +109,7 @@ class Reader:
                 raise usage_error(where, f"the key {name} is repeated")
             else:
                 key = Text(name)
-                key.origin, key.folder = where, Path(self.name).parent if self.numbered else Path()
+                key.origin = where
+                key.folder = Path(self.name).parent if self.numbered else Path()
                 own[key] = value
         return {**{key: value for key, value in merged.items() if key not in own}, **own}

@@ -31,7 +31,8 @@ def edited(text: str, changes: Changes) -> str:
     body = text.removeprefix(BOM)
     editor = Editor(body)
     editor.change_document(changes)
-    pieces, position = [text.removesuffix(body)], 0
+    pieces = [text.removesuffix(body)]
+    position = 0
     for edit in sorted(editor.edits, key=lambda edit: (edit.start, edit.end)):
         pieces += [body[position : edit.start], edit.text]
         position = edit.end
@@ -132,7 +133,8 @@ class Editor:
             self.insert(start_of(value), "{<<: ")
             self.insert(end_of(value), f", {inline(overrides)[1:]}")
             return
-        column, end = key.start_mark.column + self.step, self.line_end(end_of(value))
+        column = key.start_mark.column + self.step
+        end = self.line_end(end_of(value))
         lines = re.sub(r"[\r\n](?![\r\n])", rf"\g<0>{' ' * self.step}", self.text[start_of(value) : end])
         start = len(self.text[: start_of(value)].rstrip(" "))
         self.edits.append(Edit(start, end, f"{self.newline}{' ' * column}<<: {lines}"))
@@ -143,20 +145,24 @@ class Editor:
             position = end_of(mapping.value[-1][1]) if mapping.value else end_of(mapping) - 1
             self.insert(position, (", " if has_keys else "") + inline(added)[1:-1])
             return
-        column, position = mapping.value[0][0].start_mark.column, self.line_end(end_of(mapping))
+        column = mapping.value[0][0].start_mark.column
+        position = self.line_end(end_of(mapping))
         for name, value in added.items():
             write = self.inline_pairs if child(mapping, name, own=False) else self.block
             self.insert(position, write({name: value}, column))
 
     def remove(self, mapping: yaml.MappingNode, pair: Pair, removed: list[Pair]) -> None:
         """With its comma, or with its line if nothing else is on that."""
-        start, end = start_of(pair[0]), end_of(pair[1])
+        start = start_of(pair[0])
+        end = end_of(pair[1])
         index = mapping.value.index(pair)
-        before, after = mapping.value[:index], mapping.value[index + 1 :]
+        before = mapping.value[:index]
+        after = mapping.value[index + 1 :]
         if not mapping.flow_style:
             end += len(self.text[end:]) - len(self.text[end:].lstrip(" "))
             if end == self.line_end(end):
-                start, end = self.line_start(start), min(end + len(self.newline), len(self.text))
+                start = self.line_start(start)
+                end = min(end + len(self.newline), len(self.text))
         elif any(other not in removed for other in before):
             start = end_of(before[-1][1])
         elif after:

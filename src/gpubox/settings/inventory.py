@@ -54,7 +54,9 @@ class Inventory(Generic[S]):
         default: str,
         texts: Mapping[Path, str] | None = None,
     ) -> None:
-        self.where, self.find, self.default = ", ".join(map(str, paths)) or "the settings", find, default
+        self.where = ", ".join(map(str, paths)) or "the settings"
+        self.find = find
+        self.default = default
         self.folders = [path.parent for path in reversed(paths)]
         texts = texts or {}
         self.texts = {path: texts[path] if path in texts else document.text_of(path) for path in paths}
@@ -102,7 +104,8 @@ class Inventory(Generic[S]):
 
         The last layer is empty, and has the entry's.
         """
-        own, layers = self.last_named(written) or self.default, []
+        own = self.last_named(written) or self.default
+        layers = []
         inherited = [own] * len(self.files)
         for number, part in (pair for layer in written for pair in enumerate(layer)):
             recipe = inherited[number] = self.recipe_of(part) or inherited[number]
@@ -157,7 +160,8 @@ class Inventory(Generic[S]):
 
     def entry(self, name: str, chosen: str, overrides: dict[str, Any]) -> Entry[S]:
         """`chosen` is the recipe that the command line names, if any."""
-        typed, known = split_destination(name), self.known_as(name)
+        typed = split_destination(name)
+        known = self.known_as(name)
         layers = self.checked(self.written(known))
         written = located(chosen or str(overrides.get("recipe", "")), Path(), *self.folders) or layers[-1].recipe
         recipe = self.find(written, "--recipe")

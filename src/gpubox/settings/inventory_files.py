@@ -11,7 +11,8 @@ from gpubox.settings import document
 from gpubox.settings.document import usage_error
 from gpubox.settings.validation import mapping, nearest
 
-DEFAULT, VARIABLE = Path("inventories/hosts.yml"), "GPUBOX_INVENTORY"
+DEFAULT = Path("inventories/hosts.yml")
+VARIABLE = "GPUBOX_INVENTORY"
 PARTS = ["defaults", "hosts", "groups"]
 ANSIBLE = (
     r"(?m)^\[[\w.:-]+\]\s*(?:[#;].*)?$|^[^#;\n]*\bansible_\w+\W?\s*[=:]"  # INI's groups; variables

@@ -94,7 +94,8 @@ def written_key(data: Any, dotted: str) -> str:
     for name in dotted.split("."):
         if not isinstance(data, dict) or name not in data:
             break
-        found, data = next(key for key in data if key == name), data[name]
+        found = next(key for key in data if key == name)
+        data = data[name]
     return found
 
 

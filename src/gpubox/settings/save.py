@@ -109,7 +109,8 @@ def write(path: Path, text: str) -> None:
     if not path.exists():
         files.write(path.resolve(), text, 0o666)
         return
-    old, copy = path.read_bytes(), files.aside(path.resolve())
+    old = path.read_bytes()
+    copy = files.aside(path.resolve())
     files.write(copy, old, stat.S_IRUSR | stat.S_IWUSR)
     try:
         files.overwrite(path, text)

@@ -17,7 +17,8 @@ PROMPTS = {"ssh": "SSH password (or key passphrase)", "sudo": "sudo password"}
 
 class Secrets:
     def __init__(self, prompt: Callable[[str], str | None] = lambda _: None) -> None:
-        self.prompt, self.asking = prompt, threading.Lock()
+        self.prompt = prompt
+        self.asking = threading.Lock()
         self.written: set[str] = set()
         self.values: dict[str, str | None] = {
             kind: os.environ[name] for kind, name in VARIABLES.items() if os.environ.get(name)

@@ -53,9 +53,11 @@ def mapping(data: Any, where: str, key: str) -> dict[str, Any]:
 
 def validate(data: Any, section: type, where: str, prefix: str = "") -> dict[str, Any]:
     """The data with each value in its setting's type. A key with no value is left out."""
-    known, checked = fields(section), {}
+    known = fields(section)
+    checked = {}
     for name, value in mapping(data, where, prefix.rstrip(".") or "the entry").items():
-        here, key = getattr(name, "origin", where), prefix + name
+        here = getattr(name, "origin", where)
+        key = prefix + name
         if name not in known:
             raise usage_error(here, f"unknown key {key}; {suggestion(name, section)}")
         if key == WHOLLY_SECRET:
@@ -90,7 +92,8 @@ def suggestion(name: str, section: type) -> str:
 
 
 def leaf(value: Any, kind: Any, where: str, key: str) -> Any:
-    parts, texts = list(unfold(kind)), list(texts_in(value))
+    parts = list(unfold(kind))
+    texts = list(texts_in(value))
     if any(re.search(r"[\x00-\x1f\x7f\x85\u2028\u2029\ud800-\udfff]", text) for text in texts):
         raise usage_error(where, f"{key} has a line break or another control character")
     if any(text == MASK or f"//{MASK}@" in text for text in texts):

@@ -31,10 +31,12 @@ class Archive(Step[archive.Facts]):
         return call(archive.inspect, host.stamp(self.name), self.sha256, self.folder)
 
     def plan(self, facts: archive.Facts, context: Context) -> Plan:
-        host, owns = context.host, [self.folder, self.tarball]
+        host = context.host
+        owns = [self.folder, self.tarball]
         if facts["verified"] and not context.force:
             return Plan(self.folder, path=self.result, identity=self.sha256[:12], owns=owns)
-        urls, pin = host.network.routes(self.url), f"{self.name}.sha256"
+        urls = host.network.routes(self.url)
+        pin = f"{self.name}.sha256"
         job = Job(
             call(archive.ensure, host.stamp(self.name), urls, self.sha256, pin, self.tarball, self.folder, host.web),
             packages=CURL,

@@ -45,7 +45,8 @@ class Configure(Step[cmake.ConfigureFacts]):
         if not changed and not context.force:
             return Plan(self.project["build"], owns=[self.folder])
         work = call(cmake.configure, context.host.stamp(self.name), cmake.with_defines(self.project, defines))
-        job, names = Job(work, low_priority=True), ", ".join(changed)
+        job = Job(work, low_priority=True)
+        names = ", ".join(changed)
         if not changed or "build.ninja" in changed:
             return Plan("run CMake", job)
         clash = shared_clone(context, self.project, f"other build flags ({names})") if all(defines.values()) else []
@@ -79,8 +80,10 @@ class Build(Step[cmake.BuildFacts]):
         return call(cmake.inspect_build, host.stamp(self.name), self.project, found_later(self.project, self.toolkit))
 
     def plan(self, facts: cmake.BuildFacts, context: Context) -> Plan:
-        path, targets = self.result, " and ".join(self.project["outputs"])
-        commit, defines = context.of(self.source).identity, found(self.project, self.toolkit, context)
+        path = self.result
+        targets = " and ".join(self.project["outputs"])
+        commit = context.of(self.source).identity
+        defines = found(self.project, self.toolkit, context)
         identity = facts["inputs"] if commit and facts["cached"] == defines else ""
         # Ninja cannot know of flags that CMake has yet to be given.
         current = facts["stamped"] or (facts["clean"] and not any(context.of(step).job for step in self.needs))

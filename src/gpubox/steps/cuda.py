@@ -33,13 +33,15 @@ class Cuda(Step[cuda.Facts]):
     settings: CudaSettings
     needs: Needs = ()
 
-    folder, installs = "/usr/local", True
+    folder = "/usr/local"
+    installs = True
 
     def probe(self, host: Host) -> Call[cuda.Facts]:
         return call(cuda.inspect, host.stamp(self.name), self.settings.toolkit)
 
     def plan(self, facts: cuda.Facts, context: Context) -> Plan:
-        host, target = context.host, f"sm_{self.settings.architecture}"
+        host = context.host
+        target = f"sm_{self.settings.architecture}"
         job = installation(host, self.name, self.settings.toolkit)
         if facts["missing"]:
             size = GB // 2 if self.settings.minimal else WHOLE

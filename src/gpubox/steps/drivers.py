@@ -23,7 +23,8 @@ class NvidiaDriver(Step[gpus.NvidiaFacts]):
     cards: Cards
     branch: int
 
-    folder, installs = "/usr", True
+    folder = "/usr"
+    installs = True
 
     def probe(self, host: Host) -> Call[gpus.NvidiaFacts]:
         return call(gpus.nvidia, host.instance)

@@ -33,7 +33,8 @@ class File(Step[list[str]]):
         return call(own_files.differences, host.stamp(self.name), self.wanted(host))
 
     def plan(self, facts: list[str], context: Context) -> Plan:
-        host, path = context.host, context.host.path(self.path)
+        host = context.host
+        path = context.host.path(self.path)
         if not facts and not context.force:
             return Plan(path, path=path)
         job = Job(call(own_files.ensure, host.state, host.stamp(self.name), self.wanted(host)), root=True)

@@ -34,7 +34,8 @@ class Gateway(Step[Facts]):
         return call(backends.inspect, self.service.server, self.front)
 
     def plan(self, facts: Facts, context: Context) -> Plan:
-        host, front = context.host, self.front
+        host = context.host
+        front = self.front
         if not needs_key(host, self.service.settings, facts["auth"]):
             return Plan("none, since the server is open")
         if forgotten := list(forgotten_port(facts["gateway"]["state"]["members"].get(host.instance), host)):
@@ -53,7 +54,8 @@ class Gateway(Step[Facts]):
 
     def opens(self, facts: Facts, context: Context) -> bool:
         """Whether this step opens the front. Before a cutover that could fail, what clients use stays as it is."""
-        member, service = facts["gateway"]["state"]["members"].get(context.host.instance), self.service
+        member = facts["gateway"]["state"]["members"].get(context.host.instance)
+        service = self.service
         is_new_front = member and member["front"] != self.front
         waits = is_new_front and service.name in context.chosen and service.may_restart(context)
         return facts["can_open"] and not waits
@@ -82,8 +84,10 @@ class Gateway(Step[Facts]):
         return made["ends"] if made else 0
 
     def reason(self, facts: Facts, context: Context, opens: bool) -> str:
-        gateway, host = facts["gateway"], context.host
-        member, known = gateway["state"]["members"].get(host.instance), gateway["people"]
+        gateway = facts["gateway"]
+        host = context.host
+        member = gateway["state"]["members"].get(host.instance)
+        known = gateway["people"]
         is_open = member and member["front"] == self.front and member["routes"] == self.service.server["routes"]
         reasons = {
             "install HAProxy": not facts["installed"],
@@ -98,7 +102,8 @@ class Gateway(Step[Facts]):
         return next((reason for reason, holds in reasons.items() if holds), "")
 
     def clashes(self, facts: Facts, context: Context) -> Iterator[Finding]:
-        front, port = self.front, self.front["port"]
+        front = self.front
+        port = self.front["port"]
         owners = [f"the instance {other['name']}" for other in context.neighbours if other["port"] == port]
         owners += ["the engine itself"] if port in self.service.builder(closed=True).ports() else []
         if owner := next(iter(owners), facts["stranger"]):
@@ -116,7 +121,9 @@ class Gateway(Step[Facts]):
                 yield Finding(self.name, message, "give both the same; to change it for all of them, add --force")
 
     def cautions(self, facts: Facts, host: Host) -> Iterator[Finding]:
-        front, known, now = self.front, facts["gateway"]["people"], facts["gateway"]["state"]
+        front = self.front
+        known = facts["gateway"]["people"]
+        now = facts["gateway"]["state"]
         for name, key_hash in host.gateway.keys.items():
             if key_hash in known["revoked"]:
                 yield warning(self.name, f"{name}'s key in gateway.keys stays revoked", "take it out of the inventory")
@@ -144,6 +151,7 @@ class Gateway(Step[Facts]):
 
 def with_gateway(steps: list[Step[Any]], service: Service) -> list[Step[Any]]:
     """It comes before the service, so that all is ready when the engine moves."""
-    gateway, place = Gateway("gateway", service), steps.index(service)
+    gateway = Gateway("gateway", service)
+    place = steps.index(service)
     service.needs = [*service.needs, gateway]
     return [*steps[:place], gateway, *steps[place:]]

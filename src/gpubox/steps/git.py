@@ -33,7 +33,8 @@ class Clone(Step[git.Facts]):
     disturbs = downloads = True
 
     def __post_init__(self) -> None:
-        self.folder, self.public_url = self.project["source"], redaction.public_url(self.url)
+        self.folder = self.project["source"]
+        self.public_url = redaction.public_url(self.url)
 
     def probe(self, host: Host) -> Call[git.Facts]:
         return call(
@@ -44,7 +45,8 @@ class Clone(Step[git.Facts]):
         return replace(self, ref=facts["whole"] or self.ref)
 
     def is_there(self, facts: git.Facts) -> bool:
-        commit, fetched = facts["commit"], facts["fetched"]
+        commit = facts["commit"]
+        fetched = facts["fetched"]
         if not commit or fetched.get("url", self.public_url) != self.public_url:
             return False
         return self.ref == "HEAD" or commit == (
@@ -52,7 +54,9 @@ class Clone(Step[git.Facts]):
         )
 
     def plan(self, facts: git.Facts, context: Context) -> Plan:
-        host, commit, owns = context.host, facts["commit"], [self.folder]
+        host = context.host
+        commit = facts["commit"]
+        owns = [self.folder]
         clash = shared_clone(context, self.project, f"another source.ref or source.url than {self.ref}")
         if self.is_there(facts) and not context.force:
             detail = f"at {commit[:12]}" + (", with local edits" if facts["edits"] else "")
@@ -67,7 +71,8 @@ class Clone(Step[git.Facts]):
             hide = Job(call(git.hide, host.stamp(self.name), self.folder)) if facts["exposed"] else None
             detail = "close the files that hold the login of source.url" if hide else detail
             return Plan(detail, hide, self.folder, commit, present=True, findings=findings, owns=owns)
-        urls, built = host.network.routes(self.url), list(self.project["outputs"].values())
+        urls = host.network.routes(self.url)
+        built = list(self.project["outputs"].values())
         job = Job(
             call(git.ensure, host.stamp(self.name), self.folder, urls, self.settled(facts).ref, built, host.web),
             requires=Requirements(disk=0 if commit else GB // 5),

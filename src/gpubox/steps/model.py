@@ -30,7 +30,8 @@ class HubModel(Step[model.Facts]):
     background = downloads = True
 
     def wanted(self, host: Host) -> hub.Wanted:
-        settings, token = self.settings, host.secrets.known("hub")
+        settings = self.settings
+        token = host.secrets.known("hub")
         return {
             "repo": settings.repo or "",
             "revision": settings.revision or "main",
@@ -46,8 +47,10 @@ class HubModel(Step[model.Facts]):
         return call(model.inspect, host.stamp(self.name), self.wanted(host), self.folder)
 
     def plan(self, facts: model.Facts, context: Context) -> Plan:
-        host, path = context.host, facts["path"]
-        name, owns = PurePosixPath(path).name, [path, *facts["ours"]]
+        host = context.host
+        path = facts["path"]
+        name = PurePosixPath(path).name
+        owns = [path, *facts["ours"]]
         if facts["verified"] and not context.force:
             return Plan(
                 f"{name}, {size_text(facts['size'] or 0)}, verified", path=path, owns=owns, artifact=facts["artifact"]

@@ -23,7 +23,8 @@ class Packages(Step[Facts]):
     at_least: dict[str, str] = field(default_factory=dict)
     needs: Needs = ()
 
-    folder, installs = "/usr", True
+    folder = "/usr"
+    installs = True
 
     def __post_init__(self) -> None:
         if isinstance(self.packages, str) or not all(

@@ -25,7 +25,8 @@ class Prebuilt(Step[bool]):
     downloads = True
 
     def __post_init__(self) -> None:
-        self.name, self.identity = self.build.name, digest([each["sha256"] for each in self.archives])
+        self.name = self.build.name
+        self.identity = digest([each["sha256"] for each in self.archives])
         self.store = f"{self.build.project['source']}-archives"
         self.folder = f"{self.store}/{self.identity}"
 
@@ -43,7 +44,8 @@ class Prebuilt(Step[bool]):
         return call(prebuilt.is_there, host.stamp(self.name), self.folder)
 
     def plan(self, facts: bool, context: Context) -> Plan:
-        host, tarballs = context.host, self.tarballs(context.host)
+        host = context.host
+        tarballs = self.tarballs(context.host)
         owns = [self.folder, *(each["path"] for each in tarballs)]
         if facts and not context.force:
             return Plan(self.result, path=self.result, identity=self.identity, owns=owns)
@@ -67,8 +69,10 @@ def with_archives(steps: list[Step[Any]], service: Service, archives: Sequence[P
     if not isinstance(build, Build):
         raise Failure("build.archives replaces a build, and this recipe's program comes from none", code=USAGE)
     engine.runs = ready = Prebuilt(build, archives)
-    engine.workdir, service.in_place = engine.host.home, ready.folder  # there is no clone to work in
-    for_build, kept = set(build.dependencies), list[Step[Any]]()
+    engine.workdir = engine.host.home
+    service.in_place = ready.folder  # there is no clone to work in
+    for_build = set(build.dependencies)
+    kept = list[Step[Any]]()
     for step in reversed(steps):
         if step is build:
             kept.append(ready)

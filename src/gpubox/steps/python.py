@@ -52,14 +52,17 @@ class PythonPackages(Step[Versions]):
     def plan(self, facts: Versions, context: Context) -> Plan:
         have = {pin["name"]: (facts or {}).get(venv.normal(pin["name"]), "") for pin in self.pins}
         wrong = [pin for pin in self.pins if have[pin["name"]].partition("+")[0] != pin["version"].partition("+")[0]]
-        path, pinned = self.result, ", ".join(f"{p['name']} {p['version']}" for p in self.pins)
+        path = self.result
+        pinned = ", ".join(f"{p['name']} {p['version']}" for p in self.pins)
         if self.interpreter:
-            findings, proof = self.complaints(facts, wrong, have), self.proof(context)
+            findings = self.complaints(facts, wrong, have)
+            proof = self.proof(context)
             return Plan(f"{path} has {pinned}", path=path, identity=self.identity, findings=findings, proof=proof)
         owns = [self.folder, self.parent]
         if not wrong and not context.force:
             return Plan(pinned, path=path, identity=self.identity, owns=owns, proof=self.proof(context))
-        more, web = list(self.more), context.host.web
+        more = list(self.more)
+        web = context.host.web
         wheels = [f"{pin['name']} {pin['version']} from {redaction.public_url(pin['index'])}" for pin in self.pins]
         job = Job(
             call(venv.ensure, self.folder, self.base, self.pins, self.index, self.never, web, more),

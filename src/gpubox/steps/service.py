@@ -50,7 +50,8 @@ class Service(Step[service.Facts]):
             if not re.fullmatch(ROUTE, route, re.ASCII):
                 raise ValueError(f"{type(self.engine).__name__}.routes has {route!r}, which is not METHOD /PATH")
         self.drop_secrets()
-        self.settings, self.server = self.engine.serve, self.engine.basics() | self.engine.server()
+        self.settings = self.engine.serve
+        self.server = self.engine.basics() | self.engine.server()
         self.front = frontend.wanted(self.engine.host, self.settings)
         self.templates = {path.format(unit=self.server["unit"]): name for path, name in SUPPORT.items()}
 
@@ -79,7 +80,9 @@ class Service(Step[service.Facts]):
 
     def release(self, facts: service.Facts, context: Context) -> Release:
         """The wanted one. Without the secrets that its name depends on, it is the installed one if all else agrees."""
-        builder, installed, process = self.builder_for(facts), facts["release"], facts["process"]
+        builder = self.builder_for(facts)
+        installed = facts["release"]
+        process = facts["process"]
         if builder.held and installed and (not process or process["variables_match"]):
             same = builder.release(context, installed["id"])
             if settings_digest(same) == settings_digest(installed):
@@ -102,7 +105,8 @@ class Service(Step[service.Facts]):
             return Plan(
                 f"{self.server['unit']}.service is another program's", findings=[service_checks.taken(self, facts)]
             )
-        host, wanted_front = context.host, self.front_for(facts)
+        host = context.host
+        wanted_front = self.front_for(facts)
         release = self.release(facts, context)
         drift = Drift(self.engine, self.server, facts, release, wanted_front)
         restart = drift.restart_reason(self.running_program(facts, context))
@@ -141,7 +145,8 @@ class Service(Step[service.Facts]):
 
     def has_old_front(self, facts: service.Facts, context: Context) -> bool:
         """Whether the gateway's step has left it to this one to change the front."""
-        member, gateway = frontend.own_member(facts, context.host), context.earlier.get("gateway")
+        member = frontend.own_member(facts, context.host)
+        gateway = context.earlier.get("gateway")
         return bool(member and gateway and not gateway.job and member["front"] != self.front)
 
     def watch(self, context: Context, release: Release) -> Watch:
@@ -149,15 +154,18 @@ class Service(Step[service.Facts]):
 
     def running_program(self, facts: service.Facts, context: Context) -> str:
         """The digest of the running program's inputs, if it is known."""
-        process, built = facts["process"], context.earlier[self.engine.program_step]
+        process = facts["process"]
+        built = context.earlier[self.engine.program_step]
         if process and process["release"]:
             return process["release"]["program"]
         runs_the_build = process and process["executable"] == built.path and not built.job
         return built.identity if runs_the_build else ""
 
     def cutover(self, context: Context, drift: Drift, restart: bool) -> Job:
-        host, paths = context.host, paths_of(context.earlier)
-        release, builder = drift.wanted, self.builder_for(drift.facts)
+        host = context.host
+        paths = paths_of(context.earlier)
+        release = drift.wanted
+        builder = self.builder_for(drift.facts)
         change: cutover.Change = {
             "release": release,
             "origin": paths[self.engine.program_step],
@@ -186,7 +194,8 @@ class Service(Step[service.Facts]):
     def adoption(self, facts: service.Facts, context: Context, wanted: Release) -> Job | None:
         if facts["release"] or not facts["unit"]:
             return None
-        program, name = self.running_program(facts, context), PurePosixPath(wanted["binary"]).name
+        program = self.running_program(facts, context)
+        name = PurePosixPath(wanted["binary"]).name
         work = call(adoption.adopt, self.server, name, program, program and wanted["commit"])
         return Job(work, root=True, stoppable=False)
 

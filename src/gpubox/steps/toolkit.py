@@ -50,7 +50,8 @@ class Toolkit(Step[list[toolkits.Found]]):
     driver: NvidiaDriver
     needs: Needs = ()
 
-    folder, installs = "/usr/local", True
+    folder = "/usr/local"
+    installs = True
     uses_gpus = True  # only the driver can say what to build for
 
     def __post_init__(self) -> None:
@@ -60,7 +61,8 @@ class Toolkit(Step[list[toolkits.Found]]):
         return call(toolkits.find, host.stamp(self.name))
 
     def plan(self, facts: list[toolkits.Found], context: Context) -> Plan:
-        driver, given = context.of(self.driver), self.settings.architecture
+        driver = context.of(self.driver)
+        given = self.settings.architecture
         architectures = [given] if given else sorted(set(map(int, driver.values.get("architectures", "").split())))
         if not architectures:
             unknown = Finding(self.name, "the driver does not say what the cards are", "set cuda.architecture")
@@ -103,7 +105,8 @@ class Toolkit(Step[list[toolkits.Found]]):
         return max(suitable, key=lambda found: (bool(found["checked"]), numbers(found["version"])), default=None)
 
     def using(self, found: toolkits.Found, architectures: list[int], context: Context) -> Plan:
-        nvcc, targets = found["nvcc"], " and ".join(f"sm_{each}" for each in architectures)
+        nvcc = found["nvcc"]
+        targets = " and ".join(f"sm_{each}" for each in architectures)
         values = dict(zip(DEFINES, [nvcc, ";".join(f"{each}-real" for each in architectures)], strict=True))
         if max(architectures) in found["checked"] and not context.force:
             return Plan(f"nvcc {found['version']} builds for {targets}", path=nvcc, values=values)

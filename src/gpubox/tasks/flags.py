@@ -10,7 +10,8 @@ from gpubox.onhost.runtime import redaction
 from gpubox.settings.secrets import ENVIRONMENT, WHOLLY_SECRET
 
 # Of the settings, these tasks use only those that say which server is meant.
-BLIND_TASKS, WHICH_SERVER = "cancel disable enable keys logs stop".split(), r"(ssh|instance|recipe)[.=]"
+BLIND_TASKS = "cancel disable enable keys logs stop".split()
+WHICH_SERVER = r"(ssh|instance|recipe)[.=]"
 
 
 def discreet(word: str) -> str:

@@ -25,7 +25,8 @@ def fit(request: Request, gpus: str = "", via: str = "") -> None:
     if bool(gpus) == bool(request.host):
         raise Failure("say which cards: those of a --host, or else by --gpus, as --gpus 2x16", code=USAGE)
     if gpus:
-        emit, provision = functools.partial(request.console.show, ""), functools.partial(request.provision, "")
+        emit = functools.partial(request.console.show, "")
+        provision = functools.partial(request.provision, "")
         request.document = fit.on_paper(request.entry(), request.secrets, gpus, emit, provision)
         return
     entries = request.entries()

@@ -108,7 +108,8 @@ def disk(request: Request) -> None:
 @command
 def prune(request: Request, yes: bool = False, dry_run: bool = False, cache: bool = False) -> None:
     """Remove what gpubox made and no kept release needs, such as old models, after listing it."""
-    confirm, dry_run = None if yes else request.confirm, dry_run or request.dry
+    confirm = None if yes else request.confirm
+    dry_run = dry_run or request.dry
     if cache:
         from gpubox.operations import prune_cache
 

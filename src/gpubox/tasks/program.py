@@ -53,7 +53,8 @@ class Gpubox(Program):
 
         if not (unknown := re.fullmatch(r"No idea what '(.*)' is!", str(error))):
             return str(error)
-        word, task = unknown[1], error.context
+        word = unknown[1]
+        task = error.context
         if task and task.name:
             if word.startswith("-"):
                 return f"{task.name} has no flag {word}; {nearest(word, task.flags)}"

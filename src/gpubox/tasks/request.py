@@ -41,7 +41,8 @@ class Request(Flags):
         self.results: list[Result] = []
         self.document: dict[str, Any] | None = None  # for a task whose JSON is not about a list of hosts
         self.fleet: Fleet | None = None
-        self.code, failure = 0, None
+        self.code = 0
+        failure = None
         for stream in (sys.stdout, sys.stderr):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
         self.console = Console(sys.stderr if self.json else sys.stdout, str, self.command)
@@ -147,7 +148,8 @@ class Request(Flags):
     def on_hosts(
         self, work: Work, entries: list[Entry[Recipe]] | None = None, batch: str = "", table: bool = True
     ) -> None:
-        forks, size = number("forks", self.forks, 10), number("batch", batch, 0)
+        forks = number("forks", self.forks, 10)
+        size = number("batch", batch, 0)
         self.fleet = Fleet(entries or self.entries(), self.secrets, self.console)
         self.results = self.fleet.results
         self.fleet.run(work, forks, size)

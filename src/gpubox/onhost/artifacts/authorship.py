@@ -61,5 +61,6 @@ def persons_work(folder: str) -> str:
 
 def was_written_in(known: list[Span], path: str) -> bool:
     """This goes by the inode's time of change, which no `cp -p`, `mv` or `touch` can set back."""
-    changed, first_name = os.lstat(path).st_ctime_ns, re.sub(ASIDE, "", path)
+    changed = os.lstat(path).st_ctime_ns
+    first_name = re.sub(ASIDE, "", path)
     return any(span.start <= changed <= span.end and first_name.startswith(f"{span.folder}/") for span in known)

@@ -78,7 +78,8 @@ def going_back_on_failure(stamp: str) -> Iterator[None]:
 
 
 def configure(stamp: str, project: Project) -> None:
-    build, defines = project["build"], project["defines"]
+    build = project["build"]
+    defines = project["defines"]
     defined = stamps.merged(stamp).get(build, {}).get("defined", [])
     cache = Path(build, "CMakeCache.txt")
     if not os.path.lexists(build):
@@ -124,7 +125,8 @@ def inspect_build(stamp: str, project: Project, found_later: list[str]) -> Build
     record = stamps.merged(stamp).get(project["build"], {})
     now = inputs(project, record.get("inputs", {}))
     outputs = [files.signature(path) for path in project["outputs"].values()]
-    stamped, clean = record == {"inputs": now, "outputs": outputs}, False
+    stamped = record == {"inputs": now, "outputs": outputs}
+    clean = False
     if not stamped and all(map(program.is_whole, project["outputs"].values())):
         clean = "no work to do" in commands.run("ninja", "-C", project["build"], "-n", *project["outputs"]).text
     return {"cached": values, "stamped": stamped, "clean": clean, "inputs": files.digest(now)}
@@ -136,7 +138,8 @@ def job_count(cores: int, available: int, most: int = MOST_JOBS) -> int:
 
 def mend(project: Project, said: str) -> bool:
     """After a failed build: whether there was damage, which is now mended."""
-    restored, removed = repair.restore_sources(project["source"]), repair.remove_cut_objects(project["build"])
+    restored = repair.restore_sources(project["source"])
+    removed = repair.remove_cut_objects(project["build"])
     if re.search(r"ninja: error|file truncated|file format not recognized|malformed archive", said):
         commands.stream(["cmake", "-S", project["source"], "-B", project["build"]])
         commands.run("ninja", "-C", project["build"], "-t", "clean")

@@ -93,7 +93,8 @@ def has_commit(path: str, ref: str) -> bool:
 
 
 def inspect(stamp: str, path: str, ref: str, ignore: str) -> Facts:
-    now, fetched = tree(path, ignore), stamps.merged(stamp).get(path, {})
+    now = tree(path, ignore)
+    fetched = stamps.merged(stamp).get(path, {})
     if not now["commit"] and os.path.exists(f"{path}/.git") and commands.run("git", "--version").code:
         now["commit"] = fetched.get("commit", "")  # git itself is missing, which is another step's concern
     resolved = ""
@@ -149,8 +150,11 @@ def ensure(
     delivery: Delivery | None = None,
 ) -> None:
     """`urls` ends with the repository's own. `built` are the files to put back if the new commit is no good."""
-    client, final, before = Client(network), Path(path), tree(path)["commit"]
-    damaged, last = repair.is_damaged(path, before), stamps.merged(stamp).get(path, {}).get("commit", "")
+    client = Client(network)
+    final = Path(path)
+    before = tree(path)["commit"]
+    damaged = repair.is_damaged(path, before)
+    last = stamps.merged(stamp).get(path, {}).get("commit", "")
     before = "" if damaged else before
     clone = final if before else final.with_name(f".{final.name}.cloning")
     parcel = final.with_name(f".{final.name}.parcel")

@@ -26,8 +26,11 @@ class Ledger:
     """A place is the model's one file, its folder, or the folder that a repository's GGUF models share."""
 
     def __init__(self, stamp: str, wanted: Wanted, path: str) -> None:
-        self.stamp, self.wanted, self.home = stamp, wanted, Path(path)
-        shared, self.own = stamps.merged(stamp), {"asked": {}, "copies": {}, **files.load(stamp)}
+        self.stamp = stamp
+        self.wanted = wanted
+        self.home = Path(path)
+        shared = stamps.merged(stamp)
+        self.own = {"asked": {}, "copies": {}, **files.load(stamp)}
         self.asked: dict[str, Manifest] = {**shared.get("asked", {}), **self.own["asked"]}
         self.copies: dict[str, dict[str, Any]] = {**shared.get("copies", {}), **self.own["copies"]}
         self.known = files_of(self.copies)
@@ -71,7 +74,8 @@ class Ledger:
         return str(known["hash"]) if known and known["signature"] == files.signature(path) else ""
 
     def users_expect(self, manifest: Manifest, place: Path) -> dict[Path, set[str]]:
-        in_use, entry = InUse(Path(self.stamp).parents[1].name), self.entry(manifest, place)
+        in_use = InUse(Path(self.stamp).parents[1].name)
+        entry = self.entry(manifest, place)
         return {path: in_use.expected(path, entry) for _, path in self.layout(manifest, place)}
 
     def would_disturb(self, manifest: Manifest, place: Path) -> bool:

@@ -41,7 +41,8 @@ def lacking(item: Item, path: Path) -> int:
 
 def inspect(stamp: str, wanted: Wanted, path: str) -> Facts:
     ledger = Ledger(stamp, wanted, path)
-    manifest, ours = hub.pinned(wanted) or ledger.asked.get(ledger.request), ledger.ours()
+    manifest = hub.pinned(wanted) or ledger.asked.get(ledger.request)
+    ours = ledger.ours()
     if not manifest:
         size = wanted["size"]
         return {
@@ -56,7 +57,8 @@ def inspect(stamp: str, wanted: Wanted, path: str) -> Facts:
     verified = ledger.intact(manifest, place) and ledger.recorded(manifest, place)
     if not verified and not any(lacking(*pair) for pair in ledger.layout(manifest, ledger.home)):
         place = place if ledger.intact(manifest, ledger.home) else ledger.home  # all there, and likely right
-    layout, entry = ledger.layout(manifest, place), ledger.entry(manifest, place)
+    layout = ledger.layout(manifest, place)
+    entry = ledger.entry(manifest, place)
     listed: dict[str, File] = {str(file): {"size": item["size"], "hash": item["hash"]} for item, file in layout}
     return {
         "path": entry,
@@ -74,7 +76,8 @@ def inspect(stamp: str, wanted: Wanted, path: str) -> Facts:
 
 
 def offer(stamp: str, wanted: Wanted, path: str) -> Offer:
-    ledger, facts = Ledger(stamp, wanted, path), inspect(stamp, wanted, path)
+    ledger = Ledger(stamp, wanted, path)
+    facts = inspect(stamp, wanted, path)
     listed = facts["artifact"]["files"] if facts["verified"] else {}
     manifest = ledger.asked.get(ledger.request) or hub.pinned(wanted)
     return {
@@ -100,7 +103,8 @@ def ensure(
     manifest: Manifest | None = None,
 ) -> None:
     """`manifest` is a peer's, which spares asking the hub."""
-    ledger, client = Ledger(stamp, wanted, path), Client(network)
+    ledger = Ledger(stamp, wanted, path)
+    client = Client(network)
     downloader = Downloader(client, hub.FIX, "model.sha256")
     if not force:
         downloader.hashes = {tuple(entry["signature"]): entry["hash"] for entry in ledger.known.values()}
@@ -114,7 +118,8 @@ def ensure(
     if ledger.find(manifest, downloader):
         return
     place = ledger.choose(manifest)
-    layout, expected = ledger.layout(manifest, place), ledger.users_expect(manifest, place)
+    layout = ledger.layout(manifest, place)
+    expected = ledger.users_expect(manifest, place)
     is_loaded = bool(processes.naming(ledger.entry(manifest, place)))
     for item, file in layout:
         if not file.exists():

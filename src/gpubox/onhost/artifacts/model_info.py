@@ -14,7 +14,8 @@ from ..net.plain_http import by_urllib
 from ..net.transfer import MIB, locate
 from ..net.web import AttemptFailed, Client, Network, Retry, Source
 
-FIRST_PIECE, LARGEST_PIECE = MIB // 8, 8 * MIB  # a later shard's header is small, and a tokenizer is not
+FIRST_PIECE = MIB // 8
+LARGEST_PIECE = 8 * MIB  # a later shard's header is small, and a tokenizer is not
 PATIENCE = 20
 
 
@@ -42,14 +43,17 @@ def of_files(path: str) -> ModelInfo:
             return gguf_header.parse(shard, os.path.getsize(shard), iter(lambda: file.read(MIB), b""))
 
     shards = gguf.shards(path)
-    header, name = joined([header_of(shard) for shard in shards]), os.path.basename(path)
+    header = joined([header_of(shard) for shard in shards])
+    name = os.path.basename(path)
     read: Quant = {"name": gguf.quant_of(name) or name, "file": path, "size": sum(map(os.path.getsize, shards))}
     return {"header": header, "read": read, "quants": [read], "projector": 0}
 
 
 def pieces(client: Client, sources: list[Source], item: Item) -> Iterator[bytes]:
     """The file from its start, by ever larger requests. One that is cut goes on from where it was."""
-    retry, data, size = Retry(client, sources, f"the header of {item['path']}", hub.FIX), bytearray(), item["size"] or 0
+    retry = Retry(client, sources, f"the header of {item['path']}", hub.FIX)
+    data = bytearray()
+    size = item["size"] or 0
 
     def fetch(end: int, source: Source) -> None:
         with client.get(source, f"{len(data)}-{end - 1}") as response:
@@ -75,7 +79,8 @@ def quants_in(listing: list[Item]) -> list[Quant]:
     models = gguf.models_among(sizes)
 
     def quant(path: str) -> Quant:
-        name, size = gguf.quant_of(path), sum(sizes[shard] for shard in gguf.shards(path))
+        name = gguf.quant_of(path)
+        size = sum(sizes[shard] for shard in gguf.shards(path))
         is_enough = name and gguf.with_quant(models, name)[0] == path
         return {"name": name if is_enough else path, "file": path, "size": size}
 
@@ -90,14 +95,16 @@ def of_hub(wanted: hub.Wanted, network: Network, proxy: str) -> ModelInfo:
 def by_client(client: Client, wanted: hub.Wanted) -> ModelInfo:
     """Only the wanted quant's header is read. Nothing waits long for it."""
     client = client._replace(network={**client.network, "patience": min(client.network["patience"], PATIENCE)})
-    manifest, choice = hub.browse(client, wanted), wanted["gguf"]
+    manifest = hub.browse(client, wanted)
+    choice = wanted["gguf"]
     assert choice
 
     def header_of(item: Item) -> Header:
         sources = hub.sources(wanted, manifest, item["path"])
         return gguf_header.parse(item["path"], item["size"] or 0, pieces(client, sources, item))
 
-    listing, quants = manifest["files"], quants_in(manifest["files"])
+    listing = manifest["files"]
+    quants = quants_in(manifest["files"])
     if quants and not (choice["quant"] or choice["file"]):  # the usual one may be in the middle of its upload
         whole = {choice["projector"], *(shard for quant in quants for shard in gguf.shards(quant["file"]))}
         listing = [item for item in listing if item["path"] in whole]

@@ -46,15 +46,20 @@ def by_relay(python: str, settings: dict[str, str]) -> dict[str, str]:
 
 class Pip:
     def __init__(self, python: str, network: Network) -> None:
-        self.python, self.settings, self.network = python, host_settings(python), network
+        self.python = python
+        self.settings = host_settings(python)
+        self.network = network
 
     def run(self, what: str, source: str, fix: str, indexes: dict[str, str], *args: str) -> None:
         """`indexes` are pip's variables, since a URL may hold a token."""
-        environment, timeout = {**self.settings, **indexes}, stall_seconds(self.network)
+        environment = {**self.settings, **indexes}
+        timeout = stall_seconds(self.network)
         if relay.address():
-            environment, timeout = by_relay(self.python, environment), relay.HOLD_SECONDS
+            environment = by_relay(self.python, environment)
+            timeout = relay.HOLD_SECONDS
         limits = ["--no-input", "--disable-pip-version-check", "--retries=2", f"--timeout={timeout:.0f}"]
-        retry, begun = Retry(Client(self.network), [Source(source)], what, fix), set()
+        retry = Retry(Client(self.network), [Source(source)], what, fix)
+        begun = set()
 
         def on_line(line: str) -> None:
             print(redaction.redact(line))

@@ -42,7 +42,8 @@ def flatten(tarball: Tarball, folder: Path) -> None:
     try:
         with tarfile.open(tarball["path"]) as members:
             for member in members:
-                name, other = os.path.basename(member.name), os.path.basename(member.linkname)
+                name = os.path.basename(member.name)
+                other = os.path.basename(member.linkname)
                 if member.isdir() or name in ("", ".", "..", other):
                     continue
                 files.remove(path := folder / name)
@@ -75,7 +76,8 @@ def require_runnable(program: Path) -> None:
 
 def ensure(stamp: str, tarballs: list[Tarball], program: str, network: Network, delivery: str = "") -> None:
 
-    final, downloader = Path(program).parent, Downloader(Client(network), archive.FIX, PIN)
+    final = Path(program).parent
+    downloader = Downloader(Client(network), archive.FIX, PIN)
     for each in tarballs:
         name = redaction.public_url(each["urls"][-1]).rpartition("/")[2]
         sources = sources_of(each["urls"], each["sha256"], delivery)

@@ -17,7 +17,8 @@ def is_whole(path: str | Path) -> bool:
     """Whether a program or an object file is all there. An ELF file ends with a table whose place its header gives."""
     try:
         with open(path, "rb") as file:
-            head, size = file.read(64), os.path.getsize(path)
+            head = file.read(64)
+            size = os.path.getsize(path)
     except OSError:
         return False
     if not head.startswith(b"\x7fELF\x02\x01"):
@@ -51,7 +52,8 @@ def copy(origin: str, path: str, libraries: list[str] | None = None, link: bool 
     made: dict[str, Path] = {}  # by real file, since a library has several names
     listed: dict[str, File] = {}
     for source, target in [(origin, Path(path)), *((each, folder / Path(each).name) for each in libraries or ())]:
-        scratch, real = Path(f"{target}.new"), os.path.realpath(source)
+        scratch = Path(f"{target}.new")
+        real = os.path.realpath(source)
         files.remove(scratch)
         if link or real in made:
             os.link(made.get(real, source), scratch)

@@ -34,7 +34,8 @@ def hardware(project: Project) -> list[str]:
 
 def kind_of(stamp: str, project: Project) -> str:
     """Hosts with the same kind would build the same programs. The cards' architecture is among the defines."""
-    tree, facts = git.tree(project["source"], os.path.relpath(project["build"], project["source"])), machine.inspect([])
+    tree = git.tree(project["source"], os.path.relpath(project["build"], project["source"]))
+    facts = machine.inspect([])
     if not tree["commit"] or tree["edits"] or has_edited_inputs(stamp, project):
         return ""
     home = os.path.expanduser("~/")
@@ -47,7 +48,8 @@ def kind_of(stamp: str, project: Project) -> str:
 
 def offer(stamp: str, project: Project, found_later: list[str]) -> Offer:
     """A program that loads libraries from its build folder is no use elsewhere, so it is not offered."""
-    kind, outputs = kind_of(stamp, cmake.with_defines(project, cmake.cached(project, found_later))), project["outputs"]
+    kind = kind_of(stamp, cmake.with_defines(project, cmake.cached(project, found_later)))
+    outputs = project["outputs"]
     is_built = kind and cmake.inspect_build(stamp, project, found_later)["stamped"]
     if not is_built or any(f"{project['build']}/" in commands.run("ldd", path).text for path in outputs.values()):
         return {"kind": kind, "files": {}, "manifest": None}
@@ -66,7 +68,8 @@ def piece(path: str, start: int) -> str:
 
 def receive(stamp: str, project: Project, manifest: list[Item]) -> bool:
     """Put another host's programs where the build would. False if they cannot be had, or cannot run here."""
-    before, inbox = cmake.inputs(project, {}), Path(project["build"], "gpubox-received")
+    before = cmake.inputs(project, {})
+    inbox = Path(project["build"], "gpubox-received")
     downloader = Downloader(NEARBY, "", "")
     inbox.mkdir(exist_ok=True)
     try:

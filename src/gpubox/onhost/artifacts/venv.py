@@ -89,7 +89,8 @@ def set_aside(folder: Path) -> Iterator[None]:
 def install(
     folder: str, base: str, pins: list[Pin], index: str, never: list[str], network: Network, requirements: list[str]
 ) -> None:
-    python, wheels = f"{folder}/bin/python", Path(folder, ".gpubox-wheels")
+    python = f"{folder}/bin/python"
+    wheels = Path(folder, ".gpubox-wheels")
     if versions(folder) is None:
         must_stay = in_use.InUse().runs_from(Path(folder)) or authorship.persons_work(folder)
         commands.check_output(base, "-m", "venv", *(() if must_stay else ["--clear"]), folder)
@@ -107,7 +108,8 @@ def install(
         general = {**own, "PIP_INDEX_URL": index} if index else own
         arguments = ["install", f"--constraint={folder}/never.txt", *map(str, wheels.glob("*.whl"))]
         if pin is pins[-1] and requirements:  # together, so that pip settles on versions that suit them all
-            arguments, fix = [*arguments, *requirements], f"check python.requirements; {fix}"
+            arguments = [*arguments, *requirements]
+            fix = f"check python.requirements; {fix}"
         pip.run(f"{pin['name']}'s dependencies", index or "pip", fix, general, *arguments)
     files.remove(wheels)
     commands.check_output("sync", "--file-system", folder)

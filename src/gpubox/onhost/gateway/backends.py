@@ -84,7 +84,8 @@ def listed(process: Process) -> list[dict[str, Any]]:
 def described(server: Server, front: Frontend, process: Process | None) -> Backend:
     """By the process that runs; or else by the unit, and by what was last heard from the engine."""
     command = process.command if process else units.on_disk(server["unit"]).argv
-    slots, model = units.option(command, *server["slot_flags"]), endpoint_of(server, command)["model"]
+    slots = units.option(command, *server["slot_flags"])
+    model = endpoint_of(server, command)["model"]
     earlier = member["models"] if (member := member_of(server)) else []
     is_same = model in ("", *(entry["id"] for entry in earlier))
     return {
@@ -140,7 +141,8 @@ def upgrade() -> None:
 
 def open_to(server: Server, front: Frontend, now: State) -> None:
     """Let requests in to the engine as it is now. If it is down they get a 503, until its health check passes."""
-    name, unit = server["unit"], systemd.state(server["unit"])
+    name = server["unit"]
+    unit = systemd.state(server["unit"])
     process = live(server, unit) if unit.running else None
     member = described(server, front, process)
     is_up = bool(process and engine_api.request(process, server["ready"])[0] == 200)

@@ -23,7 +23,9 @@ SUCCESSOR = f"{TLS}/next-authority.pem"
 OWN_NAME = r"(authority-[0-9a-f]{8}|next-authority|[0-9a-f]{12})\.pem"
 DAY = 86400
 NOTICE = 14 * DAY  # before its end
-AUTHORITY_DAYS, LIFE_DAYS, RENEWAL_DAYS = 3650, 90, 30
+AUTHORITY_DAYS = 3650
+LIFE_DAYS = 90
+RENEWAL_DAYS = 30
 MOST_BYTES = 1 << 20
 
 
@@ -91,7 +93,9 @@ def create(subject: str, days: int, extensions: list[str], authority: str = "") 
     """A new certificate and its key, signed by the authority or else by itself."""
 
     with tempfile.TemporaryDirectory(dir=files.VOLATILE) as folder:
-        key, request, wanted = f"{folder}/key", f"{folder}/request", f"{folder}/extensions"
+        key = f"{folder}/key"
+        request = f"{folder}/request"
+        wanted = f"{folder}/extensions"
         files.write(wanted, "\n".join([*extensions, "subjectKeyIdentifier=hash", "authorityKeyIdentifier=keyid"]))
         new_key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", key]
         commands.check_output("openssl", "req", "-new", *new_key, "-subj", f"/CN={subject}", "-out", request)
@@ -200,7 +204,8 @@ def obtain(now: State, fronts: list[Frontend], may_replace: bool = False) -> Sta
 
     `may_replace` is for a run that has asked about a new authority. An earlier run's answer counts for nothing else.
     """
-    found, authority = {}, now["authority"]
+    found = {}
+    authority = now["authority"]
     for source, front in {state.source_of(front): front for front in fronts if front["tls"]}.items():
         if is_current(now, front, fronts):
             found[source] = now["certificates"][source]

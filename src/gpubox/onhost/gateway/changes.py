@@ -52,7 +52,8 @@ def needs_reload(now: State, wanted: State) -> bool:
 
 def apply(wanted: State, before_reload: Callable[[], None] = lambda: None) -> None:
     """A reload forgets a hold and strands its requests, so `before_reload` lets them in."""
-    now, text = state.load(), config.text(wanted)
+    now = state.load()
+    text = config.text(wanted)
     set_routes(wanted)
     before_reload()
     try:

@@ -19,7 +19,8 @@ PATIENCE = 10  # seconds
 
 def status_of(front: Frontend, path: str, seconds: float) -> int:
     """0 is no answer. No secret is sent, so the certificate need not be trusted."""
-    address, port = processes.local_address(front["host"]), front["port"]
+    address = processes.local_address(front["host"])
+    port = front["port"]
     if front["tls"]:
         trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         trust.check_hostname = False

@@ -98,7 +98,8 @@ def generation() -> tuple[str, bool]:
 
 def take_up() -> bool:
     """Start it or reload it, and say whether it now runs on the configuration."""
-    before, deadline = generation()[0], time.monotonic() + 30
+    before = generation()[0]
+    deadline = time.monotonic() + 30
     if not before:
         systemd.restart(UNIT)
         return systemd.state(UNIT).running
@@ -115,7 +116,8 @@ def keep_if_edited() -> None:
 
 def configure(text: str, reload: bool) -> None:
     """Replace the configuration by one that has been checked. If HAProxy cannot run on it, the old one is back."""
-    old, began = files.read(CONFIG), int(time.time())
+    old = files.read(CONFIG)
+    began = int(time.time())
     if old != text:
         keep_if_edited()
     state.write(CONFIG, text, 0o640)

@@ -34,7 +34,8 @@ Auth = Literal[
 
 def engine_wants_key(server: Server) -> bool:
     """A person's server may take its key in a way that cannot be seen, so it is asked too."""
-    unit, state = records.unit_of(server), systemd.state(server["unit"])
+    unit = records.unit_of(server)
+    state = systemd.state(server["unit"])
     process = live(server, state)
     if process.keys or engine_key.is_in(server["key"], unit) or migrate.has_key_file(server["state"]):
         return True
@@ -61,7 +62,8 @@ def auth_of(server: Server) -> Auth:
 
 def of_engine(server: Server) -> list[str]:
     """The keys that the engine checks, wherever they are kept, as far as this user can read them."""
-    style, unit = server["key"], records.unit_of(server)
+    style = server["key"]
+    unit = records.unit_of(server)
     in_unit = engine_key.of_unit(style, unit._replace(text=migrate.without_key(unit.text)))
     stored = engine_key.split(style, migrate.stored_key(server["state"]))
     return in_unit or stored or live(server, systemd.state(server["unit"])).keys
@@ -77,7 +79,8 @@ def hashes_of_engine(server: Server) -> dict[str, str]:
 
 
 def require_current(server: Server, given: str, force: bool) -> None:
-    known, key_hash = api_keys.load(), api_keys.hashed(given)
+    known = api_keys.load()
+    key_hash = api_keys.hashed(given)
     is_old = key_hash in known["revoked"] or migrate.was_replaced(server["state"], given)
     if is_old and not api_keys.name_of(known, key_hash) and not force:
         raise Failure(REPLACED, REPLACED_FIX, code=NEEDS_PERSON)
@@ -85,7 +88,8 @@ def require_current(server: Server, given: str, force: bool) -> None:
 
 def name_for(server: Server) -> str:
     """Of a server's own key: `default`, or `default-INSTANCE` if it finds that name taken for another's."""
-    instance, known = server["unit"], api_keys.load()
+    instance = server["unit"]
+    known = api_keys.load()
     own = f"{DEFAULT}-{instance}"
     if own in known["keys"]:
         return own
@@ -111,7 +115,8 @@ def bring_along(server: Server, may_be_lost: bool = False) -> None:
     """Give the gateway the keys that the engine has checked until now, if it has."""
     if auth_of(server) != "engine":
         return
-    had, revoked = of_engine(server), api_keys.load()["revoked"]
+    had = of_engine(server)
+    revoked = api_keys.load()["revoked"]
     if not (had or may_be_lost):
         raise Failure(LOST, FIX, code=NEEDS_PERSON)
     working = [key for key in had if api_keys.hashed(key) not in revoked]

@@ -16,8 +16,10 @@ from ..server.spec import Routes
 
 UNIT = "gpubox-gateway"
 FOLDER = files.GATEWAY
-RECORD, CONFIG = f"{FOLDER}/gateway.json", f"{FOLDER}/haproxy.cfg"
-PEOPLE_MAP, ROUTES_MAP = f"{FOLDER}/people.map", f"{FOLDER}/routes.map"
+RECORD = f"{FOLDER}/gateway.json"
+CONFIG = f"{FOLDER}/haproxy.cfg"
+PEOPLE_MAP = f"{FOLDER}/people.map"
+ROUTES_MAP = f"{FOLDER}/routes.map"
 MODEL_SCRIPT = f"{FOLDER}/model.lua"
 SIGNATURES = f"{FOLDER}/signatures.json"
 SOCKET = f"/run/{UNIT}/master.sock"

@@ -12,7 +12,9 @@ from . import model_script
 from .haproxy import PROGRAM
 from .state import CONFIG, FOLDER, LOG, MODEL_SCRIPT, SOCKET, UNIT
 
-TIMER, CODE, ORDER = f"{UNIT}.renew.timer", f"{FOLDER}/renew.pyz", f"{FOLDER}/renew.json"
+TIMER = f"{UNIT}.renew.timer"
+CODE = f"{FOLDER}/renew.pyz"
+ORDER = f"{FOLDER}/renew.json"
 TEXTS = {
     MODEL_SCRIPT: model_script.TEXT,
     units.own_path(UNIT): f"""\

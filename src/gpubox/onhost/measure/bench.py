@@ -76,7 +76,8 @@ def sized(server: Server, process: Process, load: Load) -> Sized:
 
 def sample(server: Server, process: Process, load: Sized) -> Sample:
     body = request_for(server, process, load["words"], load["output_tokens"])
-    began, usage = time.perf_counter(), None
+    began = time.perf_counter()
+    usage = None
     arrivals: list[float] = []
     with engine_api.send(process, engine_api.CHAT, body, seconds=600) as response:
         if response.status != 200:
@@ -112,7 +113,8 @@ def one_round(server: Server, process: Process, load: Sized) -> Round:
         except Exception as error:
             failures.append(Failure.of(error))
 
-    began, clients = time.perf_counter(), [threading.Thread(target=client, daemon=True) for _ in range(load["clients"])]
+    began = time.perf_counter()
+    clients = [threading.Thread(target=client, daemon=True) for _ in range(load["clients"])]
     for thread in clients:
         thread.start()
     for thread in clients:

@@ -7,7 +7,8 @@ from typing import Callable, List, Sequence, TypedDict
 
 PRESENT = 0
 REMATCHES = 4
-WORTH_KEEPING, WORTH_TELLING = 1.02, 1.05
+WORTH_KEEPING = 1.02
+WORTH_TELLING = 1.05
 
 Choice = List[int]  # the option that is taken for each knob, where 0 leaves it as it is
 

@@ -87,7 +87,10 @@ def failed(number: int, candidate: Candidate, failure: Failure) -> Trial:
 
 class Tuner:
     def __init__(self, server: Server, candidates: list[Candidate], load: Load, seconds: float, loading: float) -> None:
-        self.server, self.candidates, self.load, self.loading = server, candidates, load, loading
+        self.server = server
+        self.candidates = candidates
+        self.load = load
+        self.loading = loading
         self.closed = access.is_closed(server["unit"])
         self.end = time.monotonic() + seconds
         self.trials: list[Trial] = []
@@ -138,7 +141,8 @@ class Tuner:
             raise Failure(f"it answers {answer[:40]!r}, where the present settings give {self.answer[:40]!r}")
 
     def attempt(self, number: int) -> Trial:
-        began, process = time.monotonic(), self.start(self.candidates[number]["release"])
+        began = time.monotonic()
+        process = self.start(self.candidates[number]["release"])
         rounds = timed(self.server, process, self.load)
         self.require_sense(process)
         samples = [sample for each in rounds for sample in each["samples"]]

@@ -29,7 +29,8 @@ def digest_file(server: Server) -> str:
 
 
 def inspect(server: Server) -> Facts:
-    known, size = files.load(digest_file(server)), files.size(alerts_file(server))
+    known = files.load(digest_file(server))
+    size = files.size(alerts_file(server))
     lost = bool(known) and known["size"] != size
     return {"present": bool(size or known), "digest": "" if lost else known.get("digest", ""), "lost": lost}
 

@@ -16,7 +16,9 @@ from . import liveness, stalls
 
 LEAST_FREE = 2 * 10**9
 PATIENCE = 10  # seconds, for the route that takes no slot
-SERVER, GATEWAY, HOT = "server", "gateway", "hot"
+SERVER = "server"
+GATEWAY = "gateway"
+HOT = "hot"
 
 
 class Facts(TypedDict):
@@ -80,7 +82,8 @@ def of_driver(server: Server, cards: Cards) -> tuple[gpus.Facts, str]:
 
 def of_cards(server: Server, cards: Cards, lines: list[str]) -> Iterator[tuple[str, str]]:
     facts, reboot = of_driver(server, cards)
-    said, seen = facts["text"].splitlines(), [gpu["index"] for gpu in facts["gpus"]]
+    said = facts["text"].splitlines()
+    seen = [gpu["index"] for gpu in facts["gpus"]]
     if reboot:
         yield "reboot", f"the driver needs a reboot: {reboot}"
     elif lost := gpus.lost(said):
@@ -100,7 +103,8 @@ def of_cards(server: Server, cards: Cards, lines: list[str]) -> Iterator[tuple[s
 def inspect(server: Server, cards: Cards, judge: bool = True) -> Facts:
     """Judging may wait for a server that does not answer."""
     lines = gpu_metrics.read(gpus.ixsmi(cards["sdk"]) if cards["sdk"] else ["nvidia-smi"]) if cards["devices"] else []
-    free, troubles = disks(server), {}
+    free = disks(server)
+    troubles = {}
     if judge:
         if why := of_server(server):
             troubles[SERVER] = f"the server does not answer: {why}"

@@ -28,7 +28,8 @@ def dying_line(server: Server, pid: int) -> str:
     """The log line that suggests a dead engine, unless a later line or the watchdog has shown it working."""
     if not server["dying"]:
         return ""
-    path, answered_at = output_of(server, pid), watchdog_state.recall(server)["answered_at"].get(str(pid), 0)
+    path = output_of(server, pid)
+    answered_at = watchdog_state.recall(server)["answered_at"].get(str(pid), 0)
     since_then = files.size(path) - answered_at
     for line in reversed(tail(path, since_then if 0 <= since_then < CHUNK // 4 else CHUNK // 4)):
         if line.startswith(START) or (server["alive"] and re.search(server["alive"], line)):
@@ -57,7 +58,8 @@ class Facts(TypedDict):
 
 def inspect(server: Server, seconds: float = 3) -> Facts:
     """This never asks for a completion, which would queue behind a user's."""
-    state, stamp = systemd.state(server["unit"]), files.load(proof_stamp(server))
+    state = systemd.state(server["unit"])
+    stamp = files.load(proof_stamp(server))
     process = live(server, state)
     holds_port = state.running and port_owner(server, process) == server["unit"]
     status, reply = (

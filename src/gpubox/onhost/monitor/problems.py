@@ -42,7 +42,8 @@ def steadied(now: dict[str, str], memory: Memory) -> dict[str, str]:
 def gather(server: Server, watch: Watch, memory: Memory) -> list[str]:
     """The troubles that have begun or ended. A server that is being changed or is loading counts as it did before."""
     was_excused = is_changing(server) or is_loading(server, memory)
-    before, now = memory["troubles"], steadied(health.inspect(server, watch["cards"])["troubles"], memory)
+    before = memory["troubles"]
+    now = steadied(health.inspect(server, watch["cards"])["troubles"], memory)
     is_new = (now.keys() - before.keys()) & {health.SERVER, health.GATEWAY}
     if is_new and (was_excused or is_changing(server)):
         now = {name: text for name, text in now.items() if name not in is_new}
@@ -62,4 +63,5 @@ def deliver(server: Server, lines: list[str], memory: Memory) -> None:
             memory["tries"] += 1
             if memory["tries"] < MOST_TRIES:
                 return
-        memory["unsent"], memory["tries"] = [], 0
+        memory["unsent"] = []
+        memory["tries"] = 0

@@ -23,7 +23,8 @@ from .watchdog_state import Memory, recall, remember
 
 HANG_SECONDS = 120
 IDLE_CPU_SECONDS = 2  # what an engine that does nothing may use in that time
-MOST_REVIVALS, REVIVAL_PERIOD = 3, 3600  # of a hung engine
+MOST_REVIVALS = 3
+REVIVAL_PERIOD = 3600  # of a hung engine
 
 
 def suspicion(server: Server, state: systemd.State) -> str:
@@ -57,7 +58,8 @@ def has_hung(server: Server, state: systemd.State, memory: Memory) -> bool:
     status, _ = engine_api.request(live(server, state), server["ready"], seconds=health.PATIENCE)
     has_answered = status == 200 or files.load(proof_stamp(server)).get("invocation") == state.invocation
     if has_answered and memory["answered"] != state.invocation:
-        memory["answered"], memory["silent_since"] = state.invocation, 0
+        memory["answered"] = state.invocation
+        memory["silent_since"] = 0
     if status or memory["answered"] != state.invocation:
         memory["silent_since"] = 0
         return False
@@ -108,7 +110,8 @@ def revive_gateway(server: Server, memory: Memory) -> str:
 
 
 def check(server: Server, watch: Watch) -> None:
-    state, memory = systemd.state(server["unit"]), recall(server)
+    state = systemd.state(server["unit"])
+    memory = recall(server)
     revived = ""
     if state.running and not spec.is_on_trial(server):
         revived = revive(server, state, memory)

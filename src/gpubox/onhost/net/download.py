@@ -33,7 +33,9 @@ class Downloader:
     """`fix` is the cure for a source that fails, and `pin` the setting that holds the expected hash."""
 
     def __init__(self, client: Client, fix: str, pin: str) -> None:
-        self.client, self.fix, self.pin = client, fix, pin
+        self.client = client
+        self.fix = fix
+        self.pin = pin
         self.hashes: dict[tuple[int, ...], str] = {}  # by signature, so that no file is read twice
         self.stores = os.environ.get(STORES, "").split()
         self.before = self.total = 0  # this file's place in a many-file download, for the progress bar
@@ -69,7 +71,8 @@ class Downloader:
 
     def resume(self, item: Item, sources: Sequence[Source], found: Path, target: Path, in_use: bool) -> bool:
         """Begin the target with what a person has left in `found`, if that is the start of the item."""
-        part, size = Part(target, item), files.size(found)
+        part = Part(target, item)
+        size = files.size(found)
         short = found.is_file() and size < (item["size"] or 0) and not control_file(found).exists()
         if not (short and part.size - part.lacking <= size and self.same_head(item, sources, found)):
             return False
@@ -80,7 +83,8 @@ class Downloader:
             files.remove(part.record)
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(found, part.path)
-        part.missing, part.inherited = [[size, part.size]], not in_use
+        part.missing = [[size, part.size]]
+        part.inherited = not in_use
         part.save()
         if not in_use:
             found.replace(part.path)

@@ -8,10 +8,13 @@ from typing import Any, Iterator, TypedDict
 from ..runtime.errors import Failure
 
 MOST_BYTES = 32 << 20  # the largest known tokenizer takes half of this
-MOST_KEYS, MOST_TENSORS, MOST_STRINGS = 1024, 1 << 15, 1 << 21
+MOST_KEYS = 1024
+MOST_TENSORS = 1 << 15
+MOST_STRINGS = 1 << 21
 LONGEST = 1024  # of a name, and of a value that is kept. An array with one item to a layer is shorter
 NUMBERS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd"))
-STRING, ARRAY = 8, 9
+STRING = 8
+ARRAY = 9
 
 
 class Header(TypedDict):
@@ -23,8 +26,12 @@ class Reader:
     """Takes the file's bytes from `pieces`, and no more of them than it needs."""
 
     def __init__(self, name: str, size: int, pieces: Iterator[bytes]) -> None:
-        self.name, self.size, self.pieces = name, size, pieces
-        self.data, self.at, self.strings = bytearray(), 0, 0
+        self.name = name
+        self.size = size
+        self.pieces = pieces
+        self.data = bytearray()
+        self.at = 0
+        self.strings = 0
 
     def require(self, holds: object, otherwise: str) -> None:
         if not holds:
@@ -63,7 +70,8 @@ class Reader:
         return None
 
     def key(self) -> tuple[str | None, Any]:
-        name, (kind,) = self.text(), self.numbers("I")
+        name = self.text()
+        (kind,) = self.numbers("I")
         if kind in (STRING, ARRAY):
             return name, self.text() if kind == STRING else self.array()
         self.require(kind in NUMBERS, f"a key has the type {kind}")
@@ -71,7 +79,8 @@ class Reader:
 
     def tensor(self) -> tuple[int, str]:
         """Its offset and its name."""
-        name, (rank,) = self.text(), self.numbers("I")
+        name = self.text()
+        (rank,) = self.numbers("I")
         self.require(name and rank <= 4, "a tensor has no name, or too many dimensions")
         return self.numbers(f"{rank}QIQ")[-1], str(name)
 

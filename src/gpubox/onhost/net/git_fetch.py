@@ -25,7 +25,8 @@ HELPER = '!printf "username=%s\\npassword=%s\\n" "$GPUBOX_USER" "$GPUBOX_PASSWOR
 
 def fetch(client: Client, repository: Path, urls: list[str], ref: str) -> str:
     """Fetch the ref into the repository, through stalls and cuts, and return its commit."""
-    stall, furthest = stall_seconds(client.network), 0
+    stall = stall_seconds(client.network)
+    furthest = 0
     retry = Retry(client, [Source(url) for url in urls], f"{ref} of {urls[-1]}", FIX)
 
     def on_line(line: str) -> None:

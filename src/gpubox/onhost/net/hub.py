@@ -67,9 +67,11 @@ def modelscope_revisions(wanted: Wanted, has_hash: bool) -> list[str]:
 
 def sources(wanted: Wanted, manifest: Manifest, path: str) -> list[Source]:
     def urls(endpoint: str) -> list[str]:
-        revisions, version = [manifest["commit"]], manifest["versions"].get(path)
+        revisions = [manifest["commit"]]
+        version = manifest["versions"].get(path)
         if is_modelscope(endpoint):
-            endpoint, revisions = f"{endpoint}/models", [version] if version else modelscope_revisions(wanted, True)
+            endpoint = f"{endpoint}/models"
+            revisions = [version] if version else modelscope_revisions(wanted, True)
         repo = f"{endpoint}/{quote(wanted['repo'])}"
         return [f"{repo}/resolve/{quote(revision, safe='')}/{quote(path)}" for revision in revisions]
 
@@ -133,7 +135,8 @@ def resolve(client: Client, wanted: Wanted) -> Manifest:
             f"{wanted['repo']} has no file {wanted['file'] or 'at all'}; it has: {', '.join(listed[:20])}", FIX
         )
     first = manifest["files"][0]
-    first["size"], first["hash"] = wanted["size"] or first["size"], wanted["sha256"] or first["hash"]
+    first["size"] = wanted["size"] or first["size"]
+    first["hash"] = wanted["sha256"] or first["hash"]
     for item in manifest["files"]:
         path = PurePosixPath(item["path"])
         outside = path.is_absolute() or ".." in path.parts or not path.parts or re.search(r"[\\:\0]", item["path"])

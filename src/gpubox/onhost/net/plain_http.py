@@ -33,7 +33,8 @@ def by_urllib(proxy: str, method: str, url: str, headers: dict[str, str], stall:
                 if not (300 <= answer.status < 400 and "location" in seen):
                     yield Response(answer.status, seen, iter(lambda: answer.read(1 << 18), b""))
                     return
-            earlier, url = url, urljoin(url, seen["location"])
+            earlier = url
+            url = urljoin(url, seen["location"])
             if urlsplit(url)[:2] != urlsplit(earlier)[:2]:
                 headers = {name: value for name, value in headers.items() if name != "Authorization"}
     except (OSError, http.client.HTTPException) as error:

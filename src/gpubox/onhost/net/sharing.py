@@ -33,9 +33,11 @@ class Server:
                 port = trial.getsockname()[1]
         except OSError as error:
             raise Failure(f"cannot listen on {address}: {error.strerror}", "check network.peer_port") from None
-        place, token = f"[{address}]:{port}" if ":" in address else f"{address}:{port}", secrets.token_hex(16)
+        place = f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
+        token = secrets.token_hex(16)
         private = tempfile.mkdtemp(prefix="gpubox-peers-")
-        self.url, self.folder = f"http://{place}/{token}", Path(private, "www", token)
+        self.url = f"http://{place}/{token}"
+        self.folder = Path(private, "www", token)
         self.folder.mkdir(parents=True)
         try:
             argv = ["sh", "-c", SERVE, private, busybox(private, proxy), place, str(MOST_SECONDS)]

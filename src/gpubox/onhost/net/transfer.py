@@ -50,7 +50,8 @@ def locate(response: Response, size: int | None) -> int | None:
 
 class Transfer:
     def __init__(self, part: Part, retry: Retry) -> None:
-        self.part, self.retry = part, retry
+        self.part = part
+        self.retry = retry
         self.connections = retry.client.network["connections"]
         part.missing = split(part.gaps(), self.connections)
         self.queue = collections.deque(part.missing)
@@ -84,7 +85,8 @@ class Transfer:
 
     def follow(self, progress: Callable[[int], None]) -> str:
         """Hash the unbroken head of the file while the rest arrives."""
-        part, hashed = self.part, 0
+        part = self.part
+        hashed = 0
         state = hasher(part.item["hash"], part.item["size"])
         buffer = memoryview(bytearray(MIB))
         with open(part.path, "rb", buffering=0) as file:
@@ -159,7 +161,8 @@ class Overtaken(Exception):
 
 def vetted(body: Iterator[bytes], item: Item) -> Iterator[bytes]:
     """A 200 may be an error page that has no telling headers, so its start is held back and looked at."""
-    head, enough = b"", min(HEAD, item["size"] or 64)
+    head = b""
+    enough = min(HEAD, item["size"] or 64)
     while len(head) < enough and (chunk := next(body, b"")):
         head += chunk
     if len(head) < enough or (looks_like_page(head) and not item["path"].endswith((".html", ".htm", ".md"))):

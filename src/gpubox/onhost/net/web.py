@@ -43,7 +43,9 @@ class AttemptFailed(Exception):
 
     def __init__(self, text: str, final: bool = False, wait: float = 0, answered: bool = False) -> None:
         super().__init__(text)
-        self.final, self.wait, self.answered = final, wait, answered
+        self.final = final
+        self.wait = wait
+        self.answered = answered
 
 
 Opener = Callable[[str, str, Dict[str, str], float], ContextManager[Response]]
@@ -141,22 +143,28 @@ class Retry:
     """
 
     def __init__(self, client: Client, sources: Sequence[Source], what: str, fix: str) -> None:
-        self.client, self.sources, self.what, self.fix = client, list(sources), what, fix
+        self.client = client
+        self.sources = list(sources)
+        self.what = what
+        self.fix = fix
         self.setbacks: dict[Source, AttemptFailed] = {}
         self.reached: set[Source] = set()
         self.ready = dict.fromkeys(sources, 0.0)
-        self.current, self.pause = self.sources[0], 0.25
+        self.current = self.sources[0]
+        self.pause = 0.25
         self.progressed_at = time.monotonic()
         self.lock = threading.Lock()
 
     def progressed(self) -> None:
-        self.progressed_at, self.pause = time.monotonic(), 0.25
+        self.progressed_at = time.monotonic()
+        self.pause = 0.25
         self.reached.add(self.current)
 
     def run(self, attempt: Callable[[Source], T], moved: Callable[[], object] = lambda: None) -> T:
         """Repeat the attempt until it returns. `moved` changes when an attempt got somewhere before it failed."""
         while True:
-            source, before = self.current, moved()
+            source = self.current
+            before = moved()
             if (wait := self.ready[source] - time.monotonic()) > 0:
                 time.sleep(min(wait, 0.5))
                 continue
@@ -168,7 +176,8 @@ class Retry:
                         self.reconsider(source, setback)
 
     def reconsider(self, source: Source, setback: AttemptFailed) -> None:
-        now, patience = time.monotonic(), self.client.network["patience"]
+        now = time.monotonic()
+        patience = self.client.network["patience"]
         self.setbacks[source] = setback
         if setback.answered:
             self.reached.add(source)

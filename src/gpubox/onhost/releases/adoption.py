@@ -25,7 +25,8 @@ SEARCH_PATH = "LD_LIBRARY_PATH"
 
 def launch_of(server: Server, unit: units.Unit) -> Launch:
     """What a person's unit starts, without its key."""
-    launch, edited = records.launch_of(server, records.plain(server, unit)), records.named_in(server, unit)
+    launch = records.launch_of(server, records.plain(server, unit))
+    edited = records.named_in(server, unit)
     if edited and edited["endpoint"] == launch["endpoint"]:
         launch["listen"] = edited["listen"]
         launch["network"] = edited["network"]
@@ -37,10 +38,12 @@ def adopt(server: Server, program_name: str, inputs: str, commit: str) -> None:
 
     Nothing is restarted, and the unit keeps any key until the server goes behind the gateway.
     """
-    unit, state = records.unit_of(server), systemd.state(server["unit"])
+    unit = records.unit_of(server)
+    state = systemd.state(server["unit"])
     if not unit.text or records.installed(server, unit):
         return
-    auth, key_flag = server_keys.auth_of(server), engine_key.in_line(server["key"])
+    auth = server_keys.auth_of(server)
+    key_flag = engine_key.in_line(server["key"])
     has_key_flag = re.search(key_flag, unit.last("ExecStart"))
     if has_key_flag and engine_key.without(server["key"], unit.argv) == unit.argv:
         message = "the unit starts the server through a shell, with its API key inside the shell's command"
@@ -51,8 +54,10 @@ def adopt(server: Server, program_name: str, inputs: str, commit: str) -> None:
         return
     migrate.refresh_watchdogs()
     release = as_release(server, unit, state, program_name, inputs, commit)
-    name, saved = release["id"], release["artifacts"]["program"]
-    text, hidden = repointed(unit, name, saved), environment_file.owners_variables(release["unit"])
+    name = release["id"]
+    saved = release["artifacts"]["program"]
+    text = repointed(unit, name, saved)
+    hidden = environment_file.owners_variables(release["unit"])
     if hidden or re.search(environment_file.FILE_LINE, text):
         text = environment_file.moved_out(text, hidden, environment_file.path_of(server["state"], name))
     records.store_hidden(server, release)

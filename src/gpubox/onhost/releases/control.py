@@ -65,7 +65,8 @@ def uninstall(server: Server, support: dict[str, str], purge: list[str] | None, 
 
     This is no job, and a purge writes nothing before it has made room, so that it works on a full disk.
     """
-    name, unit = server["unit"], records.unit_of(server)
+    name = server["unit"]
+    unit = records.unit_of(server)
     release = records.installed(server, unit)
     would_lose_keys = not migrate.has_key_file(server["state"]) and server_keys.auth_of(server) == "engine"
     if purge is None and would_lose_keys and server_keys.of_engine(server):

@@ -98,7 +98,8 @@ def rollback(server: Server, leaving: str, to: str, needs: dict[str, Needs], fro
 
     `needs` is by release. `front` is for a server with a key that the gateway does not know yet.
     """
-    current, kept = records.installed(server, units.on_disk(server["unit"])), records.kept(server)
+    current = records.installed(server, units.on_disk(server["unit"]))
+    kept = records.kept(server)
     if not current and kept:
         fix = "provision first, which saves an edit as a release and mends what is damaged"
         raise Failure("the unit is missing, or was edited by hand since its release", fix, code=NEEDS_PERSON)
@@ -119,7 +120,8 @@ def rollback(server: Server, leaving: str, to: str, needs: dict[str, Needs], fro
 
 def go_back(server: Server, release: Release, front: Frontend, rejecting: Sequence[Release]) -> None:
     """A server that has a key keeps it, whatever the release had."""
-    auth, member = server_keys.auth_of(server), backends.member_of(server)
+    auth = server_keys.auth_of(server)
+    member = backends.member_of(server)
     closed = auth in ("gateway", "engine")
     front = backends.front_for(member["front"] if member else front, release)
     if records.placement_of(server, release, closed).is_private:

@@ -84,7 +84,8 @@ def reopen(server: Server) -> None:
 
 def drain(server: Server, seconds: float) -> None:
     """Wait for the answers in progress."""
-    unit, deadline = systemd.state(server["unit"]), time.monotonic() + seconds
+    unit = systemd.state(server["unit"])
+    deadline = time.monotonic() + seconds
     port = live(server, unit).port
     while count := processes.connections_to(unit.pid, port):
         if time.monotonic() > deadline:

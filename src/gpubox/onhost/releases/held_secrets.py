@@ -25,7 +25,8 @@ def shown(server: Server, launch: Launch) -> dict[str, str]:
 
 def values(server: Server, names: list[str]) -> dict[str, str]:
     """From the unit's files, which only root can read; or else from the running process."""
-    unit, known = records.unit_of(server), processes.environment(systemd.state(server["unit"]).pid)
+    unit = records.unit_of(server)
+    known = processes.environment(systemd.state(server["unit"]).pid)
     if unit.text:
         known.update(unit.variables)
     for release in [] if unit.text else records.kept(server)[-1:]:

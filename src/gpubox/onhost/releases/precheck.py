@@ -21,7 +21,8 @@ class Needs(TypedDict):
 
 
 def troubles(server: Server, launch: Launch, release: Release | None, models: list[str]) -> Iterator[str]:
-    command, user = launch["command"], launch["user"] or "root"
+    command = launch["command"]
+    user = launch["user"] or "root"
     path = release["binary"] if release and release["binary"] else "".join(command[:1])
     if path.startswith("/") and not (
         program.is_whole(path) and (not release or program.is_intact(release["artifacts"]["program"]))

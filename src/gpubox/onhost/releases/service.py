@@ -81,8 +81,10 @@ def foreign_program(server: Server, unit: units.Unit, state: systemd.State) -> s
 def inspect_process(
     server: Server, state: systemd.State, variables: dict[str, str], promises: list[ExpectedValue]
 ) -> Running:
-    process, executable = live(server, state), f"/proc/{state.pid}/exe"
-    started, environment = processes.started(state.pid), variables_of(server, state.pid)
+    process = live(server, state)
+    executable = f"/proc/{state.pid}/exe"
+    started = processes.started(state.pid)
+    environment = variables_of(server, state.pid)
     is_frozen = processes.is_frozen(state.pid)
     return {
         "command": process.command,
@@ -121,8 +123,10 @@ def inspect(
     server: Server, support: list[str], ports: list[int], variables: dict[str, str], promises: list[ExpectedValue]
 ) -> Facts:
     name = server["unit"]
-    unit, state = records.unit_of(server), systemd.state(name)
-    release, past = records.installed(server, unit), records.history(server)
+    unit = records.unit_of(server)
+    state = systemd.state(name)
+    release = records.installed(server, unit)
+    past = records.history(server)
     process = inspect_process(server, state, variables, promises) if state.running else None
     auth = server_keys.auth_of(server)
     launch = release or adoption.launch_of(server, unit)

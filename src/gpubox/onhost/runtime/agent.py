@@ -33,7 +33,8 @@ class Sources:
     """
 
     def __init__(self, archive: str, sources: dict[str, str]) -> None:
-        self.archive, self.sources = archive, sources
+        self.archive = archive
+        self.sources = sources
         self.is_compiled = not sources or is_sound(archive)
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
@@ -113,7 +114,8 @@ def serve(archive: str, sources: dict[str, str]) -> None:
     vars(importlib.import_module("onhost")).update(ARCHIVE=archive, SOURCES=sources)
     os.environ.update(ENVIRONMENT, PATH=f"{SYSTEM_PATH}:{os.environ.get('PATH', '/bin')}")
     os.umask(0o022)
-    link, speaking = os.fdopen(os.dup(1), "w"), threading.Lock()
+    link = os.fdopen(os.dup(1), "w")
+    speaking = threading.Lock()
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 

@@ -14,7 +14,8 @@ from typing import Callable, NamedTuple, Sequence
 from .errors import Failure
 from .probe_cache import shared
 
-NOT_FOUND, TIMED_OUT = 127, 124
+NOT_FOUND = 127
+TIMED_OUT = 124
 
 
 class Result(NamedTuple):

@@ -7,7 +7,12 @@ from typing import Any, Sequence
 
 from .redaction import redact
 
-FAILED, USAGE, NEEDS_PERSON, UNREACHABLE, LOCKED, INTERRUPTED = 1, 2, 3, 4, 5, 130
+FAILED = 1
+USAGE = 2
+NEEDS_PERSON = 3
+UNREACHABLE = 4
+LOCKED = 5
+INTERRUPTED = 130
 
 
 class Failure(Exception):
@@ -15,7 +20,10 @@ class Failure(Exception):
 
     def __init__(self, message: str, fix: str = "", evidence: Sequence[str] = (), code: int = FAILED) -> None:
         super().__init__(message)
-        self.message, self.fix, self.evidence, self.code = message, fix, list(evidence), code
+        self.message = message
+        self.fix = fix
+        self.evidence = list(evidence)
+        self.code = code
 
     def as_json(self) -> dict[str, Any]:
         evidence = list(map(redact, self.evidence))

@@ -70,7 +70,8 @@ def unit_of(instance: str, name: str) -> str:
 def unrecorded_span(instance: str, name: str) -> list[float]:
     """When gpubox 0.1.0's last job of this name began and ended. It kept no record, so that shows what it wrote."""
     folder = folder_of(instance, name)
-    job, notes = files.load(folder / "job.json"), " ".join(files.load(folder / "progress.json").get("notes", []))
+    job = files.load(folder / "job.json")
+    notes = " ".join(files.load(folder / "progress.json").get("notes", []))
     if not job or "place" in job or "resuming" in notes:
         return list(files.load(Path(files.STATE, instance, "stamps", f"span-{name}.json")).get("span", []))
     return [(folder / "job.json").stat().st_mtime, max(each.stat().st_mtime for each in folder.iterdir()) + 1]
@@ -81,7 +82,9 @@ def start(instance: str, name: str, order: Order) -> None:
 
     login = posix.user(order["user"])
     owner = 0 if order["root"] else login.pw_uid
-    folder, unit, earlier = folder_of(instance, name), unit_of(instance, name), report(instance, name)
+    folder = folder_of(instance, name)
+    unit = unit_of(instance, name)
+    earlier = report(instance, name)
     if earlier["ticket"] == order["ticket"] and (earlier["running"] or earlier["result"]):
         return
     stop(instance, name)
@@ -144,7 +147,8 @@ def alive(instance: str, name: str) -> bool:
 def report(instance: str, name: str) -> Report:
     folder = folder_of(instance, name)
     running = not os.path.exists(folder / "result.json") and alive(instance, name)
-    job, result = files.load(folder / "job.json"), files.load(folder / "result.json")
+    job = files.load(folder / "job.json")
+    result = files.load(folder / "result.json")
     state = files.load(folder / "progress.json")
     if not (running or result) and os.path.exists(folder / "cancelled"):
         result = {"failure": Failure("the job was cancelled; its progress is kept").as_json()}

@@ -35,7 +35,8 @@ def follow(path: Path, kept: Path) -> None:
     """A thing has been set aside. If it is still the one that was made, however damaged inside, so is its new name."""
     for stamp in Path(files.STATE).glob(f"*/stamps/made-{files.digest(str(path))}.json") if STAMPS else ():
         if entry := files.load(stamp).get(str(path)):
-            now, then = identity(kept, entry["grows"]), entry["identity"]
+            now = identity(kept, entry["grows"])
+            then = entry["identity"]
             if (now[0], now[-1]) == (then[0], then[-1]):  # whatever its mtime is
                 note(kept, entry["grows"])
 

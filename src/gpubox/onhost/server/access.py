@@ -12,7 +12,8 @@ from . import isolation
 from .isolation import Placement
 from .spec import Server
 
-KEY, NONE = "key", "none"
+KEY = "key"
+NONE = "none"
 
 
 class Record(TypedDict):

@@ -83,8 +83,10 @@ def port_owner(server: Server, process: Process) -> str:
 
 def await_answer(server: Server) -> str:
     """Wait through loading and through other people's requests, for text from the unit's own process."""
-    unit, deadline = server["unit"], time.monotonic() + server["start_seconds"]
-    first, busy = systemd.state(unit), False
+    unit = server["unit"]
+    deadline = time.monotonic() + server["start_seconds"]
+    first = systemd.state(unit)
+    busy = False
     began = processes.started(first.pid)
     sees_it_load = time.time() - began < 3
 
@@ -140,7 +142,8 @@ def confirm(process: Process) -> dict[str, int]:
     """Read back the settings that an engine may shrink without a word."""
     given = report(process, process.promises, seconds=30)
     for promise in process.promises:
-        setting, least = promise["setting"], promise["least"]
+        setting = promise["setting"]
+        least = promise["least"]
         if setting not in given:
             raise Failure(f"{promise['route']} does not give {'.'.join(promise['keys'])}, so {setting} is unconfirmed")
         if given[setting] < least:

@@ -47,7 +47,8 @@ def hide(state: str, release: str, unit: str) -> str:
 
 def write(state: str, release: str, variables: dict[str, str]) -> None:
     if variables:
-        path, text = path_of(state, release), units.variables_text(variables)
+        path = path_of(state, release)
+        text = units.variables_text(variables)
         if units.variables_in(path) != variables:
             backups.keep_if_edited(state, path, text)
         files.write(path, text, mode=0o600)

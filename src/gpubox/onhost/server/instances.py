@@ -42,9 +42,11 @@ def release_records(state: Path) -> dict[str, dict[str, Any]]:
 
 
 def describe(name: str) -> Neighbour:
-    state, unit = Path(files.STATE, name), units.on_disk(name)
+    state = Path(files.STATE, name)
+    unit = units.on_disk(name)
     kept = release_records(state)
-    current, worked_on = kept.get(units.environment(unit.text).get(units.RELEASE, ""), {}), stamped(state)
+    current = kept.get(units.environment(unit.text).get(units.RELEASE, ""), {})
+    worked_on = stamped(state)
     uses = [*named_in(unit), *(current.get("uses") or worked_on)] if unit.text or not kept else []
     is_busy = any(job["running"] and job["place"] for job in jobs.reports(name).values())
     record = access.recorded(name)

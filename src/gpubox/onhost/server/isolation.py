@@ -20,8 +20,10 @@ from ..system import processes, systemd, units
 from . import engine_key
 from .spec import Address, Server, engine_socket
 
-PRIVATE, HOST = "private", "host"
-NETWORK, AUTH = "GPUBOX_NETWORK", "GPUBOX_AUTH"  # in an engine's unit and in its process
+PRIVATE = "private"
+HOST = "host"
+NETWORK = "GPUBOX_NETWORK"
+AUTH = "GPUBOX_AUTH"  # in an engine's unit and in its process
 PROXY = "/lib/systemd/systemd-socket-proxyd"
 CAP_NET_ADMIN = 1 << 12
 USE_HOST = "this keeps the engine on loopback, where the host's users reach it with no key: --set serve.network=host"
@@ -141,7 +143,8 @@ ExecStart={PROXY} --connections-max=8192 {units.literal(target)}
 
 def namespace_unit(instance: str, engine_host: str) -> str:
     """An engine that is told to listen on one of the host's addresses finds that address in the namespace too."""
-    place, address = namespace_file(instance), ipaddress.ip_address(numeric(engine_host).partition("%")[0])
+    place = namespace_file(instance)
+    address = ipaddress.ip_address(numeric(engine_host).partition("%")[0])
     is_there = address.is_unspecified or address.is_loopback
     adding = "" if is_there else f"ExecStart=nsenter --net={place} ip address add {address} dev lo\n"
     return f"""{HEADER}[Unit]
@@ -203,7 +206,8 @@ def end_trial(instance: str) -> None:
 
 def install(server: Server, placement: Placement) -> None:
     """Write the files for the next boot, and give an engine that runs outside a trial the proxy that they describe."""
-    instance, wanted = server["unit"], texts(server, placement)
+    instance = server["unit"]
+    wanted = texts(server, placement)
     is_on_trial = os.path.exists(units.trial_path(instance))
     changed = [name for name, text in wanted.items() if files.read(f"{systemd.SYSTEM}/{name}") != text]
     for name in changed:

@@ -60,7 +60,8 @@ def tail(path: str, size: int, landmarks: Sequence[str] = ()) -> list[str]:
 
 def of_server(server: Server, landmarks: Sequence[str] = (), earlier: bool = False) -> dict[str, list[str]]:
     """The lines of the server's latest start, or of the one before it, by file, with what systemd has to add."""
-    unit, state = server["unit"], systemd.state(server["unit"])
+    unit = server["unit"]
+    state = systemd.state(server["unit"])
     began = time.time() - time.monotonic() + state.since / 1e6 - 1 if state.since and not earlier else 0
     others = [path for pattern in server["other_logs"] for path in files.existing(glob.glob(pattern))]
     others = [path for path in others if os.path.getmtime(path) > began]

@@ -55,7 +55,8 @@ class History(TypedDict):
 
 def launch_of(server: Server, unit: units.Unit) -> Launch:
     """Of drop-ins only the command counts here, since the rest of them stays in force under any release."""
-    argv, own = engine_key.without(server["key"], unit.argv), unit._replace(drop_ins={})
+    argv = engine_key.without(server["key"], unit.argv)
+    own = unit._replace(drop_ins={})
     environment = units.environment(unit.text)
     environment.pop(units.RELEASE, None)
     for _, name in re.findall(environment_file.FILE_LINE, unit.text):  # the file is root's, so its release is asked
@@ -235,7 +236,8 @@ def store_hidden(server: Server, release: Release) -> None:
 
 def commit(server: Server, release: Release, closed: bool, rejecting: Sequence[Release] = ()) -> None:
     """Make the release the one that the host boots with. At no moment in between would a closed server boot open."""
-    placement, path = placement_of(server, release, closed), units.own_path(server["unit"])
+    placement = placement_of(server, release, closed)
+    path = units.own_path(server["unit"])
     isolation.install(server, placement)
     files.write(path, unit_text(server, release, closed))
     access.remember(server, placement)
@@ -244,7 +246,8 @@ def commit(server: Server, release: Release, closed: bool, rejecting: Sequence[R
 
 
 def record_as_current(server: Server, release: Release, rejecting: Sequence[Release] = ()) -> None:
-    name, past = release["id"], history(server)
+    name = release["id"]
+    past = history(server)
     past["dates"] = {name: time.time(), **dates(server)}
     past["releases"] = [*(other for other in past["releases"] if other != name), name]
     past["rejected"] = sorted(set(past["rejected"]).union(*map(marks, rejecting)) - marks(release))
@@ -272,7 +275,8 @@ def remove(server: Server, name: str) -> None:
 
 def trim(server: Server, count: int) -> None:
     """Keep the last few. Those that were rolled back from go first."""
-    past, running = history(server), launched(server, systemd.state(server["unit"]))
+    past = history(server)
+    running = launched(server, systemd.state(server["unit"]))
     staying = sorted(past["releases"], key=lambda name: name not in past["rejected"])[-count:]
     past["releases"] = [name for name in past["releases"] if name in staying]
     files.store(f"{server['state']}/history.json", past)

@@ -31,8 +31,10 @@ def variables_of(server: Server, pid: int) -> dict[str, str]:
 
 def live(server: Server, state: systemd.State) -> Process:
     """A release says where its process listens. Only a command that a person has changed is parsed."""
-    style, release = server["key"], records.launched(server, state)
-    argv, environment = processes.argv(state.pid), variables_of(server, state.pid)
+    style = server["key"]
+    release = records.launched(server, state)
+    argv = processes.argv(state.pid)
+    environment = variables_of(server, state.pid)
     command = engine_key.without(style, argv)
     if release and command[1:] == [redaction.fill_references(word, environment) for word in release["command"][1:]]:
         command = [*command[:1], *release["command"][1:]]
@@ -40,11 +42,14 @@ def live(server: Server, state: systemd.State) -> Process:
         command = [redaction.as_references(word, environment) for word in command]
     keys = engine_key.given(style, argv, environment, f"/proc/{state.pid}/cwd")
     if release and len(list(filter(None, argv))) == 1:  # it has retitled itself, as gunicorn can
-        command, keys = release["command"], keys or migrate.keys_in(environment)
+        command = release["command"]
+        keys = keys or migrate.keys_in(environment)
     if release and command[1:] == release["command"][1:]:
-        endpoint, promises = release["endpoint"], release["promises"]
+        endpoint = release["endpoint"]
+        promises = release["promises"]
     else:
-        endpoint, promises = endpoint_of(server, command), []
+        endpoint = endpoint_of(server, command)
+        promises = []
     port = migrate.loopback_port_in(environment) or endpoint["port"] or next(iter(processes.ports_of(state.pid)), 0)
     network = environment.get(isolation.NETWORK, "")
     return Process(

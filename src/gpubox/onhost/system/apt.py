@@ -20,7 +20,8 @@ ENVIRONMENT = {"DEBIAN_FRONTEND": "noninteractive", "NEEDRESTART_SUSPEND": "1", 
 PASSING = r"Failed to fetch|Unable to fetch|Could not get lock|Unable to acquire|dpkg was interrupted"
 UNLISTED = r"Unable to locate package|has no installation candidate|is not installable"
 FIX = "on a bad network set network.apt_mirror, cuda.repository (NVIDIA's .cn host) or network.proxy"
-APT, UNPROXIED = Source("apt"), Source("apt without its own proxy")
+APT = Source("apt")
+UNPROXIED = Source("apt without its own proxy")
 
 
 @shared
@@ -67,7 +68,8 @@ def lock_holder() -> str:
 class Apt:
     def __init__(self, network: Network) -> None:
         os.environ.update(ENVIRONMENT)
-        self.network, self.relay = network, relay.address()
+        self.network = network
+        self.relay = relay.address()
         self.mirror = "" if self.relay else network["apt_mirror"]  # that the host's own lists are to name
         has_proxy = re.search(r'(?im)^Acquire::https?::Proxy "http', commands.run("apt-config", "dump").text)
         ways = [APT, UNPROXIED] if has_proxy and not self.relay else [APT]
@@ -97,7 +99,8 @@ class Apt:
         if not status:
             print(line)
             return
-        in_dpkg, percent = status[1] == "pm", float(status[2])
+        in_dpkg = status[1] == "pm"
+        percent = float(status[2])
         meter.progress("installing" if in_dpkg else "downloading", round(percent), 100, "%")
         if not in_dpkg and percent < 100:
             self.stop_if_cancelled()

@@ -64,7 +64,8 @@ def use_mirror(mirror: str) -> None:
     if not listing(re.escape(mirror)):
         restore()  # from another mirror
     for path in lists():
-        now, kept = files.read(path), Path(f"{path}{KEPT}")
+        now = files.read(path)
+        kept = Path(f"{path}{KEPT}")
         if mirrored(now, mirror) != now:
             if kept.exists() and files.read(kept) != now:
                 kept.rename(f"{files.aside(kept)}.orig")

@@ -6,7 +6,9 @@ from typing import TypedDict
 
 from . import gpus, processes
 
-VARIABLE, BY_BUS, FASTEST_FIRST = "CUDA_DEVICE_ORDER", "PCI_BUS_ID", "FASTEST_FIRST"
+VARIABLE = "CUDA_DEVICE_ORDER"
+BY_BUS = "PCI_BUS_ID"
+FASTEST_FIRST = "FASTEST_FIRST"
 
 
 class Numbering(TypedDict):

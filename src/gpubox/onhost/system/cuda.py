@@ -109,7 +109,8 @@ def ensure(stamp: str, toolkit: Toolkit, network: Network) -> None:
 def check(stamp: str, toolkit: Toolkit, fix: str) -> None:
     """Compile a small program for the cards, and stamp the compilers that did."""
 
-    nvcc, target = toolkit["nvcc"], f"sm_{toolkit['architecture']}"
+    nvcc = toolkit["nvcc"]
+    target = f"sm_{toolkit['architecture']}"
     meter.progress(f"compiling a small {target} program")
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "check.cu").write_text(PROGRAM)

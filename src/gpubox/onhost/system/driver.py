@@ -52,7 +52,8 @@ def kernel_packages(kind: str) -> list[str]:
 
     The modules bring the newest kernel. Only its metapackages bring the rest of its drivers, network cards' among them.
     """
-    present, held = apt.installed(), commands.run("apt-mark", "showhold").lines
+    present = apt.installed()
+    held = commands.run("apt-mark", "showhold").lines
     packages = []
     for flavour in re.findall(r"(?m)^linux-image-([a-z]+(?:-hwe)?(?:-\d\d\.\d\d[a-z]?)?)$", "\n".join(present)):
         names = (f"linux-{part}{flavour}" for part in ("", "image-", "headers-", "image-extra-", "modules-extra-"))

@@ -11,7 +11,8 @@ from ..runtime import commands, files
 from . import driver, processes
 from .machine import boot
 
-NVIDIA, ILUVATAR = "0x10de", "0x1e3e"
+NVIDIA = "0x10de"
+ILUVATAR = "0x1e3e"
 NOT_CARDS = ("04", "06", "0c")  # the PCI classes of a card's sound device, a bridge and a USB port
 SMI_SECONDS = 15
 FIELDS = "--query-gpu=index,name,memory.total,memory.used,compute_cap,driver_version"
@@ -99,11 +100,13 @@ def held_by(ours: list[int], users: list[list[str]], gpus: list[Gpu]) -> int:
 
 def nvidia(unit: str) -> NvidiaFacts:
     result = query(["nvidia-smi"], FIELDS)
-    gpus, ours = table(result.text), processes.of_unit(unit)
+    gpus = table(result.text)
+    ours = processes.of_unit(unit)
     users = query(["nvidia-smi"], "--query-compute-apps=pid,process_name,used_memory").lines if gpus else []
     topology = commands.run("nvidia-smi", "topo", "-m", seconds=SMI_SECONDS).text if len(gpus) > 1 else ""
     rows = [line.split(", ") for line in users if re.match(r"\d+, ", line)]
-    packages, stamp = driver.installed(), files.load(driver.STAMP)
+    packages = driver.installed()
+    stamp = files.load(driver.STAMP)
     has_driver = any(re.match(r"nvidia-(utils|driver|headless|dkms)", name) for name in packages)
     return {
         "cards": cards(NVIDIA),

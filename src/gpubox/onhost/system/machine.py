@@ -25,7 +25,8 @@ def memory() -> dict[str, int]:
 
 
 def inspect(paths: list[str]) -> Facts:
-    release, sizes = dict(re.findall(r'(?m)^(\w+)="?([^"\n]*)', files.read("/etc/os-release"))), memory()
+    release = dict(re.findall(r'(?m)^(\w+)="?([^"\n]*)', files.read("/etc/os-release")))
+    sizes = memory()
     return {
         "system": f"{release.get('ID', os.uname().sysname)} {release.get('VERSION_ID', '')}".strip(),
         "architecture": os.uname().machine,

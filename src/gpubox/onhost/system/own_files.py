@@ -31,7 +31,8 @@ def ids(owner: str) -> tuple[int, int] | None:
 
 def differences(stamp: str, wanted: Wanted) -> list[str]:
     """What is not as wanted. What this user cannot look at is taken to be as it was written."""
-    path, record = wanted["path"], files.load(stamp)
+    path = wanted["path"]
+    record = files.load(stamp)
     try:
         about = os.stat(path)
     except PermissionError:
@@ -51,7 +52,9 @@ def differences(stamp: str, wanted: Wanted) -> list[str]:
 
 
 def ensure(state: str, stamp: str, wanted: Wanted) -> None:
-    path, data, owner = Path(wanted["path"]), wanted["text"].encode(), ids(wanted["owner"])
+    path = Path(wanted["path"])
+    data = wanted["text"].encode()
+    owner = ids(wanted["owner"])
     if not owner:
         raise Failure(f"the host has no {wanted['owner']} to own {path}", "make that user or group in an earlier step")
     if path.exists() and not path.is_file():

@@ -11,7 +11,8 @@ from typing import NamedTuple
 from ..runtime import commands, files
 from ..runtime.probe_cache import shared
 
-ESTABLISHED, LISTENING = "01", "0A"
+ESTABLISHED = "01"
+LISTENING = "0A"
 
 
 def everyone() -> list[int]:
@@ -58,7 +59,8 @@ def paths_of(pid: int) -> list[str]:
     """Its program, its working folder, and each of its arguments taken for a path, as far as this user may see them."""
     words = [word.rpartition("=")[2] for word in argv(pid) if len(word) < 1000]
     try:
-        folder, program = os.readlink(f"/proc/{pid}/cwd"), os.readlink(f"/proc/{pid}/exe")
+        folder = os.readlink(f"/proc/{pid}/cwd")
+        program = os.readlink(f"/proc/{pid}/exe")
     except OSError:
         return [word for word in words if word.startswith("/")]
     return [program, *(os.path.join(folder, word) for word in ("", *words))]

@@ -168,7 +168,8 @@ def on_disk(name: str) -> Unit:
             r"(?m)^([^#;\n].*?)[ \t]*\\\n(?:.*\\\n)*.*", lambda m: re.sub(r"\s*\\\n\s*", " ", m[0]), files.read(path)
         )
 
-    path, drop_ins = place_of(name), drop_ins_of(name)
+    path = place_of(name)
+    drop_ins = drop_ins_of(name)
     return Unit(path, joined(path), {drop_in: joined(drop_in) for drop_in in drop_ins})
 
 

@@ -56,7 +56,8 @@ class LlamaCpp(Recipe, frozen=True):
     serve: LlamaServe = field(default_factory=LlamaServe)
 
     def steps(self, host: Host) -> list[Step[Any]]:
-        project, on_cards = self.project(host), self.serve.devices != []
+        project = self.project(host)
+        on_cards = self.serve.devices != []
 
         driver = (
             NvidiaDriver("driver", Cards(self.serve.devices, 0, nvlink=False), self.driver.branch) if on_cards else None

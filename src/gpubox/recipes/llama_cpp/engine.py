@@ -44,7 +44,9 @@ class LlamaEngine(Engine):
     driver: NvidiaDriver | None
     serves: HubGguf | OwnGguf = field(kw_only=True)
 
-    table, key, sizing = TABLE, KEY, LlamaSizing
+    table = TABLE
+    key = KEY
+    sizing = LlamaSizing
     routes = ROUTES
     health = Health(progress="/slots")
     slots_flag = "--parallel -np"
@@ -59,7 +61,8 @@ class LlamaEngine(Engine):
 
     def command(self, paths: Paths) -> Command:
         """With each card named and --fit off, a missing card or too little memory is fatal, and not just slow."""
-        serve, devices = self.serve, self.driver.devices(paths) if self.driver else []
+        serve = self.serve
+        devices = self.driver.devices(paths) if self.driver else []
         cache_type = None if serve.cache_type == "f16" else serve.cache_type
         values = self.values(paths) | {
             "mmproj": self.serves.projector(self.host, paths),
@@ -102,7 +105,8 @@ class LlamaEngine(Engine):
 
     def model_of(self, given: dict[str, Any], workdir: str) -> dict[str, Any]:
         if given["hub"]:
-            settings, (repo, _, quant) = self.serves.settings, given["hub"].partition(":")
+            settings = self.serves.settings
+            (repo, _, quant) = given["hub"].partition(":")
             named = {"repo": repo, **({"quant": quant} if quant else {})}
             return {key: value for key, value in named.items() if getattr(settings, key) != value}
         paths = {"path": given["model"], "mmproj": given["mmproj"]}
@@ -152,7 +156,8 @@ class LlamaEngine(Engine):
 
     def objections(self, installed: dict[str, Any], wanted: dict[str, Any]) -> list[Finding]:
         """The default goes by the cards that are seen now, so it would pass over one that has been lost."""
-        had, chosen = installed.get("devices", []), wanted["devices"]
+        had = installed.get("devices", [])
+        chosen = wanted["devices"]
         if self.serve.devices is not None or set(had) <= set(chosen):
             return []
         message = f"the server has the cards {had}, and those like the largest are now {chosen}"

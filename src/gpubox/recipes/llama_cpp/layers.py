@@ -12,7 +12,9 @@ PLAIN = """llama mistral3 qwen2 qwen2moe qwen2vl qwen3 qwen3moe qwen3vl qwen3vlm
 glm4moe granite granitemoe command-r internlm2 starcoder2 smollm3 seed_oss hunyuan-dense hunyuan-moe ernie4_5
 ernie4_5-moe minimax-m2 olmoe deepseek deepseek2""".split()
 # What llama.cpp takes for the keys that a header leaves out. Of so many layers, the last sees the whole context.
-PERIOD, WINDOW, INTERVAL = "attention.sliding_window_pattern", "attention.sliding_window", "full_attention_interval"
+PERIOD = "attention.sliding_window_pattern"
+WINDOW = "attention.sliding_window"
+INTERVAL = "full_attention_interval"
 DEFAULTS: dict[str, dict[str, int]] = {
     **{name: {} for name in (*PLAIN, "gemma4")},
     **{name: {INTERVAL: 4} for name in ("qwen3next", "qwen35", "qwen35moe")},
@@ -41,13 +43,15 @@ class Layer:
 
 class Model:
     def __init__(self, name: str, header: Header) -> None:
-        self.name, self.architecture = name, header["keys"].get("general.architecture")
+        self.name = name
+        self.architecture = header["keys"].get("general.architecture")
         if not (isinstance(self.architecture, str) and re.fullmatch(r"[\w.-]{1,64}", self.architecture, re.ASCII)):
             raise self.nonsense("general.architecture")
         self.is_known = self.architecture in DEFAULTS
         own = {key.removeprefix(f"{self.architecture}."): value for key, value in header["keys"].items()}
         self.keys: dict[str, Any] = {**DEFAULTS.get(self.architecture, {}), **own}
-        self.count, self.width = self.number("block_count"), self.number("embedding_length")
+        self.count = self.number("block_count")
+        self.width = self.number("embedding_length")
         self.longest_context = self.number("context_length")
         self.require(0 < self.count <= LONGEST, "block_count")
         self.require(self.longest_context, "context_length")
@@ -108,7 +112,8 @@ class Model:
     def layer(self, index: int) -> Layer:
         heads = self.number("attention.head_count", 0, index)
         groups = self.number("attention.head_count_kv", heads, index)
-        window, recurrent = self.number(WINDOW, 0) if self.slides(index) else 0, self.is_recurrent(index, groups)
+        window = self.number(WINDOW, 0) if self.slides(index) else 0
+        recurrent = self.is_recurrent(index, groups)
         borrows = index >= self.count - self.number("attention.shared_kv_layers", 0)
 
         def cached(kind: str) -> int:

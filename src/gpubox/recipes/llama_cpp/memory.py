@@ -42,7 +42,9 @@ class Run:
 
     def __init__(self, serve: Serving) -> None:
         self.extra, _ = flags.parse(EXTRAS, serve["extra_args"])
-        self.context, self.slots, self.cards = padded(serve["max_context"]), serve["slots"], len(serve["devices"])
+        self.context = padded(serve["max_context"])
+        self.slots = serve["slots"]
+        self.cards = len(serve["devices"])
         sizes = [self.extra["batch"], self.extra["microbatch"], self.context * self.slots]
         self.batch: int = min(size for size in sizes if isinstance(size, int) and size > 0)
         self.key_bits = BITS.get(serve["cache_type"], 16)
@@ -83,10 +85,12 @@ class LlamaSizing(Sizing):
 
     def need(self, quant: Quant, serve: Serving) -> Need:
         """Another quant than the one that was read is taken to be larger or smaller in all its tensors alike."""
-        run, scale = Run(serve), quant["size"] / self.survey["read"]["size"]
+        run = Run(serve)
+        scale = quant["size"] / self.survey["read"]["size"]
         weights, cache, overhead = self.on_cards(run, serve, scale) if run.cards else self.in_ram(run, scale)
         if self.survey["projector"] and not (run.cards and run.extra["projector_in_ram"]):
-            weights, overhead = weights + self.survey["projector"], overhead + IMAGES
+            weights = weights + self.survey["projector"]
+            overhead = overhead + IMAGES
         return Need(*(math.ceil(size / MIB) for size in (weights, cache, overhead)))
 
     def in_ram(self, run: Run, scale: float) -> tuple[float, float, float]:

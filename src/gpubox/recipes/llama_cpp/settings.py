@@ -30,7 +30,8 @@ KEY: KeyStyle = {
     "file_variable": "LLAMA_ARG_API_KEY_FILE",
     "listed": True,
 }
-BY_KEY, BY_MODEL = "the key is set by the variable GPUBOX_API_KEY", "the model is set by model.repo or model.path"
+BY_KEY = "the key is set by the variable GPUBOX_API_KEY"
+BY_MODEL = "the model is set by model.repo or model.path"
 REASONS = {
     "model": BY_MODEL,
     "hub": BY_MODEL,

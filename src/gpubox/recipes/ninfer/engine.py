@@ -11,7 +11,8 @@ from gpubox.recipes.ninfer import flags as ninfer_flags
 from gpubox.recipes.ninfer.settings import NinferServe
 from gpubox.steps.model import usual_path
 
-SPEC, DRAFT = Flag("spec", "--spec"), Flag("draft", "--draft-tokens")
+SPEC = Flag("spec", "--spec")
+DRAFT = Flag("draft", "--draft-tokens")
 
 
 @dataclass
@@ -22,7 +23,8 @@ class NinferEngine(Engine):
     on_nvidia = True
     key = {"flag": "--api-key"}
     base_setting = "profile"
-    table, slots_flag = ninfer_flags.TABLE, "--max-concurrency"
+    table = ninfer_flags.TABLE
+    slots_flag = "--max-concurrency"
     health = Health(
         busy="request_queue_timeout",
         dead="service_unavailable",
@@ -81,14 +83,16 @@ class NinferEngine(Engine):
 
     def tuning(self, occasion: Workload) -> Tuning:
         """A profile must keep the model, and its sight or the lack of it. The context is kept by naming it."""
-        flags, present = self.serve.flags, self.serve.profile
+        flags = self.serve.flags
+        present = self.serve.profile
         profiles: list[Option] = [
             {"profile": name, "max_context": self.serve.max_context}
             for name, theirs in ninfer_flags.PROFILES.items()
             if name not in (present, "runbook")
             and ("gsq" in name, "--vision" in theirs) == ("gsq" in present, "--vision" in flags)
         ]
-        spec, drafted = flags.get("--spec") or "mtp", flags.get("--draft-tokens")
+        spec = flags.get("--spec") or "mtp"
+        drafted = flags.get("--draft-tokens")
         counts = (3, 5, 4, 2, 1) if spec == "mtp" else (7, 11, 15, 4)
         drafts = Knob([{SPEC: spec, DRAFT: count} for count in counts if str(count) != drafted])
         if occasion.lossy or flags.get("--kv-dtype") == "int8":

@@ -13,7 +13,8 @@ Flags = dict[str, str | None]  # a switch has None
 Profile = Literal["runbook", "balanced", "fast", "two-slots", "vision", "max-context", "gsq-text", "gsq-vision"]
 
 INT = 2**31 - 1
-TEXT, SWITCH = "text", "switch"
+TEXT = "text"
+SWITCH = "switch"
 # What each flag takes: a range of ints or of floats, a set of words, any text, or nothing.
 FLAGS: dict[str, tuple[float, float] | set[str] | str] = {
     **dict.fromkeys("--host --devices --api-key --model-id --request-log-jsonl --kv-capacity".split(), TEXT),
@@ -61,7 +62,8 @@ OWNERS = {
 def parse(words: list[str]) -> tuple[Flags, list[str]]:
     """The known flags, and the words that are not."""
     flags: Flags = {}
-    unknown, rest = [], iter(words)
+    unknown = []
+    rest = iter(words)
     for word in rest:
         if word in FLAGS:
             flags[word] = None if FLAGS[word] == SWITCH else next(rest, "")
@@ -147,8 +149,11 @@ def rules(flags: Flags) -> Iterator[tuple[object, str, str]]:
         return float(flags.get(name) or default)
 
     extra = "serve.extra_args"
-    context, slots, spec = number("--max-context", 0), number("--max-concurrency", 1), flags.get("--spec")
-    yarn, reach = flags.get("--rope") == "yarn", 262144 * number("--yarn-factor", 4)
+    context = number("--max-context", 0)
+    slots = number("--max-concurrency", 1)
+    spec = flags.get("--spec")
+    yarn = flags.get("--rope") == "yarn"
+    reach = 262144 * number("--yarn-factor", 4)
     yield (
         context > (reach if yarn else 262144),
         "serve.max_context",
@@ -169,7 +174,8 @@ def rules(flags: Flags) -> Iterator[tuple[object, str, str]]:
         yield not fits(flags.get("--kv-capacity", "1"), (1, INT)), extra, "--kv-capacity is a number or auto"
         capacity = number("--kv-capacity", context)
         yield capacity < context, extra, "--kv-capacity must be at least --max-context"
-        pages, most = math.ceil(capacity / 64), slots * math.ceil(context / 64)
+        pages = math.ceil(capacity / 64)
+        most = slots * math.ceil(context / 64)
         yield (
             not slots <= pages <= most,
             extra,

@@ -24,7 +24,8 @@ MINIMUMS = {"libavformat": "60", "libavcodec": "60", "libavutil": "58", "libswsc
 
 def steps(recipe: Ninfer, host: Host) -> list[Step[Any]]:
     cutlass_tree = host.path(recipe.cutlass.dir, "cutlass-extract", f"cutlass-{recipe.cutlass.version}")
-    tarball, project = host.path(recipe.cutlass.dir, "cutlass.tar.gz"), recipe.project(host, cutlass_tree)
+    tarball = host.path(recipe.cutlass.dir, "cutlass.tar.gz")
+    project = recipe.project(host, cutlass_tree)
     cards = Cards(recipe.serve.devices, recipe.model.weights // len(recipe.serve.devices), recipe.cuda.capability)
 
     driver = NvidiaDriver("driver", cards, recipe.driver.branch)

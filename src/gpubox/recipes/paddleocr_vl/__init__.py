@@ -34,7 +34,8 @@ class PaddleOcrVl(Recipe, frozen=True):
     serve: OcrServe = field(default_factory=OcrServe)
 
     def steps(self, host: Host) -> list[Step[Any]]:
-        python, home = self.python, host.path(self.python.dir)
+        python = self.python
+        home = host.path(self.python.dir)
         theirs = python.interpreter and host.path(python.interpreter)
         base = f"{home}/python-{python.sha256[:12]}"
         pins = [self.paddle.pin("paddle"), self.fastdeploy.pin("fastdeploy")]

@@ -22,7 +22,8 @@ class FastDeployEngine(Engine):
     serve: OcrServe
     interpreter: str | None
 
-    table, slots_flag = TABLE, "--max-num-seqs"
+    table = TABLE
+    slots_flag = "--max-num-seqs"
     key = {"flag": "--api-key", "also_variable": "FD_API_KEY"}
     routes = Routes(queued=["POST /v1/chat/completions", "POST /v1/completions"], quick=["GET /v1/models"])
 
@@ -45,7 +46,8 @@ class FastDeployEngine(Engine):
         return Command(argv, self.card_variables(paths))
 
     def command(self, paths: Paths) -> Command:
-        command, python = self.by_hand(paths), paths[self.program_step]
+        command = self.by_hand(paths)
+        python = paths[self.program_step]
         path = f"{python.rpartition('/')[0]}:{paths['driver']}/bin:/usr/local/bin:/usr/bin:/bin"
         return Command([python, *command.argv[1:]], {"PATH": path, **command.environment})
 

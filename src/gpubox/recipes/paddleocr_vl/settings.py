@@ -46,7 +46,9 @@ REFUSED = {
 
 def split_flags(words: list[str]) -> tuple[list[tuple[str, str]], list[str]]:
     """The flags that we know, in any spelling that argparse takes, with their values; and the other words."""
-    known, other, rest = [], [], iter(words)
+    known = []
+    other = []
+    rest = iter(words)
     for word in rest:
         written, equals, value = word.partition("=")
         written = re.sub("^-+", "--", written.replace("_", "-").lower())
@@ -85,7 +87,8 @@ class OcrServe(Serve, frozen=True):
                 )
         if self.block_size != 16:
             raise Invalid("serve.block_size", BLOCK_SIZE)
-        least, most = max(self.max_num_seqs, self.max_model_len), self.max_model_len * self.max_num_seqs
+        least = max(self.max_num_seqs, self.max_model_len)
+        most = self.max_model_len * self.max_num_seqs
         if not least <= self.max_num_batched_tokens <= most:
             reason = f"must be from {least} (the larger of max_model_len and max_num_seqs) to {most} (their product)"
             raise Invalid("serve.max_num_batched_tokens", reason)
