@@ -108,7 +108,7 @@ def test_a_slip_in_our_own_form_is_not_called_ansibles(tmp_path):
 def test_save_chooses_the_last_file_that_has_the_host(folder, host, saved_in):
     paths = [folder / "team/a.yml", folder / "b.yml"]
     entry = Inventory(paths, RECIPES.find, DEFAULT).entry(host, "", parse_overrides(["serve.port=9"]))
-    draft = Saver(paths, [host], Secrets(), False).draft([(entry, ())])
+    draft = Saver(lambda: Inventory(paths, RECIPES.find, DEFAULT), [host], Secrets(), False).draft([(entry, ())])
     assert list(draft.changes) == [folder / saved_in]
     assert yaml.safe_load(draft.inventory.texts[folder / saved_in])["hosts"][host] == {"serve": {"port": 9}}
 

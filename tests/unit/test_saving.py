@@ -154,7 +154,8 @@ def pruned(data):
 
 
 def saver_of(path, *sets, host="a", instances=(), failed=()):
-    inventory, saver = Inventory([path], RECIPES.find, DEFAULT), Saver([path], [host], Secrets(), False)
+    saver = Saver(lambda: Inventory([path], RECIPES.find, DEFAULT), [host], Secrets(), False)
+    inventory = saver.read_inventory()
     names = [name for name in inventory.select([host]) if name not in failed]
     saver.runs = [(inventory.entry(name, "", parse_overrides(sets)), instances) for name in names]
     return saver

@@ -94,7 +94,8 @@ class Candidates:
     def release(self, changes: Changes) -> Release:
         """The running release with other flags. It listens on loopback, so that no client meets it or skews it."""
         target = self.target
-        running: Release = target.facts[target.service.name]["release"]
+        running = target.service_facts["release"]
+        assert running
         service = service_of(steps_of(with_changes(target.entry, {**changes, "host": "127.0.0.1"}), target.host))
         builder = service.builder_for(target.facts[service.name])
         paths = paths_of(target.plans)

@@ -25,7 +25,7 @@ def done(target: Target, name: str, detail: str, began: float, status: Status = 
 def own_service(target: Target) -> Facts:
     """Observe the host, and stop if the instance's name is another program's."""
     target.observe()
-    facts: Facts = target.facts[target.service.name]
+    facts = target.service_facts
     if facts["foreign"]:
         raise refusal(target.entry.name, [service_checks.taken(target.service, facts)])
     return facts

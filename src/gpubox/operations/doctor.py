@@ -157,7 +157,7 @@ def of_last_job(target: Target) -> Diagnosis | None:
 
 def examine(target: Target) -> Diagnosis:
     """The deepest cause that is seen in the host's fitness, the server's logs, the kernel's, or the last job."""
-    facts: service.Facts = target.facts[target.service.name]
+    facts = target.service_facts
     seen = target.session.ask(call(liveness.inspect, target.service.server, seconds=15))
     logged = of_server_logs(target, looping=bool(facts["restarts"]) and not seen["listening"])
     each = [*reversed(of_fitness(target, facts)), logged, of_kernel(target)]

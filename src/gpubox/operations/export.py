@@ -5,7 +5,6 @@ from typing import Any
 
 from gpubox.onhost.artifacts import model, prebuilt
 from gpubox.onhost.gateway import server_keys
-from gpubox.onhost.releases import service
 from gpubox.onhost.runtime import redaction
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.remote.calls import call
@@ -23,7 +22,7 @@ def collect(target: Target) -> None:
     target.observe()
     engine = target.service.engine
     entry = plain(target.entry.given)
-    facts: service.Facts = target.facts[target.service.name]
+    facts = target.service_facts
     if not facts["launch"]["command"]:
         raise Failure(
             f"{target.host.instance}.service is not installed, so there is nothing to export", "{inv} provision"

@@ -63,7 +63,7 @@ def flags_of(engine: Engine, argv: list[str]) -> list[str]:
 
 def collect(target: Target, judge: bool = False) -> dict[str, Any]:
     target.observe()
-    facts: service.Facts = target.facts[target.service.name]
+    facts = target.service_facts
     cards = cards_of(target.service.engine, facts["launch"], target.plans)
     well = target.session.ask(call(health.inspect, target.service.server, cards, judge))
     gpus = [gpu for seen in target.facts.values() if isinstance(seen, dict) for gpu in seen.get("gpus", [])]

@@ -13,6 +13,7 @@ from gpubox.onhost.server import records
 from gpubox.operations import control, tune_report
 from gpubox.operations.candidates import Candidates, with_changes
 from gpubox.operations.differences import differences, refuse_other_settings
+from gpubox.recipe import Recipe
 from gpubox.remote.calls import call
 from gpubox.report.console import duration
 from gpubox.report.events import Note
@@ -36,13 +37,13 @@ class Wish:
     lossy: bool
 
 
-def tune(target: Target, wish: Wish, confirm: Confirm, saver: Saver | None) -> None:
+def tune(target: Target, wish: Wish, confirm: Confirm, saver: Saver[Recipe] | None) -> None:
     changes = tune_report.show(target, trials_of(target, wish, confirm), with_lines=not saver)
     if saver and (changes or target.entry.overrides):
         target.use(with_changes(target.entry, changes))
-        saver.draft([(target.entry, ())])
+        saver.require_savable([target.entry])
         Run(target, Options()).go()
-        summary.close(target, True, None, saver.note)
+        summary.show(target, brief=True, first_key=None, saver=saver)
 
 
 def trials_of(target: Target, wish: Wish, confirm: Confirm) -> list[on_host.Trial]:
@@ -87,7 +88,7 @@ def watch(target: Target, runs: Jobs) -> list[on_host.Trial]:
 
 def require_server(target: Target) -> None:
     """Trials are made from the settings, so those must be the ones that run."""
-    facts = target.facts[target.service.name]
+    facts = target.service_facts
     refuse_other_settings(target)
     if not facts["process"]:
         raise Failure("the server is not running", "{inv} provision", code=NEEDS_PERSON)
@@ -101,7 +102,7 @@ def load_seconds(target: Target) -> tuple[float, str]:
     """How long the server takes to start, and how that is known."""
     if seconds := target.session.ask(call(on_host.last_load, target.service.server)):
         return seconds, "the last load took"
-    files = records.model_of(target.facts[target.service.name]["release"])["files"]
+    files = records.model_of(target.service_facts["release"])["files"]
     return 5 + sum(file["size"] or 0 for file in files.values()) / SLOW_DISK, "by the model's size a load may take"
 
 

@@ -59,7 +59,7 @@ def room_on(target: Target) -> Room | None:
 
 
 def installed_serve(target: Target) -> dict[str, Any]:
-    return dict(installed_settings(target.service.engine, target.facts[target.service.name]).get("serve", {}))
+    return dict(installed_settings(target.service.engine, target.service_facts).get("serve", {}))
 
 
 def survey_from_here(model: HubGguf, host: Host, emit: Emit) -> ModelInfo:

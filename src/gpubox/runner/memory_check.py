@@ -50,7 +50,7 @@ class MemoryCheck:
     def served(self) -> Serving | None:
         """The settings with which this very model has served here, if it has."""
         target = self.target
-        facts = target.facts[target.service.name]
+        facts = target.service_facts
         wanted = self.engine.command(paths_of(target.plans)).argv
         is_same = self.engine.models_in(facts["launch"]["command"]) == self.engine.models_in(wanted)
         return fitting.installed_serve(target) if is_same and (facts["process"] or facts["release"]) else None

@@ -1,82 +1,110 @@
-"""What a person needs at the end of a run: where the server is, and what to type."""
+"""What a person needs at the end of a run: where the server is, its key, and how to keep its settings."""
 
 import socket
-from collections.abc import Callable
 
 from gpubox.diagnosis import firewall
 from gpubox.engine import frontend
 from gpubox.onhost.gateway.state import AUTO, Backend, Frontend, has_user_certificate
 from gpubox.onhost.monitor import liveness
 from gpubox.onhost.releases import service
+from gpubox.recipe import Recipe
 from gpubox.report.events import Note, Output, Rows
 from gpubox.runner.first_key import FirstKey, is_needed
 from gpubox.runner.target import Target
 from gpubox.settings.common import is_loopback
+from gpubox.settings.draft import dotted
 from gpubox.settings.layers import as_inventory
+from gpubox.settings.save import Saver
 from gpubox.steps.verify import Verify
 
 
-def announce(target: Target, facts: liveness.Facts, brief: bool, first_key: FirstKey | None) -> None:
-    """Say where the verified server is."""
-    served: service.Facts = target.facts[target.service.name]
-    member = frontend.own_member(served, target.host)
-    host = facts["host"]
-    port = facts["port"]
-    if member:
-        host = member["front"]["host"]
-        port = member["front"]["port"]
-    elif served["process"] and served["process"]["network"]:
-        host = served["launch"]["listen"]["host"]
-        port = served["launch"]["listen"]["port"]
+def show(target: Target, brief: bool, first_key: FirstKey | None, saver: Saver[Recipe] | None) -> None:
+    """`brief` is for a run on several hosts. With no `first_key`, as in a dry run, no key is made."""
+    done = {step.name for step in target.result.steps if step.status in ("ok", "changed")}
+    verified = [step.name for step in target.steps if isinstance(step, Verify) and step.name in done]
+    if verified:
+        show_server(target, target.facts[verified[-1]], brief, first_key)
+    elif target.service.name in done and first_key and is_needed(target.service_facts):
+        first_key.issue(target, lambda key: target.emit(Rows([("API key", key)])))
+    if saver:
+        add_to_save(target, saver)
+    elif target.entry.overrides:
+        lines = as_inventory({target.entry.name: target.secrets.masked(target.entry.overrides)})
+        lead = "What the command line sets lasts for one run, without --save. To keep it, put this in the inventory:"
+        target.emit(Output(f"\n{lead}\n{lines}"))
+
+
+def add_to_save(target: Target, saver: Saver[Recipe]) -> None:
+    addition = saver.add(target.entry, [other["name"] for other in target.neighbours])
+    if addition.secrets:
+        keys = " and ".join(dotted(addition.secrets))
+        target.warn(
+            f"{keys} is not saved, since it holds a secret; write it in by hand, or give it with --set each time"
+        )
+    if not addition.values:
+        target.emit(Note("the command line sets nothing to save"))
+
+
+def show_server(target: Target, answer: liveness.Facts, brief: bool, first_key: FirstKey | None) -> None:
+    facts = target.service_facts
+    backend = frontend.own_member(facts, target.host)
+    host, port = listening_address(facts, answer, backend)
     address = target.address if host in ("0.0.0.0", "::") else host
-    url = url_of(address, port, member and member["front"])
+    url = url_of(address, port, backend["front"] if backend else None)
     target.result.data["server"] = {
         "url": f"{url}/v1",
-        "model": facts["model"],
-        "needs_key": served["auth"] in ("gateway", "engine"),
-        "answer": facts["answer"],
+        "model": answer["model"],
+        "needs_key": facts["auth"] in ("gateway", "engine"),
+        "answer": answer["answer"],
     }
     if is_loopback(host) and target.session.destination:
         tunnel = f"ssh -L {port}:{host}:{port} {target.host.user}@{target.address}"
         target.emit(Note(f"the server listens on the host alone; reach it through: {tunnel}"))
-    elif trouble := unreachable(address, port):
-        advice = firewall.to_open(served["firewall"], port)
-        text = f"cannot reach {address}:{port} from here ({trouble}); {advice}"
-        target.result.warnings.append(text)
-        target.emit(Note(text, "warning"))
-    base = ("Base URL", f"{url}/v1")
-    more = [*certificate_rows(member), ("Model", facts["model"]), *target.entry.settings.advice(url)]
+    elif error := connection_error(address, port):
+        target.warn(f"cannot reach {address}:{port} from here ({error}); {firewall.to_open(facts['firewall'], port)}")
 
-    def show(key: str) -> None:
-        target.emit(Rows([base, ("API key", key)] if brief else [("", ""), base, ("API key", key), *more]))
+    base_url = ("Base URL", f"{url}/v1")
+    details = [*certificate_rows(backend), ("Model", answer["model"]), *target.entry.settings.advice(url)]
 
-    if first_key and is_needed(served):
-        first_key.issue(target, show)
+    def show_rows(key: str) -> None:
+        rows = [base_url, ("API key", key)]
+        target.emit(Rows(rows if brief else [("", ""), *rows, *details]))
+
+    if first_key and is_needed(facts):
+        first_key.issue(target, show_rows)
     elif brief:
-        target.emit(Rows([base]))
+        target.emit(Rows([base_url]))
     else:
-        show(key_advice(target, served))
+        show_rows(key_advice(target, facts))
+
+
+def listening_address(facts: service.Facts, answer: liveness.Facts, backend: Backend | None) -> tuple[str, int]:
+    """Return the address of the gateway, of the engine's socket unit, or of the engine: whichever clients use."""
+    if backend:
+        return backend["front"]["host"], backend["front"]["port"]
+    if facts["process"] and facts["process"]["network"]:
+        return facts["launch"]["listen"]["host"], facts["launch"]["listen"]["port"]
+    return answer["host"], answer["port"]
 
 
 def url_of(address: str, port: int, gateway: Frontend | None) -> str:
-    """A person's own certificate is for a name, which they give in gateway.names."""
     if gateway and has_user_certificate(gateway) and gateway["names"]:
-        address = gateway["names"][0]
+        address = gateway["names"][0]  # the name that the certificate is for
     scheme = "https" if gateway and gateway["tls"] else "http"
     return f"{scheme}://[{address}]:{port}" if ":" in address else f"{scheme}://{address}:{port}"
 
 
-def key_advice(target: Target, served: service.Facts) -> str:
-    if served["auth"] not in ("gateway", "engine"):
+def key_advice(target: Target, facts: service.Facts) -> str:
+    if facts["auth"] not in ("gateway", "engine"):
         return "any text, such as sk-none"
-    if target.secrets.known("api") or served["auth"] == "engine":
+    if target.secrets.known("api") or facts["auth"] == "engine":
         return "the value of GPUBOX_API_KEY"
-    who = "as before" if served["gateway"]["people"]["keys"] else "nobody has one, so nobody is let in"
+    who = "as before" if facts["gateway"]["people"]["keys"] else "nobody has one, so nobody is let in"
     return f"{who}; to make one: {{inv}} keys --add NAME"
 
 
-def certificate_rows(member: Backend | None) -> list[tuple[str, str]]:
-    if not member or member["front"]["tls"] != AUTO:
+def certificate_rows(backend: Backend | None) -> list[tuple[str, str]]:
+    if not backend or backend["front"]["tls"] != AUTO:
         return []
     return [
         ("Certificate", "from the box's own authority: {inv} keys --ca > box-ca.pem"),
@@ -84,27 +112,9 @@ def certificate_rows(member: Backend | None) -> list[tuple[str, str]]:
     ]
 
 
-def unreachable(address: str, port: int) -> str:
+def connection_error(address: str, port: int) -> str:
     try:
         socket.create_connection((address, port), timeout=3).close()
     except OSError as error:
         return error.strerror or str(error)
     return ""
-
-
-def close(
-    target: Target, brief: bool, first_key: FirstKey | None, keep: Callable[[Target], None] | None = None
-) -> None:
-    """With no `first_key`, as in a dry run, none is made."""
-    done = {step.name for step in target.result.steps if step.status in ("ok", "changed")}
-    verified = [step.name for step in target.steps if isinstance(step, Verify) and step.name in done]
-    if verified:
-        announce(target, target.facts[verified[-1]], brief, first_key)
-    elif target.service.name in done and first_key and is_needed(target.facts[target.service.name]):
-        first_key.issue(target, lambda key: target.emit(Rows([("API key", key)])))
-    if keep:
-        keep(target)
-    elif target.entry.overrides:
-        lines = as_inventory({target.entry.name: target.secrets.masked(target.entry.overrides)})
-        lead = "What the command line sets lasts for one run, without --save. To keep it, put this in the inventory:"
-        target.emit(Output(f"\n{lead}\n{lines}"))

@@ -8,6 +8,7 @@ from typing import Any
 
 from gpubox.diagnosis.reading import Diagnosis, Reader
 from gpubox.onhost.net import proxies
+from gpubox.onhost.releases.service import Facts as ServiceFacts
 from gpubox.onhost.runtime import jobs, permissions
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.onhost.server import instances, logs
@@ -15,7 +16,7 @@ from gpubox.onhost.system import machine
 from gpubox.recipe import Recipe
 from gpubox.remote.calls import Call, call
 from gpubox.remote.session import Session
-from gpubox.report.events import Emit, Result
+from gpubox.report.events import Emit, Note, Result
 from gpubox.runner.assemble import service_of, steps_of
 from gpubox.runner.plan import Steps, plan_all
 from gpubox.settings.inventory import Entry
@@ -93,6 +94,16 @@ class Target:
     @property
     def address(self) -> str:
         return self.session.destination.address if self.session.destination else "127.0.0.1"
+
+    @property
+    def service_facts(self) -> ServiceFacts:
+        facts: ServiceFacts = self.facts[self.service.name]
+        return facts
+
+    def warn(self, text: str) -> None:
+        """Show a warning, and add it to the JSON."""
+        self.result.warnings.append(text)
+        self.emit(Note(text, "warning"))
 
 
 def reboot(target: Target) -> None:

@@ -1,52 +1,51 @@
-"""--save: noting the hosts that run the command line's settings, and then writing those into the inventory."""
+"""--save: writing the command line's settings into the inventory, once the hosts run them."""
 
 import contextlib
 import os
 import stat
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
+from typing import Generic
 
-import filelock
 import yaml
 
 from gpubox.onhost.runtime import files
 from gpubox.onhost.runtime.errors import LOCKED, USAGE, Failure
-from gpubox.recipe import Recipe
-from gpubox.registry import DEFAULT, RECIPES
-from gpubox.report.events import Emit, Note, Output
-from gpubox.runner.target import Target
-from gpubox.settings.draft import Draft, dotted
-from gpubox.settings.inventory import Entry, Inventory
+from gpubox.settings.draft import Addition, Draft
+from gpubox.settings.inventory import Entry, Inventory, S
 from gpubox.settings.layers import as_inventory, as_yaml
 from gpubox.settings.secrets import Secrets
 
 LOCK_SECONDS = 60
-Run = tuple[Entry[Recipe], Collection[str]]  # an entry, and the other instances on its host
 
 
-class Saver:
-    """`hosts` is what --host was given."""
+class Saver(Generic[S]):
+    """`groups` are the names that --host was given. A group among them gets the values that all its hosts share."""
 
-    def __init__(self, paths: Sequence[Path], hosts: Sequence[str], secrets: Secrets, with_recipe: bool) -> None:
-        self.paths = paths
-        self.hosts = hosts
+    def __init__(
+        self, read_inventory: Callable[[], Inventory[S]], groups: Sequence[str], secrets: Secrets, with_recipe: bool
+    ) -> None:
+        self.read_inventory = read_inventory
+        self.groups = groups
         self.secrets = secrets
         self.with_recipe = with_recipe
-        self.runs: list[Run] = []
-        self.first_draft = self.new_draft()
+        self.runs: list[tuple[Entry[S], Collection[str]]] = []  # each entry, with the other instances on its host
+        self.original = self.new_draft()
 
-    def new_draft(self) -> Draft[Recipe]:
-        absent = {path: "" for path in self.paths if not path.exists()}
-        return Draft(Inventory(self.paths, RECIPES.find, DEFAULT, absent), self.secrets, self.with_recipe)
+    def new_draft(self) -> Draft[S]:
+        return Draft(self.read_inventory(), self.secrets, self.with_recipe)
 
-    def draft(self, runs: Sequence[Run]) -> Draft[Recipe]:
-        """The inventory as it is now, with the settings of these runs. What could not be saved is refused."""
+    def require_savable(self, entries: Sequence[Entry[S]]) -> None:
+        self.draft([(entry, ()) for entry in entries])
+
+    def draft(self, runs: Sequence[tuple[Entry[S], Collection[str]]]) -> Draft[S]:
+        """Read the inventory and add the settings of these runs, or refuse if they could not be saved."""
         draft = self.new_draft()
         additions = [draft.addition(entry, instances) for entry, instances in runs]
         try:
-            draft.add(additions, [name for name in self.hosts if name in draft.inventory.members])
-            for path in draft.changes:
-                require_writable(path)
+            draft.add(additions, [name for name in self.groups if name in draft.inventory.members])
+            if not all(map(is_writable, draft.changes)):
+                raise Failure("it cannot be written")
         except (Failure, yaml.YAMLError) as error:
             entries = as_inventory({addition.name: addition.values for addition in additions})
             message = f"the settings cannot be saved in {' or '.join(map(str, draft.changes))}: {error}"
@@ -54,47 +53,38 @@ class Saver:
             raise Failure(message, fix, code=USAGE) from None
         return draft
 
-    def note(self, target: Target) -> None:
-        """The host runs its entry's settings."""
-        instances = [other["name"] for other in target.neighbours]
-        addition = self.first_draft.addition(target.entry, instances)
-        if addition.secrets:
-            how = "write it in by hand, or give it with --set each time"
-            message = f"{' and '.join(dotted(addition.secrets))} is not saved, since it holds a secret; {how}"
-            target.result.warnings.append(message)
-            target.emit(Note(message, "warning"))
+    def add(self, entry: Entry[S], other_instances: Collection[str]) -> Addition:
+        """Note that a host runs this entry's settings, and return what will be saved of them."""
+        addition = self.original.addition(entry, other_instances)
         if addition.values:
-            self.runs.append((target.entry, instances))
-        else:
-            target.emit(Note("the command line sets nothing to save"))
+            self.runs.append((entry, other_instances))
+        return addition
 
-    def save(self, emit: Emit) -> None:
-        """Another run may be saving too, so the files are read again under a lock."""
+    def save(self, on_saved: Callable[[str], None]) -> None:
+        """Write the files. Another run may be saving too, so they are read again under a lock."""
         if not self.runs:
             return
+        writable = {path.resolve() for path in self.original.inventory.texts if is_writable(path)}
         with contextlib.ExitStack() as locks:
-            for path in sorted({path.resolve() for path in self.paths if is_writable(path)}):
+            for path in sorted(writable):
                 locks.enter_context(locked(path))
             draft = self.draft(list(self.runs))
             for path, changes in draft.changes.items():
                 write(path, draft.inventory.texts[path])
-                emit(Output(f"\nSaved in {path}:\n{as_yaml(changes)}"))
+                on_saved(f"\nSaved in {path}:\n{as_yaml(changes)}")
 
 
 def is_writable(path: Path) -> bool:
-    """The file, if it is there, and its folder."""
+    """Whether the file, if it exists, and its folder can be written."""
     real = path.resolve()
     folder = next(filter(Path.exists, real.parents))
     return all(os.access(each, os.W_OK) for each in (real, folder) if each.exists())
 
 
-def require_writable(path: Path) -> None:
-    if not is_writable(path):
-        raise Failure("it cannot be written")
-
-
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[None]:
+    import filelock  # slow to import, and only --save needs it
+
     lock = filelock.SoftFileLock(path.with_name(f".{path.name}.lock"), timeout=LOCK_SECONDS)
     try:
         with lock:

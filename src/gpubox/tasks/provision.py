@@ -113,7 +113,7 @@ def run_steps(
         from gpubox.runner import apply, summary
 
         apply.Run(target, options, way).go()
-        summary.close(target, len(entries) > 1, first_key, saver.note if saver and not options.dry_run else None)
+        summary.show(target, len(entries) > 1, first_key, None if options.dry_run else saver)
 
     with contextlib.closing(way), request.saving(entries, save) as saver:
         request.on_hosts(work, entries, batch)

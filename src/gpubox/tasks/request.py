@@ -6,25 +6,23 @@ import json
 import re
 import sys
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gpubox.onhost.runtime.errors import INTERRUPTED, USAGE, Failure
 from gpubox.recipe import Recipe
 from gpubox.registry import DEFAULT, FOR_MODEL, RECIPES
 from gpubox.report import results
 from gpubox.report.console import Console
-from gpubox.report.events import Note, Result, Stopped
+from gpubox.report.events import Note, Output, Result, Stopped
 from gpubox.runner import boxes
 from gpubox.runner.fleet import Fleet, Work, asked
 from gpubox.settings import inventory_files
 from gpubox.settings.inventory import Entry, Inventory
 from gpubox.settings.layers import merge, parse_model, parse_overrides
+from gpubox.settings.save import Saver
 from gpubox.settings.secrets import Secrets
 from gpubox.tasks.command import split
 from gpubox.tasks.flags import Flags
-
-if TYPE_CHECKING:
-    from gpubox.settings.save import Saver
 
 
 def number(flag: str, written: str, default: int, most: int = 10**9 - 1) -> int:
@@ -94,20 +92,18 @@ class Request(Flags):
         return Inventory(paths, RECIPES.find, DEFAULT, new)
 
     @contextlib.contextmanager
-    def saving(self, entries: list[Entry[Recipe]], save: bool) -> Iterator["Saver | None"]:
-        """For --save. What cannot be saved is refused first. What the hosts run is saved however the block ends."""
+    def saving(self, entries: list[Entry[Recipe]], save: bool) -> Iterator[Saver[Recipe] | None]:
+        """Refuse at once what --save could not write. However the block ends, save what the hosts run by then."""
         if not save:
             yield None
             return
-        from gpubox.settings.save import Saver
-
-        paths = inventory_files.chosen(self.inventory or (), must_exist=False)
-        saver = Saver(paths, split(self.host), self.secrets, with_recipe=bool(self.recipe))
-        saver.draft([(entry, ()) for entry in entries])
+        read_inventory = functools.partial(self.read_inventory, may_create=True)
+        saver = Saver(read_inventory, split(self.host), self.secrets, with_recipe=bool(self.recipe))
+        saver.require_savable(entries)
         try:
             yield saver
         finally:
-            saver.save(functools.partial(self.console.show, ""))
+            saver.save(lambda text: self.console.show("", Output(text)))
 
     def entries(self, needs_host: bool = True, may_create: bool = False) -> list[Entry[Recipe]]:
         inventory = self.read_inventory(may_create)
