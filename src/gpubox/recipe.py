@@ -1,4 +1,4 @@
-"""What every recipe provides."""
+"""The base class of recipes."""
 
 import inspect
 from pathlib import Path
@@ -12,7 +12,7 @@ from gpubox.step import Host, Step
 
 
 class Recipe(Settings, frozen=True):
-    """Its fields are its settings. A subclass inherits all of this, the name included."""
+    """A recipe's fields are its settings. A subclass inherits everything, the name included."""
 
     name: ClassVar[str] = ""
     log_format: ClassVar[LogFormat] = LogFormat()
@@ -21,20 +21,26 @@ class Recipe(Settings, frozen=True):
         raise NotImplementedError
 
     def advice(self, url: str) -> list[tuple[str, str]]:
-        """Closing lines of its own, as label and text, for a server at this URL."""
+        """Return the recipe's own rows for the end of a run, as label and text, for a server at this URL."""
         return []
 
     def unit_template(self) -> Path:
-        """NAME.service.j2, from beside this class or beside its nearest parent that has one."""
-        lineage = [kind for kind in type(self).__mro__ if issubclass(kind, Recipe)]
-        return templates.unit_template(
-            [self.recipe, self.name], [Path(inspect.getfile(kind)).parent for kind in lineage]
-        )
+        """Find NAME.service.j2: beside this class, beside one of its parents, or in templates/."""
+        classes = [kind for kind in type(self).__mro__ if issubclass(kind, Recipe)]
+        folders = [Path(inspect.getfile(kind)).parent for kind in classes]
+        return templates.unit_template([self.recipe, self.name], folders)
 
     def host_of(self, user: str, group: str, home: str, secrets: Secrets, address: str = "") -> Host:
-
-        template = self.unit_template()
-        named = self.instance or ""
         return Host(
-            user, group, home, self.recipe, self.network, secrets, template, named, self.gateway, self.alerts, address
+            user=user,
+            group=group,
+            home=home,
+            recipe=self.recipe,
+            instance=self.instance_name,
+            network=self.network,
+            gateway=self.gateway,
+            alerts=self.alerts,
+            secrets=secrets,
+            template=self.unit_template(),
+            address=address,
         )

@@ -1,10 +1,10 @@
-"""What a step is."""
+"""What a step is: it probes the host, makes a plan from the facts, and names the job that carries the plan out."""
 
 import inspect
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from gpubox.diagnosis.checks import Finding
 from gpubox.onhost.artifacts.artifact import Artifact, Offer
@@ -23,114 +23,113 @@ CURL = ("curl", "ca-certificates")
 
 @dataclass(frozen=True)
 class Host:
-    """What steps know of the host before they have looked."""
+    """What steps know of the host before they have probed it."""
 
     user: str
     group: str
     home: str
     recipe: str
+    instance: str  # names the unit and the state folder
     network: Network
+    gateway: GatewaySettings
+    alerts: Alerts
     secrets: Secrets
-    template: Path | None = None  # of the server's unit
-    named: str = ""  # the setting `instance`
-    gateway: GatewaySettings = field(default_factory=GatewaySettings)
-    alerts: Alerts = Alerts()
+    template: Path  # of the server's unit
     address: str = ""  # by which the controller reaches it, once it has connected
 
     def path(self, path: str, *more: str) -> str:
-        return str(PurePosixPath(self.home + path[1:] if path.startswith("~") else path, *more))
-
-    @property
-    def instance(self) -> str:
-        return self.named or self.recipe
+        """Join the parts of a path on the host, and expand a leading ~."""
+        start = self.home + path[1:] if path.startswith("~") else path
+        return str(PurePosixPath(start, *more))
 
     @property
     def state(self) -> str:
         return f"{STATE}/{self.instance}"
 
     def stamp(self, step: str) -> str:
+        """Return the file in which a step records its costly work."""
         return f"{self.state}/stamps/{step}.json"
 
     @property
-    def web(self) -> web.Network:
+    def network_options(self) -> web.NetworkOptions:
         mirror = (self.network.apt_mirror or "").rstrip("/")
         return {"connections": self.network.connections, "patience": self.network.patience, "apt_mirror": mirror}
 
 
-@dataclass(frozen=True)
-class Requirements:
+class Requirements(NamedTuple):
     """What a job needs of the host. Preflight checks them all before the first job starts."""
 
     disk: int = 0  # bytes that it will write under the step's folder
-    memory: int = 0  # the least RAM and swap
+    memory: int = 0  # the least RAM and swap, in bytes
     system: str = ""  # the one OS that it works on
-    apt: bool = False  # it is apt.install, and takes along the packages of later jobs
+    apt: bool = False  # the job is apt.install, which also installs the packages of later jobs
+
+
+class IndexDownloads(NamedTuple):
+    """What a job takes from package indexes. With --via controller-only, the controller fetches it."""
+
+    apt_packages: Call[list[str]] | None = None  # a call that names them
+    apt_repository: str = ""  # one that the job adds first. The step's `fetch` gets its signing key
+    wheels: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class Job:
+    """A call that changes the host. It runs there in a systemd unit, so it outlasts the connection."""
+
     call: Call[object]
     root: bool = False
     stoppable: bool = True  # dpkg and a cutover are not
     low_priority: bool = False
     packages: Sequence[str] = ()  # installed first, if they are missing
     requires: Requirements = Requirements()
-    # What it takes from package indexes, for a controller that has to carry it all:
-    installs: Call[list[str]] | None = None  # names the packages that the job itself gives apt
-    repository: str = ""  # an apt repository that it adds first, whose key is what the step's `fetch` gets
-    wheels: Sequence[str] = ()  # what it asks pip for
-    stores: Sequence[str] = ()  # URLs that its downloads try first, with a file's hash after them
-    if_killed: Call[None] | None = None  # mends what it leaves. Such a job is not started again by itself
+    from_indexes: IndexDownloads = IndexDownloads()
+    stores: Sequence[str] = ()
 
 
-@dataclass(frozen=True)
-class Question:
+class Question(NamedTuple):
     """What a person must agree to before the run's first job. Both calls are made as root."""
 
     text: str
-    arises: Call[bool]
+    applies: Call[bool]
     on_yes: Call[None]
 
 
 @dataclass(frozen=True)
 class Plan:
-    """What a step makes of the facts. With no job, it is done."""
+    """What a step makes of the facts. With no job, the step is done."""
 
-    detail: str
+    detail: str  # the step's line in the output
     job: Job | None = None
     path: str = ""  # where its result is, or will be
     identity: str = ""  # names the result for later steps; "" while that is about to change
-    present: bool = False  # the result is there to use, although a job would check it
+    present: bool = False  # the result can be used, although a job would check it
     findings: Sequence[Finding] = ()
     reboot: str = ""  # why the host must reboot before its GPUs can be used
-    diff: Sequence[str] = ()
-    check: Job | None = None  # may find, with no download, that the result is already there
-    safeguard: Job | None = None  # runs before any step that could disturb a live server
-    owns: Sequence[str] = ()  # what `uninstall --purge` looks at. It removes only what gpubox made
-    artifact: Artifact | None = None  # its result by content, for a release to name
-    values: Mapping[str, str] = field(default_factory=dict)  # what else later steps need of it
-    proof: Call[None] | None = None  # a check too slow for a probe, made before the step counts as done
-    precondition: Call[None] | None = None  # a check that only root can make, before the run's first job
-    question: Question | None = None
+    owns: Sequence[str] = ()  # the paths that `uninstall --purge` considers. It removes only what gpubox made
+    artifact: Artifact | None = None  # the result by its content, for the release to record
+    values: Mapping[str, str] = field(default_factory=dict)  # other results that later steps need
 
     @property
     def paths(self) -> set[str]:
-        """Where all that it stands for is. Of an artifact that is only the present one."""
-        return {self.path, *(self.artifact["files"] if self.artifact else self.owns)} - {""}
+        """The paths that the result takes up. Earlier versions of an artifact are not among them."""
+        others = self.artifact["files"] if self.artifact else self.owns
+        return {self.path, *others} - {""}
 
 
 @dataclass(frozen=True)
 class Context:
+    """What a plan may depend on, besides the step's own facts."""
+
     host: Host
-    earlier: Mapping[str, Plan] = field(default_factory=dict)
+    earlier: Mapping[str, Plan] = field(default_factory=dict)  # the plans of the steps before this one
     force: bool = False
     chosen: Collection[str] = ()  # the steps of this run
     neighbours: Sequence[Neighbour] = ()  # the box's other instances
     skipped_checks: Collection[str] = ()
-    facts: Mapping[str, Any] = field(default_factory=dict)  # of all steps that were observed
+    facts: Mapping[str, Any] = field(default_factory=dict)  # of all steps that were probed
 
-    def sharing(self, path: str) -> list[str]:
-        """The other instances that are made from what is at this path."""
+    def instances_using(self, path: str) -> list[str]:
         return [other["name"] for other in self.neighbours if holds_any(path, other["uses"])]
 
     def of(self, step: "Step[Any]") -> Plan:
@@ -146,15 +145,25 @@ class Cache(Protocol):
 
 
 class Step(Generic[F]):
+    """A kind of step defines `probe` and `plan`. F is the type of its facts. The other methods are optional."""
+
     name: str
     needs: "Needs" = ()  # earlier steps whose results it uses
     folder = "/"  # where it writes
     background = False  # later steps go on while its job runs
-    disturbs = False  # it may change what a hand-built server runs from
+    affects_server = False  # it may change files that a hand-built server runs from
     uses_gpus = False  # a pending reboot comes before it
-    downloads = False  # `fetch` and `--via controller` apply to it
-    installs = False  # its job's log is apt's
+    downloads = False  # the task `fetch` and --via controller apply to it
+    uses_apt = False  # its job's log is apt's
     blocked_by_dependencies = True  # their findings stop it too
+
+    def probe(self, host: Host) -> Call[F]:
+        """Return the call that reads the step's facts on the host. That call must change nothing."""
+        raise NotImplementedError
+
+    def plan(self, facts: F, context: Context) -> Plan:
+        """Decide what is left to do, with no I/O."""
+        raise NotImplementedError
 
     @property
     def dependencies(self) -> list[str]:
@@ -166,23 +175,36 @@ class Step(Generic[F]):
         return self.folder
 
     @property
-    def lacks(self) -> str:
-        """What must be set before it can run. Tasks that only look at a host go on without."""
+    def missing_setting(self) -> str:
+        """An error message, if the step cannot run until something is set."""
         return ""
 
     @property
     def help(self) -> str:
-        """What it does, for the task of its name."""
+        """What it does, for the help of the task of its name."""
         return (inspect.getdoc(type(self)) or "").partition("\n")[0]
 
-    def probe(self, host: Host) -> Call[F]:
-        raise NotImplementedError
+    def root_check(self, facts: F, context: Context) -> Call[None] | None:
+        """Return a check that only root can make. It is made before the run's first job."""
+        return None
 
-    def plan(self, facts: F, context: Context) -> Plan:
-        raise NotImplementedError
+    def question(self, facts: F, context: Context) -> Question | None:
+        return None
 
-    def settled(self, facts: F) -> "Step[F]":
-        """The step with what only the host can tell filled in, for `fetch` to go by."""
+    def diff(self, facts: F, context: Context) -> list[str]:
+        """Return the lines that show what its job would change."""
+        return []
+
+    def final_check(self, context: Context) -> Call[None] | None:
+        """Return a check that is too slow for a probe. It is made before the step counts as done."""
+        return None
+
+    def verify_existing(self, facts: F, context: Context) -> Job | None:
+        """Return a job that may find, with no download, that the result is on the host already."""
+        return None
+
+    def resolved(self, facts: F) -> "Step[F]":
+        """Return the step with what only the host can tell filled in, for `fetch` to go by."""
         return self
 
     def fetch(self, cache: Cache, host: Host, url: str) -> object:
@@ -190,11 +212,11 @@ class Step(Generic[F]):
         return None
 
     def offer(self, host: Host) -> Call[Offer] | None:
-        """Asks what its result is to other hosts, so that only one of them fetches or builds it."""
+        """Return the call that describes its result to other hosts, so that only one fetches or builds it."""
         return None
 
     def export(self, facts: F) -> dict[str, Any]:
-        """The settings that would make the same result elsewhere."""
+        """Return the settings that would make the same result on another host."""
         return {}
 
 
@@ -202,6 +224,10 @@ Needs = Sequence[Step[Any]]
 
 
 def paths_of(plans: Mapping[str, Plan]) -> dict[str, str]:
-    """Each step's result by the step's name, and its other values as STEP.NAME."""
-    values = {f"{step}.{name}": value for step, plan in plans.items() for name, value in plan.values.items()}
-    return {**{step: plan.path for step, plan in plans.items()}, **values}
+    """Return each step's result by the step's name, and its other values as STEP.NAME."""
+    paths = {}
+    for step, plan in plans.items():
+        paths[step] = plan.path
+        for name, value in plan.values.items():
+            paths[f"{step}.{name}"] = value
+    return paths

@@ -440,8 +440,10 @@ ORDER, VISIBLE = "CUDA_DEVICE_ORDER", "CUDA_VISIBLE_DEVICES"
     ],
 )
 def test_service(facts, options, said, job):
-    check(plan := Bench("service").plan(NOW | facts, **options), said, job)
-    assert bool(plan.safeguard) == (bool(job) and facts.get("release", True) is None and facts.get("unit") != "")
+    bench = Bench("service")
+    check(bench.plan(NOW | facts, **options), said, job)
+    adoption = bench.step.adoption(NOW | facts, bench.context(**options))
+    assert bool(adoption) == (bool(job) and facts.get("release", True) is None and facts.get("unit") != "")
 
 
 def test_a_secret_that_the_recipe_itself_sets_stays_out_of_the_unit(monkeypatch):

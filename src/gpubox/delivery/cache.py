@@ -74,7 +74,7 @@ class Cache:
 
     is_offline = False
 
-    def __init__(self, network: web.Network, step: str, emit: Emit, refreshed: set[Path] | None = None) -> None:
+    def __init__(self, network: web.NetworkOptions, step: str, emit: Emit, refreshed: set[Path] | None = None) -> None:
         self.refreshed = refreshed
         self.root = folder()
         self.step = step

@@ -37,7 +37,11 @@ class ControllerOnly(ViaController):
         self.receipts: dict[tuple[Target, str], list[object]] = {}  # for the running jobs that fetch wheels
 
     def cache(self, target: Target, step: str) -> Cache:
-        return OfflineCache(target.host.web, step, target.emit) if self.is_offline else super().cache(target, step)
+        return (
+            OfflineCache(target.host.network_options, step, target.emit)
+            if self.is_offline
+            else super().cache(target, step)
+        )
 
     def answer(self, target: Target, channel: Any, head: str) -> None:
         if head.startswith("GET /"):
@@ -49,7 +53,7 @@ class ControllerOnly(ViaController):
 
     def environment(self, target: Target, job: Job) -> dict[str, str]:
         """Only apt and pip get this run's relay, so that a later run can attach to any other job."""
-        if not (job.installs or job.wheels):
+        if not (job.from_indexes.apt_packages or job.from_indexes.wheels):
             return super().environment(target, job)
         return {**through(self.relay(target)), relay.VARIABLE: self.relay(target)}
 
@@ -64,7 +68,7 @@ class ControllerOnly(ViaController):
         finally:
             target.emit(Progressed("cache", None))
         for step in steps:
-            may_have_it = dry_run and target.plans[step.name].check  # a dry run hashes nothing on the host
+            may_have_it = dry_run and target.verify_existing(step)  # a dry run hashes nothing on the host
             if step.name in jobs and self.is_offline and not may_have_it:
                 absent = offline.lacking(self.cache(target, step.name), target, step, jobs[step.name])
                 lacking += [f"{step.name}: {each}" for each in absent]
@@ -78,11 +82,15 @@ class ControllerOnly(ViaController):
         wanted: dict[str, list[str]] = collections.defaultdict(list)
         for job in jobs:
             wanted[""] += target.session.ask(call(apt.missing, job.packages)) if job.packages else []
-            wanted[job.repository] += target.session.ask(job.installs) if job.installs else []
+            wanted[job.from_indexes.apt_repository] += (
+                target.session.ask(job.from_indexes.apt_packages) if job.from_indexes.apt_packages else []
+            )
         proxy = self.proxies[target]
         for repository, names in wanted.items():
             if names := list(dict.fromkeys(names)):
-                asked = call(apt_relay.needed, names, repository, self.relay(target), target.host.web["apt_mirror"])
+                asked = call(
+                    apt_relay.needed, names, repository, self.relay(target), target.host.network_options["apt_mirror"]
+                )
                 needed = target.session.as_root(asked)
                 for url, item in needed["debs"].items():
                     proxy.foresee(url, item)
@@ -95,9 +103,9 @@ class ControllerOnly(ViaController):
         cache = self.cache(target, step.name)
         if step.downloads:
             return super().supply(target, step, job)
-        if job.repository:
+        if job.from_indexes.apt_repository:
             step.fetch(cache, target.host, "")  # its key
-        if job.wheels and not target.plans[step.name].present:  # pip fetches only what the host lacks
+        if job.from_indexes.wheels and not target.plans[step.name].present:  # pip fetches only what the host lacks
             self.proxies[target].passed.clear()
             self.receipts[target, step.name] = receipt_of(target, job)
         job = replace(job, stores=[self.store(target)])

@@ -42,19 +42,21 @@ class OfflineCache(Cache):
 
 
 def receipt_of(target: Target, job: Job) -> list[object]:
-    return ["wheels", job.wheels, target.machine["architecture"]]
+    return ["wheels", job.from_indexes.wheels, target.machine["architecture"]]
 
 
 def lacking(cache: Cache, target: Target, step: Step[Any], job: Job) -> list[str]:
     """A program is never lacking, since the host can build it."""
     plan = target.plans[step.name]
-    if job.repository or downloads(step, plan):
-        step.settled(target.facts[step.name]).fetch(cache, target.host, "")
-    if job.repository and not cache.carried("url", signed := name_of(f"{job.repository}/InRelease")):
+    if job.from_indexes.apt_repository or downloads(step, plan):
+        step.resolved(target.facts[step.name]).fetch(cache, target.host, "")
+    if job.from_indexes.apt_repository and not cache.carried(
+        "url", signed := name_of(f"{job.from_indexes.apt_repository}/InRelease")
+    ):
         cache.lacking.append(signed)
-    receipt = cache.carried(*receipt_of(target, job)) if job.wheels else []
-    if job.wheels and not (receipt and all(cache.carried("url", item["path"]) for item in receipt)):
-        cache.lacking.append(f"the wheels for {', '.join(job.wheels)}")
+    receipt = cache.carried(*receipt_of(target, job)) if job.from_indexes.wheels else []
+    if job.from_indexes.wheels and not (receipt and all(cache.carried("url", item["path"]) for item in receipt)):
+        cache.lacking.append(f"the wheels for {', '.join(job.from_indexes.wheels)}")
     return cache.lacking
 
 

@@ -26,7 +26,7 @@ class ViaController(Via):
         self.refreshed: set[Path] | None = set() if force else None
 
     def cache(self, target: Target, step: str) -> Cache:
-        return Cache(target.host.web, step, target.emit, self.refreshed)
+        return Cache(target.host.network_options, step, target.emit, self.refreshed)
 
     def store(self, target: Target) -> str:
         """The cache's URL on the host."""
@@ -36,7 +36,7 @@ class ViaController(Via):
         if not downloads(step, target.plans[step.name]):
             return job
         cache = self.cache(target, step.name)
-        delivery = step.settled(target.facts[step.name]).fetch(cache, target.host, self.store(target))
+        delivery = step.resolved(target.facts[step.name]).fetch(cache, target.host, self.store(target))
         if cache.lacking:
             raise Failure(f"--offline, and {folder()} lacks {', '.join(cache.lacking)}", code=NEEDS_PERSON)
         return replace(job, call=job.call.plus(delivery=delivery))

@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from msgspec import structs
 
 from gpubox.engine.engine import Command, Engine, Paths
-from gpubox.engine.templates import template, unit_template
+from gpubox.engine.templates import template
 from gpubox.onhost.artifacts.artifact import Artifact
 from gpubox.onhost.runtime import redaction
 from gpubox.onhost.runtime.files import digest
@@ -97,7 +97,7 @@ class ReleaseBuilder:
         """With all its variables in it."""
         host = self.engine.host
         command = self.with_libraries(self.command(paths))
-        return template(host.template or unit_template([host.recipe]))(
+        return template(host.template)(
             server=self.server,
             user=host.user,
             release=name,

@@ -72,7 +72,7 @@ def prepare_gateway(target: Target, facts: Facts, runs: Jobs) -> None:
             "force": False,
             "opens": False,
         }
-        work = call(backends.prepare, step.server, order, target.host.web)
+        work = call(backends.prepare, step.server, order, target.host.network_options)
         runs.run("gateway", Job(work, root=True, stoppable=False))
 
 

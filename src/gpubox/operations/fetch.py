@@ -39,7 +39,7 @@ def fill(
         require_settings(steps, chosen)
         for step in chosen:
             began = time.monotonic()
-            cache = Cache(host.web, step.name, emit, refreshed)
+            cache = Cache(host.network_options, step.name, emit, refreshed)
             before = contents()
             step.fetch(cache, host, "")
             if to and isinstance(step, HubModel):

@@ -38,8 +38,8 @@ def described(gpus: str, devices: Sequence[int] | None = None) -> Room:
 
 def model_of(steps: Steps) -> HubGguf | OwnGguf:
     model = fitting.gguf_of(service_of(steps).engine)
-    if model.lacks:
-        raise Failure(model.lacks, code=USAGE)
+    if model.missing_setting:
+        raise Failure(model.missing_setting, code=USAGE)
     return model
 
 

@@ -42,7 +42,7 @@ def tune(target: Target, wish: Wish, confirm: Confirm, saver: Saver[Recipe] | No
     if saver and (changes or target.entry.overrides):
         target.use(with_changes(target.entry, changes))
         saver.require_savable([target.entry])
-        Run(target, Options()).go()
+        Run(target, Options()).run()
         summary.show(target, brief=True, first_key=None, saver=saver)
 
 
@@ -69,7 +69,7 @@ def trials_of(target: Target, wish: Wish, confirm: Confirm) -> list[on_host.Tria
         target.session.lock()
         if control.own_service(target)["release"] != facts["release"] or runs.unfinished():
             raise Failure("another run has changed the server meanwhile", code=NEEDS_PERSON)
-        runs.start(NAME, job, purpose)
+        runs.start(NAME, job, purpose, if_killed=call(trial.abandon, target.service.server))
         trials = watch(target, runs)
     target.session.as_root(call(jobs.mark_told, target.host.instance, NAME))
     return trials
@@ -133,4 +133,4 @@ def job_for(target: Target, wish: Wish, confirm: Confirm) -> Job:
         confirm, f"Take {target.entry.name} out of service for up to {wish.minutes} min?", "nothing was tried"
     )
     work = call(on_host.run, server, candidates, load, seconds, loading)
-    return Job(work, root=True, stoppable=False, if_killed=call(trial.abandon, server))
+    return Job(work, root=True, stoppable=False)

@@ -1,4 +1,4 @@
-"""Taking one host through its steps."""
+"""Taking one host through its steps: preflight, then each step's job, then a second probe."""
 
 import time
 from dataclasses import replace
@@ -13,9 +13,9 @@ from gpubox.runner import plan, preflight
 from gpubox.runner.jobs import Jobs, value_of
 from gpubox.runner.memory_check import MemoryCheck
 from gpubox.runner.options import Options, require_consent
-from gpubox.runner.target import Target, reboot
+from gpubox.runner.target import Target
 from gpubox.runner.via import DIRECT, Via
-from gpubox.step import Job, Step
+from gpubox.step import IndexDownloads, Job, Step
 
 PREFLIGHT = "preflight"
 
@@ -30,217 +30,240 @@ class Run:
         self.forced = set(self.chosen) if options.force else set()
         self.jobs = Jobs(target, via)
         self.queued: dict[str, Job] = {}  # by step, while another host fetches or builds what they want
-        self.memory = MemoryCheck(target, self.chosen, options.skipped_checks, via)
+        self.memory_check = MemoryCheck(target, self.chosen, options.skipped_checks, via)
         self.outcomes: dict[str, Outcome] = {}
         self.began = {PREFLIGHT: time.monotonic()}
         self.current = PREFLIGHT  # the step that a failure belongs to
-        self.helped: set[str] = set()  # steps that a job other than their planned one has worked on
+        self.changed_early: set[str] = set()  # steps that a job worked on during preflight
 
-    @property
-    def busy(self) -> set[str]:
-        return {*self.jobs.watched, *self.queued}
-
-    def go(self) -> None:
+    def run(self) -> None:
         try:
-            self.check()
+            self.preflight()
             for step in self.chosen.values():
                 self.current = step.name
                 self.began.setdefault(step.name, time.monotonic())
                 if self.options.dry_run:
                     self.predict(step)
                 else:
-                    self.advance(step)
-            self.wait(*self.busy)
+                    self.apply(step)
+            self.wait_for(*self.unfinished)
             self.reboot_if_needed()
         except Failure as failure:
-            self.finish(self.current, "failed", failure.message)
+            self.report(self.current, "failed", failure.message)
             for name in self.jobs.watched.keys() - {self.current}:
-                self.finish(name, "skipped", "its job is still running on the host")
+                self.report(name, "skipped", "its job is still running on the host")
             raise
         finally:
             self.via.leave(self.target)
-            self.target.result.steps = self.report()
+            self.target.result.steps = self.all_outcomes()
 
-    def report(self) -> list[Outcome]:
-        first = [self.outcomes[PREFLIGHT]] if PREFLIGHT in self.outcomes else []
-        return first + [self.outcomes.get(name, Outcome(name, "skipped", 0, "not reached")) for name in self.chosen]
-
-    def finish(self, name: str, status: Status, detail: str) -> None:
-        seconds = round(time.monotonic() - self.began.get(name, time.monotonic()), 2)
-        self.outcomes[name] = Outcome(name, status, seconds, detail)
-        self.target.emit(Outcome(name, status, seconds, "" if status == "failed" else detail))
+    @property
+    def unfinished(self) -> set[str]:
+        """The steps whose jobs are running or queued."""
+        return {*self.jobs.watched, *self.queued}
 
     def observe(self) -> None:
         self.target.observe(self.observed, self.chosen, self.forced, self.options.skipped_checks)
 
-    def findings(self) -> list[Finding]:
-        waiting = [step for name, step in self.chosen.items() if name not in self.jobs.watched]
-        return plan.findings(waiting, self.target.plans, self.target.machine)
-
-    def check(self) -> None:
+    def preflight(self) -> None:
+        """Probe the host, and stop if anything would keep the run from finishing."""
         target = self.target
-        skipped = self.options.skipped_checks
         self.observe()
-        unfinished = self.jobs.unfinished()
-        has_work = not self.options.dry_run and (unfinished or any(target.plans[name].job for name in self.chosen))
-        sudo = preflight.of_sudo(target) if has_work else []
-        if has_work and not sudo and target.machine["systemd"]:
-            target.session.lock()
-            self.began |= dict.fromkeys(unfinished, time.monotonic())
-            self.helped.update(self.jobs.wait_out())
-            self.began[PREFLIGHT] = time.monotonic()
-            self.observe()  # afresh, since another run may have ended just before the lock was ours
-        preflight.judge(target, [*sudo, *self.findings(), *self.memory.findings()], skipped)
-        for name, step in self.chosen.items():
-            if has_work and (precondition := target.plans[name].precondition):
-                target.session.as_root(precondition)
-            if earlier := plan.unmet(step, target.plans, self.chosen):
-                self.current = name
-                lacking = [f"{other}: {target.plans[other].detail}" for other in earlier]
-                raise Failure(f"{name} needs {' and '.join(earlier)} first", f"{{inv}} {earlier[0]}", lacking)
+        has_jobs = any(target.plans[name].job for name in self.chosen)
+        has_work = not self.options.dry_run and (has_jobs or bool(self.jobs.unfinished()))
+        sudo_findings = preflight.of_sudo(target) if has_work else []
+        if has_work and not sudo_findings and target.machine["systemd"]:
+            self.take_lock()
+        findings = [*sudo_findings, *self.findings(), *self.memory_check.findings()]
+        preflight.judge(target, findings, self.options.skipped_checks)
+        for step in self.chosen.values():
+            if has_work:
+                target.check_as_root(step)
+            self.require_dependencies(step)
         if has_work:
             self.ask_questions()
         if has_work and self.via is not DIRECT:
-            self.look_before_sending()
+            self.verify_existing()
         self.via.prepare(target, list(self.chosen.values()), self.options.dry_run)
         if len(self.chosen) == len(target.steps):
-            self.finish(PREFLIGHT, "ok", target.machine["system"])
+            self.report(PREFLIGHT, "ok", target.machine["system"])
+
+    def take_lock(self) -> None:
+        """Take the host's lock, wait for an earlier run's apt or cutover, and probe again."""
+        self.target.session.lock()
+        for name in self.jobs.unfinished():
+            self.began[name] = time.monotonic()
+        self.changed_early.update(self.jobs.wait_out())
+        self.began[PREFLIGHT] = time.monotonic()
+        self.observe()  # another run may have ended just before the lock was ours
+
+    def findings(self) -> list[Finding]:
+        waiting = [step for step in self.chosen.values() if step.name not in self.jobs.watched]
+        return plan.findings(waiting, self.target.plans, self.target.machine)
+
+    def require_dependencies(self, step: Step[Any]) -> None:
+        if unmet := plan.unmet(step, self.target.plans, self.chosen):
+            self.current = step.name
+            details = [f"{name}: {self.target.plans[name].detail}" for name in unmet]
+            raise Failure(f"{step.name} needs {' and '.join(unmet)} first", f"{{inv}} {unmet[0]}", details)
 
     def ask_questions(self) -> None:
         target = self.target
-        for name in self.chosen:
-            question = target.plans[name].question
-            if question and target.session.as_root(question.arises):
-                target.result.warnings.append(question.text)
-                target.emit(Note(question.text, "warning"))
+        for step in self.chosen.values():
+            question = step.question(target.facts[step.name], target.context_for(step))
+            if question and target.session.as_root(question.applies):
+                target.warn(question.text)
                 require_consent(self.options.confirm, f"Go on with {target.entry.name}?", "nothing was changed")
                 target.session.as_root(question.on_yes)
 
+    def verify_existing(self) -> None:
+        """Hash the files that the host may already have, so that nobody fetches or sends them."""
+        for step in self.chosen.values():
+            if job := self.target.verify_existing(step):
+                self.current = step.name
+                self.via.await_word(self.target)
+                self.jobs.run(step.name, job)
+                self.changed_early.add(step.name)
+                self.observe()
+        self.current = PREFLIGHT
+
     def predict(self, step: Step[Any]) -> None:
         planned = self.target.plans[step.name]
-        if planned.diff:
-            self.target.emit(Note("the unit would change:", step.name, planned.diff))
-        self.finish(step.name, "pending" if planned.job or planned.reboot else "ok", planned.detail)
+        if planned.job:
+            self.show_diff(step, "the unit would change:")
+        self.report(step.name, "pending" if planned.job or planned.reboot else "ok", planned.detail)
 
-    def advance(self, step: Step[Any]) -> None:
-        self.wait(*step.dependencies)
+    def apply(self, step: Step[Any]) -> None:
+        """Start the step's job, if it has one, and wait for it unless it runs in the background."""
+        self.wait_for(*step.dependencies)
         if step.uses_gpus:
             self.reboot_if_needed()
         self.current = step.name
         if self.target.plans[step.name].job:
-            self.judge(step.name)  # again, since hours may have passed
-            preflight.judge(self.target, self.memory.findings(), self.options.skipped_checks)
-            if step.disturbs:
-                self.safeguard()
-        planned = self.target.plans[step.name]
-        if not planned.job:
-            return self.settle(step.name, "changed" if step.name in self.helped else "ok")
-        if planned.diff:
-            self.target.emit(Note("the unit changes:", step.name, planned.diff))
+            self.require_no_findings(step.name)  # again, since hours may have passed
+            preflight.judge(self.target, self.memory_check.findings(), self.options.skipped_checks)
+            if step.affects_server:
+                self.adopt_hand_built_server()
+        job = self.target.plans[step.name].job
+        if not job:
+            self.finish(step, "changed" if step.name in self.changed_early else "ok")
+            return
+        self.show_diff(step, "the unit changes:")
         self.stop_dependants(step)
-        self.queued[step.name] = self.equipped(step, planned.job)
+        self.install_packages_for(step, job)
+        self.queued[step.name] = self.with_later_packages(job)
         self.start_queued()
         if self.options.serial or not step.background:
-            self.wait(step.name)
+            self.wait_for(step.name)
 
-    def judge(self, name: str) -> None:
+    def show_diff(self, step: Step[Any], heading: str) -> None:
+        if lines := step.diff(self.target.facts[step.name], self.target.context_for(step)):
+            self.target.emit(Note(heading, step.name, lines))
+
+    def require_no_findings(self, name: str) -> None:
         preflight.judge(self.target, self.target.plans[name].findings, self.options.skipped_checks, warn=False)
 
-    def look_before_sending(self) -> None:
-        """Nobody need fetch or send what the host turns out to have."""
-        for name in self.chosen:
-            if check := self.target.plans[name].check:
-                self.current = name
-                self.via.await_word(self.target)
-                self.jobs.run(name, check)
-                self.helped.add(name)
-                self.observe()
-        self.current = PREFLIGHT
-
-    def safeguard(self) -> None:
-        for name, planned in self.target.plans.items():
-            if planned.safeguard:
-                self.jobs.run(name, planned.safeguard)
-                self.observe()
+    def adopt_hand_built_server(self) -> None:
+        service = self.target.service
+        if job := service.adoption(self.target.service_facts, self.target.context_for(service)):
+            self.jobs.run(service.name, job)
+            self.observe()
 
     def stop_dependants(self, step: Step[Any]) -> None:
-        """A build that an earlier run left going must not have its inputs changed under it."""
+        """Stop a job that an earlier run left going, such as a build, before this step changes its inputs."""
         for other in self.target.steps:
             job = self.target.jobs.get(other.name)
             if step.name in other.dependencies and job and job["running"] and job["stoppable"]:
                 self.jobs.stop(other.name)
 
-    def equipped(self, step: Step[Any], job: Job) -> Job:
-        """Install what the job itself needs."""
+    def install_packages_for(self, step: Step[Any], job: Job) -> None:
         target = self.target
-        if job.packages and (missing := target.session.ask(call(apt.missing, job.packages))):
+        missing = target.session.ask(call(apt.missing, job.packages)) if job.packages else []
+        if missing:
             target.emit(Note(f"installing {' '.join(missing)} first", step.name))
-            work = call(apt.install, missing, target.host.web)
-            self.jobs.run(step.name, Job(work, root=True, stoppable=False, installs=call(apt.missing, missing)))
-        # An apt run is slow to begin, so this one takes along what later jobs need.
-        if job.requires.apt:
-            later = filter(None, (target.plans[name].job for name in self.chosen))
-            return replace(job, call=job.call.plus(also=[package for other in later for package in other.packages]))
-        return job
+            install = call(apt.install, missing, target.host.network_options)
+            downloads = IndexDownloads(call(apt.missing, missing))
+            self.jobs.run(step.name, Job(install, root=True, stoppable=False, from_indexes=downloads))
+
+    def with_later_packages(self, job: Job) -> Job:
+        """Have an apt job also install what later jobs need, since apt is slow to start."""
+        if not job.requires.apt:
+            return job
+        packages: list[str] = []
+        for name in self.chosen:
+            if other := self.target.plans[name].job:
+                packages += other.packages
+        return replace(job, call=job.call.plus(also=packages))
 
     def start_queued(self) -> None:
-        waiting_in = self.current
+        interrupted_step = self.current
         for name, job in list(self.queued.items()):
             self.current = name
             if supplied := self.via.supply(self.target, self.chosen[name], job):
                 del self.queued[name]
                 self.jobs.start(name, supplied)
-        self.current = waiting_in
+        self.current = interrupted_step
 
-    def wait(self, *names: str) -> None:
-        """Wait for these jobs. Any other that ends meanwhile is concluded too."""
-        waiting_in = self.current
-        while self.busy & set(names):
+    def wait_for(self, *names: str) -> None:
+        """Wait for the jobs of these steps. Any other job that ends meanwhile is dealt with too."""
+        interrupted_step = self.current
+        while self.unfinished.intersection(names):
             self.start_queued()
             for name, result in self.jobs.poll().items():
                 self.current = name
-                self.conclude(name, result)
-                self.current = waiting_in
+                self.after_job(self.chosen[name], result)
+                self.current = interrupted_step
 
-    def conclude(self, name: str, result: dict[str, Any]) -> None:
-        """A step has changed only if it is seen to be done."""
-        value_of(result)
-        self.forced.discard(name)
+    def after_job(self, step: Step[Any], result: dict[str, Any]) -> None:
+        """Probe again. The step counts as changed only if it now has nothing left to do."""
+        value_of(result)  # raises the job's failure
+        self.forced.discard(step.name)
         self.observe()
-        planned = self.target.plans[name]
-        self.judge(name)
+        self.require_no_findings(step.name)
+        planned = self.target.plans[step.name]
         if planned.job:
-            raise Failure(
-                f"its job succeeded, yet this is still to do: {planned.detail}", f"see {{inv}} logs --step {name}"
-            )
-        self.settle(name, "changed")
-        self.via.finished(self.target, self.chosen[name])
+            message = f"its job succeeded, yet this is still to do: {planned.detail}"
+            raise Failure(message, f"see {{inv}} logs --step {step.name}")
+        self.finish(step, "changed")
+        self.via.finished(self.target, step)
 
-    def settle(self, name: str, status: Status) -> None:
-        planned = self.target.plans[name]
-        if planned.proof:
-            self.target.session.ask(planned.proof)
-        self.finish(name, status, planned.detail)
+    def finish(self, step: Step[Any], status: Status) -> None:
+        if check := step.final_check(self.target.context_for(step)):
+            self.target.session.ask(check)
+        self.report(step.name, status, self.target.plans[step.name].detail)
+
+    def step_that_needs_reboot(self) -> str:
+        names = list(self.chosen)
+        for step in self.chosen.values():
+            if step.uses_gpus:
+                names += step.dependencies
+        return next((name for name in names if self.target.plans[name].reboot), "")
 
     def reboot_if_needed(self) -> None:
         target = self.target
-        concerned = [
-            *self.chosen,
-            *(name for step in self.chosen.values() if step.uses_gpus for name in step.dependencies),
-        ]
-        name = next((name for name in concerned if target.plans[name].reboot), "")
+        name = self.step_that_needs_reboot()
         if not name or self.options.dry_run:
             return
-        self.wait(*self.busy)
+        self.wait_for(*self.unfinished)
         if not self.options.reboot:
             fix = "reboot the host, or add --reboot; the steps before the first that needs a GPU are done"
             raise Failure(f"the host needs a reboot: {target.plans[name].reboot}", fix, code=NEEDS_PERSON)
         target.emit(Note(f"rebooting: {target.plans[name].reboot}", name))
-        reboot(target)
+        target.reboot()
         self.observe()
-        if target.plans[name].reboot:
-            raise Failure(
-                f"the reboot did not help: {target.plans[name].reboot}", "see dmesg on the host", code=NEEDS_PERSON
-            )
-        self.judge(name)
-        self.finish(name, "changed", f"{target.plans[name].detail}, after a reboot")
+        if reason := target.plans[name].reboot:
+            raise Failure(f"the reboot did not help: {reason}", "see dmesg on the host", code=NEEDS_PERSON)
+        self.require_no_findings(name)
+        self.report(name, "changed", f"{target.plans[name].detail}, after a reboot")
+
+    def report(self, name: str, status: Status, detail: str) -> None:
+        now = time.monotonic()
+        seconds = round(now - self.began.get(name, now), 2)
+        self.outcomes[name] = Outcome(name, status, seconds, detail)
+        self.target.emit(Outcome(name, status, seconds, "" if status == "failed" else detail))
+
+    def all_outcomes(self) -> list[Outcome]:
+        outcomes = [self.outcomes[PREFLIGHT]] if PREFLIGHT in self.outcomes else []
+        for name in self.chosen:
+            outcomes.append(self.outcomes.get(name, Outcome(name, "skipped", 0, "not reached")))
+        return outcomes

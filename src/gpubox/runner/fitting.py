@@ -69,7 +69,9 @@ def survey_from_here(model: HubGguf, host: Host, emit: Emit) -> ModelInfo:
     )
 
     try:
-        return model_info.by_client(web.Client(host.web, by_requests, Reporter("fit", emit)), model.wanted(host))
+        return model_info.by_client(
+            web.Client(host.network_options, by_requests, Reporter("fit", emit)), model.wanted(host)
+        )
     finally:
         emit(Progressed("fit", None))
 
@@ -81,7 +83,7 @@ def survey_on(target: Target, at_hub: bool, from_here: bool = False) -> ModelInf
     target.emit(Progressed("fit", {"label": "reading the model's header", "done": 0, "total": 0, "unit": ""}))
     try:
         if isinstance(model, HubGguf) and at_hub:
-            asked = call(model_info.of_hub, model.wanted(host), host.web, host.network.proxy or "")
+            asked = call(model_info.of_hub, model.wanted(host), host.network_options, host.network.proxy or "")
             found = survey_from_here(model, host, target.emit) if from_here else target.session.ask(asked)
         else:
             found = target.session.ask(call(model_info.of_files, target.plans[model.name].path))

@@ -8,7 +8,7 @@ from gpubox.onhost.net.web import STUCK
 from gpubox.onhost.runtime import jobs, redaction
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.onhost.runtime.files import digest
-from gpubox.remote.calls import call
+from gpubox.remote.calls import Call, call
 from gpubox.report.events import Note, Progressed
 from gpubox.runner.target import Target
 from gpubox.runner.via import DIRECT, Via
@@ -39,7 +39,7 @@ class Jobs:
         self.watched: dict[str, Watched] = {}
         self.advised = False
 
-    def start(self, name: str, job: Job, purpose: str = "") -> None:
+    def start(self, name: str, job: Job, purpose: str = "", if_killed: Call[None] | None = None) -> None:
         """Attach to the running job of this name if its inputs are the same, and otherwise start this one."""
         self.session.lock()
         environment = self.via.environment(self.target, job)
@@ -53,7 +53,7 @@ class Jobs:
             "low_priority": job.low_priority,
             "stoppable": job.stoppable,
             "purpose": purpose,
-            "if_killed": job.if_killed.as_json() if job.if_killed else None,
+            "if_killed": if_killed.as_json() if if_killed else None,
             "place": "" if job.root else self.places.get(name, ""),
         }
         now = self.session.as_root(call(jobs.report, self.instance, name))

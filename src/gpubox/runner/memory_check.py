@@ -35,7 +35,7 @@ class MemoryCheck:
         room = fitting.room_on(target)
         at_hub = bool(target.plans[model.name].job)
         troubles = [*target.plans[self.driver.name].findings, *target.plans[model.name].findings]
-        if not room or model.lacks or at_hub in self.tried or any(finding.fatal for finding in troubles):
+        if not room or model.missing_setting or at_hub in self.tried or any(finding.fatal for finding in troubles):
             return []
         self.tried.add(at_hub)
         try:

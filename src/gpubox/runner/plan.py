@@ -1,5 +1,6 @@
 """From facts to plans and findings. Nothing here touches a host."""
 
+import itertools
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -55,25 +56,31 @@ def blockers(steps: Steps) -> list[str]:
 
 def require_settings(steps: Steps, chosen: Steps) -> None:
     for step in steps:
-        if step.lacks and step.name in blockers(chosen):
-            raise Failure(step.lacks, code=USAGE)
+        if step.missing_setting and step.name in blockers(chosen):
+            raise Failure(step.missing_setting, code=USAGE)
 
 
 def concerned(steps: Steps, chosen: Steps) -> list[Step[Any]]:
     """The steps to observe: the chosen, what they build on, and the service if they could disturb it."""
     names = {step.name for step in chosen}
-    if any(step.disturbs for step in chosen):
-        names |= {step.name for step in steps if step.disturbs}
+    if any(step.affects_server for step in chosen):
+        names |= {step.name for step in steps if step.affects_server}
     for step in reversed(steps):
         if step.name in names:
             names.update(step.dependencies)
     return [step for step in steps if step.name in names]
 
 
+def context_for(step: Step[Any], plans: Mapping[str, Plan], context: Context, forced: Collection[str]) -> Context:
+    """Return the run's context as this step sees it, with only the plans that come before its own."""
+    earlier = itertools.takewhile(lambda name: name != step.name, plans)
+    return replace(context, earlier={name: plans[name] for name in earlier}, force=step.name in forced)
+
+
 def plan_all(steps: Steps, facts: Mapping[str, Any], context: Context, forced: Collection[str]) -> dict[str, Plan]:
     plans: dict[str, Plan] = {}
     for step in steps:
-        plans[step.name] = step.plan(facts[step.name], replace(context, earlier=dict(plans), force=step.name in forced))
+        plans[step.name] = step.plan(facts[step.name], context_for(step, plans, context, forced))
     return plans
 
 

@@ -58,9 +58,8 @@ def examine(target: Target, skipped: Collection[str]) -> None:
     try:
         findings = plan.findings(target.steps, target.plans, target.machine)
         judge(target, [*of_sudo(target), *findings, *memory.findings()], skipped)
-        for planned in target.plans.values():
-            if planned.precondition:
-                target.session.as_root(planned.precondition)
+        for step in target.steps:
+            target.check_as_root(step)
     except Failure as failure:
         target.result.steps = [Outcome("preflight", "failed", 0, failure.message)]
         raise

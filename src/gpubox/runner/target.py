@@ -11,19 +11,28 @@ from gpubox.onhost.net import proxies
 from gpubox.onhost.releases.service import Facts as ServiceFacts
 from gpubox.onhost.runtime import jobs, permissions
 from gpubox.onhost.runtime.errors import Failure
+from gpubox.onhost.runtime.jobs import Report
 from gpubox.onhost.server import instances, logs
 from gpubox.onhost.system import machine
+from gpubox.onhost.system.machine import Facts as MachineFacts
 from gpubox.recipe import Recipe
 from gpubox.remote.calls import Call, call
 from gpubox.remote.session import Session
 from gpubox.report.events import Emit, Note, Result
 from gpubox.runner.assemble import service_of, steps_of
-from gpubox.runner.plan import Steps, plan_all
+from gpubox.runner.plan import Steps, context_for, plan_all
 from gpubox.settings.inventory import Entry
-from gpubox.step import Context
+from gpubox.step import Context, Job, Plan, Step
 
 
 class Target:
+    # `observe` sets these.
+    machine: MachineFacts
+    jobs: dict[str, Report]
+    neighbours: list[instances.Neighbour]
+    facts: dict[str, Any]  # by step
+    plans: dict[str, Plan]
+
     def __init__(self, entry: Entry[Recipe], session: Session, emit: Emit, result: Result) -> None:
         self.session = session
         self.emit = emit
@@ -50,20 +59,41 @@ class Target:
         steps = steps or self.steps
         host = self.host
         general: list[Call[Any]] = [
+            call(permissions.require_readable),
             call(machine.inspect, [step.folder for step in steps]),
             call(jobs.reports, host.instance),
             call(instances.others, host.instance, host.recipe),
         ]
         probes = [step.probe(host) for step in steps]
-        _, *answers = self.session.gather([call(permissions.require_readable), *general, *probes])
-        self.machine: machine.Facts = answers[0]
-        self.jobs: dict[str, jobs.Report] = answers[1]
-        self.neighbours: list[instances.Neighbour] = answers[2]
-        self.facts: dict[str, Any] = {step.name: facts for step, facts in zip(steps, answers[3:], strict=True)}
-        context = Context(
+        _, self.machine, self.jobs, self.neighbours, *facts = self.session.gather([*general, *probes])
+        self.facts = {step.name: answer for step, answer in zip(steps, facts, strict=True)}
+        self.forced = set(forced)
+        self.context = Context(
             host, chosen=chosen, neighbours=self.neighbours, skipped_checks=skipped_checks, facts=self.facts
         )
-        self.plans = plan_all(steps, self.facts, context, forced)
+        self.plans = plan_all(steps, self.facts, self.context, forced)
+
+    def context_for(self, step: Step[Any]) -> Context:
+        return context_for(step, self.plans, self.context, self.forced)
+
+    def check_as_root(self, step: Step[Any]) -> None:
+        if check := step.root_check(self.facts[step.name], self.context_for(step)):
+            self.session.as_root(check)
+
+    def verify_existing(self, step: Step[Any]) -> Job | None:
+        if not self.plans[step.name].job:
+            return None
+        return step.verify_existing(self.facts[step.name], self.context_for(step))
+
+    def reboot(self) -> None:
+        """Reboot the host, and wait until it has started."""
+        old_boot = self.machine["boot"]
+        deadline = time.monotonic() + self.entry.settings.ssh.reconnect
+        self.session.lock()
+        self.session.as_root(call(machine.reboot, old_boot))
+        while self.session.ask(call(machine.boot)) == old_boot and time.monotonic() < deadline:
+            time.sleep(0.5)
+        self.session.ask(call(machine.settle))
 
     def read_logs(self, earlier: bool = False) -> Diagnosis:
         """What the server's logs say of its latest start, or of the one before it."""
@@ -72,7 +102,7 @@ class Target:
 
     def reader_of(self, name: str) -> Reader:
         """For this step's log. The recipe's signatures are about its own programs, not about apt, git or curl."""
-        is_general = any(step.name == name and (step.downloads or step.installs) for step in self.steps)
+        is_general = any(step.name == name and (step.downloads or step.uses_apt) for step in self.steps)
         return Reader() if is_general else self.reader
 
     def explain(self, failure: Failure) -> Failure:
@@ -104,13 +134,3 @@ class Target:
         """Show a warning, and add it to the JSON."""
         self.result.warnings.append(text)
         self.emit(Note(text, "warning"))
-
-
-def reboot(target: Target) -> None:
-    boot = target.machine["boot"]
-    deadline = time.monotonic() + target.entry.settings.ssh.reconnect
-    target.session.lock()
-    target.session.as_root(call(machine.reboot, boot))
-    while target.session.ask(call(machine.boot)) == boot and time.monotonic() < deadline:
-        time.sleep(0.5)
-    target.session.ask(call(machine.settle))

@@ -38,7 +38,16 @@ class Archive(Step[archive.Facts]):
         urls = host.network.routes(self.url)
         pin = f"{self.name}.sha256"
         job = Job(
-            call(archive.ensure, host.stamp(self.name), urls, self.sha256, pin, self.tarball, self.folder, host.web),
+            call(
+                archive.ensure,
+                host.stamp(self.name),
+                urls,
+                self.sha256,
+                pin,
+                self.tarball,
+                self.folder,
+                host.network_options,
+            ),
             packages=CURL,
             requires=Requirements(disk=0 if facts["present"] else GB // 4),
         )

@@ -31,7 +31,7 @@ class Configure(Step[cmake.ConfigureFacts]):
     needs: Needs = ()
     toolkit: Toolkit | None = None
 
-    disturbs = True
+    affects_server = True
 
     def __post_init__(self) -> None:
         self.folder = self.project["build"]
@@ -67,7 +67,7 @@ class Build(Step[cmake.BuildFacts]):
     most_jobs: int = cmake.MOST_JOBS  # when their number goes by cores and memory
     runs_with: Sequence[str] = ()  # the packages that the program needs where it is not built
 
-    disturbs = True
+    affects_server = True
 
     def __post_init__(self) -> None:
         self.folder = self.project["build"]

@@ -5,19 +5,18 @@ from dataclasses import dataclass, replace
 from gpubox.onhost.system import apt, cuda
 from gpubox.remote.calls import Call, call
 from gpubox.settings.sections import CudaSettings
-from gpubox.step import CURL, GB, UBUNTU, Cache, Context, Host, Job, Needs, Plan, Requirements, Step
+from gpubox.step import CURL, GB, UBUNTU, Cache, Context, Host, IndexDownloads, Job, Needs, Plan, Requirements, Step
 
 WHOLE = 12_200 * 10**6  # the whole toolkit on disk, with its packages
 
 
 def installation(host: Host, step: str, toolkit: cuda.Toolkit) -> Job:
     return Job(
-        call(cuda.ensure, host.stamp(step), toolkit, host.web),
+        call(cuda.ensure, host.stamp(step), toolkit, host.network_options),
         root=True,
         stoppable=False,
         packages=CURL,
-        installs=call(apt.missing, toolkit["packages"]),
-        repository=toolkit["repository"],
+        from_indexes=IndexDownloads(call(apt.missing, toolkit["packages"]), toolkit["repository"]),
     )
 
 
@@ -34,7 +33,7 @@ class Cuda(Step[cuda.Facts]):
     needs: Needs = ()
 
     folder = "/usr/local"
-    installs = True
+    uses_apt = True
 
     def probe(self, host: Host) -> Call[cuda.Facts]:
         return call(cuda.inspect, host.stamp(self.name), self.settings.toolkit)

@@ -7,7 +7,7 @@ from gpubox.diagnosis import drivers
 from gpubox.diagnosis.checks import Cards
 from gpubox.onhost.system import driver, gpus
 from gpubox.remote.calls import Call, call
-from gpubox.step import GB, UBUNTU, Context, Host, Job, Plan, Requirements, Step
+from gpubox.step import GB, UBUNTU, Context, Host, IndexDownloads, Job, Plan, Requirements, Step
 
 
 def summary(facts: gpus.Facts) -> str:
@@ -24,7 +24,7 @@ class NvidiaDriver(Step[gpus.NvidiaFacts]):
     branch: int
 
     folder = "/usr"
-    installs = True
+    uses_apt = True
 
     def probe(self, host: Host) -> Call[gpus.NvidiaFacts]:
         return call(gpus.nvidia, host.instance)
@@ -45,10 +45,10 @@ class NvidiaDriver(Step[gpus.NvidiaFacts]):
             return Plan(summary(facts), findings=findings)
         is_open = drivers.needs_open_modules(facts)
         job = Job(
-            call(driver.install, self.branch, context.host.web, is_open),
+            call(driver.install, self.branch, context.host.network_options, is_open),
             root=True,
             stoppable=False,
-            installs=call(driver.packages, self.branch, is_open),
+            from_indexes=IndexDownloads(call(driver.packages, self.branch, is_open)),
             requires=Requirements(disk=2 * GB, system=UBUNTU),
         )
         return Plan(f"install the {'open' if is_open else 'proprietary'} {self.branch} driver", job, findings=findings)

@@ -12,7 +12,7 @@ from gpubox.onhost.gateway.backends import Facts
 from gpubox.onhost.runtime.files import day
 from gpubox.onhost.system import apt
 from gpubox.remote.calls import Call, call
-from gpubox.step import Context, Host, Job, Plan, Question, Step
+from gpubox.step import Context, Host, IndexDownloads, Job, Plan, Question, Step
 from gpubox.steps.service import Service
 
 NEW_AUTHORITY = "the box gets a new authority, and its clients then fail until they are given it: {inv} keys --ca"
@@ -42,9 +42,7 @@ class Gateway(Step[Facts]):
             return Plan("it has a port of its own", findings=forgotten)
         findings = [*self.clashes(facts, context), *self.cautions(facts, host)]
         opens = self.opens(facts, context)
-        takes_files = state.has_user_certificate(front) and (context.force or not facts["certified"])
-        sound = call(certificates.require_sound, *front["tls"]) if takes_files else None
-        plan = Plan("", findings=findings, precondition=sound, question=self.question(facts, host))
+        plan = Plan("", findings=findings)
         if reason := self.reason(facts, context, opens):
             return replace(plan, detail=reason, job=self.job(context, opens))
         if not opens:
@@ -69,15 +67,26 @@ class Gateway(Step[Facts]):
             "force": context.force,
             "opens": opens,
         }
-        work = call(backends.prepare, self.service.server, order, host.web)
-        return Job(work, root=True, stoppable=False, installs=call(apt.missing, haproxy.PACKAGES))
+        work = call(backends.prepare, self.service.server, order, host.network_options)
+        return Job(work, root=True, stoppable=False, from_indexes=IndexDownloads(call(apt.missing, haproxy.PACKAGES)))
 
-    def question(self, facts: Facts, host: Host) -> Question | None:
-        if self.front["tls"] != state.AUTO or facts["certified"]:
+    def applies(self, facts: Facts, host: Host) -> bool:
+        """Whether the server is to be behind the gateway, and the settings say on which port."""
+        backend = facts["gateway"]["state"]["members"].get(host.instance)
+        return needs_key(host, self.service.settings, facts["auth"]) and not any(forgotten_port(backend, host))
+
+    def root_check(self, facts: Facts, context: Context) -> Call[None] | None:
+        takes_files = state.has_user_certificate(self.front) and (context.force or not facts["certified"])
+        if not (takes_files and self.applies(facts, context.host)):
             return None
-        about = self.service.server, self.front, host.address.lower()
-        arises = call(backends.needs_new_authority, *about)
-        return Question(NEW_AUTHORITY, arises, on_yes=call(backends.allow_new_authority, *about))
+        return call(certificates.require_sound, *self.front["tls"])
+
+    def question(self, facts: Facts, context: Context) -> Question | None:
+        if self.front["tls"] != state.AUTO or facts["certified"] or not self.applies(facts, context.host):
+            return None
+        arguments = self.service.server, self.front, context.host.address.lower()
+        applies = call(backends.needs_new_authority, *arguments)
+        return Question(NEW_AUTHORITY, applies, on_yes=call(backends.allow_new_authority, *arguments))
 
     def ends(self, facts: Facts) -> float:
         made = facts["gateway"]["state"]["certificates"].get(state.source_of(self.front))

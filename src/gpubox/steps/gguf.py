@@ -65,7 +65,7 @@ class HubGguf(HubModel):
         return f"{self.folder}/{settings.file or f'{settings.title}-{settings.quant or gguf.USUAL[0]}.gguf'}"
 
     @property
-    def lacks(self) -> str:
+    def missing_setting(self) -> str:
         return "" if self.settings.repo else "say which model, with --model OWNER/NAME:QUANT, model.repo or model.path"
 
     def wanted(self, host: Host) -> hub.Wanted:
@@ -75,7 +75,7 @@ class HubGguf(HubModel):
         return super().wanted(host) | {"file": None, "gguf": choice}
 
     def plan(self, facts: model.Facts, context: Context) -> Plan:
-        if self.lacks:
+        if self.missing_setting:
             return Plan("no model is named", owns=facts["ours"])
         if not facts["artifact"]["content"]:
             planned = super().plan(facts | {"path": self.result}, context)

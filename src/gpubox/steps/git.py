@@ -13,7 +13,7 @@ from gpubox.step import GB, Cache, Context, Host, Job, Needs, Plan, Requirements
 
 def shared_clone(context: Context, project: cmake.Project, difference: str) -> list[Finding]:
     """One clone, with its build, cannot be two things for two instances."""
-    others = " and ".join(context.sharing(project["source"]))
+    others = " and ".join(context.instances_using(project["source"]))
     if context.force or not others:
         return []
     fix = "give this instance a source.dir of its own; or, if all of them are to change, add --force"
@@ -30,7 +30,7 @@ class Clone(Step[git.Facts]):
     project: cmake.Project
     needs: Needs = ()
 
-    disturbs = downloads = True
+    affects_server = downloads = True
 
     def __post_init__(self) -> None:
         self.folder = self.project["source"]
@@ -41,7 +41,7 @@ class Clone(Step[git.Facts]):
             git.inspect, host.stamp(self.name), self.folder, self.ref, PurePosixPath(self.project["build"]).name
         )
 
-    def settled(self, facts: git.Facts) -> "Clone":
+    def resolved(self, facts: git.Facts) -> "Clone":
         return replace(self, ref=facts["whole"] or self.ref)
 
     def is_there(self, facts: git.Facts) -> bool:
@@ -74,7 +74,15 @@ class Clone(Step[git.Facts]):
         urls = host.network.routes(self.url)
         built = list(self.project["outputs"].values())
         job = Job(
-            call(git.ensure, host.stamp(self.name), self.folder, urls, self.settled(facts).ref, built, host.web),
+            call(
+                git.ensure,
+                host.stamp(self.name),
+                self.folder,
+                urls,
+                self.resolved(facts).ref,
+                built,
+                host.network_options,
+            ),
             requires=Requirements(disk=0 if commit else GB // 5),
         )
         if commit:

@@ -1,7 +1,7 @@
 """A model from a hub: one file, or a whole repository."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -48,23 +48,22 @@ class HubModel(Step[model.Facts]):
 
     def plan(self, facts: model.Facts, context: Context) -> Plan:
         host = context.host
-        path = facts["path"]
-        name = PurePosixPath(path).name
-        owns = [path, *facts["ours"]]
+        name = PurePosixPath(facts["path"]).name
+        plan = Plan("", path=facts["path"], owns=[facts["path"], *facts["ours"]], artifact=facts["artifact"])
         if facts["verified"] and not context.force:
-            return Plan(
-                f"{name}, {size_text(facts['size'] or 0)}, verified", path=path, owns=owns, artifact=facts["artifact"]
-            )
-        job = Job(
-            call(model.ensure, host.stamp(self.name), self.wanted(host), self.folder, host.web, context.force),
-            packages=CURL,
-            requires=Requirements(disk=facts["lacking"]),
-        )
-        if facts["size"] and not facts["lacking"]:
-            check = Job(call(model.check, host.stamp(self.name), self.wanted(host), self.folder, host.web))
-            return Plan(f"verify {name}", job, path, check=check, owns=owns, artifact=facts["artifact"])
-        amount = f"{size_text(facts['lacking'])} of " if facts["lacking"] else ""
-        return Plan(f"download {amount}{name}", job, path, owns=owns, artifact=facts["artifact"])
+            return replace(plan, detail=f"{name}, {size_text(facts['size'] or 0)}, verified")
+        stamp = host.stamp(self.name)
+        download = call(model.ensure, stamp, self.wanted(host), self.folder, host.network_options, context.force)
+        job = Job(download, packages=CURL, requires=Requirements(disk=facts["lacking"]))
+        if facts["lacking"]:
+            return replace(plan, detail=f"download {size_text(facts['lacking'])} of {name}", job=job)
+        return replace(plan, detail=f"verify {name}" if facts["size"] else f"download {name}", job=job)
+
+    def verify_existing(self, facts: model.Facts, context: Context) -> Job | None:
+        if facts["lacking"] or not facts["size"]:
+            return None
+        host = context.host
+        return Job(call(model.check, host.stamp(self.name), self.wanted(host), self.folder, host.network_options))
 
     def offer(self, host: Host) -> Call[Offer]:
         return call(model.offer, host.stamp(self.name), self.wanted(host), self.folder)

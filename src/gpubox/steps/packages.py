@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from gpubox.diagnosis.checks import Finding
 from gpubox.onhost.system import apt
 from gpubox.remote.calls import Call, call
-from gpubox.step import Context, Host, Job, Needs, Plan, Requirements, Step
+from gpubox.step import Context, Host, IndexDownloads, Job, Needs, Plan, Requirements, Step
 
 Facts = tuple[list[str], dict[str, str]]
 BYTES_EACH = 80 * 10**6  # a package with its dependencies, on average
@@ -24,7 +24,7 @@ class Packages(Step[Facts]):
     needs: Needs = ()
 
     folder = "/usr"
-    installs = True
+    uses_apt = True
 
     def __post_init__(self) -> None:
         if isinstance(self.packages, str) or not all(
@@ -43,8 +43,14 @@ class Packages(Step[Facts]):
         missing, versions = facts
         if missing:
             requires = Requirements(disk=BYTES_EACH * len(missing), apt=True)
-            work = call(apt.install, missing, context.host.web)
-            job = Job(work, root=True, stoppable=False, requires=requires, installs=call(apt.missing, missing))
+            work = call(apt.install, missing, context.host.network_options)
+            job = Job(
+                work,
+                root=True,
+                stoppable=False,
+                requires=requires,
+                from_indexes=IndexDownloads(call(apt.missing, missing)),
+            )
             return Plan(f"install {' '.join(missing)}", job)
         old = [
             f"{module} is {version}, and must be {self.at_least[module]} or newer"

@@ -49,7 +49,7 @@ class Prebuilt(Step[bool]):
         owns = [self.folder, *(each["path"] for each in tarballs)]
         if facts and not context.force:
             return Plan(self.result, path=self.result, identity=self.identity, owns=owns)
-        work = call(prebuilt.ensure, host.stamp(self.name), tarballs, self.result, host.web)
+        work = call(prebuilt.ensure, host.stamp(self.name), tarballs, self.result, host.network_options)
         job = Job(work, packages=[*CURL, *self.build.runs_with], requires=Requirements(disk=2 * GB))
         return Plan(f"download and unpack {self.build.program}", job, self.result, self.identity, owns=owns)
 

@@ -1,27 +1,27 @@
-"""Python packages at pinned versions: in an environment of ours, or already in a person's interpreter."""
+"""Python packages at pinned versions: in an environment of gpubox's, or already in the user's interpreter."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from gpubox.diagnosis.checks import Finding
 from gpubox.onhost.artifacts import imports, venv
-from gpubox.onhost.runtime import redaction
 from gpubox.onhost.runtime.files import digest
+from gpubox.onhost.runtime.redaction import public_url
 from gpubox.remote.calls import Call, call
-from gpubox.step import GB, Context, Host, Job, Needs, Plan, Requirements, Step, paths_of
+from gpubox.step import GB, Context, Host, IndexDownloads, Job, Needs, Plan, Requirements, Step, paths_of
 
-Versions = dict[str, str] | None
+Versions = dict[str, str] | None  # by package; None if there is no environment, or the interpreter does not run
 
 
 @dataclass
 class PythonPackages(Step[Versions]):
     name: str
     pins: list[venv.Pin]
-    never: list[str]  # names that must not be installed, whoever asks for them
+    never: list[str]  # names that must not be installed, whichever package asks for them
     index: str  # for dependencies; "" leaves it to pip
     parent: str  # the folder that holds environments
     base: str  # the Python that makes them
-    interpreter: str | None  # a person's, which is checked and never changed
+    interpreter: str | None  # the user's own, which is checked and never changed
     needs: Needs = ()
     more: Sequence[str] = ()  # other packages, from `index`
     modules: Sequence[str] = ()  # that must import
@@ -43,36 +43,34 @@ class PythonPackages(Step[Versions]):
         return f"Install {' and '.join(pin['name'] for pin in self.pins)} with pip."
 
     def probe(self, host: Host) -> Call[Versions]:
-        return (
-            call(venv.ask_versions, self.interpreter)
-            if self.interpreter
-            else call(venv.inspect, self.folder, host.instance)
-        )
+        if self.interpreter:
+            return call(venv.ask_versions, self.interpreter)
+        return call(venv.inspect, self.folder, host.instance)
 
     def plan(self, facts: Versions, context: Context) -> Plan:
-        have = {pin["name"]: (facts or {}).get(venv.normal(pin["name"]), "") for pin in self.pins}
-        wrong = [pin for pin in self.pins if have[pin["name"]].partition("+")[0] != pin["version"].partition("+")[0]]
-        path = self.result
-        pinned = ", ".join(f"{p['name']} {p['version']}" for p in self.pins)
+        pinned = ", ".join(f"{pin['name']} {pin['version']}" for pin in self.pins)
         if self.interpreter:
-            findings = self.complaints(facts, wrong, have)
-            proof = self.proof(context)
-            return Plan(f"{path} has {pinned}", path=path, identity=self.identity, findings=findings, proof=proof)
+            findings = self.interpreter_findings(facts)
+            return Plan(f"{self.result} has {pinned}", path=self.result, identity=self.identity, findings=findings)
+        is_installed = all(has_pin(facts, pin) for pin in self.pins)
         owns = [self.folder, self.parent]
-        if not wrong and not context.force:
-            return Plan(pinned, path=path, identity=self.identity, owns=owns, proof=self.proof(context))
-        more = list(self.more)
-        web = context.host.web
-        wheels = [f"{pin['name']} {pin['version']} from {redaction.public_url(pin['index'])}" for pin in self.pins]
-        job = Job(
-            call(venv.ensure, self.folder, self.base, self.pins, self.index, self.never, web, more),
-            low_priority=True,
-            wheels=[*wheels, *more, f"the rest from {redaction.public_url(self.index) or 'the usual index'}"],
-            requires=Requirements(disk=6 * GB),
-        )
-        return Plan(f"install {', '.join([pinned, *more])}", job, path, self.identity, present=not wrong, owns=owns)
+        if is_installed and not context.force:
+            return Plan(pinned, path=self.result, identity=self.identity, owns=owns)
+        detail = f"install {', '.join([pinned, *self.more])}"
+        return Plan(detail, self.job(context.host), self.result, self.identity, present=is_installed, owns=owns)
 
-    def proof(self, context: Context) -> Call[None] | None:
+    def job(self, host: Host) -> Job:
+        more = list(self.more)
+        wheels = [f"{pin['name']} {pin['version']} from {public_url(pin['index'])}" for pin in self.pins]
+        wheels += [*more, f"the rest from {public_url(self.index) or 'the usual index'}"]
+        return Job(
+            call(venv.ensure, self.folder, self.base, self.pins, self.index, self.never, host.network_options, more),
+            low_priority=True,
+            requires=Requirements(disk=6 * GB),
+            from_indexes=IndexDownloads(wheels=wheels),
+        )
+
+    def final_check(self, context: Context) -> Call[None] | None:
         if not self.modules:
             return None
         fix = "add the package that has it to python.requirements; it is likely named {module}"
@@ -81,14 +79,23 @@ class PythonPackages(Step[Versions]):
         environment = self.environment(paths_of(context.earlier)) if self.environment else {}
         return call(imports.prove, self.result, list(self.modules), environment, context.host.instance, fix)
 
-    def complaints(self, facts: Versions, wrong: list[venv.Pin], have: dict[str, str]) -> list[Finding]:
+    def interpreter_findings(self, facts: Versions) -> list[Finding]:
         if facts is None:
             return [Finding(self.name, f"{self.interpreter} does not run", "correct python.interpreter")]
-        return [
-            Finding(
-                self.name,
-                f"{self.interpreter} lacks {pin['name']} {pin['version']}; it has {have[pin['name']] or 'none'}",
-                f"set {pin['setting']}.package and .version to what it has, or unset python.interpreter",
-            )
-            for pin in wrong
-        ]
+        findings = []
+        for pin in self.pins:
+            if not has_pin(facts, pin):
+                installed = installed_version(facts, pin) or "none"
+                message = f"{self.interpreter} lacks {pin['name']} {pin['version']}; it has {installed}"
+                fix = f"set {pin['setting']}.package and .version to what it has, or unset python.interpreter"
+                findings.append(Finding(self.name, message, fix))
+        return findings
+
+
+def installed_version(versions: Versions, pin: venv.Pin) -> str:
+    return (versions or {}).get(venv.normal(pin["name"]), "")
+
+
+def has_pin(versions: Versions, pin: venv.Pin) -> bool:
+    """Compare the versions, without any local part such as +cu128."""
+    return installed_version(versions, pin).partition("+")[0] == pin["version"].partition("+")[0]

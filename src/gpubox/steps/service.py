@@ -42,7 +42,7 @@ class Service(Step[service.Facts]):
     needs: Needs = ()
 
     folder = "/var/lib"
-    disturbs = uses_gpus = True
+    affects_server = uses_gpus = True
     in_place = ""  # a folder of the program and its libraries that never changes, so that releases need no copy
 
     def __post_init__(self) -> None:
@@ -130,9 +130,6 @@ class Service(Step[service.Facts]):
             identity="" if restart else release["id"],
             present=bool(facts["process"]),
             findings=findings,
-            diff=drift.diff(),
-            safeguard=self.adoption(facts, context, release),
-            precondition=call(isolation.require_namespaces) if drift.placement.is_private else None,
             owns=owns,
         )
 
@@ -191,13 +188,26 @@ class Service(Step[service.Facts]):
         gpu_check = self.engine.gpu_check(paths) if self.engine.uses_gpus(command) else []
         return {"models": self.engine.models_in(command), "gpu_check": gpu_check}
 
-    def adoption(self, facts: service.Facts, context: Context, wanted: Release) -> Job | None:
-        if facts["release"] or not facts["unit"]:
+    def drift(self, facts: service.Facts, context: Context) -> Drift:
+        return Drift(self.engine, self.server, facts, self.release(facts, context), self.front_for(facts))
+
+    def root_check(self, facts: service.Facts, context: Context) -> Call[None] | None:
+        if self.plan(facts, context).job and self.drift(facts, context).placement.is_private:
+            return call(isolation.require_namespaces)
+        return None
+
+    def diff(self, facts: service.Facts, context: Context) -> list[str]:
+        return self.drift(facts, context).diff()
+
+    def adoption(self, facts: service.Facts, context: Context) -> Job | None:
+        """Return the job that saves a hand-written unit as a release. It runs before any step that affects it."""
+        if facts["release"] or facts["foreign"] or not facts["unit"]:
             return None
+        wanted = self.release(facts, context)
         program = self.running_program(facts, context)
-        name = PurePosixPath(wanted["binary"]).name
-        work = call(adoption.adopt, self.server, name, program, program and wanted["commit"])
-        return Job(work, root=True, stoppable=False)
+        commit = wanted["commit"] if program else ""
+        adopt = call(adoption.adopt, self.server, PurePosixPath(wanted["binary"]).name, program, commit)
+        return Job(adopt, root=True, stoppable=False)
 
     def export(self, facts: service.Facts) -> dict[str, Any]:
         settings = installed_settings(self.engine, facts)

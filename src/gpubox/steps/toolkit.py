@@ -51,7 +51,7 @@ class Toolkit(Step[list[toolkits.Found]]):
     needs: Needs = ()
 
     folder = "/usr/local"
-    installs = True
+    uses_apt = True
     uses_gpus = True  # only the driver can say what to build for
 
     def __post_init__(self) -> None:

@@ -112,7 +112,7 @@ def run_steps(
     def work(target: Target) -> None:
         from gpubox.runner import apply, summary
 
-        apply.Run(target, options, way).go()
+        apply.Run(target, options, way).run()
         summary.show(target, len(entries) > 1, first_key, None if options.dry_run else saver)
 
     with contextlib.closing(way), request.saving(entries, save) as saver:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from ..net.download import Downloader, sources_of
-from ..net.web import Client, Network
+from ..net.web import Client, NetworkOptions
 from ..runtime import commands, files, ownership, stamps
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.meter import meter
@@ -89,7 +89,14 @@ def require_unused(stamp: str, tree: Path, sha256: str) -> None:
 
 
 def ensure(
-    stamp: str, urls: list[str], sha256: str, pin: str, tarball: str, tree: str, network: Network, delivery: str = ""
+    stamp: str,
+    urls: list[str],
+    sha256: str,
+    pin: str,
+    tarball: str,
+    tree: str,
+    network: NetworkOptions,
+    delivery: str = "",
 ) -> None:
 
     sources = sources_of(urls, sha256, delivery)

@@ -10,7 +10,7 @@ from typing import TypedDict
 
 from ..net.download import Downloader
 from ..net.git_fetch import FIX, fetch
-from ..net.web import Client, Network, Source
+from ..net.web import Client, NetworkOptions, Source
 from ..runtime import commands, files, ownership, redaction, stamps
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.meter import meter
@@ -146,7 +146,7 @@ def ensure(
     urls: list[str],
     ref: str,
     built: list[str],
-    network: Network,
+    network: NetworkOptions,
     delivery: Delivery | None = None,
 ) -> None:
     """`urls` ends with the repository's own. `built` are the files to put back if the new commit is no good."""

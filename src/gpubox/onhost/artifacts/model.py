@@ -11,7 +11,7 @@ from ..net import hub
 from ..net.download import Downloader
 from ..net.hub import Manifest, Wanted
 from ..net.part import Item, Part, require_space
-from ..net.web import Client, Network, Source
+from ..net.web import Client, NetworkOptions, Source
 from ..runtime import files, ownership, stamps
 from ..system import processes
 from .artifact import Artifact, File, Offer, unknown
@@ -87,7 +87,7 @@ def offer(stamp: str, wanted: Wanted, path: str) -> Offer:
     }
 
 
-def check(stamp: str, wanted: Wanted, path: str, network: Network) -> None:
+def check(stamp: str, wanted: Wanted, path: str, network: NetworkOptions) -> None:
     ledger = Ledger(stamp, wanted, path)
     if manifest := hub.pinned(wanted) or ledger.asked.get(ledger.request):
         ledger.find(manifest, Downloader(Client(network), hub.FIX, "model.sha256"))
@@ -97,7 +97,7 @@ def ensure(
     stamp: str,
     wanted: Wanted,
     path: str,
-    network: Network,
+    network: NetworkOptions,
     force: bool,
     delivery: Delivery | None = None,
     manifest: Manifest | None = None,

@@ -12,7 +12,7 @@ from ..net.gguf_header import Header
 from ..net.part import Item
 from ..net.plain_http import by_urllib
 from ..net.transfer import MIB, locate
-from ..net.web import AttemptFailed, Client, Network, Retry, Source
+from ..net.web import AttemptFailed, Client, NetworkOptions, Retry, Source
 
 FIRST_PIECE = MIB // 8
 LARGEST_PIECE = 8 * MIB  # a later shard's header is small, and a tokenizer is not
@@ -88,7 +88,7 @@ def quants_in(listing: list[Item]) -> list[Quant]:
     return sorted(map(quant, whole), key=lambda each: each["size"])
 
 
-def of_hub(wanted: hub.Wanted, network: Network, proxy: str) -> ModelInfo:
+def of_hub(wanted: hub.Wanted, network: NetworkOptions, proxy: str) -> ModelInfo:
     return by_client(Client(network, functools.partial(by_urllib, proxy)), wanted)
 
 

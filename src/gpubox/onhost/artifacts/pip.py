@@ -7,7 +7,7 @@ import os
 import re
 
 from ..net import relay
-from ..net.web import AttemptFailed, Client, Network, Retry, Source, stall_seconds
+from ..net.web import AttemptFailed, Client, NetworkOptions, Retry, Source, stall_seconds
 from ..runtime import commands, redaction
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
@@ -45,7 +45,7 @@ def by_relay(python: str, settings: dict[str, str]) -> dict[str, str]:
 
 
 class Pip:
-    def __init__(self, python: str, network: Network) -> None:
+    def __init__(self, python: str, network: NetworkOptions) -> None:
         self.python = python
         self.settings = host_settings(python)
         self.network = network

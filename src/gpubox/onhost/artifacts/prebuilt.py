@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from ..net.download import Downloader, sources_of
-from ..net.web import Client, Network
+from ..net.web import Client, NetworkOptions
 from ..runtime import commands, files, redaction, stamps
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
@@ -74,7 +74,7 @@ def require_runnable(program: Path) -> None:
             meter.note(f"{library.name} cannot be loaded without {', '.join(lacking)}")
 
 
-def ensure(stamp: str, tarballs: list[Tarball], program: str, network: Network, delivery: str = "") -> None:
+def ensure(stamp: str, tarballs: list[Tarball], program: str, network: NetworkOptions, delivery: str = "") -> None:
 
     final = Path(program).parent
     downloader = Downloader(Client(network), archive.FIX, PIN)

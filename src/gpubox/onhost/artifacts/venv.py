@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 from typing import Iterator, TypedDict
 
-from ..net.web import Network
+from ..net.web import NetworkOptions
 from ..runtime import commands, files, ownership
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.meter import meter
@@ -58,7 +58,13 @@ def inspect(folder: str, unit: str) -> dict[str, str] | None:
 
 
 def ensure(
-    folder: str, base: str, pins: list[Pin], index: str, never: list[str], network: Network, requirements: list[str]
+    folder: str,
+    base: str,
+    pins: list[Pin],
+    index: str,
+    never: list[str],
+    network: NetworkOptions,
+    requirements: list[str],
 ) -> None:
     """The folder is named by its pins, so one that a server runs from is only ever mended, not changed."""
     meter.progress("making the environment")
@@ -87,7 +93,13 @@ def set_aside(folder: Path) -> Iterator[None]:
 
 
 def install(
-    folder: str, base: str, pins: list[Pin], index: str, never: list[str], network: Network, requirements: list[str]
+    folder: str,
+    base: str,
+    pins: list[Pin],
+    index: str,
+    never: list[str],
+    network: NetworkOptions,
+    requirements: list[str],
 ) -> None:
     python = f"{folder}/bin/python"
     wheels = Path(folder, ".gpubox-wheels")

@@ -7,7 +7,7 @@ import os
 from typing import Any, Iterator, TypedDict
 
 from .. import migrate
-from ..net.web import Network
+from ..net.web import NetworkOptions
 from ..runtime import files
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..server import access, engine_api, instances, isolation, records, spec
@@ -210,7 +210,7 @@ def require_own_name(server: Server, model: str, front: Frontend) -> None:
             raise Failure(message, "give that one another name first", code=NEEDS_PERSON)
 
 
-def prepare(server: Server, order: Order, network: Network) -> None:
+def prepare(server: Server, order: Order, network: NetworkOptions) -> None:
     """All that the gateway needs for this instance. Where the engine must restart, its cutover changes the front."""
     front = order["front"]
     haproxy.install(network)

@@ -7,7 +7,7 @@ import re
 import socket
 import time
 
-from ..net.web import Network
+from ..net.web import NetworkOptions
 from ..runtime import commands, files
 from ..runtime.backups import keep_copy
 from ..runtime.errors import Failure
@@ -19,7 +19,7 @@ PROGRAM = "/usr/sbin/haproxy"
 PACKAGES = ["haproxy", "logrotate", "openssl"]
 
 
-def install(network: Network) -> None:
+def install(network: NetworkOptions) -> None:
     """The package would start and enable haproxy.service, which is not ours."""
     if apt.missing(["haproxy"]):
         was_enabled = systemd.state("haproxy").enabled

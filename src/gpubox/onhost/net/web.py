@@ -17,7 +17,7 @@ T = TypeVar("T")
 STUCK = "; trying "  # in each note on a source that failed
 
 
-class Network(TypedDict):
+class NetworkOptions(TypedDict):
     connections: int
     patience: float  # seconds without progress before giving up
     apt_mirror: str
@@ -51,7 +51,7 @@ class AttemptFailed(Exception):
 Opener = Callable[[str, str, Dict[str, str], float], ContextManager[Response]]
 
 
-def stall_seconds(network: Network) -> float:
+def stall_seconds(network: NetworkOptions) -> float:
     return max(2.0, min(20.0, network["patience"] / 4))
 
 
@@ -119,7 +119,7 @@ def objection(response: Response) -> AttemptFailed:
 class Client(NamedTuple):
     """How to reach the web from here: by curl on a host, by requests on the controller."""
 
-    network: Network
+    network: NetworkOptions
     opener: Opener = curl
     meter: Meter = meter
 

@@ -8,7 +8,7 @@ import time
 from typing import Sequence
 
 from ..net import relay
-from ..net.web import AttemptFailed, Client, Network, Retry, Source, stall_seconds
+from ..net.web import AttemptFailed, Client, NetworkOptions, Retry, Source, stall_seconds
 from ..runtime import commands, files, posix, redaction
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
@@ -66,7 +66,7 @@ def lock_holder() -> str:
 
 
 class Apt:
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: NetworkOptions) -> None:
         os.environ.update(ENVIRONMENT)
         self.network = network
         self.relay = relay.address()
@@ -182,6 +182,6 @@ def downloaded() -> int:
     return sum(entry.stat().st_size for folder in folders if os.path.isdir(folder) for entry in os.scandir(folder))
 
 
-def install(packages: list[str], network: Network, also: Sequence[str] = ()) -> None:
+def install(packages: list[str], network: NetworkOptions, also: Sequence[str] = ()) -> None:
     if absent := missing([*packages, *also]):
         Apt(network).install(absent)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from ..net.download import Downloader
-from ..net.web import Client, Network, Source
+from ..net.web import Client, NetworkOptions, Source
 from ..runtime import commands, files, redaction, stamps
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
@@ -86,7 +86,7 @@ def list_once(toolkit: Toolkit) -> None:
         files.write(own, text)
 
 
-def ensure(stamp: str, toolkit: Toolkit, network: Network) -> None:
+def ensure(stamp: str, toolkit: Toolkit, network: NetworkOptions) -> None:
 
     driver.guard()
     if is_list_cut(toolkit):

@@ -6,7 +6,7 @@ import fnmatch
 import os
 import re
 
-from ..net.web import Network
+from ..net.web import NetworkOptions
 from ..runtime import commands, files
 from . import apt, apt_sources
 from .machine import boot
@@ -69,7 +69,7 @@ def packages(branch: int, open_modules: bool) -> list[str]:
     return [*kernel_packages(kind), f"nvidia-headless-no-dkms-{kind}", f"nvidia-utils-{branch}-server"]
 
 
-def install(branch: int, network: Network, open_modules: bool) -> None:
+def install(branch: int, network: NetworkOptions, open_modules: bool) -> None:
     replacing = os.path.exists("/proc/driver/nvidia/version")
     files.store(STAMP, {"boot": "unfinished"})
     apt.Apt(network).install(packages(branch, open_modules))
