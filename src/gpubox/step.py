@@ -84,7 +84,6 @@ class Job:
     packages: Sequence[str] = ()  # installed first, if they are missing
     requires: Requirements = Requirements()
     from_indexes: IndexDownloads = IndexDownloads()
-    stores: Sequence[str] = ()
 
 
 class Question(NamedTuple):
@@ -207,8 +206,11 @@ class Step(Generic[F]):
         """Return the step with what only the host can tell filled in, for `fetch` to go by."""
         return self
 
-    def fetch(self, cache: Cache, host: Host, url: str) -> object:
-        """Put what it downloads into the cache. Returns its job's `delivery`, given the cache's URL on the host."""
+    def fetch(self, cache: Cache, host: Host) -> object:
+        """Put what it downloads into the controller's cache.
+
+        If only the download can tell which files those are, return their manifest. The job is given it.
+        """
         return None
 
     def offer(self, host: Host) -> Call[Offer] | None:

@@ -6,6 +6,7 @@ import shutil
 import tarfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import cast
 
 import filelock
 import platformdirs
@@ -36,24 +37,26 @@ def record_of(*request: object) -> Path:
 
 
 def lock(*thing: object) -> filelock.BaseFileLock:
-    """So that several hosts, or runs, fetch a thing once. Models, tarballs and sources share the one with no name."""
+    """Return a lock by which several hosts or runs fetch a thing once. Downloads share the lock with no name."""
     return filelock.FileLock(folder() / (f"locks/{files.digest(*thing)}" if thing else "lock"))
 
 
 @contextlib.contextmanager
 def by_requests(method: str, url: str, headers: dict[str, str], stall: float) -> Iterator[web.Response]:
+    """Make one request. This is the controller's HTTP client."""
     try:
         with requests.request(method, url, headers=headers, stream=True, timeout=stall) as response:
-            earlier = {name.lower(): value for hop in response.history for name, value in hop.headers.items()}
-            seen = {name: value for name, value in earlier.items() if name.startswith("x-")}
-            seen |= {name.lower(): value for name, value in response.headers.items()}
+            seen: dict[str, str] = {}
+            for hop in (*response.history, response):
+                seen = web.headers_after_hop(seen, hop.headers.items())
             yield web.Response(response.status_code, seen, response.iter_content(1 << 16))
     except requests.RequestException as error:
-        raise web.AttemptFailed(f"{type(error).__name__}: {str(error).rpartition(': ')[2].strip('()')[:120]}") from None
+        reason = str(error).rpartition(": ")[2].strip("()")
+        raise web.AttemptFailed(f"{type(error).__name__}: {reason[:120]}") from None
 
 
 class Reporter:
-    """Passes on the progress and the notes of work that is done here, on the controller."""
+    """Shows the progress and the notes of work that is done on the controller."""
 
     def __init__(self, step: str, emit: Emit) -> None:
         self.step = step
@@ -70,7 +73,10 @@ class Reporter:
 
 
 class Cache:
-    """One step's use of the cache. With `refreshed`, requests that are not in it are resolved afresh, and added."""
+    """One step's use of the cache.
+
+    With --force, `refreshed` collects the requests that this run has resolved again.
+    """
 
     is_offline = False
 
@@ -90,6 +96,7 @@ class Cache:
         self.lock = lock()
 
     def remembered(self, *request: object) -> tuple[Path, dict[str, object]]:
+        """Return the path of the request's record, and what it resolved to before, unless that is to be refreshed."""
         record = record_of(*request)
         if self.refreshed is not None and record not in self.refreshed:
             self.refreshed.add(record)
@@ -115,20 +122,20 @@ class Cache:
                 path.unlink()
         downloader.obtain(item, sources, path)
 
-    def adopt(self, path: Path, name: str) -> Item:
+    def move_in(self, path: Path, name: str) -> Item:
         """Move in a file whose hash was not known beforehand."""
         item: Item = {"path": name, "size": files.size(path), "hash": files.sha256(path)}
         path.replace(self.path(item))
         HASHES[tuple(files.signature(self.path(item)) or ())] = item["hash"]
         return item
 
-    def carry(self, items: list[Item], *request: object) -> None:
-        """Record files that only a host could ask for: by a URL, or as a job's wheels or programs."""
+    def record_items(self, items: list[Item], *request: object) -> None:
+        """Record the files for a request that only a host could make: a URL, a job's wheels, or a program."""
         with lock("records"):
             files.store(record_of(*request), {"carried": items})
 
-    def carried(self, *request: object) -> list[Item]:
-        """Those files, if they are all still here."""
+    def items_for(self, *request: object) -> list[Item]:
+        """Return the files that were recorded for the request, if they are all still here."""
         items: list[Item] = files.load(record_of(*request)).get("carried", [])
         return items if all(map(self.has, items)) else []
 
@@ -140,23 +147,22 @@ class Cache:
     def model(self, wanted: hub.Wanted) -> hub.Manifest:
         with self.lock:
             record, known = self.remembered(hub.identity(wanted))
-            manifest: hub.Manifest = known or hub.resolve(self.client, wanted)  # type: ignore[assignment]
+            manifest = cast(hub.Manifest, known) if known else hub.resolve(self.client, wanted)
             files.store(record, manifest)
+            absent = [item for item in manifest["files"] if not self.path(item).exists()]
+            require_space(self.root / "files", sum(Part(self.path(item), item).lacking for item in absent))
             downloader = self.downloader(hub.FIX, "model.sha256")
-            store = self.root / "files"
-            absent = [item for item in manifest["files"] if not (store / item["hash"]).exists()]
-            require_space(store, sum(Part(store / item["hash"], item).lacking for item in absent))
-            downloader.total = sum(item["size"] or 0 for item in manifest["files"])
+            downloader.bytes_in_all = hub.total_size(manifest["files"])
             for item in manifest["files"]:
                 self.obtain(downloader, item, hub.sources(wanted, manifest, item["path"]))
-                downloader.before += item["size"] or 0
+                downloader.bytes_before += item["size"] or 0
             return manifest
 
     def commit(self, urls: list[str], ref: str) -> str:
-        """The SHA-256 of a tarball of a bare repository, whose branch `wanted` is the ref."""
+        """Fetch the ref. Return the SHA-256 of a tarball of a bare repository, whose branch `wanted` is the ref."""
         with self.lock:
             record, known = self.remembered(urls[-1], ref)
-            if known and self.has(source_of(known)):
+            if known and self.has(tarball_of(known)):
                 return str(known["sha256"])
             bare = self.root / "fetching.git"
             tarball = self.root / "fetching.tar"
@@ -167,10 +173,10 @@ class Cache:
             with tarfile.open(tarball, "w") as archive:
                 archive.add(bare, ".")
             shutil.rmtree(bare, ignore_errors=True)
-            sha256 = self.adopt(tarball, "source")["hash"]
+            sha256 = self.move_in(tarball, "source")["hash"]
             files.store(record, {"commit": commit, "sha256": sha256})
             return sha256
 
 
-def source_of(record: dict[str, object]) -> Item:
+def tarball_of(record: dict[str, object]) -> Item:
     return {"path": "source", "size": None, "hash": str(record["sha256"])}

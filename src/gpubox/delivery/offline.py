@@ -2,9 +2,9 @@
 
 from typing import Any, cast
 
-from gpubox.delivery.cache import Cache, folder, record_of, source_of
+from gpubox.delivery.cache import Cache, folder, record_of, tarball_of
 from gpubox.delivery.relay import name_of
-from gpubox.delivery.via_controller import downloads
+from gpubox.delivery.via_controller import will_download
 from gpubox.diagnosis.reading import Explained
 from gpubox.onhost.net import hub, web
 from gpubox.onhost.net.download import Downloader
@@ -18,7 +18,7 @@ FILL = "where there is a network, provision a like box with these settings, this
 
 
 class OfflineCache(Cache):
-    """It fetches nothing, and notes what it lacks."""
+    """It notes in `lacking` what it would have had to fetch."""
 
     is_offline = True
 
@@ -36,28 +36,32 @@ class OfflineCache(Cache):
 
     def commit(self, urls: list[str], ref: str) -> str:
         known = files.load(record_of(urls[-1], ref))
-        if not (known and self.has(source_of(known))):
+        if not (known and self.has(tarball_of(known))):
             self.lacking.append(f"{redaction.public_url(urls[-1])} at {ref}")
         return str(known.get("sha256"))
 
 
-def receipt_of(target: Target, job: Job) -> list[object]:
+def wheels_request(target: Target, job: Job) -> list[object]:
+    """Return the request under which the cache records the files that pip took for this job."""
     return ["wheels", job.from_indexes.wheels, target.machine["architecture"]]
 
 
 def lacking(cache: Cache, target: Target, step: Step[Any], job: Job) -> list[str]:
-    """A program is never lacking, since the host can build it."""
-    plan = target.plans[step.name]
-    if job.from_indexes.apt_repository or downloads(step, plan):
-        step.resolved(target.facts[step.name]).fetch(cache, target.host, "")
-    if job.from_indexes.apt_repository and not cache.carried(
-        "url", signed := name_of(f"{job.from_indexes.apt_repository}/InRelease")
-    ):
-        cache.lacking.append(signed)
-    receipt = cache.carried(*receipt_of(target, job)) if job.from_indexes.wheels else []
-    if job.from_indexes.wheels and not (receipt and all(cache.carried("url", item["path"]) for item in receipt)):
-        cache.lacking.append(f"the wheels for {', '.join(job.from_indexes.wheels)}")
+    """Name what the cache lacks for this job. A program is never lacking, since the host can build it."""
+    _, repository, wheels = job.from_indexes
+    if repository or will_download(step, target.plans[step.name]):
+        step.resolved(target.facts[step.name]).fetch(cache, target.host)
+    signed_list = name_of(f"{repository}/InRelease")
+    if repository and not cache.items_for("url", signed_list):
+        cache.lacking.append(signed_list)
+    if wheels and not has_wheels(cache, wheels_request(target, job)):
+        cache.lacking.append(f"the wheels for {', '.join(wheels)}")
     return cache.lacking
+
+
+def has_wheels(cache: Cache, request: list[object]) -> bool:
+    items = cache.items_for(*request)
+    return bool(items) and all(cache.items_for("url", item["path"]) for item in items)
 
 
 def refusal(lacking: list[str]) -> Failure:

@@ -3,7 +3,6 @@
 import threading
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
 from typing import Any
 
 import msgspec
@@ -16,108 +15,121 @@ from gpubox.remote.calls import call
 from gpubox.remote.session import Session
 from gpubox.report.events import Note
 from gpubox.runner.target import Target
-from gpubox.runner.via import Via
+from gpubox.runner.via import ORIGINS, Supply, Via
 from gpubox.step import Job, Step
 
-RECEIVERS = 2  # of one source at a time. The rest wait, and are served sooner by those two
-ROLL_CALL = 10  # seconds for all hosts to say what they have, before the first goes outside
+MOST_RECEIVERS = 2  # of one source at a time. The rest wait, and are served sooner by those two
+REPORTING_SECONDS = 10  # for all hosts to say what they have, before the first goes to the internet
 
 
-@dataclass(eq=False)
 class Peer:
-    """A host as a source. It has a connection of its own, since it serves on after its own steps are done."""
+    """A host as a source. It has a connection of its own, since it goes on serving after its own steps are done."""
 
-    target: Target
-    offers: dict[str, Offer] = field(default_factory=dict)  # by kind
-    receivers: set[tuple[Target, str]] = field(default_factory=set)  # hosts, with their steps
-    is_broken: bool = False
-    session: Session | None = None
-    lock: threading.Lock = field(default_factory=threading.Lock)
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.offers: dict[str, Offer] = {}  # by kind
+        self.receivers: set[tuple[Target, str]] = set()  # hosts, with their steps
+        self.is_broken = False
+        self.session: Session | None = None
+        self.lock = threading.Lock()
 
-    def store(self, kind: str) -> str:
-        """The URL under which it now serves these files, or "" if it cannot."""
-        target = self.target
-        network = self.target.host.network
+    def serve(self, kind: str) -> str:
+        """Have it serve the files of this kind. Return their URL, or "" if it cannot."""
         with self.lock:
+            if self.is_broken:
+                return ""
             try:
-                if not self.is_broken:
-                    impatient = msgspec.structs.replace(target.entry.settings.ssh, reconnect=1)
-                    self.session = self.session or Session(impatient, target.secrets, lambda _: None)
-                    wanted = self.offers[kind]["files"]
-                    return self.session.ask(call(sharing.share, wanted, network.peer_port or 0, network.proxy or ""))
+                return self.share(self.offers[kind]["files"])
             except Failure as failure:
                 self.is_broken = True
-                target.emit(Note(f"this host cannot serve its peers: {failure.message}; {failure.fix}", "warning"))
-        return ""
+                self.target.emit(Note(f"this host cannot serve its peers: {failure.message}; {failure.fix}", "warning"))
+                return ""
+
+    def share(self, paths: dict[str, str]) -> str:
+        if not self.session:
+            impatient = msgspec.structs.replace(self.target.entry.settings.ssh, reconnect=1)
+            self.session = Session(impatient, self.target.secrets, lambda _: None)
+        network = self.target.host.network
+        return self.session.ask(call(sharing.share, paths, network.peer_port or 0, network.proxy or ""))
 
 
 class Peers(Via):
-    def __init__(self, hosts: int) -> None:
-        self.turns = Leaders()
+    def __init__(self, host_count: int) -> None:
+        self.host_count = host_count
+        self.leaders = Leaders()
         self.lock = threading.Lock()
         self.peers: dict[Target, Peer] = {}
-        self.hosts = hosts
-        self.deadline = time.monotonic() + ROLL_CALL
-        self.heard: set[Target] = set()
-        self.awaited: set[Target] = set()  # past the deadline too
+        self.deadline = time.monotonic() + REPORTING_SECONDS
+        self.reported: set[Target] = set()  # the hosts that have said what they have
+        self.expected: set[Target] = set()  # those that are waited for past the deadline too
 
-    def await_word(self, target: Target) -> None:
-        self.awaited.add(target)
+    def expect(self, target: Target) -> None:
+        self.expected.add(target)
 
     def prepare(self, target: Target, steps: Sequence[Step[Any]], dry_run: bool) -> None:
         for step in steps:
             if not (dry_run or target.plans[step.name].job):
-                self.enlist(target, step)
-        self.heard.add(target)
+                self.add_offer(target, step)
+        self.reported.add(target)
 
-    def enlist(self, target: Target, step: Step[Any]) -> None:
-        if (offer := offer_of(target, step)) and offer["files"]:
+    def add_offer(self, target: Target, step: Step[Any]) -> None:
+        offer = offer_of(target, step)
+        if offer and offer["files"]:
             with self.lock:
                 self.peers.setdefault(target, Peer(target)).offers[offer["kind"]] = offer
 
-    def supply(self, target: Target, step: Step[Any], job: Job) -> Job | None:
-        if not (kind := self.turns.kind(target, step)):
-            return job
-        maker = self.turns.maker(kind, target)
+    def supply(self, target: Target, step: Step[Any], job: Job) -> Supply | None:
+        kind = self.leaders.kind(target, step)
+        if not kind:
+            return ORIGINS
+        leader = self.leaders.leader(kind, target)
         with self.lock:
-            having = [peer for peer in reversed(self.peers.values()) if kind in peer.offers and not peer.is_broken]
-            best = sorted(having, key=lambda peer: len(peer.receivers))[:2]  # the second is a spare
-            is_free = best and len(best[0].receivers) < RECEIVERS
-            if is_free:
-                best[0].receivers.add((target, step.name))
-        if is_free:
-            return self.served_by(best, kind, target, step, job)
-        if best or maker is not target:
-            show_waiting(target, step, (best[0].target if best else maker).entry.name)
+            sources = self.least_busy(kind)
+            has_room = bool(sources) and len(sources[0].receivers) < MOST_RECEIVERS
+            if has_room:
+                sources[0].receivers.add((target, step.name))
+        if has_room:
+            return self.supply_from(sources, kind, target, step)
+        if sources or leader is not target:
+            show_waiting(target, step, sources[0].target if sources else leader)
             return None
-        is_late = time.monotonic() > self.deadline and self.awaited <= self.heard
-        return job if is_late or len(self.heard) == self.hosts else None
+        return ORIGINS if self.all_have_reported() else None
 
-    def served_by(self, peers: list[Peer], kind: str, target: Target, step: Step[Any], job: Job) -> Job | None:
-        if not (store := peers[0].store(kind)):
+    def least_busy(self, kind: str) -> list[Peer]:
+        """Return a source for this kind and a spare, as far as there are any."""
+        peers = [peer for peer in reversed(self.peers.values()) if kind in peer.offers and not peer.is_broken]
+        return sorted(peers, key=lambda peer: len(peer.receivers))[:2]
+
+    def all_have_reported(self) -> bool:
+        is_late = time.monotonic() > self.deadline and self.expected <= self.reported
+        return is_late or len(self.reported) == self.host_count
+
+    def supply_from(self, sources: list[Peer], kind: str, target: Target, step: Step[Any]) -> Supply | None:
+        first, *spares = sources
+        url = first.serve(kind)
+        if not url:
             return None
-        target.emit(Note(f"taking it from {peers[0].target.entry.name}", step.name))
-        spares = filter(None, (peer.store(kind) for peer in peers[1:]))
-        manifest = peers[0].offers[kind]["manifest"]
-        return replace(job, call=job.call.plus(manifest=manifest) if manifest else job.call, stores=[store, *spares])
+        target.emit(Note(f"taking it from {first.target.entry.name}", step.name))
+        spare_urls = [spare.serve(kind) for spare in spares]
+        return Supply(first.offers[kind]["manifest"], stores=[url, *filter(None, spare_urls)])
 
     def finished(self, target: Target, step: Step[Any]) -> None:
-        self.enlist(target, step)
-        self.turns.end(target, step)
-        self.release(target, [step])
+        self.add_offer(target, step)
+        self.leaders.finished(target, step)
+        self.stop_receiving(target, [step])
 
     def leave(self, target: Target) -> None:
-        self.heard.add(target)
-        self.turns.leave(target)
-        self.release(target, target.steps)
+        self.reported.add(target)
+        self.leaders.leave(target)
+        self.stop_receiving(target, target.steps)
 
-    def release(self, target: Target, steps: Sequence[Step[Any]]) -> None:
+    def stop_receiving(self, target: Target, steps: Sequence[Step[Any]]) -> None:
         with self.lock:
             for peer in self.peers.values():
                 peer.receivers -= {(target, step.name) for step in steps}
 
     def close(self) -> None:
-        """A host's server ends with the connection that started it."""
+        """Close the connections, which ends the file servers that they started."""
         for peer in list(self.peers.values()):
             if peer.session:
                 peer.session.close()

@@ -1,4 +1,4 @@
-"""The relay's near end: what a host's apt and pip ask for by URL is fetched into the cache, and answered from there."""
+"""The controller's end of the relay: an HTTP proxy for a host's apt and pip, which answers from the cache."""
 
 import base64
 import hashlib
@@ -23,75 +23,78 @@ PACKAGE = r"\.(deb|whl|zip|tar\.gz)$"  # large, so its download resumes
 FIXED = r"\.(deb|whl|zip)$|/by-hash/"  # never changed once it is published
 
 
-def bare(url: str) -> str:
-    """As the server knows it. apt writes a login both there and in a header."""
+def origin_url(url: str) -> str:
+    """Return the URL as its server knows it, with no login. apt sends the login in a header too."""
     return redaction.split_login(relay.original(url)).url
 
 
 def name_of(url: str) -> str:
-    """The same for every spelling of a URL, and with no secret in it."""
+    """Return a name that is the same for every spelling of the URL, and holds no secret."""
     return unquote(redaction.public_url(relay.original(url)))
 
 
 class Relay:
-    """One host's. `fresh` has the lists and index pages that this run has fetched, for any host."""
+    """The relay of one host. `fetched` has the URLs that this run has fetched, for any host."""
 
-    def __init__(self, cache: Cache, fresh: set[str]) -> None:
+    def __init__(self, cache: Cache, fetched: set[str]) -> None:
         self.cache = cache
-        self.fresh = fresh
+        self.fetched = fetched
         self.token = secrets.token_hex(16)
         self.logins: dict[str, str] = {}  # by server, as the host's programs have sent them
-        self.passed: list[Item] = []
+        self.served: list[Item] = []
 
     def answer(self, channel: Any, head: str) -> None:
         request = re.match(r"GET (http://\S+) ", head)
         if login_in(head, "Proxy-Authorization") != f"gpubox:{self.token}" or not request:
-            return refuse(channel, "403 Only apt and pip go by this controller, and by no HTTPS port but 443")
-        url = bare(request[1])
+            refuse(channel, "403 Only apt and pip go by this controller, and by no HTTPS port but 443")
+            return
+        url = origin_url(request[1])
         if login := login_in(head, "Authorization"):
             self.logins[urlsplit(url).netloc] = quote(login, safe=":")
         try:
             item = self.item(url)
         except Failure as failure:
             status = re.search(r"HTTP (?!429)(4\d\d)", failure.message)
-            return refuse(channel, f"{status[1] if status else 502} On the controller: {failure.message}")
+            refuse(channel, f"{status[1] if status else 502} On the controller: {failure.message}")
+            return
         finally:
             self.cache.emit(Progressed(self.cache.step, None))
-        self.passed.append(item)
-        if url.endswith("/"):
-            return send_page(channel, self.cache.path(item))
-        send_file(channel, self.cache.path(item))
+        self.served.append(item)
+        send = send_page if url.endswith("/") else send_file
+        send(channel, self.cache.path(item))
 
     def item(self, url: str) -> Item:
+        """Return the cache's file for this URL, fetching it if need be."""
         name = name_of(url)
-        cache = self.cache
         with lock(name):
-            kept = cache.carried("url", name)
-            if kept and (cache.is_offline or self.is_current(name)):
-                return kept[0]
-            if cache.is_offline:
+            cached = self.cache.items_for("url", name)
+            if cached and (self.cache.is_offline or self.is_current(name)):
+                return cached[0]
+            if self.cache.is_offline:
                 raise Failure("HTTP 404: it is not in the cache")
-            path = self.package(self.source(url)) if re.search(PACKAGE, name) else self.page(self.source(url))
+            download = self.package if re.search(PACKAGE, name) else self.page
+            path = download(self.source(url))
             if not is_sound(name, path):
                 path.unlink()
                 raise Failure(f"what came for {name} is damaged, or is something else")
-            cache.carry([item := cache.adopt(path, name)], "url", name)
-            self.fresh.add(name)
+            item = self.cache.move_in(path, name)
+            self.cache.record_items([item], "url", name)
+            self.fetched.add(name)
             return item
 
     def is_current(self, name: str) -> bool:
-        """A host that asks for a list again may have found fault with it."""
+        """Whether the cache's copy will do. A host that asks for a list a second time may have found it bad."""
         if re.search(FIXED, name):
-            return name in self.fresh or self.cache.refreshed is None
-        return name in self.fresh and all(item["path"] != name for item in self.passed)
+            return name in self.fetched or self.cache.refreshed is None
+        return name in self.fetched and all(item["path"] != name for item in self.served)
 
     def source(self, url: str) -> web.Source:
-        url = bare(url)
+        url = origin_url(url)
         login = self.logins.get(urlsplit(url).netloc)
         return web.Source(url.replace("://", f"://{login}@", 1) if login else url)
 
     def package(self, source: web.Source) -> Path:
-        """Its hash is not known here. apt and pip check that."""
+        """Download a package, resuming it. Its hash is not known here, so apt or pip checks that."""
         name = name_of(source.url)
         item: Item = {"path": name.rpartition("/")[2], "size": None, "hash": hashlib.sha256(name.encode()).hexdigest()}
         part = Part(self.cache.path(item), item)
@@ -101,7 +104,7 @@ class Relay:
         return part.path
 
     def page(self, source: web.Source) -> Path:
-        """One attempt. apt and pip try again themselves, and apt goes on without a repository that is dead."""
+        """Download a list or an index page, in one attempt. apt and pip retry by themselves."""
         scratch = self.cache.root / f"fetching-{files.digest(name_of(source.url))}"
         try:
             with self.cache.client.get(source) as response, scratch.open("wb") as file:
@@ -111,17 +114,17 @@ class Relay:
             raise Failure(f"{source.name}: {setback}") from None
         return scratch
 
-    def foresee(self, url: str, item: Item) -> None:
-        """Fetch a package whose hash apt has told, over several connections."""
+    def prefetch(self, url: str, item: Item) -> None:
+        """Download a package whose hash apt has given, over several connections."""
         with lock(name_of(url)):
             self.cache.obtain(self.cache.downloader(), item, [self.source(url)])
             if not self.cache.is_offline:
-                self.cache.carry([item], "url", name_of(url))
-                self.fresh.add(name_of(url))
+                self.cache.record_items([item], "url", name_of(url))
+                self.fetched.add(name_of(url))
 
 
 def is_sound(name: str, path: Path) -> bool:
-    """As far as can be told here. What is not would stay in the cache, or take the place of a good copy."""
+    """Check a download as far as that is possible here, so that no bad copy gets into the cache."""
     if by_hash := re.search(r"/by-hash/(MD5|SHA1|SHA256|SHA512)\w*/(\w+)$", name):
         return hashlib.new(by_hash[1].lower(), path.read_bytes()).hexdigest() == by_hash[2]
     if name.endswith("/InRelease"):
@@ -147,7 +150,7 @@ def refuse(channel: Any, status: str) -> None:
 
 
 def send_page(channel: Any, path: Path) -> None:
-    """An index page, with links that lead back here."""
+    """Send an index page, with links that lead back to the relay."""
     page = relay.relayed(path.read_text("utf-8", "replace")).encode()
     channel.sendall(b"HTTP/1.0 200 OK\r\nContent-Type: text/html\r\nContent-Length: %d\r\n\r\n" % len(page))
     for start in range(0, len(page), PIECE):

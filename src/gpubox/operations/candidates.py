@@ -47,7 +47,7 @@ def memory_limit(target: Target) -> Fit | None:
     if not (engine.sizing and (room := fitting.room_on(target))):
         return None
     try:
-        fit = fitting.fit_of(engine, fitting.survey_on(target, at_hub=False), room)
+        fit = fitting.fit_of(engine, fitting.model_info_on(target, at_hub=False), room)
     except Failure as failure:
         if failure.code != FAILED:
             raise

@@ -41,7 +41,7 @@ def fill(
             began = time.monotonic()
             cache = Cache(host.network_options, step.name, emit, refreshed)
             before = contents()
-            step.fetch(cache, host, "")
+            step.fetch(cache, host)
             if to and isinstance(step, HubModel):
                 lay_out(cache.model(step.wanted(host)), Path(to).expanduser(), emit)
             seconds = round(time.monotonic() - began, 2)

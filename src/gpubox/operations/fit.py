@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from gpubox.delivery.via_controller import read_model_info
 from gpubox.engine.sizing import Fit, usable
 from gpubox.onhost.artifacts.model_info import Quant
 from gpubox.onhost.runtime.errors import NEEDS_PERSON, USAGE, Failure
@@ -15,6 +16,7 @@ from gpubox.runner.assemble import from_settings, service_of
 from gpubox.runner.fitting import Room
 from gpubox.runner.plan import Steps
 from gpubox.runner.target import Target
+from gpubox.runner.via import Via
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets
 from gpubox.steps.gguf import HubGguf, OwnGguf
@@ -54,18 +56,18 @@ def on_paper(entry: Entry[Recipe], secrets: Secrets, gpus: str, emit: Emit, prov
         raise Failure("model.path is a file on a host, so give --host in place of --gpus", code=USAGE)
     driver = fitting.driver_of(steps)
     room = described(gpus, driver.cards.devices if driver else [])
-    fit = fitting.fit_of(service_of(steps).engine, fitting.survey_from_here(model, host, emit), room)
+    fit = fitting.fit_of(service_of(steps).engine, read_model_info(model, host, emit), room)
     return report(fit, room, model, emit, provision)
 
 
-def on_host(target: Target, from_here: bool, provision: Provision) -> None:
+def on_host(target: Target, via: Via, provision: Provision) -> None:
     target.observe()
     engine = target.service.engine
     room = fitting.room_on(target)
     if not room:
         fix = "describe them with --gpus in place of --host, or see why: {inv} preflight"
         raise Failure("the host's driver does not show the cards, or their memory", fix, code=NEEDS_PERSON)
-    fit = fitting.fit_of(engine, fitting.survey_on(target, True, from_here), room)
+    fit = fitting.fit_of(engine, fitting.model_info_on(target, at_hub=True, via=via), room)
     target.result.data |= report(fit, room, fitting.gguf_of(engine), target.emit, provision)
 
 

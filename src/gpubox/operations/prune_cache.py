@@ -51,7 +51,7 @@ def unneeded(entries: Sequence[Entry[Recipe]], secrets: Secrets) -> list[Usage]:
     for entry in entries:
         host, steps = from_settings(entry, secrets)
         for step in steps:
-            step.fetch(needs, host, "")
+            step.fetch(needs, host)
     for record in top.glob("requests/*.json"):  # only a host could say whether it needs these
         if carried := files.load(record).get("carried"):
             needs.names.update([record.stem, *(item["hash"] for item in carried)])

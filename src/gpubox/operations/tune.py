@@ -69,7 +69,7 @@ def trials_of(target: Target, wish: Wish, confirm: Confirm) -> list[on_host.Tria
         target.session.lock()
         if control.own_service(target)["release"] != facts["release"] or runs.unfinished():
             raise Failure("another run has changed the server meanwhile", code=NEEDS_PERSON)
-        runs.start(NAME, job, purpose, if_killed=call(trial.abandon, target.service.server))
+        runs.start(NAME, job, purpose=purpose, if_killed=call(trial.abandon, target.service.server))
         trials = watch(target, runs)
     target.session.as_root(call(jobs.mark_told, target.host.instance, NAME))
     return trials

@@ -121,7 +121,7 @@ class Run:
         for step in self.chosen.values():
             if job := self.target.verify_existing(step):
                 self.current = step.name
-                self.via.await_word(self.target)
+                self.via.expect(self.target)
                 self.jobs.run(step.name, job)
                 self.changed_early.add(step.name)
                 self.observe()
@@ -199,9 +199,9 @@ class Run:
         interrupted_step = self.current
         for name, job in list(self.queued.items()):
             self.current = name
-            if supplied := self.via.supply(self.target, self.chosen[name], job):
+            if supply := self.via.supply(self.target, self.chosen[name], job):
                 del self.queued[name]
-                self.jobs.start(name, supplied)
+                self.jobs.start(name, job, supply)
         self.current = interrupted_step
 
     def wait_for(self, *names: str) -> None:

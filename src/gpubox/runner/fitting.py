@@ -10,15 +10,15 @@ from gpubox.engine.installed import installed_settings
 from gpubox.engine.sizing import Fit, usable
 from gpubox.onhost.artifacts import model_info
 from gpubox.onhost.artifacts.model_info import ModelInfo
-from gpubox.onhost.net import web
 from gpubox.onhost.runtime import files
 from gpubox.onhost.runtime.errors import USAGE, Failure
 from gpubox.onhost.system import gpus
 from gpubox.remote.calls import call
-from gpubox.report.events import Emit, Progressed
+from gpubox.report.events import Progressed
 from gpubox.runner.plan import Steps
 from gpubox.runner.target import Target
-from gpubox.step import Host, paths_of
+from gpubox.runner.via import DIRECT, Via
+from gpubox.step import paths_of
 from gpubox.steps.drivers import NvidiaDriver
 from gpubox.steps.gguf import HubGguf, OwnGguf
 
@@ -62,38 +62,23 @@ def installed_serve(target: Target) -> dict[str, Any]:
     return dict(installed_settings(target.service.engine, target.service_facts).get("serve", {}))
 
 
-def survey_from_here(model: HubGguf, host: Host, emit: Emit) -> ModelInfo:
-    from gpubox.delivery.cache import (
-        Reporter,
-        by_requests,  # requests is slow to import
-    )
-
-    try:
-        return model_info.by_client(
-            web.Client(host.network_options, by_requests, Reporter("fit", emit)), model.wanted(host)
-        )
-    finally:
-        emit(Progressed("fit", None))
+def fit_of(engine: Engine, found: ModelInfo, room: Room) -> Fit:
+    assert engine.sizing
+    return Fit(engine.sizing(found), {**asdict(engine.serve), "devices": room.devices}, room.free)
 
 
-def survey_on(target: Target, at_hub: bool, from_here: bool = False) -> ModelInfo:
-    """The hub is asked by the side that would download."""
-    host = target.host
+def model_info_on(target: Target, at_hub: bool, via: Via = DIRECT) -> ModelInfo:
+    """Read the model's header: at the hub, or from the file on the host."""
     model = gguf_of(target.service.engine)
     target.emit(Progressed("fit", {"label": "reading the model's header", "done": 0, "total": 0, "unit": ""}))
     try:
         if isinstance(model, HubGguf) and at_hub:
-            asked = call(model_info.of_hub, model.wanted(host), host.network_options, host.network.proxy or "")
-            found = survey_from_here(model, host, target.emit) if from_here else target.session.ask(asked)
+            info = via.model_info(target, model)
         else:
-            found = target.session.ask(call(model_info.of_files, target.plans[model.name].path))
+            info = target.session.ask(call(model_info.of_files, target.plans[model.name].path))
     finally:
         target.emit(Progressed("fit", None))
-    if not found["projector"] and (projector := model.projector(host, paths_of(target.plans))):
-        found["projector"] = target.session.ask(call(files.size, projector))
-    return found
-
-
-def fit_of(engine: Engine, found: ModelInfo, room: Room) -> Fit:
-    assert engine.sizing
-    return Fit(engine.sizing(found), {**asdict(engine.serve), "devices": room.devices}, room.free)
+    projector = model.projector(target.host, paths_of(target.plans))
+    if projector and not info["projector"]:
+        info["projector"] = target.session.ask(call(files.size, projector))
+    return info

@@ -39,7 +39,7 @@ class MemoryCheck:
             return []
         self.tried.add(at_hub)
         try:
-            fit = fitting.fit_of(self.engine, fitting.survey_on(target, at_hub, self.via.from_here), room)
+            fit = fitting.fit_of(self.engine, fitting.model_info_on(target, at_hub, self.via), room)
         except Failure as failure:
             if failure.code != FAILED:
                 raise

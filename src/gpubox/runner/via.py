@@ -1,40 +1,60 @@
-"""How files reach the hosts of a run."""
+"""The hooks by which --via changes how files reach the hosts. The ways themselves are in `delivery`."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from gpubox.onhost.net.proxies import through
+from gpubox.onhost.artifacts import model_info
+from gpubox.onhost.net import proxies
+from gpubox.remote.calls import call
 from gpubox.runner.target import Target
 from gpubox.step import Job, Step
+from gpubox.steps.gguf import HubGguf
+
+
+class Supply(NamedTuple):
+    """Where a job gets its files. With nothing set, it gets them from their origins."""
+
+    manifest: object = None  # which files they are, if the job would otherwise have to find out
+    stores: Sequence[str] = ()  # URLs to try first
+    cache: str = ""  # the URL of the controller's cache, which takes the place of the origins
+
+
+ORIGINS = Supply()
 
 
 class Via:
-    """Each host fetches and builds for itself. Its subclasses are the values of --via. All hosts share one."""
+    """By default each host fetches and builds for itself. All hosts of a run share one Via."""
 
-    from_here = False  # the controller does the downloading
     is_offline = False
 
-    def await_word(self, target: Target) -> None:
-        """The host is hashing files that it may already have. That can take minutes, and then comes `prepare`."""
+    def expect(self, target: Target) -> None:
+        """The host is hashing files that it may already have, so its `prepare` may be minutes late."""
 
     def prepare(self, target: Target, steps: Sequence[Step[Any]], dry_run: bool) -> None:
-        """Preflight has passed, and nothing is changed yet."""
+        """Called once preflight has passed, before anything is changed."""
 
     def environment(self, target: Target, job: Job) -> dict[str, str]:
-        return through(target.host.network.proxy or "")
+        """Return the variables that lead a job to the network."""
+        return proxies.through(target.host.network.proxy or "")
 
-    def supply(self, target: Target, step: Step[Any], job: Job) -> Job | None:
-        """The job, told where its files are. None while it should wait for another host."""
-        return job
+    def supply(self, target: Target, step: Step[Any], job: Job) -> Supply | None:
+        """Say where the job's files are. None means that it should wait for another host."""
+        return ORIGINS
+
+    def model_info(self, target: Target, model: HubGguf) -> model_info.ModelInfo:
+        """Read the model's header at the hub, from the side that would download the model."""
+        host = target.host
+        read = call(model_info.of_hub, model.wanted(host), host.network_options, host.network.proxy or "")
+        return target.session.ask(read)
 
     def finished(self, target: Target, step: Step[Any]) -> None:
-        """The step's job has succeeded."""
+        """Called when the step's job has succeeded."""
 
     def leave(self, target: Target) -> None:
-        """The host's run has ended, well or badly."""
+        """Called when the host's run has ended, well or badly."""
 
     def close(self) -> None:
-        """The whole run has ended."""
+        """Called when the whole run has ended."""
 
 
 DIRECT = Via()

@@ -58,6 +58,5 @@ class Archive(Step[archive.Facts]):
     def offer(self, host: Host) -> Call[Offer]:
         return call(archive.offer, {self.sha256: self.tarball})
 
-    def fetch(self, cache: Cache, host: Host, url: str) -> str:
+    def fetch(self, cache: Cache, host: Host) -> None:
         cache.file(host.network.routes(self.url), self.sha256, f"{self.name}.sha256")
-        return url

@@ -52,5 +52,5 @@ class Cuda(Step[cuda.Facts]):
             return Plan(f"check that nvcc builds for {target}, and guard the driver", job, present=True)
         return Plan(f"nvcc {self.settings.version} builds for {target}")
 
-    def fetch(self, cache: Cache, host: Host, url: str) -> None:
+    def fetch(self, cache: Cache, host: Host) -> None:
         fetch_keyring(cache, self.settings.toolkit)

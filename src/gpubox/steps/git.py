@@ -99,8 +99,8 @@ class Clone(Step[git.Facts]):
             findings=[Finding(self.name, message, "move it away, or change source.dir")],
         )
 
-    def fetch(self, cache: Cache, host: Host, url: str) -> git.Delivery:
-        return {"url": url, "sha256": cache.commit(host.network.routes(self.url), self.ref)}
+    def fetch(self, cache: Cache, host: Host) -> str:
+        return cache.commit(host.network.routes(self.url), self.ref)
 
     def export(self, facts: git.Facts) -> dict[str, Any]:
         return {

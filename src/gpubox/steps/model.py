@@ -68,8 +68,8 @@ class HubModel(Step[model.Facts]):
     def offer(self, host: Host) -> Call[Offer]:
         return call(model.offer, host.stamp(self.name), self.wanted(host), self.folder)
 
-    def fetch(self, cache: Cache, host: Host, url: str) -> model.Delivery:
-        return {"url": url, "manifest": cache.model(self.wanted(host))}
+    def fetch(self, cache: Cache, host: Host) -> hub.Manifest:
+        return cache.model(self.wanted(host))
 
     def exported(self, written: dict[str, Any], seen: dict[str, Any]) -> dict[str, Any]:
         """The settings that name the served model, from those that were written and what the host knows of it."""

@@ -56,10 +56,9 @@ class Prebuilt(Step[bool]):
     def offer(self, host: Host) -> Call[Offer]:
         return call(archive.offer, {each["sha256"]: each["path"] for each in self.tarballs(host)})
 
-    def fetch(self, cache: Cache, host: Host, url: str) -> str:
-        for each in self.tarballs(host):
-            cache.file(each["urls"], each["sha256"], prebuilt.PIN)
-        return url
+    def fetch(self, cache: Cache, host: Host) -> None:
+        for tarball in self.tarballs(host):
+            cache.file(tarball["urls"], tarball["sha256"], prebuilt.PIN)
 
 
 def with_archives(steps: list[Step[Any]], service: Service, archives: Sequence[Pinned]) -> list[Step[Any]]:

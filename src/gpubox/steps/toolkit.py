@@ -131,5 +131,5 @@ class Toolkit(Step[list[toolkits.Found]]):
         requires = Requirements(disk=4 * GB if self.settings.minimal else WHOLE, system=UBUNTU)
         return replace(job, requires=requires) if any(architectures) else job
 
-    def fetch(self, cache: Cache, host: Host, url: str) -> None:
+    def fetch(self, cache: Cache, host: Host) -> None:
         fetch_keyring(cache, self.wanted([0]))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from gpubox.onhost.runtime.errors import USAGE, Failure
 from gpubox.tasks.command import command
+from gpubox.tasks.provision import via_of
 
 if TYPE_CHECKING:
     from gpubox.onhost.measure.bench import Load
@@ -29,11 +30,12 @@ def fit(request: Request, gpus: str = "", via: str = "") -> None:
         provision = functools.partial(request.provision, "")
         request.document = fit.on_paper(request.entry(), request.secrets, gpus, emit, provision)
         return
+    way = via_of(via, offline=False, force=False, hosts=0)
     entries = request.entries()
     for entry in entries:
         fit.require_model(entry, request.secrets)
     request.on_hosts(
-        lambda target: fit.on_host(target, bool(via), functools.partial(request.provision, target.entry.name)), entries
+        lambda target: fit.on_host(target, way, functools.partial(request.provision, target.entry.name)), entries
     )
 
 

@@ -8,7 +8,8 @@ import zlib
 from pathlib import Path
 from typing import TypedDict
 
-from ..net.download import Downloader, sources_of
+from ..net.download import Downloader
+from ..net.part import Item
 from ..net.web import Client, NetworkOptions
 from ..runtime import commands, files, ownership, stamps
 from ..runtime.errors import NEEDS_PERSON, Failure
@@ -89,28 +90,23 @@ def require_unused(stamp: str, tree: Path, sha256: str) -> None:
 
 
 def ensure(
-    stamp: str,
-    urls: list[str],
-    sha256: str,
-    pin: str,
-    tarball: str,
-    tree: str,
-    network: NetworkOptions,
-    delivery: str = "",
+    stamp: str, urls: list[str], sha256: str, pin: str, tarball: str, tree: str, network: NetworkOptions
 ) -> None:
-
-    sources = sources_of(urls, sha256, delivery)
-    downloader = Downloader(Client(network), FIX, pin)
-    downloader.obtain({"path": Path(tarball).name, "size": None, "hash": sha256}, sources, Path(tarball))
+    """Download the tarball, and unpack it unless the tree holds it already. `pin` is the setting of its hash."""
+    item: Item = {"path": Path(tarball).name, "size": None, "hash": sha256}
+    Downloader(Client(network), FIX, pin).obtain(item, urls, Path(tarball))
     meter.progress("unpacking")
-    final = Path(tree)
-    if not holds(final, tarball, pin):
-        require_unused(stamp, final, sha256)
-        scratch = final.with_name(f".{final.name}.unpacking")
-        files.remove(scratch)
-        scratch.mkdir(parents=True)
-        commands.check_output("tar", "-xf", tarball, "-C", str(scratch), "--strip-components=1", "--no-same-owner")
-        if not count(scratch):
-            raise Failure(f"{tarball} has no top folder with files in it")
-        put_in_place(scratch, final)
+    if not holds(Path(tree), tarball, pin):
+        require_unused(stamp, Path(tree), sha256)
+        unpack(tarball, Path(tree))
     stamps.note(stamp, tree, {"sha256": sha256, "files": count(tree), "newest": newest(tree)})
+
+
+def unpack(tarball: str, tree: Path) -> None:
+    scratch = tree.with_name(f".{tree.name}.unpacking")
+    files.remove(scratch)
+    scratch.mkdir(parents=True)
+    commands.check_output("tar", "-xf", tarball, "-C", str(scratch), "--strip-components=1", "--no-same-owner")
+    if not count(scratch):
+        raise Failure(f"{tarball} has no top folder with files in it")
+    put_in_place(scratch, tree)

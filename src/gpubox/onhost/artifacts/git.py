@@ -10,7 +10,7 @@ from typing import TypedDict
 
 from ..net.download import Downloader
 from ..net.git_fetch import FIX, fetch
-from ..net.web import Client, NetworkOptions, Source
+from ..net.web import Client, NetworkOptions
 from ..runtime import commands, files, ownership, redaction, stamps
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.meter import meter
@@ -32,13 +32,6 @@ class Facts(Tree):
     exposed: bool  # a login lies where anybody can read it
     fetched: dict[str, str]  # the url, ref and commit of the last fetch
     fetched_here: bool  # by this instance
-
-
-class Delivery(TypedDict):
-    """A tarball of a bare repository whose branch `wanted` is the ref."""
-
-    url: str
-    sha256: str
 
 
 def ask(path: str, *args: str) -> commands.Result:
@@ -114,11 +107,10 @@ def inspect(stamp: str, path: str, ref: str, ignore: str) -> Facts:
     }
 
 
-def receive(client: Client, delivery: Delivery, folder: Path) -> str:
-
+def receive(client: Client, sha256: str, folder: Path) -> str:
+    """Download and unpack the controller's tarball of a bare repository, and return that repository's path."""
     tarball = folder / "source.tar"
-    source = Source(f"{delivery['url']}/{delivery['sha256']}")
-    Downloader(client, FIX, "").obtain({"path": "source", "size": None, "hash": delivery["sha256"]}, [source], tarball)
+    Downloader(client, FIX, "").obtain({"path": "source", "size": None, "hash": sha256}, [], tarball)
     commands.check_output("tar", "-xf", str(tarball), "-C", str(folder), "--no-same-owner")
     return str(folder)
 
@@ -147,7 +139,7 @@ def ensure(
     ref: str,
     built: list[str],
     network: NetworkOptions,
-    delivery: Delivery | None = None,
+    manifest: str = "",
 ) -> None:
     """`urls` ends with the repository's own. `built` are the files to put back if the new commit is no good."""
     client = Client(network)
@@ -164,8 +156,8 @@ def ensure(
         commands.check_output("git", "-C", str(clone), "remote", "add", "origin", "--", redaction.public_url(urls[-1]))
     if before and has_commit(path, ref):
         commit = ref
-    elif delivery:
-        commit = fetch(client, clone, [receive(client, delivery, parcel)], "wanted")
+    elif manifest:
+        commit = fetch(client, clone, [receive(client, manifest, parcel)], "wanted")
     else:
         commit = fetch(client, clone, urls, last if damaged and last and ref == "HEAD" else ref)
     files.remove(parcel)

@@ -11,7 +11,7 @@ from ..net import hub
 from ..net.download import Downloader
 from ..net.hub import Manifest, Wanted
 from ..net.part import Item, Part, require_space
-from ..net.web import Client, NetworkOptions, Source
+from ..net.web import Client, NetworkOptions
 from ..runtime import files, ownership, stamps
 from ..system import processes
 from .artifact import Artifact, File, Offer, unknown
@@ -25,13 +25,6 @@ class Facts(TypedDict):
     lacking: int
     artifact: Artifact
     ours: list[str]  # verified copies and partial files
-
-
-class Delivery(TypedDict):
-    """The controller's cache, served through the SSH connection."""
-
-    url: str
-    manifest: Manifest
 
 
 def lacking(item: Item, path: Path) -> int:
@@ -94,47 +87,41 @@ def check(stamp: str, wanted: Wanted, path: str, network: NetworkOptions) -> Non
 
 
 def ensure(
-    stamp: str,
-    wanted: Wanted,
-    path: str,
-    network: NetworkOptions,
-    force: bool,
-    delivery: Delivery | None = None,
-    manifest: Manifest | None = None,
+    stamp: str, wanted: Wanted, path: str, network: NetworkOptions, force: bool, manifest: Manifest | None = None
 ) -> None:
-    """`manifest` is a peer's, which spares asking the hub."""
+    """Find or download the model. A `manifest`, from a peer or from the controller, spares asking the hub."""
     ledger = Ledger(stamp, wanted, path)
-    client = Client(network)
-    downloader = Downloader(client, hub.FIX, "model.sha256")
+    downloader = Downloader(Client(network), hub.FIX, "model.sha256")
     if not force:
         downloader.hashes = {tuple(entry["signature"]): entry["hash"] for entry in ledger.known.values()}
-
-    given = hub.pinned(wanted)
-    if given and ledger.find(given, downloader):
+    pinned = hub.pinned(wanted)
+    if pinned and ledger.find(pinned, downloader):
         return
-    earlier = None if force else ledger.asked.get(ledger.request)
-    manifest = delivery["manifest"] if delivery else earlier or manifest or hub.resolve(client, wanted)
+    if not (force or downloader.cache):  # the controller has only the files of its own manifest
+        manifest = ledger.asked.get(ledger.request) or manifest
+    manifest = manifest or hub.resolve(downloader.client, wanted)
     ledger.remember(manifest)
-    if ledger.find(manifest, downloader):
-        return
+    if not ledger.find(manifest, downloader):
+        download(ledger, downloader, manifest)
+
+
+def download(ledger: Ledger, downloader: Downloader, manifest: Manifest) -> None:
     place = ledger.choose(manifest)
     layout = ledger.layout(manifest, place)
-    expected = ledger.users_expect(manifest, place)
+    expected_hashes = ledger.users_expect(manifest, place)
     is_loaded = bool(processes.naming(ledger.entry(manifest, place)))
     for item, file in layout:
         if not file.exists():
             link_twin(ledger, downloader, item, file)
-    require_space(place, sum(lacking(*pair) for pair in layout))
-    downloader.total = sum(item["size"] or 0 for item, _ in layout)
-    for (item, file), (_, at_home) in zip(layout, ledger.layout(manifest, ledger.home)):
-        sources = (
-            [Source(f"{delivery['url']}/{item['hash']}")] if delivery else hub.sources(wanted, manifest, item["path"])
-        )
-        if not (file.exists() or file == at_home or ledger.verified_hash(at_home)):
-            downloader.resume(item, sources, at_home, file, in_use=True)
-        may_load = bool(expected[file]) and files.size(file) >= (item["size"] or 0)
-        downloader.obtain(item, sources, file, in_use=is_loaded or may_load)
-        downloader.before += item["size"] or 0
+    require_space(place, sum(lacking(item, file) for item, file in layout))
+    downloader.bytes_in_all = hub.total_size(manifest["files"])
+    for (item, file), (_, usual_file) in zip(layout, ledger.layout(manifest, ledger.home)):
+        origins = hub.sources(ledger.wanted, manifest, item["path"])
+        if not (file.exists() or file == usual_file or ledger.verified_hash(usual_file)):
+            downloader.resume(item, origins, usual_file, file, in_use=True)
+        may_be_loaded = bool(expected_hashes[file]) and files.size(file) >= (item["size"] or 0)
+        downloader.obtain(item, origins, file, in_use=is_loaded or may_be_loaded)
+        downloader.bytes_before += item["size"] or 0
     ledger.record(manifest, place)
 
 

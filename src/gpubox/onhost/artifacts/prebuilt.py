@@ -9,7 +9,8 @@ import zlib
 from pathlib import Path
 from typing import TypedDict
 
-from ..net.download import Downloader, sources_of
+from ..net.download import Downloader
+from ..net.part import Item
 from ..net.web import Client, NetworkOptions
 from ..runtime import commands, files, redaction, stamps
 from ..runtime.errors import Failure
@@ -54,9 +55,7 @@ def flatten(tarball: Tarball, folder: Path) -> None:
                         shutil.copyfileobj(content, file)
                     path.chmod(0o755 if member.mode & 0o111 else 0o644)
     except (tarfile.TarError, EOFError, zlib.error):
-        message = (
-            f"{redaction.public_url(tarball['urls'][-1])} has the wanted hash, but is cut short or is not a tarball"
-        )
+        message = f"{public_url_of(tarball)} has the wanted hash, but is cut short or is not a tarball"
         raise Failure(message, f"give {PIN} a whole .tar, .tar.gz, .tar.xz or .tar.bz2") from None
 
 
@@ -74,27 +73,35 @@ def require_runnable(program: Path) -> None:
             meter.note(f"{library.name} cannot be loaded without {', '.join(lacking)}")
 
 
-def ensure(stamp: str, tarballs: list[Tarball], program: str, network: NetworkOptions, delivery: str = "") -> None:
-
-    final = Path(program).parent
+def ensure(stamp: str, tarballs: list[Tarball], program: str, network: NetworkOptions) -> None:
     downloader = Downloader(Client(network), archive.FIX, PIN)
-    for each in tarballs:
-        name = redaction.public_url(each["urls"][-1]).rpartition("/")[2]
-        sources = sources_of(each["urls"], each["sha256"], delivery)
-        downloader.obtain({"path": name, "size": None, "hash": each["sha256"]}, sources, Path(each["path"]))
+    for tarball in tarballs:
+        item: Item = {"path": public_url_of(tarball).rpartition("/")[2], "size": None, "hash": tarball["sha256"]}
+        downloader.obtain(item, tarball["urls"], Path(tarball["path"]))
     meter.progress("unpacking")
-    files.remove(scratch := final.with_name(f".{final.name}.unpacking"))
+    folder = Path(program).parent
+    unpack(tarballs, folder, Path(program).name)
+    record = {
+        "sizes": {path.name: files.size(path) for path in folder.iterdir()},
+        "archives": [{"url": public_url_of(tarball), "sha256": tarball["sha256"]} for tarball in tarballs],
+    }
+    stamps.note(stamp, str(folder), record)
+
+
+def unpack(tarballs: list[Tarball], folder: Path, program_name: str) -> None:
+    """Unpack them beside the folder, and replace the folder only if it differs."""
+    scratch = folder.with_name(f".{folder.name}.unpacking")
+    files.remove(scratch)
     scratch.mkdir()
     try:
-        for each in tarballs:
-            flatten(each, scratch)
-        require_runnable(scratch / Path(program).name)
-        if commands.run("diff", "--recursive", "--brief", "--no-dereference", str(scratch), str(final)).code:
-            archive.put_in_place(scratch, final)
+        for tarball in tarballs:
+            flatten(tarball, scratch)
+        require_runnable(scratch / program_name)
+        if commands.run("diff", "--recursive", "--brief", "--no-dereference", str(scratch), str(folder)).code:
+            archive.put_in_place(scratch, folder)
     finally:
         files.remove(scratch)
-    record = {
-        "sizes": {path.name: files.size(path) for path in final.iterdir()},
-        "archives": [{"url": redaction.public_url(each["urls"][-1]), "sha256": each["sha256"]} for each in tarballs],
-    }
-    stamps.note(stamp, str(final), record)
+
+
+def public_url_of(tarball: Tarball) -> str:
+    return redaction.public_url(tarball["urls"][-1])

@@ -7,7 +7,7 @@ import os
 import re
 from pathlib import Path
 
-from ..net.download import NEARBY, Downloader
+from ..net.download import STORE_CLIENT, Downloader
 from ..net.part import Item
 from ..runtime import commands, files
 from ..runtime.meter import meter
@@ -70,11 +70,11 @@ def receive(stamp: str, project: Project, manifest: list[Item]) -> bool:
     """Put another host's programs where the build would. False if they cannot be had, or cannot run here."""
     before = cmake.inputs(project, {})
     inbox = Path(project["build"], "gpubox-received")
-    downloader = Downloader(NEARBY, "", "")
+    downloader = Downloader(STORE_CLIENT, "", "")
     inbox.mkdir(exist_ok=True)
     try:
         for item in manifest:
-            if not downloader.from_stores(item, arrived := inbox / item["hash"]):
+            if not downloader.try_stores(item, arrived := inbox / item["hash"]):
                 return False
             arrived.chmod(0o755)
             if lacking := program.lacked_by(arrived):

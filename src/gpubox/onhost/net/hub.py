@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from pathlib import PurePosixPath
-from typing import Any, Callable, TypedDict
+from typing import Any, Callable, Iterable, TypedDict
 from urllib.parse import quote, urlsplit
 
 from ..runtime.errors import Failure
@@ -39,7 +39,12 @@ class Manifest(TypedDict):
     versions: dict[str, str]  # by path: ModelScope names a commit for each file, and none for the whole
 
 
+def total_size(items: Iterable[Item]) -> int:
+    return sum(item["size"] or 0 for item in items)
+
+
 def identity(wanted: Wanted) -> list[object]:
+    """Return what tells one request for a model from another."""
     return [wanted["repo"], wanted["revision"], wanted["file"] or wanted["gguf"], wanted["size"], wanted["sha256"]]
 
 

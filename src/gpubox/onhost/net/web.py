@@ -8,7 +8,7 @@ import socket
 import subprocess
 import threading
 import time
-from typing import Callable, ContextManager, Dict, Iterator, NamedTuple, Sequence, TypedDict, TypeVar
+from typing import Callable, ContextManager, Dict, Iterable, Iterator, NamedTuple, Sequence, TypedDict, TypeVar
 
 from ..runtime.errors import Failure
 from ..runtime.meter import Meter, meter
@@ -51,7 +51,14 @@ class AttemptFailed(Exception):
 Opener = Callable[[str, str, Dict[str, str], float], ContextManager[Response]]
 
 
+def headers_after_hop(earlier: dict[str, str], headers: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Return a response's headers, in lower case, with the X- headers of the redirects before it."""
+    kept = {name: value for name, value in earlier.items() if name.startswith("x-")}
+    return {**kept, **{name.lower(): value.strip() for name, value in headers}}
+
+
 def stall_seconds(network: NetworkOptions) -> float:
+    """Return how long a connection may be silent before it is given up."""
     return max(2.0, min(20.0, network["patience"] / 4))
 
 

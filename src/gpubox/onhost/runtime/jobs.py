@@ -23,7 +23,6 @@ LOW_PRIORITY = [
     "IOSchedulingPriority=7",
     "OOMScoreAdjust=1000",
 ]
-STORES = "GPUBOX_JOB_STORES"  # the variable in which a job is given URLs that serve files by hash
 UNSTORED = ("call", "environment", "if_killed")
 
 
