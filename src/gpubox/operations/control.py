@@ -2,6 +2,7 @@
 
 import time
 
+from gpubox.engine import service_checks
 from gpubox.onhost.gateway import backends
 from gpubox.onhost.releases import control, cutover
 from gpubox.onhost.releases.service import Facts
@@ -14,7 +15,6 @@ from gpubox.runner.jobs import Jobs, value_of
 from gpubox.runner.preflight import refusal
 from gpubox.runner.target import Target
 from gpubox.step import Job, paths_of
-from gpubox.steps import service_checks
 
 
 def done(target: Target, name: str, detail: str, began: float, status: Status = "changed") -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import structs
 
-from gpubox.engine import frontend
+from gpubox.engine import frontend, service_checks
 from gpubox.engine.drift import Drift
 from gpubox.engine.engine import Engine, Paths
 from gpubox.engine.installed import cards_of, installed_settings
@@ -22,7 +22,6 @@ from gpubox.onhost.server.records import Release, settings_digest
 from gpubox.onhost.server.spec import Server, Watch
 from gpubox.remote.calls import Call, call
 from gpubox.step import GB, Context, Host, Job, Needs, Plan, Requirements, Step, paths_of
-from gpubox.steps import service_checks
 
 ROUTE = r"(\*|[A-Z]+) /[\w./*-]*"
 SUPPORT = {
