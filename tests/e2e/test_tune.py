@@ -19,7 +19,7 @@ from gpubox.recipes.llama_cpp import LlamaCpp, LlamaEngine
 
 OPTIONS = [{Flag("a", "--bogus"): 1}, {Flag("b", "--rope-freq-base"): 2}]
 OPTIONS += [{"slots": 256, "cache_type": "f32"}, {"slots": 2}]
-LlamaEngine.tuning = lambda engine, occasion: Tuning([Knob(OPTIONS)])
+LlamaEngine.tuning = lambda engine, workload: Tuning([Knob(OPTIONS)])
 
 
 class Odd(LlamaCpp):

@@ -103,7 +103,7 @@ def test_any_damage_gives_figures_or_a_message():
             data[at : at + len(new)] = new
         quant = {"name": "Q4_0", "file": "m.gguf", "size": SIZE}
         try:
-            sizing = LlamaSizing({"header": parse(bytes(data)), "read": quant, "quants": [quant], "projector": 0})
+            sizing = LlamaSizing({"header": parse(bytes(data)), "selected": quant, "quants": [quant], "projector": 0})
         except Failure as failure:
             assert "has no sound GGUF header" in failure.message
             continue

@@ -376,7 +376,7 @@ def serving(closed=True, **settings):
         "exposed": False,
         "intact": True,
         "rejected": [],
-        "support": bench.step.support(bench.host),
+        "support": bench.step.support_files(bench.host),
         "missing_files": [],
         "enabled": True,
         "state": "",

@@ -6,7 +6,7 @@ import random
 import pytest
 from msgspec.structs import asdict
 
-from gpubox.engine.tuning import Workload, turned
+from gpubox.engine.tuning import Workload, with_option
 from gpubox.onhost.measure import search
 from gpubox.operations.bench import p95
 from gpubox.recipes.llama_cpp.memory import FLASH, MICROBATCH
@@ -67,7 +67,7 @@ def test_a_real_gain_is_found_through_noise():
 
 def test_an_option_replaces_a_flag_in_any_spelling_and_keeps_the_others():
     serve = {"slots": 1, "extra_args": ["-ub", "64", "--temp", "0", "--flash_attn", "on"]}
-    assert turned(serve, {MICROBATCH: 8, FLASH: "off", "slots": 2}) == {
+    assert with_option(serve, {MICROBATCH: 8, FLASH: "off", "slots": 2}) == {
         "slots": 2,
         "extra_args": ["--temp", "0", "--ubatch-size", "8", "--flash-attn", "off"],
     }

@@ -23,12 +23,12 @@ def surveyed(shape):
     file = hollow(shape)
     quant = {"name": "Q4_0", "file": "m.gguf", "size": file.size}
     header = gguf_header.parse("m.gguf", file.size, file.chunks())
-    return {"header": header, "read": quant, "quants": [quant], "projector": 0}
+    return {"header": header, "selected": quant, "quants": [quant], "projector": 0}
 
 
 def need(shape, projector=0, **serve):
     found = surveyed(shape)
-    return LlamaSizing(found | {"projector": projector}).need(found["read"], SERVE | serve)
+    return LlamaSizing(found | {"projector": projector}).need(found["selected"], SERVE | serve)
 
 
 # MiB in use on an H200 after a few requests, with llama.cpp b12651.
@@ -65,13 +65,13 @@ def test_what_moves_weights():
 @pytest.mark.parametrize("shape, room", [("llama_8b", 5600), ("qwen3_30b", 17900), ("gemma3_27b", 16700)])
 def test_each_way_to_fit_is_the_mildest_that_does(shape, room):
     fit = Fit(LlamaSizing(surveyed(shape)), SERVE, room)
-    quant, context = fit.sizing.survey["read"], fit.max_context(fit.sizing.survey["read"])
-    assert not fit.holds(quant) and fit.largest_quant() is None and 0 < context < 8192
-    assert fit.holds(quant, max_context=context) and not fit.holds(quant, max_context=context + 1)
+    quant, context = fit.sizing.info["selected"], fit.max_context(fit.sizing.info["selected"])
+    assert not fit.fits(quant) and fit.largest_quant() is None and 0 < context < 8192
+    assert fit.fits(quant, max_context=context) and not fit.fits(quant, max_context=context + 1)
     ways = fit.economies(quant)
-    assert fit.holds(quant, cache_type=ways["cache_type"]) and ("cpu_experts" in ways) == (shape == "qwen3_30b")
+    assert fit.fits(quant, cache_type=ways["cache_type"]) and ("cpu_experts" in ways) == (shape == "qwen3_30b")
     if layers := ways.get("cpu_experts"):
-        assert fit.holds(quant, cpu_experts=layers) and not fit.holds(quant, cpu_experts=layers - 1)
+        assert fit.fits(quant, cpu_experts=layers) and not fit.fits(quant, cpu_experts=layers - 1)
     assert Fit(fit.sizing, SERVE, 10**6).max_context(quant) == 131072
 
 

@@ -1,4 +1,4 @@
-"""How a host's service differs from the wanted one, and what a person has decided about it."""
+"""How a host's service differs from the wanted release, and whether a run may undo that difference."""
 
 import difflib
 from collections.abc import Iterator
@@ -8,18 +8,25 @@ from typing import Any
 from gpubox.diagnosis.checks import Finding
 from gpubox.engine import frontend
 from gpubox.engine.engine import Command, Engine
-from gpubox.engine.installed import by_bus, installed_settings, settings_of, with_address
+from gpubox.engine.installed import (
+    changed_settings,
+    installed_settings,
+    settings_of,
+    with_bus_order,
+    with_client_address,
+)
+from gpubox.onhost.artifacts.artifact import are_known_to_differ
 from gpubox.onhost.gateway import api_keys
 from gpubox.onhost.gateway.state import Frontend
 from gpubox.onhost.monitor import alerts
 from gpubox.onhost.releases import service
-from gpubox.onhost.server import access, engine_api, records
+from gpubox.onhost.server import access, engine_api, environment_file, records
 from gpubox.onhost.server.isolation import Placement
 from gpubox.onhost.server.records import Launch, Release
 from gpubox.onhost.server.spec import Server, Watch
 from gpubox.onhost.system import card_order, units
 
-CLOCK_TICK = 0.05  # a process's start is known only this well
+CLOCK_TICK = 0.05  # seconds. A process's start time is known only this well
 
 
 @dataclass
@@ -35,63 +42,68 @@ class Drift:
         return records.placement_of(self.server, self.wanted, closed=bool(self.front))
 
     @property
-    def unit(self) -> str:
-        return records.unit_text(self.server, self.wanted, closed=bool(self.front))
+    def wanted_unit(self) -> str:
+        """The unit as the probe would show it."""
+        unit = records.unit_text(self.server, self.wanted, closed=bool(self.front))
+        return environment_file.without_secrets(unit)
 
-    def restart_reason(self, program: str) -> str:
-        """Compare the running process, whose program has these inputs, with the wanted one."""
-        engine = self.engine
-        wanted = self.wanted
+    @property
+    def wanted_serve(self) -> dict[str, Any]:
+        return dict(settings_of(self.engine, self.wanted)["serve"])
+
+    def launch_of(self, process: service.Running) -> Launch:
+        return process["release"] or self.facts["launch"]
+
+    def running_serve(self, process: service.Running) -> dict[str, Any]:
+        """Return the `serve` settings that the process was started with."""
+        launch = self.launch_of(process)
+        settings = self.engine.read(Command(process["command"], launch["environment"]))
+        return with_client_address(settings["serve"], launch)
+
+    def restart_reason(self, running_program: str) -> str:
+        """Say why the process must be restarted, if it must. `running_program` is the digest of its inputs."""
         process = self.facts["process"]
         if not process:
             return "start the service" if self.facts["unit"] else "install and start the service"
-        now: Launch = process["release"] or self.facts["launch"]
-        flags = by_bus(engine, self.running(process), process)
+        launch = self.launch_of(process)
+        serve = with_bus_order(self.engine, self.running_serve(process), process)
+        keeps_auth = process["closed"] == bool(self.front)
         reasons = {
-            "a new program": not program or program != wanted["program"],
+            "a new program": not running_program or running_program != self.wanted["program"],
             "another model": self.has_another_model(process),
             "a frozen process": process["frozen"],
-            "new flags": flags != settings_of(engine, wanted)["serve"] or not process["variables_match"],
-            "another user": now["user"] != wanted["user"],
-            "another log": now["log"] != wanted["log"],
+            "new flags": serve != self.wanted_serve or not process["variables_match"],
+            "another user": launch["user"] != self.wanted["user"],
+            "another log": launch["log"] != self.wanted["log"],
             "a move behind the gateway": self.front and (process["keyed"] or not process["closed"]),
             "an end to its key": not self.front and (process["closed"] or self.facts["auth"] == "engine"),
-            "another network": process["closed"] == bool(self.front) and process["network"] != self.placement.network,
-            "a dead engine": engine_api.says(self.server["dead"], process["dying"]),
+            "another network": keeps_auth and process["network"] != self.placement.network,
+            "a dead engine": engine_api.matches(self.server["dead"], process["dying"]),
             "an unfinished cutover": self.facts["on_trial"],
         }
-        found = [reason for reason, holds in reasons.items() if holds]
+        found = [reason for reason, applies in reasons.items() if applies]
         return f"restart for {' and '.join(found)}" if found else ""
 
-    def running(self, process: service.Running) -> dict[str, Any]:
-        """The `serve` settings that the process was started with."""
-        now: Launch = process["release"] or self.facts["launch"]
-        serve: dict[str, Any] = self.engine.read(Command(process["command"], now["environment"]))["serve"]
-        return with_address(serve, now)
-
     def has_another_model(self, process: service.Running) -> bool:
-        """By its path; by its content, if its release names that; or by its having loaded before the content came."""
         loaded = records.model_of(process["release"])
         wanted = records.model_of(self.wanted)
-        return (
-            self.engine.models_in(process["command"]) != self.engine.models_in(self.wanted["command"])
-            or len({loaded["content"], wanted["content"]} - {""}) > 1
-            or process["started"] + CLOCK_TICK < wanted["since"]
-        )
+        has_other_path = self.engine.models_in(process["command"]) != self.engine.models_in(self.wanted["command"])
+        started_before_the_file_came = process["started"] + CLOCK_TICK < wanted["since"]
+        return has_other_path or are_known_to_differ(loaded, wanted) or started_before_the_file_came
 
-    def mending_reason(self, support: dict[str, str], watch: Watch) -> str:
+    def repair_reason(self, support_files: dict[str, str], watch: Watch) -> str:
+        """Name the first thing that must be put right with no restart, if there is any."""
         facts = self.facts
-        keep = self.engine.serve.keep_releases
-        stale = [path for path, text in support.items() if facts["support"][path] != text] + facts["missing_files"]
         host = self.engine.host
+        keep = self.engine.serve.keep_releases
+        stale = [path for path, text in support_files.items() if facts["support"][path] != text]
+        stale += [*facts["missing_files"], *facts["watchdog_damage"]]
         key = host.secrets.known("api")
-        known = facts["gateway"]["people"]
-        stale += facts["watchdog_damage"]
         reasons = {
-            "update the unit, with no restart": facts["unit"] != self.unit or not facts["release"],
+            "update the unit, with no restart": facts["unit"] != self.wanted_unit or not facts["release"],
             "put back the release's program": not facts["intact"],
             f"write {', '.join(stale)}": stale,
-            "take GPUBOX_API_KEY": self.front and key and not api_keys.name_of(known, api_keys.hashed(key)),
+            "take GPUBOX_API_KEY": self.front and key and not self.gateway_has(key),
             "record whether it needs a key": facts["recorded"]["auth"] != (access.KEY if self.front else access.NONE),
             "remove what is left of the gateway": not self.front and frontend.has_leftovers(facts, host),
             "update the watchdog": facts["watch"] != watch,
@@ -100,54 +112,62 @@ class Drift:
             f"drop all but the last {keep} of {facts['kept']} releases (serve.keep_releases)": facts["kept"] > keep,
             "enable the service": not facts["enabled"],
         }
-        return next((reason for reason, holds in reasons.items() if holds), "")
+        return next((reason for reason, applies in reasons.items() if applies), "")
 
-    def decisions(self) -> Iterator[Finding]:
-        """A rollback or a hand edit that this run would undo."""
+    def gateway_has(self, key: str) -> bool:
+        return bool(api_keys.name_of(self.facts["gateway"]["people"], api_keys.hashed(key)))
+
+    def user_decisions(self) -> Iterator[Finding]:
+        """Find a rollback or a hand edit that this run would undo."""
         release = self.facts["release"]
+        is_hand_written = not release or release["by_hand"]
         if records.marks(self.wanted).intersection(self.facts["rejected"]):
             message = "this run would put back a release, program or commit that somebody rolled back from"
             fix = "change the settings to those of the release that runs ({inv} export), or put it back with --force"
             yield Finding("service", message, fix)
-        elif (not release or release["by_hand"]) and (keep := self.to_keep()):
-            theirs, ours = (units.command_line(each["command"][1:]) for each in (self.facts["launch"], self.wanted))
+        elif is_hand_written and (keep := self.settings_that_keep_the_unit()):
+            installed_flags = units.command_line(self.facts["launch"]["command"][1:])
+            wanted_flags = units.command_line(self.wanted["command"][1:])
             message = "the unit was written or edited by hand, and its flags differ from the wanted ones"
             fix = "to overrule it, add --force. To keep it, put this in the inventory:"
-            yield Finding("service", message, fix, evidence=[f"- {theirs}", f"+ {ours}"], keep=keep)
-        elif keep := self.to_stay():
+            yield Finding("service", message, fix, evidence=[f"- {installed_flags}", f"+ {wanted_flags}"], keep=keep)
+        elif keep := self.settings_that_keep_the_cards():
             message = "the cards are now numbered as nvidia-smi does, which would move the server to other cards"
             fix = "to move it, add --force. To keep it on its cards, put this in the inventory:"
             yield Finding("service", message, fix, keep={"serve": keep})
         elif release:
-            old, new = (settings_of(self.engine, each)["serve"] for each in (release, self.wanted))
-            yield from self.engine.objections(old, new)
+            yield from self.engine.check_change(settings_of(self.engine, release)["serve"], self.wanted_serve)
 
-    def to_stay(self) -> dict[str, Any]:
-        """The settings that keep the running server on its cards, where the same ones as before would not."""
+    def settings_that_keep_the_unit(self) -> dict[str, Any]:
+        """Return the settings that would make the wanted flags equal to the installed ones."""
+        installed = installed_settings(self.engine, self.facts)
+        wanted = settings_of(self.engine, self.wanted)
+        keep = {}
+        for section, values in installed.items():
+            differing = {key: value for key, value in values.items() if wanted.get(section, {}).get(key) != value}
+            if differing:
+                keep[section] = differing
+        if self.engine.base_setting in keep.get("serve", {}):  # the other flags are relative to it
+            keep["serve"]["extra_args"] = installed["serve"]["extra_args"]
+        return keep
+
+    def settings_that_keep_the_cards(self) -> dict[str, Any]:
+        """Return the settings that keep the server on its cards, where the same serve.devices would move it."""
         process = self.facts["process"]
-        wanted = settings_of(self.engine, self.wanted)["serve"]
         if not process or self.wanted["environment"].get(card_order.VARIABLE) != card_order.BY_BUS:
             return {}
-        running = self.running(process)
-        if running.get("devices") != wanted.get("devices"):
+        running = self.running_serve(process)
+        if running.get("devices") != self.wanted_serve.get("devices"):
             return {}
-        return {key: value for key, value in by_bus(self.engine, running, process).items() if value != running[key]}
-
-    def to_keep(self) -> dict[str, Any]:
-        """The settings that would make the wanted flags the installed ones."""
-        theirs = installed_settings(self.engine, self.facts)
-        ours = settings_of(self.engine, self.wanted)
-        keep = {part: {k: v for k, v in theirs[part].items() if ours.get(part, {}).get(k) != v} for part in theirs}
-        if self.engine.base_setting in keep.get("serve", {}):  # the other flags are told relative to it
-            keep["serve"]["extra_args"] = theirs["serve"]["extra_args"]
-        return {part: values for part, values in keep.items() if values}
+        renumbered = with_bus_order(self.engine, running, process)
+        return {key: renumbered[key] for key in changed_settings(running, renumbered)}
 
     def diff(self) -> list[str]:
-        """The changed settings, since one changed flag is lost in a long line, and then the unit's changed lines."""
+        """List the changed settings, since one flag is lost in a long line, and then the unit's changed lines."""
         if not self.facts["unit"]:
             return []
         old = installed_settings(self.engine, self.facts).get("serve", {})
-        new = settings_of(self.engine, self.wanted)["serve"]
-        settings = [f"serve.{key}: {old[key]} -> {new[key]}" for key in new if old.get(key, new[key]) != new[key]]
-        lines = list(difflib.unified_diff(self.facts["unit"].splitlines(), self.unit.splitlines(), lineterm="", n=0))
-        return [*settings, *(line for line in lines[2:] if not line.startswith("@@"))]
+        new = self.wanted_serve
+        settings = [f"serve.{key}: {old[key]} -> {new[key]}" for key in changed_settings(old, new)]
+        lines = difflib.unified_diff(self.facts["unit"].splitlines(), self.wanted_unit.splitlines(), lineterm="", n=0)
+        return [*settings, *(line for line in list(lines)[2:] if not line.startswith("@@"))]

@@ -1,5 +1,6 @@
-"""What the service and verify steps ask of an engine. Each recipe has one."""
+"""The base class of engines. A recipe's engine says how its server is started, read back and checked."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import PurePosixPath
@@ -8,8 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 from msgspec.structs import asdict
 
 from gpubox.diagnosis.checks import Finding
-from gpubox.engine import flags
-from gpubox.engine.flags import Flag
+from gpubox.engine.flags import Flag, find_flag, format_flags, parse_flags
 from gpubox.engine.sizing import Sizing
 from gpubox.engine.tuning import Tuning, Workload
 from gpubox.onhost.server.engine_key import KeyStyle
@@ -21,15 +21,14 @@ from gpubox.step import Host, Step
 Paths = Mapping[str, str]  # where each earlier step's result is, by the step's name
 
 
-@dataclass(frozen=True)
-class Command:
+class Command(NamedTuple):
     argv: list[str]
     environment: dict[str, str]
-    workdir: str = ""  # where a person's relative paths start
+    workdir: str = ""  # where relative paths in a hand-written command start
 
 
 class Health(NamedTuple):
-    """How an engine shows that it is ready, busy or dead. All but the routes are patterns."""
+    """How an engine shows that it is ready, busy or dead. All but the routes are regular expressions."""
 
     ready: str = "/v1/models"  # a route that takes no slot, and gives 200 once the model is loaded
     busy: str = ""  # a reply that means: alive, but ask again
@@ -55,119 +54,134 @@ class Engine:
     runs: Step[Any]  # the step whose result is the program
     serves: Step[Any] | None = None  # the step whose result is the model
 
+    # Its command line:
     table: ClassVar[Sequence[Flag]] = ()  # by the names of `serve`'s settings, and "model" for the model's path
-    key: ClassVar[KeyStyle] = {}  # how a person's server takes an API key, so that it can be read and kept
-    routes: ClassVar[Routes] = Routes()
+    slots_flag: ClassVar[str] = ""  # its spellings, if one flag says how many requests it serves at once
+    model_name_flag: ClassVar[Flag | None] = (
+        None  # gives the model's id for clients, if the table's model_name does not
+    )
     base_setting: ClassVar[str] = ""  # one of `serve` that stands for many flags, which extra_args then add to
+    key: ClassVar[KeyStyle] = {}  # how a hand-built server takes an API key, so that the key can be kept
+
+    # Its HTTP API:
+    routes: ClassVar[Routes] = Routes()
     health: ClassVar[Health] = Health()
     request: ClassVar[dict[str, Any]] = {"messages": [{"role": "user", "content": "Hello!"}], "max_tokens": 32}
+    expected_text: ClassVar[str] = ""  # in the answer to that request
+    bench_options: ClassVar[dict[str, Any]] = {}  # what `bench` adds to that request
+
     copied: ClassVar[bool] = False  # each release has its own copy of the program
-    slots_flag: ClassVar[str] = ""  # its spellings, if one flag says how many requests it serves at once
     on_nvidia: ClassVar[bool] = False  # it is told to number the cards as nvidia-smi and serve.devices do
     sizing: ClassVar[type[Sizing] | None] = None  # for a GGUF model: how much memory it takes
 
-    @property
-    def program_step(self) -> str:
-        return self.runs.name
+    # From settings to a command.
 
-    @property
-    def model_step(self) -> str:
-        return self.serves.name if self.serves else ""
+    def command(self, paths: Paths) -> Command:
+        flags = format_flags(self.table, self.values(paths))
+        return Command([paths[self.runs.name], *flags, *self.serve.extra_args], self.environment())
+
+    def shell_command(self, paths: Paths) -> Command:
+        """Return the command for somebody who starts the server by hand."""
+        return self.command(paths)
+
+    def values(self, paths: Paths) -> dict[str, Any]:
+        """Return the value of each flag in the table."""
+        return {**asdict(self.serve), "model": self.model_path(paths)}
+
+    def model_path(self, paths: Paths) -> str | None:
+        return paths[self.serves.name] if self.serves else None
+
+    def environment(self) -> dict[str, str]:
+        order = {card_order.VARIABLE: card_order.BY_BUS} if self.on_nvidia else {}
+        return order | self.serve.environment
+
+    # From a command back to settings.
+
+    def read(self, command: Command) -> dict[str, Any]:
+        """Return the settings that make this command. Commands that mean the same give the same settings."""
+        values, extra_args = parse_flags(self.table, command.argv[1:])
+        values.pop("model", None)
+        return {"serve": {**values, "extra_args": extra_args, "environment": self.user_variables(command)}}
+
+    def user_variables(self, command: Command) -> dict[str, str]:
+        """Return the part of a command's environment that is serve.environment."""
+        return card_order.without_default(command.environment) if self.on_nvidia else dict(command.environment)
+
+    def model_in(self, argv: list[str]) -> str:
+        values, _ = parse_flags(self.table, argv[1:])
+        return str(values.get("model", ""))
+
+    def models_in(self, argv: list[str]) -> list[str]:
+        """Return the model, and any file that is loaded with it."""
+        return [self.model_in(argv)]
+
+    def usual_model_path(self, argv: list[str]) -> PurePosixPath:
+        """Return the model's path without the digest that it gets when another model has its name."""
+        return PurePosixPath(re.sub(r"\.[0-9a-f]{12}(?=(\.\w+)?$)", "", self.model_in(argv)))
+
+    def path_setting(self, path: PurePosixPath) -> str:
+        """Spell a path as a setting that also suits another user's home."""
+        return str("~" / path.relative_to(self.host.home) if path.is_relative_to(self.host.home) else path)
+
+    # What a recipe may add.
 
     @property
     def program_name(self) -> str:
         """Text in the command that tells this engine's unit from another program's."""
         return PurePosixPath(self.runs.result).name
 
-    def values(self, paths: Paths) -> dict[str, Any]:
-        """What the table's flags are given."""
-        return {**asdict(self.serve), "model": paths.get(self.model_step)}
-
-    def command(self, paths: Paths) -> Command:
-        words = flags.spell(self.table, self.values(paths))
-        return Command([paths[self.program_step], *words, *self.serve.extra_args], self.environment())
-
-    def environment(self) -> dict[str, str]:
-        return {**({card_order.VARIABLE: card_order.BY_BUS} if self.on_nvidia else {}), **self.serve.environment}
-
-    def own_variables(self, command: Command) -> dict[str, str]:
-        """The part of a command's environment that is serve.environment."""
-        ours = (card_order.VARIABLE, card_order.BY_BUS) if self.on_nvidia else None
-        return {name: value for name, value in command.environment.items() if (name, value) != ours}
-
-    def by_hand(self, paths: Paths) -> Command:
-        """The command for somebody who runs it in a shell."""
-        return self.command(paths)
-
-    def read(self, command: Command) -> dict[str, Any]:
-        """From a command back to its settings. Commands that mean the same give the same."""
-        values, other = flags.parse(self.table, command.argv[1:])
-        values.pop("model", None)
-        return {"serve": {**values, "extra_args": other, "environment": self.own_variables(command)}}
-
-    def model_in(self, argv: list[str]) -> str:
-        return str(flags.parse(self.table, argv[1:])[0].get("model", ""))
-
-    def models_in(self, argv: list[str]) -> list[str]:
-        """The model, and any file that is loaded with it."""
-        return [self.model_in(argv)]
-
-    def server(self) -> Server:
-        return {
-            **self.basics(),
-            "host": flags.find(self.table, "host", self.serve.host).default or "127.0.0.1",
-            "port": flags.find(self.table, "port", self.serve.port).default or 0,
-            "model": flags.find(self.table, "model_name").default or "",
-        }
-
-    def promises(self) -> list[ExpectedValue]:
-        """The settings that `verify` reads back from the running server."""
-        return []
-
-    def gpu_check(self, paths: Paths) -> list[str]:
-        """A command that fails when a new process cannot reach the GPUs."""
-        return []
-
-    def uses_gpus(self, argv: list[str]) -> bool:
-        """Whether `gpu_check` matters to this command, which may be an earlier release's."""
-        return True
-
-    def objections(self, installed: dict[str, Any], wanted: dict[str, Any]) -> Sequence[Finding]:
-        """Against going from these `serve` settings to those, unless with --force."""
-        return ()
-
     def slots(self) -> int:
-        """How many requests it serves at once."""
+        """Return how many requests it serves at once."""
         return 1
-
-    def tuning(self, occasion: Workload) -> Tuning:
-        return Tuning([])
 
     def ports(self) -> list[int]:
         return [self.serve.port]
 
     def exposure(self) -> str:
-        """Why its ports other than serve.port are a danger, if they are. It is then isolated even with no key."""
+        """Say why its ports other than serve.port are a danger, if they are. It is then isolated even with no key."""
         return ""
 
-    def warnings(self) -> Sequence[Finding]:
+    def other_logs(self) -> list[str]:
+        """Return glob patterns for the logs that it writes by itself."""
+        return []
+
+    def promises(self) -> list[ExpectedValue]:
+        """Return the settings that `verify` reads back from the running server."""
+        return []
+
+    def gpu_check(self, paths: Paths) -> list[str]:
+        """Return a command that fails when a new process cannot reach the GPUs."""
+        return []
+
+    def uses_gpus(self, argv: list[str]) -> bool:
+        """Whether this command, which may be an earlier release's, runs on GPUs."""
+        return True
+
+    def check_change(self, installed: dict[str, Any], wanted: dict[str, Any]) -> Sequence[Finding]:
+        """Return the reasons not to go from one set of `serve` settings to the other. --force overrules them."""
         return ()
 
-    def basics(self) -> Server:
-        """What the host is told of any engine. `server` adds the defaults of this one."""
+    def tuning(self, workload: Workload) -> Tuning:
+        return Tuning([])
+
+    def server(self) -> Server:
+        """Return what the host is told about this engine."""
+        host_flag = find_flag(self.table, "host", self.serve.host)
+        port_flag = find_flag(self.table, "port", self.serve.port)
+        model_name_flag = self.model_name_flag or find_flag(self.table, "model_name")
         return {
             "unit": self.host.instance,
             "recipe": self.host.recipe,
             "program": self.program_name,
             "state": self.host.state,
             "log": self.host.path(self.serve.log),
-            "other_logs": [],
-            "host": "0.0.0.0",
-            "port": self.serve.port,
-            "model": "",
-            "host_flags": flags.find(self.table, "host").names,
-            "port_flags": flags.find(self.table, "port").names,
-            "model_flags": flags.find(self.table, "model_name").names,
+            "other_logs": self.other_logs(),
+            "host": host_flag.default or "127.0.0.1",
+            "port": port_flag.default or 0,
+            "model": model_name_flag.default or "",
+            "host_flags": host_flag.names,
+            "port_flags": port_flag.names,
+            "model_flags": model_name_flag.names,
             "slot_flags": self.slots_flag.split(),
             "slots": 1 if self.slots_flag else self.slots(),
             "key": self.key,
@@ -175,8 +189,8 @@ class Engine:
             "opens_ports": bool(self.exposure()),
             "login": self.host.user,
             "request": self.request,
-            "timed": {},
-            "expect": "",
+            "timed": self.bench_options,
+            "expect": self.expected_text,
             "any_answer": False,
             "ready": self.health.ready,
             "busy": self.health.busy,
@@ -187,9 +201,3 @@ class Engine:
             "start_seconds": self.serve.start_timeout,
             "drain": None if self.host.gateway == GatewaySettings() else self.host.gateway.drain,
         }
-
-    def portable(self, path: PurePosixPath) -> str:
-        """The path as a setting that also suits another user's home."""
-        return str("~" / path.relative_to(self.host.home) if path.is_relative_to(self.host.home) else path)
-
-    number = staticmethod(flags.number)

@@ -1,4 +1,4 @@
-"""An engine's flags as a table, which gives both directions: settings to a command line, and back."""
+"""An engine's flags as a table, which serves both ways: from settings to a command line, and back."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -15,45 +15,53 @@ class Flag(NamedTuple):
         return self.spellings.split()
 
 
-def find(table: Sequence[Flag], setting: str, default: object = None) -> Flag:
-    """The setting's flag, or else one with no spelling."""
+def find_flag(table: Sequence[Flag], setting: str, default: object = None) -> Flag:
+    """Return the setting's flag, or else one with no spelling."""
     return next((flag for flag in table if flag.setting == setting), Flag(setting, "", default))
 
 
-def number(written: str | None) -> float | str | None:
+def to_number(written: str | None) -> float | str | None:
+    """Return the number that the text spells, or else the text."""
     if not (written and re.fullmatch(r"-?\d+(\.\d+)?", written)):
         return written
     return float(written) if "." in written else int(written)
 
 
-def spell(table: Sequence[Flag], values: Mapping[str, object]) -> list[str]:
-    """The flags of those settings that have a value, in the table's order."""
+def format_flags(table: Sequence[Flag], values: Mapping[str, object]) -> list[str]:
+    """Return the flags of those settings that have a value, in the table's order."""
     words = []
     for flag in table:
         value = values.get(flag.setting)
-        if value is True:
-            words.append(flag.names[0])
-        elif value is not None and value is not False:
-            words += [flag.names[0], ",".join(map(str, value)) if isinstance(value, list) else str(value)]
+        if value is None or value is False:
+            continue
+        words.append(flag.names[0])
+        if isinstance(value, list):
+            words.append(",".join(map(str, value)))
+        elif value is not True:
+            words.append(str(value))
     return words
 
 
-def parse(table: Sequence[Flag], words: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
-    """The settings that these words give, with the engine's defaults for the rest; and the words that are left."""
-    known = {name: flag for flag in table for name in flag.names}
+def parse_flags(table: Sequence[Flag], words: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
+    """Return the settings that the words give, over the engine's defaults, and the words that are left."""
+    by_name = {name: flag for flag in table for name in flag.names}
     values = {flag.setting: flag.default for flag in table if flag.default is not None}
-    other = []
-    rest = iter(words)
-    for word in rest:
+    unknown = []
+    remaining = iter(words)
+    for word in remaining:
         name, equals, value = word.partition("=")
-        if flag := known.get(name) or known.get(name.replace("_", "-")):
-            values[flag.setting] = flag.default is False or typed(flag, value if equals else next(rest, ""))
+        flag = by_name.get(name) or by_name.get(name.replace("_", "-"))
+        if not flag:
+            unknown.append(word)
+        elif flag.default is False:
+            values[flag.setting] = True
         else:
-            other.append(word)
-    return values, other
+            values[flag.setting] = typed(flag, value if equals else next(remaining, ""))
+    return values, unknown
 
 
 def typed(flag: Flag, written: str) -> Any:
+    """Convert a flag's value to the type of its default."""
     if isinstance(flag.default, list):
-        return [number(item) for item in written.split(",")]
-    return written if isinstance(flag.default, str) else number(written)
+        return [to_number(item) for item in written.split(",")]
+    return written if isinstance(flag.default, str) else to_number(written)

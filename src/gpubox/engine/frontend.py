@@ -1,4 +1,4 @@
-"""Whether a server needs a key, what it then asks of the gateway, and when it may not join or leave it."""
+"""Whether a server needs a key, and where the gateway is then to listen for it."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -17,8 +17,8 @@ LEFT_OPEN_FIX = """run one of these, and the host remembers the answer. The firs
     {inv} provision --set serve.auth=none"""
 
 
-def asked_for(host: Host, serve: Serve) -> bool | None:
-    """Whether the settings ask for a key. None leaves that to the host."""
+def key_setting(host: Host, serve: Serve) -> bool | None:
+    """Whether the settings ask for a key. None leaves that to what the host has."""
     if isinstance(host.gateway.port, int):
         return True
     if serve.auth != "auto":
@@ -27,12 +27,14 @@ def asked_for(host: Host, serve: Serve) -> bool | None:
 
 
 def needs_key(host: Host, serve: Serve, auth: Auth) -> bool:
-    asked = asked_for(host, serve)
-    return auth not in ("none", "left open") if asked is None else asked
+    setting = key_setting(host, serve)
+    if setting is None:
+        return auth not in ("none", "left open")
+    return setting
 
 
 def wanted(host: Host, serve: Serve) -> Frontend:
-    """For a server that needs a key."""
+    """Return where the gateway listens for this server, if the server needs a key."""
     port = host.gateway.port
     tls = host.gateway.tls
     drain = host.gateway.drain
@@ -49,29 +51,31 @@ def wanted(host: Host, serve: Serve) -> Frontend:
     }
 
 
-def members(facts: Facts) -> dict[str, Backend]:
+def backends_of(facts: Facts) -> dict[str, Backend]:
     return facts["gateway"]["state"]["members"]
 
 
-def own_member(facts: Facts, host: Host) -> Backend | None:
-    return members(facts).get(host.instance) if facts["auth"] == "gateway" else None
+def own_backend(facts: Facts, host: Host) -> Backend | None:
+    return backends_of(facts).get(host.instance) if facts["auth"] == "gateway" else None
 
 
 def has_leftovers(facts: Facts, host: Host) -> bool:
-    """Of a gateway that this open server never came to be behind."""
-    return host.instance in members(facts) or (facts["gateway"]["present"] and not members(facts))
+    """Whether a gateway was set up for this server, which then stayed open."""
+    return host.instance in backends_of(facts) or (facts["gateway"]["present"] and not backends_of(facts))
 
 
-def sharing(known: dict[str, Backend], host: Host, port: object) -> dict[str, Backend]:
-    """The other instances on this port of the gateway."""
-    return {name: each for name, each in known.items() if name != host.instance and each["front"]["port"] == port}
+def others_on_port(backends: dict[str, Backend], host: Host, port: object) -> dict[str, Backend]:
+    """Return the other instances on this port of the gateway."""
+    return {name: each for name, each in backends.items() if name != host.instance and each["front"]["port"] == port}
 
 
-def port_given_up(facts: Facts, host: Host, front: Frontend | None) -> int:
-    """The gateway's port, if it closes with this run, so that the engine can have it."""
-    member = members(facts).get(host.instance)
-    port = member["front"]["port"] if member and not front else 0
-    return 0 if sharing(members(facts), host, port) else port
+def released_port(facts: Facts, host: Host, front: Frontend | None) -> int:
+    """Return the gateway's port if this run closes it, so that the engine can have it. Otherwise return 0."""
+    backend = backends_of(facts).get(host.instance)
+    if front or not backend:
+        return 0
+    port = backend["front"]["port"]
+    return 0 if others_on_port(backends_of(facts), host, port) else port
 
 
 def settings_of(front: Frontend) -> dict[str, Any]:
@@ -84,31 +88,33 @@ def settings_of(front: Frontend) -> dict[str, Any]:
 
 
 def installed_settings(facts: Facts, host: Host) -> dict[str, Any]:
-    member = own_member(facts, host)
+    if facts["auth"] != "gateway":
+        return {}
+    backend = own_backend(facts, host)
+    settings = settings_of(backend["front"]) if backend else {}
     hashes = {name: key["hash"] for name, key in facts["gateway"]["people"]["keys"].items()}
-    if facts["auth"] == "gateway":
-        return {"gateway": {**(settings_of(member["front"]) if member else {}), "keys": hashes}}
-    return {}
+    return {"gateway": {**settings, "keys": hashes}}
 
 
-def forgotten_port(member: Backend | None, host: Host) -> Iterator[Finding]:
-    if member and member["front"]["own_port"] and host.gateway.port is None:
+def omitted_port(backend: Backend | None, host: Host) -> Iterator[Finding]:
+    """Refuse settings that leave out gateway.port for a server that has one."""
+    if backend and backend["front"]["own_port"] and host.gateway.port is None:
         message = "the server is behind a gateway with a port of its own, which these settings leave out"
         fix = "for plain HTTP on serve.port, set gateway.port to none. To keep it, put this in the inventory:"
-        yield Finding("service", message, fix, keep={"gateway": settings_of(member["front"])})
+        yield Finding("service", message, fix, keep={"gateway": settings_of(backend["front"])})
 
 
-def obstacles(facts: Facts, host: Host, serve: Serve, model: str) -> Iterator[Finding]:
-    member = own_member(facts, host)
-    closed = needs_key(host, serve, facts["auth"])
-    if facts["auth"] == "left open" and asked_for(host, serve) is None:
+def findings(facts: Facts, host: Host, serve: Serve, model: str) -> Iterator[Finding]:
+    backend = own_backend(facts, host)
+    is_closed = needs_key(host, serve, facts["auth"])
+    if facts["auth"] == "left open" and key_setting(host, serve) is None:
         yield Finding("service", LEFT_OPEN, LEFT_OPEN_FIX)
-    if facts["key_lost"] and closed and not host.secrets.known("api"):
+    if facts["key_lost"] and is_closed and not host.secrets.known("api"):
         yield Finding("service", server_keys.LOST, server_keys.FIX)
-    yield from forgotten_port(member, host)
+    yield from omitted_port(backend, host)
     front = wanted(host, serve)
-    for name, other in sharing(members(facts), host, front["port"]).items():
-        is_shared = closed and (front["own_port"] or other["front"]["own_port"])
+    for name, other in others_on_port(backends_of(facts), host, front["port"]).items():
+        is_shared = is_closed and (front["own_port"] or other["front"]["own_port"])
         if is_shared and model in (each["id"] for each in other["models"]):
             message = f"the instance {name} serves a model named {model} on port {front['port']} too"
             yield Finding("service", message, "give the model another name, or choose another gateway.port")

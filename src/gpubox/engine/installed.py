@@ -1,4 +1,4 @@
-"""Reading settings back from what is installed on a host."""
+"""Reading settings back from a release, a unit or a running process."""
 
 import re
 from collections.abc import Mapping
@@ -13,52 +13,64 @@ from gpubox.step import Plan
 
 
 def settings_of(engine: Engine, launch: Launch) -> dict[str, Any]:
+    """Return the settings that make this launch, by section."""
     if not launch["command"]:
         return {}
     settings = engine.read(Command(launch["command"], launch["environment"], launch["workdir"]))
-    return {**settings, "serve": with_address(settings["serve"], launch)}
+    return {**settings, "serve": with_client_address(settings["serve"], launch)}
 
 
-def with_address(serve: dict[str, Any], launch: Launch) -> dict[str, Any]:
-    """With the address that clients use, where the engine's command has another."""
+def with_client_address(serve: dict[str, Any], launch: Launch) -> dict[str, Any]:
+    """Put in the address that clients use, where the engine's command has another."""
     endpoint = launch["endpoint"]
     listen = launch["listen"]
-    is_moved = endpoint["port"] and (endpoint["host"], endpoint["port"]) != (listen["host"], listen["port"])
-    return {**serve, **listen} if is_moved else serve
+    differs = (endpoint["host"], endpoint["port"]) != (listen["host"], listen["port"])
+    return {**serve, **listen} if endpoint["port"] and differs else serve
 
 
-def by_bus(engine: Engine, serve: dict[str, Any], process: service.Running | None) -> dict[str, Any]:
-    """For a server that CUDA numbered the cards for, the settings that mean the same cards by nvidia-smi's numbers."""
-    numbering = process and process["numbering"]
+def installed_settings(engine: Engine, facts: service.Facts) -> dict[str, Any]:
+    """Return the settings of the host's unit. What the unit leaves to the engine is taken from the process."""
+    launch = facts["launch"]
+    process = facts["process"]
+    settings = settings_of(engine, launch)
+    if not (settings and process):
+        return settings
+    reported = {name.removeprefix("serve."): value for name, value in process["reported"].items()}
+    serve = reported | settings["serve"]
+    if process["port"] and not launch["endpoint"]["port"]:
+        serve["port"] = process["port"]
+    if card_order.VARIABLE not in launch["environment"]:
+        serve = with_bus_order(engine, serve, process)
+    return {**settings, "serve": serve}
+
+
+def with_bus_order(engine: Engine, serve: dict[str, Any], process: service.Running) -> dict[str, Any]:
+    """Return the settings that keep a process on its cards, if CUDA has numbered those otherwise than nvidia-smi."""
+    numbering = process["numbering"]
     devices = serve.get("devices")
     if not (engine.on_nvidia and numbering and devices):
         return serve
     order = numbering["order"]
-    held = numbering["held"]
-    if re.fullmatch(r"[\d, ]+", visible := serve["environment"].get("CUDA_VISIBLE_DEVICES", "")):
-        kept = {card_order.VARIABLE: card_order.FASTEST_FIRST, **serve["environment"]}
-        return serve if order == sorted(order) else {**serve, "environment": kept}
-    guess = [order[index] for index in devices if index < len(order)]
-    cards = held if len(held) == len(devices) and set(held) != set(guess) else guess
-    return serve if visible or set(cards) == set(devices) else {**serve, "devices": cards}
+    visible = serve["environment"].get("CUDA_VISIBLE_DEVICES", "")
+    if re.fullmatch(r"[\d, ]+", visible) and order != sorted(order):
+        return {**serve, "environment": {card_order.VARIABLE: card_order.FASTEST_FIRST, **serve["environment"]}}
+    if visible:
+        return serve
+    cards = [order[index] for index in devices if index < len(order)]
+    if len(numbering["held"]) == len(devices) and set(numbering["held"]) != set(cards):
+        cards = numbering["held"]  # what the driver shows counts for more than the guessed order
+    return serve if set(cards) == set(devices) else {**serve, "devices": cards}
 
 
-def installed_settings(engine: Engine, facts: service.Facts) -> dict[str, Any]:
-    """What the host's unit says. What it leaves to the engine is as the process has it."""
-    settings = settings_of(engine, facts["launch"])
-    process = facts["process"]
-    if settings and process:
-        chosen = {name.partition(".")[2]: value for name, value in process["reported"].items()}
-        port = {"port": process["port"]} if process["port"] and not facts["launch"]["endpoint"]["port"] else {}
-        settings["serve"] = {**chosen, **settings["serve"], **port}
-        if card_order.VARIABLE not in facts["launch"]["environment"]:
-            settings["serve"] = by_bus(engine, settings["serve"], process)
-    return settings
+def changed_settings(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    """Name the settings that both have, with different values."""
+    return [key for key in new if key in old and old[key] != new[key]]
 
 
 def cards_of(engine: Engine, launch: Launch, plans: Mapping[str, Plan]) -> Cards:
-    """Those that this command serves from. A driver's plan says where its tool is."""
-    sdks = [planned.values["sdk"] for planned in plans.values() if "sdk" in planned.values]
+    """Return the cards that this launch serves from. The driver's plan says where the vendor's tool is."""
+    sdks = [plan.values["sdk"] for plan in plans.values() if "sdk" in plan.values]
     if not (sdks and engine.uses_gpus(launch["command"])):
         return {"sdk": "", "devices": []}
-    return {"sdk": sdks[0], "devices": settings_of(engine, launch).get("serve", {}).get("devices") or [0]}
+    serve = settings_of(engine, launch).get("serve", {})
+    return {"sdk": sdks[0], "devices": serve.get("devices") or [0]}

@@ -1,4 +1,7 @@
-"""From an engine and its settings to a release: its address, its variables, its unit and its name."""
+"""From an engine and its settings to a release.
+
+The settings make one `Launch` record. The release's unit and its name both come from that record.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -6,158 +9,176 @@ from pathlib import PurePosixPath
 
 from msgspec import structs
 
-from gpubox.engine.engine import Command, Engine, Paths
+from gpubox.engine.engine import Engine, Paths
 from gpubox.engine.templates import template
 from gpubox.onhost.artifacts.artifact import Artifact
 from gpubox.onhost.runtime import redaction
 from gpubox.onhost.runtime.files import digest
 from gpubox.onhost.server import environment_file, isolation
-from gpubox.onhost.server.records import Release
-from gpubox.onhost.server.spec import Address, Endpoint, Server, endpoint_of
-from gpubox.onhost.system import card_order, units
+from gpubox.onhost.server.records import Launch, Release
+from gpubox.onhost.server.spec import Address, Server, endpoint_of
+from gpubox.onhost.system import card_order
 from gpubox.settings import references
 from gpubox.settings.common import is_address
 from gpubox.step import Context, paths_of
 
-SHIFT = 10000  # of an engine's port on loopback, to one that is not given to outgoing connections
-FIRST_EPHEMERAL = 32768
+PORT_SHIFT = 10000  # from serve.port to the engine's own port on loopback
+FIRST_EPHEMERAL_PORT = 32768
+UNNAMED = "current"  # in place of the name of a release that has none yet
 
 
 @dataclass
 class ReleaseBuilder:
     engine: Engine
     server: Server
-    closed: bool  # the server is to be behind the gateway
-    in_place: str  # as in `Service`
-    held: dict[str, str]  # the host's secret variables that the settings do not name, as its records show them
+    behind_gateway: bool
+    program_folder: str  # as in `Service`
+    held_secrets: dict[str, str]  # the host's secret variables that the settings do not name, redacted
 
     @property
     def is_isolated(self) -> bool:
-        return self.closed or self.server["opens_ports"]
+        return self.behind_gateway or self.server["opens_ports"]
+
+    @property
+    def copies_program(self) -> bool:
+        return self.engine.copied and not self.program_folder
 
     @property
     def listen(self) -> Address:
         return {"host": self.engine.serve.host, "port": self.engine.serve.port}
 
     @cached_property
-    def addressed(self) -> Engine:
-        """The engine, told where to listen. In a network of its own it can have the very address that clients use."""
+    def placed_engine(self) -> Engine:
+        """The engine with the address that it is to listen on. In a network of its own, that can be the clients'."""
         serve = self.engine.serve
         if self.is_isolated and serve.network == isolation.HOST:
-            port = serve.port + SHIFT if serve.port + SHIFT < FIRST_EPHEMERAL else serve.port % SHIFT + SHIFT
-            return replace(self.engine, serve=structs.replace(serve, host="127.0.0.1", port=port))
+            return replace(self.engine, serve=structs.replace(serve, host="127.0.0.1", port=shifted(serve.port)))
         if self.is_isolated and not is_address(serve.host):  # it could not look up a name there
             return replace(self.engine, serve=structs.replace(serve, host="127.0.0.1"))
         return self.engine
 
-    def endpoint(self, paths: Paths) -> Endpoint:
-        engine = self.addressed
-        return endpoint_of(engine.basics() | engine.server(), engine.command(paths).argv)
-
     def ports(self) -> list[int]:
-        """Those that the server takes on the host, besides the gateway's."""
+        """Return the ports that the server takes on the host, besides the gateway's."""
         is_private = self.is_isolated and self.engine.serve.network == isolation.PRIVATE
-        of_engine = [] if is_private else self.addressed.ports()
-        return of_engine if self.closed else list(dict.fromkeys([self.engine.serve.port, *of_engine]))
+        engine_ports = [] if is_private else self.placed_engine.ports()
+        if self.behind_gateway:
+            return engine_ports
+        return list(dict.fromkeys([self.engine.serve.port, *engine_ports]))
 
-    @property
-    def copies(self) -> bool:
-        return self.engine.copied and not self.in_place
+    def launch(self, paths: Paths, name: str) -> Launch:
+        """Return how the release of this name is started. Its environment still holds its secrets."""
+        command = self.placed_engine.command(paths)
+        program, *arguments = command.argv
+        if self.copies_program:
+            program = f"{self.engine.host.state}/releases/{name}/{PurePosixPath(program).name}"
+        return {
+            "command": [program, *arguments],
+            "environment": self.held_secrets | command.environment,
+            "workdir": self.engine.workdir,
+            "user": self.engine.host.user,
+            "log": self.server["log"],
+            "endpoint": endpoint_of(self.placed_engine.server(), command.argv),
+            "listen": self.listen,
+            "network": self.engine.serve.network if self.is_isolated else isolation.PRIVATE,
+        }
 
-    def with_libraries(self, command: Command) -> Command:
-        if not self.in_place:
-            return command
-        folders = filter(None, (self.in_place, command.environment.get("LD_LIBRARY_PATH")))
-        return replace(command, environment={**command.environment, "LD_LIBRARY_PATH": ":".join(folders)})
+    def binary(self, launch: Launch) -> str:
+        """Return the path of the release's own copy of the program, or "" if it has none."""
+        return launch["command"][0] if self.copies_program else ""
 
-    def command(self, paths: Paths) -> Command:
-        command = self.addressed.command(paths)
-        return replace(command, environment=self.held | command.environment)
+    def with_libraries(self, environment: dict[str, str]) -> dict[str, str]:
+        """Return the variables changed so that the program finds the libraries beside it."""
+        if not self.program_folder:
+            return environment
+        folders = filter(None, (self.program_folder, environment.get("LD_LIBRARY_PATH")))
+        return environment | {"LD_LIBRARY_PATH": ":".join(folders)}
+
+    def user_variables(self) -> dict[str, str]:
+        """Return serve.environment as the engine gets it, and the secrets that the engine's flags refer to."""
+        serve = self.engine.serve
+        environment = self.with_libraries(serve.environment)
+        variables = {name: environment[name] for name in serve.environment}
+        flags = [*serve.extra_args, *getattr(serve, "unchecked_args", ())]
+        for name in references.names_in(" ".join(flags)):
+            variables[redaction.PREFIX + name] = redaction.reference(name)
+        return {name: redaction.fill_references(value) for name, value in variables.items()}
 
     def kept_secrets(self, paths: Paths) -> list[str]:
-        """The variables whose values the host is to take from its present release."""
+        """Name the variables whose values the host is to take from its present release."""
         given = self.engine.command(paths).environment
-        return [name for name in self.held if name not in given]
+        return [name for name in self.held_secrets if name not in given]
 
-    def variables(self) -> dict[str, str]:
-        """serve.environment as the engine gets it, and the secrets that the engine's flags refer to."""
-        serve = self.engine.serve
-        flags = [*serve.extra_args, *getattr(serve, "unchecked_args", ())]
-        in_flags = {redaction.PREFIX + name: redaction.reference(name) for name in references.names_in(" ".join(flags))}
-        in_command = self.with_libraries(Command([], serve.environment)).environment
-        own = {name: in_command[name] for name in serve.environment}
-        return {name: redaction.fill_references(value) for name, value in (own | in_flags).items()}
+    def hidden_variables(self, paths: Paths) -> dict[str, str]:
+        """Return the variables that stay out of the unit: the user's, and any secret that the recipe itself sets."""
+        environment = self.placed_engine.command(paths).environment
+        secrets = {name: value for name, value in environment.items() if redaction.is_secret(name, value)}
+        return secrets | dict.fromkeys(self.kept_secrets(paths), redaction.MASK) | self.user_variables()
 
-    def binary(self, paths: Paths, name: str) -> str:
-        """The path of the program's copy in the release of this name, or "" if it has none."""
-        program = PurePosixPath(self.engine.command(paths).argv[0]).name
-        return f"{self.engine.host.state}/releases/{name}/{program}" if self.copies else ""
-
-    def whole_unit(self, paths: Paths, name: str) -> str:
-        """With all its variables in it."""
-        host = self.engine.host
-        command = self.with_libraries(self.command(paths))
-        return template(host.template)(
+    def render(self, launch: Launch, name: str, environment: dict[str, str]) -> str:
+        return template(self.engine.host.template)(
             server=self.server,
-            user=host.user,
             release=name,
-            argv=[self.binary(paths, name) or command.argv[0], *command.argv[1:]],
-            environment=command.environment,
-            workdir=self.engine.workdir,
+            user=launch["user"],
+            argv=launch["command"],
+            workdir=launch["workdir"],
+            environment=environment,
         )
-
-    def hidden_variables(self, paths: Paths, name: str) -> dict[str, str]:
-        """Those that stay out of the unit: the owner's, and any secret that the recipe itself sets."""
-        in_unit = units.environment(self.whole_unit(paths, name))
-        secrets = {variable: value for variable, value in in_unit.items() if redaction.is_secret(variable, value)}
-        return secrets | dict.fromkeys(self.kept_secrets(paths), redaction.MASK) | self.variables()
 
     def unit(self, paths: Paths, name: str) -> str:
-        """As it is written, for anybody to read."""
-        unit = self.whole_unit(paths, name)
-        hidden = self.hidden_variables(paths, name)
-        return (
-            environment_file.moved_out(unit, hidden, environment_file.path_of(self.engine.host.state, name))
-            if hidden
-            else unit
-        )
+        """Return the unit as it is written on the host, where anybody can read it."""
+        launch = self.launch(paths, name)
+        hidden = self.hidden_variables(paths)
+        environment = self.with_libraries(launch["environment"])
+        unit = self.render(launch, name, {key: value for key, value in environment.items() if key not in hidden})
+        if not hidden:
+            return unit
+        return environment_file.unit_lines(environment_file.path_of(self.engine.host.state, name)) + unit
 
     def name(self, program: str, paths: Paths) -> str:
-        """A digest of the program and the unit, and of any secret or address that the unit does not show."""
-        unit = card_order.without_it(self.whole_unit(paths, "current"))  # so the releases of 0.1.0 keep their names
-        name = digest(program, (self.binary(paths, "current"), unit))
+        """Return a digest of the program's inputs and of the launch.
+
+        Hosts store these names, so the same settings must give the same name in every version of gpubox.
+        """
+        launch = self.launch(paths, UNNAMED)
+        unit = self.render(launch, UNNAMED, card_order.without_default(self.with_libraries(launch["environment"])))
+        name = digest(program, (self.binary(launch), unit))
         has_references = redaction.PREFIX in unit or bool(references.names_in(unit))
-        if has_references or self.addressed is not self.engine:
-            return digest(name, self.variables(), self.listen, self.engine.serve.network)
+        if has_references or self.placed_engine is not self.engine:  # then the unit does not show all that matters
+            return digest(name, self.user_variables(), self.listen, self.engine.serve.network)
         return name
 
     def release(self, context: Context, name: str = "") -> Release:
-        engine = self.addressed
         paths = paths_of(context.earlier)
-        built = context.earlier[engine.program_step]
-        model = context.earlier.get(engine.model_step)
+        built = context.of(self.engine.runs)
         name = name or self.name(built.identity, paths)
-        binary = self.binary(paths, name)
-        command = self.command(paths)
-        unit = units.Unit("", self.unit(paths, name), {})
-        program: Artifact = {"content": built.identity, "path": built.path, "files": {}, "since": 0}
+        launch = self.launch(paths, name)
         return {
-            "workdir": unit.workdir,
-            "user": unit.last("User"),
-            "log": unit.log,
-            "command": [binary or command.argv[0], *command.argv[1:]],
-            "environment": environment_file.shown(command.environment),
-            "endpoint": self.endpoint(paths),
-            "listen": self.listen,
-            "network": engine.serve.network if self.is_isolated else isolation.PRIVATE,
+            **launch,
+            "environment": redaction.redact_variables(launch["environment"]),
             "id": name,
-            "recipe": engine.host.recipe,
-            "unit": unit.text,
+            "recipe": self.engine.host.recipe,
+            "unit": self.unit(paths, name),
             "program": built.identity,
-            "binary": binary,
+            "binary": self.binary(launch),
             "commit": built.values.get("commit", ""),
             "by_hand": False,
-            "artifacts": {"program": program, **({"model": model.artifact} if model and model.artifact else {})},
-            "promises": engine.promises(),
+            "artifacts": self.artifacts(context),
+            "promises": self.placed_engine.promises(),
             "uses": sorted({path for plan in context.earlier.values() for path in plan.paths}),
         }
+
+    def artifacts(self, context: Context) -> dict[str, Artifact]:
+        built = context.of(self.engine.runs)
+        artifacts: dict[str, Artifact] = {
+            "program": {"content": built.identity, "path": built.path, "files": {}, "since": 0}
+        }
+        if self.engine.serves and (model := context.of(self.engine.serves).artifact):
+            artifacts["model"] = model
+        return artifacts
+
+
+def shifted(port: int) -> int:
+    """Return another port for this one, below those that outgoing connections are given."""
+    if port + PORT_SHIFT < FIRST_EPHEMERAL_PORT:
+        return port + PORT_SHIFT
+    return port % PORT_SHIFT + PORT_SHIFT

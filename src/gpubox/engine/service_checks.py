@@ -1,54 +1,67 @@
-"""What stands in a service's way, and what its owner should know of it."""
+"""What stops the service step, and what it warns of."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from gpubox.diagnosis import firewall
 from gpubox.diagnosis.checks import Finding, warning
 from gpubox.engine import frontend
+from gpubox.engine.drift import Drift
 from gpubox.onhost.releases import service
 from gpubox.onhost.runtime import redaction
 from gpubox.onhost.server import isolation
-from gpubox.onhost.system import systemd
+from gpubox.onhost.system import units
 from gpubox.step import Context
 
-if TYPE_CHECKING:
-    from gpubox.steps.service import Service
 
-
-def taken(step: "Service", facts: service.Facts) -> Finding:
-    message = f"{step.server['unit']}.service runs another program, {facts['foreign']}, and is never taken over"
+def foreign_unit(instance: str, facts: service.Facts) -> Finding:
+    message = f"{instance}.service runs another program, {facts['foreign']}, and is never taken over"
     return Finding("instance", message, "set instance to another name")
 
 
-def obstacles(step: "Service", facts: service.Facts, context: Context) -> Iterator[Finding]:
-    """What --force does not overrule."""
-    if facts["unreadable"]:
+def findings(drift: Drift, ports: list[int], context: Context) -> Iterator[Finding]:
+    """`ports` are those that the server is to take on the host."""
+    yield from of_unit(drift)
+    yield from of_shared_resources(drift, ports, context)
+    yield from frontend.findings(drift.facts, context.host, drift.engine.serve, drift.wanted["endpoint"]["model"])
+    if not context.force:
+        yield from drift.user_decisions()
+    yield from warnings(drift)
+
+
+def of_unit(drift: Drift) -> Iterator[Finding]:
+    if drift.facts["unreadable"]:
         message = "the unit is closed to this user, so its flags cannot be compared with the wanted ones"
-        yield Finding("service", message, f"sudo chmod 644 {systemd.SYSTEM}/{step.server['unit']}.service")
-    for name in facts["secrets"]:
-        if step.settings.environment.get(name) == redaction.NONE:
+        yield Finding("service", message, f"sudo chmod 644 {units.own_path(drift.server['unit'])}")
+    for name in drift.facts["secrets"]:
+        if drift.engine.serve.environment.get(name) == redaction.NONE:
             message = f"serve.environment.{name} would get the value none, since its name is not that of a secret"
             yield Finding("service", message, "to clear it, set it to ''. It is gone once you then leave it out")
-    wanted_front = step.front_for(facts)
-    ports = set(step.builder_for(facts).ports()) - {frontend.port_given_up(facts, context.host, wanted_front)}
-    owners = dict(facts["strangers"])
-    owners |= {member["front"]["port"]: f"the instance {name}" for name, member in frontend.members(facts).items()}
-    owners |= {other["port"]: f"the instance {other['name']}" for other in context.neighbours}
+
+
+def of_shared_resources(drift: Drift, ports: list[int], context: Context) -> Iterator[Finding]:
+    """Find a port or a log that somebody else has."""
+    owners = dict(drift.facts["strangers"])
+    for name, backend in frontend.backends_of(drift.facts).items():
+        owners[backend["front"]["port"]] = f"the instance {name}"
+    for other in context.neighbours:
+        owners[other["port"]] = f"the instance {other['name']}"
+    owners.pop(frontend.released_port(drift.facts, context.host, drift.front), None)
     for port, owner in owners.items():
         if port in ports:
             yield Finding("port", f"port {port} is held by {owner}", "choose another port, or remove what holds it")
     for other in context.neighbours:
-        if other["log"] == step.server["log"]:
+        if other["log"] == drift.server["log"]:
             yield Finding("service", f"{other['log']} is the log of the instance {other['name']}", "set serve.log")
 
 
-def cautions(step: "Service", facts: service.Facts) -> Iterator[Finding]:
-    if step.front_for(facts) and facts["process"] and facts["auth"] in ("none", "left open"):
+def warnings(drift: Drift) -> Iterator[Finding]:
+    facts = drift.facts
+    engine = drift.engine
+    if drift.front and facts["process"] and facts["auth"] in ("none", "left open"):
         yield warning("api-key", "the server has been open, and now every client needs a key", "hand the key out")
-    if step.settings.network == isolation.HOST and (message := step.engine.exposure()):
-        others = [port for port in step.engine.ports() if port != step.settings.port]
-        yield warning("exposure", message, firewall.to_close(facts["firewall"], others, step.front["port"]))
-    if facts["alerts"]["lost"] and not step.engine.host.alerts.command:
+    if engine.serve.network == isolation.HOST and engine.exposure():
+        other_ports = [port for port in engine.ports() if port != engine.serve.port]
+        client_port = frontend.wanted(engine.host, engine.serve)["port"]
+        yield warning("exposure", engine.exposure(), firewall.to_close(facts["firewall"], other_ports, client_port))
+    if facts["alerts"]["lost"] and not engine.host.alerts.command:
         yield warning("alerts", "the host's alerts.command is damaged, so no alert is sent", "give it again")
-    yield from step.engine.warnings()

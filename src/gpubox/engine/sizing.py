@@ -1,4 +1,4 @@
-"""Whether a model fits: what an engine needs for it, the room that there is, and what would make it fit."""
+"""Whether a model fits: the memory that an engine needs for it, and what would make it fit."""
 
 import bisect
 from collections.abc import Mapping, Sequence
@@ -28,7 +28,7 @@ class Need(NamedTuple):
 class Sizing:
     """An engine's arithmetic for one GGUF model, in any of its quants."""
 
-    survey: ModelInfo
+    info: ModelInfo
 
     @property
     def longest_context(self) -> int:
@@ -37,12 +37,12 @@ class Sizing:
     def need(self, quant: Quant, serve: Serving) -> Need:
         raise NotImplementedError
 
-    def doubt(self, serve: Serving) -> str:
-        """Why the figures are only an estimate, if they are."""
+    def uncertainty(self, serve: Serving) -> str:
+        """Say why the figures are only an estimate, if they are."""
         return ""
 
     def economies(self, serve: Serving) -> Mapping[str, Sequence[Any]]:
-        """Settings of `serve` that save memory, other than the context. The mildest value of each comes first."""
+        """Return the settings of `serve` that save memory, other than the context. Each has its mildest value first."""
         return {}
 
 
@@ -52,36 +52,38 @@ class Fit:
     serve: Serving
     room: int  # MiB
 
-    def holds(self, quant: Quant, **changes: Any) -> bool:
+    def fits(self, quant: Quant, **changes: Any) -> bool:
         return self.sizing.need(quant, {**self.serve, **changes}).total <= self.room
 
     def max_context(self, quant: Quant) -> int:
-        """The largest that fits, for each slot."""
+        """Return the largest context that fits, for each slot."""
         longest = self.sizing.longest_context
         steps = range(CONTEXT_STEP, longest + CONTEXT_STEP, CONTEXT_STEP)
-        fitting = bisect.bisect(steps, False, key=lambda context: not self.holds(quant, max_context=context))
+        fitting = bisect.bisect(steps, False, key=lambda context: not self.fits(quant, max_context=context))
         return min(longest, fitting * CONTEXT_STEP)
 
     def economies(self, quant: Quant) -> dict[str, Any]:
-        """Each setting that alone would make it fit."""
-        mildest = {
-            setting: next((value for value in values if self.holds(quant, **{setting: value})), None)
-            for setting, values in self.sizing.economies(self.serve).items()
-        }
-        return {setting: value for setting, value in mildest.items() if value is not None}
+        """Return each setting that alone would make it fit, with the mildest value that does."""
+        found = {}
+        for setting, values in self.sizing.economies(self.serve).items():
+            for value in values:
+                if self.fits(quant, **{setting: value}):
+                    found[setting] = value
+                    break
+        return found
 
-    def is_kin(self, quant: Quant) -> bool:
-        """A repository may hold other models too, which the header that was read says nothing of."""
-        return stem_of(quant["file"]) == stem_of(self.sizing.survey["read"]["file"])
+    def is_same_model(self, quant: Quant) -> bool:
+        """Whether it is a quant of the model whose header was read. A repository may hold other models too."""
+        return stem_of(quant["file"]) == stem_of(self.sizing.info["selected"]["file"])
 
     def quants(self) -> list[Quant]:
-        """Those of this very model, the smallest first."""
-        return list(filter(self.is_kin, self.sizing.survey["quants"]))
+        """Return the quants of this very model, the smallest first."""
+        return list(filter(self.is_same_model, self.sizing.info["quants"]))
 
     def largest_quant(self) -> Quant | None:
-        return next(filter(self.holds, reversed(self.quants())), None)
+        return next(filter(self.fits, reversed(self.quants())), None)
 
 
 def usable(memory: int) -> int:
-    """Of a card's MiB the driver keeps some for itself, and does not count them as used: 616 on an H200."""
+    """Return the MiB of a card that a program can have. The driver keeps some: 616 on an H200."""
     return memory - min(650, memory * 3 // 100)

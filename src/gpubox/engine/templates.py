@@ -16,12 +16,12 @@ COMPILING = threading.Lock()
 
 
 def as_glob(path: str) -> str:
-    """logrotate cannot quote braces, so each character that means something to it is matched by a wildcard."""
+    """Spell a path for logrotate, which cannot quote. A wildcard stands for each of its special characters."""
     return '"' + re.sub(r"""[][{}*"'\\#]""", "?", path) + '"'
 
 
 def unit_template(names: Iterable[str], folders: Sequence[Path] = ()) -> Path:
-    """The first NAME.service.j2 in these folders or in ours, or else the general one."""
+    """Return the first NAME.service.j2 in these folders or in templates/, or else the general one."""
     paths = (folder / f"{name}.service.j2" for name in names for folder in (*folders, SHARED))
     return next(filter(Path.is_file, paths), SHARED / "service.j2")
 

@@ -25,14 +25,14 @@ class Workload(NamedTuple):
 
 
 class Tuning(NamedTuple):
-    knobs: Sequence[Knob]  # the weightiest first
-    hint: str = ""  # what --lossy would open
+    knobs: Sequence[Knob]  # the one with the most effect first
+    hint: str = ""  # what else --lossy would try
 
 
-def turned(serve: Serving, option: Option) -> dict[str, Any]:
-    """The settings with the option's values."""
+def with_option(serve: Serving, option: Option) -> dict[str, Any]:
+    """Return the settings with the option's values in them."""
     table = [key for key in option if isinstance(key, Flag)]
-    _, others = flags.parse(table, serve["extra_args"])
-    words = flags.spell(table, {flag.setting: option[flag] for flag in table})
+    _, others = flags.parse_flags(table, serve["extra_args"])
+    words = flags.format_flags(table, {flag.setting: option[flag] for flag in table})
     named = {key: value for key, value in option.items() if isinstance(key, str)}
     return {**serve, "extra_args": [*others, *words], **named}

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from gpubox.engine.sizing import Fit
-from gpubox.engine.tuning import Option, Workload, turned
+from gpubox.engine.tuning import Option, Workload, with_option
 from gpubox.onhost.measure.tune import Candidate
 from gpubox.onhost.runtime.errors import FAILED, Failure
 from gpubox.onhost.server.records import Release
@@ -52,8 +52,8 @@ def memory_limit(target: Target) -> Fit | None:
         if failure.code != FAILED:
             raise
         return None
-    fit.room = max(fit.room, fit.sizing.need(fit.sizing.survey["read"], fit.serve).total)
-    return None if fit.sizing.doubt(fit.serve) else fit
+    fit.room = max(fit.room, fit.sizing.need(fit.sizing.info["selected"], fit.serve).total)
+    return None if fit.sizing.uncertainty(fit.serve) else fit
 
 
 class Candidates:
@@ -78,12 +78,12 @@ class Candidates:
         """A setting that an option names is kept even if it stays the same, since it may follow another."""
         serve = self.serve
         for option in options:
-            serve = turned(serve, option)
+            serve = with_option(serve, option)
         named = {key for option in options for key in option}
         return {key: value for key, value in serve.items() if value != self.serve[key] or key in named}
 
     def fits(self, changes: Changes) -> bool:
-        return not self.limit or self.limit.holds(self.limit.sizing.survey["read"], **changes)
+        return not self.limit or self.limit.fits(self.limit.sizing.info["selected"], **changes)
 
     def allows(self, changes: Changes) -> bool:
         with contextlib.suppress(Invalid, msgspec.ValidationError):
@@ -102,7 +102,7 @@ class Candidates:
         return {
             **running,
             "unit": builder.unit(paths, running["id"]),
-            "endpoint": builder.endpoint(paths),
+            "endpoint": builder.launch(paths, running["id"])["endpoint"],
             "listen": builder.listen,
             "promises": service.engine.promises(),
         }

@@ -27,7 +27,7 @@ def own_service(target: Target) -> Facts:
     target.observe()
     facts = target.service_facts
     if facts["foreign"]:
-        raise refusal(target.entry.name, [service_checks.taken(target.service, facts)])
+        raise refusal(target.entry.name, [service_checks.foreign_unit(target.host.instance, facts)])
     return facts
 
 
@@ -120,10 +120,10 @@ def job_for(target: Target, verb: str, leaving: str, to: str) -> Job:
     paths = paths_of(target.plans)
     if verb == "rollback":
         kept = target.session.ask(call(records.kept, step.server))
-        by_release = {each["id"]: step.needs_of(paths, each["command"]) for each in kept}
+        by_release = {each["id"]: step.prerequisites(paths, each["command"]) for each in kept}
         work = call(cutover.rollback, step.server, leaving, to, by_release, step.front)
     else:
-        needs = step.needs_of(paths, target.facts[step.name]["launch"]["command"])
+        needs = step.prerequisites(paths, target.facts[step.name]["launch"]["command"])
         work = call(control.control, step.server, verb, needs)
     return Job(work, root=True, stoppable=False)
 

@@ -24,7 +24,8 @@ def of_settings(target: Target) -> tuple[dict[str, str], list[str]]:
     """The named paths; and those that the settings need, which may be ahead of any release."""
     target.observe()
     plans = target.plans
-    model = target.service.engine.model_step
+    serves = target.service.engine.serves
+    model = serves.name if serves else ""
     needed = [path for name, planned in plans.items() if name != model or planned.artifact for path in planned.paths]
     for planned in plans.values():
         for path, file in planned.artifact["files"].items() if planned.artifact else ():

@@ -41,7 +41,7 @@ def collect(target: Target) -> None:
     clone = next((step.name for step in target.steps if isinstance(step, Clone)), "")
     if clone and facts["release"] and facts["release"]["commit"]:
         entry[clone]["ref"] = facts["release"]["commit"]
-    stamp = target.host.stamp(engine.program_step)
+    stamp = target.host.stamp(engine.runs.name)
     program = facts["launch"]["command"][0]
     entry.get("build", {}).pop("archives", None)
     if archives := target.session.ask(call(prebuilt.origin, stamp, program)):

@@ -74,7 +74,7 @@ def on_host(target: Target, via: Via, provision: Provision) -> None:
 def figures(fit: Fit, quant: Quant) -> dict[str, Any]:
     need = fit.sizing.need(quant, fit.serve)._asdict()
     most = fit.max_context(quant)
-    fits = fit.holds(quant)
+    fits = fit.fits(quant)
     return {"quant": quant["name"], "size": quant["size"], **need, "max_context": most, "fits": fits}
 
 
@@ -99,11 +99,11 @@ def cells(row: dict[str, Any], economies: dict[str, Any], is_estimate: bool) -> 
 def report(fit: Fit, room: Room, model: HubGguf | OwnGguf, emit: Emit, provision: Provision) -> dict[str, Any]:
     """Show the table and the command, and return the JSON."""
     flags = within_training(fit, emit)
-    quants = fit.sizing.survey["quants"]
-    doubt = fit.sizing.doubt(fit.serve)
+    quants = fit.sizing.info["quants"]
+    doubt = fit.sizing.uncertainty(fit.serve)
     rows = [figures(fit, quant) for quant in quants]
-    others = [quant for quant in quants if not fit.is_kin(quant)]
-    economies = {quant["name"]: fit.economies(quant) for quant in quants if not fit.holds(quant)}
+    others = [quant for quant in quants if not fit.is_same_model(quant)]
+    economies = {quant["name"]: fit.economies(quant) for quant in quants if not fit.fits(quant)}
     context = fit.serve["max_context"]
     slots = fit.serve["slots"]
     emit(Note(f"serve.max_context is {context} and serve.slots is {slots}; there are {room.free} MiB {room.place}"))

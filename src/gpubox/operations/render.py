@@ -34,13 +34,14 @@ def command_line(entry: Entry[Recipe], secrets: Secrets) -> str:
     require_settings(steps, steps)
     service = service_of(steps)
     paths = {step.name: step.result for step in steps}
-    command = service.builder(closed=False).with_libraries(service.engine.by_hand(paths))
+    command = service.engine.shell_command(paths)
+    environment = service.builder(behind_gateway=False).with_libraries(command.environment)
 
     def word(text: str) -> str:
         quoted = f"~/{shlex.quote(text[2:])}" if text.startswith("~/") else shlex.quote(text)
         return re.sub(redaction.REFERENCE, r"""'"$\1"'""", quoted)
 
-    shown = secrets.masked(command.environment, ENVIRONMENT)
+    shown = secrets.masked(environment, ENVIRONMENT)
     variables = [f"{name}={value if value == redaction.MASK else word(value)}" for name, value in shown.items()]
     words = list(map(word, command.argv))
     style = service.server["key"]

@@ -36,7 +36,7 @@ def last_error(target: Target, facts: service.Facts) -> str:
 
 
 def gateway_of(target: Target, facts: service.Facts) -> dict[str, Any] | None:
-    if not (member := frontend.own_member(facts, target.host)):
+    if not (member := frontend.own_backend(facts, target.host)):
         return None
     is_private = facts["recorded"]["auth"] and not facts["recorded"]["port"]
     engine_port = None if is_private else facts["recorded"]["port"] or (facts["process"] and facts["process"]["port"])

@@ -37,7 +37,7 @@ def uninstall(target: Target, purging: bool, confirm: Confirm) -> None:
     target.session.lock()
     target.session.as_root(call(jobs.cancel, target.host.instance))
     server = target.service.server
-    support = target.service.support(target.host)
+    support = target.service.support_files(target.host)
     shared = bool(target.neighbours)
     if purging:
         work = call(purge.uninstall, server, support, named_paths(target), agreed, shared)

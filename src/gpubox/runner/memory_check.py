@@ -57,8 +57,8 @@ class MemoryCheck:
 
 
 def verdict(fit: Fit, room: Room, model: HubGguf | OwnGguf, served: Serving | None) -> Iterator[Finding]:
-    quant = fit.sizing.survey["read"]
-    doubt = fit.sizing.doubt(fit.serve)
+    quant = fit.sizing.info["selected"]
+    doubt = fit.sizing.uncertainty(fit.serve)
     need = fit.sizing.need(quant, fit.serve)
     earlier = {**fit.serve, **(served or {})}
     if served and earlier["devices"] == room.devices and need.total <= fit.sizing.need(quant, earlier).total:
@@ -66,7 +66,7 @@ def verdict(fit: Fit, room: Room, model: HubGguf | OwnGguf, served: Serving | No
     parts = f"weights {need.weights}, cache {need.cache}, overhead {need.overhead}"
     message = f"{quant['name']} needs {need.total} MiB ({parts}), and there are {room.free} {room.place}"
     message += f"; that is an estimate, since {doubt}" if doubt else ""
-    if not fit.holds(quant):
+    if not fit.fits(quant):
         yield Finding(NAME, message, remedies(fit, model), fatal=not doubt)
     elif doubt:
         yield warning(NAME, message, "the run goes on")
@@ -76,7 +76,7 @@ def remedies(fit: Fit, model: HubGguf | OwnGguf) -> str:
     def shorter(context: int) -> list[str]:
         return ["--set", f"serve.max_context={context}"]
 
-    read = fit.sizing.survey["read"]
+    read = fit.sizing.info["selected"]
     smallest = fit.quants()[:1]
     ways = [shorter(context)] if (context := fit.max_context(read)) else []
     ways += [["--set", f"serve.{setting}={value}"] for setting, value in fit.economies(read).items()]

@@ -47,7 +47,7 @@ def add_to_save(target: Target, saver: Saver[Recipe]) -> None:
 
 def show_server(target: Target, answer: liveness.Facts, brief: bool, first_key: FirstKey | None) -> None:
     facts = target.service_facts
-    backend = frontend.own_member(facts, target.host)
+    backend = frontend.own_backend(facts, target.host)
     host, port = listening_address(facts, answer, backend)
     address = target.address if host in ("0.0.0.0", "::") else host
     url = url_of(address, port, backend["front"] if backend else None)

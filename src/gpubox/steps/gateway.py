@@ -6,7 +6,7 @@ from time import time
 from typing import Any
 
 from gpubox.diagnosis.checks import Finding, warning
-from gpubox.engine.frontend import forgotten_port, needs_key, sharing
+from gpubox.engine.frontend import needs_key, omitted_port, others_on_port
 from gpubox.onhost.gateway import api_keys, backends, certificates, haproxy, state
 from gpubox.onhost.gateway.backends import Facts
 from gpubox.onhost.runtime.files import day
@@ -38,7 +38,7 @@ class Gateway(Step[Facts]):
         front = self.front
         if not needs_key(host, self.service.settings, facts["auth"]):
             return Plan("none, since the server is open")
-        if forgotten := list(forgotten_port(facts["gateway"]["state"]["members"].get(host.instance), host)):
+        if forgotten := list(omitted_port(facts["gateway"]["state"]["members"].get(host.instance), host)):
             return Plan("it has a port of its own", findings=forgotten)
         findings = [*self.clashes(facts, context), *self.cautions(facts, host)]
         opens = self.opens(facts, context)
@@ -73,7 +73,7 @@ class Gateway(Step[Facts]):
     def applies(self, facts: Facts, host: Host) -> bool:
         """Whether the server is to be behind the gateway, and the settings say on which port."""
         backend = facts["gateway"]["state"]["members"].get(host.instance)
-        return needs_key(host, self.service.settings, facts["auth"]) and not any(forgotten_port(backend, host))
+        return needs_key(host, self.service.settings, facts["auth"]) and not any(omitted_port(backend, host))
 
     def root_check(self, facts: Facts, context: Context) -> Call[None] | None:
         takes_files = state.has_user_certificate(self.front) and (context.force or not facts["certified"])
@@ -114,14 +114,14 @@ class Gateway(Step[Facts]):
         front = self.front
         port = self.front["port"]
         owners = [f"the instance {other['name']}" for other in context.neighbours if other["port"] == port]
-        owners += ["the engine itself"] if port in self.service.builder(closed=True).ports() else []
+        owners += ["the engine itself"] if port in self.service.builder(behind_gateway=True).ports() else []
         if owner := next(iter(owners), facts["stranger"]):
             yield Finding(
                 "port",
                 f"port {port} is held by {owner}",
                 f"choose another {'gateway' if front['own_port'] else 'serve'}.port",
             )
-        for name, other in sharing(facts["gateway"]["state"]["members"], context.host, port).items():
+        for name, other in others_on_port(facts["gateway"]["state"]["members"], context.host, port).items():
             if not (front["own_port"] or other["front"]["own_port"]):
                 fix = "choose another serve.port; or, to share the port, set gateway.port to it and gateway.tls to none"
                 yield Finding("port", f"port {port} is held by the instance {name}", fix)

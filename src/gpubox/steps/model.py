@@ -1,6 +1,5 @@
 """A model from a hub: one file, or a whole repository."""
 
-import re
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import Any
@@ -12,11 +11,6 @@ from gpubox.onhost.runtime.files import size_text
 from gpubox.remote.calls import Call, call
 from gpubox.settings.common import Model
 from gpubox.step import CURL, Cache, Context, Host, Job, Plan, Requirements, Step
-
-
-def usual_path(path: str) -> PurePosixPath:
-    """A model that was put beside another has a digest in its name. This is its name without."""
-    return PurePosixPath(re.sub(r"\.[0-9a-f]{12}(?=(\.\w+)?$)", "", path))
 
 
 @dataclass

@@ -64,12 +64,12 @@ class Prebuilt(Step[bool]):
 def with_archives(steps: list[Step[Any]], service: Service, archives: Sequence[Pinned]) -> list[Step[Any]]:
     """The steps that only the build needs are left out."""
     engine = service.engine
-    build = next((step for step in steps if step.name == engine.program_step), None)
+    build = next((step for step in steps if step.name == engine.runs.name), None)
     if not isinstance(build, Build):
         raise Failure("build.archives replaces a build, and this recipe's program comes from none", code=USAGE)
     engine.runs = ready = Prebuilt(build, archives)
     engine.workdir = engine.host.home
-    service.in_place = ready.folder  # there is no clone to work in
+    service.program_folder = ready.folder  # there is no clone to work in
     for_build = set(build.dependencies)
     kept = list[Step[Any]]()
     for step in reversed(steps):

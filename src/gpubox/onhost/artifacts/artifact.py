@@ -19,7 +19,7 @@ class Artifact(TypedDict):
 
 
 class Offer(TypedDict):
-    """What a step's result is to other hosts."""
+    """A step's result, as other hosts can use it."""
 
     kind: str  # the same on all hosts that want the same result; "" if no other could use it
     files: dict[str, str]  # paths by hash, once it is there
@@ -27,5 +27,9 @@ class Offer(TypedDict):
 
 
 def unknown(path: str) -> Artifact:
-    """One of which only the place is known."""
+    """Return an artifact of which only the path is known."""
     return {"content": "", "path": path, "files": {path: {"size": None, "hash": ""}} if path else {}, "since": 0}
+
+
+def are_known_to_differ(one: Artifact, other: Artifact) -> bool:
+    return bool(one["content"] and other["content"]) and one["content"] != other["content"]

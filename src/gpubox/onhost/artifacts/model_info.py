@@ -27,7 +27,7 @@ class Quant(TypedDict):
 
 class ModelInfo(TypedDict):
     header: Header  # with the tensors of all shards
-    read: Quant  # whose header that is
+    selected: Quant  # whose header that is
     quants: list[Quant]  # all that there are to choose from, the smallest first
     projector: int  # bytes
 
@@ -46,7 +46,7 @@ def of_files(path: str) -> ModelInfo:
     header = joined([header_of(shard) for shard in shards])
     name = os.path.basename(path)
     read: Quant = {"name": gguf.quant_of(name) or name, "file": path, "size": sum(map(os.path.getsize, shards))}
-    return {"header": header, "read": read, "quants": [read], "projector": 0}
+    return {"header": header, "selected": read, "quants": [read], "projector": 0}
 
 
 def pieces(client: Client, sources: list[Source], item: Item) -> Iterator[bytes]:
@@ -115,4 +115,4 @@ def by_client(client: Client, wanted: hub.Wanted) -> ModelInfo:
     first = shards[0]["path"]
     name = next((quant["name"] for quant in quants if quant["file"] == first), first)
     read: Quant = {"name": name, "file": first, "size": sum(shard["size"] or 0 for shard in shards)}
-    return {"header": header, "read": read, "quants": quants, "projector": projector}
+    return {"header": header, "selected": read, "quants": quants, "projector": projector}

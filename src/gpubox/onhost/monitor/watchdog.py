@@ -43,7 +43,7 @@ def is_dead(server: Server, state: systemd.State, memory: Memory) -> str:
     if status == 200:
         memory["answered_at"] = {str(state.pid): log_size}
     is_refusal = status >= 500 and not engine_api.is_busy(server, status, reply)
-    confirmed = engine_api.says(server["dead"], reply) if server["dead"] else is_refusal
+    confirmed = engine_api.matches(server["dead"], reply) if server["dead"] else is_refusal
     return sign if confirmed else ""
 
 

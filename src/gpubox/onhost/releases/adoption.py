@@ -57,9 +57,9 @@ def adopt(server: Server, program_name: str, inputs: str, commit: str) -> None:
     name = release["id"]
     saved = release["artifacts"]["program"]
     text = repointed(unit, name, saved)
-    hidden = environment_file.owners_variables(release["unit"])
+    hidden = environment_file.user_variables(release["unit"])
     if hidden or re.search(environment_file.FILE_LINE, text):
-        text = environment_file.moved_out(text, hidden, environment_file.path_of(server["state"], name))
+        text = environment_file.reading_from(text, hidden, environment_file.path_of(server["state"], name))
     records.store_hidden(server, release)
     if state.running and not records.launched(server, state):
         history = {**records.history(server), "adopted": {state.invocation: name}}

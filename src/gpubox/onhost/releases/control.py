@@ -12,10 +12,10 @@ from ..server import access, engine_api, isolation, records
 from ..server.spec import Server, restarts_stamp, stop_stamp
 from ..system import systemd, units
 from . import adoption, cutover, downtime, trial
-from .precheck import Needs, require_chance
+from .precheck import Prerequisites, require_chance
 
 
-def start(server: Server, needs: Needs) -> None:
+def start(server: Server, needs: Prerequisites) -> None:
     """Start it, or start it again, if it could then serve; and prove it."""
     unit = units.on_disk(server["unit"])
     release = records.installed(server, unit)
@@ -42,7 +42,7 @@ def start(server: Server, needs: Needs) -> None:
         engine_api.await_answer(server)
 
 
-def control(server: Server, verb: str, needs: Needs) -> str:
+def control(server: Server, verb: str, needs: Prerequisites) -> str:
     name = server["unit"]
     if not records.unit_of(server).text and not (verb == "stop" and systemd.state(name).running):
         raise Failure(f"{name}.service is not installed, or was cut short", "provision this host first")

@@ -17,15 +17,13 @@ from ..server.running import live
 from ..server.spec import Server, Watch, restarts_stamp
 from ..system import apt_sources, systemd, units
 from . import downtime, held_secrets, trial
-from .precheck import Needs, require_chance, require_gpus
+from .precheck import Prerequisites, require_chance, require_gpus
 
 
 class Change(TypedDict):
     release: Release
     origin: str  # the program to copy into it
     support: dict[str, str]  # other files, by path
-    user: str
-    workdir: str
     key: str | None  # GPUBOX_API_KEY
     variables: dict[str, str]  # those that stay out of the release's unit
     kept_secrets: list[str]  # those of them whose values the host has
@@ -38,10 +36,10 @@ class Change(TypedDict):
     restart: bool  # False when the running process is already right
 
 
-def install(server: Server, change: Change, needs: Needs) -> None:
+def install(server: Server, change: Change, needs: Prerequisites) -> None:
     release = change["release"]
     if overriding := units.on_disk(server["unit"]).overriding:
-        message = f"{overriding[0]} sets the command line, and {change['user']} cannot read it"
+        message = f"{overriding[0]} sets the command line, and {release['user']} cannot read it"
         raise Failure(message, f"sudo chmod 644 {overriding[0]}, so that its flags can be compared", code=NEEDS_PERSON)
     front = change["front"]
     if not (front or change["may_open"]) and server_keys.auth_of(server) == "engine":
@@ -82,7 +80,7 @@ def install(server: Server, change: Change, needs: Needs) -> None:
 
 def tidy(server: Server, change: Change) -> None:
     """What follows a commit. The watchdog is told of the new release's cards only now."""
-    alerts.keep(server, change["alert"], change["user"])
+    alerts.keep(server, change["alert"], change["release"]["user"])
     watchdog_state.install(server, change["watch"])
     if not change["front"]:
         backends.leave(server)  # what a first attempt has left
@@ -93,7 +91,7 @@ def tidy(server: Server, change: Change) -> None:
     systemd.systemctl("enable", f"{server['unit']}.service")
 
 
-def rollback(server: Server, leaving: str, to: str, needs: dict[str, Needs], front: Frontend) -> str:
+def rollback(server: Server, leaving: str, to: str, needs: dict[str, Prerequisites], front: Frontend) -> str:
     """Go from this release to that one, or else back one. Run again, it goes no further.
 
     `needs` is by release. `front` is for a server with a key that the gateway does not know yet.
@@ -143,8 +141,8 @@ def prove(server: Server) -> None:
 
 def prepare(server: Server, change: Change) -> None:
     """The log, its rotation and the watchdog's units."""
-    commands.check_output("runuser", "-u", change["user"], "--", "mkdir", "-p", change["workdir"])
-    logs.create(server["log"], change["user"])
+    commands.check_output("runuser", "-u", change["release"]["user"], "--", "mkdir", "-p", change["release"]["workdir"])
+    logs.create(server["log"], change["release"]["user"])
     for path, text in change["support"].items():
         backups.write(server["state"], path, text)
 

@@ -13,8 +13,8 @@ from ..server.spec import Server
 from ..system import units
 
 
-class Needs(TypedDict):
-    """What only the engine can tell from a command."""
+class Prerequisites(TypedDict):
+    """What a command needs in order to start. Only the engine's recipe can tell that."""
 
     models: list[str]
     gpu_check: list[str]
@@ -47,7 +47,7 @@ def troubles(server: Server, launch: Launch, release: Release | None, models: li
             yield f"its model {path} has been replaced by another"
 
 
-def require_chance(server: Server, launch: Launch, release: Release | None, needs: Needs) -> None:
+def require_chance(server: Server, launch: Launch, release: Release | None, needs: Prerequisites) -> None:
     if trouble := next(troubles(server, launch, release, needs["models"]), ""):
         which = f"release {release['id']}" if release else "the unit"
         message = f"{which} could not start, so the server was left as it is: {trouble}"

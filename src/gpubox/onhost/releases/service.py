@@ -10,7 +10,7 @@ from typing import Iterator, TypedDict
 from .. import migrate
 from ..gateway import probe, server_keys
 from ..monitor import alerts, liveness, watchdog_state
-from ..runtime import files, permissions, redaction
+from ..runtime import files, permissions
 from ..server import access, engine_api, engine_key, environment_file, instances, isolation, records, spec
 from ..server.records import Launch, Release
 from ..server.running import live, variables_of
@@ -105,9 +105,7 @@ def inspect_process(
 
 
 def masked(server: Server, unit: units.Unit) -> str:
-    text = engine_key.removed(server["key"], unit)
-    secrets = [name for name, value in units.environment(text).items() if redaction.is_secret(name, value)]
-    return units.without(text, secrets)
+    return environment_file.without_secrets(engine_key.removed(server["key"], unit))
 
 
 def missing_files(server: Server, release: Release, variables: dict[str, str]) -> Iterator[str]:

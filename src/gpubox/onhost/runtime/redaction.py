@@ -98,3 +98,7 @@ def secrets_in(name: str, value: str) -> list[str]:
     logins = [found.partition(":") for _, found in re.findall(LOGIN, value)]
     words = [password or user for user, _, password in logins if password or len(user) >= SHORTEST_TOKEN]
     return [*words, *(found[2] for found in re.findall(PARAMETER, value))]
+
+
+def redact_variables(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: MASK if is_secret(name, value) else value for name, value in environment.items()}

@@ -63,13 +63,14 @@ def wants_key(process: Process) -> bool:
     return request(process._replace(keys=[]), CHAT, {"messages": None})[0] in (401, 403)
 
 
-def says(pattern: str, text: str) -> bool:
+def matches(pattern: str, text: str) -> bool:
+    """Search the text for an engine's pattern. An empty pattern matches nothing."""
     return bool(pattern and re.search(pattern, text))
 
 
 def is_busy(server: Server, status: int, reply: str) -> bool:
     """Whether a completion did not get its turn."""
-    return status in (0, 429) or says(server["busy"], reply)
+    return status in (0, 429) or matches(server["busy"], reply)
 
 
 def models_in(reply: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Anybody can read a unit, so the owner's variables go into a file beside its release that only root can read."""
+"""A release's variables. Anybody can read a unit, so they go into a file beside the release that only root can read."""
 
 from __future__ import annotations
 
@@ -8,52 +8,60 @@ from typing import Container
 from ..runtime import backups, files, redaction
 from ..system import card_order, units
 
-FILE_LINE = r"(?m)^EnvironmentFile=(\S*/releases/([^/\s]+)/secrets\.env)\n"
+HEADING = "# serve.environment is in a file that only root can read.\n[Service]\n"
+FILE_LINE = rf"(?m)^(?:{re.escape(HEADING)})?EnvironmentFile=(\S*/releases/([^/\s]+)/secrets\.env)\n"
 
 
 def path_of(state: str, release: str) -> str:
     return f"{state}/releases/{release}/secrets.env"
 
 
-def shown(environment: dict[str, str]) -> dict[str, str]:
-    return {name: redaction.MASK if redaction.is_secret(name, value) else value for name, value in environment.items()}
+def unit_lines(path: str) -> str:
+    """Return the lines, for the top of a unit, that make it read the file."""
+    return f"{HEADING}EnvironmentFile={path}\n"
 
 
-def owners_variables(unit: str) -> dict[str, str]:
-    """All that a unit sets, less the two that gpubox puts into any."""
-    variables = units.environment(unit)
+def write(state: str, release: str, variables: dict[str, str]) -> None:
+    if not variables:
+        return
+    path = path_of(state, release)
+    text = units.variables_text(variables)
+    if units.variables_in(path) != variables:
+        backups.keep_if_edited(state, path, text)
+    files.write(path, text, mode=0o600)
+
+
+def is_written(state: str, release: str, variables: dict[str, str]) -> bool:
+    """Check the file by its size, which is all that the SSH user can see of it."""
+    return files.size(path_of(state, release)) >= len(units.variables_text(variables).encode())
+
+
+# The rest is for units that were not rendered from a `Launch`, such as a hand-written one.
+
+
+def user_variables(unit: str) -> dict[str, str]:
+    """Return the variables that a unit sets, other than those that gpubox puts into every unit."""
+    variables = card_order.without_default(units.environment(unit))
     variables.pop(units.RELEASE, None)
-    if variables.get(card_order.VARIABLE) == card_order.BY_BUS:
-        del variables[card_order.VARIABLE]
     return variables
 
 
-def moved_out(unit: str, names: Container[str], path: str) -> str:
-    """The unit, taking these variables from the file."""
-    rest = re.sub(FILE_LINE, "", units.without(unit, names))
-    return re.sub(units.START_LINE, lambda start: f"EnvironmentFile={path}\n{start[0]}", rest, count=1)
+def without_secrets(unit: str) -> str:
+    variables = units.environment(unit)
+    return units.without(unit, [name for name, value in variables.items() if redaction.is_secret(name, value)])
 
 
-def hide(state: str, release: str, unit: str) -> str:
-    """Write the variables of a person's unit, or an old release's, into the release's file. Returns the rest."""
-    variables = owners_variables(unit)
+def reading_from(unit: str, names: Container[str], path: str) -> str:
+    """Return the unit changed to take these variables from the file."""
+    return unit_lines(path) + re.sub(FILE_LINE, "", units.without(unit, names))
+
+
+def move_variables_out(state: str, release: str, unit: str) -> str:
+    """Write the unit's variables into the release's file, and return the unit changed to read them there."""
+    variables = user_variables(unit)
     for path, _ in re.findall(FILE_LINE, unit):
         variables.update(units.variables_in(path))
     if not variables:
         return unit
     write(state, release, variables)
-    return moved_out(unit, variables, path_of(state, release))
-
-
-def write(state: str, release: str, variables: dict[str, str]) -> None:
-    if variables:
-        path = path_of(state, release)
-        text = units.variables_text(variables)
-        if units.variables_in(path) != variables:
-            backups.keep_if_edited(state, path, text)
-        files.write(path, text, mode=0o600)
-
-
-def is_written(state: str, release: str, variables: dict[str, str]) -> bool:
-    """As far as a user who cannot read the file can tell."""
-    return files.size(path_of(state, release)) >= len(units.variables_text(variables).encode())
+    return reading_from(unit, variables, path_of(state, release))

@@ -66,7 +66,7 @@ def launch_of(server: Server, unit: units.Unit) -> Launch:
     listen: Address = {"host": endpoint["host"], "port": endpoint["port"]}
     return {
         "command": argv,
-        "environment": environment_file.shown(environment),
+        "environment": redaction.redact_variables(environment),
         "workdir": unit.workdir,
         "user": own.last("User"),
         "log": own.log,
@@ -86,7 +86,7 @@ def upgraded(server: Server, record: dict[str, Any]) -> Release:
             "recipe": server["unit"],
         }
         record = {**launch_of(server, units.Unit("", record["unit"], {})), **known, **record}
-    return cast(Release, {**migrate.release(record), "environment": environment_file.shown(record["environment"])})
+    return cast(Release, {**migrate.release(record), "environment": redaction.redact_variables(record["environment"])})
 
 
 def folder(server: Server, name: str) -> Path:
@@ -195,7 +195,7 @@ def dates(server: Server) -> dict[str, float]:
 def exposed(server: Server) -> list[Release]:
     """Those of format 1 that have variables in their unit."""
     old = [each for each in kept(server) if "listen" not in files.load(folder(server, each["id"]) / "release.json")]
-    return [release for release in old if environment_file.owners_variables(release["unit"])]
+    return [release for release in old if environment_file.user_variables(release["unit"])]
 
 
 def model_of(release: Release | None) -> Artifact:
@@ -230,7 +230,7 @@ def store(server: Server, release: Release) -> None:
 
 def store_hidden(server: Server, release: Release) -> None:
     """For a person's release or an old one, whose variables are still in its unit."""
-    release["unit"] = environment_file.hide(server["state"], release["id"], release["unit"])
+    release["unit"] = environment_file.move_variables_out(server["state"], release["id"], release["unit"])
     store(server, release)
 
 

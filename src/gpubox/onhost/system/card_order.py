@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TypedDict
+from typing import Mapping, TypedDict
 
 from . import gpus, processes
 
@@ -39,3 +39,8 @@ def pairs(fields: str) -> list[tuple[str, str]]:
 def without_it(unit: str) -> str:
     """The unit as gpubox 0.1.0 wrote it."""
     return unit.replace(f"Environment={VARIABLE}={BY_BUS}\n", "")
+
+
+def without_default(environment: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables without the order that gpubox gives every engine."""
+    return {name: value for name, value in environment.items() if (name, value) != (VARIABLE, BY_BUS)}

@@ -16,7 +16,6 @@ from gpubox.api import (
     OwnGguf,
     Paths,
     Routes,
-    Server,
     Tuning,
     Workload,
 )
@@ -50,7 +49,9 @@ class LlamaEngine(Engine):
     routes = ROUTES
     health = Health(progress="/slots")
     slots_flag = "--parallel -np"
-    copied = on_nvidia = True
+    bench_options = {"ignore_eos": True}
+    copied = True
+    on_nvidia = True
     request = {
         "messages": [{"role": "user", "content": "What is the capital of France? Answer in one sentence."}],
         "max_tokens": 32,
@@ -75,13 +76,13 @@ class LlamaEngine(Engine):
             "cache_type_v": cache_type,
             "fit": "off",
         }
-        argv = [paths[self.program_step], *flags.spell(self.table, values), *serve.extra_args]
+        argv = [paths[self.runs.name], *flags.format_flags(self.table, values), *serve.extra_args]
         return Command(argv, self.environment() if devices else serve.environment)
 
     def read(self, command: Command) -> dict[str, Any]:
         """What a command leaves to the engine is left out, so that it counts as nobody's decision."""
-        given, other = flags.parse(self.table, command.argv[1:])
-        environment = self.own_variables(command)
+        given, other = flags.parse_flags(self.table, command.argv[1:])
+        environment = self.user_variables(command)
         slots = given["slots"] if isinstance(given.get("slots"), int) and given["slots"] > 0 else 1
         context = given.get("max_context")
         if given["cache_type_v"] != given["cache_type"]:
@@ -111,17 +112,14 @@ class LlamaEngine(Engine):
             return {key: value for key, value in named.items() if getattr(settings, key) != value}
         paths = {"path": given["model"], "mmproj": given["mmproj"]}
         return {
-            key: self.portable(PurePosixPath(self.host.path(workdir or "/"), path))
+            key: self.path_setting(PurePosixPath(self.host.path(workdir or "/"), path))
             for key, path in paths.items()
             if path
         }
 
     def models_in(self, argv: list[str]) -> list[str]:
-        given, _ = flags.parse(self.table, argv[1:])
+        given, _ = flags.parse_flags(self.table, argv[1:])
         return list(filter(None, (given["model"], given["mmproj"])))
-
-    def server(self) -> Server:
-        return {**super().server(), "timed": {"ignore_eos": True}}
 
     def promises(self) -> list[ExpectedValue]:
         context = "lower serve.max_context: llama.cpp caps it at what the model was trained for"
@@ -145,16 +143,16 @@ class LlamaEngine(Engine):
     def slots(self) -> int:
         return self.serve.slots
 
-    def tuning(self, occasion: Workload) -> Tuning:
-        return tuning(occasion)
+    def tuning(self, workload: Workload) -> Tuning:
+        return tuning(workload)
 
     def gpu_check(self, paths: Paths) -> list[str]:
         return ["nvidia-smi", "-L"]
 
     def uses_gpus(self, argv: list[str]) -> bool:
-        return "CUDA" in flags.parse(self.table, argv[1:])[0]["devices"]
+        return "CUDA" in flags.parse_flags(self.table, argv[1:])[0]["devices"]
 
-    def objections(self, installed: dict[str, Any], wanted: dict[str, Any]) -> list[Finding]:
+    def check_change(self, installed: dict[str, Any], wanted: dict[str, Any]) -> list[Finding]:
         """The default goes by the cards that are seen now, so it would pass over one that has been lost."""
         had = installed.get("devices", [])
         chosen = wanted["devices"]

@@ -41,7 +41,7 @@ class Run:
     """What the settings and serve.extra_args come to."""
 
     def __init__(self, serve: Serving) -> None:
-        self.extra, _ = flags.parse(EXTRAS, serve["extra_args"])
+        self.extra, _ = flags.parse_flags(EXTRAS, serve["extra_args"])
         self.context = padded(serve["max_context"])
         self.slots = serve["slots"]
         self.cards = len(serve["devices"])
@@ -77,7 +77,7 @@ class Run:
 @dataclass
 class LlamaSizing(Sizing):
     def __post_init__(self) -> None:
-        self.model = Model(self.survey["read"]["file"], self.survey["header"])
+        self.model = Model(self.info["selected"]["file"], self.info["header"])
 
     @property
     def longest_context(self) -> int:
@@ -86,10 +86,10 @@ class LlamaSizing(Sizing):
     def need(self, quant: Quant, serve: Serving) -> Need:
         """Another quant than the one that was read is taken to be larger or smaller in all its tensors alike."""
         run = Run(serve)
-        scale = quant["size"] / self.survey["read"]["size"]
+        scale = quant["size"] / self.info["selected"]["size"]
         weights, cache, overhead = self.on_cards(run, serve, scale) if run.cards else self.in_ram(run, scale)
-        if self.survey["projector"] and not (run.cards and run.extra["projector_in_ram"]):
-            weights = weights + self.survey["projector"]
+        if self.info["projector"] and not (run.cards and run.extra["projector_in_ram"]):
+            weights = weights + self.info["projector"]
             overhead = overhead + IMAGES
         return Need(*(math.ceil(size / MIB) for size in (weights, cache, overhead)))
 
@@ -112,7 +112,7 @@ class LlamaSizing(Sizing):
         uneven = (run.cards - 1) * max((scale * layer.weights + run.cache(layer) for layer in layers), default=0)
         return scale * weights, cache, run.cards * (CUDA + run.scratch(model.layers)) + scale * visiting + uneven
 
-    def doubt(self, serve: Serving) -> str:
+    def uncertainty(self, serve: Serving) -> str:
         if not self.model.is_known:
             return f"the architecture {self.model.architecture} is not one that gpubox knows"
         odd = [word for word in serve["extra_args"] if word.startswith(UNCOUNTED)]

@@ -11,10 +11,10 @@ BATCHES = [(2048, 8192), (1024, 2048), (512, 2048)]  # tokens that are computed,
 CPU_BATCHES = [(128, 2048), (2048, 2048), (512, 2048)]
 
 
-def tuning(occasion: Workload) -> Tuning:
-    serve, clients, lossy, cores = occasion
+def tuning(workload: Workload) -> Tuning:
+    serve, clients, lossy, cores = workload
     run = Run(serve)
-    threads = flags.parse([THREADS], serve["extra_args"])[0].get("threads")
+    threads = flags.parse_flags([THREADS], serve["extra_args"])[0].get("threads")
     halves = dict.fromkeys(math.ceil(clients / 2**step) for step in range(8))
     slots = [count for count in halves if count > run.slots or (count == clients and count != run.slots)]
     batches = [pair for pair in (BATCHES if run.cards else CPU_BATCHES) if pair[0] != run.extra["microbatch"]]

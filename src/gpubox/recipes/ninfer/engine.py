@@ -4,12 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpubox.engine.engine import Command, Engine, Health, Paths, Routes
-from gpubox.engine.flags import Flag, parse
+from gpubox.engine.flags import Flag, parse_flags
 from gpubox.engine.tuning import Knob, Option, Tuning, Workload
-from gpubox.onhost.server.spec import Server
 from gpubox.recipes.ninfer import flags as ninfer_flags
 from gpubox.recipes.ninfer.settings import NinferServe
-from gpubox.steps.model import usual_path
 
 SPEC = Flag("spec", "--spec")
 DRAFT = Flag("draft", "--draft-tokens")
@@ -23,6 +21,7 @@ class NinferEngine(Engine):
     on_nvidia = True
     key = {"flag": "--api-key"}
     base_setting = "profile"
+    model_name_flag = Flag("model_name", "--model-id", "qwen3.8-27b")
     table = ninfer_flags.TABLE
     slots_flag = "--max-concurrency"
     health = Health(
@@ -43,17 +42,17 @@ class NinferEngine(Engine):
 
     def command(self, paths: Paths) -> Command:
         flags = [*ninfer_flags.spell(self.serve.flags), *self.serve.unchecked_args]
-        return Command([paths[self.program_step], paths[self.model_step], *flags], self.environment())
+        return Command([paths[self.runs.name], str(self.model_path(paths)), *flags], self.environment())
 
     def model_in(self, argv: list[str]) -> str:
         return "".join(argv[1:2])
 
     def read(self, command: Command) -> dict[str, Any]:
         flags, unknown = ninfer_flags.parse(command.argv[2:])
-        model = usual_path(self.model_in(command.argv))
+        model = self.usual_model_path(command.argv)
         if "--devices" in flags:  # then --device only repeats the first of them
             flags.pop("--device", None)
-        serve, other = parse(self.table, ninfer_flags.spell(flags))
+        serve, other = parse_flags(self.table, ninfer_flags.spell(flags))
         serve.pop("tp", None)
         context = str(serve["max_context"])
         flags = {**ninfer_flags.parse(other)[0], "--max-context": context}
@@ -68,12 +67,9 @@ class NinferEngine(Engine):
         extra = {name: flags[name] for name in sorted(flags) if name not in profiles[profile]}
         serve |= {"profile": profile, "extra_args": ninfer_flags.spell(extra), "unchecked_args": unknown}
         return {
-            "serve": {**serve, "environment": self.own_variables(command)},
-            "model": {"dir": self.portable(model.parent), "file": model.name},
+            "serve": {**serve, "environment": self.user_variables(command)},
+            "model": {"dir": self.path_setting(model.parent), "file": model.name},
         }
-
-    def server(self) -> Server:
-        return {**super().server(), "model": "qwen3.8-27b", "model_flags": ["--model-id"]}
 
     def gpu_check(self, paths: Paths) -> list[str]:
         return ["nvidia-smi", "-L"]
@@ -81,7 +77,7 @@ class NinferEngine(Engine):
     def slots(self) -> int:
         return int(self.serve.flags.get(self.slots_flag) or 1)
 
-    def tuning(self, occasion: Workload) -> Tuning:
+    def tuning(self, workload: Workload) -> Tuning:
         """A profile must keep the model, and its sight or the lack of it. The context is kept by naming it."""
         flags = self.serve.flags
         present = self.serve.profile
@@ -95,6 +91,6 @@ class NinferEngine(Engine):
         drafted = flags.get("--draft-tokens")
         counts = (3, 5, 4, 2, 1) if spec == "mtp" else (7, 11, 15, 4)
         drafts = Knob([{SPEC: spec, DRAFT: count} for count in counts if str(count) != drafted])
-        if occasion.lossy or flags.get("--kv-dtype") == "int8":
+        if workload.lossy or flags.get("--kv-dtype") == "int8":
             return Tuning([Knob(profiles), drafts])
         return Tuning([drafts], "the profiles that keep the model, which use the 8-bit cache")

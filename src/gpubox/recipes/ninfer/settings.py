@@ -5,7 +5,7 @@ from typing import Annotated, Literal, NamedTuple
 from msgspec import Meta, field
 from msgspec.structs import asdict, force_setattr
 
-from gpubox.engine.flags import spell
+from gpubox.engine.flags import format_flags
 from gpubox.recipes.ninfer import flags as ninfer_flags
 from gpubox.settings import sections
 from gpubox.settings.common import Count, Invalid, Model, RemotePath, Section, Serve, Sha256, Url, text
@@ -114,7 +114,7 @@ class NinferServe(Serve, frozen=True):
 
     @property
     def flags(self) -> ninfer_flags.Flags:
-        words = spell(ninfer_flags.TABLE, {**asdict(self), "tp": len(self.devices)})
+        words = format_flags(ninfer_flags.TABLE, {**asdict(self), "tp": len(self.devices)})
         own = dict(zip(words[::2], words[1::2], strict=True))
         return ninfer_flags.combine(own, self.profile, self.extra_args)
 
