@@ -118,3 +118,8 @@ def refresh_watchdogs() -> None:
             files.write(path.with_name("watch.pyz"), worker.own_code())
             arguments[0].update(routes=ROUTES, login="root", opens_ports=False, progress="", any_answer=False)
             files.store(path, {"call": ["monitor.watchdog:check", arguments, {}]})
+
+
+def checkpoint(record: dict[str, Any], stamps: str) -> dict[str, Any]:
+    """Complete way-back.json. The step that fetched into a clone was always named source."""
+    return {"stamp": f"{stamps}/source.json", **record}

@@ -128,7 +128,7 @@ class OwnGguf(Step[own_model.Facts]):
 
     def probe(self, host: Host) -> Call[own_model.Facts]:
         paths = [*gguf.shards(self.folder), *filter(None, [self.projector(host, {})])]
-        return call(own_model.inspect, host.stamp(self.name), paths)
+        return call(own_model.inspect, host.instance, paths)
 
     def plan(self, facts: own_model.Facts, context: Context) -> Plan:
         artifact = facts["artifact"]

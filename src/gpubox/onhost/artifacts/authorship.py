@@ -6,9 +6,9 @@ import os
 import re
 from typing import Iterator
 
-from ..runtime import files, jobs, ownership, stamps
+from ..runtime import files, jobs, ownership
 from ..runtime.ownership import Span
-from . import git
+from . import cmake, git
 
 BYTECODE = r".*/__pycache__/[^/]*\.pyc"  # Python makes it again whenever it runs
 ASIDE = r"\.aside-[\d-]+"
@@ -33,7 +33,7 @@ def all_spans() -> list[Span]:
 
 def has_git_work(clone: str) -> bool:
     """gpubox's clones have no branch, no edit, and beside the source only their builds."""
-    builds = {os.path.realpath(path) for path in stamps.merged(f"{stamps.LEFT}/stamps/configure.json")}
+    builds = set(map(os.path.realpath, cmake.build_folders()))
     refs = git.ask(clone, "for-each-ref", "--format=%(refname)")
     status = git.ask(clone, "status", "--porcelain", "-z", "--ignored")
     changed = {os.path.normpath(f"{clone}/{entry[3:]}") for entry in status.text.split("\0") if entry}

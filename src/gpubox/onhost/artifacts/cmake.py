@@ -38,6 +38,12 @@ class BuildFacts(TypedDict):
     inputs: str  # names the program: the same inputs make the same one
 
 
+def build_folders() -> list[str]:
+    """Return the folders that any instance has configured."""
+    entries = (entry for stamp in stamps.of_instance("*") for entry in stamp.items())
+    return [path for path, entry in entries if isinstance(entry, dict) and "defined" in entry]
+
+
 def cache_of(project: Project) -> dict[str, str]:
     return dict(re.findall(r"(?m)^([\w.+-]+):\w+=(.*)$", files.read(f"{project['build']}/CMakeCache.txt")))
 
@@ -73,7 +79,7 @@ def going_back_on_failure(stamp: str) -> Iterator[None]:
     try:
         yield
     except Failure:
-        revert.settle(os.path.dirname(stamp), go_back=True)
+        revert.go_back(os.path.dirname(stamp))
         raise
 
 
@@ -179,5 +185,6 @@ def build(stamp: str, project: Project, jobs: int | None, most_jobs: int) -> Non
 
 def record(stamp: str, project: Project, made_from: dict[str, object]) -> None:
     commands.check_output("sync", *project["outputs"].values())
+    revert.include(stamp, project["source"])
     outputs = [files.signature(path) for path in project["outputs"].values()]
     stamps.note(stamp, project["build"], {"inputs": made_from, "outputs": outputs})

@@ -168,7 +168,7 @@ def ensure(
         commands.check_output(
             "git", "-C", path, "update-ref", f"refs/gpubox/{before}", before
         )  # local commits stay reachable
-        revert.mark(os.path.dirname(stamp), path, before, built)
+        revert.save_checkpoint(stamp, path, before, built)
         check_out(final, commit, ref)
         meter.note(f"moved from {before[:12]} to {commit[:12]}")
     stamps.note(stamp, path, {"url": redaction.public_url(urls[-1]), "ref": ref, "commit": commit})

@@ -137,13 +137,17 @@ class Ledger:
 
 
 def files_of(copies: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """Return the signature and the hash of each file of these copies, by path."""
     return {path: entry for copy in copies.values() for path, entry in copy["files"].items()}
 
 
-def known_files(stamp: str) -> dict[str, Any]:
-    """The signature and hash of each file that any instance has verified."""
-    return files_of(stamps.merged(stamp).get("copies", {}))
+def verified_copies(instance: str = "*") -> dict[str, dict[str, Any]]:
+    """Return the copies of models that this instance, or any, has verified, whatever their steps are named."""
+    copies = {}
+    for stamp in stamps.of_instance(instance):
+        copies.update(stamp.get("copies", {}))
+    return copies
 
 
-def verified_files(stamp: str) -> list[str]:
-    return list(files_of(files.load(stamp).get("copies", {})))
+def verified_files(instance: str = "*") -> dict[str, Any]:
+    return files_of(verified_copies(instance))

@@ -23,12 +23,12 @@ def trouble_with(path: str) -> str:
         return f"{path} cannot be read: {error.strerror}"
 
 
-def inspect(stamp: str, paths: list[str]) -> Facts:
+def inspect(instance: str, paths: list[str]) -> Facts:
     """Hashing would take minutes, so its content is known by its files' sizes and times."""
     signatures = {path: (files.signature(path) or [0])[:2] for path in paths}
     listed: dict[str, File] = {path: {"size": signature[0], "hash": ""} for path, signature in signatures.items()}
     return {
         "artifact": {"content": files.digest(list(signatures.values())), "path": paths[0], "files": listed, "since": 0},
         "troubles": list(filter(None, map(trouble_with, paths))),
-        "downloaded": [path for path in verified_files(stamp) if path not in paths],
+        "downloaded": [path for path in verified_files(instance) if path not in paths],
     }

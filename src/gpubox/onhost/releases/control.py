@@ -92,7 +92,7 @@ def uninstall(server: Server, support: dict[str, str], purge: list[str] | None, 
         files.remove(backups.record_of(server["state"]))
         if shared:
             stamps.hand_over(server["state"])
-        for state in [server["state"]] if shared else [server["state"], stamps.LEFT]:
+        for state in [server["state"]] if shared else [server["state"], stamps.PURGED]:
             stamps.remove_all(state)
     trial.end(server)
     commands.run("systemctl", "reset-failed", f"{name}.service")

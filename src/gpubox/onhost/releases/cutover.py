@@ -68,11 +68,11 @@ def install(server: Server, change: Change, needs: Prerequisites) -> None:
         else:
             commit_running(server, release, front)
     except Exception:
-        revert.settle(stamps, go_back=True)
+        revert.go_back(stamps)
         if release["id"] not in records.history(server)["releases"]:
             records.remove(server, release["id"])
         raise
-    revert.settle(stamps, go_back=False)
+    revert.forget(stamps)
     if key:  # only now, so that a change that fails leaves the old key working
         server_keys.admit(key_name, [key])
     tidy(server, change)

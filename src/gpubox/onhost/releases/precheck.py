@@ -36,7 +36,7 @@ def troubles(server: Server, launch: Launch, release: Release | None, models: li
         ]
         yield from (f"{each} is missing" for each in needed if each.startswith("/") and not os.path.exists(each))
     model = model_of(release)
-    known = ledger.known_files(f"{server['state']}/stamps/model.json")
+    known = ledger.verified_files()
     named = [os.path.join(launch["workdir"], each) for each in models if each]
     for path in dict.fromkeys([*named, *model["files"], *(each for each in known if os.path.dirname(each) in named)]):
         if commands.run("runuser", "-u", user, "--", "test", "-r", path).code:

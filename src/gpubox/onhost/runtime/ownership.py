@@ -76,5 +76,5 @@ def note_span(stamps_folder: str | Path, span: Span) -> None:
 
 def recorded_spans() -> list[Span]:
     """Those of all instances. Each step's last job still has its folder, and `jobs.start` notes the one before."""
-    noted = [Span(**each) for each in stamps.merged(f"{stamps.LEFT}/stamps/{STAMP}").values()]
+    noted = [Span(**each) for each in stamps.merged(f"{stamps.PURGED}/stamps/{STAMP}").values()]
     return [*noted, *(span for folder in Path(files.STATE).glob("*/jobs/*") for span in spans_of_job(folder))]

@@ -8,12 +8,10 @@ from pathlib import Path
 from typing import Any, Iterator, NamedTuple
 
 from ..artifacts import in_use, ledger
-from ..runtime import files, jobs, stamps
+from ..runtime import files, jobs
 from ..server import instances
 from ..server.spec import Server
 from ..system import cuda, processes, units
-
-MODEL_STAMP = f"{stamps.LEFT}/stamps/model.json"  # any instance's name for it finds them all
 
 
 class Claim(NamedTuple):
@@ -28,14 +26,14 @@ def named_by(unit: units.Unit) -> list[str]:
 
 def needs_of(release: dict[str, Any], state: Path) -> list[str]:
     """One of gpubox 0.1.0 does not say what it was made from. That may be anything but another model."""
-    models = stamps.merged(MODEL_STAMP).get("copies", {})
+    models = ledger.verified_copies()
     built_on = [path for path in instances.stamped(state) if path not in (*models, *ledger.files_of(models))]
     return [*(release.get("uses") or built_on), *named_by(units.Unit("", release.get("unit", ""), {}))]
 
 
 def verified_since_release(state: Path) -> list[str]:
     committed = files.mtime_ns(state / "history.json")
-    models = ledger.verified_files(f"{state}/stamps/model.json")
+    models = ledger.verified_files(state.name)
     return [path for path in models if files.mtime_ns(path) > committed]
 
 
@@ -88,6 +86,6 @@ def real_paths(paths: list[str], models: dict[str, list[str]]) -> list[str]:
 
 def all_claims(server: Server, settings: list[str]) -> list[Claim]:
     """By real path. `settings` are the paths that this instance's settings need."""
-    copies = stamps.merged(MODEL_STAMP).get("copies", {})
+    copies = ledger.verified_copies()
     models = {os.path.realpath(entry): list(map(os.path.realpath, copy["files"])) for entry, copy in copies.items()}
     return [claim._replace(paths=real_paths(claim.paths, models)) for claim in as_written(server, settings)]

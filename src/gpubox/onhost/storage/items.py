@@ -12,7 +12,7 @@ from ..runtime import files, jobs, ownership
 from ..server import logs
 from ..server.instances import holds_any
 from ..server.spec import Server
-from .claims import MODEL_STAMP, Claim, all_claims
+from .claims import Claim, all_claims
 
 
 class Item(NamedTuple):
@@ -51,7 +51,7 @@ def was_made_unrecorded(server: Server, step: str, path: str) -> bool:
 
 def in_use_or_named(named: dict[str, str]) -> dict[str, str]:
     """With the step of each: the named paths, all verified models, and the environments beside a named one."""
-    found = dict.fromkeys(ledger.known_files(MODEL_STAMP), "model")
+    found = dict.fromkeys(ledger.verified_files(), "model")
     for path, step in named.items():
         found.update({str(marker.parent): step for marker in Path(path).glob("env-*/finished")})
     return {path: step for path, step in {**found, **named}.items() if os.path.exists(path)}

@@ -73,7 +73,7 @@ def holds_only(folder: str, doomed: set[str]) -> bool:
 def survey(server: Server, named: dict[str, str]) -> Survey:
     """`named` has the step of each path that the settings lead to."""
     instance = server["unit"]
-    ended = {instance, os.path.basename(stamps.LEFT)}  # what purged instances have left goes with the next
+    ended = {instance, os.path.basename(stamps.PURGED)}  # what purged instances have left goes with the next
     own = [item for item in items.survey(server, named, []) if item.is_named or item.makers & ended]
     needed = {item.path: claimant(item, instance) for item in own}
     reasons = {item.path: needed[item.path] or stake(item) for item in own}

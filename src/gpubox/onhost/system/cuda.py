@@ -50,7 +50,7 @@ def entries(toolkit: Toolkit) -> tuple[Path, list[Path]]:
 def checked(stamp: str, nvcc: str) -> list[int]:
     """The architectures that this very nvcc has been seen to compile for."""
     now = toolchain(nvcc, "/usr/bin/c++")
-    return [record["architecture"] for record in stamps.everyones(stamp) if nvcc in now and {**record, **now} == record]
+    return [record["architecture"] for record in stamps.of_step(stamp) if nvcc in now and {**record, **now} == record]
 
 
 def inspect(stamp: str, toolkit: Toolkit) -> Facts:
