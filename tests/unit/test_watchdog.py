@@ -40,7 +40,7 @@ def test_a_hang(monkeypatch, looks, restarts):
     monkeypatch.setattr(watchdog, "live", lambda *_: None)
     monkeypatch.setattr(watchdog, "last_work", lambda *_: looks[: now.turn + 1].count("w"))
     monkeypatch.setattr(watchdog.processes, "cpu_seconds", lambda _: 3 * looks[: now.turn + 1].count("c"))
-    monkeypatch.setattr(watchdog.api, "request", lambda *_, **__: (200 if looks[now.turn] == "a" else 0, ""))
+    monkeypatch.setattr(watchdog.engine_api, "request", lambda *_, **__: (200 if looks[now.turn] == "a" else 0, ""))
     monkeypatch.setattr(watchdog.files, "store", lambda *_: None)
     memory = watchdog.recall(SERVER)
     for now.turn in range(len(looks)):

@@ -5,6 +5,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from gpubox.diagnosis.checks import Finding, warning
+from gpubox.onhost import migrate
 from gpubox.onhost.artifacts import cmake, git
 from gpubox.onhost.runtime import redaction
 from gpubox.remote.calls import Call, call
@@ -68,7 +69,7 @@ class Clone(Step[git.Facts]):
             is_pinned_by_another = facts["fetched"].get("ref", "HEAD") != "HEAD" and not facts["fetched_here"]
             if self.ref == "HEAD" and is_pinned_by_another:
                 findings += clash  # staying put would be staying at the other's ref
-            hide = Job(call(git.hide, host.stamp(self.name), self.folder)) if facts["exposed"] else None
+            hide = Job(call(migrate.hide_git_login, host.stamp(self.name), self.folder)) if facts["exposed"] else None
             detail = "close the files that hold the login of source.url" if hide else detail
             return Plan(detail, hide, self.folder, commit, present=True, findings=findings, owns=owns)
         urls = host.network.routes(self.url)

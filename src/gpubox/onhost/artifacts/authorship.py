@@ -6,13 +6,13 @@ import os
 import re
 from typing import Iterator
 
+from .. import migrate
 from ..runtime import files, jobs, ownership
 from ..runtime.ownership import Span
 from . import cmake, git
 
 BYTECODE = r".*/__pycache__/[^/]*\.pyc"  # Python makes it again whenever it runs
 ASIDE = r"\.aside-[\d-]+"
-FIRST_RELEASES_STEPS = ("cutlass", "python", "packages", "source", "configure", "build")
 
 
 def entries(folder: str) -> Iterator[str]:
@@ -23,12 +23,11 @@ def entries(folder: str) -> Iterator[str]:
 
 
 def all_spans() -> list[Span]:
-    """By real path. The jobs of gpubox 0.1.0 did not say where they wrote."""
-    found = [span._replace(folder=os.path.realpath(span.folder)) for span in ownership.recorded_spans()]
+    """Return when gpubox was writing in which folder, by real path."""
+    spans = [span._replace(folder=os.path.realpath(span.folder)) for span in ownership.recorded_spans()]
     for state in jobs.states():
-        for seconds in filter(None, (jobs.unrecorded_span(state.name, step) for step in FIRST_RELEASES_STEPS)):
-            found.append(Span("", int(seconds[0] * 1e9), int(seconds[1] * 1e9)))
-    return found
+        spans += [Span("", start, end) for start, end in migrate.folder_job_spans(state.name)]
+    return spans
 
 
 def has_git_work(clone: str) -> bool:

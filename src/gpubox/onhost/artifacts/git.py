@@ -8,13 +8,14 @@ import re
 from pathlib import Path
 from typing import TypedDict
 
+from .. import migrate
 from ..net.download import Downloader
 from ..net.git_fetch import FIX, fetch
 from ..net.web import Client, NetworkOptions
 from ..runtime import commands, files, ownership, redaction, stamps
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.meter import meter
-from . import repair, revert
+from . import in_use, repair, revert
 
 SOURCE_FILES = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".inl", ".inc", ".cmake", "CMakeLists.txt")
 
@@ -52,30 +53,11 @@ def tree(path: str, ignore: str = "") -> Tree:
     return {"commit": head[1] if head else "", "edits": files.digest(edits) if edits else ""}
 
 
-def exposed(stamp: str, path: str) -> list[str]:
-    """The files where gpubox 0.1.0 left the login of source.url."""
-    places = [stamp, f"{stamp}.previous", f"{path}/.git/config", f"{path}/.git/FETCH_HEAD"]
-    texts = {place: files.read(place) for place in places} if os.path.exists(stamp) else {}
-    return [
-        place for place, text in texts.items() if redaction.public_url(text) != text and os.stat(place).st_mode & 0o044
-    ]
-
-
-def hide(stamp: str, path: str) -> None:
-    """Git's own files keep the login, so that a person's `git pull` goes on working."""
-    for place in exposed(stamp, path):
-        if place.startswith(stamp):
-            records = files.load(place).items()
-            files.store(place, {clone: {**each, "url": redaction.public_url(each["url"])} for clone, each in records})
-        else:
-            os.chmod(place, 0o600)
-
-
 def whole_id(path: str, ref: str) -> str:
     """A server takes only whole ids. Under seven digits it is more likely a tag, such as b12651."""
     if not re.fullmatch(r"[0-9a-fA-F]{7,39}", ref):
         return ""
-    known = [files.load(record).get("commit", "") for record in Path(files.STATE).glob("*/releases/*/release.json")]
+    known = [release["commit"] for release in in_use.stored_releases()]
     known.append(ask(path, "rev-parse", "--verify", "--quiet", f"{ref}^{{commit}}").text)
     found = {commit for commit in known if commit.startswith(ref.lower())}
     return found.pop() if len(found) == 1 else ""
@@ -101,7 +83,7 @@ def inspect(stamp: str, path: str, ref: str, ignore: str) -> Facts:
         "resolved": resolved,
         "whole": whole_id(path, ref),
         "origin": redaction.public_url(origin[1]) if origin else "",
-        "exposed": bool(exposed(stamp, path)),
+        "exposed": bool(migrate.files_with_git_login(stamp, path)),
         "fetched": {name: redaction.public_url(value) for name, value in fetched.items()},
         "fetched_here": fetched == files.load(stamp).get(path, {}),
     }
@@ -172,4 +154,4 @@ def ensure(
         check_out(final, commit, ref)
         meter.note(f"moved from {before[:12]} to {commit[:12]}")
     stamps.note(stamp, path, {"url": redaction.public_url(urls[-1]), "ref": ref, "commit": commit})
-    hide(stamp, path)
+    migrate.hide_git_login(stamp, path)

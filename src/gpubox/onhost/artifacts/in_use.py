@@ -4,49 +4,68 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
+from typing import Any, Iterable
 
+from .. import migrate
 from ..runtime import files
 from ..system import processes, units
 
 UNKNOWN = ""  # in place of a hash: whatever the file holds now
 
 
+def stored_releases(instance: str = "*") -> list[dict[str, Any]]:
+    """Return the records of this instance's releases, or of all, for those who do not know their engines."""
+    releases = []
+    for path in Path(files.STATE).glob(f"{instance}/releases/*/release.json"):
+        record = files.load(path)
+        if record and path.parent.name != "current":
+            releases.append(migrate.release(record, path.parents[2].name))
+    return releases
+
+
 class InUse:
-    """The units of `instances` count wherever systemd has them."""
+    """The units in /etc count, and those of `instances` wherever systemd has them."""
 
     def __init__(self, *instances: str) -> None:
-        records = [files.load(path) for path in Path(files.STATE).glob("*/releases/*/release.json")]
-        self.hashes: dict[str, set[str]] = {}
-        self.named: set[str] = set()
-        for record in records:
-            model_files = record.get("artifacts", {}).get("model", {}).get("files", {})
-            for path, file in model_files.items():
-                self.hashes.setdefault(os.path.realpath(path), set()).add(file["hash"])
-            paths = real(units.Unit("", record.get("unit", ""), {}).arguments_as_paths)
-            self.named |= paths
-            for path in () if model_files else paths:
-                self.hashes.setdefault(path, set()).add(UNKNOWN)
+        self.hashes: dict[str, set[str]] = {}  # by real path: what releases expect the file to hold
+        self.named: set[str] = set()  # the real paths in any command
+        for release in stored_releases():
+            self.add_release(release)
         for unit in units.local(*instances).values():
-            self.named |= real(unit.arguments_as_paths)
+            self.named |= real_paths(units.paths_in(unit.argv, unit.workdir))
+
+    def add_release(self, release: dict[str, Any]) -> None:
+        named = real_paths(units.paths_in(release["command"], release["workdir"]))
+        self.named |= named
+        model_files = release["artifacts"].get("model", {}).get("files", {})
+        for path, file in model_files.items():
+            self.hashes.setdefault(os.path.realpath(path), set()).add(file["hash"])
+        if not model_files:  # then any path in its command may be its model
+            for path in named:
+                self.hashes.setdefault(path, set()).add(UNKNOWN)
 
     def expected(self, path: Path, entry: str) -> set[str]:
-        """The hashes that its users expect of this file. `entry` is the path by which a command names its model."""
-        names = real([str(path), entry])
-        hashes = {each for name in names for each in self.hashes.get(name, ())}
+        """Return the hashes that its users expect of this file. `entry` is the model's path in a command."""
+        names = real_paths([str(path), entry])
+        hashes = {file_hash for name in names for file_hash in self.hashes.get(name, ())}
+        if hashes:
+            return hashes
         is_named = names & self.named or any(map(processes.naming, names))
-        return hashes or ({UNKNOWN} if is_named else set())
+        return {UNKNOWN} if is_named else set()
 
     def runs_from(self, folder: Path) -> bool:
-        """Whether a command names a file in it."""
-        return any(path.startswith(f"{os.path.realpath(folder)}/") and os.path.lexists(path) for path in self.named)
+        """Whether a command names a file in the folder."""
+        prefix = f"{os.path.realpath(folder)}/"
+        return any(path.startswith(prefix) and os.path.lexists(path) for path in self.named)
 
 
 def has_process_in(folder: str) -> bool:
     """Whether a running program was started by a path in this folder."""
+    prefix = f"{os.path.realpath(folder)}/"
     programs = (path for pid in processes.everyone() for path in processes.argv(pid)[:1])
-    return any(os.path.realpath(os.path.dirname(path)).startswith(f"{os.path.realpath(folder)}/") for path in programs)
+    return any(os.path.realpath(os.path.dirname(program)).startswith(prefix) for program in programs)
 
 
-def real(paths: list[str]) -> set[str]:
-    """Where they lead. One that ends in a link, as an environment's Python does, also stands for that link."""
-    return {*map(os.path.realpath, paths), *map(files.real_location, paths)}
+def real_paths(paths: Iterable[str]) -> set[str]:
+    """Resolve the paths. One that ends in a link, as an environment's Python does, also stands for that link."""
+    return {real for path in paths for real in (os.path.realpath(path), files.real_location(path))}

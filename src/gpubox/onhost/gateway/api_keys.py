@@ -60,7 +60,7 @@ def is_stored(people: People) -> bool:
 
 
 def left_out() -> list[str]:
-    """The people whose keys HAProxy would not know at its next start. Only root can read the table of format 1."""
+    """Name the people whose keys HAProxy would not know at its next start, as far as this user can read its table."""
     if os.path.exists(PEOPLE_MAP) and not os.access(PEOPLE_MAP, os.R_OK):
         return []
     table = haproxy.table(PEOPLE_MAP)

@@ -8,9 +8,9 @@ from typing import Any, Iterator, TypedDict
 
 from .. import migrate
 from ..net.web import NetworkOptions
-from ..runtime import files
+from ..runtime import files, worker
 from ..runtime.errors import NEEDS_PERSON, Failure
-from ..server import access, engine_api, instances, isolation, records, spec
+from ..server import access, engine_api, instances, isolation, records
 from ..server.records import Release
 from ..server.running import Process, live
 from ..server.spec import Server, endpoint_of
@@ -127,16 +127,18 @@ def allow_new_authority(server: Server, front: Frontend, address: str) -> None:
 
 
 def upgrade() -> None:
-    """Bring a gateway of format 1 to the present configuration. No engine is restarted."""
-    migrate.refresh_watchdogs()
+    """Bring the gateway and the watchdogs of an earlier release up to date. No engine is restarted."""
+    migrate.refresh_watchdogs(worker.own_code)
     now = state.load()
-    if now["members"] and spec.engine_socket(next(iter(now["members"]))) not in files.read(state.CONFIG):
-        with state.changing():
-            for instance in now["members"]:
-                if port := migrate.loopback_port(instance):
-                    isolation.add_socket(instance, port)
-            unit_files.write()
-            changes.apply(now)
+    names = list(now["members"])
+    if not names or not migrate.is_old_gateway_config(files.read(state.CONFIG), names[0]):
+        return
+    with state.changing():
+        for instance in names:
+            if port := migrate.loopback_port(instance):
+                isolation.add_socket(instance, port)
+        unit_files.write()
+        changes.apply(now)
 
 
 def open_to(server: Server, front: Frontend, now: State) -> None:

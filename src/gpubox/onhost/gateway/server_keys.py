@@ -39,7 +39,7 @@ def engine_wants_key(server: Server) -> bool:
     process = live(server, state)
     if process.keys or engine_key.is_in(server["key"], unit) or migrate.has_key_file(server["state"]):
         return True
-    if migrate.has_key(server["state"]) and records.history(server)["releases"]:
+    if migrate.has_had_key(server["state"]) and records.history(server)["releases"]:
         return True
     release = records.installed(server, unit)
     is_known = release and (not release["by_hand"] or access.recorded(server["unit"])["auth"])

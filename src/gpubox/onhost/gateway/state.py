@@ -46,7 +46,7 @@ class Backend(TypedDict):
     ready: str  # the route that its health is checked by
     slots: int
     routes: Routes
-    keyed: bool  # the engine has a key, which is in the table of routes; see `migrate.gateway`
+    keyed: bool  # the engine has a key, which is in the table of routes; only an earlier release's engine has one
     models: list[dict[str, Any]]  # as its /v1/models lists them
 
 

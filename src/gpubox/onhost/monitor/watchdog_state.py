@@ -6,6 +6,7 @@ import contextlib
 import os
 from typing import TypedDict, cast
 
+from .. import migrate
 from ..runtime import commands, files, worker
 from ..runtime.agent import is_sound
 from ..server.spec import Server, Watch
@@ -82,9 +83,8 @@ def remember(server: Server, memory: Memory) -> None:
 
 
 def installed(server: Server) -> Watch | None:
-    """None also for the order of gpubox 0.1.0, which had only the server."""
-    arguments = files.load(order_file(server)).get("call", ["", []])[1]
-    return arguments[1] if arguments[1:] else None
+    """Return what the watchdog was last told."""
+    return cast("Watch | None", migrate.watchdog_settings(files.load(order_file(server))))
 
 
 def damage(server: Server) -> list[str]:

@@ -10,7 +10,7 @@ from .. import migrate
 from ..artifacts import artifact, program
 from ..artifacts.artifact import Artifact
 from ..gateway import server_keys
-from ..runtime import files
+from ..runtime import files, worker
 from ..runtime.backups import keep_copy
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.meter import meter
@@ -52,7 +52,7 @@ def adopt(server: Server, program_name: str, inputs: str, commit: str) -> None:
         keep_copy(server["state"], path)
     if not unit.argv:
         return
-    migrate.refresh_watchdogs()
+    migrate.refresh_watchdogs(worker.own_code)
     release = as_release(server, unit, state, program_name, inputs, commit)
     name = release["id"]
     saved = release["artifacts"]["program"]
@@ -101,7 +101,7 @@ def as_release(
         "by_hand": True,
         "artifacts": {"program": saved},
         "promises": [],
-        "uses": instances.named_in(unit),
+        "uses": instances.absolute_paths(unit.argv, unit.workdir, unit.log),
     }
 
 

@@ -19,10 +19,7 @@ def start(server: Server, needs: Prerequisites) -> None:
     """Start it, or start it again, if it could then serve; and prove it."""
     unit = units.on_disk(server["unit"])
     release = records.installed(server, unit)
-    if migrate.has_key(server["state"]) and not (migrate.stored_key(server["state"]) and migrate.takes_key(unit.text)):
-        message = "the file of the server's API key is damaged, or its unit no longer takes it, so it was left as it is"
-        fix = "this takes the key from GPUBOX_API_KEY or from the running server: {inv} provision"
-        raise Failure(message, fix, code=NEEDS_PERSON)
+    migrate.require_key_in_force(server["state"], unit.text)
     if access.is_closed(server["unit"]) and isolation.NETWORK not in units.environment(unit.whole):
         message = "the server needs a key, and its unit no longer keeps it behind the gateway, so it was left as it is"
         raise Failure(message, "this puts it back, unless serve.auth is none: {inv} provision", code=NEEDS_PERSON)

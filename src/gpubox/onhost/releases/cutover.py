@@ -9,7 +9,7 @@ from ..artifacts import revert
 from ..gateway import backends, frontend_check, server_keys, state
 from ..gateway.state import Frontend
 from ..monitor import alerts, watchdog_state
-from ..runtime import backups, commands, files
+from ..runtime import backups, commands, files, worker
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..server import access, engine_api, environment_file, isolation, logs, records
 from ..server.records import Release
@@ -87,7 +87,7 @@ def tidy(server: Server, change: Change) -> None:
     records.trim(server, change["keep"])
     for earlier in records.exposed(server):
         records.store_hidden(server, earlier)
-    apt_sources.hide_logins()
+    migrate.hide_apt_logins(apt_sources.store_login)
     systemd.systemctl("enable", f"{server['unit']}.service")
 
 
@@ -149,7 +149,7 @@ def prepare(server: Server, change: Change) -> None:
 
 def commit_running(server: Server, release: Release, front: Frontend | None) -> None:
     """Commit a release whose process is running already."""
-    migrate.refresh_watchdogs()
+    migrate.refresh_watchdogs(worker.own_code)
     with state.changing(), backends.listening(server, front):
         records.commit(server, release, closed=bool(front))
     trial.end(server)

@@ -15,7 +15,7 @@ from ..server import access, engine_api, engine_key, environment_file, instances
 from ..server.records import Launch, Release
 from ..server.running import live, variables_of
 from ..server.spec import ExpectedValue, Server, Watch, stop_stamp
-from ..system import apt_sources, card_order, firewall, processes, systemd, units
+from ..system import card_order, firewall, processes, systemd, units
 from . import adoption, held_secrets
 
 
@@ -74,7 +74,7 @@ def foreign_program(server: Server, unit: units.Unit, state: systemd.State) -> s
     if re.search(name, unit.last("ExecStart")) or (release and release["recipe"] == server["recipe"]):
         return ""
     main = processes.argv(state.pid)
-    is_ours = any(re.search(name, text) for text in (" ".join(main), *unit.scripts))
+    is_ours = any(re.search(name, text) for text in (" ".join(main), *units.scripts_in(unit.argv)))
     return "" if is_ours else "".join((unit.argv or main)[:1])
 
 
@@ -153,7 +153,7 @@ def inspect(
         "watch": watchdog_state.installed(server),
         "watchdog_damage": watchdog_state.damage(server),
         "alerts": alerts.inspect(server),
-        "exposed": bool(records.exposed(server) or apt_sources.with_logins() or not permissions.is_private()),
+        "exposed": bool(records.exposed(server) or migrate.apt_lists_with_logins() or not permissions.is_private()),
         "enabled": state.enabled,
         "state": f"{state.active} ({state.detail})",
         "restarts": state.restarts,

@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 from typing import Any, Sequence, TypedDict
 
+from .. import migrate
 from . import commands, files, ownership, permissions, posix, worker
 from .errors import Failure
 from .meter import Progress
@@ -66,16 +67,6 @@ def unit_of(instance: str, name: str) -> str:
     return f"gpubox-{instance}-{name}.service"
 
 
-def unrecorded_span(instance: str, name: str) -> list[float]:
-    """When gpubox 0.1.0's last job of this name began and ended. It kept no record, so that shows what it wrote."""
-    folder = folder_of(instance, name)
-    job = files.load(folder / "job.json")
-    notes = " ".join(files.load(folder / "progress.json").get("notes", []))
-    if not job or "place" in job or "resuming" in notes:
-        return list(files.load(Path(files.STATE, instance, "stamps", f"span-{name}.json")).get("span", []))
-    return [(folder / "job.json").stat().st_mtime, max(each.stat().st_mtime for each in folder.iterdir()) + 1]
-
-
 def start(instance: str, name: str, order: Order) -> None:
     """Start the job, unless this very order arrived before, over a link that was then lost."""
 
@@ -88,8 +79,7 @@ def start(instance: str, name: str, order: Order) -> None:
         return
     stop(instance, name)
     permissions.make_private(order["user"])
-    if span := unrecorded_span(instance, name):
-        files.store(Path(files.STATE, instance, "stamps", f"span-{name}.json"), {"span": span})
+    migrate.save_job_span(instance, name)
     for earlier_span in ownership.spans_of_job(folder):
         ownership.note_span(Path(files.STATE, instance, "stamps"), earlier_span)
     files.remove(folder)

@@ -42,5 +42,5 @@ def is_closed(instance: str) -> bool:
 
 
 def has_gateway(instance: str) -> bool:
-    """This also counts a server that is behind it as format 1 put it there."""
+    """Whether the server is behind the gateway now, which it may be without being closed; see `migrate`."""
     return is_closed(instance) or bool(migrate.loopback_port(instance))

@@ -78,7 +78,7 @@ def holders(style: KeyStyle, unit: units.Unit) -> set[str]:
 
 def is_in(style: KeyStyle, unit: units.Unit) -> bool:
     """Whether the unit gives its engine a key, as far as this user can see."""
-    in_command = re.findall(in_line(style), "\n".join([unit.last("ExecStart"), *unit.scripts]))
+    in_command = re.findall(in_line(style), "\n".join([unit.last("ExecStart"), *units.scripts_in(unit.argv)]))
     return any(value not in ('""', "''") for value in in_command) or any(map(unit.variables.get, holders(style, unit)))
 
 

@@ -1,4 +1,4 @@
-"""The box's other instances, and which of its files each of them depends on."""
+"""The box's other instances, and the files and ports that each of them has."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any, Iterable, TypedDict
 
 from .. import migrate
-from ..runtime import files, jobs
+from ..artifacts import in_use, ledger
+from ..runtime import files, jobs, stamps
 from ..system import processes, units
 from . import access
 from .spec import engine_socket
@@ -25,44 +26,44 @@ def holds_any(path: str, others: Iterable[str]) -> bool:
     return any(f"{other}/".startswith(f"{path.rstrip('/')}/") for other in others)
 
 
-def named_in(unit: units.Unit) -> list[str]:
-    return [word for word in (unit.workdir, unit.log, *unit.argv) if word.startswith("/")]
+def absolute_paths(command: list[str], workdir: str, log: str) -> list[str]:
+    return [word for word in (workdir, log, *command) if word.startswith("/")]
 
 
 def stamped(state: Path) -> list[str]:
-    """The paths that an instance has worked on."""
-    records = [files.load(path) for path in state.glob("stamps/*.json")]
-    copies = [copy for record in records for copy in record.get("copies", {}).values()]
-    return [key for table in (*records, *(copy["files"] for copy in copies)) for key in table if key.startswith("/")]
-
-
-def release_records(state: Path) -> dict[str, dict[str, Any]]:
-    """An instance's, as they are stored, by folder. The link `current` is among them."""
-    return {path.parent.name: files.load(path) for path in state.glob("releases/*/release.json")}
+    """Return the paths that an instance has worked on."""
+    keys = [key for stamp in stamps.of_instance(state.name) for key in stamp]
+    return [key for key in (*keys, *ledger.verified_files(state.name)) if key.startswith("/")]
 
 
 def describe(name: str) -> Neighbour:
-    state = Path(files.STATE, name)
     unit = units.on_disk(name)
-    kept = release_records(state)
-    current = kept.get(units.environment(unit.text).get(units.RELEASE, ""), {})
-    worked_on = stamped(state)
-    uses = [*named_in(unit), *(current.get("uses") or worked_on)] if unit.text or not kept else []
+    releases = {release["id"]: release for release in in_use.stored_releases(name)}
+    current = releases.get(units.environment(unit.text).get(units.RELEASE, ""), {})
+    worked_on = stamped(Path(files.STATE, name))
+    was_uninstalled = bool(releases) and not unit.text
+    uses = []
+    if not was_uninstalled:
+        uses = [*absolute_paths(unit.argv, unit.workdir, unit.log), *(current.get("uses") or worked_on)]
     is_busy = any(job["running"] and job["place"] for job in jobs.reports(name).values())
-    record = access.recorded(name)
-    engine_port = migrate.loopback_port(name) or current.get("endpoint", {}).get("port", 0)
-    port = record["port"] if record["auth"] else engine_port
     return {
         "name": name,
-        "port": port if unit.text else 0,
+        "port": host_port(name, current) if unit.text else 0,
         "log": unit.log,
         "uses": uses,
-        "is_present": bool(uses or worked_on or is_busy or kept),
+        "is_present": bool(uses or worked_on or is_busy or releases),
     }
 
 
+def host_port(name: str, release: dict[str, Any]) -> int:
+    record = access.recorded(name)
+    if record["auth"]:
+        return record["port"]
+    return migrate.loopback_port(name) or int(release.get("endpoint", {}).get("port", 0))
+
+
 def stranger_on(instance: str, port: int) -> str:
-    """Who listens on the port, unless that is this instance: its engine, or the socket unit in front of that."""
+    """Say who listens on the port, unless that is this instance's engine or its socket unit."""
     if access.recorded(instance)["port"] == port and Path(engine_socket(instance)).exists():
         return ""
     owner = processes.port_owner(port, instance)
@@ -70,7 +71,10 @@ def stranger_on(instance: str, port: int) -> str:
 
 
 def others(instance: str, recipe: str) -> list[Neighbour]:
-    """Those that have state here; and the recipe's own name, which a hand-built server may have."""
+    """Return the instances that have state here.
+
+    The recipe's name counts too, since a hand-built server may have it.
+    """
     names = {state.name for state in jobs.states()}
     described = map(describe, sorted({*names, recipe} - {instance}))
     return [other for other in described if other["is_present"]]

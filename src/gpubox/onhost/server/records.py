@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 import time
 from pathlib import Path
-from typing import Any, Sequence, TypedDict, cast
+from typing import Sequence, TypedDict, cast
 
 from .. import migrate
 from ..artifacts import artifact, program
 from ..artifacts.artifact import Artifact
 from ..runtime import files, redaction
-from ..system import card_order, processes, systemd, units
+from ..system import processes, systemd, units
 from . import access, engine_key, environment_file, isolation
 from .isolation import Placement
 from .spec import Address, Endpoint, ExpectedValue, Server, endpoint_of
@@ -76,26 +76,15 @@ def launch_of(server: Server, unit: units.Unit) -> Launch:
     }
 
 
-def upgraded(server: Server, record: dict[str, Any]) -> Release:
-    """gpubox 0.1 stored only the unit's text and the program's path, so the rest is read from those."""
-    if "command" not in record:
-        known = {
-            "artifacts": {"program": artifact.unknown(record["binary"])},
-            "promises": [],
-            "uses": [],
-            "recipe": server["unit"],
-        }
-        record = {**launch_of(server, units.Unit("", record["unit"], {})), **known, **record}
-    return cast(Release, {**migrate.release(record), "environment": redaction.redact_variables(record["environment"])})
-
-
 def folder(server: Server, name: str) -> Path:
     return Path(server["state"], "releases", name)
 
 
 def find(server: Server, name: str) -> Release | None:
     record = files.load(folder(server, name) / "release.json") if name else None
-    return upgraded(server, record) if record else None
+    if not record:
+        return None
+    return cast(Release, migrate.release(record, server["unit"], lambda argv: endpoint_of(server, argv)))
 
 
 def committed(server: Server) -> list[str]:
@@ -161,7 +150,7 @@ def unit_of(server: Server) -> units.Unit:
     if installed(server, unit):
         return unit
     text = plain(server, unit).text.rstrip("\0")
-    texts = [form for each in kept(server) for form in (each["unit"], card_order.without_it(each["unit"]))]
+    texts = [form for each in kept(server) for form in (each["unit"], migrate.as_first_written(each["unit"]))]
     is_remnant = text not in texts and any(whole.startswith(text) for whole in (*texts, isolation.HEADER))
     return unit._replace(text="") if is_remnant else unit
 
@@ -186,16 +175,23 @@ def kept(server: Server) -> list[Release]:
 
 
 def dates(server: Server) -> dict[str, float]:
-    """Of the kept releases. gpubox 0.1.0 noted none, so there it is that of the record."""
+    """Return when each kept release was first committed. Where the history does not say, its record's time counts."""
     past = history(server)
-    written = {name: files.signature(folder(server, name) / "release.json") for name in past["releases"]}
-    return {name: past["dates"].get(name, signature[1] / 1e9) for name, signature in written.items() if signature}
+    found = {}
+    for name in past["releases"]:
+        if written := files.mtime_ns(folder(server, name) / "release.json"):
+            found[name] = past["dates"].get(name, written / 1e9)
+    return found
 
 
 def exposed(server: Server) -> list[Release]:
-    """Those of format 1 that have variables in their unit."""
-    old = [each for each in kept(server) if "listen" not in files.load(folder(server, each["id"]) / "release.json")]
-    return [release for release in old if environment_file.user_variables(release["unit"])]
+    """Return the releases whose units show the user's variables."""
+    found = []
+    for release in kept(server):
+        record = files.load(folder(server, release["id"]) / "release.json")
+        if migrate.may_show_variables(record) and environment_file.user_variables(release["unit"]):
+            found.append(release)
+    return found
 
 
 def model_of(release: Release | None) -> Artifact:

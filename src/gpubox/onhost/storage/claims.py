@@ -1,4 +1,4 @@
-"""Who needs which paths."""
+"""Who needs which paths: releases, units, jobs, running programs and the settings."""
 
 from __future__ import annotations
 
@@ -20,31 +20,31 @@ class Claim(NamedTuple):
     paths: list[str]
 
 
-def named_by(unit: units.Unit) -> list[str]:
-    return [*instances.named_in(unit), *unit.arguments_as_paths]
+def launch_paths(command: list[str], workdir: str, log: str) -> list[str]:
+    return [*instances.absolute_paths(command, workdir, log), *units.paths_in(command, workdir)]
 
 
-def needs_of(release: dict[str, Any], state: Path) -> list[str]:
-    """One of gpubox 0.1.0 does not say what it was made from. That may be anything but another model."""
-    models = ledger.verified_copies()
-    built_on = [path for path in instances.stamped(state) if path not in (*models, *ledger.files_of(models))]
-    return [*(release.get("uses") or built_on), *named_by(units.Unit("", release.get("unit", ""), {}))]
+def release_paths(release: dict[str, Any], state: Path) -> list[str]:
+    """A release that does not list what it was made from may need all that its instance has, but other models."""
+    made_from = release["uses"]
+    if not made_from:
+        models = {*ledger.verified_copies(), *ledger.verified_files()}
+        made_from = [path for path in instances.stamped(state) if path not in models]
+    return [*made_from, *launch_paths(release["command"], release["workdir"], release["log"])]
 
 
 def verified_since_release(state: Path) -> list[str]:
     committed = files.mtime_ns(state / "history.json")
-    models = ledger.verified_files(state.name)
-    return [path for path in models if files.mtime_ns(path) > committed]
+    return [path for path in ledger.verified_files(state.name) if files.mtime_ns(path) > committed]
 
 
 def of_instance(state: Path, has_settings: bool) -> Iterator[Claim]:
-    """Without its settings, what it is to have next is told by what it has fetched."""
+    """Without an instance's settings, only what it has fetched can tell what its next release will need."""
     name = state.name
-    kept = instances.release_records(state)
-    kept.pop("current", None)
-    for release_name, release in kept.items():
-        yield Claim(f"{name} release {release_name}", name, needs_of(release, state))
-    if not kept:
+    releases = in_use.stored_releases(name)
+    for release in releases:
+        yield Claim(f"{name} release {release['id']}", name, release_paths(release, state))
+    if not releases:
         yield Claim(f"{name}, which has no release yet", name, instances.stamped(state))
     elif not has_settings:
         yield Claim(f"{name}'s next release", name, verified_since_release(state))
@@ -54,7 +54,7 @@ def of_instance(state: Path, has_settings: bool) -> Iterator[Claim]:
 
 
 def instances_by_unit() -> dict[str, str]:
-    """The instance of each server's unit and each job's."""
+    """Return the instance that each server's unit and each job's unit belongs to."""
     found = {state.name: state.name for state in jobs.states()}
     for job in Path(files.STATE).glob("*/jobs/*"):
         instance = job.parents[1].name
@@ -68,7 +68,7 @@ def as_written(server: Server, settings: list[str]) -> Iterator[Claim]:
     for state in jobs.states():
         yield from of_instance(state, has_settings=state.name == instance)
     for name, unit in units.local(instance, server["recipe"]).items():
-        yield Claim(f"{name}.service", owners.get(name, ""), named_by(unit))
+        yield Claim(f"{name}.service", owners.get(name, ""), launch_paths(unit.argv, unit.workdir, unit.log))
     for pid in processes.everyone():
         yield Claim("a running program", owners.get(processes.unit_of(pid), ""), processes.paths_of(pid))
     yield Claim("these settings", instance, settings)
@@ -76,16 +76,16 @@ def as_written(server: Server, settings: list[str]) -> Iterator[Claim]:
 
 
 def real_paths(paths: list[str], models: dict[str, list[str]]) -> list[str]:
-    """Where the paths lead, with all files of a model of which one, or the folder, is named."""
+    """Resolve the paths. One that names a model stands for all of that model's files."""
     found = set()
     for path in paths:
         with contextlib.suppress(OSError):  # a link under /proc may be closed to this user
-            found |= in_use.real([path])
+            found |= in_use.real_paths([path])
     return [*found, *(file for entry in found & models.keys() for file in models[entry])]
 
 
 def all_claims(server: Server, settings: list[str]) -> list[Claim]:
-    """By real path. `settings` are the paths that this instance's settings need."""
+    """Return the claims by real path. `settings` are the paths that this instance's settings need."""
     copies = ledger.verified_copies()
     models = {os.path.realpath(entry): list(map(os.path.realpath, copy["files"])) for entry, copy in copies.items()}
     return [claim._replace(paths=real_paths(claim.paths, models)) for claim in as_written(server, settings)]

@@ -7,9 +7,9 @@ import os
 from pathlib import Path
 from typing import Collection, Iterable, NamedTuple
 
+from .. import migrate
 from ..artifacts import authorship, ledger
-from ..runtime import files, jobs, ownership
-from ..server import logs
+from ..runtime import files, ownership
 from ..server.instances import holds_any
 from ..server.spec import Server
 from .claims import Claim, all_claims
@@ -35,23 +35,9 @@ def outermost(paths: Iterable[str]) -> list[str]:
     return [path for path in sorted(distinct) if not is_under(os.path.dirname(path), distinct)]
 
 
-def was_made_unrecorded(server: Server, step: str, path: str) -> bool:
-    """gpubox 0.1.0 kept no record. These prove its work: its way of cloning, its first log line, its job's times."""
-    is_stamped = path in files.load(f"{server['state']}/stamps/{step}.json")
-    if os.path.exists(f"{path}/.git"):
-        return is_stamped and not os.path.exists(f"{path}/.git/packed-refs")
-    if path == server["log"]:
-        with open(path, "rb") as log:
-            return log.read(len(logs.START)) == logs.START.encode()
-    if not (span := jobs.unrecorded_span(server["unit"], step)):
-        return False
-    is_unpacked = is_stamped or os.path.exists(f"{path}/finished")
-    return (is_unpacked or os.path.isfile(path)) and span[0] <= os.stat(path).st_mtime <= span[1]
-
-
 def in_use_or_named(named: dict[str, str]) -> dict[str, str]:
     """With the step of each: the named paths, all verified models, and the environments beside a named one."""
-    found = dict.fromkeys(ledger.verified_files(), "model")
+    found = dict.fromkeys(ledger.verified_files(), migrate.MODEL_STEP)
     for path, step in named.items():
         found.update({str(marker.parent): step for marker in Path(path).glob("env-*/finished")})
     return {path: step for path, step in {**found, **named}.items() if os.path.exists(path)}
@@ -63,7 +49,7 @@ def makers_by_path(server: Server, known: dict[str, str]) -> dict[str, set[str]]
         for path in ownership.recorded(stamps.parent.name):
             makers.setdefault(files.real_location(path), set()).add(stamps.parent.name)
     for path, step in known.items():
-        if files.real_location(path) not in makers and was_made_unrecorded(server, step, path):
+        if files.real_location(path) not in makers and migrate.was_made(server["unit"], step, path, server["log"]):
             makers[files.real_location(path)] = {server["unit"]}
     return {path: names for path, names in makers.items() if not os.path.islink(path)}
 

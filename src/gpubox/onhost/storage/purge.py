@@ -5,13 +5,12 @@ from __future__ import annotations
 import glob
 import os
 import re
-from pathlib import Path
 from typing import TypedDict
 
-from ..artifacts import authorship
+from ..artifacts import authorship, in_use
 from ..gateway import api_keys, certificates, state
 from ..releases import control
-from ..runtime import backups, files, stamps
+from ..runtime import backups, stamps
 from ..server import access, instances, records
 from ..server.instances import holds_any
 from ..server.spec import Server
@@ -54,7 +53,7 @@ def of_releases(server: Server) -> tuple[list[str], list[str]]:
 def of_gateway(server: Server) -> list[str]:
     """Its keys, its authority and its logs go with the last instance that has been behind it."""
     neighbours = [other["name"] for other in instances.others(server["unit"], server["recipe"])]
-    with_releases = [name for name in neighbours if instances.release_records(Path(files.STATE, name))]
+    with_releases = [name for name in neighbours if in_use.stored_releases(name)]
     if any(map(access.has_gateway, with_releases)) or (with_releases and not access.has_gateway(server["unit"])):
         return []
     records = [state.RECORD, state.PEOPLE_MAP, state.ROUTES_MAP, state.SIGNATURES, api_keys.RECORD]

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
+from .. import migrate
 from ..runtime import files, redaction
 from ..runtime.meter import meter
 
 ARCHIVE = r"https?://(?:[\w-]+\.)*(?:archive|security)\.ubuntu\.com/ubuntu"
-WITH_LOGIN = r"https?://[^/\s]+@\S+"
 KEPT = ".gpubox.orig"  # apt passes over *.orig in silence
 
 
@@ -28,29 +28,13 @@ def listing(pattern: str) -> list[Path]:
     return [path for path in lists() if any(re.search(pattern, entry) for entry in entries(path))]
 
 
-def logged_in(url: str) -> str:
-    """The URL for a list, which anybody can read. Its login goes into a file of root's, where apt looks for it."""
+def store_login(url: str) -> str:
+    """Put the URL's login into a file of root's, where apt looks for it. Return the URL without it."""
     bare, user, password = redaction.split_login(url)
     if user:
         line = f"machine {bare.rstrip('/')} login {user}" + (f" password {password}" if password else "")
         files.write(f"/etc/apt/auth.conf.d/gpubox-{files.digest(bare.rstrip('/'))}.conf", f"{line}\n", mode=0o600)
     return bare
-
-
-def with_logins() -> list[Path]:
-    """The lists that gpubox 0.1.0 wrote with a login in them."""
-    swapped = [path for path in lists() if Path(f"{path}{KEPT}").exists()]
-    ours = [
-        *swapped,
-        *Path("/etc/apt").glob("sources.list.d/cuda-*-x86_64.list"),
-        *filter(Path.exists, (Path(f"{path}.gpubox-mirror.bak") for path in lists())),
-    ]
-    return [path for path in ours if re.search(WITH_LOGIN, files.read(path))]
-
-
-def hide_logins() -> None:
-    for path in with_logins():
-        files.write(path, re.sub(WITH_LOGIN, lambda url: logged_in(url[0]), files.read(path)))
 
 
 def mirrored(text: str, mirror: str) -> str:
@@ -59,8 +43,8 @@ def mirrored(text: str, mirror: str) -> str:
 
 def use_mirror(mirror: str) -> None:
     """Point Ubuntu's own entries at the mirror. The originals stay beside them."""
-    hide_logins()
-    mirror = logged_in(mirror)
+    migrate.hide_apt_logins(store_login)
+    mirror = store_login(mirror)
     if not listing(re.escape(mirror)):
         restore()  # from another mirror
     for path in lists():

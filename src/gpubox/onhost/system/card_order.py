@@ -36,11 +36,6 @@ def pairs(fields: str) -> list[tuple[str, str]]:
     return [line.partition(", ")[::2] for line in gpus.query(["nvidia-smi"], fields).lines]
 
 
-def without_it(unit: str) -> str:
-    """The unit as gpubox 0.1.0 wrote it."""
-    return unit.replace(f"Environment={VARIABLE}={BY_BUS}\n", "")
-
-
 def without_default(environment: Mapping[str, str]) -> dict[str, str]:
     """Return the variables without the order that gpubox gives every engine."""
     return {name: value for name, value in environment.items() if (name, value) != (VARIABLE, BY_BUS)}

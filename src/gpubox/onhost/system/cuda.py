@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import TypedDict
 
+from .. import migrate
 from ..net.download import Downloader
 from ..net.web import Client, NetworkOptions, Source
 from ..runtime import commands, files, redaction, stamps
@@ -74,8 +75,8 @@ def is_list_cut(toolkit: Toolkit) -> bool:
 def list_once(toolkit: Toolkit) -> None:
     """Listed twice with different keys, a repository makes apt unusable."""
     own, others = entries(toolkit)
-    apt_sources.hide_logins()
-    apt_sources.logged_in(toolkit["repository"])
+    migrate.hide_apt_logins(apt_sources.store_login)
+    apt_sources.store_login(toolkit["repository"])
     if others:
         text = f"# This repository is already listed in {others[0]}.\n"
     else:

@@ -6,6 +6,7 @@ import fnmatch
 import os
 import re
 
+from .. import migrate
 from ..net.web import NetworkOptions
 from ..runtime import commands, files
 from . import apt, apt_sources
@@ -18,14 +19,12 @@ nvidia-compute* nvidia-firmware* nvidia-fabric* nvidia-imex* nvidia-modprobe nvi
 nvidia-settings nvidia-smi nvidia-xconfig nvidia-[0-9]* libnvidia-[!c]* libnvidia-c[!o]* libnvidia-co[!n]* libxnvctrl*
 xserver-xorg-video-nvidia* linux-*-nvidia-[0-9]*""".split()
 GUARD = "/etc/apt/preferences.d/gpubox-keep-driver"
-PIN = """\
+GUARD_TEXT = f"""\
 # Written by gpubox: NVIDIA's repository supplies the toolkit, and never replaces or upgrades the driver.
-Package: {}
+Package: {" ".join(PACKAGES)}
 Pin: release l=NVIDIA CUDA
 Pin-Priority: -1
 """
-GUARD_TEXT = PIN.format(" ".join(PACKAGES))
-RELEASED_GUARD = PIN.format("nvidia-* libnvidia-* libxnvctrl* xserver-xorg-video-nvidia-* cuda-drivers*")
 
 
 def installed() -> list[str]:
@@ -34,10 +33,10 @@ def installed() -> list[str]:
 
 
 def is_guarded() -> bool:
-    """A driver that came from NVIDIA's repository has to go on coming from there, so it needs no guard."""
+    """Whether apt is kept from replacing the driver with one from NVIDIA's repository."""
     if os.path.exists(GUARD):
-        is_cut = files.is_remnant(GUARD, GUARD_TEXT) or files.is_remnant(GUARD, RELEASED_GUARD)
-        return not is_cut and files.read(GUARD) != RELEASED_GUARD
+        return not (files.is_remnant(GUARD, GUARD_TEXT) or migrate.is_old_driver_pin(GUARD))
+    # A driver that came from NVIDIA's repository has to go on coming from there, so it needs no guard.
     makers = [maker for name, maker in apt.installed().items() if name.startswith("libnvidia-compute")]
     return any("nvidia" in maker.lower() for maker in makers) and bool(apt_sources.listing("/cuda/repos/"))
 

@@ -145,19 +145,6 @@ class Unit(NamedTuple):
         return found
 
     @property
-    def scripts(self) -> list[str]:
-        """The texts of the small files that its command names, since a person may start the engine from one."""
-        paths = [word for word in self.argv if os.path.isfile(word) and not word.startswith(files.STATE)]
-        return [files.read(path) for path in paths if files.size(path) < SCRIPT_BYTES]
-
-    @property
-    def arguments_as_paths(self) -> list[str]:
-        """Any word of its command or scripts may be one: from its folder on, after an equals sign, or in a list."""
-        in_scripts = [word.strip("\"'") for script in self.scripts for word in script.split()]
-        words = [part for word in (*self.argv, *in_scripts) for part in (word, *re.split("[=,]", word))]
-        return [os.path.join(self.workdir or "/", word) for word in words if word.isprintable() and word.strip("/.")]
-
-    @property
     def overriding(self) -> list[str]:
         return [path for path, text in self.drop_ins.items() if re.search(START_LINE, text)]
 
@@ -180,11 +167,28 @@ def local(*more: str) -> dict[str, Unit]:
     return {name: on_disk(name) for name in sorted({*names, *more})}
 
 
+def scripts_in(argv: list[str]) -> list[str]:
+    """Read the small files that a command names, since the user may start the engine from a script."""
+    paths = [word for word in argv if os.path.isfile(word) and not word.startswith(files.STATE)]
+    return [files.read(path) for path in paths if files.size(path) < SCRIPT_BYTES]
+
+
+def paths_in(argv: list[str], workdir: str) -> list[str]:
+    """Return all that may be a path in a command or its scripts: a word, a flag's value, or an item of a list."""
+    words = list(argv)
+    for script in scripts_in(argv):
+        words += [word.strip("\"'") for word in script.split()]
+    parts = [part for word in words for part in (word, *re.split("[=,]", word))]
+    return [os.path.join(workdir or "/", part) for part in parts if part.isprintable() and part.strip("/.")]
+
+
 def drop_ins_of(name: str) -> list[str]:
-    """In the order of their names. Of two with one name, that in /etc counts."""
-    folders = ["/lib/systemd/system", "/usr/local/lib/systemd/system", "/run/systemd/system", SYSTEM]
-    found = {os.path.basename(path): path for top in folders for path in glob.glob(f"{top}/{name}.service.d/*.conf")}
-    return [found[each] for each in sorted(found)]
+    """Return the unit's drop-ins in the order of their names. Of two with one name, that in /etc counts."""
+    by_name = {}
+    for folder in ("/lib/systemd/system", "/usr/local/lib/systemd/system", "/run/systemd/system", SYSTEM):
+        for path in glob.glob(f"{folder}/{name}.service.d/*.conf"):
+            by_name[os.path.basename(path)] = path
+    return [by_name[file_name] for file_name in sorted(by_name)]
 
 
 def own_path(name: str) -> str:
