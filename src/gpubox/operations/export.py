@@ -5,14 +5,13 @@ from typing import Any
 
 from gpubox.onhost.artifacts import model, prebuilt
 from gpubox.onhost.gateway import server_keys
-from gpubox.onhost.runtime import redaction
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.remote.calls import call
 from gpubox.report.events import Note, Progressed, Result
 from gpubox.runner.target import Target
 from gpubox.settings.document import plain
 from gpubox.settings.layers import as_inventory, merge
-from gpubox.settings.secrets import ENVIRONMENT, WHOLLY_SECRET
+from gpubox.settings.secrets import SECRET_SECTION, without_secrets
 from gpubox.steps.git import Clone
 from gpubox.steps.model import HubModel
 
@@ -27,7 +26,7 @@ def collect(target: Target) -> None:
         raise Failure(
             f"{target.host.instance}.service is not installed, so there is nothing to export", "{inv} provision"
         )
-    entry.pop(WHOLLY_SECRET, None)
+    entry.pop(SECRET_SECTION, None)
     left_out = ["alerts.command"] if facts["alerts"]["present"] else []
     without_secrets(entry, left_out)  # the host keeps some of them nowhere
     for step in target.steps:
@@ -66,24 +65,6 @@ def collect(target: Target) -> None:
                 "warning",
             )
         )
-
-
-def without_secrets(value: Any, left_out: list[str], key: str = "") -> Any:
-    """A URL loses its login and its tokens, and a secret variable goes whole. Their keys are added to `left_out`."""
-    if isinstance(value, dict):
-        are_variables = key.endswith((f"{ENVIRONMENT}.", "defines."))
-        secret = [name for name, item in value.items() if are_variables and redaction.is_named_secret(name, item)]
-        secret += [name for name, item in value.items() if item == redaction.MASK and name not in secret]
-        left_out += [f"{key}{name}" for name in secret]
-        return {
-            name: without_secrets(item, left_out, f"{key}{name}.") for name, item in value.items() if name not in secret
-        }
-    if isinstance(value, list):
-        return [without_secrets(item, left_out, key) for item in value]
-    if isinstance(value, str) and redaction.public_url(value) != redaction.as_references(value):
-        left_out.append(key.rstrip("."))
-        return redaction.public_url(value)
-    return value
 
 
 def model_of(target: Target, written: dict[str, Any], path: str) -> dict[str, Any]:

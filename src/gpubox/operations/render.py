@@ -13,7 +13,7 @@ from gpubox.recipe import Recipe
 from gpubox.runner.assemble import from_settings, service_of
 from gpubox.runner.plan import require_settings
 from gpubox.settings.inventory import Entry
-from gpubox.settings.secrets import ENVIRONMENT, Secrets
+from gpubox.settings.secrets import Secrets
 
 
 def own_home(entry: Entry[Recipe]) -> str:
@@ -41,7 +41,7 @@ def command_line(entry: Entry[Recipe], secrets: Secrets) -> str:
         quoted = f"~/{shlex.quote(text[2:])}" if text.startswith("~/") else shlex.quote(text)
         return re.sub(redaction.REFERENCE, r"""'"$\1"'""", quoted)
 
-    shown = secrets.masked(environment, ENVIRONMENT)
+    shown = secrets.redact_settings(environment, "environment")
     variables = [f"{name}={value if value == redaction.MASK else word(value)}" for name, value in shown.items()]
     words = list(map(word, command.argv))
     style = service.server["key"]

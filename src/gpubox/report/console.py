@@ -44,9 +44,9 @@ def duration(seconds: float) -> str:
 class Console:
     """`command(task, host)` spells a command that the user could type next; with no task, the present one."""
 
-    def __init__(self, out: TextIO, mask: Callable[[str], str], command: Callable[[str, str], str]) -> None:
+    def __init__(self, out: TextIO, redact: Callable[[str], str], command: Callable[[str, str], str]) -> None:
         self.out = out
-        self.mask = mask
+        self.redact = redact
         self.command = command
         self.width = 0  # of the host column, which is there only with several hosts
         self.lock = threading.RLock()
@@ -112,7 +112,7 @@ class Console:
     def write(self, text: str, stream: TextIO) -> None:
         for _, bar in self.bars.values():
             bar.clear()
-        stream.write(self.mask(text))
+        stream.write(self.redact(text))
         stream.flush()
         for _, bar in self.bars.values():
             bar.refresh()

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from gpubox.onhost.runtime.errors import USAGE, Failure
-from gpubox.settings.secrets import WHOLLY_SECRET
+from gpubox.settings.secrets import SECRET_SECTION
 
 LIMIT = 1_000_000
 DEPTH = 20
@@ -97,7 +97,7 @@ class Reader:
         for key_node, value_node in node.value:
             where = self.where(key_node.start_mark.line)
             name = self.value(key_node, depth, secret)
-            value = self.value(value_node, depth, secret or name == WHOLLY_SECRET)
+            value = self.value(value_node, depth, secret or name == SECRET_SECTION)
             if key_node.tag.endswith(":merge"):
                 for other in value if isinstance(value, list) else [value]:
                     if not isinstance(other, dict):

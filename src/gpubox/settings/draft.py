@@ -7,14 +7,13 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Generic, NamedTuple
 
-from gpubox.onhost.runtime import redaction
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.settings import editing
 from gpubox.settings.common import Settings
 from gpubox.settings.document import plain
 from gpubox.settings.inventory import Entry, Inventory, S
 from gpubox.settings.layers import layered, merge
-from gpubox.settings.secrets import ENVIRONMENT, Secrets
+from gpubox.settings.secrets import Secrets
 from gpubox.settings.validation import fields
 
 Values = dict[str, Any]
@@ -51,7 +50,7 @@ class Draft(Generic[S]):
             values = differences(plain(inventory.entry(name, "", {}).given), plain(wanted.given))
         else:
             values = plain(entry.overrides) | ({"recipe": recipe} if recipe else {})
-        return Addition(name, *self.divided(values), wanted.settings, is_second)
+        return Addition(name, *self.secrets.split(values), wanted.settings, is_second)
 
     def describes_another(self, name: str, wanted: Entry[S], instances: Collection[str]) -> bool:
         """Whether the entry stands for another server: one that is on the host, or that it has settings for."""
@@ -75,21 +74,6 @@ class Draft(Generic[S]):
         stem = f"{host.rpartition('@')[2].replace(':', '-')}-{instance}"
         names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
         return next(name for name in names if name not in self.inventory.names and name not in self.inventory.members)
-
-    def divided(self, values: Values, section: str = "") -> tuple[Values, Values]:
-        """Those that may be written, and those that hold a secret."""
-        public: Values = {}
-        secret: Values = {}
-        for key, value in values.items():
-            if isinstance(value, dict):
-                for part, inner in zip((public, secret), self.divided(value, key), strict=True):
-                    part |= {key: inner} if inner else {}
-            else:
-                written = f"{key}={' '.join(map(str, value)) if isinstance(value, list) else value}"
-                is_secret = section == ENVIRONMENT and redaction.is_named_secret(key, value)
-                part = secret if is_secret or self.secrets.mask(written) != written else public
-                part[key] = value
-        return public, secret
 
     def add(self, additions: Sequence[Addition], groups: Sequence[str]) -> None:
         """A group gets the values if all its hosts are to have them. A host gets them if it would still lack them."""

@@ -10,7 +10,7 @@ import yaml
 
 from gpubox.settings import document
 from gpubox.settings.document import Text, plain, usage_error
-from gpubox.settings.secrets import WHOLLY_SECRET
+from gpubox.settings.secrets import SECRET_SECTION
 from gpubox.settings.validation import fields, is_section
 
 LOCAL_FILES = ("identity_file", "known_hosts", "config_file")
@@ -53,7 +53,7 @@ def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
         if "\n" in assignment or "\r" in assignment:
             raise usage_error("--set", f"{path.strip()} has a line break")
         # A shell command is full of what means something to YAML, such as " #" and ": ".
-        is_raw = path.partition(".")[0] == WHOLLY_SECRET and not re.fullmatch(r'"(\\.|[^"\\])*"', written)
+        is_raw = path.partition(".")[0] == SECRET_SECTION and not re.fullmatch(r'"(\\.|[^"\\])*"', written)
         value: Any = written if is_raw else document.parse(written, f"--set {path}")
         if value is None:
             raise usage_error("--set", f"{path} has no value")

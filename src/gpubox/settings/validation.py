@@ -15,7 +15,7 @@ from gpubox.onhost.runtime.redaction import MASK
 from gpubox.settings import references
 from gpubox.settings.common import Section
 from gpubox.settings.document import plain, usage_error
-from gpubox.settings.secrets import VARIABLES, WHOLLY_SECRET
+from gpubox.settings.secrets import SECRET_SECTION, VARIABLES
 
 SECRETS = r"password|passwd|api.?key|^token$"
 
@@ -60,7 +60,7 @@ def validate(data: Any, section: type, where: str, prefix: str = "") -> dict[str
         key = prefix + name
         if name not in known:
             raise usage_error(here, f"unknown key {key}; {suggestion(name, section)}")
-        if key == WHOLLY_SECRET:
+        if key == SECRET_SECTION:
             checked[name] = discreetly(value, known[name], here)
         elif is_section(known[name]):
             checked[name] = validate(value, known[name], here, f"{key}.")

@@ -6,22 +6,11 @@ import shlex
 import sys
 from dataclasses import dataclass, replace
 
-from gpubox.onhost.runtime import redaction
-from gpubox.settings.secrets import ENVIRONMENT, WHOLLY_SECRET
+from gpubox.settings.secrets import redact_argument
 
 # Of the settings, these tasks use only those that say which server is meant.
 BLIND_TASKS = "cancel disable enable keys logs stop".split()
 WHICH_SERVER = r"(ssh|instance|recipe)[.=]"
-
-
-def discreet(word: str) -> str:
-    """An argument as it may be shown. Once it is quoted, a secret in it might not be recognised."""
-    secret_key = rf"{WHOLLY_SECRET}[.\w]*|[.\w]*{ENVIRONMENT}\.(?i:{redaction.NAME})"
-    return re.sub(
-        rf"(?s)^((?:--set=)?(?:{secret_key})=)(?!(?:{redaction.REFERENCE}|{redaction.NONE})$).*",
-        rf"\1{redaction.MASK}",
-        word,
-    )
 
 
 @dataclass
@@ -38,17 +27,17 @@ class Flags:
     def command(self, task: str, host: str) -> str:
         program = sys.argv[0] if sys.argv[0].startswith("./") else os.path.basename(sys.argv[0])
         if not task:
-            return shlex.join([program, *map(discreet, sys.argv[1:])])
+            return shlex.join([program, *map(redact_argument, sys.argv[1:])])
         flags = [("--host", host or "HOST"), *(("--inventory", path) for path in self.inventory or ())]
         flags += [("--recipe", self.recipe), ("--model", self.model)]
         used = [item for item in self.set or () if task not in BLIND_TASKS or re.match(WHICH_SERVER, item)]
-        flags += [("--set", discreet(item)) for item in used]
+        flags += [("--set", redact_argument(item)) for item in used]
         return shlex.join([program, task, *(word for pair in flags if pair[1] for word in pair)])
 
     def provision(self, host: str, flags: list[str]) -> str:
         """The command that provisions these settings, with these flags in place of any that they replace."""
         model = ["model.quant", "model.file", "model.size", "model.sha256"] if "--model" in flags else []
         replaced = [*model, *(flag.partition("=")[0] for flag in flags)]
-        kept = [discreet(item) for item in self.set or () if item.partition("=")[0] not in replaced]
+        kept = [redact_argument(item) for item in self.set or () if item.partition("=")[0] not in replaced]
         start = replace(self, set=None, model="" if model else self.model).command("provision", host)
         return f"{start} {shlex.join([*flags, *(word for item in kept for word in ('--set', item))])}".strip()

@@ -27,7 +27,7 @@ def _config(request: Request) -> None:
 
     from gpubox.operations import render
 
-    request.document = request.secrets.masked(render.settings(request.entry()))
+    request.document = request.secrets.redact_settings(render.settings(request.entry()))
     if not request.json:
         shown = yaml.safe_dump(request.spelt(request.document), sort_keys=False, allow_unicode=True)
         request.console.write(shown, request.console.out)

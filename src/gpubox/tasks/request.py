@@ -46,7 +46,7 @@ class Request(Flags):
         self.console = Console(sys.stderr if self.json else sys.stdout, str, self.command)
         try:
             self.secrets = Secrets()
-            self.console.mask = self.secrets.mask
+            self.console.redact = self.secrets.redact
             task()
         except BrokenPipeError:
             raise
@@ -79,7 +79,7 @@ class Request(Flags):
             return {key: self.spelt(item, value.get("host", host)) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return [self.spelt(item, host) for item in value]
-        return self.console.mask(self.console.spell(value, host)) if isinstance(value, str) else value
+        return self.console.redact(self.console.spell(value, host)) if isinstance(value, str) else value
 
     def recipes(self) -> list[type[Recipe]]:
         """The recipe that the command line names, or else all."""
@@ -115,7 +115,7 @@ class Request(Flags):
         for entry, warning in list(boxes.twins(entries, inventory.others(names) if names else ())):
             entry.warnings.append(warning)
         for entry in entries:
-            self.secrets.watch(entry.given)
+            self.secrets.learn(entry.given)
             for warning in entry.warnings:
                 self.console.show(entry.name, Note(warning, "warning"))
         return entries

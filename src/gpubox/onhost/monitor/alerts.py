@@ -1,10 +1,9 @@
-"""alerts.command: keeping it where only root can read it, and running it as the SSH user."""
+"""alerts.command: storing it where only root can read it, and running it as the SSH user."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-import re
 import signal
 import subprocess
 from typing import TypedDict
@@ -24,7 +23,7 @@ class Facts(TypedDict):
 
 
 def digest_file(server: Server) -> str:
-    """What the SSH user may know of the command."""
+    """Return the file that tells the SSH user whether the command has changed."""
     return f"{server['state']}/alerts-digest.json"
 
 
@@ -41,8 +40,8 @@ def differ(facts: Facts, command: str | None, user: str) -> bool:
     return bool(command) and facts["digest"] != files.digest(command, user)
 
 
-def keep(server: Server, command: str | None, user: str) -> None:
-    """Settings that say nothing of it leave the host's."""
+def store(server: Server, command: str | None, user: str) -> None:
+    """Store or remove the command. With None, the host keeps the one that it has."""
     if command == NONE:
         files.remove(alerts_file(server))
         files.remove(digest_file(server))
@@ -54,40 +53,38 @@ def keep(server: Server, command: str | None, user: str) -> None:
 
 
 def send(server: Server, lines: list[str]) -> None:
-
-    if not (record := files.load(alerts_file(server))):
+    record = files.load(alerts_file(server))
+    if not record:
         raise Failure("the host has no alerts.command", "set it, then: {inv} provision", code=NEEDS_PERSON)
     message = "".join(f"{os.uname().nodename} {server['unit']}: {line}\n" for line in lines)
+    error, output = run_command(record["command"], record["user"], message)
+    if error:
+        evidence = redaction.redact_output(output, record["command"]).splitlines()[-10:]
+        raise Failure(f"alerts.command {error}", "correct it, then: {inv} provision", evidence)
+
+
+def run_command(command: str, user: str, message: str) -> tuple[str, str]:
+    """Return how the command failed, or "" if it did not, and the end of its output."""
     # Anybody can read a process's arguments, so the command travels in a variable.
-    argv = ["runuser", "-u", record["user"], "--", "sh", "-c", 'eval "unset GPUBOX_ALERT; $GPUBOX_ALERT"']
-    home = posix.user(record["user"]).pw_dir
+    argv = ["runuser", "-u", user, "--", "sh", "-c", 'eval "unset GPUBOX_ALERT; $GPUBOX_ALERT"']
+    home = posix.user(user).pw_dir
     # A pipe would be held open by whatever the command leaves running.
-    with open(os.memfd_create("said"), "w+", errors="replace") as said:
+    with open(os.memfd_create("output"), "w+", errors="replace") as output:
         process = subprocess.Popen(
             argv,
             stdin=subprocess.PIPE,
-            stdout=said,
-            stderr=said,
+            stdout=output,
+            stderr=output,
             cwd=home if os.path.isdir(home) else "/",
-            env={**os.environ, "GPUBOX_ALERT": record["command"]},
+            env={**os.environ, "GPUBOX_ALERT": command},
             start_new_session=True,
         )
         try:
             process.communicate(message.encode(), SECONDS)
-            trouble = f"exited {process.returncode}" if process.returncode else ""
+            error = f"exited {process.returncode}" if process.returncode else ""
         except subprocess.TimeoutExpired:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
-            trouble = f"was cut off after {SECONDS} s"
-        said.seek(max(0, os.fstat(said.fileno()).st_size - 4000))
-        text = said.read(4000)
-    if trouble:
-        for word in secret_words(record["command"]):
-            text = text.replace(word, redaction.MASK)
-        raise Failure(f"alerts.command {trouble}", "correct it, then: {inv} provision", text.splitlines()[-10:])
-
-
-def secret_words(command: str) -> list[str]:
-    """What may be its token: a longer word of a URL's path or query, or any that has a digit."""
-    in_urls = re.findall(r"[\w-]{8,}", " ".join(re.findall(r"://[^/\s]*(\S*)", command)))
-    return [*in_urls, *(word for word in re.findall(r"[\w-]{8,}", command) if re.search(r"\d", word))]
+            error = f"was cut off after {SECONDS} s"
+        output.seek(max(0, os.fstat(output.fileno()).st_size - 4000))
+        return error, output.read(4000)

@@ -84,7 +84,7 @@ def uninstall(server: Server, support: dict[str, str], purge: list[str] | None, 
     isolation.remove(name)
     if purge is not None:
         migrate.forget_key(server["state"])
-        alerts.keep(server, NONE, "")
+        alerts.store(server, NONE, "")
         files.remove(access.record_path(name))
         files.remove(backups.record_of(server["state"]))
         if shared:

@@ -80,7 +80,7 @@ def install(server: Server, change: Change, needs: Prerequisites) -> None:
 
 def tidy(server: Server, change: Change) -> None:
     """What follows a commit. The watchdog is told of the new release's cards only now."""
-    alerts.keep(server, change["alert"], change["release"]["user"])
+    alerts.store(server, change["alert"], change["release"]["user"])
     watchdog_state.install(server, change["watch"])
     if not change["front"]:
         backends.leave(server)  # what a first attempt has left

@@ -1,4 +1,4 @@
-"""Secrets that people put into URLs and variables: telling them, leaving them out, and masking them."""
+"""Secrets in URLs, variables and commands: recognising them, and redacting them. The controller uses this too."""
 
 from __future__ import annotations
 
@@ -26,38 +26,55 @@ def reference(name: str) -> str:
 
 
 def referenced_secrets(environment: Mapping[str, str] = os.environ) -> dict[str, str]:
-    """The variables that hold the secrets to which the settings refer."""
+    """Return the variables that hold the secrets to which the settings refer."""
     return {name: value for name, value in environment.items() if name.startswith(PREFIX) and value}
 
 
 def fill_references(text: str, environment: Mapping[str, str] = os.environ) -> str:
-    """The text with the secrets in place of its references."""
+    """Put the secrets in place of the text's references."""
     return re.sub(REFERENCE, lambda found: environment.get(PREFIX + found[1], found[0]), text)
 
 
 def as_references(text: str, environment: Mapping[str, str] = os.environ) -> str:
-    """The text with each of those secrets as the settings have it."""
-    secrets = {value: reference(name[len(PREFIX) :]) for name, value in referenced_secrets(environment).items()}
-    if not secrets:
+    """Put references in place of the secrets to which the settings refer."""
+    references = {value: reference(name[len(PREFIX) :]) for name, value in referenced_secrets(environment).items()}
+    if not references:
         return text
-    longest_first = sorted(secrets, key=len, reverse=True)
-    patterns = [re.escape(each) if len(each) >= SHORTEST else rf"\b{re.escape(each)}\b" for each in longest_first]
-    return re.sub("|".join(patterns), lambda found: secrets[found[0]], text)
+    patterns = []
+    for secret in sorted(references, key=len, reverse=True):
+        patterns.append(re.escape(secret) if len(secret) >= SHORTEST else rf"\b{re.escape(secret)}\b")
+    return re.sub("|".join(patterns), lambda found: references[found[0]], text)
 
 
 def redact(text: str) -> str:
+    """Hide what looks like a secret: in a URL, after a variable's name, or after a flag."""
+
+    def assignment(found: re.Match[str]) -> str:
+        name, separator = found.group(1, 2)
+        return f"{name}: '{MASK}'" if separator == ": " else f"{name}={MASK}"  # the first is YAML
+
     text = as_references(text)
     text = re.sub(LOGIN, rf"\1{MASK}@", text)
     text = re.sub(PARAMETER, rf"\1\2={MASK}", text)
-    text = re.sub(ASSIGNMENT, lambda at: f"{at[1]}: '{MASK}'" if at[2] == ": " else f"{at[1]}={MASK}", text)
+    text = re.sub(ASSIGNMENT, assignment, text)
     return re.sub(KEY_FLAG, rf"\1{MASK}", text)
 
 
+def redact_output(text: str, command: str) -> str:
+    """Hide what may be the command's token: a longer word of a URL's path or query, or any that has a digit."""
+    long_word = r"[\w-]{8,}"
+    in_urls = re.findall(long_word, " ".join(re.findall(r"://[^/\s]*(\S*)", command)))
+    with_digits = [word for word in re.findall(long_word, command) if re.search(r"\d", word)]
+    for word in (*in_urls, *with_digits):
+        text = text.replace(word, MASK)
+    return text
+
+
 def public_url(url: str) -> str:
-    """The URL without its login and its tokens."""
-    url = as_references(url)
-    bare, removed = re.subn(PARAMETER, r"\1", re.sub(LOGIN, r"\1", url))
-    return re.sub(r"(?<=[?&])&+", "", bare).rstrip("?&") if removed else bare
+    """Return the URL without its login and its tokens."""
+    url = re.sub(LOGIN, r"\1", as_references(url))
+    url, tokens_removed = re.subn(PARAMETER, r"\1", url)
+    return re.sub(r"(?<=[?&])&+", "", url).rstrip("?&") if tokens_removed else url
 
 
 class Login(NamedTuple):
@@ -76,28 +93,32 @@ def split_login(url: str) -> Login:
 
 
 def is_named_secret(name: str, value: object) -> bool:
-    """Whether a variable's name says that it holds one. A reference to a secret is none."""
-    return bool(
-        value and value != NONE and re.fullmatch(NAME, name.upper()) and not re.fullmatch(REFERENCE, str(value))
-    )
+    """Whether a variable's name says that it holds a secret. A reference to a secret is none."""
+    if not value or value == NONE or re.fullmatch(REFERENCE, str(value)):
+        return False
+    return bool(re.fullmatch(NAME, name.upper()))
 
 
 def is_removal(name: str, value: str) -> bool:
+    """Whether this setting removes a secret variable from the host."""
     return value == NONE and bool(re.fullmatch(NAME, name.upper()))
 
 
 def is_secret(name: str, value: str) -> bool:
-    """Whether a variable holds one."""
+    """Whether a variable holds a secret, by its name or in a URL."""
     return is_named_secret(name, value) or public_url(value) != value
 
 
 def secrets_in(name: str, value: str) -> list[str]:
-    """The secret words themselves, for where a program repeats one on its own."""
+    """Return the secret words in a variable, to hide them where a program repeats one on its own."""
     if re.fullmatch(NAME, name):
         return [value]
-    logins = [found.partition(":") for _, found in re.findall(LOGIN, value)]
-    words = [password or user for user, _, password in logins if password or len(user) >= SHORTEST_TOKEN]
-    return [*words, *(found[2] for found in re.findall(PARAMETER, value))]
+    words = []
+    for _, login in re.findall(LOGIN, value):
+        user, _, password = login.partition(":")
+        if password or len(user) >= SHORTEST_TOKEN:
+            words.append(password or user)
+    return [*words, *(token for _, _, token in re.findall(PARAMETER, value))]
 
 
 def redact_variables(environment: Mapping[str, str]) -> dict[str, str]:
