@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
-import http.client
-import ssl
 import time
 
+from ..net.plain_http import LocalServer
 from ..runtime import files
 from ..runtime.errors import Failure
-from ..system import processes, systemd
+from ..system import systemd
 from . import api_keys, config, state
 from .state import UNIT, Frontend
 
@@ -18,24 +16,9 @@ PATIENCE = 10  # seconds
 
 
 def status_of(front: Frontend, path: str, seconds: float) -> int:
-    """0 is no answer. No secret is sent, so the certificate need not be trusted."""
-    address = processes.local_address(front["host"])
-    port = front["port"]
-    if front["tls"]:
-        trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        trust.check_hostname = False
-        trust.verify_mode = ssl.CERT_NONE
-        connection: http.client.HTTPConnection = http.client.HTTPSConnection(
-            address, port, timeout=seconds, context=trust
-        )
-    else:
-        connection = http.client.HTTPConnection(address, port, timeout=seconds)
-    try:
-        with contextlib.closing(connection):
-            connection.request("GET", path)
-            return connection.getresponse().status
-    except (OSError, http.client.HTTPException):
-        return 0
+    """Return the HTTP status, or 0 for no answer."""
+    status, _ = LocalServer(front["host"], front["port"], tls=bool(front["tls"])).request(path, seconds=seconds)
+    return status
 
 
 def answers(front: Frontend, seconds: float = 5) -> bool:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import http.client
 import os
 import re
 import threading
 import time
 from typing import Any, TypedDict
 
+from ..net import plain_http
 from ..runtime.errors import Failure
 from ..server import engine_api, spec
 from ..server.running import Process, live
@@ -79,7 +79,7 @@ def sample(server: Server, process: Process, load: Sized) -> Sample:
     began = time.perf_counter()
     usage = None
     arrivals: list[float] = []
-    with engine_api.send(process, engine_api.CHAT, body, seconds=600) as response:
+    with process.http.send(engine_api.CHAT, body, seconds=600) as response:
         if response.status != 200:
             raise refusal(response.status, response.read().decode(errors="replace"))
         for line in response:
@@ -108,7 +108,7 @@ def one_round(server: Server, process: Process, load: Sized) -> Round:
     def client() -> None:
         try:
             samples.append(sample(server, process, load))
-        except (OSError, http.client.HTTPException) as error:
+        except plain_http.ERRORS as error:
             failures.append(Failure(f"the server broke off an answer: {error}", "{inv} doctor"))
         except Exception as error:
             failures.append(Failure.of(error))

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import http.client
 import json
 import re
-import socket
 import time
 from typing import Any
 
@@ -22,26 +20,9 @@ from .spec import ExpectedValue, Server, load_stamp, proof_stamp
 CHAT = "/v1/chat/completions"
 
 
-def send(process: Process, path: str, body: object = None, seconds: float = 3) -> http.client.HTTPResponse:
-    connection = http.client.HTTPConnection(processes.local_address(process.host), process.port, timeout=seconds)
-    if process.socket:
-        connection.sock = socket.socket(socket.AF_UNIX)
-        connection.sock.settimeout(seconds)
-        connection.sock.connect(process.socket)
-    headers = {"Content-Type": "application/json", "Connection": "close"}
-    if process.keys:
-        headers["Authorization"] = f"Bearer {process.keys[0]}"
-    connection.request("POST" if body else "GET", path, json.dumps(body) if body else None, headers)
-    return connection.getresponse()
-
-
 def request(process: Process, path: str, body: object = None, seconds: float = 3) -> tuple[int, str]:
-    """The status and the text. Status 0 is no answer: a loading engine accepts connections and says nothing."""
-    try:
-        with send(process, path, body, seconds) as response:
-            return response.status, response.read().decode(errors="replace")
-    except (OSError, http.client.HTTPException) as error:
-        return 0, str(error)
+    """Return the status and the text. Status 0 is no answer: a loading engine accepts connections and says nothing."""
+    return process.http.request(path, body, seconds)
 
 
 def dig(text: str, *keys: str | int) -> Any:

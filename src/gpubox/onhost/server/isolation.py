@@ -14,9 +14,10 @@ import re
 import socket
 from typing import NamedTuple
 
+from ..net.plain_http import local_address
 from ..runtime import backups, commands, files
 from ..runtime.errors import NEEDS_PERSON, Failure
-from ..system import processes, systemd, units
+from ..system import systemd, units
 from . import engine_key
 from .spec import Address, Server, engine_socket
 
@@ -109,7 +110,7 @@ def spelt(host: str, port: int) -> str:
 def proxy_units(instance: str, login: str, placement: Placement) -> dict[str, str]:
     service_name, socket_name, _ = unit_names(instance)
     in_unit, in_service = joining(instance, placement)
-    target = spelt(processes.local_address(numeric(placement.engine["host"])), placement.engine["port"])
+    target = spelt(local_address(numeric(placement.engine["host"])), placement.engine["port"])
     if placement.closed:
         clients = "SocketGroup=haproxy\nSocketMode=0660\n"
     else:

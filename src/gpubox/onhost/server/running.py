@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from .. import migrate
+from ..net.plain_http import LocalServer
 from ..runtime import redaction
 from ..system import processes, systemd, units
 from . import access, engine_key, isolation, records
@@ -21,6 +22,10 @@ class Process(NamedTuple):
     network: str  # as in `isolation.Placement`
     closed: bool
     socket: str  # by which it is reached, or "" for its own address
+
+    @property
+    def http(self) -> LocalServer:
+        return LocalServer(self.host, self.port, self.socket, key=self.keys[0] if self.keys else "")
 
 
 def variables_of(server: Server, pid: int) -> dict[str, str]:

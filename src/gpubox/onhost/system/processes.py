@@ -158,8 +158,3 @@ def connections(port: int, pid: int) -> dict[str, Connection]:
         if "bytes_received" in figures:
             found[peer] = Connection(int(figures.get("bytes_sent", 0)), int(figures.get("lastsnd", 0)) / 1000)
     return found
-
-
-def local_address(host: str) -> str:
-    """Where this machine reaches a server that listens on this address."""
-    return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
