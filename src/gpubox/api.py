@@ -1,20 +1,24 @@
 """What a recipe's author imports. See docs/recipes.md."""
 
-from gpubox.diagnosis.checks import Cards, Finding, warning
-from gpubox.diagnosis.signatures import LogFormat, Rank, Signature, noise, ranked, symptom
+from gpubox.diagnosis.checks import Cards, Finding
+from gpubox.diagnosis.signatures import BAD_FLAGS_FIX, LogFormat, Rank, Signature, noise, ranked, symptom
 from gpubox.engine.engine import Command, Engine, Health, Paths, Routes
-from gpubox.engine.flags import Flag
+from gpubox.engine.flags import Flag, format_flags, parse_flags, to_number
 from gpubox.engine.sizing import Need, Serving, Sizing
 from gpubox.engine.tuning import Knob, Tuning, Workload
 from gpubox.onhost.artifacts.cmake import Project
 from gpubox.onhost.artifacts.model_info import Quant
+from gpubox.onhost.artifacts.venv import Pin
+from gpubox.onhost.net.gguf_header import Header
+from gpubox.onhost.runtime.errors import Failure
 from gpubox.onhost.server.engine_key import KeyStyle
-from gpubox.onhost.server.spec import ExpectedValue, Server
+from gpubox.onhost.server.spec import ExpectedValue
+from gpubox.onhost.system.units import flag_value
 from gpubox.recipe import Recipe
-from gpubox.remote.calls import Call, call
 from gpubox.settings.common import Count, Invalid, Model, Port, RemotePath, Section, Serve, Sha256, Url, text
 from gpubox.settings.sections import BuildSettings, CudaSettings, Driver, GitRef, GitUrl
-from gpubox.step import Context, Host, Job, Plan, Requirements, Step
+from gpubox.settings.validation import nearest
+from gpubox.step import Host, Step
 from gpubox.steps.archive import Archive
 from gpubox.steps.cmake import Build, Configure
 from gpubox.steps.cuda import Cuda
@@ -32,56 +36,53 @@ from gpubox.steps.verify import Verify
 
 __all__ = [
     "Archive",
+    "BAD_FLAGS_FIX",
     "Build",
     "BuildSettings",
-    "Call",
     "Cards",
     "Clone",
     "Command",
     "Configure",
-    "Context",
     "CorexDriver",
     "Count",
     "Cuda",
     "CudaSettings",
     "Driver",
     "Engine",
+    "ExpectedValue",
+    "Failure",
     "File",
     "Finding",
     "Flag",
     "GgufSettings",
     "GitRef",
     "GitUrl",
+    "Header",
     "Health",
     "Host",
     "HubGguf",
     "HubModel",
     "Invalid",
-    "Job",
     "KeyStyle",
     "Knob",
     "LogFormat",
     "Model",
     "Need",
     "NvidiaDriver",
-    "Workload",
     "OwnGguf",
     "Packages",
     "Paths",
-    "Plan",
+    "Pin",
     "Port",
     "Project",
-    "ExpectedValue",
     "PythonPackages",
     "Quant",
     "Rank",
     "Recipe",
     "RemotePath",
-    "Requirements",
     "Routes",
     "Section",
     "Serve",
-    "Server",
     "Service",
     "Serving",
     "Sha256",
@@ -94,11 +95,15 @@ __all__ = [
     "Tuning",
     "Url",
     "Verify",
-    "call",
+    "Workload",
+    "flag_value",
+    "format_flags",
     "gguf_model",
+    "nearest",
     "noise",
+    "parse_flags",
     "ranked",
     "symptom",
     "text",
-    "warning",
+    "to_number",
 ]

@@ -1,7 +1,9 @@
 """Every wait ends."""
 
 RECIPE = """
-from gpubox.api import Plan, Shell, Step, call
+from gpubox.api import Shell, Step
+from gpubox.remote.calls import call
+from gpubox.step import Plan
 from gpubox.onhost.system import processes
 from gpubox.recipes.ninfer import Ninfer
 

@@ -146,6 +146,6 @@ def test_links_lead_somewhere():
 
 def test_the_architectures_example_is_a_step():
     example = read(CHECKOUT / "docs/architecture.md").split("```")[1].removeprefix("python")
-    head = "from gpubox.api import *\nfrom gpubox.onhost.runtime import files\n"
+    head = "from gpubox.step import *\nfrom gpubox.remote.calls import call\nfrom gpubox.onhost.runtime import files\n"
     asked = "print(Motd().probe(None).name, *(bool(Motd().plan(text, None).job) for text in ('', 'Hello\\n')))"
     assert gpubox("-c", head + example + asked, program=[sys.executable]).out == "runtime.files:read True False\n"

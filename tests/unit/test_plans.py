@@ -8,11 +8,13 @@ from dataclasses import replace
 import msgspec
 import pytest
 
-from gpubox.api import Context, File, Job, Plan, Requirements, Shell, call
+from gpubox.api import File, Shell
 from gpubox.onhost.artifacts import venv
 from gpubox.onhost.server import records
 from gpubox.registry import RECIPES
+from gpubox.remote.calls import call
 from gpubox.settings.secrets import Secrets
+from gpubox.step import Context, Job, Plan, Requirements
 
 CLONE, COMMIT = "/home/me/NInfer-V100-Duo", "c" * 40
 NEIGHBOUR = {"name": "other", "port": 9000, "log": "/other.log", "uses": [CLONE], "is_present": True}

@@ -57,4 +57,4 @@ def ranked(rank: Rank, *signatures: Signature) -> list[Signature]:
     return [signature._replace(rank=rank) for signature in signatures]
 
 
-FLAGS = "correct serve.extra_args; `{inv} render --command` shows the whole command"
+BAD_FLAGS_FIX = "correct serve.extra_args; `{inv} render --command` shows the whole command"

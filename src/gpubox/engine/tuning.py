@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gpubox.engine import flags
-from gpubox.engine.flags import Flag
+from gpubox.engine.flags import Flag, format_flags, parse_flags
 from gpubox.engine.sizing import Serving
 
 Option = Mapping[str | Flag, Any]  # values for settings of `serve`, and for flags of serve.extra_args
@@ -32,7 +31,7 @@ class Tuning(NamedTuple):
 def with_option(serve: Serving, option: Option) -> dict[str, Any]:
     """Return the settings with the option's values in them."""
     table = [key for key in option if isinstance(key, Flag)]
-    _, others = flags.parse_flags(table, serve["extra_args"])
-    words = flags.format_flags(table, {flag.setting: option[flag] for flag in table})
+    _, others = parse_flags(table, serve["extra_args"])
+    words = format_flags(table, {flag.setting: option[flag] for flag in table})
     named = {key: value for key, value in option.items() if isinstance(key, str)}
     return {**serve, "extra_args": [*others, *words], **named}

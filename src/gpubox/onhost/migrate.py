@@ -177,7 +177,7 @@ def before_loopback(unit: str, command: list[str], address_flags: list[list[str]
     if not loopback_port_in(units.environment(unit)):
         return unit
     for names in address_flags:
-        value = units.option(command, *names)
+        value = units.flag_value(command, *names)
         flag = "|".join(map(re.escape, names))
         unit = re.sub(rf"( (?:{flag})[= ])\S+", rf"\g<1>{value}" if value else "", unit)
     return units.without(unit, [LOOPBACK])

@@ -85,3 +85,7 @@ class CorexDriver(Step[gpus.CorexFacts]):
         findings = list(drivers.of_corex(facts, self.cards, self.folders))
         sdk = facts["sdk"] or self.folder
         return Plan(f"{summary(facts)}, SDK in {facts['sdk']}", path=sdk, findings=findings, values={"sdk": sdk})
+
+    def gpu_check(self, paths: Mapping[str, str]) -> list[str]:
+        """Return a command that fails when a new process cannot reach the cards."""
+        return [*gpus.ixsmi(paths[self.name]), "-L"]

@@ -84,7 +84,7 @@ def listed(process: Process) -> list[dict[str, Any]]:
 def described(server: Server, front: Frontend, process: Process | None) -> Backend:
     """By the process that runs; or else by the unit, and by what was last heard from the engine."""
     command = process.command if process else units.on_disk(server["unit"]).argv
-    slots = units.option(command, *server["slot_flags"])
+    slots = units.flag_value(command, *server["slot_flags"])
     model = endpoint_of(server, command)["model"]
     earlier = member["models"] if (member := member_of(server)) else []
     is_same = model in ("", *(entry["id"] for entry in earlier))

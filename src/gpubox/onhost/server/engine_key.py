@@ -47,10 +47,10 @@ def split(style: KeyStyle, value: str) -> list[str]:
 
 def given(style: KeyStyle, argv: list[str], environment: dict[str, str], workdir: str) -> list[str]:
     """The keys that an engine takes when it is started like this. Listed keys add up; else the last flag counts."""
-    values = units.options(argv, *spellings(style.get("flag")))[0 if style.get("listed") else -1 :]
+    values = units.flag_values(argv, *spellings(style.get("flag")))[0 if style.get("listed") else -1 :]
     values += [environment.get(style.get("variable", ""), ""), environment.get(style.get("also_variable", ""), "")]
     keys = [key for value in values for key in split(style, value)]
-    paths = units.options(argv, *spellings(style.get("file_flag")))
+    paths = units.flag_values(argv, *spellings(style.get("file_flag")))
     paths.append(environment.get(style.get("file_variable", ""), ""))
     for path in filter(None, paths):
         lines = files.read(os.path.join(workdir, path)).splitlines()
@@ -72,7 +72,7 @@ def in_line(style: KeyStyle) -> str:
 
 def holders(style: KeyStyle, unit: units.Unit) -> set[str]:
     """The names of the unit's variables that hold a key."""
-    named = [value.strip("${}") for value in units.options(unit.argv, *flags(style)) if "$" in value]
+    named = [value.strip("${}") for value in units.flag_values(unit.argv, *flags(style)) if "$" in value]
     return {*named, *variables(style)} - {""}
 
 

@@ -74,11 +74,11 @@ class Watch(TypedDict):
 
 
 def endpoint_of(server: Server, argv: list[str]) -> Endpoint:
-    port = units.option(argv, *server["port_flags"])
+    port = units.flag_value(argv, *server["port_flags"])
     return {
-        "host": units.option(argv, *server["host_flags"], default=server["host"]),
+        "host": units.flag_value(argv, *server["host_flags"], default=server["host"]),
         "port": int(port) if port.isdigit() else server["port"],
-        "model": units.option(argv, *server["model_flags"], default=server["model"]),
+        "model": units.flag_value(argv, *server["model_flags"], default=server["model"]),
     }
 
 

@@ -56,15 +56,15 @@ def words(line: str) -> list[str]:
         return []
 
 
-def options(argv: list[str], *names: str) -> list[str]:
-    """Every value that these flags are given, in order."""
+def flag_values(argv: list[str], *names: str) -> list[str]:
+    """Return every value that these flags are given, in order."""
     split = [part for word in argv for part in (word.split("=", 1) if word.startswith("--") else [word])]
     return [value for name, value in zip(split, split[1:]) if name in names]
 
 
-def option(argv: list[str], *names: str, default: str = "") -> str:
-    """The value of the first of these flags that is given. Of a repeated one, the last counts."""
-    return next((values[-1] for values in (options(argv, name) for name in names) if values), default)
+def flag_value(argv: list[str], *names: str, default: str = "") -> str:
+    """Return the value of the first of these flags that is given. Of a repeated flag, the last value counts."""
+    return next((values[-1] for values in (flag_values(argv, name) for name in names) if values), default)
 
 
 def settings(text: str, name: str) -> list[str]:

@@ -24,9 +24,10 @@ from gpubox.api import (
     Verify,
     gguf_model,
 )
-from gpubox.recipes.llama_cpp.engine import LlamaEngine
-from gpubox.recipes.llama_cpp.settings import LlamaServe, Source
-from gpubox.recipes.llama_cpp.signatures import LOG_FORMAT
+
+from .engine import LlamaEngine
+from .settings import LlamaServe, Source
+from .signatures import LOG_FORMAT
 
 TOOLS = "cmake ninja-build git curl build-essential ca-certificates".split()
 DEFINES = {
@@ -57,30 +58,29 @@ class LlamaCpp(Recipe, frozen=True):
 
     def steps(self, host: Host) -> list[Step[Any]]:
         project = self.project(host)
-        on_cards = self.serve.devices != []
+        cards = Cards(self.serve.devices, memory=0, nvlink=False)
 
-        driver = (
-            NvidiaDriver("driver", Cards(self.serve.devices, 0, nvlink=False), self.driver.branch) if on_cards else None
-        )
+        driver = NvidiaDriver("driver", cards, self.driver.branch) if self.serve.devices != [] else None
         tools = Packages("tools", TOOLS)
         cuda = Toolkit("cuda", self.cuda, driver, needs=[tools]) if driver else None
         model = gguf_model("model", self.model, host)
         source = Clone("source", self.source.url, self.source.ref, project, needs=[tools])
-        configure = Configure("configure", project, present(tools, cuda, source), cuda)
+        configure = Configure("configure", project, needs=present(tools, cuda, source), toolkit=cuda)
         build = Build(
             "build",
             project,
             self.build.jobs,
             "llama-server",
             source,
-            [source, configure],
-            cuda,
+            needs=[source, configure],
+            toolkit=cuda,
             most_jobs=32,
             runs_with=["libgomp1"],
         )
         engine = LlamaEngine(host, self.serve, project["source"], driver, runs=build, serves=model)
         service = Service("service", engine, needs=present(driver, model, build))
-        return present(driver, tools, cuda, model, source, configure, build, service, Verify("verify", service))
+        verify = Verify("verify", service)
+        return present(driver, tools, cuda, model, source, configure, build, service, verify)
 
     def project(self, host: Host) -> Project:
         build = host.path(self.source.dir, "build-gpubox")  # a person's own build/ is left alone
@@ -96,4 +96,5 @@ class LlamaCpp(Recipe, frozen=True):
 
 
 def present(*steps: Step[Any] | None) -> list[Step[Any]]:
+    """Leave out the steps that a server on the CPU does not have."""
     return [step for step in steps if step]

@@ -1,4 +1,4 @@
-"""How llama-server is started, recognised and proved."""
+"""How llama-server is started, read back and checked."""
 
 import re
 from dataclasses import dataclass, field
@@ -18,11 +18,13 @@ from gpubox.api import (
     Routes,
     Tuning,
     Workload,
+    format_flags,
+    parse_flags,
 )
-from gpubox.engine import flags
-from gpubox.recipes.llama_cpp.memory import LlamaSizing
-from gpubox.recipes.llama_cpp.settings import KEY, TABLE, LlamaServe
-from gpubox.recipes.llama_cpp.tuning import tuning
+
+from .memory import LlamaSizing
+from .settings import KEY, TABLE, LlamaServe
+from .tuning import tuning
 
 QUEUED = """/completion /completions /v1/completions /chat/completions /v1/chat/completions /responses /v1/responses
 /v1/messages /infill /embedding /embeddings /v1/embeddings /rerank /reranking /v1/rerank /v1/reranking /v1/systemone
@@ -76,69 +78,58 @@ class LlamaEngine(Engine):
             "cache_type_v": cache_type,
             "fit": "off",
         }
-        argv = [paths[self.runs.name], *flags.format_flags(self.table, values), *serve.extra_args]
+        argv = [paths[self.runs.name], *format_flags(self.table, values), *serve.extra_args]
         return Command(argv, self.environment() if devices else serve.environment)
 
     def read(self, command: Command) -> dict[str, Any]:
-        """What a command leaves to the engine is left out, so that it counts as nobody's decision."""
-        given, other = flags.parse_flags(self.table, command.argv[1:])
+        """Leave out what the command leaves to the engine, so that it does not count as the user's decision."""
+        given, extra_args = parse_flags(self.table, command.argv[1:])
         environment = self.user_variables(command)
-        slots = given["slots"] if isinstance(given.get("slots"), int) and given["slots"] > 0 else 1
-        context = given.get("max_context")
         if given["cache_type_v"] != given["cache_type"]:
-            other += ["--cache-type-v", given["cache_type_v"]]
+            extra_args += ["--cache-type-v", given["cache_type_v"]]
         serve = {
-            **{setting: given.get(setting) for setting in ("host", "port", "cpu_experts", "cache_type")},
+            "host": given["host"],
+            "port": given.get("port"),
+            "cpu_experts": given["cpu_experts"],
+            "cache_type": given["cache_type"],
             "model_name": given["model_name"].partition(",")[0] or None,
-            "max_context": context // (1 if given["unified"] else slots)
-            if isinstance(context, int) and context
-            else None,
-            "slots": given.get("slots") and slots,
+            "max_context": context_of_a_slot(given),
+            "slots": given.get("slots") and slots_in(given),
             "devices": devices_in(given["devices"], environment),
             "gpu_layers": given["gpu_layers"] if given["gpu_layers"].isdigit() else "all",
-            "extra_args": other,
+            "extra_args": extra_args,
             "environment": environment,
         }
         return {
             "serve": {key: value for key, value in serve.items() if value is not None},
-            "model": self.model_of(given, command.workdir),
-        }
-
-    def model_of(self, given: dict[str, Any], workdir: str) -> dict[str, Any]:
-        if given["hub"]:
-            settings = self.serves.settings
-            (repo, _, quant) = given["hub"].partition(":")
-            named = {"repo": repo, **({"quant": quant} if quant else {})}
-            return {key: value for key, value in named.items() if getattr(settings, key) != value}
-        paths = {"path": given["model"], "mmproj": given["mmproj"]}
-        return {
-            key: self.path_setting(PurePosixPath(self.host.path(workdir or "/"), path))
-            for key, path in paths.items()
-            if path
+            "model": self.model_settings(given, command.workdir),
         }
 
     def models_in(self, argv: list[str]) -> list[str]:
-        given, _ = flags.parse_flags(self.table, argv[1:])
+        given, _ = parse_flags(self.table, argv[1:])
         return list(filter(None, (given["model"], given["mmproj"])))
 
+    def model_settings(self, given: dict[str, Any], workdir: str) -> dict[str, Any]:
+        if given["hub"]:
+            repo, _, quant = given["hub"].partition(":")
+            named = {"repo": repo, "quant": quant}
+            return {key: value for key, value in named.items() if value and getattr(self.serves.settings, key) != value}
+        folder = PurePosixPath(self.host.path(workdir or "/"))
+        paths = {"path": given["model"], "mmproj": given["mmproj"]}
+        return {key: self.path_setting(folder / path) for key, path in paths.items() if path}
+
     def promises(self) -> list[ExpectedValue]:
-        context = "lower serve.max_context: llama.cpp caps it at what the model was trained for"
-        return [
-            ExpectedValue(
-                setting="serve.max_context",
-                least=self.serve.max_context,
-                route="/props",
-                keys=["default_generation_settings", "n_ctx"],
-                fix=context,
-            ),
-            ExpectedValue(
-                setting="serve.slots",
-                least=self.serve.slots,
-                route="/props",
-                keys=["total_slots"],
-                fix="lower serve.slots",
-            ),
-        ]
+        context = ExpectedValue(
+            setting="serve.max_context",
+            least=self.serve.max_context,
+            route="/props",
+            keys=["default_generation_settings", "n_ctx"],
+            fix="lower serve.max_context: llama.cpp caps it at what the model was trained for",
+        )
+        slots = ExpectedValue(
+            setting="serve.slots", least=self.serve.slots, route="/props", keys=["total_slots"], fix="lower serve.slots"
+        )
+        return [context, slots]
 
     def slots(self) -> int:
         return self.serve.slots
@@ -150,10 +141,10 @@ class LlamaEngine(Engine):
         return ["nvidia-smi", "-L"]
 
     def uses_gpus(self, argv: list[str]) -> bool:
-        return "CUDA" in flags.parse_flags(self.table, argv[1:])[0]["devices"]
+        return "CUDA" in parse_flags(self.table, argv[1:])[0]["devices"]
 
     def check_change(self, installed: dict[str, Any], wanted: dict[str, Any]) -> list[Finding]:
-        """The default goes by the cards that are seen now, so it would pass over one that has been lost."""
+        """Refuse to serve from fewer cards by default, since that may mean that a card has been lost."""
         had = installed.get("devices", [])
         chosen = wanted["devices"]
         if self.serve.devices is not None or set(had) <= set(chosen):
@@ -163,7 +154,19 @@ class LlamaEngine(Engine):
 
 
 def devices_in(flag: str, environment: dict[str, str]) -> list[int] | None:
-    """The cards that --device names; or else those of CUDA_VISIBLE_DEVICES, which is then taken out."""
+    """Return the cards that --device names. Without it, take those of CUDA_VISIBLE_DEVICES out of the environment."""
     if not flag and re.fullmatch(r"\d+(,\d+)*", environment.get("CUDA_VISIBLE_DEVICES", "")):
         flag = environment.pop("CUDA_VISIBLE_DEVICES")
     return [int(index) for index in re.findall(r"\d+", flag)] if flag else None
+
+
+def slots_in(given: dict[str, Any]) -> int:
+    slots = given.get("slots")
+    return slots if isinstance(slots, int) and slots > 0 else 1
+
+
+def context_of_a_slot(given: dict[str, Any]) -> int | None:
+    total = given.get("max_context")
+    if not (isinstance(total, int) and total):
+        return None
+    return total if given["unified"] else total // slots_in(given)

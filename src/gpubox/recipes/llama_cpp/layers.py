@@ -1,17 +1,17 @@
-"""A model's layers as llama.cpp reads them from a GGUF header: what each weighs, computes and remembers."""
+"""A model's layers as llama.cpp reads them from a GGUF header: the weights, activations and cache of each."""
 
 import re
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from gpubox.onhost.net.gguf_header import LONGEST, Header
-from gpubox.onhost.runtime.errors import Failure
+from gpubox.api import Failure, Header
 
 PLAIN = """llama mistral3 qwen2 qwen2moe qwen2vl qwen3 qwen3moe qwen3vl qwen3vlmoe phi2 phi3 phimoe gemma chatglm glm4
 glm4moe granite granitemoe command-r internlm2 starcoder2 smollm3 seed_oss hunyuan-dense hunyuan-moe ernie4_5
 ernie4_5-moe minimax-m2 olmoe deepseek deepseek2""".split()
 # What llama.cpp takes for the keys that a header leaves out. Of so many layers, the last sees the whole context.
+MOST_LAYERS = 1024
 PERIOD = "attention.sliding_window_pattern"
 WINDOW = "attention.sliding_window"
 INTERVAL = "full_attention_interval"
@@ -44,51 +44,59 @@ class Layer:
 class Model:
     def __init__(self, name: str, header: Header) -> None:
         self.name = name
-        self.architecture = header["keys"].get("general.architecture")
+        self.read_keys(header["keys"])
+        self.read_tensors(header["tensors"])
+        self.layers = [self.layer(index) for index in range(self.count - self.number("nextn_predict_layers", 0))]
+        if self.is_known:
+            self.require(all(layer.weights for layer in self.layers), "a layer")
+            self.require(any(layer.keys or layer.state for layer in self.layers), "a count of heads")
+
+    def read_keys(self, keys: dict[str, Any]) -> None:
+        self.architecture = keys.get("general.architecture")
         if not (isinstance(self.architecture, str) and re.fullmatch(r"[\w.-]{1,64}", self.architecture, re.ASCII)):
-            raise self.nonsense("general.architecture")
+            raise self.bad_key("general.architecture")
         self.is_known = self.architecture in DEFAULTS
-        own = {key.removeprefix(f"{self.architecture}."): value for key, value in header["keys"].items()}
+        own = {key.removeprefix(f"{self.architecture}."): value for key, value in keys.items()}
         self.keys: dict[str, Any] = {**DEFAULTS.get(self.architecture, {}), **own}
         self.count = self.number("block_count")
         self.width = self.number("embedding_length")
         self.longest_context = self.number("context_length")
-        self.require(0 < self.count <= LONGEST, "block_count")
+        self.require(0 < self.count <= MOST_LAYERS, "block_count")
         self.require(self.longest_context, "context_length")
         for key in ("nextn_predict_layers", "attention.shared_kv_layers"):
             self.require(self.number(key, 0) < self.count, key)
 
-        tensors = header["tensors"]
-        self.weights: Counter[int] = Counter()
+    def read_tensors(self, tensors: dict[str, int]) -> None:
+        self.weights: Counter[int] = Counter()  # bytes by layer, with -1 for the tensors of no layer
         self.experts: Counter[int] = Counter()
         for tensor, size in tensors.items():
             block = re.match(r"blk\.(\d{1,4})\.", tensor)
-            self.weights[int(block[1]) if block else -1] += size
-            self.experts[int(block[1]) if block else -1] += size if re.search(EXPERTS, tensor) else 0
+            index = int(block[1]) if block else -1
+            self.weights[index] += size
+            if re.search(EXPERTS, tensor):
+                self.experts[index] += size
         self.input = sum(tensors.get(tensor, 0) for tensor in INPUT)
         self.output = self.weights[-1] - self.input
         self.tied = 0 if "output.weight" in tensors else tensors.get(INPUT[0], 0)  # a card gets a copy, for the output
-        self.layers = [self.layer(index) for index in range(self.count - self.number("nextn_predict_layers", 0))]
-        self.require(all(layer.weights for layer in self.layers) or not self.is_known, "a layer")
-        self.require(any(layer.keys or layer.state for layer in self.layers) or not self.is_known, "a count of heads")
 
-    def require(self, holds: object, key: str) -> None:
-        if not holds:
-            raise self.nonsense(key)
+    def require(self, condition: object, key: str) -> None:
+        if not condition:
+            raise self.bad_key(key)
 
-    def nonsense(self, key: str) -> Failure:
+    def bad_key(self, key: str) -> Failure:
         return Failure(f"{self.name} has no sound GGUF header: {key} is missing or absurd", "choose another file")
 
     def number(self, key: str, default: int | None = None, layer: int = 0) -> int:
-        """A key has one value for all layers, or one for each."""
+        """Return a key's value. A key has one value for all layers, or one for each."""
         value = self.keys.get(key, default)
         if isinstance(value, list) and layer < len(value):
             value = value[layer]
         if not (isinstance(value, int) and 0 <= value < 1 << 31):
-            raise self.nonsense(key)
+            raise self.bad_key(key)
         return value
 
     def slides(self, index: int) -> bool:
+        """Whether this layer's attention has a sliding window."""
         period = self.number(PERIOD, 1, index)
         if isinstance(self.keys.get(PERIOD), list):
             return bool(period)
@@ -99,6 +107,7 @@ class Model:
         return bool(self.number("attention.recurrent_layers", between or not groups, index))
 
     def state(self) -> int:
+        """Return how many values a recurrent layer keeps for each slot."""
         names = "state_size", "inner_size", "conv_kernel", "group_count"
         size, inner, kernel, groups = (self.number(f"ssm.{name}", 0) for name in names)
         return size * inner + max(0, kernel - 1) * (inner + 2 * groups * size)
@@ -113,14 +122,22 @@ class Model:
         heads = self.number("attention.head_count", 0, index)
         groups = self.number("attention.head_count_kv", heads, index)
         window = self.number(WINDOW, 0) if self.slides(index) else 0
-        recurrent = self.is_recurrent(index, groups)
-        borrows = index >= self.count - self.number("attention.shared_kv_layers", 0)
+        is_recurrent = self.is_recurrent(index, groups)
+        shares_cache = index >= self.count - self.number("attention.shared_kv_layers", 0)
 
         def cached(kind: str) -> int:
             length = self.number(f"attention.{kind}_length", self.width // (heads or 1))
-            length = self.number(f"attention.{kind}_length_swa", length) if window else length
-            return 0 if recurrent or borrows else groups * length
+            if window:
+                length = self.number(f"attention.{kind}_length_swa", length)
+            return 0 if is_recurrent or shares_cache else groups * length
 
-        values = 0 if "attention.key_length_mla" in self.keys else cached("value")  # MLA keeps them in its keys
-        sizes = self.weights[index], self.experts[index], self.activations(index)
-        return Layer(*sizes, heads, cached("key"), values, window, self.state() if recurrent else 0)
+        return Layer(
+            weights=self.weights[index],
+            experts=self.experts[index],
+            activations=self.activations(index),
+            heads=heads,
+            keys=cached("key"),
+            values=0 if "attention.key_length_mla" in self.keys else cached("value"),  # MLA keeps them in its keys
+            window=window,
+            state=self.state() if is_recurrent else 0,
+        )

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gpubox.api import Flag, Need, Quant, Serving, Sizing
-from gpubox.engine import flags
-from gpubox.recipes.llama_cpp.layers import Layer, Model
+from gpubox.api import Flag, Need, Quant, Serving, Sizing, parse_flags
+
+from .layers import Layer, Model
 
 MIB = 1 << 20
 CUDA = 600 * MIB  # its context and kernels, on each card
@@ -28,7 +28,7 @@ EXTRAS = [
     Flag("experts_in_ram", "--cpu-moe -cmoe", False),
     Flag("projector_in_ram", "--no-mmproj-offload", False),
 ]
-# These flags and variables move memory in ways that are not reckoned with.
+# These flags and variables move memory in ways that are not counted here.
 UNCOUNTED = ("-ot", "--override-", "-ts", "--tensor-split", "-md", "--model-draft", "--spec-", "--dflash", "--lora")
 UNCOUNTED_VARIABLES = ("LLAMA_ARG_", "GGML_CUDA_ENABLE_UNIFIED_MEMORY")
 
@@ -37,11 +37,11 @@ def padded(tokens: int) -> int:
     return math.ceil(tokens / 256) * 256
 
 
-class Run:
-    """What the settings and serve.extra_args come to."""
+class RunOptions:
+    """The options that bear on memory, from the settings and from serve.extra_args."""
 
     def __init__(self, serve: Serving) -> None:
-        self.extra, _ = flags.parse_flags(EXTRAS, serve["extra_args"])
+        self.extra, _ = parse_flags(EXTRAS, serve["extra_args"])
         self.context = padded(serve["max_context"])
         self.slots = serve["slots"]
         self.cards = len(serve["devices"])
@@ -52,17 +52,18 @@ class Run:
         self.flash = self.extra["flash"] not in ("off", "0", "false", "disabled")
 
     def smaller_caches(self) -> list[str]:
-        """The mildest first. They need flash attention."""
+        """Return the smaller cache types, the mildest first. They need flash attention."""
         return [kind for kind in ("q8_0", "q4_0") if BITS[kind] < self.key_bits and self.flash]
 
     def cache(self, layer: Layer) -> float:
+        """Return the bytes of one layer's cache, for all slots."""
         slides = layer.window and not self.extra["no_window"]
         tokens = padded(min(self.context, layer.window + self.batch)) if slides else self.context
         per_token = (layer.keys * self.key_bits + layer.values * self.value_bits) / 8
         return float(self.slots * (tokens * per_token + 4 * layer.state))
 
     def scratch(self, layers: Sequence[Layer]) -> float:
-        """One layer is computed at a time, for one batch of tokens."""
+        """Return the bytes for computing. One layer is computed at a time, for one batch of tokens."""
         activations = 4 * self.batch * max((layer.activations for layer in layers), default=0)
         mask = 2 * self.batch * self.context * (4 if self.cards > 1 else 1)  # several cards work on four batches
         if not self.flash:
@@ -84,8 +85,8 @@ class LlamaSizing(Sizing):
         return self.model.longest_context
 
     def need(self, quant: Quant, serve: Serving) -> Need:
-        """Another quant than the one that was read is taken to be larger or smaller in all its tensors alike."""
-        run = Run(serve)
+        """Another quant is taken to differ from the one that was read by the same factor in all its tensors."""
+        run = RunOptions(serve)
         scale = quant["size"] / self.info["selected"]["size"]
         weights, cache, overhead = self.on_cards(run, serve, scale) if run.cards else self.in_ram(run, scale)
         if self.info["projector"] and not (run.cards and run.extra["projector_in_ram"]):
@@ -93,36 +94,42 @@ class LlamaSizing(Sizing):
             overhead = overhead + IMAGES
         return Need(*(math.ceil(size / MIB) for size in (weights, cache, overhead)))
 
-    def in_ram(self, run: Run, scale: float) -> tuple[float, float, float]:
+    def in_ram(self, run: RunOptions, scale: float) -> tuple[float, float, float]:
         model = self.model
         weights = model.input + model.output + sum(layer.weights for layer in model.layers)
         return scale * weights, sum(map(run.cache, model.layers)), run.scratch(model.layers)
 
-    def on_cards(self, run: Run, serve: Serving, scale: float) -> tuple[float, float, float]:
-        """serve.gpu_layers counts from the output backwards, and serve.cpu_experts from the input."""
+    def on_cards(self, run: RunOptions, serve: Serving, scale: float) -> tuple[float, float, float]:
         model = self.model
-        first = 0 if serve["gpu_layers"] == "all" else max(0, model.count + 1 - int(serve["gpu_layers"]))
-        spilt = model.count if run.extra["experts_in_ram"] else serve["cpu_experts"]
-        layers = model.layers[first:]
-        weights = sum(layer.weights for layer in layers) - sum(layer.experts for layer in model.layers[first:spilt])
-        weights += model.output + model.tied if first <= model.count else 0
+        # serve.gpu_layers counts from the output backwards, and serve.cpu_experts from the input.
+        first_on_card = 0 if serve["gpu_layers"] == "all" else max(0, model.count + 1 - int(serve["gpu_layers"]))
+        experts_in_ram = model.count if run.extra["experts_in_ram"] else serve["cpu_experts"]
+        layers = model.layers[first_on_card:]
+        weights = sum(layer.weights for layer in layers)
+        weights -= sum(layer.experts for layer in model.layers[first_on_card:experts_in_ram])
+        if first_on_card <= model.count:
+            weights += model.output + model.tied
         cache = 0 if run.extra["cache_in_ram"] else sum(map(run.cache, layers))
-        # What is in RAM visits a card for a long prompt, a tensor at a time. And a card takes only whole layers.
-        visiting = max((layer.weights for layer in model.layers[: max(first, spilt)]), default=0) / 2
-        uneven = (run.cards - 1) * max((scale * layer.weights + run.cache(layer) for layer in layers), default=0)
-        return scale * weights, cache, run.cards * (CUDA + run.scratch(model.layers)) + scale * visiting + uneven
+        # For a long prompt, weights in RAM are copied to a card, a tensor at a time.
+        layers_in_ram = model.layers[: max(first_on_card, experts_in_ram)]
+        copied = scale * max((layer.weights for layer in layers_in_ram), default=0) / 2
+        # A card takes only whole layers, so several cards are not filled evenly.
+        largest_layer = max((scale * layer.weights + run.cache(layer) for layer in layers), default=0)
+        overhead = run.cards * (CUDA + run.scratch(model.layers)) + copied + (run.cards - 1) * largest_layer
+        return scale * weights, cache, overhead
 
     def uncertainty(self, serve: Serving) -> str:
         if not self.model.is_known:
             return f"the architecture {self.model.architecture} is not one that gpubox knows"
-        odd = [word for word in serve["extra_args"] if word.startswith(UNCOUNTED)]
-        odd += [name for name in serve["environment"] if name.startswith(UNCOUNTED_VARIABLES)]
-        odd += [] if Run(serve).extra["split"] == "layer" else ["--split-mode"]
-        return f"{odd[0]} is not reckoned with" if odd else ""
+        uncounted = [word for word in serve["extra_args"] if word.startswith(UNCOUNTED)]
+        uncounted += [name for name in serve["environment"] if name.startswith(UNCOUNTED_VARIABLES)]
+        if RunOptions(serve).extra["split"] != "layer":
+            uncounted.append("--split-mode")
+        return f"{uncounted[0]} is not reckoned with" if uncounted else ""
 
     def economies(self, serve: Serving) -> Mapping[str, Sequence[Any]]:
         has_experts = serve["devices"] and any(layer.experts for layer in self.model.layers)
         return {
             "cpu_experts": range(serve["cpu_experts"] + 1, len(self.model.layers) + 1) if has_experts else (),
-            "cache_type": Run(serve).smaller_caches(),
+            "cache_type": RunOptions(serve).smaller_caches(),
         }

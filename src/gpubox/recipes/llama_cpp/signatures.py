@@ -1,7 +1,6 @@
 """What llama-server's log lines mean. Its first error is the cause, and those that follow only pass it on."""
 
-from gpubox.api import LogFormat, Rank, Signature, noise, ranked, symptom
-from gpubox.diagnosis.signatures import FLAGS
+from gpubox.api import BAD_FLAGS_FIX, LogFormat, Rank, Signature, noise, ranked, symptom
 
 ANOTHER = "a download's hash was right, so choose another quant or repository; a file of your own must be copied again"
 SMALLER = "choose a smaller quant, or lower serve.max_context or serve.slots; serve.gpu_layers and serve.cpu_experts move weights to RAM"
@@ -25,7 +24,7 @@ SIGNATURES = [
     Signature(r"must be loaded with the first split", "the model is named by a later shard than its first", "name the file that ends in -00001-of-...gguf"),
     Signature(r"couldn't bind HTTP server socket", "the port is taken, or the address is not this host's", "free the port, or change serve.port or serve.host"),
     Signature(r"invalid device: CUDA\d", "a GPU that serve.devices names is not visible to the server", "check nvidia-smi, and CUDA_VISIBLE_DEVICES in serve.environment; to serve from the CPU, set serve.devices=[]"),
-    Signature(r"error: invalid argument: |error while handling (argument|environment)", "the engine does not accept a flag", FLAGS),
+    Signature(r"error: invalid argument: |error while handling (argument|environment)", "the engine does not accept a flag", BAD_FLAGS_FIX),
     Signature(r"quantized V cache requires flash_attn|V cache quantization requires flash_attn", "a quantised cache needs flash attention", "take --flash-attn off out of serve.extra_args, or set serve.cache_type=f16"),
     Signature(r"failed to load multimodal model", "the projector does not load, or is another model's", "correct model.mmproj"),
     symptom(r"failed to load GGUF split", "a shard of the model does not load", ANOTHER),

@@ -2,9 +2,9 @@
 
 import math
 
-from gpubox.api import Flag, Knob, Tuning, Workload
-from gpubox.engine import flags
-from gpubox.recipes.llama_cpp.memory import BATCH, FLASH, MICROBATCH, SPLIT, Run
+from gpubox.api import Flag, Knob, Tuning, Workload, parse_flags
+
+from .memory import BATCH, FLASH, MICROBATCH, SPLIT, RunOptions
 
 THREADS = Flag("threads", "--threads -t")
 BATCHES = [(2048, 8192), (1024, 2048), (512, 2048)]  # tokens that are computed, and accepted, at once
@@ -12,23 +12,46 @@ CPU_BATCHES = [(128, 2048), (2048, 2048), (512, 2048)]
 
 
 def tuning(workload: Workload) -> Tuning:
-    serve, clients, lossy, cores = workload
-    run = Run(serve)
-    threads = flags.parse_flags([THREADS], serve["extra_args"])[0].get("threads")
-    halves = dict.fromkeys(math.ceil(clients / 2**step) for step in range(8))
-    slots = [count for count in halves if count > run.slots or (count == clients and count != run.slots)]
-    batches = [pair for pair in (BATCHES if run.cards else CPU_BATCHES) if pair[0] != run.extra["microbatch"]]
-    uses_cpu = not run.cards or serve["cpu_experts"] or serve["gpu_layers"] != "all"
-    counts = [count for count in dict.fromkeys([cores, cores // 2, cores // 4]) if count and count != threads]
-    splits = [mode for mode in ("layer", "tensor", "row") if mode != run.extra["split"]]
-    smaller = run.smaller_caches()
-    is_quantised = run.value_bits < 16  # which needs flash attention
+    run = RunOptions(workload.serve)
+    smaller_caches = run.smaller_caches()
     knobs = [
-        Knob([{"slots": count} for count in slots], tries=2),
-        Knob([{SPLIT: mode} for mode in splits if run.cards > 1]),
-        Knob([{THREADS: count} for count in counts if uses_cpu]),
-        Knob([{MICROBATCH: micro, BATCH: batch} for micro, batch in batches]),
-        Knob([{"cache_type": kind} for kind in smaller if lossy]),
-        Knob([] if is_quantised else [{FLASH: "off" if run.flash else "on"}]),
+        slots(run, workload.clients),
+        split_modes(run),
+        threads(run, workload),
+        batch_sizes(run),
+        Knob([{"cache_type": kind} for kind in smaller_caches if workload.lossy]),
+        flash_attention(run),
     ]
-    return Tuning(knobs, "a smaller serve.cache_type" if smaller else "")
+    return Tuning(knobs, "a smaller serve.cache_type" if smaller_caches else "")
+
+
+def slots(run: RunOptions, clients: int) -> Knob:
+    """Try a slot for each client, and then half as many, and so on, as long as that is more than now."""
+    halves = dict.fromkeys(math.ceil(clients / 2**step) for step in range(8))
+    counts = [count for count in halves if count > run.slots or (count == clients and count != run.slots)]
+    return Knob([{"slots": count} for count in counts], tries=2)
+
+
+def split_modes(run: RunOptions) -> Knob:
+    modes = ("layer", "tensor", "row") if run.cards > 1 else ()
+    return Knob([{SPLIT: mode} for mode in modes if mode != run.extra["split"]])
+
+
+def threads(run: RunOptions, workload: Workload) -> Knob:
+    serve = workload.serve
+    if run.cards and not serve["cpu_experts"] and serve["gpu_layers"] == "all":
+        return Knob([])
+    given, _ = parse_flags([THREADS], serve["extra_args"])
+    counts = dict.fromkeys([workload.cores, workload.cores // 2, workload.cores // 4])
+    return Knob([{THREADS: count} for count in counts if count and count != given.get("threads")])
+
+
+def batch_sizes(run: RunOptions) -> Knob:
+    sizes = BATCHES if run.cards else CPU_BATCHES
+    return Knob([{MICROBATCH: micro, BATCH: batch} for micro, batch in sizes if micro != run.extra["microbatch"]])
+
+
+def flash_attention(run: RunOptions) -> Knob:
+    if run.value_bits < 16:  # a quantised cache needs it
+        return Knob([])
+    return Knob([{FLASH: "off" if run.flash else "on"}])

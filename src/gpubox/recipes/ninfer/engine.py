@@ -1,13 +1,12 @@
-"""How ninfer-serve is started, recognised and proved."""
+"""How ninfer-serve is started, read back and checked."""
 
 from dataclasses import dataclass
 from typing import Any
 
-from gpubox.engine.engine import Command, Engine, Health, Paths, Routes
-from gpubox.engine.flags import Flag, parse_flags
-from gpubox.engine.tuning import Knob, Option, Tuning, Workload
-from gpubox.recipes.ninfer import flags as ninfer_flags
-from gpubox.recipes.ninfer.settings import NinferServe
+from gpubox.api import Command, Engine, Flag, Health, Knob, Paths, Routes, Tuning, Workload, parse_flags
+
+from . import flags as ninfer_flags
+from .settings import NinferServe
 
 SPEC = Flag("spec", "--spec")
 DRAFT = Flag("draft", "--draft-tokens")
@@ -41,7 +40,7 @@ class NinferEngine(Engine):
     }
 
     def command(self, paths: Paths) -> Command:
-        flags = [*ninfer_flags.spell(self.serve.flags), *self.serve.unchecked_args]
+        flags = [*ninfer_flags.as_words(self.serve.flags), *self.serve.unchecked_args]
         return Command([paths[self.runs.name], str(self.model_path(paths)), *flags], self.environment())
 
     def model_in(self, argv: list[str]) -> str:
@@ -49,27 +48,20 @@ class NinferEngine(Engine):
 
     def read(self, command: Command) -> dict[str, Any]:
         flags, unknown = ninfer_flags.parse(command.argv[2:])
-        model = self.usual_model_path(command.argv)
         if "--devices" in flags:  # then --device only repeats the first of them
             flags.pop("--device", None)
-        serve, other = parse_flags(self.table, ninfer_flags.spell(flags))
+        serve, other_words = parse_flags(self.table, ninfer_flags.as_words(flags))
         serve.pop("tp", None)
-        context = str(serve["max_context"])
-        flags = {**ninfer_flags.parse(other)[0], "--max-context": context}
-        profiles = {
-            name: ninfer_flags.of_profile(name, context)
-            for name in ninfer_flags.PROFILES
-            if "GSQ" in model.name or "gsq" not in name
+        other_flags, _ = ninfer_flags.parse(other_words)
+        model = self.usual_model_path(command.argv)
+        profile, extra = closest_profile({**other_flags, "--max-context": str(serve["max_context"])}, model.name)
+        serve |= {
+            "profile": profile,
+            "extra_args": ninfer_flags.as_words(extra),
+            "unchecked_args": unknown,
+            "environment": self.user_variables(command),
         }
-        profile = max(
-            (name for name in profiles if profiles[name].items() <= flags.items()), key=lambda name: len(profiles[name])
-        )
-        extra = {name: flags[name] for name in sorted(flags) if name not in profiles[profile]}
-        serve |= {"profile": profile, "extra_args": ninfer_flags.spell(extra), "unchecked_args": unknown}
-        return {
-            "serve": {**serve, "environment": self.user_variables(command)},
-            "model": {"dir": self.path_setting(model.parent), "file": model.name},
-        }
+        return {"serve": serve, "model": {"dir": self.path_setting(model.parent), "file": model.name}}
 
     def gpu_check(self, paths: Paths) -> list[str]:
         return ["nvidia-smi", "-L"]
@@ -78,19 +70,33 @@ class NinferEngine(Engine):
         return int(self.serve.flags.get(self.slots_flag) or 1)
 
     def tuning(self, workload: Workload) -> Tuning:
-        """A profile must keep the model, and its sight or the lack of it. The context is kept by naming it."""
         flags = self.serve.flags
-        present = self.serve.profile
-        profiles: list[Option] = [
-            {"profile": name, "max_context": self.serve.max_context}
-            for name, theirs in ninfer_flags.PROFILES.items()
-            if name not in (present, "runbook")
-            and ("gsq" in name, "--vision" in theirs) == ("gsq" in present, "--vision" in flags)
-        ]
         spec = flags.get("--spec") or "mtp"
-        drafted = flags.get("--draft-tokens")
         counts = (3, 5, 4, 2, 1) if spec == "mtp" else (7, 11, 15, 4)
-        drafts = Knob([{SPEC: spec, DRAFT: count} for count in counts if str(count) != drafted])
-        if workload.lossy or flags.get("--kv-dtype") == "int8":
-            return Tuning([Knob(profiles), drafts])
-        return Tuning([drafts], "the profiles that keep the model, which use the 8-bit cache")
+        drafts = Knob([{SPEC: spec, DRAFT: count} for count in counts if str(count) != flags.get("--draft-tokens")])
+        if not (workload.lossy or flags.get("--kv-dtype") == "int8"):
+            return Tuning([drafts], "the profiles that keep the model, which use the 8-bit cache")
+        profiles = Knob([{"profile": name, "max_context": self.serve.max_context} for name in self.other_profiles()])
+        return Tuning([profiles, drafts])
+
+    def other_profiles(self) -> list[str]:
+        """Name the tuned profiles for the same model, with vision if it has vision now."""
+        present = self.serve.profile
+        names = []
+        for name, flags in ninfer_flags.PROFILES.items():
+            has_same_model = ("gsq" in name) == ("gsq" in present)
+            has_same_vision = ("--vision" in flags) == ("--vision" in self.serve.flags)
+            if has_same_model and has_same_vision and name not in (present, "runbook"):
+                names.append(name)
+        return names
+
+
+def closest_profile(flags: ninfer_flags.Flags, model_file: str) -> tuple[str, ninfer_flags.Flags]:
+    """Return the largest profile that these flags contain, and the flags beyond it."""
+    contained = {}
+    for name in ninfer_flags.PROFILES:
+        profile = ninfer_flags.of_profile(name, flags["--max-context"])
+        if profile.items() <= flags.items() and ("GSQ" in model_file or "gsq" not in name):
+            contained[name] = profile
+    largest = max(contained, key=lambda name: len(contained[name]))
+    return largest, {name: flags[name] for name in sorted(flags) if name not in contained[largest]}

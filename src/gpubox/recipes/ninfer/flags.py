@@ -2,12 +2,9 @@
 
 import math
 import re
-from collections.abc import Iterator
-from typing import Literal
+from typing import Literal, NoReturn
 
-from gpubox.engine.flags import Flag
-from gpubox.settings.common import Invalid
-from gpubox.settings.validation import nearest
+from gpubox.api import Flag, Invalid, nearest
 
 Flags = dict[str, str | None]  # a switch has None
 Profile = Literal["runbook", "balanced", "fast", "two-slots", "vision", "max-context", "gsq-text", "gsq-vision"]
@@ -60,19 +57,21 @@ OWNERS = {
 
 
 def parse(words: list[str]) -> tuple[Flags, list[str]]:
-    """The known flags, and the words that are not."""
+    """Return the known flags, and the words that are none."""
     flags: Flags = {}
     unknown = []
-    rest = iter(words)
-    for word in rest:
-        if word in FLAGS:
-            flags[word] = None if FLAGS[word] == SWITCH else next(rest, "")
-        else:
+    remaining = iter(words)
+    for word in remaining:
+        if word not in FLAGS:
             unknown.append(word)
+        elif FLAGS[word] == SWITCH:
+            flags[word] = None
+        else:
+            flags[word] = next(remaining, "")
     return flags, unknown
 
 
-def spell(flags: Flags) -> list[str]:
+def as_words(flags: Flags) -> list[str]:
     return [word for pair in flags.items() for word in pair if word is not None]
 
 
@@ -95,7 +94,7 @@ PROFILES: dict[str, Flags] = {
 
 
 def of_profile(profile: str, context: str | None) -> Flags:
-    """A profile's flags, with its cache following the context that is chosen."""
+    """Return a profile's flags. Its cache follows the context that is chosen."""
     return {
         name: context if value == "context" or name == "--max-context" else value
         for name, value in PROFILES[profile].items()
@@ -104,93 +103,97 @@ def of_profile(profile: str, context: str | None) -> Flags:
 
 def rejection(word: str) -> Invalid:
     name, equals, _ = word.partition("=")
+    hint = nearest(name, FLAGS)
     if equals and name in FLAGS:
         hint = "a value is a separate argument"
-    elif not (hint := nearest(name, FLAGS)).startswith("did you mean"):
+    elif not hint.startswith("did you mean"):
         hint = "for a newer engine's flag use serve.unchecked_args"
     return Invalid("serve.extra_args", f"the engine would reject {name}{'=...' if equals else ''}; {hint}")
 
 
 def combine(own: dict[str, str], profile: str, extra_args: list[str]) -> Flags:
+    """Return the settings' own flags, then the profile's, then the extra ones."""
     extra, unknown = parse(extra_args)
     if unknown:
         raise rejection(unknown[0])
-    agreed = {**own, "--device": own["--devices"].partition(",")[0]}
+    implied = {**own, "--device": own["--devices"].partition(",")[0]}
     for name in extra.keys() & OWNERS.keys():
-        if extra.pop(name) != agreed.get(name):
+        if extra.pop(name) != implied.get(name):
             raise Invalid("serve.extra_args", f"{name} is set by {OWNERS[name]}")
     return {**own, **of_profile(profile, own["--max-context"]), **extra}
 
 
-def fits(value: str | None, kind: tuple[float, float] | set[str] | str) -> bool:
-    if isinstance(kind, tuple):
-        number = r"-?\d+" if isinstance(kind[0], int) else r"-?(\d+\.?\d*|\.\d+)([eE]-?\d+)?"
-        return bool(value and re.fullmatch(number, value, re.ASCII)) and kind[0] <= float(value or 0) <= kind[1]
-    return value in kind if isinstance(kind, set) else value != ""
+def is_valid(value: str | None, kind: tuple[float, float] | set[str] | str) -> bool:
+    if isinstance(kind, set):
+        return value in kind
+    if isinstance(kind, str):
+        return value != ""
+    least, most = kind
+    number = r"-?\d+" if isinstance(least, int) else r"-?(\d+\.?\d*|\.\d+)([eE]-?\d+)?"
+    return value is not None and bool(re.fullmatch(number, value, re.ASCII)) and least <= float(value) <= most
 
 
-def described(kind: tuple[float, float] | set[str] | str) -> str:
+def describe(kind: tuple[float, float] | set[str] | str) -> str:
     if isinstance(kind, tuple):
         return f"{kind[0]} to {kind[1]}"
     return " or ".join(sorted(kind)) if isinstance(kind, set) else "a value"
 
 
 def check(flags: Flags) -> None:
+    """Refuse what the engine would reject when it starts."""
     for name, value in flags.items():
-        if not fits(value, kind := FLAGS[name]):
-            raise Invalid(OWNERS.get(name, "serve.extra_args"), f"{name} takes {described(kind)}, not {value!r}")
-    for broken, key, reason in rules(flags):
-        if broken:
-            raise Invalid(key, f"the engine would reject this: {reason}")
+        if not is_valid(value, FLAGS[name]):
+            raise Invalid(OWNERS.get(name, "serve.extra_args"), f"{name} takes {describe(FLAGS[name])}, not {value!r}")
+    check_context(flags)
+    check_cache(flags)
+    check_speculation(flags)
 
 
-def rules(flags: Flags) -> Iterator[tuple[object, str, str]]:
-    def number(name: str, default: float) -> float:
-        return float(flags.get(name) or default)
+def reject(reason: str, key: str = "serve.extra_args") -> NoReturn:
+    raise Invalid(key, f"the engine would reject this: {reason}")
 
-    extra = "serve.extra_args"
-    context = number("--max-context", 0)
-    slots = number("--max-concurrency", 1)
+
+def number_of(flags: Flags, name: str, default: float) -> float:
+    return float(flags.get(name) or default)
+
+
+def check_context(flags: Flags) -> None:
+    uses_yarn = flags.get("--rope") == "yarn"
+    longest = 262144 * (number_of(flags, "--yarn-factor", 4) if uses_yarn else 1)
+    if number_of(flags, "--max-context", 0) > longest:
+        reject("--max-context is at most 262144, or that times --yarn-factor", "serve.max_context")
+    if longest > 1_048_576 or longest % 1:
+        reject("262144 times --yarn-factor must be whole, and at most 1048576")
+    if uses_yarn and ("--vision" in flags or flags.get("--spec") in ("dflash", "dflash2")):
+        reject("--rope yarn goes with neither vision nor dflash")
+    if number_of(flags, "--prefill-chunk", 128) % 128:
+        reject("--prefill-chunk must be a multiple of 128")
+
+
+def check_cache(flags: Flags) -> None:
+    if flags.get("--kv-capacity") == "auto":
+        return
+    if not is_valid(flags.get("--kv-capacity", "1"), (1, INT)):
+        reject("--kv-capacity is a number or auto")
+    context = number_of(flags, "--max-context", 0)
+    slots = number_of(flags, "--max-concurrency", 1)
+    capacity = number_of(flags, "--kv-capacity", context)
+    if capacity < context:
+        reject("--kv-capacity must be at least --max-context")
+    pages = math.ceil(capacity / 64)
+    if not slots <= pages <= slots * math.ceil(context / 64):
+        reject("--kv-capacity is outside the usable range for the context and concurrency")
+
+
+def check_speculation(flags: Flags) -> None:
     spec = flags.get("--spec")
-    yarn = flags.get("--rope") == "yarn"
-    reach = 262144 * number("--yarn-factor", 4)
-    yield (
-        context > (reach if yarn else 262144),
-        "serve.max_context",
-        "--max-context is at most 262144, or that times --yarn-factor",
-    )
-    yield (
-        yarn and (reach > 1_048_576 or reach % 1),
-        extra,
-        "262144 times --yarn-factor must be whole, and at most 1048576",
-    )
-    yield (
-        yarn and ("--vision" in flags or spec in ("dflash", "dflash2")),
-        extra,
-        "--rope yarn goes with neither vision nor dflash",
-    )
-    yield number("--prefill-chunk", 128) % 128, extra, "--prefill-chunk must be a multiple of 128"
-    if flags.get("--kv-capacity") != "auto":
-        yield not fits(flags.get("--kv-capacity", "1"), (1, INT)), extra, "--kv-capacity is a number or auto"
-        capacity = number("--kv-capacity", context)
-        yield capacity < context, extra, "--kv-capacity must be at least --max-context"
-        pages = math.ceil(capacity / 64)
-        most = slots * math.ceil(context / 64)
-        yield (
-            not slots <= pages <= most,
-            extra,
-            "--kv-capacity is outside the usable range for the context and concurrency",
-        )
-    yield (
-        not spec and flags.keys() & {"--draft-tokens", "--lm-head-draft"},
-        extra,
-        "--draft-tokens and --lm-head-draft require --spec",
-    )
-    yield (
-        spec == "mtp" and not 1 <= number("--draft-tokens", 0) <= 5,
-        extra,
-        "--spec mtp requires --draft-tokens from 1 to 5",
-    )
-    yield spec == "dflash", extra, "--spec dflash is not for this model, nor for two cards or vision"
-    yield spec == "dflash2" and flags["--tp"] != "2", extra, "--spec dflash2 requires two devices"
-    yield spec == "dflash2" and "--draft-tokens" not in flags, extra, "--spec dflash2 requires --draft-tokens"
+    if not spec and flags.keys() & {"--draft-tokens", "--lm-head-draft"}:
+        reject("--draft-tokens and --lm-head-draft require --spec")
+    if spec == "mtp" and not 1 <= number_of(flags, "--draft-tokens", 0) <= 5:
+        reject("--spec mtp requires --draft-tokens from 1 to 5")
+    if spec == "dflash":
+        reject("--spec dflash is not for this model, nor for two cards or vision")
+    if spec == "dflash2" and flags["--tp"] != "2":
+        reject("--spec dflash2 requires two devices")
+    if spec == "dflash2" and "--draft-tokens" not in flags:
+        reject("--spec dflash2 requires --draft-tokens")

@@ -2,19 +2,25 @@
 
 from typing import Any
 
-from gpubox.diagnosis.checks import Cards
-from gpubox.recipes.ninfer import Ninfer
-from gpubox.recipes.ninfer.engine import NinferEngine
-from gpubox.step import Host, Step
-from gpubox.steps.archive import Archive
-from gpubox.steps.cmake import Build, Configure
-from gpubox.steps.cuda import Cuda
-from gpubox.steps.drivers import NvidiaDriver
-from gpubox.steps.git import Clone
-from gpubox.steps.model import HubModel
-from gpubox.steps.packages import Packages
-from gpubox.steps.service import Service
-from gpubox.steps.verify import Verify
+from gpubox.api import (
+    Archive,
+    Build,
+    Cards,
+    Clone,
+    Configure,
+    Cuda,
+    Host,
+    HubModel,
+    NvidiaDriver,
+    Packages,
+    Project,
+    Service,
+    Step,
+    Verify,
+)
+
+from .engine import NinferEngine
+from .settings import NinferSettings
 
 TOOLS = "cmake ninja-build git curl pkg-config build-essential ca-certificates".split()
 LIBS = """ffmpeg libavformat-dev libavcodec-dev libavutil-dev libswscale-dev libswresample-dev
@@ -22,17 +28,17 @@ libcurl4-openssl-dev""".split()
 MINIMUMS = {"libavformat": "60", "libavcodec": "60", "libavutil": "58", "libswscale": "7", "libcurl": "7.85"}
 
 
-def steps(recipe: Ninfer, host: Host) -> list[Step[Any]]:
+def steps(recipe: NinferSettings, host: Host) -> list[Step[Any]]:
+    cutlass_tarball = host.path(recipe.cutlass.dir, "cutlass.tar.gz")
     cutlass_tree = host.path(recipe.cutlass.dir, "cutlass-extract", f"cutlass-{recipe.cutlass.version}")
-    tarball = host.path(recipe.cutlass.dir, "cutlass.tar.gz")
-    project = recipe.project(host, cutlass_tree)
+    project = cmake_project(recipe, host, cutlass_tree)
     cards = Cards(recipe.serve.devices, recipe.model.weights // len(recipe.serve.devices), recipe.cuda.capability)
 
     driver = NvidiaDriver("driver", cards, recipe.driver.branch)
     tools = Packages("tools", TOOLS)
     cuda = Cuda("cuda", recipe.cuda, needs=[tools])
     libs = Packages("libs", LIBS, at_least=MINIMUMS, needs=[tools])
-    cutlass = Archive("cutlass", recipe.cutlass.address, recipe.cutlass.sha256, tarball, cutlass_tree)
+    cutlass = Archive("cutlass", recipe.cutlass.address, recipe.cutlass.sha256, cutlass_tarball, cutlass_tree)
     model = HubModel("model", recipe.model, host.path(recipe.model.dir, recipe.model.file or ""))
     source = Clone("source", recipe.source.url, recipe.source.ref, project, needs=[tools])
     configure = Configure("configure", project, needs=[tools, cuda, libs, cutlass, source])
@@ -41,4 +47,23 @@ def steps(recipe: Ninfer, host: Host) -> list[Step[Any]]:
     )
     engine = NinferEngine(host, recipe.serve, project["source"], runs=build, serves=model)
     service = Service("service", engine, needs=[driver, model, build])
-    return [driver, tools, cuda, libs, cutlass, model, source, configure, build, service, Verify("verify", service)]
+    verify = Verify("verify", service)
+    return [driver, tools, cuda, libs, cutlass, model, source, configure, build, service, verify]
+
+
+def cmake_project(recipe: NinferSettings, host: Host, cutlass_tree: str) -> Project:
+    build = host.path(recipe.source.dir, "build-v100-duo")
+    return {
+        "source": host.path(recipe.source.dir),
+        "build": build,
+        "defines": {
+            "CMAKE_BUILD_TYPE": "Release",
+            "CMAKE_CUDA_COMPILER": recipe.cuda.nvcc,
+            "CMAKE_CUDA_ARCHITECTURES": str(recipe.cuda.architecture),
+            "BUILD_TESTING": "OFF",
+            "NINFER_BUILD_BENCHMARKS": "OFF",
+            "FETCHCONTENT_SOURCE_DIR_CUTLASS": cutlass_tree,
+            **recipe.build.defines,
+        },
+        "outputs": {target: f"{build}/apps/{target}" for target in ("ninfer", "ninfer-serve")},
+    }

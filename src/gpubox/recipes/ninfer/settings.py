@@ -5,11 +5,26 @@ from typing import Annotated, Literal, NamedTuple
 from msgspec import Meta, field
 from msgspec.structs import asdict, force_setattr
 
-from gpubox.engine.flags import format_flags
-from gpubox.recipes.ninfer import flags as ninfer_flags
-from gpubox.settings import sections
-from gpubox.settings.common import Count, Invalid, Model, RemotePath, Section, Serve, Sha256, Url, text
-from gpubox.settings.sections import GitRef, GitUrl
+from gpubox.api import (
+    BuildSettings,
+    Count,
+    CudaSettings,
+    Driver,
+    GitRef,
+    GitUrl,
+    Invalid,
+    Model,
+    Recipe,
+    RemotePath,
+    Section,
+    Serve,
+    Sha256,
+    Url,
+    format_flags,
+    text,
+)
+
+from . import flags as ninfer_flags
 
 
 class Pins(NamedTuple):
@@ -49,7 +64,7 @@ class Cutlass(Section, frozen=True):
 
     @property
     def address(self) -> str:
-        """Not the runbook's codeload host, which GitHub proxies do not pass."""
+        """The tarball's URL. It is not on the runbook's codeload host, which GitHub proxies do not pass on."""
         return self.url or f"https://github.com/NVIDIA/cutlass/archive/refs/tags/v{self.version}.tar.gz"
 
 
@@ -59,28 +74,32 @@ class NinferModel(Model, frozen=True):
 
     @property
     def weights(self) -> int:
+        """MiB of GPU memory, or 0 for a model that is no preset."""
         return next((pins.weights for pins in PRESETS.values() if pins.file == self.file), 0)
 
+    def preset_for(self, profile: str) -> str:
+        if self.preset:
+            return self.preset
+        for name, pins in PRESETS.items():
+            if pins.file == self.file or pins.repo == self.repo:
+                return name
+        return "gsq" if profile.startswith("gsq") else "nvfp4"
 
-def with_pins(model: NinferModel, profile: str) -> None:
-    """Fill in what was left out. A preset's size and hash are for its own file at its own revision, and no other."""
-    named = next((name for name, pins in PRESETS.items() if pins.file == model.file or pins.repo == model.repo), None)
-    preset = model.preset or named or ("gsq" if profile.startswith("gsq") else "nvfp4")
-    pins = PRESETS[preset]
-    values: dict[str, object] = {"preset": preset, "repo": pins.repo, "file": pins.file, "revision": "main"}
-    if model.repo in (None, pins.repo) and model.file in (None, pins.file):
-        values["revision"] = pins.revision
-        if (
-            model.revision in (None, pins.revision)
-            and model.size in (None, pins.size)
-            and model.sha256 in (None, pins.sha256)
-        ):
-            values |= {"size": pins.size, "sha256": pins.sha256}
-    for name, value in values.items():
-        if getattr(model, name) is None:
-            force_setattr(model, name, value)
-    if not str(model.file).endswith(".ninfer"):
-        raise Invalid("model.file", "the engine accepts only a name that ends in .ninfer")
+    def agrees_with(self, pins: Pins, *names: str) -> bool:
+        return all(getattr(self, name) in (None, getattr(pins, name)) for name in names)
+
+    def fill_in(self, profile: str) -> None:
+        """Take what was left out from the preset. Its size and hash hold only for its own file and revision."""
+        preset = self.preset_for(profile)
+        pins = PRESETS[preset]
+        defaults: dict[str, object] = {"preset": preset, "repo": pins.repo, "file": pins.file, "revision": "main"}
+        if self.agrees_with(pins, "repo", "file"):
+            defaults["revision"] = pins.revision
+        if self.agrees_with(pins, "repo", "file", "revision", "size", "sha256"):
+            defaults |= {"size": pins.size, "sha256": pins.sha256}
+        for name, value in defaults.items():
+            if getattr(self, name) is None:
+                force_setattr(self, name, value)
 
 
 class Source(Section, frozen=True):
@@ -89,7 +108,7 @@ class Source(Section, frozen=True):
     dir: RemotePath = "~/NInfer-V100-Duo"
 
 
-class BuildSettings(sections.BuildSettings, frozen=True):
+class NinferBuild(BuildSettings, frozen=True):
     jobs: Annotated[int, Meta(ge=1, le=8)] | None = None
 
 
@@ -119,7 +138,20 @@ class NinferServe(Serve, frozen=True):
         return ninfer_flags.combine(own, self.profile, self.extra_args)
 
 
-def check_pairing(model: NinferModel, serve: NinferServe) -> None:
-    flags = serve.flags
-    if flags.get("--spec") == "dflash2" and model.file == PRESETS["nvfp4"].file and "--lm-head-draft" not in flags:
-        raise Invalid("serve.extra_args", "with the NVFP4 model, --spec dflash2 requires --lm-head-draft")
+class NinferSettings(Recipe, frozen=True):
+    driver: Driver = Driver()
+    cuda: CudaSettings = CudaSettings()
+    cutlass: Cutlass = Cutlass()
+    model: NinferModel = field(default_factory=NinferModel)
+    source: Source = Source()
+    build: NinferBuild = field(default_factory=NinferBuild)
+    serve: NinferServe = field(default_factory=NinferServe)
+
+    def __post_init__(self) -> None:
+        self.model.fill_in(self.serve.profile)
+        if not str(self.model.file).endswith(".ninfer"):
+            raise Invalid("model.file", "the engine accepts only a name that ends in .ninfer")
+        flags = self.serve.flags
+        is_nvfp4 = self.model.file == PRESETS["nvfp4"].file
+        if is_nvfp4 and flags.get("--spec") == "dflash2" and "--lm-head-draft" not in flags:
+            raise Invalid("serve.extra_args", "with the NVFP4 model, --spec dflash2 requires --lm-head-draft")

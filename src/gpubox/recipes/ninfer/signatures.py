@@ -1,6 +1,6 @@
 """What the lines of ninfer-serve, and of its build, mean."""
 
-from gpubox.diagnosis.signatures import FLAGS, LogFormat, Rank, Signature, noise, ranked, symptom
+from gpubox.api import BAD_FLAGS_FIX, LogFormat, Rank, Signature, noise, ranked, symptom
 
 NEWER = "set source.ref to a newer commit, or model.revision to an older one"
 CUT = "if the file has changed since it was verified, {inv} model mends it; if not, it was published so: set model.revision to another"
@@ -30,9 +30,9 @@ SIGNATURES = [
     Signature(r"service_unavailable|inference engine is unavailable", "the engine is dead inside a live process", "if a new commit does this, set source.ref to one that worked; otherwise: {inv} restart"),
     Signature(r"CUDA Graph preparation consumed", "CUDA graphs took more memory than planned", "start it again, or add --no-cuda-graph to serve.extra_args"),
     Signature(r"failed to bind", "the port is taken, or the address is not this host's", "free the port, or change serve.port or serve.host"),
-    Signature(r"unknown argument:|--[\w-]+ needs a value|ninfer-serve: invalid [\w-]+:|artifact path is required", "the engine does not accept a flag", FLAGS),
+    Signature(r"unknown argument:|--[\w-]+ needs a value|ninfer-serve: invalid [\w-]+:|artifact path is required", "the engine does not accept a flag", BAD_FLAGS_FIX),
     Signature(r"--devices (must|list|disagree)|distinct device ids|same compute capability|invalid CUDA device id", "the device list does not suit the host", "correct serve.devices"),
-    Signature(r"--kv-capacity must be|kv_capacity is outside|requires? --(draft-tokens|spec|tp)|cannot be combined with", "the engine's flags contradict each other", FLAGS),
+    Signature(r"--kv-capacity must be|kv_capacity is outside|requires? --(draft-tokens|spec|tp)|cannot be combined with", "the engine's flags contradict each other", BAD_FLAGS_FIX),
     Signature(r"accepts only \.ninfer", "the model's file name does not end in .ninfer", "correct model.file"),
     Signature(r"open .*\.ninfer\S*: No such file", "the model file is missing", "{inv} model"),
     Signature(r"open .*\.ninfer\S*: Permission denied", "the service's user cannot read the model", "give ssh.user read access to model.dir"),

@@ -1,16 +1,26 @@
-"""How FastDeploy is started, recognised and proved."""
+"""How FastDeploy is started, read back and checked."""
 
 import base64
 import glob
+import posixpath
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gpubox.engine import flags
-from gpubox.engine.engine import Command, Engine, Paths, Routes
-from gpubox.engine.flags import Flag
-from gpubox.onhost.system import gpus, units
-from gpubox.recipes.paddleocr_vl.settings import TABLE, OcrServe, split_flags
+from gpubox.api import (
+    Command,
+    CorexDriver,
+    Engine,
+    Flag,
+    Paths,
+    Routes,
+    flag_value,
+    format_flags,
+    parse_flags,
+    to_number,
+)
+
+from .settings import TABLE, OcrServe, split_flags
 
 MODULE = "fastdeploy.entrypoints.openai.api_server"
 LOGS = ["workerlog.*", "paddle/workerlog.*", "launch_worker.log", "error.log"]
@@ -29,7 +39,8 @@ def ocr_request() -> dict[str, Any]:
 @dataclass
 class FastDeployEngine(Engine):
     serve: OcrServe
-    interpreter: str | None
+    interpreter: str | None  # the user's own
+    driver: CorexDriver
 
     table = TABLE
     slots_flag = "--max-num-seqs"
@@ -43,54 +54,42 @@ class FastDeployEngine(Engine):
     def program_name(self) -> str:
         return MODULE
 
-    def card_environment(self, sdk: str) -> dict[str, str]:
-        return {
-            "PADDLE_XCCL_BACKEND": "iluvatar_gpu",
-            "LD_PRELOAD": f"{sdk}/lib64/libcuda.so.1",
-            "LD_LIBRARY_PATH": f"{sdk}/lib64",
-            "FD_SAMPLING_CLASS": "rejection",
-            "DO_NOT_TRACK": "1",
-        }
-
-    def card_variables(self, paths: Paths) -> dict[str, str]:
-        card = {**self.card_environment(paths["driver"]), "CUDA_VISIBLE_DEVICES": str(self.serve.devices[0])}
-        return {**card, **self.serve.environment}
-
     def shell_command(self, paths: Paths) -> Command:
-        words = [*flags.format_flags(self.table, self.values(paths)), *split_flags(self.serve.extra_args)[1]]
-        argv = [self.interpreter or "python", "-m", MODULE, "--model", str(self.model_path(paths)), *words]
-        return Command(argv, self.card_variables(paths))
+        _, extra_args = split_flags(self.serve.extra_args)
+        flags = [*format_flags(self.table, self.values(paths)), *extra_args]
+        argv = [self.interpreter or "python", "-m", MODULE, "--model", str(self.model_path(paths)), *flags]
+        return Command(argv, card_variables(self.serve, paths[self.driver.name]))
 
     def command(self, paths: Paths) -> Command:
         command = self.shell_command(paths)
         python = paths[self.runs.name]
-        path = f"{python.rpartition('/')[0]}:{paths['driver']}/bin:/usr/local/bin:/usr/bin:/bin"
-        return Command([python, *command.argv[1:]], {"PATH": path, **command.environment})
+        search_path = f"{posixpath.dirname(python)}:{paths[self.driver.name]}/bin:/usr/local/bin:/usr/bin:/bin"
+        return Command([python, *command.argv[1:]], {"PATH": search_path, **command.environment})
 
     def model_in(self, argv: list[str]) -> str:
-        return units.option(argv, "--model")
+        return flag_value(argv, "--model")
 
     def read(self, command: Command) -> dict[str, Any]:
-        known, other = split_flags(command.argv[3:])
-        given, _ = flags.parse_flags(self.table, [f"{name}={value}" for name, value in known])
+        known, extra_args = split_flags(command.argv[3:])
+        given, _ = parse_flags(self.table, [f"{name}={value}" for name, value in known])
         serve = {setting: value for setting, value in given.items() if value != ""}
-        environment = dict(command.environment)
-        serve["devices"] = [flags.to_number(environment.pop("CUDA_VISIBLE_DEVICES", "0"))]
-        sdk = environment.get("LD_PRELOAD", "").removesuffix("/lib64/libcuda.so.1")
-        usual = {**self.card_environment(sdk), "SPT_NOENV": "1"}.items()
-        own = {
-            name: value
-            for name, value in environment.items()
-            if (name, value) not in usual and (name != "PATH" or f":{sdk}/bin:" not in value)
-        }
-        model = self.usual_model_path(command.argv)
+        serve["devices"] = [to_number(command.environment.get("CUDA_VISIBLE_DEVICES", "0"))]
         return {
-            "serve": {**serve, "extra_args": other, "environment": own},
-            "model": {"dir": self.path_setting(model.parent)},
+            "serve": {**serve, "extra_args": extra_args, "environment": self.user_variables(command)},
+            "model": {"dir": self.path_setting(self.usual_model_path(command.argv).parent)},
         }
 
+    def user_variables(self, command: Command) -> dict[str, str]:
+        sdk = command.environment.get("LD_PRELOAD", "").removesuffix("/lib64/libcuda.so.1")
+        usual = {**sdk_variables(sdk), "SPT_NOENV": "1"}
+        variables = {name: value for name, value in command.environment.items() if usual.get(name) != value}
+        variables.pop("CUDA_VISIBLE_DEVICES", None)
+        if f":{sdk}/bin:" in variables.get("PATH", ""):
+            del variables["PATH"]
+        return variables
+
     def gpu_check(self, paths: Paths) -> list[str]:
-        return [*gpus.ixsmi(paths["driver"]), "-L"]
+        return self.driver.gpu_check(paths)
 
     def ports(self) -> list[int]:
         return sorted({self.serve.port, self.serve.metrics_port, self.serve.queue_port, *self.serve.cache_ports})
@@ -103,3 +102,18 @@ class FastDeployEngine(Engine):
         # FastDeploy logs under its working directory: the unit's, or the home of somebody who started it by hand.
         own_folder = self.host.path(self.workdir, self.serve.environment.get("FD_LOG_DIR", "log"))
         return [f"{glob.escape(folder)}/{name}" for folder in (own_folder, self.host.path("~/log")) for name in LOGS]
+
+
+def sdk_variables(sdk: str) -> dict[str, str]:
+    return {
+        "PADDLE_XCCL_BACKEND": "iluvatar_gpu",
+        "LD_PRELOAD": f"{sdk}/lib64/libcuda.so.1",
+        "LD_LIBRARY_PATH": f"{sdk}/lib64",
+        "FD_SAMPLING_CLASS": "rejection",
+        "DO_NOT_TRACK": "1",
+    }
+
+
+def card_variables(serve: OcrServe, sdk: str) -> dict[str, str]:
+    """Return the variables with which Paddle finds the card, and then the user's."""
+    return {**sdk_variables(sdk), "CUDA_VISIBLE_DEVICES": str(serve.devices[0]), **serve.environment}

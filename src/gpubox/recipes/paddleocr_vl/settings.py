@@ -5,10 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
-from gpubox.engine.flags import Flag
-from gpubox.onhost.artifacts import venv
-from gpubox.onhost.system import units
-from gpubox.settings.common import Count, Invalid, Model, Port, RemotePath, Section, Serve, Sha256, Url, text
+from gpubox.api import Count, Flag, Invalid, Model, Pin, Port, RemotePath, Section, Serve, Sha256, Url, flag_value, text
 
 Name = Annotated[str, text(r"\w[\w.+!-]*", "a package name or version")]
 Requirement = Annotated[
@@ -45,19 +42,27 @@ REFUSED = {
 
 
 def split_flags(words: list[str]) -> tuple[list[tuple[str, str]], list[str]]:
-    """The flags that we know, in any spelling that argparse takes, with their values; and the other words."""
+    """Return the known flags with their values, and the other words."""
     known = []
-    other = []
-    rest = iter(words)
-    for word in rest:
+    unknown = []
+    remaining = iter(words)
+    for word in remaining:
         written, equals, value = word.partition("=")
-        written = re.sub("^-+", "--", written.replace("_", "-").lower())
-        names = [name for name in (*REFUSED, *FLAGS) if len(written) > 2 and name.startswith(written.partition(" ")[0])]
-        if names:
-            known.append((names[0], value if equals else word.partition(" ")[2] or next(rest, "")))
+        if not (name := full_name(written)):
+            unknown.append(word)
+        elif equals:
+            known.append((name, value))
         else:
-            other.append(word)
-    return known, other
+            known.append((name, word.partition(" ")[2] or next(remaining, "")))
+    return known, unknown
+
+
+def full_name(written: str) -> str:
+    """Return the known flag that this may mean. argparse takes any start of a name, and FastDeploy underscores."""
+    start = re.sub("^-+", "--", written.replace("_", "-").lower())
+    if len(start) <= 2:
+        return ""
+    return next((name for name in (*REFUSED, *FLAGS) if name.startswith(start.partition(" ")[0])), "")
 
 
 class OcrServe(Serve, frozen=True):
@@ -77,14 +82,7 @@ class OcrServe(Serve, frozen=True):
     block_size: int = 16
 
     def __post_init__(self) -> None:
-        for name, value in split_flags(self.extra_args)[0]:
-            if name in REFUSED and (name, value) != ("--guided-decoding-backend", "off"):
-                raise Invalid("serve.extra_args", f"{name} cannot be used: {REFUSED[name]}")
-            if name in FLAGS and value != str(getattr(self, FLAGS[name])):
-                raise Invalid(
-                    "serve.extra_args",
-                    BLOCK_SIZE if name == "--block-size" else f"{name} is set by serve.{FLAGS[name]}",
-                )
+        self.check_extra_args()
         if self.block_size != 16:
             raise Invalid("serve.block_size", BLOCK_SIZE)
         least = max(self.max_num_seqs, self.max_model_len)
@@ -92,27 +90,32 @@ class OcrServe(Serve, frozen=True):
         if not least <= self.max_num_batched_tokens <= most:
             reason = f"must be from {least} (the larger of max_model_len and max_num_seqs) to {most} (their product)"
             raise Invalid("serve.max_num_batched_tokens", reason)
-        if self.queue_port in (self.port, self.metrics_port) or self.cache_ports & {
-            self.port,
-            self.metrics_port,
-            self.queue_port,
-        }:
-            raise Invalid(
-                "serve.queue_port", "a queue's port must differ from port, metrics_port and the other queue's"
-            )
+        http_ports = {self.port, self.metrics_port}
+        if self.queue_port in http_ports or self.cache_ports & {*http_ports, self.queue_port}:
+            reason = "a queue's port must differ from port, metrics_port and the other queue's"
+            raise Invalid("serve.queue_port", reason)
+        self.check_environment()
+
+    def check_extra_args(self) -> None:
+        known, _ = split_flags(self.extra_args)
+        for name, value in known:
+            if name in REFUSED and (name, value) != ("--guided-decoding-backend", "off"):
+                raise Invalid("serve.extra_args", f"{name} cannot be used: {REFUSED[name]}")
+            if name in FLAGS and value != str(getattr(self, FLAGS[name])):
+                reason = BLOCK_SIZE if name == "--block-size" else f"{name} is set by serve.{FLAGS[name]}"
+                raise Invalid("serve.extra_args", reason)
+
+    def check_environment(self) -> None:
         if "FD_API_KEY" in self.environment:
-            raise Invalid(
-                "serve.environment", "anyone could read FD_API_KEY at /config-info; set GPUBOX_API_KEY instead"
-            )
+            reason = "anyone could read FD_API_KEY at /config-info; set GPUBOX_API_KEY instead"
+            raise Invalid("serve.environment", reason)
         if not re.fullmatch(r"[\w./+@-]*", self.environment.get("FD_LOG_DIR", "")):
-            raise Invalid(
-                "serve.environment",
-                "FastDeploy does not quote FD_LOG_DIR, so it cannot hold spaces or shell characters",
-            )
+            reason = "FastDeploy does not quote FD_LOG_DIR, so it cannot hold spaces or shell characters"
+            raise Invalid("serve.environment", reason)
 
     @property
     def cache_ports(self) -> set[int]:
-        return {int(port) for port in re.findall(r"\d+", units.option(self.extra_args, "--cache-queue-port"))}
+        return {int(port) for port in re.findall(r"\d+", flag_value(self.extra_args, "--cache-queue-port"))}
 
 
 class Corex(Section, frozen=True):
@@ -140,7 +143,7 @@ class Paddle(Section, frozen=True):
     version: Name = "3.4.0.dev20260326"
     index: Url = "https://www.paddlepaddle.org.cn/packages/nightly/ixuca/"
 
-    def pin(self, setting: str) -> venv.Pin:
+    def pin(self, setting: str) -> Pin:
         return {"name": self.package, "version": self.version, "index": self.index, "setting": setting}
 
 
