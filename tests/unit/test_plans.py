@@ -234,7 +234,7 @@ def test_hub_model(settings, facts, said, job, owns):
 @pytest.mark.parametrize("troubles, said", [([], "/m/x, 1.0 GB, yours"), (["it is gone"], "refused: it is gone")])
 def test_own_model(troubles, said):
     plan = Bench("model", "llama-cpp", model={"path": "/m/x"}).plan(
-        {"artifact": ARTIFACT, "troubles": troubles, "downloaded": []}
+        {"artifact": ARTIFACT, "problems": troubles, "downloaded": []}
     )
     check(plan, said, None)
     assert not plan.owns
@@ -247,7 +247,7 @@ GIT = {
     "edits": "",
     "occupied": True,
     "resolved": "",
-    "whole": "",
+    "full_id": "",
     "origin": URL,
     "fetched": AT_V1,
     "exposed": False,

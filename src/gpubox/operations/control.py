@@ -56,9 +56,9 @@ def service(target: Target, verb: str, to: str = "") -> None:
             done(target, verb, detail, began, "ok" if is_so(facts, verb) else "changed")
     except Failure as failure:
         if failure.code != UNREACHABLE:
-            target.session.as_root(call(jobs.mark_told, target.host.instance, name))
+            target.session.as_root(call(jobs.mark_seen, target.host.instance, name))
         raise
-    target.session.as_root(call(jobs.mark_told, target.host.instance, name))
+    target.session.as_root(call(jobs.mark_seen, target.host.instance, name))
 
 
 def prepare_gateway(target: Target, facts: Facts, runs: Jobs) -> None:
@@ -99,7 +99,7 @@ def purpose_of(job: jobs.Report) -> list[str]:
 def is_same(earlier: jobs.Report, verb: str, to: str) -> bool:
     """Doing any other twice does no harm, but a second rollback would go back a second release."""
     its_verb, _, its_goal = purpose_of(earlier)
-    return (its_verb, its_goal) == (verb, to) and (earlier["running"] or (verb == "rollback" and not earlier["told"]))
+    return (its_verb, its_goal) == (verb, to) and (earlier["running"] or (verb == "rollback" and not earlier["seen"]))
 
 
 def go_on_with(target: Target, earlier: jobs.Report) -> str:

@@ -63,7 +63,7 @@ def lay_out(manifest: hub.Manifest, top: Path, emit: Emit) -> None:
         if path.is_file() and filecmp.cmp(cached, path, shallow=False):
             continue
         if path.exists():
-            path.rename(kept := files.aside(path))
+            kept = files.set_aside(path)
             emit(Note(f"{path} was different; it is kept as {kept}"))
         path.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(cached, partial := path.with_name(f".{path.name}.part"))

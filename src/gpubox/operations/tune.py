@@ -54,7 +54,7 @@ def trials_of(target: Target, wish: Wish, confirm: Confirm) -> list[on_host.Tria
     earlier = target.jobs.get(NAME)
     purpose = digest(command, wish.load, wish.lossy)
     trials: list[on_host.Trial]
-    if earlier and earlier["purpose"] == purpose and "value" in earlier["result"] and not earlier["told"]:
+    if earlier and earlier["purpose"] == purpose and "value" in earlier["result"] and not earlier["seen"]:
         target.emit(Note("an earlier run's tuning has ended, and these are its results; to tune anew, run this again"))
         trials = earlier["result"]["value"]
     elif earlier and earlier["running"]:
@@ -71,7 +71,7 @@ def trials_of(target: Target, wish: Wish, confirm: Confirm) -> list[on_host.Tria
             raise Failure("another run has changed the server meanwhile", code=NEEDS_PERSON)
         runs.start(NAME, job, purpose=purpose, if_killed=call(trial.abandon, target.service.server))
         trials = watch(target, runs)
-    target.session.as_root(call(jobs.mark_told, target.host.instance, NAME))
+    target.session.as_root(call(jobs.mark_seen, target.host.instance, NAME))
     return trials
 
 

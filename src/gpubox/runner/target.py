@@ -93,7 +93,7 @@ class Target:
         self.session.as_root(call(machine.reboot, old_boot))
         while self.session.ask(call(machine.boot)) == old_boot and time.monotonic() < deadline:
             time.sleep(0.5)
-        self.session.ask(call(machine.settle))
+        self.session.ask(call(machine.wait_for_boot))
 
     def read_logs(self, earlier: bool = False) -> Diagnosis:
         """What the server's logs say of its latest start, or of the one before it."""

@@ -134,7 +134,7 @@ class OwnGguf(Step[own_model.Facts]):
         artifact = facts["artifact"]
         size = size_text(sum(file["size"] or 0 for file in artifact["files"].values()))
         findings = [
-            Finding(self.name, trouble, "correct model.path or model.mmproj") for trouble in facts["troubles"][:1]
+            Finding(self.name, problem, "correct model.path or model.mmproj") for problem in facts["problems"][:1]
         ]
         detail = f"{self.result}, {size}, yours"
         return Plan(detail, path=self.result, findings=findings, owns=facts["downloaded"], artifact=artifact)

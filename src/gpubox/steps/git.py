@@ -43,7 +43,7 @@ class Clone(Step[git.Facts]):
         )
 
     def resolved(self, facts: git.Facts) -> "Clone":
-        return replace(self, ref=facts["whole"] or self.ref)
+        return replace(self, ref=facts["full_id"] or self.ref)
 
     def is_there(self, facts: git.Facts) -> bool:
         commit = facts["commit"]

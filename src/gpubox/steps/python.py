@@ -77,7 +77,9 @@ class PythonPackages(Step[Versions]):
         if self.interpreter:
             fix = "install the package that has {module} there, or unset python.interpreter"
         environment = self.environment(paths_of(context.earlier)) if self.environment else {}
-        return call(imports.prove, self.result, list(self.modules), environment, context.host.instance, fix)
+        return call(
+            imports.require_importable, self.result, list(self.modules), environment, context.host.instance, fix
+        )
 
     def interpreter_findings(self, facts: Versions) -> list[Finding]:
         if facts is None:

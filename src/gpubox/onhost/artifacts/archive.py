@@ -54,13 +54,16 @@ def inspect(stamp: str, sha256: str, tree: str) -> Facts:
 
 
 def offer(tarballs: dict[str, str]) -> Offer:
-    """`tarballs` has their paths by their hashes."""
+    """`tarballs` are their paths, by hash."""
     are_there = all(map(os.path.isfile, tarballs.values()))
     return {"kind": files.digest(sorted(tarballs)), "files": tarballs if are_there else {}, "manifest": None}
 
 
-def holds(tree: Path, tarball: str, pin: str) -> bool:
-    """Whether somebody unpacked the whole tarball here. Only the last file can be cut short; others may be edited."""
+def is_unpacked_in(tree: Path, tarball: str, pin: str) -> bool:
+    """Whether somebody has unpacked the whole tarball here.
+
+    Only the last file can be cut short; others may be edited.
+    """
 
     try:
         with tarfile.open(tarball) as archive:
@@ -75,14 +78,14 @@ def holds(tree: Path, tarball: str, pin: str) -> bool:
 def put_in_place(scratch: Path, final: Path) -> None:
     commands.check_output("sync", "--file-system", str(scratch))
     if os.path.lexists(final):
-        final.rename(kept := files.aside(final))
+        kept = files.set_aside(final)
         meter.note(f"{final} differed from the tarball; it is kept as {kept}")
     ownership.note(final, grows=True, now_at=scratch)
     scratch.rename(final)
 
 
 def require_unused(stamp: str, tree: Path, sha256: str) -> None:
-    """Another tarball must not take the place of one that a server runs from."""
+    """Refuse to unpack another tarball in place of one that a server runs from."""
     had = stamps.merged(stamp).get(str(tree), {}).get("sha256")
     if had != sha256 and tree.exists() and InUse(Path(stamp).parents[1].name).runs_from(tree):
         message = f"a server or a kept release runs from {tree}, so another tarball cannot be unpacked there"
@@ -96,7 +99,7 @@ def ensure(
     item: Item = {"path": Path(tarball).name, "size": None, "hash": sha256}
     Downloader(Client(network), FIX, pin).obtain(item, urls, Path(tarball))
     meter.progress("unpacking")
-    if not holds(Path(tree), tarball, pin):
+    if not is_unpacked_in(Path(tree), tarball, pin):
         require_unused(stamp, Path(tree), sha256)
         unpack(tarball, Path(tree))
     stamps.note(stamp, tree, {"sha256": sha256, "files": count(tree), "newest": newest(tree)})

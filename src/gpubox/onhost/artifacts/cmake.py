@@ -48,7 +48,7 @@ def cache_of(project: Project) -> dict[str, str]:
     return dict(re.findall(r"(?m)^([\w.+-]+):\w+=(.*)$", files.read(f"{project['build']}/CMakeCache.txt")))
 
 
-def cached(project: Project, names: list[str]) -> dict[str, str]:
+def cached_values(project: Project, names: list[str]) -> dict[str, str]:
     cache = cache_of(project) if names else {}
     return {name: cache.get(name, "") for name in names}
 
@@ -58,12 +58,12 @@ def with_defines(project: Project, defines: dict[str, str]) -> Project:
 
 
 def inspect(stamp: str, project: Project, found_later: list[str]) -> ConfigureFacts:
-    now = cached(project, found_later)
+    now = cached_values(project, found_later)
     return {"differences": differences(stamp, with_defines(project, now)), "cached": now}
 
 
 def differences(stamp: str, project: Project) -> list[str]:
-    """The names that CMake's cache has otherwise than wanted. None means configured."""
+    """Name the defines that CMake's cache has otherwise than wanted. An empty list means that it is configured."""
     cache = cache_of(project)
     record = stamps.merged(stamp).get(project["build"], {})
     is_whole = "CMAKE_HOME_DIRECTORY" in cache and files.size(f"{project['build']}/build.ninja")
@@ -86,22 +86,20 @@ def going_back_on_failure(stamp: str) -> Iterator[None]:
 def configure(stamp: str, project: Project) -> None:
     build = project["build"]
     defines = project["defines"]
-    defined = stamps.merged(stamp).get(build, {}).get("defined", [])
-    cache = Path(build, "CMakeCache.txt")
+    defined_before = stamps.merged(stamp).get(build, {}).get("defined", [])
     if not os.path.lexists(build):
         os.makedirs(build)
         ownership.note(build, grows=True)
-    is_cut = "CMAKE_HOME_DIRECTORY" not in cache_of(project)
-    if cache.exists() and (
-        is_cut or any(re.search("_COMPILER$|_GENERATOR$", name) for name in differences(stamp, project))
-    ):
-        cache.rename(kept := files.aside(cache))  # CMake cannot change these in place
+    cache = Path(build, "CMakeCache.txt")
+    if cache.exists() and needs_new_cache(stamp, project):
+        kept = files.set_aside(cache)
         meter.note(f"configuring afresh; the old cache is kept as {kept}")
-    stamps.note(stamp, build, {"finished": False, "defined": sorted({*defined, *defines})})
-    options = [f"-U{name}" for name in defined if name not in defines] + [f"-D{k}={v}" for k, v in defines.items()]
+    stamps.note(stamp, build, {"finished": False, "defined": sorted({*defined_before, *defines})})
+    argv = ["cmake", "-S", project["source"], "-B", build, "-G", "Ninja"]
+    argv += [f"-U{name}" for name in defined_before if name not in defines]
+    argv += [f"-D{name}={value}" for name, value in defines.items()]
     meter.progress("configuring")
     with going_back_on_failure(stamp):
-        argv = ["cmake", "-S", project["source"], "-B", build, "-G", "Ninja", *options]
         result = commands.stream(argv)
         if result.code and repair.restore_sources(project["source"]):
             result = commands.stream(argv)
@@ -115,7 +113,7 @@ def compilers(project: Project) -> list[str]:
 
 
 def inputs(project: Project, stamped: dict[str, object]) -> dict[str, object]:
-    """What a build depends on. What cannot be seen now, for want of git or a compiler, counts as unchanged."""
+    """Return what a build depends on. What cannot be seen now, for want of git or a compiler, counts as unchanged."""
     tree = git.tree(project["source"], os.path.relpath(project["build"], project["source"]))
     unseen = {name: value for name, value in stamped.items() if name in (*compilers(project), "tree")}
     return {
@@ -126,64 +124,80 @@ def inputs(project: Project, stamped: dict[str, object]) -> dict[str, object]:
     }
 
 
+def needs_new_cache(stamp: str, project: Project) -> bool:
+    """Whether the cache was cut short, or has another compiler or generator, which CMake cannot change in place."""
+    if "CMAKE_HOME_DIRECTORY" not in cache_of(project):
+        return True
+    return any(name.endswith(("_COMPILER", "_GENERATOR")) for name in differences(stamp, project))
+
+
 def inspect_build(stamp: str, project: Project, found_later: list[str]) -> BuildFacts:
-    project = with_defines(project, values := cached(project, found_later))
+    cached = cached_values(project, found_later)
+    project = with_defines(project, cached)
     record = stamps.merged(stamp).get(project["build"], {})
     now = inputs(project, record.get("inputs", {}))
     outputs = [files.signature(path) for path in project["outputs"].values()]
     stamped = record == {"inputs": now, "outputs": outputs}
-    clean = False
-    if not stamped and all(map(program.is_whole, project["outputs"].values())):
-        clean = "no work to do" in commands.run("ninja", "-C", project["build"], "-n", *project["outputs"]).text
-    return {"cached": values, "stamped": stamped, "clean": clean, "inputs": files.digest(now)}
+    clean = not stamped and is_up_to_date(project)
+    return {"cached": cached, "stamped": stamped, "clean": clean, "inputs": files.digest(now)}
 
 
 def job_count(cores: int, available: int, most: int = MOST_JOBS) -> int:
     return max(1, min(most, cores, available // MEMORY_PER_JOB))
 
 
-def mend(project: Project, said: str) -> bool:
-    """After a failed build: whether there was damage, which is now mended."""
+def repair_damage(project: Project, output: str) -> bool:
+    """After a failed build, repair what a power cut has damaged, and say whether there was any."""
     restored = repair.restore_sources(project["source"])
     removed = repair.remove_cut_objects(project["build"])
-    if re.search(r"ninja: error|file truncated|file format not recognized|malformed archive", said):
+    if re.search(r"ninja: error|file truncated|file format not recognized|malformed archive", output):
         commands.stream(["cmake", "-S", project["source"], "-B", project["build"]])
         commands.run("ninja", "-C", project["build"], "-t", "clean")
         return True
     return restored or removed
 
 
+def is_up_to_date(project: Project) -> bool:
+    if not all(map(program.is_whole, project["outputs"].values())):
+        return False
+    return "no work to do" in commands.run("ninja", "-C", project["build"], "-n", *project["outputs"]).text
+
+
 def build(stamp: str, project: Project, jobs: int | None, most_jobs: int) -> None:
-    before = inputs(project, {})
+    """Compile. Repair damage once, and halve the jobs whenever a compiler is killed for memory."""
+    made_from = inputs(project, {})
     jobs = jobs or job_count(machine.cores(), machine.memory()["MemAvailable"], most_jobs)
-    os.environ["NINJA_STATUS"] = "[%f/%t] "
+    for path in project["outputs"].values():
+        if not program.is_whole(path):
+            files.remove(path)
+    has_repaired = False
+    with going_back_on_failure(stamp):
+        while (result := run_ninja(project, jobs)).code:
+            if not has_repaired and repair_damage(project, result.text):
+                has_repaired = True
+                made_from = inputs(project, {})
+            elif jobs > 1 and re.search(KILLED, result.text):
+                jobs //= 2
+                meter.note(f"a compiler was killed, most likely for memory; going on with {jobs} at a time")
+            else:
+                raise Failure("the build failed", evidence=result.lines)
+    record_build(stamp, project, made_from)
+
+
+def run_ninja(project: Project, jobs: int) -> commands.Result:
+    label = f"compiling, {jobs} at a time"
 
     def on_line(line: str) -> None:
         print(line)
         if count := re.match(r"\[(\d+)/(\d+)\] ", line):
-            meter.progress(f"compiling, {jobs} at a time", int(count[1]), int(count[2]))
+            meter.progress(label, int(count[1]), int(count[2]))
 
-    for path in project["outputs"].values():
-        if not program.is_whole(path):
-            files.remove(path)
-    mended = False
-    with going_back_on_failure(stamp):
-        while True:
-            meter.progress(f"compiling, {jobs} at a time")
-            result = commands.stream(["ninja", "-C", project["build"], f"-j{jobs}", *project["outputs"]], on_line)
-            if not result.code:
-                break
-            if not mended and (mended := mend(project, result.text)):
-                before = inputs(project, {})
-                continue
-            if jobs == 1 or not re.search(KILLED, result.text):
-                raise Failure("the build failed", evidence=result.lines)
-            jobs //= 2
-            meter.note(f"a compiler was killed, most likely for memory; going on with {jobs} at a time")
-    record(stamp, project, before)
+    meter.progress(label)
+    argv = ["ninja", "-C", project["build"], f"-j{jobs}", *project["outputs"]]
+    return commands.stream(argv, on_line, environment={"NINJA_STATUS": "[%f/%t] "})
 
 
-def record(stamp: str, project: Project, made_from: dict[str, object]) -> None:
+def record_build(stamp: str, project: Project, made_from: dict[str, object]) -> None:
     commands.check_output("sync", *project["outputs"].values())
     revert.include(stamp, project["source"])
     outputs = [files.signature(path) for path in project["outputs"].values()]

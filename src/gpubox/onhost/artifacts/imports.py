@@ -1,4 +1,4 @@
-"""Proving that a Python has all that a server imports. A wheel's list of what it needs can be short of it."""
+"""Checking that a Python has all that a server imports. A wheel's list of its dependencies can be incomplete."""
 
 from __future__ import annotations
 
@@ -25,12 +25,12 @@ os._exit(0)  # with a card's libraries loaded, Python can crash as it exits
 """
 
 
-def prove(python: str, modules: list[str], environment: dict[str, str], unit: str, fix: str) -> None:
-    """A server that runs from this Python is proof enough, and importing takes many seconds."""
+def require_importable(python: str, modules: list[str], environment: dict[str, str], unit: str, fix: str) -> None:
+    """Import the modules, which takes many seconds, unless a server is running from this Python."""
     if systemd.state(unit).running and units.on_disk(unit).argv[:1] == [python]:
         return
     with tempfile.TemporaryDirectory() as folder:  # for the logs that a module opens
-        argv = commands.from_folder(folder, [python, "-B", "-c", SCRIPT, *modules])
+        argv = commands.in_folder(folder, [python, "-B", "-c", SCRIPT, *modules])
         result = commands.stream(argv, lambda _: None, 240, environment)
     if DONE in result.lines:
         return

@@ -50,7 +50,7 @@ class InUse:
         hashes = {file_hash for name in names for file_hash in self.hashes.get(name, ())}
         if hashes:
             return hashes
-        is_named = names & self.named or any(map(processes.naming, names))
+        is_named = names & self.named or any(map(processes.is_in_any_command, names))
         return {UNKNOWN} if is_named else set()
 
     def runs_from(self, folder: Path) -> bool:
@@ -62,7 +62,7 @@ class InUse:
 def has_process_in(folder: str) -> bool:
     """Whether a running program was started by a path in this folder."""
     prefix = f"{os.path.realpath(folder)}/"
-    programs = (path for pid in processes.everyone() for path in processes.argv(pid)[:1])
+    programs = (path for pid in processes.all_pids() for path in processes.argv(pid)[:1])
     return any(os.path.realpath(os.path.dirname(program)).startswith(prefix) for program in programs)
 
 

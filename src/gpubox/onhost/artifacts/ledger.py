@@ -1,6 +1,7 @@
 """Where a model goes, and which copies of it are verified.
 
-The ledger records the manifest that each request resolved to, and each verified copy with its files' signatures.
+The ledger is the model step's stamp. It records the manifest that each request resolved to, and each verified copy with
+the signatures of its files.
 """
 
 from __future__ import annotations
@@ -19,11 +20,15 @@ from .in_use import UNKNOWN, InUse
 
 
 def content(manifest: Manifest) -> str:
+    """Return a digest of the model's files, which is the same wherever they are."""
     return files.digest(sorted((item["path"], item["hash"]) for item in manifest["files"]))
 
 
 class Ledger:
-    """A place is the model's one file, its folder, or the folder that a repository's GGUF models share."""
+    """A place is where a copy goes: the model's one file, its folder, or the folder of a repository's GGUF files.
+
+    `home` is the usual place.
+    """
 
     def __init__(self, stamp: str, wanted: Wanted, path: str) -> None:
         self.stamp = stamp
@@ -36,51 +41,57 @@ class Ledger:
         self.known = files_of(self.copies)
         self.request = files.digest(hub.identity(wanted))
 
+    def known_manifest(self) -> Manifest | None:
+        return hub.pinned(self.wanted) or self.asked.get(self.request)
+
     def remember(self, manifest: Manifest) -> None:
         self.own["asked"][self.request] = manifest
         files.store(self.stamp, self.own)
 
     def layout(self, manifest: Manifest, place: Path) -> list[tuple[Item, Path]]:
+        """Pair each of the model's files with its path at this place."""
         return [(item, place if self.wanted["file"] else place / item["path"]) for item in manifest["files"]]
 
     def entry(self, manifest: Manifest, place: Path) -> str:
-        """The path that the engine is given, by which the copy is known."""
+        """Return the path that the engine is given. The copy is recorded under it."""
         return str(place / manifest["files"][0]["path"] if self.wanted["gguf"] else place)
 
     def places(self, manifest: Manifest) -> tuple[Path, Path]:
-        """The usual name, and the one beside it for when that is taken."""
+        """Return the usual place, and the one beside it for when that is taken."""
         suffix = self.home.suffix if self.wanted["file"] else ""
         stem = self.home.name[: len(self.home.name) - len(suffix)]
         return self.home, self.home.with_name(f"{stem}.{content(manifest)}{suffix}")
 
-    def intact(self, manifest: Manifest, place: Path) -> bool:
-        """A verified copy is there, of this model or another."""
+    def is_intact(self, manifest: Manifest, place: Path) -> bool:
+        """Whether a verified copy is there unchanged, of this model or of another."""
         known = self.copies.get(self.entry(manifest, place), {}).get("files", {})
         return bool(known) and all(files.signature(path) == entry["signature"] for path, entry in known.items())
 
-    def recorded(self, manifest: Manifest, place: Path) -> bool:
+    def is_recorded(self, manifest: Manifest, place: Path) -> bool:
+        """Whether this very model has been verified there."""
         return bool(self.copies.get(self.entry(manifest, place), {}).get("content") == content(manifest))
 
     def since(self, manifest: Manifest, place: Path) -> float:
-        """When this content came to the place. The same content, downloaded again, keeps its time."""
-        if self.recorded(manifest, place):
+        """Return when this content came to the place. The same content, downloaded again, keeps its time."""
+        if self.is_recorded(manifest, place):
             return float(self.copies[self.entry(manifest, place)].get("since", 0))
         written = [path.stat().st_mtime for _, path in self.layout(manifest, place) if path.exists()]
         return min(time.time(), max(written, default=0))
 
     def verified_hash(self, path: Path) -> str:
-        """Its hash, if it has been verified and has not changed since."""
+        """Return the file's hash, if it has been verified and has not changed since."""
         known = self.known.get(str(path))
         return str(known["hash"]) if known and known["signature"] == files.signature(path) else ""
 
-    def users_expect(self, manifest: Manifest, place: Path) -> dict[Path, set[str]]:
+    def expected_hashes(self, manifest: Manifest, place: Path) -> dict[Path, set[str]]:
+        """Return, for each file, the hashes that releases and running servers expect of it."""
         in_use = InUse(Path(self.stamp).parents[1].name)
         entry = self.entry(manifest, place)
         return {path: in_use.expected(path, entry) for _, path in self.layout(manifest, place)}
 
     def would_disturb(self, manifest: Manifest, place: Path) -> bool:
         """Whether the model cannot go here without changing a file that somebody depends on."""
-        expected = self.users_expect(manifest, place)
+        expected = self.expected_hashes(manifest, place)
         for item, path in self.layout(manifest, place):
             is_expected_other = expected[path] - {UNKNOWN, item["hash"]}
             may_be_other = UNKNOWN in expected[path] and self.verified_hash(path) != item["hash"]
@@ -90,14 +101,15 @@ class Ledger:
 
     def holds_another(self, manifest: Manifest, place: Path) -> bool:
         if not self.wanted["gguf"]:
-            return self.intact(manifest, place)
+            return self.is_intact(manifest, place)
         return any(self.verified_hash(path) not in ("", item["hash"]) for item, path in self.layout(manifest, place))
 
     def choose(self, manifest: Manifest) -> Path:
+        """Return the place where the model is, or where it can go without disturbing anybody."""
         home, beside = self.places(manifest)
-        recorded = [place for place in (home, beside) if self.recorded(manifest, place)]
+        recorded = [place for place in (home, beside) if self.is_recorded(manifest, place)]
         for place in recorded:
-            if self.intact(manifest, place):
+            if self.is_intact(manifest, place):
                 return place
         if self.would_disturb(manifest, home):
             return beside
@@ -130,10 +142,12 @@ class Ledger:
         files.store(self.stamp, self.own)
 
     def ours(self) -> list[str]:
-        """The copies that this instance has verified, their files, and what it has begun to download here."""
-        places = [(manifest, place) for manifest in self.own["asked"].values() for place in self.places(manifest)]
-        parts = [str(Part(path, item).path) for each in places for item, path in self.layout(*each)]
-        return [*self.own["copies"], *files_of(self.own["copies"]), *filter(os.path.exists, parts)]
+        """Return the copies that this instance has verified, their files, and its partial downloads."""
+        partial = []
+        for manifest in self.own["asked"].values():
+            for place in self.places(manifest):
+                partial += [str(Part(path, item).path) for item, path in self.layout(manifest, place)]
+        return [*self.own["copies"], *files_of(self.own["copies"]), *filter(os.path.exists, partial)]
 
 
 def files_of(copies: dict[str, dict[str, Any]]) -> dict[str, Any]:

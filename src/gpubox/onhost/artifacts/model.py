@@ -1,4 +1,4 @@
-"""Keeping a model, one file or many, without disturbing one that a server depends on."""
+"""Downloading and verifying a model, of one file or many, without disturbing one that a server depends on."""
 
 from __future__ import annotations
 
@@ -28,43 +28,38 @@ class Facts(TypedDict):
 
 
 def lacking(item: Item, path: Path) -> int:
+    """Return how many bytes of the file have yet to be downloaded."""
     present = files.size(path)
     return max(0, min(Part(path, item).lacking, (item["size"] or 0) - present))
 
 
 def inspect(stamp: str, wanted: Wanted, path: str) -> Facts:
     ledger = Ledger(stamp, wanted, path)
-    manifest = hub.pinned(wanted) or ledger.asked.get(ledger.request)
-    ours = ledger.ours()
+    manifest = ledger.known_manifest()
     if not manifest:
         size = wanted["size"]
-        return {
-            "path": path,
-            "verified": False,
-            "size": size,
-            "lacking": size or 0,
-            "artifact": unknown(path),
-            "ours": ours,
-        }
+        return Facts(
+            path=path, verified=False, size=size, lacking=size or 0, artifact=unknown(path), ours=ledger.ours()
+        )
     place = ledger.choose(manifest)
-    verified = ledger.intact(manifest, place) and ledger.recorded(manifest, place)
-    if not verified and not any(lacking(*pair) for pair in ledger.layout(manifest, ledger.home)):
-        place = place if ledger.intact(manifest, ledger.home) else ledger.home  # all there, and likely right
+    verified = ledger.is_intact(manifest, place) and ledger.is_recorded(manifest, place)
+    is_all_at_home = not any(lacking(item, file) for item, file in ledger.layout(manifest, ledger.home))
+    if is_all_at_home and not verified and not ledger.is_intact(manifest, ledger.home):
+        place = ledger.home  # nobody has verified those files, and they are likely the right ones
     layout = ledger.layout(manifest, place)
-    entry = ledger.entry(manifest, place)
-    listed: dict[str, File] = {str(file): {"size": item["size"], "hash": item["hash"]} for item, file in layout}
+    artifact = Artifact(
+        content=content(manifest),
+        path=ledger.entry(manifest, place),
+        files={str(file): File(size=item["size"], hash=item["hash"]) for item, file in layout},
+        since=ledger.since(manifest, place),
+    )
     return {
-        "path": entry,
+        "path": artifact["path"],
         "verified": verified,
-        "size": sum(item["size"] or 0 for item in manifest["files"]),
-        "lacking": 0 if verified else sum(lacking(*pair) for pair in layout),
-        "artifact": {
-            "content": content(manifest),
-            "path": entry,
-            "files": listed,
-            "since": ledger.since(manifest, place),
-        },
-        "ours": ours,
+        "size": hub.total_size(manifest["files"]),
+        "lacking": 0 if verified else sum(lacking(item, file) for item, file in layout),
+        "artifact": artifact,
+        "ours": ledger.ours(),
     }
 
 
@@ -81,8 +76,9 @@ def offer(stamp: str, wanted: Wanted, path: str) -> Offer:
 
 
 def check(stamp: str, wanted: Wanted, path: str, network: NetworkOptions) -> None:
+    """Look for a whole copy on the disk, and record it. Nothing is downloaded."""
     ledger = Ledger(stamp, wanted, path)
-    if manifest := hub.pinned(wanted) or ledger.asked.get(ledger.request):
+    if manifest := ledger.known_manifest():
         ledger.find(manifest, Downloader(Client(network), hub.FIX, "model.sha256"))
 
 
@@ -108,11 +104,11 @@ def ensure(
 def download(ledger: Ledger, downloader: Downloader, manifest: Manifest) -> None:
     place = ledger.choose(manifest)
     layout = ledger.layout(manifest, place)
-    expected_hashes = ledger.users_expect(manifest, place)
-    is_loaded = bool(processes.naming(ledger.entry(manifest, place)))
+    expected_hashes = ledger.expected_hashes(manifest, place)
+    is_loaded = processes.is_in_any_command(ledger.entry(manifest, place))
     for item, file in layout:
         if not file.exists():
-            link_twin(ledger, downloader, item, file)
+            link_existing(ledger, downloader, item, file)
     require_space(place, sum(lacking(item, file) for item, file in layout))
     downloader.bytes_in_all = hub.total_size(manifest["files"])
     for (item, file), (_, usual_file) in zip(layout, ledger.layout(manifest, ledger.home)):
@@ -125,19 +121,21 @@ def download(ledger: Ledger, downloader: Downloader, manifest: Manifest) -> None
     ledger.record(manifest, place)
 
 
-def link_twin(ledger: Ledger, downloader: Downloader, item: Item, file: Path) -> None:
-    """Spare a download if the very file is here: in another copy, or where a person would have saved it."""
-    twins = [Path(name) for name, entry in ledger.known.items() if entry["hash"] == item["hash"]]
-    twins += [ledger.home / item["path"], ledger.home.parent.parent / Path(item["path"]).name]
-    if twin := next((twin for twin in twins if downloader.is_whole(item, twin)), None):
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with contextlib.suppress(OSError):  # on another file system: then it is downloaded
-            os.link(twin, file)
-            ownership.note(file)
+def link_existing(ledger: Ledger, downloader: Downloader, item: Item, file: Path) -> None:
+    """Spare a download if the very file is here: in another copy, or where the user would have saved it."""
+    candidates = [Path(name) for name, entry in ledger.known.items() if entry["hash"] == item["hash"]]
+    candidates += [ledger.home / item["path"], ledger.home.parent.parent / Path(item["path"]).name]
+    for candidate in candidates:
+        if downloader.is_whole(item, candidate):
+            file.parent.mkdir(parents=True, exist_ok=True)
+            with contextlib.suppress(OSError):  # on another file system it is downloaded after all
+                os.link(candidate, file)
+                ownership.note(file)
+            return
 
 
 def describe(stamp: str, path: str) -> dict[str, Any]:
-    """The settings that name the model at this path. One that we have not verified is hashed now."""
+    """Return the settings that name the model at this path. One that was never verified is hashed now."""
     copy = stamps.merged(stamp).get("copies", {}).get(path, {})
     origin = {key: copy[key] for key in ("repo", "revision", "file", "mmproj") if copy.get(key)}
     if not os.path.isfile(path):

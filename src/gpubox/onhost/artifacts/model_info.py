@@ -1,4 +1,4 @@
-"""What a GGUF model is made of, learnt from its header alone: on a hub, or on this disk."""
+"""What a GGUF model is made of, read from its header alone: on a hub, or on this disk."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from ..net import gguf, gguf_header, hub
 from ..net.gguf_header import Header
 from ..net.part import Item
 from ..net.plain_http import by_urllib
-from ..net.transfer import MIB, locate
+from ..net.transfer import MIB, start_of_range
 from ..net.web import AttemptFailed, Client, NetworkOptions, Retry, Source
 
-FIRST_PIECE = MIB // 8
-LARGEST_PIECE = 8 * MIB  # a later shard's header is small, and a tokenizer is not
+FIRST_PIECE = MIB // 8  # enough for the header of a later shard
+LARGEST_PIECE = 8 * MIB  # the first shard's has the tokenizer
 PATIENCE = 20
 
 
@@ -45,36 +45,43 @@ def of_files(path: str) -> ModelInfo:
     shards = gguf.shards(path)
     header = joined([header_of(shard) for shard in shards])
     name = os.path.basename(path)
-    read: Quant = {"name": gguf.quant_of(name) or name, "file": path, "size": sum(map(os.path.getsize, shards))}
-    return {"header": header, "selected": read, "quants": [read], "projector": 0}
+    selected: Quant = {"name": gguf.quant_of(name) or name, "file": path, "size": sum(map(os.path.getsize, shards))}
+    return {"header": header, "selected": selected, "quants": [selected], "projector": 0}
 
 
 def pieces(client: Client, sources: list[Source], item: Item) -> Iterator[bytes]:
-    """The file from its start, by ever larger requests. One that is cut goes on from where it was."""
+    """Yield the file from its start, by ever larger requests. A request that is cut goes on from where it was."""
     retry = Retry(client, sources, f"the header of {item['path']}", hub.FIX)
     data = bytearray()
     size = item["size"] or 0
 
-    def fetch(end: int, source: Source) -> None:
+    def fetch_up_to(end: int, source: Source) -> None:
         with client.get(source, f"{len(data)}-{end - 1}") as response:
-            at = locate(response, item["size"]) or 0
-            for chunk in response.body if at <= len(data) else ():
-                if fresh := chunk[len(data) - at :]:
-                    data.extend(fresh)
+            position = start_of_range(response, item["size"]) or 0
+            if position > len(data):
+                raise AttemptFailed("the answer ended early")
+            for chunk in response.body:
+                if new_bytes := chunk[len(data) - position :]:
+                    data.extend(new_bytes)
                     retry.progressed()
-                at += len(chunk)
+                position += len(chunk)
                 if len(data) >= end:
                     return
         raise AttemptFailed("the answer ended early")
 
-    while (start := len(data)) < size:
-        end = start + (min(LARGEST_PIECE, max(2 * MIB, 2 * start)) if start else FIRST_PIECE)
-        retry.run(functools.partial(fetch, min(end, size, gguf_header.MOST_BYTES)), lambda: len(data))
+    while len(data) < size:
+        start = len(data)
+        length = min(LARGEST_PIECE, max(2 * MIB, 2 * start)) if start else FIRST_PIECE
+        end = min(start + length, size, gguf_header.MOST_BYTES)
+        retry.run(functools.partial(fetch_up_to, end), moved=lambda: len(data))
         yield bytes(data[start:])
 
 
 def quants_in(listing: list[Item]) -> list[Quant]:
-    """A model goes by its quant if that is enough to choose it, and otherwise by its file."""
+    """List the complete models.
+
+    Each is named by its quant if that is enough to choose it, and otherwise by its file.
+    """
     sizes = {item["path"]: item["size"] or 0 for item in listing}
     models = gguf.models_among(sizes)
 
@@ -93,7 +100,7 @@ def of_hub(wanted: hub.Wanted, network: NetworkOptions, proxy: str) -> ModelInfo
 
 
 def by_client(client: Client, wanted: hub.Wanted) -> ModelInfo:
-    """Only the wanted quant's header is read. Nothing waits long for it."""
+    """List the repository, and read the header of the wanted quant only. Give up soon on a bad network."""
     client = client._replace(network={**client.network, "patience": min(client.network["patience"], PATIENCE)})
     manifest = hub.browse(client, wanted)
     choice = wanted["gguf"]
@@ -104,15 +111,15 @@ def by_client(client: Client, wanted: hub.Wanted) -> ModelInfo:
         return gguf_header.parse(item["path"], item["size"] or 0, pieces(client, sources, item))
 
     listing = manifest["files"]
-    quants = quants_in(manifest["files"])
-    if quants and not (choice["quant"] or choice["file"]):  # the usual one may be in the middle of its upload
-        whole = {choice["projector"], *(shard for quant in quants for shard in gguf.shards(quant["file"]))}
-        listing = [item for item in listing if item["path"] in whole]
+    quants = quants_in(listing)
+    if quants and not (choice["quant"] or choice["file"]):  # the usual quant may be in the middle of its upload
+        complete = {shard for quant in quants for shard in gguf.shards(quant["file"])}
+        listing = [item for item in listing if item["path"] in complete or item["path"] == choice["projector"]]
     shards = gguf.choose(wanted["repo"], listing, choice)
-    projector = (shards.pop()["size"] or 0) if choice["projector"] else 0
+    projector = [shards.pop()] if choice["projector"] else []
     with ThreadPoolExecutor(client.network["connections"]) as pool:
         header = joined(list(pool.map(header_of, shards)))
     first = shards[0]["path"]
     name = next((quant["name"] for quant in quants if quant["file"] == first), first)
-    read: Quant = {"name": name, "file": first, "size": sum(shard["size"] or 0 for shard in shards)}
-    return {"header": header, "selected": read, "quants": quants, "projector": projector}
+    selected = Quant(name=name, file=first, size=hub.total_size(shards))
+    return {"header": header, "selected": selected, "quants": quants, "projector": hub.total_size(projector)}

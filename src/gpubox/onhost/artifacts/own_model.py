@@ -1,4 +1,4 @@
-"""A GGUF model that a person has put on the host. It is only ever looked at."""
+"""A GGUF model that the user has put on the host. It is only ever read."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from .ledger import verified_files
 
 class Facts(TypedDict):
     artifact: Artifact
-    troubles: list[str]
+    problems: list[str]
     downloaded: list[str]  # the files of models that this instance fetched earlier
 
 
-def trouble_with(path: str) -> str:
+def problem_with(path: str) -> str:
     try:
         with open(path, "rb") as file:
             return "" if file.read(4) == b"GGUF" else f"{path} is not a GGUF file"
@@ -24,11 +24,11 @@ def trouble_with(path: str) -> str:
 
 
 def inspect(instance: str, paths: list[str]) -> Facts:
-    """Hashing would take minutes, so its content is known by its files' sizes and times."""
+    """Hashing would take minutes, so the content is identified by the sizes and times of the files."""
     signatures = {path: (files.signature(path) or [0])[:2] for path in paths}
     listed: dict[str, File] = {path: {"size": signature[0], "hash": ""} for path, signature in signatures.items()}
     return {
         "artifact": {"content": files.digest(list(signatures.values())), "path": paths[0], "files": listed, "since": 0},
-        "troubles": list(filter(None, map(trouble_with, paths))),
+        "problems": list(filter(None, map(problem_with, paths))),
         "downloaded": [path for path in verified_files(instance) if path not in paths],
     }

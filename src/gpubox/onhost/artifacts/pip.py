@@ -12,7 +12,7 @@ from ..runtime import commands, redaction
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
 
-PASSING = (
+TRANSIENT_ERRORS = (
     r"ConnectionError|ProtocolError|timed out|Retrying|IncompleteRead|HTTP error 5|DO NOT MATCH THE HASHES|is invalid"
 )
 INDEX_SETTINGS = """index_url extra_index_url find_links no_index trusted_host proxy cert client_cert keyring_provider
@@ -24,7 +24,10 @@ def normal(name: str) -> str:
 
 
 def host_settings(python: str) -> dict[str, str]:
-    """Of the host's pip.conf, what says how to reach an index. The rest, such as `user` or `target`, is for others."""
+    """Return, as variables, the parts of the host's pip.conf that say how to reach an index.
+
+    The rest, such as `user` or `target`, would install into the wrong place.
+    """
     shown = commands.run("env", "PIP_USER=0", python, "-m", "pip", "config", "list")  # or it lists only one file
     listed = re.findall(r"(?m)^(global|install)\.([\w-]+)=(.*)", shown.text)
     kept = {
@@ -36,7 +39,7 @@ def host_settings(python: str) -> dict[str, str]:
 
 
 def by_relay(python: str, settings: dict[str, str]) -> dict[str, str]:
-    """These settings of pip's, changed so that it asks the relay for everything, and its own cache for nothing."""
+    """Change pip's settings so that it asks the relay for everything, and its own cache for nothing."""
     usual = "from pip._internal.models.index import PyPI; print(PyPI.simple_url)"
     settings = {"PIP_INDEX_URL": commands.check_output(python, "-c", usual), **settings}
     changed = {name: relay.relayed(value) for name, value in settings.items()}
@@ -51,7 +54,7 @@ class Pip:
         self.network = network
 
     def run(self, what: str, source: str, fix: str, indexes: dict[str, str], *args: str) -> None:
-        """`indexes` are pip's variables, since a URL may hold a token."""
+        """Run pip until it succeeds or stops making progress. `indexes` are variables, since a URL may hold a token."""
         environment = {**self.settings, **indexes}
         timeout = stall_seconds(self.network)
         if relay.address():
@@ -70,10 +73,11 @@ class Pip:
         def attempt(_: Source) -> None:
             relay.require_open()
             result = commands.stream([self.python, "-m", "pip", *limits, *args], on_line, environment=environment)
-            if result.code and (trouble := re.search(rf".*({PASSING}).*", result.text)):
-                raise AttemptFailed(trouble[0][:300], answered=True)
-            if result.code:
-                raise Failure(f"pip could not get {what}", fix, result.lines)
+            if not result.code:
+                return
+            if error := re.search(rf".*({TRANSIENT_ERRORS}).*", result.text):
+                raise AttemptFailed(error[0][:300], answered=True)
+            raise Failure(f"pip could not get {what}", fix, result.lines)
 
         meter.progress(f"installing {what}")
         retry.run(attempt)

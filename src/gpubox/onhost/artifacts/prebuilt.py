@@ -16,7 +16,7 @@ from ..runtime import commands, files, redaction, stamps
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
 from . import archive
-from .program import lacked_by
+from .program import missing_libraries
 
 PIN = "build.archives"
 
@@ -33,23 +33,24 @@ def is_there(stamp: str, folder: str) -> bool:
 
 
 def origin(stamp: str, program: str) -> list[dict[str, str]]:
-    """The archives that this program came from, if it came from any."""
+    """Return the archives that this program came from, if it came from any."""
     return list(stamps.merged(stamp).get(os.path.dirname(program), {}).get("archives", []))
 
 
 def flatten(tarball: Tarball, folder: Path) -> None:
-    """Only the last part of each name is used, so nothing lands outside the folder."""
+    """Unpack all files straight into the folder. Only the last part of a name is used, so nothing lands outside."""
 
     try:
         with tarfile.open(tarball["path"]) as members:
             for member in members:
                 name = os.path.basename(member.name)
-                other = os.path.basename(member.linkname)
-                if member.isdir() or name in ("", ".", "..", other):
+                link_target = os.path.basename(member.linkname)
+                if member.isdir() or name in ("", ".", "..", link_target):
                     continue
-                files.remove(path := folder / name)
-                if other:
-                    path.symlink_to(other)
+                path = folder / name
+                files.remove(path)
+                if link_target:
+                    path.symlink_to(link_target)
                 elif content := members.extractfile(member):
                     with path.open("wb") as file:
                         shutil.copyfileobj(content, file)
@@ -60,16 +61,16 @@ def flatten(tarball: Tarball, folder: Path) -> None:
 
 
 def require_runnable(program: Path) -> None:
-    """A library that the program loads only if it can, such as one for a GPU, may lack things and stop nothing."""
+    """Fail if the program lacks a library. An optional library, such as a GPU's, that lacks one gets only a note."""
     if not program.is_file():
         names = " ".join(sorted(os.listdir(program.parent))[:20]) or "nothing"
         raise Failure(f"{PIN} has no file named {program.name}; it has: {names}")
     program.chmod(0o755)
-    if lacking := lacked_by(program):
+    if lacking := missing_libraries(program):
         message = f"{program.name} needs {', '.join(lacking)}, which neither this host nor {PIN} has"
         raise Failure(message, "add an archive or install a package that has it, or take a build for this system")
     for library in program.parent.glob("*.so"):
-        if lacking := lacked_by(library):
+        if lacking := missing_libraries(library):
             meter.note(f"{library.name} cannot be loaded without {', '.join(lacking)}")
 
 

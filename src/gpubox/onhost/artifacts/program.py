@@ -7,6 +7,7 @@ import re
 import shutil
 import struct
 from pathlib import Path
+from typing import Sequence
 
 from ..runtime import commands, files
 from ..runtime.meter import meter
@@ -28,52 +29,56 @@ def is_whole(path: str | Path) -> bool:
 
 
 def is_intact(program: Artifact) -> bool:
-    """Every file is as it was copied."""
-
-    def holds(path: str, file: File) -> bool:
-        signature = (files.signature(path) or [])[:2]
-        return os.access(path, os.X_OK) and (
-            signature == [file["size"], file["mtime"]] if "mtime" in file else is_whole(path)
-        )
-
-    return all(holds(path, file) for path, file in program["files"].items())
+    """Whether every file is as it was copied."""
+    return all(is_as_copied(path, file) for path, file in program["files"].items())
 
 
 def libraries_beside(program: str) -> list[str]:
     return sorted(str(path) for path in Path(program).parent.glob("*.so*") if path.is_file())
 
 
-def copy(origin: str, path: str, libraries: list[str] | None = None, link: bool = False) -> Artifact:
-    """Copy the program to this path, and the libraries beside it. `link` is for files that nobody rewrites."""
+def is_as_copied(path: str, file: File) -> bool:
+    if not os.access(path, os.X_OK):
+        return False
+    if "mtime" not in file:
+        return is_whole(path)
+    return files.size(path) == file["size"] and files.mtime_ns(path) == file["mtime"]
 
+
+def copy(origin: str, path: str, libraries: Sequence[str] = (), link: bool = False) -> Artifact:
+    """Copy the program to this path, and the libraries beside it. `link` is for files that nobody rewrites."""
     meter.progress("copying the program")
     folder = Path(path).parent
     folder.mkdir(parents=True, exist_ok=True)
-    made: dict[str, Path] = {}  # by real file, since a library has several names
+    targets = {origin: Path(path), **{library: folder / Path(library).name for library in libraries}}
+    copies: dict[str, Path] = {}  # by real path, since a library has several names
     listed: dict[str, File] = {}
-    for source, target in [(origin, Path(path)), *((each, folder / Path(each).name) for each in libraries or ())]:
-        scratch = Path(f"{target}.new")
+    for source, target in targets.items():
         real = os.path.realpath(source)
-        files.remove(scratch)
-        if link or real in made:
-            os.link(made.get(real, source), scratch)
-        else:
-            shutil.copyfile(source, scratch)
-            commands.check_output("sync", str(scratch))
-        scratch.chmod(0o755)
-        scratch.replace(target)
-        files.remove(scratch)  # which stays if both names were of one file
-        made[real] = target
-        about = target.stat()
-        listed[str(target)] = {"size": about.st_size, "mtime": about.st_mtime_ns, "hash": files.sha256(target)}
+        copy_file(copies.get(real, source), target, link or real in copies)
+        copies[real] = target
+        listed[str(target)] = File(size=files.size(target), mtime=files.mtime_ns(target), hash=files.sha256(target))
     content = files.digest(sorted((os.path.basename(name), file["hash"]) for name, file in listed.items()))
     return {"content": content, "path": path, "files": listed, "since": 0}
 
 
-def lacked_by(path: Path) -> list[str]:
-    """The libraries, and versions of them, that it needs and that are neither on this host nor beside it."""
-    said = commands.run("env", f"LD_LIBRARY_PATH={path.parent}", "ldd", str(path)).text
-    return sorted({"".join(found) for found in re.findall(r"(\S+) => not found|version .(\S+)' not found", said)})
+def copy_file(source: str | Path, target: Path, link: bool) -> None:
+    scratch = Path(f"{target}.new")
+    files.remove(scratch)
+    if link:
+        os.link(source, scratch)
+    else:
+        shutil.copyfile(source, scratch)
+        commands.check_output("sync", str(scratch))
+    scratch.chmod(0o755)
+    scratch.replace(target)
+    files.remove(scratch)  # a rename leaves it if both names are of one file
+
+
+def missing_libraries(path: Path) -> list[str]:
+    """Name the libraries, or versions of them, that it needs and that are neither on this host nor beside it."""
+    output = commands.run("env", f"LD_LIBRARY_PATH={path.parent}", "ldd", str(path)).text
+    return sorted({"".join(found) for found in re.findall(r"(\S+) => not found|version .(\S+)' not found", output)})
 
 
 def finds_libraries(program: str, search_path: str, user: str) -> bool:

@@ -1,4 +1,4 @@
-"""What a power cut leaves in a clone and its build."""
+"""Repairing what a power cut leaves in a clone and its build."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from .in_use import InUse
 
 
 def restore_sources(clone: str) -> bool:
-    """Put back the files that are gone, empty or cut short. A person may have cut one, so what is left is kept."""
+    """Put back the files that are gone, empty or cut short. The user may have cut one, so what is left is kept."""
     changed = commands.run("git", "-C", clone, "diff", "--name-only", "--no-renames", "-z", "HEAD")
     restored = False
     for name in filter(None, changed.text.split("\0") if not changed.code else ()):
@@ -22,7 +22,7 @@ def restore_sources(clone: str) -> bool:
         whole = subprocess.run(["git", "-C", clone, "show", f"HEAD:{name}"], capture_output=True).stdout
         if whole and not path.is_dir() and files.is_remnant(path, whole):
             if files.read(path).strip("\0"):
-                path.rename(kept := files.aside(path))
+                kept = files.set_aside(path)
                 meter.note(f"what was left of {name} is kept as {kept}")
             commands.check_output("git", "-C", clone, "checkout", "--quiet", "HEAD", "--", f":(literal){name}")
             meter.note(f"{path} was missing or cut short, and is put back")
@@ -31,7 +31,7 @@ def restore_sources(clone: str) -> bool:
 
 
 def remove_cut_objects(build: str) -> bool:
-    """Ninja goes by their times, and would never make them again."""
+    """Remove object files that were cut short. Ninja goes by their times, and would never make them again."""
     cut = [path for path in Path(build).rglob("*.o") if not program.is_whole(path)]
     for path in cut:
         os.unlink(path)
@@ -40,28 +40,29 @@ def remove_cut_objects(build: str) -> bool:
 
 
 def is_damaged(path: str, commit: str) -> bool:
-    """Something is there, and git cannot read it or could not fetch into it."""
+    """Whether the folder holds something that git cannot read, or could not fetch into."""
     if not (os.path.isdir(path) and os.listdir(path)):
         return False
     return not commit or "missing" in commands.run("git", "-C", path, "fsck", "--connectivity-only", seconds=600).text
 
 
-def replace_damaged(final: Path, fresh: Path, is_same_commit: bool) -> None:
-    """At the same commit only .git is changed, so that a person's edits and the build stay where they are."""
-    kept = files.aside(final)
-    if not is_same_commit and InUse().runs_from(final):
+def replace_git_folder(clone: Path, fresh: Path) -> None:
+    """Take only .git from a fresh clone of the same commit, so that the user's edits and the build stay."""
+    kept = files.aside(clone)
+    kept.mkdir()
+    if os.path.lexists(clone / ".git"):
+        (clone / ".git").rename(kept / ".git")
+    (fresh / ".git").rename(clone / ".git")
+    commands.run("git", "-C", str(clone), "update-index", "-q", "--refresh")
+    files.remove(fresh)
+    meter.note(f"git could not read {clone}; its .git is new, its files are as they were, and the old is in {kept}")
+
+
+def replace_clone(clone: Path, fresh: Path) -> None:
+    if InUse().runs_from(clone):
         files.remove(fresh)
-        message = f"git cannot read {final}, and it cannot be set aside, since a server uses a file in it"
+        message = f"git cannot read {clone}, and it cannot be set aside, since a server uses a file in it"
         raise Failure(message, "repair the clone, or set source.dir to another folder", code=NEEDS_PERSON)
-    if is_same_commit:
-        kept.mkdir()
-        if os.path.lexists(final / ".git"):
-            (final / ".git").rename(kept / ".git")
-        (fresh / ".git").rename(final / ".git")
-        commands.run("git", "-C", str(final), "update-index", "-q", "--refresh")
-        files.remove(fresh)
-        meter.note(f"git could not read {final}; its .git is new, its files are as they were, and the old is in {kept}")
-    else:
-        final.rename(kept)
-        fresh.rename(final)
-        meter.note(f"git could not read {final}; it is cloned again, and kept with any edits of yours as {kept}")
+    kept = files.set_aside(clone)
+    fresh.rename(clone)
+    meter.note(f"git could not read {clone}; it is cloned again, and kept with any edits of yours as {kept}")

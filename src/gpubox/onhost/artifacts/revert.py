@@ -37,8 +37,7 @@ def save_checkpoint(stamp: str, clone: str, commit: str, programs: list[str]) ->
     for program in programs:
         previous = Path(f"{program}.previous")
         if previous.exists() and not previous.samefile(program):  # it may be the user's own copy
-            kept = files.aside(previous)
-            previous.rename(kept)
+            kept = files.set_aside(previous)
             meter.note(f"{previous} was in the way, and is kept as {kept}")
     checkpoint = Checkpoint(clone=clone, commit=commit, stamp=stamp, files=[*programs, stamp])
     for path in checkpoint["files"]:

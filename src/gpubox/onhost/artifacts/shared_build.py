@@ -1,4 +1,4 @@
-"""Passing a build from one host to its like."""
+"""Passing a built program to another host that would build the very same one."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def has_edited_inputs(stamp: str, project: Project) -> bool:
 
 
 def hardware(project: Project) -> list[str]:
-    """Only a build that was tuned to this very machine depends on it."""
+    """Return the processor's features and the cards' architectures, if the build was tuned to this very machine."""
     if "=native" not in files.read(f"{project['build']}/build.ninja"):
         return []
     cards = commands.run("nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader").lines
@@ -33,7 +33,7 @@ def hardware(project: Project) -> list[str]:
 
 
 def kind_of(stamp: str, project: Project) -> str:
-    """Hosts with the same kind would build the same programs. The cards' architecture is among the defines."""
+    """Return a digest that is the same on all hosts that would build the same programs, or "" after a local edit."""
     tree = git.tree(project["source"], os.path.relpath(project["build"], project["source"]))
     facts = machine.inspect([])
     if not tree["commit"] or tree["edits"] or has_edited_inputs(stamp, project):
@@ -47,8 +47,8 @@ def kind_of(stamp: str, project: Project) -> str:
 
 
 def offer(stamp: str, project: Project, found_later: list[str]) -> Offer:
-    """A program that loads libraries from its build folder is no use elsewhere, so it is not offered."""
-    kind = kind_of(stamp, cmake.with_defines(project, cmake.cached(project, found_later)))
+    """Offer the built programs, unless they load libraries from the build folder and so are no use elsewhere."""
+    kind = kind_of(stamp, cmake.with_defines(project, cmake.cached_values(project, found_later)))
     outputs = project["outputs"]
     is_built = kind and cmake.inspect_build(stamp, project, found_later)["stamped"]
     if not is_built or any(f"{project['build']}/" in commands.run("ldd", path).text for path in outputs.values()):
@@ -60,24 +60,25 @@ def offer(stamp: str, project: Project, found_later: list[str]) -> Offer:
 
 
 def piece(path: str, start: int) -> str:
-    """Some of a file, as text; "" at its end."""
+    """Return 2 MiB of a file in base64, or "" at its end."""
     with open(path, "rb") as file:
         file.seek(start)
         return base64.b64encode(file.read(2 << 20)).decode()
 
 
 def receive(stamp: str, project: Project, manifest: list[Item]) -> bool:
-    """Put another host's programs where the build would. False if they cannot be had, or cannot run here."""
+    """Put another host's programs where the build would. Return False if they cannot be had, or cannot run here."""
     before = cmake.inputs(project, {})
     inbox = Path(project["build"], "gpubox-received")
     downloader = Downloader(STORE_CLIENT, "", "")
     inbox.mkdir(exist_ok=True)
     try:
         for item in manifest:
-            if not downloader.try_stores(item, arrived := inbox / item["hash"]):
+            arrived = inbox / item["hash"]
+            if not downloader.try_stores(item, arrived):
                 return False
             arrived.chmod(0o755)
-            if lacking := program.lacked_by(arrived):
+            if lacking := program.missing_libraries(arrived):
                 meter.note(f"the other host's {item['path']} needs {', '.join(lacking)}, which this one lacks")
                 return False
         files.remove(f"{project['build']}/.ninja_log")  # or Ninja would take these for the work of its own objects
@@ -88,13 +89,13 @@ def receive(stamp: str, project: Project, manifest: list[Item]) -> bool:
             os.link(inbox / item["hash"], output)
     finally:
         files.remove(inbox)
-    cmake.record(stamp, project, before)
+    cmake.record_build(stamp, project, before)
     return True
 
 
 def ensure(
     stamp: str, project: Project, jobs: int | None, most_jobs: int, expected: str, manifest: list[Item] | None = None
 ) -> None:
-    """Take the manifest's programs, or else build. `expected` is here so that other inputs make another job."""
+    """Take the manifest's programs, or else build. `expected` is unused, but makes other inputs another job."""
     if not (manifest and receive(stamp, project, manifest)):
         cmake.build(stamp, project, jobs, most_jobs)

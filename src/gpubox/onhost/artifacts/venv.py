@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import glob
 import os
 from pathlib import Path
 from typing import Iterator, TypedDict
@@ -28,32 +27,33 @@ class Pin(TypedDict):
 
 
 def ask_versions(interpreter: str) -> dict[str, str] | None:
-    """What a person's interpreter has, or None if it does not run."""
+    """Return the packages of the user's interpreter, or None if it does not run."""
     result = commands.run(interpreter, "-B", "-c", VERSIONS)
     return None if result.code else {normal(row[0]): row[-1] for row in map(str.split, result.lines) if row}
 
 
 def versions(folder: str) -> dict[str, str] | None:
-    """What an environment of ours has, or None if it was never finished."""
+    """Return the packages of an environment of gpubox's, or None if it was never finished."""
     if not (Path(folder, "finished").exists() and Path(folder, "bin/python").exists()):
         return None
-    names = [
-        Path(info).stem.partition("-") for info in glob.glob(f"{glob.escape(folder)}/lib/*/site-packages/*.dist-info")
-    ]
-    return {normal(name): version for name, _, version in names}
+    found = {}
+    for info in Path(folder).glob("lib/*/site-packages/*.dist-info"):
+        name, _, version = info.stem.partition("-")
+        found[normal(name)] = version
+    return found
 
 
-def weight(folder: str) -> int:
-    """The bytes of an environment's files, less those that Python makes as it runs."""
+def size_of(folder: str) -> int:
+    """Return the bytes of an environment's files, other than the bytecode that Python writes as it runs."""
     return sum(os.lstat(path).st_size for path in files.under(f"{folder}/lib") if not path.endswith(".pyc"))
 
 
 def is_damaged(folder: str) -> bool:
-    return int(files.read(f"{folder}/finished").strip("\0") or 0) > weight(folder)
+    return int(files.read(f"{folder}/finished").strip("\0") or 0) > size_of(folder)
 
 
 def inspect(folder: str, unit: str) -> dict[str, str] | None:
-    """Weighing takes a while, so it is done only when the server is down. Until then the damage does no harm."""
+    """Look for damage only while the server is down. That takes a while, and until then damage does no harm."""
     return None if not systemd.state(unit).running and is_damaged(folder) else versions(folder)
 
 
@@ -66,7 +66,7 @@ def ensure(
     network: NetworkOptions,
     requirements: list[str],
 ) -> None:
-    """The folder is named by its pins, so one that a server runs from is only ever mended, not changed."""
+    """Make the environment, or repair it. It is named by its pins, so one that a server runs from never changes."""
     meter.progress("making the environment")
     if not is_damaged(folder):
         return install(folder, base, pins, index, never, network, requirements)
@@ -79,8 +79,8 @@ def ensure(
 
 @contextlib.contextmanager
 def set_aside(folder: Path) -> Iterator[None]:
-    """A release may still run from it, so it comes back if the block fails."""
-    folder.rename(kept := files.aside(folder))
+    """Move the folder away for the length of the block. If that fails, bring it back, since a release may need it."""
+    kept = files.set_aside(folder)
     ownership.follow(folder, kept)
     try:
         yield
@@ -101,28 +101,32 @@ def install(
     network: NetworkOptions,
     requirements: list[str],
 ) -> None:
-    python = f"{folder}/bin/python"
-    wheels = Path(folder, ".gpubox-wheels")
     if versions(folder) is None:
-        must_stay = in_use.InUse().runs_from(Path(folder)) or authorship.persons_work(folder)
+        must_stay = in_use.InUse().runs_from(Path(folder)) or authorship.user_changes(folder)
         commands.check_output(base, "-m", "venv", *(() if must_stay else ["--clear"]), folder)
         ownership.note(folder, grows=True)
     files.write(Path(folder, "never.txt"), "".join(f"{name}<0\n" for name in never))
-    pip = Pip(python, network)
+    pip = Pip(f"{folder}/bin/python", network)
     for pin in pins:
-        wanted = f"{pin['name']}=={pin['version']}"
-        fix = f"check {pin['setting']}.version and .index; on a bad network set python.index or network.proxy"
-        # pip takes the best version from any index it knows, so the pinned wheel is fetched with only its own in view.
-        files.remove(wheels)
-        own = {"PIP_EXTRA_INDEX_URL": pin["index"]}
-        only = ["--no-deps", "--only-binary=:all:", f"--dest={wheels}"]
-        pip.run(wanted, pin["index"], fix, {**own, "PIP_INDEX_URL": pin["index"]}, "download", *only, wanted)
-        general = {**own, "PIP_INDEX_URL": index} if index else own
-        arguments = ["install", f"--constraint={folder}/never.txt", *map(str, wheels.glob("*.whl"))]
-        if pin is pins[-1] and requirements:  # together, so that pip settles on versions that suit them all
-            arguments = [*arguments, *requirements]
-            fix = f"check python.requirements; {fix}"
-        pip.run(f"{pin['name']}'s dependencies", index or "pip", fix, general, *arguments)
-    files.remove(wheels)
+        # The other requirements go with the last pin, so that pip settles on versions that suit them all.
+        install_pin(pip, folder, pin, index, requirements if pin is pins[-1] else [])
     commands.check_output("sync", "--file-system", folder)
-    files.write(Path(folder, "finished"), str(weight(folder)))
+    files.write(Path(folder, "finished"), str(size_of(folder)))
+
+
+def install_pin(pip: Pip, folder: str, pin: Pin, index: str, requirements: list[str]) -> None:
+    """pip takes the best version from any index that it knows, so the wheel is first fetched from its own alone."""
+    wheels = Path(folder, ".gpubox-wheels")
+    wanted = f"{pin['name']}=={pin['version']}"
+    fix = f"check {pin['setting']}.version and .index; on a bad network set python.index or network.proxy"
+    files.remove(wheels)
+    indexes = {"PIP_EXTRA_INDEX_URL": pin["index"]}
+    download = ["download", "--no-deps", "--only-binary=:all:", f"--dest={wheels}", wanted]
+    pip.run(wanted, pin["index"], fix, {**indexes, "PIP_INDEX_URL": pin["index"]}, *download)
+    if index:
+        indexes["PIP_INDEX_URL"] = index
+    if requirements:
+        fix = f"check python.requirements; {fix}"
+    arguments = ["install", f"--constraint={folder}/never.txt", *map(str, wheels.glob("*.whl")), *requirements]
+    pip.run(f"{pin['name']}'s dependencies", index or "pip", fix, indexes, *arguments)
+    files.remove(wheels)

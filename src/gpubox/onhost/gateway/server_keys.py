@@ -10,7 +10,7 @@ from .. import migrate
 from ..runtime import files
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.meter import meter
-from ..runtime.probe_cache import shared
+from ..runtime.probe_cache import cached
 from ..server import access, engine_api, engine_key, records
 from ..server.running import live
 from ..server.spec import Server
@@ -46,7 +46,7 @@ def engine_wants_key(server: Server) -> bool:
     return state.running and not is_known and engine_api.wants_key(process)
 
 
-@shared
+@cached
 def auth_of(server: Server) -> Auth:
     instance = server["unit"]
     if access.has_gateway(instance):

@@ -6,7 +6,7 @@ import os
 
 from .. import migrate
 from ..runtime import backups, commands, files, worker
-from ..runtime.agent import is_sound
+from ..runtime.agent import is_intact
 from ..system import systemd, units
 from . import model_script
 from .haproxy import PROGRAM
@@ -87,7 +87,7 @@ WantedBy=timers.target
 def damaged() -> list[str]:
     link = f"{systemd.SYSTEM}/timers.target.wants/{TIMER}"
     sound = {path: files.read(path) == text for path, text in TEXTS.items()}
-    sound.update({link: os.path.exists(link), CODE: is_sound(CODE), ORDER: bool(files.load(ORDER))})
+    sound.update({link: os.path.exists(link), CODE: is_intact(CODE), ORDER: bool(files.load(ORDER))})
     return [path for path, holds in sound.items() if not holds]
 
 

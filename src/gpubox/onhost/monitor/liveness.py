@@ -8,7 +8,7 @@ from typing import TypedDict
 
 from ..gateway import frontend_check
 from ..runtime import files
-from ..runtime.probe_cache import shared
+from ..runtime.probe_cache import cached
 from ..server import answers
 from ..server.engine_api import models_in, port_owner, request
 from ..server.logs import CHUNK, START, tail
@@ -23,7 +23,7 @@ def output_of(server: Server, pid: int) -> str:
     return f"/proc/{pid}/fd/1" if os.path.isfile(f"/proc/{pid}/fd/1") else log_path(server)
 
 
-@shared
+@cached
 def dying_line(server: Server, pid: int) -> str:
     """The log line that suggests a dead engine, unless a later line or the watchdog has shown it working."""
     if not server["dying"]:

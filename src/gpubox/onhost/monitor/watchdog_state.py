@@ -8,7 +8,7 @@ from typing import TypedDict, cast
 
 from .. import migrate
 from ..runtime import commands, files, worker
-from ..runtime.agent import is_sound
+from ..runtime.agent import is_intact
 from ..server.spec import Server, Watch
 from ..system import systemd
 
@@ -89,7 +89,7 @@ def installed(server: Server) -> Watch | None:
 
 def damage(server: Server) -> list[str]:
     link = f"{systemd.SYSTEM}/timers.target.wants/{timer(server)}"
-    sound = {link: os.path.exists(link), code_file(server): is_sound(code_file(server))}
+    sound = {link: os.path.exists(link), code_file(server): is_intact(code_file(server))}
     return [path for path, holds in sound.items() if not holds]
 
 

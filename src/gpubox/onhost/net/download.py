@@ -19,7 +19,7 @@ from ..runtime import files, ownership
 from ..runtime.errors import FAILED, Failure
 from .part import UNKNOWN, Item, Part, require_space
 from .plain_http import by_urllib
-from .transfer import HEAD, MIB, Transfer, hasher, locate, vetted
+from .transfer import HEAD, MIB, Transfer, checked_body, hasher, start_of_range
 from .web import Client, Response, Retry, Source
 
 # A job's variables. Each URL serves a file as URL/HASH.
@@ -119,8 +119,8 @@ class Downloader:
 
         def compare(source: Source) -> bool:
             with self.client.get(source, f"0-{HEAD - 1}") as response:
-                locate(response, item["size"])
-                return next(vetted(response.body, item)).startswith(head)
+                start_of_range(response, item["size"])
+                return next(checked_body(response.body, item)).startswith(head)
 
         return Retry(self.client, self.sources(item, origins), item["path"], self.fix).run(compare)
 

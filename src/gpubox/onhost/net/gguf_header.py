@@ -23,7 +23,7 @@ class Header(TypedDict):
 
 
 class Reader:
-    """Takes the file's bytes from `pieces`, and no more of them than it needs."""
+    """Reads a header from `pieces`, and takes no more of them than it needs."""
 
     def __init__(self, name: str, size: int, pieces: Iterator[bytes]) -> None:
         self.name = name
@@ -33,12 +33,12 @@ class Reader:
         self.at = 0
         self.strings = 0
 
-    def require(self, holds: object, otherwise: str) -> None:
-        if not holds:
+    def require(self, condition: object, otherwise: str) -> None:
+        if not condition:
             raise Failure(f"{self.name} has no sound GGUF header: {otherwise}", "choose another file or repository")
 
     def skip(self, count: int) -> int:
-        """Move on, and return where this began."""
+        """Move on by so many bytes, and return where they begin."""
         self.at += count
         while self.at > len(self.data):
             self.require(self.at <= MOST_BYTES, f"it claims more than {MOST_BYTES >> 20} MiB")
@@ -72,13 +72,15 @@ class Reader:
     def key(self) -> tuple[str | None, Any]:
         name = self.text()
         (kind,) = self.numbers("I")
-        if kind in (STRING, ARRAY):
-            return name, self.text() if kind == STRING else self.array()
+        if kind == STRING:
+            return name, self.text()
+        if kind == ARRAY:
+            return name, self.array()
         self.require(kind in NUMBERS, f"a key has the type {kind}")
         return name, self.numbers(NUMBERS[kind])[0]
 
     def tensor(self) -> tuple[int, str]:
-        """Its offset and its name."""
+        """Read a tensor's offset and name."""
         name = self.text()
         (rank,) = self.numbers("I")
         self.require(name and rank <= 4, "a tensor has no name, or too many dimensions")
@@ -86,7 +88,7 @@ class Reader:
 
 
 def parse(name: str, size: int, pieces: Iterator[bytes]) -> Header:
-    """A tensor reaches to the next one, so its size is known whatever its type."""
+    """Read the header. A tensor's size is the distance to the next one, so its type does not matter."""
     reader = Reader(name, size, pieces)
     reader.require(reader.numbers("4s") == (b"GGUF",), "it does not begin with GGUF")
     version, tensor_count, key_count = reader.numbers("IQQ")

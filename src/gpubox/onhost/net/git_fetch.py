@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
+from typing import Callable
 
 from ..runtime import commands, files, redaction
 from .web import AttemptFailed, Client, Retry, Source, stall_seconds
@@ -20,38 +21,40 @@ REFUSALS = (
 )
 
 
-HELPER = '!printf "username=%s\\npassword=%s\\n" "$GPUBOX_USER" "$GPUBOX_PASSWORD" #'
+CREDENTIAL_HELPER = '!printf "username=%s\\npassword=%s\\n" "$GPUBOX_USER" "$GPUBOX_PASSWORD" #'
 
 
 def fetch(client: Client, repository: Path, urls: list[str], ref: str) -> str:
     """Fetch the ref into the repository, through stalls and cuts, and return its commit."""
-    stall = stall_seconds(client.network)
-    furthest = 0
     retry = Retry(client, [Source(url) for url in urls], f"{ref} of {urls[-1]}", FIX)
+    furthest = 0
 
     def on_line(line: str) -> None:
         nonlocal furthest
-        if count := re.match(r"(?:Receiving|Unpacking) objects: +(\d+)%", line):
-            client.meter.progress("fetching", int(count[1]), 100, "%")
-            if int(count[1]) > furthest:
-                furthest = int(count[1])
+        if found := re.match(r"(?:Receiving|Unpacking) objects: +(\d+)%", line):
+            percent = int(found[1])
+            client.meter.progress("fetching", percent, 100, "%")
+            if percent > furthest:
+                furthest = percent
                 retry.progressed()
 
-    def attempt(source: Source) -> None:
-        for leftover in ("shallow.lock", ".git/shallow.lock"):  # of a fetch that was killed
-            files.remove(repository / leftover)
-        limits = ["-c", "http.lowSpeedLimit=1", "-c", f"http.lowSpeedTime={stall:.0f}"]
-        whole = (repository / ".git/index").exists() and not (repository / ".git/shallow").exists()
-        depth = [] if whole else ["--depth=1"]  # a person's full clone keeps its history
-        url, user, password = redaction.split_login(source.url)
-        login = ["-c", "credential.helper=", "-c", f"credential.helper={HELPER}"] if user else []
-        argv = ["git", "-C", str(repository), *limits, *login, "fetch", "--progress", *depth, "--", url, ref]
-        environment = {"LC_ALL": "C", "GPUBOX_USER": user, "GPUBOX_PASSWORD": password}
-        result = commands.stream(argv, on_line, 3 * stall, environment)
-        if result.code:
-            cause = next((x for x in result.lines if x.startswith(("fatal:", "error:"))), "".join(result.lines[-1:]))
-            raise AttemptFailed(cause, final=bool(re.search(REFUSALS, result.text)))
-
     client.meter.progress("fetching")
-    retry.run(attempt)
+    retry.run(lambda source: attempt(repository, source.url, ref, stall_seconds(client.network), on_line))
     return commands.check_output("git", "-C", str(repository), "rev-parse", "FETCH_HEAD^{commit}")
+
+
+def attempt(repository: Path, url: str, ref: str, stall: float, on_line: Callable[[str], None]) -> None:
+    for leftover in ("shallow.lock", ".git/shallow.lock"):  # of a fetch that was killed
+        files.remove(repository / leftover)
+    url, user, password = redaction.split_login(url)
+    git = ["git", "-C", str(repository), "-c", "http.lowSpeedLimit=1", "-c", f"http.lowSpeedTime={stall:.0f}"]
+    if user:
+        git += ["-c", "credential.helper=", "-c", f"credential.helper={CREDENTIAL_HELPER}"]
+    is_full_clone = (repository / ".git/index").exists() and not (repository / ".git/shallow").exists()
+    depth = [] if is_full_clone else ["--depth=1"]  # the user's full clone keeps its history
+    environment = {"LC_ALL": "C", "GPUBOX_USER": user, "GPUBOX_PASSWORD": password}
+    result = commands.stream([*git, "fetch", "--progress", *depth, "--", url, ref], on_line, 3 * stall, environment)
+    if result.code:
+        errors = [line for line in result.lines if line.startswith(("fatal:", "error:"))]
+        cause = errors[0] if errors else "".join(result.lines[-1:])
+        raise AttemptFailed(cause, final=bool(re.search(REFUSALS, result.text)))

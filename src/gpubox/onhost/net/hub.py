@@ -49,7 +49,7 @@ def identity(wanted: Wanted) -> list[object]:
 
 
 def pinned(wanted: Wanted) -> Manifest | None:
-    """The manifest, when the settings alone give it."""
+    """Return the manifest, if the settings alone give it."""
     if not (wanted["file"] and wanted["size"] and wanted["sha256"]):
         return None
     item: Item = {"path": wanted["file"], "size": wanted["size"], "hash": wanted["sha256"]}
@@ -65,22 +65,27 @@ def is_commit(revision: str) -> bool:
 
 
 def modelscope_revisions(wanted: Wanted, has_hash: bool) -> list[str]:
-    """It does not know Hugging Face's commits. A file whose hash is known can come from its main branch instead."""
+    """Return the revisions to try on ModelScope, which does not know Hugging Face's commits.
+
+    A file whose hash is known may come from the main branch instead.
+    """
     revision = "master" if wanted["revision"] == "main" else wanted["revision"]
     return [revision, "master"] if has_hash and is_commit(revision) else [revision]
 
 
 def sources(wanted: Wanted, manifest: Manifest, path: str) -> list[Source]:
-    def urls(endpoint: str) -> list[str]:
+    """Return the URLs of one file, on all the hubs."""
+    found = []
+    for endpoint in wanted["endpoints"]:
+        root = endpoint
         revisions = [manifest["commit"]]
-        version = manifest["versions"].get(path)
         if is_modelscope(endpoint):
-            endpoint = f"{endpoint}/models"
-            revisions = [version] if version else modelscope_revisions(wanted, True)
-        repo = f"{endpoint}/{quote(wanted['repo'])}"
-        return [f"{repo}/resolve/{quote(revision, safe='')}/{quote(path)}" for revision in revisions]
-
-    return [Source(url, wanted["tokens"].get(hub, "")) for hub in wanted["endpoints"] for url in urls(hub)]
+            root = f"{endpoint}/models"
+            version = manifest["versions"].get(path)
+            revisions = [version] if version else modelscope_revisions(wanted, has_hash=True)
+        for revision in revisions:
+            found.append(Source(file_url(root, wanted["repo"], revision, path), wanted["tokens"].get(endpoint, "")))
+    return found
 
 
 def ask_hubs(client: Client, wanted: Wanted, ask: Callable[[Source], Manifest]) -> Manifest:
@@ -92,8 +97,8 @@ def ask_hubs(client: Client, wanted: Wanted, ask: Callable[[Source], Manifest]) 
         nonlocal advice
         try:
             return ask(hub)
-        except AttemptFailed as setback:
-            if not (advice or setback.final or MIRROR in wanted["endpoints"]):
+        except AttemptFailed as error:
+            if not (advice or error.final or MIRROR in wanted["endpoints"]):
                 advice = f"\n{USE_MIRROR}"
                 client.meter.note(USE_MIRROR)  # at once, since the failure itself may be ten minutes away
             raise
@@ -106,7 +111,7 @@ def ask_hubs(client: Client, wanted: Wanted, ask: Callable[[Source], Manifest]) 
 
 
 def browse(client: Client, wanted: Wanted) -> Manifest:
-    """Every file at the revision, for a look that need not last."""
+    """List every file at the revision, without fixing that to a commit."""
 
     def ask(hub: Source) -> Manifest:
         if is_modelscope(hub.url):
@@ -115,6 +120,10 @@ def browse(client: Client, wanted: Wanted) -> Manifest:
         return {"commit": wanted["revision"], "files": listing, "versions": {}}
 
     return ask_hubs(client, wanted, ask)
+
+
+def file_url(root: str, repo: str, revision: str, path: str) -> str:
+    return f"{root}/{quote(repo)}/resolve/{quote(revision, safe='')}/{quote(path)}"
 
 
 def resolve(client: Client, wanted: Wanted) -> Manifest:
@@ -131,26 +140,33 @@ def resolve(client: Client, wanted: Wanted) -> Manifest:
         return {"commit": commit, "files": listing, "versions": {}}
 
     manifest = ask_hubs(client, wanted, ask)
-    if wanted["gguf"]:
-        manifest["files"] = gguf.choose(wanted["repo"], manifest["files"], wanted["gguf"])
-    listed = [item["path"] for item in manifest["files"]]
-    manifest["files"] = [item for item in manifest["files"] if wanted["file"] in (None, item["path"])]
-    if not manifest["files"]:
-        raise Failure(
-            f"{wanted['repo']} has no file {wanted['file'] or 'at all'}; it has: {', '.join(listed[:20])}", FIX
-        )
+    manifest["files"] = wanted_files(wanted, manifest["files"])
     first = manifest["files"][0]
     first["size"] = wanted["size"] or first["size"]
     first["hash"] = wanted["sha256"] or first["hash"]
     for item in manifest["files"]:
-        path = PurePosixPath(item["path"])
-        outside = path.is_absolute() or ".." in path.parts or not path.parts or re.search(r"[\\:\0]", item["path"])
-        if outside or not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", item["hash"]):
-            raise Failure(f"the hub lists {item['path']!r}, which is outside the model's folder or has no hash", FIX)
+        require_safe(item)
     return manifest
 
 
-def document(client: Client, source: Source) -> tuple[Any, dict[str, str]]:
+def wanted_files(wanted: Wanted, listing: list[Item]) -> list[Item]:
+    if wanted["gguf"]:
+        listing = gguf.choose(wanted["repo"], listing, wanted["gguf"])
+    chosen = [item for item in listing if wanted["file"] in (None, item["path"])]
+    if not chosen:
+        names = ", ".join(item["path"] for item in listing[:20])
+        raise Failure(f"{wanted['repo']} has no file {wanted['file'] or 'at all'}; it has: {names}", FIX)
+    return chosen
+
+
+def require_safe(item: Item) -> None:
+    path = PurePosixPath(item["path"])
+    is_outside = path.is_absolute() or ".." in path.parts or not path.parts or re.search(r"[\\:\0]", item["path"])
+    if is_outside or not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", item["hash"]):
+        raise Failure(f"the hub lists {item['path']!r}, which is outside the model's folder or has no hash", FIX)
+
+
+def get_json(client: Client, source: Source) -> tuple[Any, dict[str, str]]:
     with client.get(source) as response:
         try:
             return json.loads(b"".join(response.body)), response.headers
@@ -165,7 +181,7 @@ def find_commit(client: Client, hub: Source, wanted: Wanted) -> str:
     if not path:
         listing = list_tree(client, hub, wanted["repo"], wanted["revision"])
         path = listing[0]["path"] if listing else "README.md"
-    url = f"{hub.url}/{quote(wanted['repo'])}/resolve/{quote(wanted['revision'], safe='')}/{quote(path)}"
+    url = file_url(hub.url, wanted["repo"], wanted["revision"], path)
     with client.get(Source(url, hub.token), method="HEAD") as response:
         if "x-repo-commit" not in response.headers:
             raise AttemptFailed("an answer that names no commit", answered=True)
@@ -179,7 +195,7 @@ def list_tree(client: Client, hub: Source, repo: str, revision: str) -> list[Ite
     asked = set()
     while query and query not in asked:
         asked.add(query)
-        entries, headers = document(client, Source(f"{tree}?{query}", hub.token))
+        entries, headers = get_json(client, Source(f"{tree}?{query}", hub.token))
         if not isinstance(entries, list):
             raise AttemptFailed(f"not a listing: {str(entries)[:80]}", answered=True)
         items += [
@@ -194,12 +210,12 @@ def list_tree(client: Client, hub: Source, repo: str, revision: str) -> list[Ite
 
 
 def modelscope_files(client: Client, hub: Source, repo: str, revision: str) -> list[dict[str, Any]]:
-    """No files, for a revision that it does not know."""
+    """List the files at the revision. For a commit that ModelScope does not know, there are none."""
     url = f"{hub.url}/api/v1/models/{quote(repo)}/repo/files?Revision={quote(revision, safe='')}&Recursive=True"
     try:
-        answer, _ = document(client, Source(url, hub.token))
-    except AttemptFailed as setback:
-        if setback.final and is_commit(revision):
+        answer, _ = get_json(client, Source(url, hub.token))
+    except AttemptFailed as error:
+        if error.final and is_commit(revision):
             return []
         raise
     return [entry for entry in (answer.get("Data") or {}).get("Files") or [] if entry["Type"] != "tree"]

@@ -1,4 +1,4 @@
-"""A file in the making, and the record of what it lacks."""
+"""A partial download, and the record of the byte ranges that it still lacks."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def part_name(name: str, content: str) -> str:
 
 
 class Part:
-    """A file in the making, NAME.HASH.part, with a record beside it of the ranges that are still missing."""
+    """The file NAME.HASH.part, with its record beside it."""
 
     def __init__(self, target: Path, item: Item) -> None:
         self.item = item
@@ -33,7 +33,7 @@ class Part:
         state = files.load(self.record) if self.path.exists() else {}
         self.size: int = state.get("size", UNKNOWN if item["size"] is None else item["size"])
         self.missing: list[list[int]] = state.get("missing", [[0, self.size]])
-        self.inherited: bool = state.get("inherited", False)  # it holds bytes that a person downloaded
+        self.inherited: bool = state.get("inherited", False)  # it holds bytes that the user downloaded
         self.lock = threading.Lock()
 
     @property
@@ -56,7 +56,10 @@ class Part:
         files.remove(self.record)
 
     def put(self, file: IO[bytes], at: int, chunk: bytes) -> bool:
-        """Write what the chunk has that is missing, and nothing over what may be hashed already. True if any."""
+        """Write the parts of the chunk that are still missing, and say whether there were any.
+
+        Bytes that are there already may have been hashed, so they are never written again.
+        """
         with self.lock:
             covered = [gap for gap in self.missing if at <= gap[0] < min(at + len(chunk), gap[1])]
             for gap in covered:

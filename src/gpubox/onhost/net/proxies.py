@@ -1,4 +1,7 @@
-"""HTTP proxies. Jobs use none that the host's own programs know, since a dead one would stop them all."""
+"""HTTP proxies: the one that a job is told to use, and those that the host's own programs know.
+
+A job never takes one of the host's by itself, since a dead one would stop every download.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,7 @@ ADDRESS = r"""(https?://[^\s"';$]+|[\w.@:\[\]-]+:\d+)/?(?=[\s"';]|$)"""
 
 
 def through(proxy: str) -> dict[str, str]:
-    """The variables that send programs by this proxy, if there is one."""
+    """Return the variables that send programs through this proxy, if there is one."""
     return {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": "localhost,127.0.0.1"} if proxy else {}
 
 
@@ -26,7 +29,7 @@ def addresses_in(text: str) -> list[str]:
 
 
 def known() -> dict[str, str]:
-    """Each proxy's URL, with the first place that names it."""
+    """Return the URL of each proxy in the host's configuration, with the first place that names it."""
     paths = [path for place in PLACES for path in sorted(glob.glob(os.path.expanduser(place)))]
     texts = {path: files.read(path) for path in paths}
     texts["the login's environment"] = "".join(f"{name}={value}\n" for name, value in os.environ.items())

@@ -23,44 +23,55 @@ SERVE = '"$1" httpd -f -c /dev/null -h "$0/www" -p "$2" & timeout --foreground "
 
 
 class Server:
-    """It lists no folder, so only somebody who knows the token finds a file."""
+    """A busybox httpd. It lists no folder, so only somebody who knows the token finds a file."""
 
     def __init__(self, port: int, proxy: str) -> None:
         address = own_address()
-        family = socket.AF_INET6 if ":" in address else socket.AF_INET
-        try:
-            with socket.create_server((address, port), family=family) as trial:
-                port = trial.getsockname()[1]
-        except OSError as error:
-            raise Failure(f"cannot listen on {address}: {error.strerror}", "check network.peer_port") from None
-        place = f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
+        port = usable_port(address, port)
+        host_and_port = f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
         token = secrets.token_hex(16)
-        private = tempfile.mkdtemp(prefix="gpubox-peers-")
-        self.url = f"http://{place}/{token}"
-        self.folder = Path(private, "www", token)
+        scratch = tempfile.mkdtemp(prefix="gpubox-peers-")
+        self.url = f"http://{host_and_port}/{token}"
+        self.folder = Path(scratch, "www", token)
         self.folder.mkdir(parents=True)
         try:
-            argv = ["sh", "-c", SERVE, private, busybox(private, proxy), place, str(MOST_SECONDS)]
+            program = busybox(scratch, proxy)
         except Failure:
-            shutil.rmtree(private)
+            shutil.rmtree(scratch)
             raise
-        quiet = subprocess.DEVNULL
-        self.process = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True)
+        self.process = subprocess.Popen(
+            ["sh", "-c", SERVE, scratch, program, host_and_port, str(MOST_SECONDS)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
         wait_for(address, port)
 
 
+def usable_port(address: str, port: int) -> int:
+    """Check that the port is free. For port 0, find one that is."""
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    try:
+        with socket.create_server((address, port), family=family) as listener:
+            return int(listener.getsockname()[1])
+    except OSError as error:
+        raise Failure(f"cannot listen on {address}: {error.strerror}", "check network.peer_port") from None
+
+
 def own_address() -> str:
-    """The one that SSH came in by, unless that was a tunnel's."""
-    addresses = [*os.environ.get("SSH_CONNECTION", "").split()[2:3], *commands.run("hostname", "-I").text.split()]
-    return next((each for each in addresses if not each.startswith(("127.", "::1"))), "127.0.0.1")
+    """Return the address that SSH came in on, unless that was through a tunnel."""
+    of_ssh = os.environ.get("SSH_CONNECTION", "").split()[2:3]
+    addresses = [*of_ssh, *commands.run("hostname", "-I").text.split()]
+    return next((address for address in addresses if not address.startswith(("127.", "::1"))), "127.0.0.1")
 
 
 def busybox(folder: str, proxy: str) -> str:
-    """The host's own; or else its package's, unpacked here, which changes nothing and needs no root."""
+    """Return the host's busybox. If it has none, unpack the package here, which changes nothing and needs no root."""
     if "httpd" in commands.run("busybox", "--list").lines:
         return "busybox"
     script = "apt-get download busybox && dpkg-deb --extract busybox_*.deb package"
-    commands.stream(commands.from_folder(folder, ["sh", "-c", script]), silence=30, environment=through(proxy))
+    commands.stream(commands.in_folder(folder, ["sh", "-c", script]), silence=30, environment=through(proxy))
     if not (program := next(Path(folder).glob("package/**/bin/busybox"), None)):
         raise Failure("it has no busybox, and apt could not get one", "on it: sudo apt-get install busybox")
     return str(program)
@@ -80,7 +91,7 @@ def server(port: int, proxy: str) -> Server:
 
 
 def share(wanted: dict[str, str], port: int, proxy: str) -> str:
-    """Serve these paths, each under its hash. Returns the URL that the hash follows."""
+    """Serve each of these paths as URL/HASH, and return the URL."""
     serving = server(port, proxy)
     if serving.process.poll() is not None:
         raise Failure(f"a host serves for {MOST_SECONDS // 3600} hours at most", "run again")

@@ -31,10 +31,10 @@ def split(missing: list[list[int]], connections: int) -> list[list[int]]:
     return [[at, min(at + step, end)] for start, end in missing for at in range(start, end, step)]
 
 
-def locate(response: Response, size: int | None) -> int | None:
-    """Where in the file this answer's slice starts, or None if it is the whole. One that is not the file is refused.
+def start_of_range(response: Response, size: int | None) -> int | None:
+    """Return where in the file the response starts, or None if it is the whole file. Refuse what is not the file.
 
-    Content-Range says so, not the status: ModelScope sends a slice with 200.
+    Only Content-Range can tell, since ModelScope sends a range with status 200.
     """
     span = re.match(r"bytes (\d+)-\d+/(\d+|\*)", response.headers.get("content-range", ""))
     length = span[2] if span else response.headers.get("content-length", "")
@@ -55,36 +55,36 @@ class Transfer:
         self.connections = retry.client.network["connections"]
         part.missing = split(part.gaps(), self.connections)
         self.queue = collections.deque(part.missing)
-        self.whole = threading.Lock()  # held by the one connection that reads from a server without Range
-        self.over = threading.Event()
+        self.whole_file_lock = threading.Lock()  # held by the one connection that reads from a server without Range
+        self.finished = threading.Event()
         self.errors: list[Exception] = []
 
     def run(self, progress: Callable[[int], None]) -> str:
         """Fill the part, and return the hash of what it holds."""
         self.part.path.touch()
         for _ in range(min(self.connections, len(self.queue))):
-            threading.Thread(target=self.guard, args=[self.take_pieces], daemon=True).start()
-        keeper = threading.Thread(target=self.guard, args=[self.keep_record], daemon=True)
-        keeper.start()
+            threading.Thread(target=self.collect_error, args=[self.download_pieces], daemon=True).start()
+        saver = threading.Thread(target=self.collect_error, args=[self.save_regularly], daemon=True)
+        saver.start()
         try:
-            return self.follow(progress)
+            return self.hash_as_it_fills(progress)
         finally:
-            self.over.set()
-            keeper.join()
+            self.finished.set()
+            saver.join()
             self.part.save()
 
-    def guard(self, work: Callable[[], None]) -> None:
+    def collect_error(self, work: Callable[[], None]) -> None:
         try:
             work()
         except Exception as error:
             self.errors.append(error)
 
-    def keep_record(self) -> None:
-        while not self.over.wait(0.25):
+    def save_regularly(self) -> None:
+        while not self.finished.wait(0.25):
             self.part.save()
 
-    def follow(self, progress: Callable[[int], None]) -> str:
-        """Hash the unbroken head of the file while the rest arrives."""
+    def hash_as_it_fills(self, progress: Callable[[int], None]) -> str:
+        """Hash the part of the file that has no gap, while the rest arrives."""
         part = self.part
         hashed = 0
         state = hasher(part.item["hash"], part.item["size"])
@@ -97,7 +97,7 @@ class Transfer:
                 progress(part.size - part.lacking if gaps else hashed)
                 ready = min(gaps[0][0] if gaps else part.size, hashed + 32 * MIB)
                 if ready == hashed:
-                    self.over.wait(0.01)
+                    self.finished.wait(0.01)
                 while hashed < ready:
                     count = file.readinto(buffer[: ready - hashed])
                     if not count:
@@ -106,45 +106,45 @@ class Transfer:
                     hashed += count
         return state.hexdigest()
 
-    def take_pieces(self) -> None:
-        while not self.over.is_set():
+    def download_pieces(self) -> None:
+        while not self.finished.is_set():
             try:
                 piece = self.queue.popleft()
             except IndexError:
                 return
-            self.take(piece)
+            self.download_piece(piece)
 
-    def take(self, piece: list[int]) -> None:
-        while piece[0] < piece[1] and not self.over.is_set():
+    def download_piece(self, piece: list[int]) -> None:
+        while piece[0] < piece[1] and not self.finished.is_set():
             with contextlib.suppress(Overtaken):
                 self.retry.run(lambda source: self.fetch(source, piece), moved=lambda: piece[0])
 
     def fetch(self, source: Source, piece: list[int]) -> None:
-        with self.whole:
+        with self.whole_file_lock:
             start, end = piece
-        if start >= end or self.over.is_set():
+        if start >= end or self.finished.is_set():
             return
         # With the end unknown, all may be here already; asking from the last byte keeps the range valid.
         span = f"{start}-{end - 1}" if end < UNKNOWN else f"{max(0, start - 1)}-"
         with self.retry.client.get(source, span) as response:
-            at = locate(response, self.part.item["size"])
+            at = start_of_range(response, self.part.item["size"])
             if at is not None:
-                self.pour(response.body, at)
-            elif self.whole.acquire(blocking=False):
+                self.write(response.body, at)
+            elif self.whole_file_lock.acquire(blocking=False):
                 try:
-                    self.pour(vetted(response.body, self.part.item), 0)
+                    self.write(checked_body(response.body, self.part.item), 0)
                 finally:
-                    self.whole.release()
+                    self.whole_file_lock.release()
             else:
                 raise Overtaken
         if piece[0] < piece[1]:
             raise AttemptFailed("the answer ended early", answered=True)
 
-    def pour(self, body: Iterator[bytes], at: int) -> None:
+    def write(self, body: Iterator[bytes], at: int) -> None:
         part = self.part
         with open(part.path, "r+b") as file:
             for chunk in body:
-                if self.over.is_set():  # another source may be filling the part by now
+                if self.finished.is_set():  # another source may be filling the part by now
                     return
                 if part.put(file, at, chunk):
                     self.retry.progressed()
@@ -159,8 +159,8 @@ class Overtaken(Exception):
     """Another connection is reading the whole file, this piece included."""
 
 
-def vetted(body: Iterator[bytes], item: Item) -> Iterator[bytes]:
-    """A 200 may be an error page that has no telling headers, so its start is held back and looked at."""
+def checked_body(body: Iterator[bytes], item: Item) -> Iterator[bytes]:
+    """Yield the body, unless its start shows an error page. That may come with status 200 and no telling header."""
     head = b""
     enough = min(HEAD, item["size"] or 64)
     while len(head) < enough and (chunk := next(body, b"")):

@@ -1,4 +1,4 @@
-"""HTTP over a bad network: what an answer means, and which source to try next."""
+"""Downloading over a bad network: a request by curl, what its answer means, and which source to try next."""
 
 from __future__ import annotations
 
@@ -8,13 +8,14 @@ import socket
 import subprocess
 import threading
 import time
-from typing import Callable, ContextManager, Dict, Iterable, Iterator, NamedTuple, Sequence, TypedDict, TypeVar
+from typing import IO, Callable, ContextManager, Dict, Iterable, Iterator, NamedTuple, Sequence, TypedDict, TypeVar
 
 from ..runtime.errors import Failure
 from ..runtime.meter import Meter, meter
 
 T = TypeVar("T")
 STUCK = "; trying "  # in each note on a source that failed
+CURL = "curl -q -sS -L -N --globoff --suppress-connect-headers --proto =http,https -K -".split()
 
 
 class NetworkOptions(TypedDict):
@@ -39,7 +40,11 @@ class Source(NamedTuple):
 
 
 class AttemptFailed(Exception):
-    """One attempt failed. `final` means that asking this source again is pointless."""
+    """One attempt failed.
+
+    `final` means that asking this source again is pointless. `wait` is the seconds that it asked for. `answered` means
+    that it was reached.
+    """
 
     def __init__(self, text: str, final: bool = False, wait: float = 0, answered: bool = False) -> None:
         super().__init__(text)
@@ -68,59 +73,66 @@ def config_line(option: str, value: str) -> str:
 
 @contextlib.contextmanager
 def curl(method: str, url: str, headers: dict[str, str], stall: float) -> Iterator[Response]:
-    """One request. The URL and the headers go in on stdin, out of the process list.
-
-    curl drops a token when the host changes.
-    """
+    """Make one request. curl follows redirects, and drops the token when the host changes."""
     ours, theirs = socket.socketpair()  # unlike a pipe, it can time out
     ours.settimeout(stall)
     theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 22)
-    argv = "curl -q -sS -L -N --globoff --suppress-connect-headers --proto =http,https -K -".split()
-    argv += ["--head" if method == "HEAD" else "--include"]
-    options = [("url", url), *(("header", f"{name}: {value}") for name, value in headers.items())]
+    argv = [*CURL, "--head" if method == "HEAD" else "--include"]
     with theirs:
         process = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=theirs.fileno(), stderr=subprocess.PIPE)
-    assert process.stdin and process.stderr
-    complaints = process.stderr
-
-    def ended() -> None:
-        if process.wait():
-            raise AttemptFailed(complaints.read().decode(errors="replace").strip().partition("\n")[0])
+    assert process.stdin
 
     def body() -> Iterator[bytes]:
-        yield from iter(lambda: output.read1(1 << 20), b"")
-        ended()
+        while chunk := output.read1(1 << 20):
+            yield chunk
+        require_success(process)
 
     with process, ours, ours.makefile("rb") as output:
         try:
-            with process.stdin as stdin:
-                stdin.write("".join(config_line(*pair) for pair in options).encode())
-            status = 100
-            seen: dict[str, str] = {}
-            while status < 200 or (300 <= status < 400 and "location" in seen):
-                lines = list(iter(lambda: output.readline().decode("latin-1").strip(), ""))
-                if not lines:
-                    ended()
-                    raise AttemptFailed("an empty answer")
-                status = int(lines[0].split()[1])
-                seen = {name: value for name, value in seen.items() if name.startswith("x-")}
-                seen.update((name.lower(), value.strip()) for name, _, value in (x.partition(":") for x in lines[1:]))
-            yield Response(status, seen, body())
+            with process.stdin as config:  # so the URL and the headers stay out of the process list
+                config.write(config_line("url", url).encode())
+                for name, value in headers.items():
+                    config.write(config_line("header", f"{name}: {value}").encode())
+            status, response_headers = read_last_head(process, output)
+            yield Response(status, response_headers, body())
         except socket.timeout:
             raise AttemptFailed(f"nothing arrived for {stall:g} s") from None
         finally:
             process.kill()
 
 
-def objection(response: Response) -> AttemptFailed:
-    """What an error status means. A bare 403 is an expired signed URL or a rate limit, and passes."""
+def read_last_head(process: subprocess.Popen[bytes], output: IO[bytes]) -> tuple[int, dict[str, str]]:
+    """Read past any redirects, and return the final status and headers."""
+    headers: dict[str, str] = {}
+    while True:
+        lines = list(iter(lambda: output.readline().decode("latin-1").strip(), ""))
+        if not lines:
+            require_success(process)
+            raise AttemptFailed("an empty answer")
+        status = int(lines[0].split()[1])
+        fields = (line.partition(":") for line in lines[1:])
+        headers = headers_after_hop(headers, ((name, value) for name, _, value in fields))
+        is_redirect = 300 <= status < 400 and "location" in headers
+        if status >= 200 and not is_redirect:
+            return status, headers
+
+
+def require_success(process: subprocess.Popen[bytes]) -> None:
+    assert process.stderr
+    if process.wait():
+        first_line = process.stderr.read().decode(errors="replace").strip().partition("\n")[0]
+        raise AttemptFailed(first_line)
+
+
+def error_of(response: Response) -> AttemptFailed:
+    """Return what an error status means. A bare 403 is an expired signed URL or a rate limit, so it is not final."""
     reason = response.headers.get("x-error-code", "")
     final = response.status in (400, 401, 404, 410, 416) or (response.status == 403 and bool(reason))
-    told = re.search(r"\bt=(\d+)", response.headers.get("ratelimit", "")) if response.status == 429 else None
-    wait = told[1] if told else response.headers.get("retry-after", "")
-    return AttemptFailed(
-        f"HTTP {response.status} {reason}".strip(), final, min(3600, int(wait)) if wait.isdigit() else 0, True
-    )
+    wait = response.headers.get("retry-after", "")
+    if response.status == 429 and (reset := re.search(r"\bt=(\d+)", response.headers.get("ratelimit", ""))):
+        wait = reset[1]
+    seconds = min(3600, int(wait)) if wait.isdigit() else 0
+    return AttemptFailed(f"HTTP {response.status} {reason}".strip(), final, seconds, answered=True)
 
 
 class Client(NamedTuple):
@@ -139,7 +151,7 @@ class Client(NamedTuple):
             headers["Range"] = f"bytes={span}"
         with self.opener(method, source.url, headers, stall_seconds(self.network)) as response:
             if response.status not in (200, 206):
-                raise objection(response)
+                raise error_of(response)
             yield response
 
 
@@ -154,9 +166,9 @@ class Retry:
         self.sources = list(sources)
         self.what = what
         self.fix = fix
-        self.setbacks: dict[Source, AttemptFailed] = {}
+        self.failures: dict[Source, AttemptFailed] = {}
         self.reached: set[Source] = set()
-        self.ready = dict.fromkeys(sources, 0.0)
+        self.ready_at = dict.fromkeys(sources, 0.0)
         self.current = self.sources[0]
         self.pause = 0.25
         self.progressed_at = time.monotonic()
@@ -168,41 +180,47 @@ class Retry:
         self.reached.add(self.current)
 
     def run(self, attempt: Callable[[Source], T], moved: Callable[[], object] = lambda: None) -> T:
-        """Repeat the attempt until it returns. `moved` changes when an attempt got somewhere before it failed."""
+        """Repeat the attempt until it returns. One that changes the value of `moved` is not held against its source."""
         while True:
             source = self.current
-            before = moved()
-            if (wait := self.ready[source] - time.monotonic()) > 0:
+            wait = self.ready_at[source] - time.monotonic()
+            if wait > 0:
                 time.sleep(min(wait, 0.5))
                 continue
+            before = moved()
             try:
                 return attempt(source)
-            except AttemptFailed as setback:
-                if moved() == before or setback.final:
+            except AttemptFailed as error:
+                if moved() == before or error.final:
                     with self.lock:
-                        self.reconsider(source, setback)
+                        self.after_failure(source, error)
 
-    def reconsider(self, source: Source, setback: AttemptFailed) -> None:
+    def after_failure(self, source: Source, error: AttemptFailed) -> None:
+        """Rest this source for a while, and choose the next."""
         now = time.monotonic()
         patience = self.client.network["patience"]
-        self.setbacks[source] = setback
-        if setback.answered:
+        self.failures[source] = error
+        if error.answered:
             self.reached.add(source)
-        self.ready[source] = max(self.ready[source], now + (setback.wait or self.pause))
+        self.ready_at[source] = max(self.ready_at[source], now + (error.wait or self.pause))
         self.pause = min(self.pause * 1.5, 10, patience / 4)
-        left = [s for s in self.sources if not (s in self.setbacks and self.setbacks[s].final)]
-        if len(self.setbacks) == len(self.ready):
-            answers = [f"{s.name}: {self.setbacks[s]}" for s in self.sources]
-            # Once one source has refused, another that has never been reached is no reason to wait.
-            if len(left) < len(self.sources) and not self.reached.intersection(left):
-                raise Failure(f"cannot get {self.what}: {'; '.join(answers)}", self.fix, answers)
-            if now - self.progressed_at > patience:
-                message = f"no progress on {self.what} for {patience:g} s (network.patience): {'; '.join(answers)}"
-                raise Failure(message, self.fix, answers)
-        self.current = min(left, key=self.ready.__getitem__)
+        remaining = [each for each in self.sources if not (each in self.failures and self.failures[each].final)]
+        if self.failures.keys() == self.ready_at.keys():
+            self.give_up_if_hopeless(remaining)
+        self.current = min(remaining, key=self.ready_at.__getitem__)
         if self.current != source:
-            self.client.meter.note(f"{source.name}: {setback}{STUCK}{self.current.name}")
-        elif setback.wait:
-            self.client.meter.note(f"{source.name}: {setback}; waiting {setback.wait:g} s, as told")
+            self.client.meter.note(f"{source.name}: {error}{STUCK}{self.current.name}")
+        elif error.wait:
+            self.client.meter.note(f"{source.name}: {error}; waiting {error.wait:g} s, as told")
         elif now - self.progressed_at > 5:
-            self.client.meter.note(f"{source.name}: {setback}{STUCK}again for up to {patience:g} s")
+            self.client.meter.note(f"{source.name}: {error}{STUCK}again for up to {patience:g} s")
+
+    def give_up_if_hopeless(self, remaining: list[Source]) -> None:
+        patience = self.client.network["patience"]
+        answers = [f"{source.name}: {self.failures[source]}" for source in self.sources]
+        # Once one source has refused, another that has never been reached is no reason to wait.
+        if len(remaining) < len(self.sources) and not self.reached.intersection(remaining):
+            raise Failure(f"cannot get {self.what}: {'; '.join(answers)}", self.fix, answers)
+        if time.monotonic() - self.progressed_at > patience:
+            message = f"no progress on {self.what} for {patience:g} s (network.patience): {'; '.join(answers)}"
+            raise Failure(message, self.fix, answers)

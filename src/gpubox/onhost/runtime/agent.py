@@ -1,4 +1,4 @@
-"""The far end of one SSH command: it loads this package, answers calls, and ends with the link.
+"""The host's end of one SSH command. It loads this package, answers calls, and ends with the connection.
 
 A request is a JSON line of calls, and an empty line is a ping. This file is run before the package can be imported.
 """
@@ -35,7 +35,7 @@ class Sources:
     def __init__(self, archive: str, sources: dict[str, str]) -> None:
         self.archive = archive
         self.sources = sources
-        self.is_compiled = not sources or is_sound(archive)
+        self.is_compiled = not sources or is_intact(archive)
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
         if name.partition(".")[0] != "onhost":
@@ -64,22 +64,22 @@ class Sources:
 
 
 def code_path(sources: dict[str, str]) -> str:
-    """Where these sources are kept for jobs, compiled, once a run has changed something."""
+    """Return where the host keeps these sources, compiled, once a run has started a job."""
     return f"{CODE}/{hashlib.sha256(''.join(sources.values()).encode()).hexdigest()[:12]}.pyz"
 
 
-def sealed(archive: bytes) -> bytes:
-    """A zip may have anything before it. This one has its checksum, since Python runs its bytecode unchecked."""
+def with_checksum(archive: bytes) -> bytes:
+    """Put a checksum before the zip, which Python allows. It would run damaged bytecode unchecked."""
     return b"%08x\n%s" % (zlib.crc32(archive), archive)
 
 
-def is_sound(path: str) -> bool:
+def is_intact(path: str) -> bool:
     try:
         with open(path, "rb") as file:
             data = file.read()
     except OSError:
         return False
-    return len(data) > 9 and data == sealed(data[9:])
+    return len(data) > 9 and data == with_checksum(data[9:])
 
 
 def perform(name: str, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -94,13 +94,14 @@ def perform(name: str, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any
 
 
 def perform_together(calls: list[Any]) -> list[Any]:
+    """Make the calls side by side, each in a thread."""
     answers: list[Any] = [None] * len(calls)
 
     def answer(index: int) -> None:
         answers[index] = perform(*calls[index])
 
     threads = [threading.Thread(target=answer, args=[index], daemon=True) for index in range(len(calls))]
-    with importlib.import_module("onhost.runtime.probe_cache").held(len(calls) > 1):
+    with importlib.import_module("onhost.runtime.probe_cache").enabled(len(calls) > 1):
         for thread in threads:
             thread.start()
         for thread in threads:
@@ -109,26 +110,26 @@ def perform_together(calls: list[Any]) -> list[Any]:
 
 
 def serve(archive: str, sources: dict[str, str]) -> None:
-    """With no sources, the archive is known to be whole."""
+    """Answer calls until the input ends or falls silent. With no sources, the archive is known to be intact."""
     sys.meta_path.insert(0, Sources(archive, sources))
     vars(importlib.import_module("onhost")).update(ARCHIVE=archive, SOURCES=sources)
     os.environ.update(ENVIRONMENT, PATH=f"{SYSTEM_PATH}:{os.environ.get('PATH', '/bin')}")
     os.umask(0o022)
     link = os.fdopen(os.dup(1), "w")
-    speaking = threading.Lock()
+    sending = threading.Lock()
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 
-    def say(line: str) -> None:
-        with speaking:
+    def send(line: str) -> None:
+        with sending:
             print(line, file=link, flush=True)
 
     def work() -> None:
         while True:
-            say(MARK + json.dumps(perform_together(json.loads(requests.get()))))
+            send(MARK + json.dumps(perform_together(json.loads(requests.get()))))
 
     def end(failure: Any) -> None:
-        """A thread has died, so its answer would never come."""
+        """End the agent when a thread has died, since its answer would never come."""
         sys.__excepthook__(failure.exc_type, failure.exc_value, failure.exc_traceback)
         os._exit(1)
 
@@ -140,6 +141,6 @@ def serve(archive: str, sources: dict[str, str]) -> None:
         if line.strip():
             requests.put(line)
         else:
-            say("")
+            send("")
             importlib.import_module("onhost.runtime.lock").renew()
     os._exit(0)

@@ -1,4 +1,4 @@
-"""Replacing and removing files that a person may have edited, with a copy of their version."""
+"""Replacing and removing files that the user may have edited, with a backup of their version."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from .meter import meter
 
 
 def keep_copy(state: str, path: str) -> Path:
-    """Save the file where only root can read it, since it may hold a key."""
+    """Copy the file to where only root can read it, since it may hold a key."""
     copy = files.aside(Path(state, "saved", os.path.basename(path)))
     files.write(copy, Path(path).read_bytes(), mode=0o600)
     meter.note(f"a copy of {path} is kept as {copy}")
@@ -18,14 +18,16 @@ def keep_copy(state: str, path: str) -> Path:
 
 
 def record_of(state: str) -> str:
-    """It has the text that gpubox last wrote to each file outside its own folders."""
+    """Return the file that holds the text of all that gpubox last wrote outside its own folders."""
     return f"{state}/written.json"
 
 
 def keep_if_edited(state: str, path: str, text: str) -> None:
-    """`text` is what gpubox would write there now. What a power cut has left of its own is no edit."""
-    ours = [text, files.load(record_of(state)).get(path, "")]
-    if os.path.isfile(path) and not any(files.read(path) == each or files.is_remnant(path, each) for each in ours):
+    """Back the file up unless it is `text`, what gpubox last wrote there, or what a power cut has left of either."""
+    if not os.path.isfile(path):
+        return
+    last_written = files.load(record_of(state)).get(path, "")
+    if not any(files.read(path) == ours or files.is_remnant(path, ours) for ours in (text, last_written)):
         keep_copy(state, path)
 
 
@@ -39,7 +41,7 @@ def write(state: str, path: str, text: str) -> None:
 
 
 def remove(state: str, path: str, text: str = "") -> None:
-    """A file that gpubox has never written is left where it is."""
+    """Remove the file, unless gpubox never wrote it."""
     if path in files.load(record_of(state)) or "gpubox" in files.read(path):
         keep_if_edited(state, path, text)
         files.remove(path)

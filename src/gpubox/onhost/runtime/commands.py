@@ -12,7 +12,7 @@ import subprocess
 from typing import Callable, NamedTuple, Sequence
 
 from .errors import Failure
-from .probe_cache import shared
+from .probe_cache import cached
 
 NOT_FOUND = 127
 TIMED_OUT = 124
@@ -27,9 +27,9 @@ class Result(NamedTuple):
         return self.text.splitlines()
 
 
-@shared
+@cached
 def run(*argv: str, seconds: float = 60) -> Result:
-    """Run a short command for its answer: its output, with its errors when it fails."""
+    """Run a short command, and return its output. If it fails, its errors are added."""
     try:
         process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
     except (FileNotFoundError, PermissionError) as error:
@@ -43,6 +43,7 @@ def run(*argv: str, seconds: float = 60) -> Result:
 
 
 def check_output(*argv: str, seconds: float = 300) -> str:
+    """Run a command, and return its output. If it fails, raise a Failure."""
     result = run(*argv, seconds=seconds)
     if result.code:
         raise Failure(f"`{shlex.join(argv)}` exited {result.code}", evidence=result.lines)
@@ -84,15 +85,15 @@ def stream(
     return Result(process.wait(), "\n".join(tail))
 
 
-def from_folder(folder: str, argv: list[str]) -> list[str]:
+def in_folder(folder: str, argv: list[str]) -> list[str]:
     return ["sh", "-c", 'cd "$0" && exec "$@"', folder, *argv]
 
 
 def succeeds(folder: str, argv: list[str]) -> bool:
-    return not run(*from_folder(folder, argv)).code
+    return not run(*in_folder(folder, argv)).code
 
 
 def run_script(folder: str, argv: list[str]) -> None:
-    result = stream(from_folder(folder, argv))
+    result = stream(in_folder(folder, argv))
     if result.code:
         raise Failure(f"its command exited {result.code}", evidence=result.lines)

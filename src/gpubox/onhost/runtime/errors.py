@@ -31,7 +31,7 @@ class Failure(Exception):
 
     @classmethod
     def of(cls, error: Exception) -> Failure:
-        """Any exception as a Failure. Only a bug carries its traceback."""
+        """Return any exception as a Failure. Only a bug carries its traceback."""
         if isinstance(error, Failure):
             return error
         if isinstance(error, OSError):

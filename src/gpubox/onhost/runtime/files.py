@@ -1,4 +1,4 @@
-"""Files that survive a power cut, and the stamps that record costly work."""
+"""Reading and writing files so that they survive a power cut."""
 
 from __future__ import annotations
 
@@ -21,11 +21,12 @@ FORMAT = 2  # the latest. A record keeps the number 1 until its shape changes
 
 
 def digest(*things: object) -> str:
+    """Return 12 hex digits that name these values."""
     return hashlib.sha256(json.dumps(things, sort_keys=True).encode()).hexdigest()[:12]
 
 
 def read(path: str | Path) -> str:
-    """The file's text, or "" when it is absent or closed to us."""
+    """Return the file's text, or "" if it is missing or unreadable."""
     try:
         with open(path, "rb") as file:
             return file.read().decode(errors="replace")
@@ -64,7 +65,7 @@ def overwrite(path: str | Path, text: str) -> None:
 
 
 def load(path: str | Path) -> dict[str, Any]:
-    """A stored record, or {} when there is none."""
+    """Return a stored JSON record, or {} if there is none. Refuse one of a later format."""
     try:
         record: dict[str, Any] = {**json.loads(read(path))}
     except (ValueError, TypeError):
@@ -89,7 +90,7 @@ def sha256(path: str | Path) -> str:
 
 
 def signature(path: str | Path) -> list[int] | None:
-    """Size, mtime and inode: while these hold, what was learnt about the file holds."""
+    """Return the size, mtime and inode. While these stay the same, the file is taken to be unchanged."""
     try:
         about = os.stat(path)
     except OSError:
@@ -98,22 +99,22 @@ def signature(path: str | Path) -> list[int] | None:
 
 
 def size(path: str | Path) -> int:
-    """Its bytes, or 0 when it is absent."""
+    """Return the file's size, or 0 if it is missing."""
     return (signature(path) or [0])[0]
 
 
 def mtime_ns(path: str | Path) -> int:
-    """When it was last written, or 0 when it is absent."""
+    """Return when the file was last written, or 0 if it is missing."""
     return (signature(path) or [0, 0])[1]
 
 
 def real_location(path: str) -> str:
-    """The path with the links among its folders followed. A link at its end is not followed."""
+    """Resolve the links among the path's folders, but not a link at its end."""
     return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
 
 
 def under(folder: str | Path) -> Iterator[str]:
-    """Every file in the folder, at any depth."""
+    """Yield every file in the folder, at any depth."""
     return (f"{top}/{name}" for top, _, names in os.walk(folder) for name in names)
 
 
@@ -138,15 +139,21 @@ def remove_if_empty(folder: str | Path) -> None:
 
 
 def aside(path: Path) -> Path:
-    """A free name beside the path, for something that is in the way but not ours to delete."""
+    """Return a free name beside the path, for something that is in the way and is not gpubox's to delete."""
     stem = f"{path.name}.aside-{time.strftime('%Y%m%d-%H%M%S')}"
     names = (path.with_name(stem + (f"-{n}" if n else "")) for n in range(1000))
     return next(name for name in names if not os.path.lexists(name))
 
 
-def file_system(path: str | Path) -> tuple[str, int]:
-    """The mount point that holds the path, or would, and its free bytes."""
+def set_aside(path: Path) -> Path:
+    """Rename something that is in the way, and return its new name."""
+    kept = aside(path)
+    path.rename(kept)
+    return kept
 
+
+def file_system(path: str | Path) -> tuple[str, int]:
+    """Return the mount point that holds the path, or would hold it, and its free bytes."""
     place = Path(os.path.realpath(path))
     mount = next(folder for folder in (place, *place.parents) if os.path.ismount(folder))
     return str(mount), shutil.disk_usage(mount).free

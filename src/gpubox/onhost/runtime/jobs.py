@@ -10,7 +10,7 @@ import os
 import sys
 import time
 from pathlib import Path
-from typing import Any, Sequence, TypedDict
+from typing import Any, Mapping, Sequence, TypedDict
 
 from .. import migrate
 from . import commands, files, ownership, permissions, posix, worker
@@ -28,15 +28,17 @@ UNSTORED = ("call", "environment", "if_killed")
 
 
 class Order(TypedDict):
+    """A job, as the controller asks for it."""
+
     ticket: str  # names this one start of the job
     call: list[Any]
-    inputs: str
+    inputs: str  # a digest, by which a later run knows the job for its own
     user: str  # the login
     root: bool
     environment: dict[str, str]
     low_priority: bool
     stoppable: bool
-    place: str  # where it writes. Other instances' jobs for the same place take turns with it
+    place: str  # the folder that it writes in. Only one job at a time does, of all instances
     purpose: str  # the task that it is for, where one name has several
     if_killed: list[Any] | None  # a call that systemd makes if the job ends with no result
 
@@ -47,7 +49,7 @@ class Report(TypedDict):
     stoppable: bool
     place: str
     purpose: str
-    told: bool  # a person has been told how it ended
+    seen: bool  # the user has seen how it ended
     running: bool
     progress: Progress | None
     notes: list[str]
@@ -59,7 +61,7 @@ def folder_of(instance: str, name: str) -> Path:
 
 
 def states() -> list[Path]:
-    """The state folder of each instance that has run a job."""
+    """Return the state folder of each instance that has run a job."""
     return sorted(path.parent for path in Path(files.STATE).glob("*/jobs"))
 
 
@@ -68,47 +70,58 @@ def unit_of(instance: str, name: str) -> str:
 
 
 def start(instance: str, name: str, order: Order) -> None:
-    """Start the job, unless this very order arrived before, over a link that was then lost."""
-
-    login = posix.user(order["user"])
-    owner = 0 if order["root"] else login.pw_uid
-    folder = folder_of(instance, name)
-    unit = unit_of(instance, name)
+    """Start the job, unless this very order arrived before, over a connection that was then lost."""
     earlier = report(instance, name)
     if earlier["ticket"] == order["ticket"] and (earlier["running"] or earlier["result"]):
         return
     stop(instance, name)
     permissions.make_private(order["user"])
-    migrate.save_job_span(instance, name)
-    for earlier_span in ownership.spans_of_job(folder):
-        ownership.note_span(Path(files.STATE, instance, "stamps"), earlier_span)
-    files.remove(folder)
-    files.store(folder / "job.json", {key: value for key, value in order.items() if key not in UNSTORED})
-    folder.chmod(0o2750)
-    os.chown(folder, owner, -1)
-    stamps = Path(files.STATE, instance, "stamps")
-    stamps.mkdir(exist_ok=True)
-    os.chown(stamps, login.pw_uid, -1)
-    # The order may hold secrets, so it stays off the disk and off the command line.
-    passed = f"{files.VOLATILE}/{unit}.json"
-    files.store(passed, {**order, "folder": str(folder)}, mode=0o600)
-    os.chown(passed, owner, 0)
-    worker.turn_file(order["place"]).touch()
-    properties = [f"User={owner}", "Type=exec", "OOMPolicy=continue", "TimeoutStopSec=15"]
-    properties += LOW_PRIORITY if order["low_priority"] else []
-    python = [sys.executable, "-I", "-u", "-Xutf8", worker.code()]
-    if order["if_killed"]:
-        after = f"{files.VOLATILE}/{unit}.after.json"
-        files.store(after, {"call": order["if_killed"], "unless": str(folder / "result.json")}, mode=0o600)
-        os.chown(after, owner, 0)
-        properties.append(f"ExecStopPost={' '.join([*python, after])}")
-    options = [f"--unit={unit}", f"--description=gpubox {instance} {name}", *(f"--property={p}" for p in properties)]
+    owner = 0 if order["root"] else posix.user(order["user"]).pw_uid
+    make_folder(instance, name, order, owner)
+    worker.folder_lock(order["place"]).touch()
     try:
-        commands.check_output("systemd-run", "--collect", *options, *python, passed)
+        start_unit(instance, name, order, owner)
     except Failure:
         if commands.run("systemctl", "is-system-running").text.startswith(("stopping", "offline", "Failed")):
             time.sleep(120)  # the host is going down, and the controller will ask again once it is back
         raise
+
+
+def make_folder(instance: str, name: str, order: Order, owner: int) -> None:
+    """Replace the last job's folder, after noting when that job ran."""
+    folder = folder_of(instance, name)
+    stamps = Path(files.STATE, instance, "stamps")
+    migrate.save_job_span(instance, name)
+    for span in ownership.spans_of_job(folder):
+        ownership.note_span(stamps, span)
+    files.remove(folder)
+    files.store(folder / "job.json", {key: value for key, value in order.items() if key not in UNSTORED})
+    folder.chmod(0o2750)
+    os.chown(folder, owner, -1)
+    stamps.mkdir(exist_ok=True)
+    os.chown(stamps, posix.user(order["user"]).pw_uid, -1)
+
+
+def start_unit(instance: str, name: str, order: Order, owner: int) -> None:
+    unit = unit_of(instance, name)
+    folder = folder_of(instance, name)
+    properties = [f"User={owner}", "Type=exec", "OOMPolicy=continue", "TimeoutStopSec=15"]
+    if order["low_priority"]:
+        properties += LOW_PRIORITY
+    if order["if_killed"]:
+        clean_up = {"call": order["if_killed"], "unless": str(folder / "result.json")}
+        properties.append(f"ExecStopPost={' '.join(worker_command(f'{unit}.after', clean_up, owner))}")
+    options = ["--collect", f"--unit={unit}", f"--description=gpubox {instance} {name}"]
+    options += [f"--property={value}" for value in properties]
+    commands.check_output("systemd-run", *options, *worker_command(unit, {**order, "folder": str(folder)}, owner))
+
+
+def worker_command(name: str, order: Mapping[str, object], owner: int) -> list[str]:
+    """Return the command that carries out the order. An order may hold secrets, so it is passed in a file in RAM."""
+    path = f"{files.VOLATILE}/{name}.json"
+    files.store(path, order, mode=0o600)
+    os.chown(path, owner, 0)
+    return [sys.executable, "-I", "-u", "-Xutf8", worker.code_archive(), path]
 
 
 def stop(instance: str, name: str) -> None:
@@ -123,19 +136,19 @@ def cancel(instance: str) -> list[str]:
             (folder_of(instance, name) / "cancelled").touch()
         if job["stoppable"]:
             stop(instance, name)
-    while any(alive(instance, name) for name in running):
+    while any(is_alive(instance, name) for name in running):
         time.sleep(0.2)
     return list(running)
 
 
-def alive(instance: str, name: str) -> bool:
+def is_alive(instance: str, name: str) -> bool:
     state = commands.run("systemctl", "show", "--value", "--property=ActiveState", unit_of(instance, name)).text
     return state in ("active", "activating", "deactivating")
 
 
 def report(instance: str, name: str) -> Report:
     folder = folder_of(instance, name)
-    running = not os.path.exists(folder / "result.json") and alive(instance, name)
+    running = not os.path.exists(folder / "result.json") and is_alive(instance, name)
     job = files.load(folder / "job.json")
     result = files.load(folder / "result.json")
     state = files.load(folder / "progress.json")
@@ -147,7 +160,7 @@ def report(instance: str, name: str) -> Report:
         "stoppable": job.get("stoppable", False),
         "place": job.get("place", ""),
         "purpose": job.get("purpose", ""),
-        "told": os.path.exists(folder / "told"),
+        "seen": os.path.exists(folder / "told"),
         "running": running and not result,
         "progress": state.get("progress"),
         "notes": state.get("notes", []),
@@ -155,13 +168,14 @@ def report(instance: str, name: str) -> Report:
     }
 
 
-def mark_told(instance: str, name: str) -> None:
+def mark_seen(instance: str, name: str) -> None:
+    """Note that the user has seen how the job ended."""
     with contextlib.suppress(OSError):  # it may never have started
         (folder_of(instance, name) / "told").touch()
 
 
 def reports(instance: str) -> dict[str, Report]:
-    """The latest job of each name, oldest first."""
+    """Return the latest job of each name, oldest first."""
     folders = sorted(Path(files.STATE, instance, "jobs").glob("*"), key=os.path.getmtime)
     return {folder.name: report(instance, folder.name) for folder in folders}
 

@@ -17,7 +17,10 @@ _held: list[int] = []
 
 
 def acquire(run: str, holder: str) -> None:
-    """Take the lock. A holder whose controller has gone quiet is waited out; a live one is named."""
+    """Take the host's lock.
+
+    If its holder's controller still pings, fail and name it. If that has gone silent, wait for its agent to end.
+    """
 
     os.makedirs(files.VOLATILE, exist_ok=True)
     lock = os.open(LOCK, os.O_RDWR | os.O_CREAT, 0o600)
@@ -25,7 +28,7 @@ def acquire(run: str, holder: str) -> None:
     deadline = time.monotonic() + 3 * SILENCE
     while not posix.try_lock(lock):
         other = files.load(HOLDER)
-        if other.get("run") == run:  # ourselves, over a link that has since been lost
+        if other.get("run") == run:  # this run's own agent, from a connection that was lost
             with contextlib.suppress(ProcessLookupError):
                 os.kill(other["pid"], signal.SIGKILL)
         elif os.fstat(lock).st_mtime_ns != last_ping or time.monotonic() > deadline:
@@ -37,6 +40,6 @@ def acquire(run: str, holder: str) -> None:
 
 
 def renew() -> None:
-    """Show that the holder's controller lives."""
+    """Touch the lock, to show that its holder's controller is still there."""
     for lock in _held:
         os.utime(lock)

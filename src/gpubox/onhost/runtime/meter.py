@@ -1,4 +1,4 @@
-"""How long work tells its watcher where it is."""
+"""The progress meter, by which long work reports how far it is."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Meter(Protocol):
 
 
 class JobMeter:
-    """Leaves progress and notes in the job's folder, for whichever controller looks."""
+    """Writes progress and notes into the job's folder, for whichever controller is watching."""
 
     def __init__(self) -> None:
         self.path: Path | None = None
@@ -35,9 +35,9 @@ class JobMeter:
         self.lock = threading.Lock()
 
     def progress(self, label: str, done: float = 0, total: float = 0, unit: str = "") -> None:
-        pressing = label != self.now["label"] or unit != "B"
+        is_urgent = label != self.now["label"] or unit != "B"
         self.now = {"label": label, "done": done, "total": total, "unit": unit}
-        if time.monotonic() - self.saved > (0 if pressing else 0.2):
+        if time.monotonic() - self.saved > (0 if is_urgent else 0.2):
             self.save()
 
     def note(self, text: str) -> None:
@@ -53,7 +53,7 @@ class JobMeter:
         return bool(self.path and self.path.with_name("cancelled").exists())
 
     def save(self) -> None:
-        """A full disk must not stop a job that is putting a server back."""
+        """Write the file. A full disk is ignored, since it must not stop a job that is putting a server back."""
         with self.lock, contextlib.suppress(OSError):
             self.saved = time.monotonic()
             if self.path:

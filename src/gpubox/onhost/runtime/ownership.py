@@ -1,7 +1,4 @@
-"""The record of what gpubox has made on a host. Nothing else is ever deleted.
-
-Each thing has a stamp of its own, since jobs run side by side.
-"""
+"""The record of what gpubox has made on a host, and of when it was writing where. Nothing else is ever deleted."""
 
 from __future__ import annotations
 
@@ -11,70 +8,84 @@ from typing import Any, NamedTuple
 
 from . import files, stamps
 
-STAMPS: list[Path] = []  # a job's instance's folder. On the controller there is none, and nothing is recorded
+SPANS = "spans.json"
 
-
-def identity(path: str | Path, grows: bool) -> list[int]:
-    """Tells a thing from a person's that has taken its name."""
-    signature = files.signature(path) or [0, 0, 0]
-    return signature[2:] if grows else signature
-
-
-def note(path: str | Path, grows: bool = False, now_at: Path | None = None) -> None:
-    """Record a thing, which may yet have to be renamed to its path. One that `grows` is changed after it is made."""
-    for folder in STAMPS:
-        record = {"identity": identity(now_at or path, grows), "grows": grows}
-        files.store(folder / f"made-{files.digest(str(path))}.json", {str(path): record})
-
-
-def was_noted(path: str | Path) -> bool:
-    return any((folder / f"made-{files.digest(str(path))}.json").exists() for folder in STAMPS)
-
-
-def follow(path: Path, kept: Path) -> None:
-    """A thing has been set aside. If it is still the one that was made, however damaged inside, so is its new name."""
-    for stamp in Path(files.STATE).glob(f"*/stamps/made-{files.digest(str(path))}.json") if STAMPS else ():
-        if entry := files.load(stamp).get(str(path)):
-            now = identity(kept, entry["grows"])
-            then = entry["identity"]
-            if (now[0], now[-1]) == (then[0], then[-1]):  # whatever its mtime is
-                note(kept, entry["grows"])
-
-
-def recorded(instance: str) -> dict[str, Any]:
-    """What this instance, or with "*" any, has made and is still there as it was made."""
-    records = [files.load(path) for path in Path(files.STATE).glob(f"{instance}/stamps/made-*.json")]
-    return {
-        path: entry
-        for record in records
-        for path, entry in record.items()
-        if os.path.lexists(path) and identity(path, entry["grows"]) == entry["identity"]
-    }
-
-
-STAMP = "spans.json"
+_stamps_folder: Path | None = None  # of the job's instance. Outside a job, as on the controller, nothing is recorded
 
 
 class Span(NamedTuple):
+    """A time in which gpubox wrote in a folder. A file there that changed at any other time is the user's."""
+
     folder: str
-    start: int  # nanoseconds, by the clock that stamps files
+    start: int  # nanoseconds, by the clock that files are stamped with
     end: int
 
 
+def record_in(stamps_folder: Path) -> None:
+    global _stamps_folder
+    _stamps_folder = stamps_folder
+
+
+def stamp_name(path: str | Path) -> str:
+    """Each path has a stamp of its own, since jobs run side by side."""
+    return f"made-{files.digest(str(path))}.json"
+
+
+def identity(path: str | Path, grows: bool) -> list[int]:
+    """Return what tells a file from another that takes its name: its inode, and unless it `grows` its size and time."""
+    size, mtime, inode = files.signature(path) or [0, 0, 0]
+    return [inode] if grows else [size, mtime, inode]
+
+
+def note(path: str | Path, grows: bool = False, now_at: Path | None = None) -> None:
+    """Record that gpubox made this path. With `now_at`, it has yet to be renamed from there."""
+    if _stamps_folder:
+        record = {"identity": identity(now_at or path, grows), "grows": grows}
+        files.store(_stamps_folder / stamp_name(path), {str(path): record})
+
+
+def was_noted(path: str | Path) -> bool:
+    return bool(_stamps_folder and (_stamps_folder / stamp_name(path)).exists())
+
+
+def follow(path: Path, new_path: Path) -> None:
+    """After a rename, record the new name too, if the file has the recorded size and inode."""
+    if not _stamps_folder:
+        return
+    for stamp in Path(files.STATE).glob(f"*/stamps/{stamp_name(path)}"):
+        if entry := files.load(stamp).get(str(path)):
+            now = identity(new_path, entry["grows"])
+            then = entry["identity"]
+            if now[0] == then[0] and now[-1] == then[-1]:
+                note(new_path, entry["grows"])
+
+
+def recorded(instance: str) -> dict[str, Any]:
+    """Return the paths that this instance has made, and that nobody has replaced since."""
+    found = {}
+    for stamp in Path(files.STATE).glob(f"{instance}/stamps/made-*.json"):
+        for path, entry in files.load(stamp).items():
+            if os.path.lexists(path) and identity(path, entry["grows"]) == entry["identity"]:
+                found[path] = entry
+    return found
+
+
 def spans_of_job(job_folder: Path) -> list[Span]:
-    """A job that was killed ends with the last sign of life in its folder."""
-    place = files.load(job_folder / "job.json").get("place")
-    if not place:
+    """Return the job's span, if it had a folder to write in. It ends when the job's files last changed."""
+    written_in = files.load(job_folder / "job.json").get("place")
+    if not written_in:
         return []
-    times = [files.mtime_ns(path) for path in job_folder.iterdir()]
-    return [Span(place, os.stat(job_folder / "job.json").st_mtime_ns, max(times))]
+    end = max(files.mtime_ns(path) for path in job_folder.iterdir())
+    return [Span(written_in, files.mtime_ns(job_folder / "job.json"), end)]
 
 
 def note_span(stamps_folder: str | Path, span: Span) -> None:
-    stamps.note(f"{stamps_folder}/{STAMP}", str(span.start), span._asdict())
+    stamps.note(f"{stamps_folder}/{SPANS}", str(span.start), span._asdict())
 
 
 def recorded_spans() -> list[Span]:
-    """Those of all instances. Each step's last job still has its folder, and `jobs.start` notes the one before."""
-    noted = [Span(**each) for each in stamps.merged(f"{stamps.PURGED}/stamps/{STAMP}").values()]
-    return [*noted, *(span for folder in Path(files.STATE).glob("*/jobs/*") for span in spans_of_job(folder))]
+    """Return the spans of all instances: those that were noted, and those of the jobs whose folders remain."""
+    spans = [Span(**entry) for entry in stamps.merged(f"{stamps.PURGED}/stamps/{SPANS}").values()]
+    for job_folder in Path(files.STATE).glob("*/jobs/*"):
+        spans += spans_of_job(job_folder)
+    return spans

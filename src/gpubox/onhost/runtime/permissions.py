@@ -36,7 +36,7 @@ def make_private(login: str) -> None:
 
 
 def require_readable() -> None:
-    """Records that cannot be read would look like a host on which nothing is installed."""
+    """Refuse a user who cannot read the records, to whom the host would look as if nothing were installed."""
 
     if not is_private() or os.geteuid() == 0:
         return

@@ -1,4 +1,4 @@
-"""What several probes of one message ask is found out once."""
+"""A cache that lets the probes of one request share their answers, such as the list of installed packages."""
 
 from __future__ import annotations
 
@@ -13,15 +13,15 @@ _answers: dict[str, tuple[threading.Lock, list[Any]]] | None = None
 
 
 @contextlib.contextmanager
-def held(wanted: bool) -> Iterator[None]:
+def enabled(wanted: bool) -> Iterator[None]:
     global _answers
     _answers = {} if wanted else None
     yield
     _answers = None
 
 
-def shared(function: F) -> F:
-    """While the cache is held, the same question gets the same answer, which callers must leave as it is."""
+def cached(function: F) -> F:
+    """Cache the function's results while the cache is enabled. Callers must not change a result."""
 
     @functools.wraps(function)
     def ask(*args: Any, **kwargs: Any) -> Any:

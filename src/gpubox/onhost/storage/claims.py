@@ -69,7 +69,7 @@ def as_written(server: Server, settings: list[str]) -> Iterator[Claim]:
         yield from of_instance(state, has_settings=state.name == instance)
     for name, unit in units.local(instance, server["recipe"]).items():
         yield Claim(f"{name}.service", owners.get(name, ""), launch_paths(unit.argv, unit.workdir, unit.log))
-    for pid in processes.everyone():
+    for pid in processes.all_pids():
         yield Claim("a running program", owners.get(processes.unit_of(pid), ""), processes.paths_of(pid))
     yield Claim("these settings", instance, settings)
     yield Claim("the step cuda", instance, list(files.under(cuda.CACHE)))

@@ -21,9 +21,9 @@ class Item(NamedTuple):
     is_named: bool  # by the settings
     claims: list[Claim]
 
-    def persons_work(self) -> str:
+    def user_changes(self) -> str:
         """What somebody has put into it since. This reads a whole folder."""
-        return authorship.persons_work(self.path) if os.path.isdir(self.path) else ""
+        return authorship.user_changes(self.path) if os.path.isdir(self.path) else ""
 
 
 def is_under(path: str, others: Collection[str]) -> bool:

@@ -38,7 +38,7 @@ def stake(item: Item) -> str:
     """Why it is a person's."""
     if not item.makers:
         return NOT_OURS
-    work = item.persons_work()
+    work = item.user_changes()
     return f"it holds {work}" if work else ""
 
 

@@ -41,7 +41,7 @@ def of_item(item: Item) -> Usage:
     needed_by = list(dict.fromkeys(claim.who for claim in item.claims))
     if not item.makers:
         needed_by.append("you: gpubox is not known to have made it")
-    elif not needed_by and (work := item.persons_work()):
+    elif not needed_by and (work := item.user_changes()):
         needed_by.append(f"you: it holds {work}")
     return {"path": item.path, "size": size_of(item.path), "needed_by": needed_by}
 

@@ -12,27 +12,23 @@ from ..net.web import AttemptFailed, Client, NetworkOptions, Retry, Source, stal
 from ..runtime import commands, files, posix, redaction
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
-from ..runtime.probe_cache import shared
+from ..runtime.probe_cache import cached
 from . import apt_relay, apt_sources
 
 LOCKS = ["/var/lib/dpkg/lock-frontend", "/var/lib/dpkg/lock", "/var/lib/apt/lists/lock", "/var/cache/apt/archives/lock"]
 ENVIRONMENT = {"DEBIAN_FRONTEND": "noninteractive", "NEEDRESTART_SUSPEND": "1", "NEEDRESTART_MODE": "l"}
-PASSING = r"Failed to fetch|Unable to fetch|Could not get lock|Unable to acquire|dpkg was interrupted"
-UNLISTED = r"Unable to locate package|has no installation candidate|is not installable"
+TRANSIENT_ERRORS = r"Failed to fetch|Unable to fetch|Could not get lock|Unable to acquire|dpkg was interrupted"
+UNKNOWN_PACKAGE = r"Unable to locate package|has no installation candidate|is not installable"
 FIX = "on a bad network set network.apt_mirror, cuda.repository (NVIDIA's .cn host) or network.proxy"
 APT = Source("apt")
 UNPROXIED = Source("apt without its own proxy")
 
 
-@shared
+@cached
 def installed() -> dict[str, str]:
-    """Each wholly installed package, with its maintainer."""
-    rows = commands.run("dpkg-query", "-W", "-f", "${Package}\t${Status}\t${Maintainer}\n").lines
-    return {
-        row[0]: row[2]
-        for row in (line.split("\t") for line in rows)
-        if len(row) == 3 and row[1].endswith("ok installed")
-    }
+    """Return the maintainer of each package that is fully installed."""
+    result = commands.run("dpkg-query", "-W", "-f", "${Package}\t${Status}\t${Maintainer}\n")
+    return dict(re.findall(r"(?m)^(\S+)\t[^\t\n]*ok installed\t(.*)", result.text))
 
 
 def missing(packages: Sequence[str]) -> list[str]:
@@ -41,13 +37,17 @@ def missing(packages: Sequence[str]) -> list[str]:
 
 
 def inspect(packages: list[str], modules: list[str]) -> tuple[list[str], dict[str, str]]:
-    """The missing packages, and the versions of those pkg-config modules that can be asked for."""
-    result = commands.run("pkg-config", "--modversion", *modules) if modules else commands.Result(0, "")
+    """Return the missing packages, and the versions of these pkg-config modules if pkg-config is there."""
+    return missing(packages), module_versions(modules) if modules else {}
+
+
+def module_versions(modules: list[str]) -> dict[str, str]:
+    result = commands.run("pkg-config", "--modversion", *modules)
     if result.code == commands.NOT_FOUND:
-        return missing(packages), {}
-    if result.code:
-        result = commands.Result(0, "\n".join(module_version(module) for module in modules))
-    return missing(packages), dict(zip(modules, result.lines))
+        return {}
+    if result.code:  # one that is absent spoils the answer for all
+        return {module: module_version(module) for module in modules}
+    return dict(zip(modules, result.lines))
 
 
 def module_version(module: str) -> str:
@@ -72,8 +72,8 @@ class Apt:
         self.relay = relay.address()
         self.mirror = "" if self.relay else network["apt_mirror"]  # that the host's own lists are to name
         has_proxy = re.search(r'(?im)^Acquire::https?::Proxy "http', commands.run("apt-config", "dump").text)
-        ways = [APT, UNPROXIED] if has_proxy and not self.relay else [APT]
-        self.retry = Retry(Client(self.network), ways, "the packages", FIX)
+        sources = [APT, UNPROXIED] if has_proxy and not self.relay else [APT]
+        self.retry = Retry(Client(self.network), sources, "the packages", FIX)
 
     def get(self, *args: str) -> commands.Result:
         self.wait_for_locks()
@@ -106,7 +106,7 @@ class Apt:
             self.stop_if_cancelled()
 
     def stop_if_cancelled(self) -> None:
-        """End here if asked to. That is safe anywhere but inside dpkg."""
+        """End the job if it has been cancelled. That is safe anywhere but inside dpkg."""
         if meter.cancelled:
             raise SystemExit  # systemd then ends apt-get, which keeps what it has downloaded
 
@@ -121,60 +121,57 @@ class Apt:
             self.stop_if_cancelled()
             self.retry.progressed()
 
-    def mend(self) -> None:
+    def repair(self) -> None:
         self.wait_for_locks()
         if os.listdir("/var/lib/dpkg/updates") or commands.run("dpkg", "--audit").text:
             meter.note("finishing an interrupted dpkg run")
             commands.stream(["dpkg", "--force-confold", "--configure", "-a"])
             rows = commands.run("dpkg-query", "-W", "-f", "${Package} ${Status}\n").lines
-            torn = [row.split()[0] for row in rows if "reinstreq" in row or "half-installed" in row]
-            self.get("install", "--fix-broken", "--no-remove", "--no-install-recommends", "--reinstall", *torn)
+            broken = [row.split()[0] for row in rows if "reinstreq" in row or "half-installed" in row]
+            self.get("install", "--fix-broken", "--no-remove", "--no-install-recommends", "--reinstall", *broken)
 
     def update(self) -> list[str]:
-        """Refresh the lists and return the complaints. They matter only if the install then fails."""
+        """Refresh the lists, and return apt's warnings. They matter only if the install then fails."""
         result = self.get("update")
         # One repository that is gone for good makes apt leave the others' failures out of its summary.
         failures = re.findall(r"(?m)^Err:\d+ (.*)\n +(?!404)(\S.*)", result.text)
-        complaints = [f"W: Failed to fetch {what}: {why}" for what, why in failures]
-        complaints += [line for line in result.lines if line.startswith(("W:", "E:"))]
-        return self.update() if self.abandon_mirror(complaints) else complaints
+        warnings = [f"W: Failed to fetch {what}: {why}" for what, why in failures]
+        warnings += [line for line in result.lines if line.startswith(("W:", "E:"))]
+        return self.update() if self.abandon_mirror(warnings) else warnings
 
-    def abandon_mirror(self, complaints: list[str]) -> bool:
-        failed = [
-            line
-            for line in complaints
-            if redaction.public_url(self.mirror) in line and re.search("Failed|signed|Release", line)
-        ]
-        if not (self.mirror and failed and apt_sources.restore()):
+    def abandon_mirror(self, lines: list[str]) -> bool:
+        """Go back to the original lists if these lines show that the mirror has failed. Say whether they did."""
+        mirror = redaction.public_url(self.mirror)
+        failed = [line for line in lines if mirror in line and re.search("Failed|signed|Release", line)]
+        if not (mirror and failed and apt_sources.restore()):
             return False
         meter.note(f"the apt mirror failed, so the original sources are back: {failed[0]}")
         return True
 
     def install(self, packages: Sequence[str], refresh: bool = True) -> None:
-        def attempt(_: Source) -> None:
-            relay.require_open()
-            self.mend()
-            complaints = self.update() if refresh else []
-            fetched = downloaded()
-            result = self.get("install", "--no-remove", "--no-install-recommends", *packages)
-            if not result.code:
-                return
-            if downloaded() > fetched:
-                self.retry.progressed()
-            self.abandon_mirror(result.lines)
-            trouble = [line for line in result.lines if re.search(PASSING, line)]
-            if not re.search(UNLISTED, result.text):
-                complaints = []  # they are about other repositories
-            trouble = trouble or [line for line in complaints if re.search(PASSING, line)]
-            if trouble:
-                raise AttemptFailed(trouble[0][3:], answered=True)
-            raise Failure(f"apt could not install {' '.join(packages)}", evidence=complaints + result.lines)
-
         if self.mirror:
             self.wait_for_locks()
             apt_sources.use_mirror(self.mirror)
         self.retry.progressed()
-        self.retry.run(attempt)
+        self.retry.run(lambda _: self.try_install(packages, refresh))
+
+    def try_install(self, packages: Sequence[str], refresh: bool) -> None:
+        relay.require_open()
+        self.repair()
+        warnings = self.update() if refresh else []
+        bytes_before = downloaded()
+        result = self.get("install", "--no-remove", "--no-install-recommends", *packages)
+        if not result.code:
+            return
+        if downloaded() > bytes_before:
+            self.retry.progressed()
+        self.abandon_mirror(result.lines)
+        if not re.search(UNKNOWN_PACKAGE, result.text):
+            warnings = []  # they are about other repositories
+        for line in (*result.lines, *warnings):
+            if re.search(TRANSIENT_ERRORS, line):
+                raise AttemptFailed(line[len("E: ") :], answered=True)
+        raise Failure(f"apt could not install {' '.join(packages)}", evidence=warnings + result.lines)
 
 
 def downloaded() -> int:

@@ -1,4 +1,7 @@
-"""apt by way of the relay. It has lists and settings of its own for that, and checks every signature as usual."""
+"""Running apt through the relay.
+
+It gets lists and settings of its own for that, and checks every signature as usual.
+"""
 
 from __future__ import annotations
 
@@ -33,13 +36,13 @@ class Needed(TypedDict):
 
 
 def options(folder: str, proxy: str, mirror: str, repository: str = "") -> list[str]:
-    """Copy the host's sources into the folder, as the relay takes them. Returns the options that make apt use them."""
+    """Copy the host's sources into the folder, changed for the relay. Return the options that make apt use them."""
     private = Path(folder, "private")
     files.remove(private)
     Path(folder, "lists/partial").mkdir(parents=True, exist_ok=True)
     private.mkdir(mode=0o700)
     texts = {f"{number}{path.suffix}": files.read(path) for number, path in enumerate(apt_sources.lists())}
-    if repository and not apt_sources.listing(re.escape(redaction.public_url(repository))):
+    if repository and not apt_sources.lists_naming(re.escape(redaction.public_url(repository))):
         texts["later.list"] = f"deb [trusted=yes] {repository}/ /\n"  # only for `needed`, which installs nothing
     for name, text in texts.items():
         (private / name).write_text(relay.relayed(apt_sources.mirrored(text, mirror) if mirror else text))
@@ -51,7 +54,7 @@ def options(folder: str, proxy: str, mirror: str, repository: str = "") -> list[
 
 
 def needed(packages: list[str], repository: str, proxy: str, mirror: str) -> Needed:
-    """What installing these would download, once this repository is added. It leaves nothing on the host."""
+    """Return what apt would download for these packages, once this repository is added. Nothing is left on the host."""
 
     with tempfile.TemporaryDirectory() as folder:
         Path(folder).chmod(0o755)  # apt downloads as a user of its own

@@ -1,4 +1,4 @@
-"""apt's source lists, in both formats: who lists a repository, and swapping in a mirror."""
+"""apt's source lists, in both formats: finding a repository in them, and swapping in a mirror."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from ..runtime import files, redaction
 from ..runtime.meter import meter
 
 ARCHIVE = r"https?://(?:[\w-]+\.)*(?:archive|security)\.ubuntu\.com/ubuntu"
-KEPT = ".gpubox.orig"  # apt passes over *.orig in silence
+BACKUP_SUFFIX = ".gpubox.orig"  # apt passes over *.orig in silence
 
 
 def lists() -> list[Path]:
@@ -18,8 +18,8 @@ def lists() -> list[Path]:
     return [Path("/etc/apt/sources.list"), *sorted(folder.glob("*.list")), *sorted(folder.glob("*.sources"))]
 
 
-def listing(pattern: str) -> list[Path]:
-    """The files with an entry in force that matches."""
+def lists_naming(pattern: str) -> list[Path]:
+    """Return the lists that have an enabled entry which matches."""
 
     def entries(path: Path) -> list[str]:
         stanzas = re.split(r"\n\s*\n", re.sub(r"(?m)#.*$", "#", files.read(path)))
@@ -45,25 +45,25 @@ def use_mirror(mirror: str) -> None:
     """Point Ubuntu's own entries at the mirror. The originals stay beside them."""
     migrate.hide_apt_logins(store_login)
     mirror = store_login(mirror)
-    if not listing(re.escape(mirror)):
+    if not lists_naming(re.escape(mirror)):
         restore()  # from another mirror
     for path in lists():
         now = files.read(path)
-        kept = Path(f"{path}{KEPT}")
+        kept = Path(f"{path}{BACKUP_SUFFIX}")
         if mirrored(now, mirror) != now:
             if kept.exists() and files.read(kept) != now:
                 kept.rename(f"{files.aside(kept)}.orig")
             files.write(kept, path.read_bytes())
             files.write(path, mirrored(now, mirror))
             meter.note(f"apt now uses {mirror}; the original list is kept as {kept}")
-    if not listing(re.escape(mirror)):
+    if not lists_naming(re.escape(mirror)):
         meter.note("network.apt_mirror is not used, since apt's lists already name another mirror than Ubuntu's own")
 
 
 def restore() -> bool:
-    """Put the original lists back. False if there were none."""
-    swapped = [path for path in lists() if Path(f"{path}{KEPT}").exists()]
+    """Put the original lists back, and say whether there were any."""
+    swapped = [path for path in lists() if Path(f"{path}{BACKUP_SUFFIX}").exists()]
     for path in swapped:
         path.replace(f"{path}.gpubox-mirror.bak")
-        Path(f"{path}{KEPT}").replace(path)
+        Path(f"{path}{BACKUP_SUFFIX}").replace(path)
     return bool(swapped)

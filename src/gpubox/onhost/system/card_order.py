@@ -12,14 +12,14 @@ FASTEST_FIRST = "FASTEST_FIRST"
 
 
 class Numbering(TypedDict):
-    """How a server that was not told sees the cards. Each is given by nvidia-smi's number."""
+    """How CUDA has numbered the cards for a server that was given no order. Each card is nvidia-smi's number."""
 
     order: list[int]  # a guess, since CUDA's measure of speed is its own
     held: list[int]  # the cards that it is seen on, if the driver says
 
 
 def of_server(unit: str) -> Numbering | None:
-    """None where the cards are all alike, and the two orders are one."""
+    """Return None if the cards are all alike, since the two orders are then the same."""
     found = gpus.table(gpus.query(["nvidia-smi"], gpus.FIELDS).text)
     memory = {gpu["name"]: gpu["memory"] for gpu in found}
     if len(memory) < 2:

@@ -41,17 +41,19 @@ def own_list(toolkit: Toolkit) -> Path:
     return Path(f"/etc/apt/sources.list.d/cuda-{system}-{machine}.list")
 
 
-def entries(toolkit: Toolkit) -> tuple[Path, list[Path]]:
-    """The keyring package's own list, and the others that name the same repository on any host."""
+def other_lists(toolkit: Toolkit) -> list[Path]:
+    """Return the lists, other than the keyring package's, that name the same repository on any server."""
     system, machine = toolkit["repository"].split("/")[-2:]
-    own = own_list(toolkit)
-    return own, [path for path in apt_sources.listing(re.escape(f"/cuda/repos/{system}/{machine}")) if path != own]
+    lists = apt_sources.lists_naming(re.escape(f"/cuda/repos/{system}/{machine}"))
+    return [path for path in lists if path != own_list(toolkit)]
 
 
 def checked(stamp: str, nvcc: str) -> list[int]:
-    """The architectures that this very nvcc has been seen to compile for."""
-    now = toolchain(nvcc, "/usr/bin/c++")
-    return [record["architecture"] for record in stamps.of_step(stamp) if nvcc in now and {**record, **now} == record]
+    """Return the architectures that this very nvcc, with this C++ compiler, has been seen to compile for."""
+    compilers = toolchain(nvcc, "/usr/bin/c++")
+    if nvcc not in compilers:
+        return []
+    return [record["architecture"] for record in stamps.of_step(stamp) if compilers.items() <= record.items()]
 
 
 def inspect(stamp: str, toolkit: Toolkit) -> Facts:
@@ -68,13 +70,17 @@ def list_text(toolkit: Toolkit) -> str:
 
 
 def is_list_cut(toolkit: Toolkit) -> bool:
-    """Half a line there stops apt for the whole box."""
+    """Whether a power cut has left half a line in the list, which stops apt for the whole box."""
     return own_list(toolkit).exists() and files.is_remnant(own_list(toolkit), list_text(toolkit))
 
 
-def list_once(toolkit: Toolkit) -> None:
-    """Listed twice with different keys, a repository makes apt unusable."""
-    own, others = entries(toolkit)
+def write_list(toolkit: Toolkit) -> None:
+    """Write gpubox's list.
+
+    A repository that is listed twice with different keys makes apt unusable, so any other list wins.
+    """
+    own = own_list(toolkit)
+    others = other_lists(toolkit)
     migrate.hide_apt_logins(apt_sources.store_login)
     apt_sources.store_login(toolkit["repository"])
     if others:
@@ -91,18 +97,18 @@ def ensure(stamp: str, toolkit: Toolkit, network: NetworkOptions) -> None:
 
     driver.guard()
     if is_list_cut(toolkit):
-        list_once(toolkit)
+        write_list(toolkit)
     installer = apt.Apt(network)
     if apt.missing(["cuda-keyring"]):
         deb = Path(CACHE, toolkit["keyring"])
         downloader = Downloader(Client(network), FIX, "cuda.keyring_sha256")
         source = Source(f"{toolkit['repository']}/{deb.name}")
         downloader.obtain({"path": deb.name, "size": None, "hash": toolkit["keyring_sha256"]}, [source], deb)
-        if entries(toolkit)[1]:
-            list_once(toolkit)  # first, so that dpkg keeps this list in place of the package's
+        if other_lists(toolkit):
+            write_list(toolkit)  # first, so that dpkg keeps this list in place of the package's
         installer.install([str(deb)], refresh=False)
     if absent := apt.missing(toolkit["packages"]):
-        list_once(toolkit)
+        write_list(toolkit)
         installer.install(absent)
     check(stamp, toolkit, f"if its files are damaged: sudo apt-get install --reinstall {' '.join(toolkit['packages'])}")
 

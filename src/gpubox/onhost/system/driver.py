@@ -1,4 +1,4 @@
-"""NVIDIA's driver as packages: which they are, installing them, and keeping NVIDIA's repository off them."""
+"""NVIDIA's driver as apt packages: finding them, installing them, and pinning them against NVIDIA's repository."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ Pin-Priority: -1
 
 def installed() -> list[str]:
     pattern = re.compile("|".join(map(fnmatch.translate, PACKAGES)))
-    return [name for name in apt.installed() if "nv" in name or "cuda" in name if pattern.match(name)]
+    return list(filter(pattern.match, apt.installed()))
 
 
 def is_guarded() -> bool:
@@ -38,7 +38,7 @@ def is_guarded() -> bool:
         return not (files.is_remnant(GUARD, GUARD_TEXT) or migrate.is_old_driver_pin(GUARD))
     # A driver that came from NVIDIA's repository has to go on coming from there, so it needs no guard.
     makers = [maker for name, maker in apt.installed().items() if name.startswith("libnvidia-compute")]
-    return any("nvidia" in maker.lower() for maker in makers) and bool(apt_sources.listing("/cuda/repos/"))
+    return any("nvidia" in maker.lower() for maker in makers) and bool(apt_sources.lists_naming("/cuda/repos/"))
 
 
 def guard() -> None:
@@ -47,9 +47,9 @@ def guard() -> None:
 
 
 def kernel_packages(kind: str) -> list[str]:
-    """The modules for each kernel that the host follows, with that kernel's own metapackages.
+    """Return the modules for each kernel series that the host follows, with that series' metapackages.
 
-    The modules bring the newest kernel. Only its metapackages bring the rest of its drivers, network cards' among them.
+    The modules pull in the newest kernel. Only the metapackages pull in its other drivers, such as the network card's.
     """
     present = apt.installed()
     held = commands.run("apt-mark", "showhold").lines
@@ -63,7 +63,7 @@ def kernel_packages(kind: str) -> list[str]:
 
 
 def packages(branch: int, open_modules: bool) -> list[str]:
-    """Ubuntu's prebuilt, signed modules: unlike DKMS, they load under Secure Boot."""
+    """Return the packages of Ubuntu's prebuilt, signed modules. Unlike DKMS modules, they load under Secure Boot."""
     kind = f"{branch}-server-open" if open_modules else f"{branch}-server"
     return [*kernel_packages(kind), f"nvidia-headless-no-dkms-{kind}", f"nvidia-utils-{branch}-server"]
 

@@ -1,4 +1,7 @@
-"""ufw, as far as any user can see it. Its rules are root's, and its unit is active even when it is off."""
+"""The state of ufw, from the files that any user can read.
+
+Its unit is active even when it is off, so that says nothing.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ from ..runtime import files
 class Facts(TypedDict):
     installed: bool
     enabled: bool
-    refuses: bool  # what no rule allows
+    refuses: bool  # whatever no rule allows
     ssh_port: int
 
 

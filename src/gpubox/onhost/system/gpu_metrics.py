@@ -18,7 +18,7 @@ REASONS = {"power cap": 0x4, "hardware slowdown": 0x8, THERMAL: 0x20 | 0x40, "po
 
 
 class Metrics(TypedDict):
-    """None is what a card lacks."""
+    """None stands for a figure that the card does not report."""
 
     temperature: float | None  # °C
     power: float | None  # W
@@ -27,7 +27,8 @@ class Metrics(TypedDict):
 
 
 def number(cell: str) -> float | None:
-    return float(found[0]) if (found := re.match(r"\d+(\.\d+)?", cell)) else None
+    found = re.match(r"\d+(\.\d+)?", cell)
+    return float(found[0]) if found else None
 
 
 def of_row(cells: list[str]) -> Metrics:
@@ -41,7 +42,7 @@ def of_row(cells: list[str]) -> Metrics:
 
 
 def read(tool: list[str]) -> list[str]:
-    """The tool's line for each card."""
+    """Return the vendor tool's line for each card."""
     for fields in QUERIES:
         result = gpus.query(tool, f"--query-gpu=index,{fields}")
         if "valid field" not in result.text:
@@ -50,4 +51,5 @@ def read(tool: list[str]) -> list[str]:
 
 
 def by_card(lines: list[str]) -> dict[str, Metrics]:
-    return {index: of_row(cells) for index, *cells in (re.split(r",\s*", line) for line in lines)}
+    rows = (re.split(r",\s*", line) for line in lines)
+    return {index: of_row(cells) for index, *cells in rows}

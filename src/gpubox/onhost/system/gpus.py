@@ -72,26 +72,28 @@ def query(smi: list[str], fields: str) -> commands.Result:
 
 
 def table(text: str) -> list[Gpu]:
-    rows = [
-        [cell.strip() for cell in line.split(",")] + ["", ""]
-        for line in text.splitlines()
-        if re.match(r"\d+,.*,.*,", line)
-    ]
-    return [
-        {
-            "index": int(row[0]),
-            "name": row[1],
-            "memory": int(row[2]) if row[2].isdigit() else 0,
-            "used": int(row[3]) if row[3].isdigit() else 0,
-            "capability": row[4],
-            "driver": row[5],
-        }
-        for row in rows
-    ]
+    gpus: list[Gpu] = []
+    for line in re.findall(r"(?m)^\d+,.*,.*,.*", text):
+        cells = [cell.strip() for cell in line.split(",")]
+        index, name, memory, used, capability, version = [*cells, "", ""][:6]  # ixsmi gives only four
+        gpus.append(
+            Gpu(
+                index=int(index),
+                name=name,
+                memory=int(memory) if memory.isdigit() else 0,
+                used=int(used) if used.isdigit() else 0,
+                capability=capability,
+                driver=version,
+            )
+        )
+    return gpus
 
 
 def held_by(ours: list[int], users: list[list[str]], gpus: list[Gpu]) -> int:
-    """In a container the driver may name no process that is known here. Then all that is nobody else's is ours."""
+    """Return the MiB that our processes hold on the cards.
+
+    In a container the driver may name no process that is known here. Then all that is nobody else's counts as ours.
+    """
     held = {int(row[0]): int(row[-1]) for row in users if row[-1].isdigit()}
     theirs = sum(memory for pid, memory in held.items() if os.path.exists(f"/proc/{pid}"))
     rest = max(0, sum(gpu["used"] for gpu in gpus) - theirs)
@@ -127,14 +129,19 @@ def nvidia(unit: str) -> NvidiaFacts:
 
 
 def lost(lines: list[str]) -> list[str]:
-    """Those of the tool's lines that tell of a card gone from the bus."""
+    """Return the lines in which the vendor's tool reports a card that is gone from the bus."""
     return [line for line in lines if re.search(LOST, line) and not line[:1].isdigit()]
 
 
 def faults(lines: list[str]) -> list[tuple[str, str, str]]:
-    """For each card's row with an error in place of a value: the card's index, the error and the row."""
-    found = ((re.match(r"(\d+),", line), re.search(FAULTY_FIELD, line), line) for line in lines)
-    return [(row[1], error[0], line) for row, error, line in found if row and error]
+    """Find the rows that have an error in place of a value. Return the card's index, the error and the row of each."""
+    found = []
+    for line in lines:
+        index = re.match(r"(\d+),", line)
+        error = re.search(FAULTY_FIELD, line)
+        if index and error:
+            found.append((index[1], error[0], line))
+    return found
 
 
 def reboot_reason(facts: NvidiaFacts) -> str:

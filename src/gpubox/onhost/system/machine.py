@@ -44,7 +44,7 @@ def cores() -> int:
 
 
 def toolchain(*compilers: str) -> dict[str, list[int]]:
-    """Size and mtime of those compilers that exist. A reinstalled one is the same."""
+    """Return the size and mtime of those compilers that exist. Reinstalling one changes neither."""
     return {path: signature[:2] for path in compilers if (signature := files.signature(path))}
 
 
@@ -53,13 +53,13 @@ def boot() -> str:
 
 
 def reboot(ending: str) -> None:
-    """End this boot in a moment, once the answer has left."""
+    """Reboot in a moment, once this call has been answered, unless the boot `ending` is over already."""
     if boot() == ending:
         commands.check_output(
             "systemd-run", "--on-active=1", "--timer-property=AccuracySec=100ms", "systemctl", "reboot"
         )
 
 
-def settle() -> None:
-    """Wait for the boot to end, so that modules are loaded and services started."""
+def wait_for_boot() -> None:
+    """Wait until modules are loaded and services are started."""
     commands.run("systemctl", "is-system-running", "--wait", seconds=180)

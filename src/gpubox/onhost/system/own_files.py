@@ -1,4 +1,4 @@
-"""A file that a recipe wants on the host, with its text, mode and owner."""
+"""A file that a recipe's `File` step wants on the host, with its text, mode and owner."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def ids(owner: str) -> tuple[int, int] | None:
 
 
 def differences(stamp: str, wanted: Wanted) -> list[str]:
-    """What is not as wanted. What this user cannot look at is taken to be as it was written."""
+    """Name what is not as wanted. What this user cannot look at is taken to be as gpubox wrote it."""
     path = wanted["path"]
     record = files.load(stamp)
     try:
@@ -48,7 +48,7 @@ def differences(stamp: str, wanted: Wanted) -> list[str]:
         "mode": stat.S_IMODE(about.st_mode) == wanted["mode"],
         "owner": (about.st_uid, about.st_gid) == ids(wanted["owner"]),
     }
-    return [name for name, holds in same.items() if not holds]
+    return [name for name, is_same in same.items() if not is_same]
 
 
 def ensure(state: str, stamp: str, wanted: Wanted) -> None:

@@ -9,13 +9,13 @@ import time
 from typing import NamedTuple
 
 from ..runtime import commands, files
-from ..runtime.probe_cache import shared
+from ..runtime.probe_cache import cached
 
 ESTABLISHED = "01"
 LISTENING = "0A"
 
 
-def everyone() -> list[int]:
+def all_pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 
 
@@ -24,13 +24,12 @@ def argv(pid: int) -> list[str]:
 
 
 def environment(pid: int) -> dict[str, str]:
-    return {
-        name: value for name, _, value in (x.partition("=") for x in files.read(f"/proc/{pid}/environ").split("\0"))
-    }
+    assignments = (entry.partition("=") for entry in files.read(f"/proc/{pid}/environ").split("\0"))
+    return {name: value for name, _, value in assignments}
 
 
 def started(pid: int) -> float:
-    """When the process began, in seconds since the epoch."""
+    """Return when the process began, in seconds since the epoch."""
     fields = files.read(f"/proc/{pid}/stat").rpartition(")")[2].split()
     age = time.clock_gettime(time.CLOCK_BOOTTIME) - int(fields[19]) / os.sysconf("SC_CLK_TCK") if fields else 0
     return time.time() - age
@@ -40,24 +39,14 @@ def is_frozen(pid: int) -> bool:
     return bool(re.search(r"(?m)^State:\s+[Tt]", files.read(f"/proc/{pid}/status")))
 
 
-def naming(path: str) -> list[float]:
-    """When each process began that has this path among its arguments, in any spelling."""
-    real = os.path.realpath(path)
-
-    def names(pid: int) -> bool:
-        words = (word.rpartition("=")[2] for word in argv(pid)[1:] if len(word) < 1000)
-        with contextlib.suppress(OSError):
-            return any(
-                word == path or os.path.realpath(os.path.join(f"/proc/{pid}/cwd", word)) == real for word in words
-            )
-        return False
-
-    return [started(pid) for pid in everyone() if names(pid)]
+def is_in_any_command(path: str) -> bool:
+    """Whether a running process has this path among its arguments, in any spelling."""
+    return any(has_argument(pid, path) for pid in all_pids())
 
 
 def paths_of(pid: int) -> list[str]:
-    """Its program, its working folder, and each of its arguments taken for a path, as far as this user may see them."""
-    words = [word.rpartition("=")[2] for word in argv(pid) if len(word) < 1000]
+    """Return its program, its working folder, and each argument taken as a path, as far as this user may see them."""
+    words = argument_values(pid)
     try:
         folder = os.readlink(f"/proc/{pid}/cwd")
         program = os.readlink(f"/proc/{pid}/exe")
@@ -67,18 +56,18 @@ def paths_of(pid: int) -> list[str]:
 
 
 def unit_of(pid: int) -> str:
-    """The name of the service that it belongs to, if any."""
+    """Return the name of the service that the process belongs to, if any."""
     found = re.search(r"(?m)/([^/\n]+)\.service$", files.read(f"/proc/{pid}/cgroup"))
     return found[1] if found else ""
 
 
-@shared
+@cached
 def of_unit(unit: str) -> list[int]:
-    return [pid for pid in everyone() if unit_of(pid) == unit]
+    return [pid for pid in all_pids() if unit_of(pid) == unit]
 
 
 def cpu_seconds(unit: str) -> float:
-    """What the unit's processes have used."""
+    """Return the CPU time that the unit's processes have used."""
     stats = (files.read(f"/proc/{pid}/stat").rpartition(")")[2].split() for pid in of_unit(unit))
     return sum(int(ticks) for fields in stats for ticks in fields[11:13]) / os.sysconf("SC_CLK_TCK")
 
@@ -93,7 +82,7 @@ def sockets(pid: int) -> set[str]:
 
 
 def tcp_sockets(pid: int | str) -> list[list[str]]:
-    """The kernel's rows for the network that this process is in."""
+    """Return the rows of /proc/net/tcp for the network namespace that this process is in."""
     tables = (files.read(f"/proc/{pid}/net/{table}") for table in ("tcp", "tcp6"))
     return [line.split() for table in tables for line in table.splitlines()[1:]]
 
@@ -103,12 +92,12 @@ def port_in(row: list[str]) -> int:
 
 
 def listening() -> dict[str, tuple[int, str]]:
-    """Every listening socket, with its port and its owner's uid."""
+    """Return every listening socket, with its port and its owner's uid."""
     return {f"socket:[{row[9]}]": (port_in(row), row[7]) for row in tcp_sockets("self") if row[3] == LISTENING}
 
 
 def listeners(port: int) -> dict[str, str]:
-    """The sockets that listen on the port, each with its owner's uid."""
+    """Return the sockets that listen on the port, each with its owner's uid."""
     return {socket: uid for socket, (at, uid) in listening().items() if at == port}
 
 
@@ -117,29 +106,47 @@ def ports_of(pid: int) -> list[int]:
     return sorted(port for socket, (port, _) in listening().items() if socket in held)
 
 
-@shared
+def has_argument(pid: int, path: str) -> bool:
+    real = os.path.realpath(path)
+    with contextlib.suppress(OSError):
+        for word in argument_values(pid)[1:]:
+            if word == path or os.path.realpath(os.path.join(f"/proc/{pid}/cwd", word)) == real:
+                return True
+    return False
+
+
+def argument_values(pid: int) -> list[str]:
+    """Return the words of its command that are short enough for a path, each without any FLAG= before it."""
+    return [word.rpartition("=")[2] for word in argv(pid) if len(word) < 1000]
+
+
+@cached
 def port_owner(port: int, unit: str) -> str:
-    """Who listens on the port: "" for nobody, the unit's name when only its processes do, or else the stranger."""
+    """Say who listens on the port: "" for nobody, the unit's name if only its processes do, or else the other."""
     uids = listeners(port)
     if not uids:
         return ""
-    ours = of_unit(unit)
-    strange = set(uids).difference(*map(sockets, ours))
-    # Another user's descriptors are closed to us, so such a unit is known by its uid.
-    unseen = {re.findall(r"Uid:\s+(\d+)|$", files.read(f"/proc/{pid}/status"))[0] for pid in ours if not sockets(pid)}
-    strange = {socket for socket in strange if uids[socket] not in unseen}
-    if strange:
-        strange.intersection_update(listeners(port))  # one of ours may have ended meanwhile
-    if not strange:
+    others = set(uids)
+    for pid in of_unit(unit):
+        # Another user's descriptors cannot be read, so its sockets are told by its uid.
+        others -= sockets(pid) or {socket for socket, uid in uids.items() if uid == uid_of(pid)}
+    if others:
+        others &= listeners(port).keys()  # one of ours may have ended meanwhile
+    if not others:
         return unit
-    for pid in everyone():
-        if strange & sockets(pid):
+    for pid in all_pids():
+        if others & sockets(pid):
             return f"{files.read(f'/proc/{pid}/comm').strip()} (pid {pid})"
-    return f"a process of uid {uids[strange.pop()]}"
+    return f"a process of uid {uids[others.pop()]}"
+
+
+def uid_of(pid: int) -> str:
+    found = re.search(r"Uid:\s+(\d+)", files.read(f"/proc/{pid}/status"))
+    return found[1] if found else ""
 
 
 def connections_to(pid: int, port: int) -> int:
-    """How many are open to this port, in the network that this process is in."""
+    """Count the open connections to this port, in the network namespace that this process is in."""
     return sum(port_in(row) == port and row[3] == ESTABLISHED for row in tcp_sockets(pid))
 
 
@@ -149,7 +156,10 @@ class Connection(NamedTuple):
 
 
 def connections(port: int, pid: int) -> dict[str, Connection]:
-    """Those that have sent something to this port, by peer. With a pid, root looks in that process's network."""
+    """Return the connections that have sent a request to this port, by peer.
+
+    With a pid, which needs root, look in that process's network namespace.
+    """
     enter = ["nsenter", f"--net=/proc/{pid}/ns/net"] if pid else []
     listing = commands.run(*enter, "ss", "-Htni", f"sport = :{port}").text
     found = {}

@@ -1,13 +1,16 @@
-"""What systemd says of a unit now, and telling it what to do."""
+"""Asking systemd for a unit's state, and telling it what to do."""
 
 from __future__ import annotations
 
 import glob
+import re
 from typing import NamedTuple
 
 from ..runtime import commands
 
 SYSTEM = "/etc/systemd/system"
+PROPERTIES = """ActiveState SubState InvocationID Result FragmentPath MainPID NRestarts ExecMainStatus
+InactiveExitTimestampMonotonic ActiveExitTimestampMonotonic ExecMainExitTimestampMonotonic""".split()
 
 
 class State(NamedTuple):
@@ -30,27 +33,36 @@ class State(NamedTuple):
 
     @property
     def was_stopped(self) -> bool:
-        """A unit that is told to stop ceases to be active first, and its process exits afterwards."""
+        """Whether somebody stopped it. Then it ceased to be active before its process exited."""
         return self.active in ("inactive", "failed") and self.since < self.left < self.exited
 
     @property
     def died(self) -> bool:
-        exited_well = self.active == "inactive" and self.result == "success" and self.exited > 0
-        return self.detail.startswith("auto-restart") or (
-            (self.active == "failed" or exited_well) and not self.was_stopped
-        )
+        if self.detail.startswith("auto-restart"):
+            return True
+        has_exited = self.active == "inactive" and self.result == "success" and self.exited > 0
+        return (self.active == "failed" or has_exited) and not self.was_stopped
 
 
 def state(name: str) -> State:
-    texts = ["ActiveState", "SubState", "InvocationID", "Result", "FragmentPath"]
-    numbers = ["MainPID", "NRestarts", "ExecMainStatus"]
-    numbers += [f"{event}TimestampMonotonic" for event in ("InactiveExit", "ActiveExit", "ExecMainExit")]
-    result = commands.run("systemctl", "show", f"--property={','.join(texts + numbers)}", f"{name}.service")
-    shown = dict(line.split("=", 1) for line in result.lines if "=" in line and not result.code)
-    active, detail, invocation, outcome, fragment = (shown.get(key, "") for key in texts)
-    pid, restarts, status, since, left, exited = (int(shown.get(key) or 0) for key in numbers)
-    enabled = any(glob.glob(f"{SYSTEM}/*.target.{kind}/{name}.service") for kind in ("wants", "requires"))
-    return State(active, detail, enabled, pid, invocation, restarts, outcome, status, since, left, exited, fragment)
+    result = commands.run("systemctl", "show", f"--property={','.join(PROPERTIES)}", f"{name}.service")
+    shown = dict.fromkeys(PROPERTIES, "")
+    if not result.code:
+        shown.update(re.findall(r"(?m)^(\w+)=(.*)", result.text))
+    return State(
+        active=shown["ActiveState"],
+        detail=shown["SubState"],
+        enabled=any(glob.glob(f"{SYSTEM}/*.target.{kind}/{name}.service") for kind in ("wants", "requires")),
+        pid=int(shown["MainPID"] or 0),
+        invocation=shown["InvocationID"],
+        restarts=int(shown["NRestarts"] or 0),
+        result=shown["Result"],
+        status=int(shown["ExecMainStatus"] or 0),
+        since=int(shown["InactiveExitTimestampMonotonic"] or 0),
+        left=int(shown["ActiveExitTimestampMonotonic"] or 0),
+        exited=int(shown["ExecMainExitTimestampMonotonic"] or 0),
+        fragment=shown["FragmentPath"],
+    )
 
 
 def systemctl(*args: str) -> None:

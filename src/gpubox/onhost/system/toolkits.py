@@ -15,7 +15,7 @@ class Found(TypedDict):
     nvcc: str
     version: str
     architectures: list[int]  # those that it can build for
-    checked: list[int]  # those that it has been seen to
+    checked: list[int]  # those that it has been seen to build for
     cublas: bool
 
 

@@ -1,4 +1,4 @@
-"""Unit files: the one place that quotes for them, and reading back what one says."""
+"""systemd unit files: quoting for them, and parsing one that the user may have written."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ START_LINE = r"(?m)^[ \t]*ExecStart[ \t]*=(.*)$"
 
 
 def literal(text: str) -> str:
-    """For settings that take the rest of the line as it is, such as WorkingDirectory=."""
+    """Escape a value that systemd takes up to the end of its line, such as that of WorkingDirectory=."""
     return text.replace("%", "%%")
 
 
@@ -33,13 +33,13 @@ def assignment(name: str, value: str) -> str:
 
 
 def command_line(argv: list[str]) -> str:
-    """Variables are expanded in the arguments, and not in the program's path."""
+    """Quote a command for ExecStart=. systemd expands variables in the arguments, but not in the program's path."""
     words = [*argv[:1], *map(escaped, argv[1:])]
     return " ".join(quoted(literal(word)) for word in words)
 
 
 def escaped(argument: str) -> str:
-    """Only a reference to a secret is left for systemd to expand."""
+    """Escape an argument's dollar signs, but for a reference to a secret, which systemd is to expand."""
     return re.sub(rf"\${redaction.REFERENCE}", rf"${{{redaction.PREFIX}\1}}", argument.replace("$", "$$"))
 
 
@@ -58,17 +58,22 @@ def words(line: str) -> list[str]:
 
 def flag_values(argv: list[str], *names: str) -> list[str]:
     """Return every value that these flags are given, in order."""
-    split = [part for word in argv for part in (word.split("=", 1) if word.startswith("--") else [word])]
-    return [value for name, value in zip(split, split[1:]) if name in names]
+    parts = []
+    for word in argv:
+        parts += word.split("=", 1) if word.startswith("--") else [word]
+    return [value for name, value in zip(parts, parts[1:]) if name in names]
 
 
 def flag_value(argv: list[str], *names: str, default: str = "") -> str:
     """Return the value of the first of these flags that is given. Of a repeated flag, the last value counts."""
-    return next((values[-1] for values in (flag_values(argv, name) for name in names) if values), default)
+    for name in names:
+        if values := flag_values(argv, name):
+            return values[-1]
+    return default
 
 
 def settings(text: str, name: str) -> list[str]:
-    """The values of a setting, where an empty one clears those before it."""
+    """Return the values of a setting. An empty value clears those before it."""
     values: list[str] = []
     for value in re.findall(rf"(?m)^[ \t]*{name}[ \t]*=(.*)$", text):
         values = [*values, value.strip()] if value.strip() else []
@@ -81,7 +86,7 @@ def environment(text: str) -> dict[str, str]:
 
 
 def without(text: str, names: Container[str]) -> str:
-    """The unit's text, less these variables."""
+    """Return the unit's text without these variables."""
 
     def rest(line: re.Match[str]) -> str:
         given = environment(line[0])
@@ -94,29 +99,27 @@ def without(text: str, names: Container[str]) -> str:
 
 
 def variables_text(variables: dict[str, str]) -> str:
-    """As an EnvironmentFile."""
+    """Return the text of an EnvironmentFile."""
     return "".join(f'{name}="' + re.sub(r'(["\\`$])', r"\\\1", value) + '"\n' for name, value in variables.items())
 
 
 def variables_in(path: str) -> dict[str, str]:
-    """The variables of an EnvironmentFile."""
-
-    def unquoted(value: str) -> str:
-        quote = value[:1] if value[:1] in ("'", '"') and value.endswith(value[0]) else ""
-        return value[1:-1] if quote == "'" else re.sub(r"\\(.)", r"\1", value[1:-1] if quote else value)
-
-    return {name: unquoted(value.strip()) for name, value in re.findall(r"(?m)^[ \t]*(\w+)=(.*)", files.read(path))}
+    """Read the variables of an EnvironmentFile."""
+    lines = re.findall(r"(?m)^[ \t]*(\w+)=(.*)", files.read(path))
+    return {name: unquoted(value.strip()) for name, value in lines}
 
 
 class Unit(NamedTuple):
-    """A unit as it is on disk, reloaded or not."""
+    """A unit as it is on disk, whether or not systemd has reloaded it."""
 
     path: str
     text: str
     drop_ins: dict[str, str]
 
     def last(self, name: str) -> str:
-        return ["", *settings(self.whole, name)][-1]
+        """Return the value of the setting that is in force."""
+        values = settings(self.whole, name)
+        return values[-1] if values else ""
 
     @property
     def whole(self) -> str:
@@ -124,7 +127,10 @@ class Unit(NamedTuple):
 
     @property
     def argv(self) -> list[str]:
-        return [unescaped(word) if n else word.lstrip("-@+!") for n, word in enumerate(words(self.last("ExecStart")))]
+        command = words(self.last("ExecStart"))
+        if not command:
+            return []
+        return [command[0].lstrip("-@+!"), *map(unescaped, command[1:])]
 
     @property
     def workdir(self) -> str:
@@ -138,7 +144,7 @@ class Unit(NamedTuple):
 
     @property
     def variables(self) -> dict[str, str]:
-        """All that it sets: in its own file, in drop-ins, and in files that this user can read."""
+        """The variables that it sets: in its own file, in drop-ins, and in files that this user can read."""
         found = environment(self.whole)
         for path in settings(self.whole, "EnvironmentFile"):
             found.update(variables_in(path.lstrip("-")))
@@ -146,22 +152,31 @@ class Unit(NamedTuple):
 
     @property
     def overriding(self) -> list[str]:
+        """The drop-ins that replace its command."""
         return [path for path, text in self.drop_ins.items() if re.search(START_LINE, text)]
 
 
-def on_disk(name: str) -> Unit:
-    def joined(path: str) -> str:
-        return re.sub(
-            r"(?m)^([^#;\n].*?)[ \t]*\\\n(?:.*\\\n)*.*", lambda m: re.sub(r"\s*\\\n\s*", " ", m[0]), files.read(path)
-        )
+def unquoted(value: str) -> str:
+    if value.startswith("'") and value.endswith("'"):
+        return value[1:-1]
+    if value.startswith('"') and value.endswith('"'):
+        value = value[1:-1]
+    return re.sub(r"\\(.)", r"\1", value)
 
-    path = place_of(name)
-    drop_ins = drop_ins_of(name)
-    return Unit(path, joined(path), {drop_in: joined(drop_in) for drop_in in drop_ins})
+
+def on_disk(name: str) -> Unit:
+    path = path_of(name)
+    return Unit(path, read_joined(path), {drop_in: read_joined(drop_in) for drop_in in drop_ins_of(name)})
+
+
+def read_joined(path: str) -> str:
+    """Read a unit file, and join the lines that end in a backslash to the next."""
+    continued_line = r"(?m)^([^#;\n].*?)[ \t]*\\\n(?:.*\\\n)*.*"
+    return re.sub(continued_line, lambda line: re.sub(r"\s*\\\n\s*", " ", line[0]), files.read(path))
 
 
 def local(*more: str) -> dict[str, Unit]:
-    """The services whose files are in /etc, and these, by name."""
+    """Return the services whose files are in /etc, and these others, by name."""
     paths = [path for path in glob.glob(f"{SYSTEM}/*.service") if not os.path.islink(path)]
     names = {os.path.splitext(os.path.basename(path))[0] for path in paths}
     return {name: on_disk(name) for name in sorted({*names, *more})}
@@ -195,8 +210,8 @@ def own_path(name: str) -> str:
     return f"{SYSTEM}/{name}.service"
 
 
-def place_of(name: str) -> str:
-    """The unit's file: the one in /etc, or else wherever systemd has found one, masked or not."""
+def path_of(name: str) -> str:
+    """Return the unit's file: the one in /etc, or else wherever systemd has found one, even if it is masked."""
 
     def has_text(path: str) -> bool:
         return os.path.isfile(path) and os.path.getsize(path) > 0 and path != trial_path(name)
