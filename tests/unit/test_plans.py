@@ -351,7 +351,7 @@ def serving(closed=True, **settings):
         bench.context({"model": replace(bench.earlier["model"], artifact=ARTIFACT)})
     )
     placement = records.placement_of(bench.step.server, release, closed)
-    members = {"ninfer": {"front": bench.step.front, "models": []}} if closed else {}
+    members = {"ninfer": {"frontend": bench.step.frontend, "models": []}} if closed else {}
     process = {
         "command": release["command"],
         "port": 8080,
@@ -388,7 +388,7 @@ def serving(closed=True, **settings):
         "watch": bench.step.watch(bench.context(), release),
         "watchdog_damage": [],
         "alerts": {"present": False, "digest": "", "lost": False},
-        "gateway": {"state": {"members": members}, "present": closed, "people": {"keys": {}, "revoked": {}}},
+        "gateway": {"state": {"backends": members}, "present": closed, "key_store": {"keys": {}, "revoked": {}}},
         "strangers": [],
         "process": process | {"network": placement.network, "closed": closed},
     }
@@ -489,7 +489,7 @@ def auth(value):
 )
 def test_who_needs_a_key(facts, settings, said, closed):
     check(plan := Bench("service", **settings).plan(facts), said, None if closed is None else CUTOVER)
-    assert closed is None or bool(plan.job.call.args[1]["front"]) == closed
+    assert closed is None or bool(plan.job.call.args[1]["frontend"]) == closed
 
 
 @pytest.mark.parametrize(

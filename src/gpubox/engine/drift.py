@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpubox.diagnosis.checks import Finding
-from gpubox.engine import frontend
+from gpubox.engine import gateway_rules
 from gpubox.engine.engine import Command, Engine
 from gpubox.engine.installed import (
     changed_settings,
@@ -35,16 +35,16 @@ class Drift:
     server: Server
     facts: service.Facts
     wanted: Release
-    front: Frontend | None  # None for a server that is to need no key
+    frontend: Frontend | None  # None for a server that is to need no key
 
     @property
     def placement(self) -> Placement:
-        return records.placement_of(self.server, self.wanted, closed=bool(self.front))
+        return records.placement_of(self.server, self.wanted, closed=bool(self.frontend))
 
     @property
     def wanted_unit(self) -> str:
         """The unit as the probe would show it."""
-        unit = records.unit_text(self.server, self.wanted, closed=bool(self.front))
+        unit = records.unit_text(self.server, self.wanted, closed=bool(self.frontend))
         return environment_file.without_secrets(unit)
 
     @property
@@ -67,7 +67,7 @@ class Drift:
             return "start the service" if self.facts["unit"] else "install and start the service"
         launch = self.launch_of(process)
         serve = with_bus_order(self.engine, self.running_serve(process), process)
-        keeps_auth = process["closed"] == bool(self.front)
+        keeps_auth = process["closed"] == bool(self.frontend)
         reasons = {
             "a new program": not running_program or running_program != self.wanted["program"],
             "another model": self.has_another_model(process),
@@ -75,8 +75,8 @@ class Drift:
             "new flags": serve != self.wanted_serve or not process["variables_match"],
             "another user": launch["user"] != self.wanted["user"],
             "another log": launch["log"] != self.wanted["log"],
-            "a move behind the gateway": self.front and (process["keyed"] or not process["closed"]),
-            "an end to its key": not self.front and (process["closed"] or self.facts["auth"] == "engine"),
+            "a move behind the gateway": self.frontend and (process["keyed"] or not process["closed"]),
+            "an end to its key": not self.frontend and (process["closed"] or self.facts["auth"] == "engine"),
             "another network": keeps_auth and process["network"] != self.placement.network,
             "a dead engine": engine_api.matches(self.server["dead"], process["dying"]),
             "an unfinished cutover": self.facts["on_trial"],
@@ -103,9 +103,10 @@ class Drift:
             "update the unit, with no restart": facts["unit"] != self.wanted_unit or not facts["release"],
             "put back the release's program": not facts["intact"],
             f"write {', '.join(stale)}": stale,
-            "take GPUBOX_API_KEY": self.front and key and not self.gateway_has(key),
-            "record whether it needs a key": facts["recorded"]["auth"] != (access.KEY if self.front else access.NONE),
-            "remove what is left of the gateway": not self.front and frontend.has_leftovers(facts, host),
+            "take GPUBOX_API_KEY": self.frontend and key and not self.gateway_has(key),
+            "record whether it needs a key": facts["recorded"]["auth"]
+            != (access.KEY if self.frontend else access.NONE),
+            "remove what is left of the gateway": not self.frontend and gateway_rules.has_leftovers(facts, host),
             "update the watchdog": facts["watch"] != watch,
             "update the alerts": alerts.differ(facts["alerts"], host.alerts.command, host.user),
             "keep its settings from the host's other users": facts["exposed"],
@@ -115,7 +116,7 @@ class Drift:
         return next((reason for reason, applies in reasons.items() if applies), "")
 
     def gateway_has(self, key: str) -> bool:
-        return bool(api_keys.name_of(self.facts["gateway"]["people"], api_keys.hashed(key)))
+        return bool(api_keys.name_of(self.facts["gateway"]["key_store"], api_keys.hashed(key)))
 
     def user_decisions(self) -> Iterator[Finding]:
         """Find a rollback or a hand edit that this run would undo."""

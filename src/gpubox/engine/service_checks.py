@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpubox.diagnosis import firewall
 from gpubox.diagnosis.checks import Finding, warning
-from gpubox.engine import frontend
+from gpubox.engine import gateway_rules
 from gpubox.engine.drift import Drift
 from gpubox.onhost.releases import service
 from gpubox.onhost.runtime import redaction
@@ -22,7 +22,7 @@ def findings(drift: Drift, ports: list[int], context: Context) -> Iterator[Findi
     """`ports` are those that the server is to take on the host."""
     yield from of_unit(drift)
     yield from of_shared_resources(drift, ports, context)
-    yield from frontend.findings(drift.facts, context.host, drift.engine.serve, drift.wanted["endpoint"]["model"])
+    yield from gateway_rules.findings(drift.facts, context.host, drift.engine.serve, drift.wanted["endpoint"]["model"])
     if not context.force:
         yield from drift.user_decisions()
     yield from warnings(drift)
@@ -41,11 +41,11 @@ def of_unit(drift: Drift) -> Iterator[Finding]:
 def of_shared_resources(drift: Drift, ports: list[int], context: Context) -> Iterator[Finding]:
     """Find a port or a log that somebody else has."""
     owners = dict(drift.facts["strangers"])
-    for name, backend in frontend.backends_of(drift.facts).items():
-        owners[backend["front"]["port"]] = f"the instance {name}"
+    for name, backend in gateway_rules.backends_of(drift.facts).items():
+        owners[backend["frontend"]["port"]] = f"the instance {name}"
     for other in context.neighbours:
         owners[other["port"]] = f"the instance {other['name']}"
-    owners.pop(frontend.released_port(drift.facts, context.host, drift.front), None)
+    owners.pop(gateway_rules.released_port(drift.facts, context.host, drift.frontend), None)
     for port, owner in owners.items():
         if port in ports:
             yield Finding("port", f"port {port} is held by {owner}", "choose another port, or remove what holds it")
@@ -57,11 +57,11 @@ def of_shared_resources(drift: Drift, ports: list[int], context: Context) -> Ite
 def warnings(drift: Drift) -> Iterator[Finding]:
     facts = drift.facts
     engine = drift.engine
-    if drift.front and facts["process"] and facts["auth"] in ("none", "left open"):
+    if drift.frontend and facts["process"] and facts["auth"] in ("none", "left open"):
         yield warning("api-key", "the server has been open, and now every client needs a key", "hand the key out")
     if engine.serve.network == isolation.HOST and engine.exposure():
         other_ports = [port for port in engine.ports() if port != engine.serve.port]
-        client_port = frontend.wanted(engine.host, engine.serve)["port"]
+        client_port = gateway_rules.wanted_frontend(engine.host, engine.serve)["port"]
         yield warning("exposure", engine.exposure(), firewall.to_close(facts["firewall"], other_ports, client_port))
     if facts["alerts"]["lost"] and not engine.host.alerts.command:
         yield warning("alerts", "the host's alerts.command is damaged, so no alert is sent", "give it again")

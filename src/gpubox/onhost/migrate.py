@@ -145,10 +145,12 @@ ROUTES = {"queued": ["* /v1/*"], "quick": ["GET /v1/models"]}
 
 def gateway(record: dict[str, Any]) -> dict[str, Any]:
     """Complete gateway.json. Each engine wants its own key until it has been restarted."""
-    for backend in record["members"].values():
-        if backend["front"].pop("engine_port", None):
-            backend["front"]["own_port"] = True
+    for instance, backend in record.pop("members", {}).items():
+        backend["frontend"] = backend.pop("front")
+        if backend["frontend"].pop("engine_port", None):
+            backend["frontend"]["own_port"] = True
             backend.update(routes=ROUTES, keyed=True)
+        record["backends"][instance] = backend
     return record
 
 

@@ -3,7 +3,7 @@
 import time
 
 from gpubox.engine import service_checks
-from gpubox.onhost.gateway import backends
+from gpubox.onhost.gateway import registration
 from gpubox.onhost.releases import control, cutover
 from gpubox.onhost.releases.service import Facts
 from gpubox.onhost.runtime import jobs
@@ -65,14 +65,14 @@ def prepare_gateway(target: Target, facts: Facts, runs: Jobs) -> None:
     """A release is never given a key, so an engine that has had one goes behind the gateway when it is rolled back."""
     if facts["auth"] == "engine":
         step = target.service
-        order: backends.Order = {
-            "front": step.front,
+        order: registration.Order = {
+            "frontend": step.frontend,
             "address": target.address.lower(),
             "hashes": {},
             "force": False,
             "opens": False,
         }
-        work = call(backends.prepare, step.server, order, target.host.network_options)
+        work = call(registration.prepare, step.server, order, target.host.network_options)
         runs.run("gateway", Job(work, root=True, stoppable=False))
 
 
@@ -121,7 +121,7 @@ def job_for(target: Target, verb: str, leaving: str, to: str) -> Job:
     if verb == "rollback":
         kept = target.session.ask(call(records.kept, step.server))
         by_release = {each["id"]: step.prerequisites(paths, each["command"]) for each in kept}
-        work = call(cutover.rollback, step.server, leaving, to, by_release, step.front)
+        work = call(cutover.rollback, step.server, leaving, to, by_release, step.frontend)
     else:
         needs = step.prerequisites(paths, target.facts[step.name]["launch"]["command"])
         work = call(control.control, step.server, verb, needs)

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from gpubox.engine import frontend
+from gpubox.engine import gateway_rules
 from gpubox.onhost.runtime import redaction
 from gpubox.recipe import Recipe
 from gpubox.runner.assemble import from_settings, service_of
@@ -25,7 +25,7 @@ def unit(entry: Entry[Recipe], secrets: Secrets) -> str:
     host, steps = from_settings(entry, secrets, own_home(entry))
     require_settings(steps, steps)
     service = service_of(steps)
-    closed = frontend.needs_key(host, service.settings, "new")
+    closed = gateway_rules.needs_key(host, service.settings, "new")
     return service.builder(closed).unit({step.name: step.result for step in steps}, "current")
 
 

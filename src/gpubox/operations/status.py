@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from gpubox.engine import frontend
+from gpubox.engine import gateway_rules
 from gpubox.engine.engine import Engine
 from gpubox.engine.installed import cards_of
 from gpubox.onhost.monitor import alerts, health
@@ -36,11 +36,11 @@ def last_error(target: Target, facts: service.Facts) -> str:
 
 
 def gateway_of(target: Target, facts: service.Facts) -> dict[str, Any] | None:
-    if not (member := frontend.own_backend(facts, target.host)):
+    if not (backend := gateway_rules.own_backend(facts, target.host)):
         return None
     is_private = facts["recorded"]["auth"] and not facts["recorded"]["port"]
     engine_port = None if is_private else facts["recorded"]["port"] or (facts["process"] and facts["process"]["port"])
-    return {"port": member["front"]["port"], "running": facts["gateway"]["running"], "engine_port": engine_port}
+    return {"port": backend["frontend"]["port"], "running": facts["gateway"]["running"], "engine_port": engine_port}
 
 
 def gateway_text(gateway: dict[str, Any]) -> str:

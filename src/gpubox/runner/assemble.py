@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gpubox.engine import frontend
+from gpubox.engine import gateway_rules
 from gpubox.recipe import Recipe
 from gpubox.registry import blaming
 from gpubox.runner.plan import Steps, check_order
@@ -28,7 +28,7 @@ def steps_of(entry: Entry[Recipe], host: Host) -> list[Step[Any]]:
         check_order(steps)
         if archives := archives_of(entry.settings):
             steps = with_archives(steps, service_of(steps), archives)
-        if frontend.key_setting(host, service_of(steps).settings) is not False:
+        if gateway_rules.key_setting(host, service_of(steps).settings) is not False:
             steps = with_gateway(steps, service_of(steps))
             check_order(steps)
     return steps

@@ -16,7 +16,7 @@ def new_key() -> str:
 
 def is_needed(facts: service.Facts) -> bool:
     """A box whose keys were all revoked is meant to have none."""
-    known = facts["gateway"]["people"]
+    known = facts["gateway"]["key_store"]
     return facts["auth"] == "gateway" and not known["keys"] and not known["revoked"]
 
 

@@ -3,7 +3,7 @@
 import socket
 
 from gpubox.diagnosis import firewall
-from gpubox.engine import frontend
+from gpubox.engine import gateway_rules
 from gpubox.onhost.gateway.state import AUTO, Backend, Frontend, has_user_certificate
 from gpubox.onhost.monitor import liveness
 from gpubox.onhost.releases import service
@@ -47,10 +47,10 @@ def add_to_save(target: Target, saver: Saver[Recipe]) -> None:
 
 def show_server(target: Target, answer: liveness.Facts, brief: bool, first_key: FirstKey | None) -> None:
     facts = target.service_facts
-    backend = frontend.own_backend(facts, target.host)
+    backend = gateway_rules.own_backend(facts, target.host)
     host, port = listening_address(facts, answer, backend)
     address = target.address if host in ("0.0.0.0", "::") else host
-    url = url_of(address, port, backend["front"] if backend else None)
+    url = url_of(address, port, backend["frontend"] if backend else None)
     target.result.data["server"] = {
         "url": f"{url}/v1",
         "model": answer["model"],
@@ -81,7 +81,7 @@ def show_server(target: Target, answer: liveness.Facts, brief: bool, first_key: 
 def listening_address(facts: service.Facts, answer: liveness.Facts, backend: Backend | None) -> tuple[str, int]:
     """Return the address of the gateway, of the engine's socket unit, or of the engine: whichever clients use."""
     if backend:
-        return backend["front"]["host"], backend["front"]["port"]
+        return backend["frontend"]["host"], backend["frontend"]["port"]
     if facts["process"] and facts["process"]["network"]:
         return facts["launch"]["listen"]["host"], facts["launch"]["listen"]["port"]
     return answer["host"], answer["port"]
@@ -99,12 +99,12 @@ def key_advice(target: Target, facts: service.Facts) -> str:
         return "any text, such as sk-none"
     if target.secrets.known("api") or facts["auth"] == "engine":
         return "the value of GPUBOX_API_KEY"
-    who = "as before" if facts["gateway"]["people"]["keys"] else "nobody has one, so nobody is let in"
+    who = "as before" if facts["gateway"]["key_store"]["keys"] else "nobody has one, so nobody is let in"
     return f"{who}; to make one: {{inv}} keys --add NAME"
 
 
 def certificate_rows(backend: Backend | None) -> list[tuple[str, str]]:
-    if not backend or backend["front"]["tls"] != AUTO:
+    if not backend or backend["frontend"]["tls"] != AUTO:
         return []
     return [
         ("Certificate", "from the box's own authority: {inv} keys --ca > box-ca.pem"),

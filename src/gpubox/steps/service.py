@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import structs
 
-from gpubox.engine import frontend, service_checks
+from gpubox.engine import gateway_rules, service_checks
 from gpubox.engine.drift import Drift
 from gpubox.engine.engine import Engine, Paths
 from gpubox.engine.installed import cards_of, installed_settings
@@ -56,7 +56,7 @@ class Service(Step[service.Facts]):
         self.engine = without_removed_secrets(self.engine)
         self.settings = self.engine.serve
         self.server = self.engine.server()
-        self.front = frontend.wanted(self.engine.host, self.settings)
+        self.frontend = gateway_rules.wanted_frontend(self.engine.host, self.settings)
         self.templates = {path.format(unit=self.server["unit"]): name for path, name in SUPPORT_FILES.items()}
 
     def probe(self, host: Host) -> Call[service.Facts]:
@@ -98,11 +98,11 @@ class Service(Step[service.Facts]):
         if "serve" in settings:
             settings["serve"]["auth"] = "none" if facts["auth"] == "none" else "key"
             settings["serve"]["network"] = facts["launch"]["network"]
-        return settings | frontend.installed_settings(facts, self.engine.host)
+        return settings | gateway_rules.installed_settings(facts, self.engine.host)
 
-    def front_for(self, facts: service.Facts) -> Frontend | None:
+    def frontend_for(self, facts: service.Facts) -> Frontend | None:
         """Return where the gateway is to listen for it on this host, or None if it is to need no key."""
-        return self.front if frontend.needs_key(self.engine.host, self.settings, facts["auth"]) else None
+        return self.frontend if gateway_rules.needs_key(self.engine.host, self.settings, facts["auth"]) else None
 
     def server_for(self, context: Context) -> Server:
         return {**self.server, "any_answer": "answer" in context.skipped_checks}
@@ -112,7 +112,7 @@ class Service(Step[service.Facts]):
 
     def builder_for(self, facts: service.Facts) -> ReleaseBuilder:
         held = {name: value for name, value in facts["secrets"].items() if name not in self.named_variables}
-        return replace(self.builder(bool(self.front_for(facts))), held_secrets=held)
+        return replace(self.builder(bool(self.frontend_for(facts))), held_secrets=held)
 
     def wanted_release(self, facts: service.Facts, context: Context) -> Release:
         """A name depends on secrets that only the host may have. If all else agrees, keep the installed name."""
@@ -126,7 +126,7 @@ class Service(Step[service.Facts]):
         return builder.release(context)
 
     def drift(self, facts: service.Facts, context: Context) -> Drift:
-        return Drift(self.engine, self.server, facts, self.wanted_release(facts, context), self.front_for(facts))
+        return Drift(self.engine, self.server, facts, self.wanted_release(facts, context), self.frontend_for(facts))
 
     def running_program(self, facts: service.Facts, context: Context) -> str:
         """Return the digest of the running program's inputs, or "" if that is unknown."""
@@ -148,9 +148,9 @@ class Service(Step[service.Facts]):
     def repair_reason(self, drift: Drift, context: Context) -> str:
         if reason := drift.repair_reason(self.support_files(context.host), self.watch(context, drift.wanted)):
             return reason
-        backend = frontend.own_backend(drift.facts, context.host)
+        backend = gateway_rules.own_backend(drift.facts, context.host)
         gateway = context.earlier.get(GATEWAY_STEP)
-        if backend and backend["front"] != self.front and gateway and not gateway.job:
+        if backend and backend["frontend"] != self.frontend and gateway and not gateway.job:
             return "give the gateway its new settings"  # the gateway's step has left that to this one
         return ""
 
@@ -175,7 +175,7 @@ class Service(Step[service.Facts]):
             "key": host.secrets.known("api"),
             "variables": builder.hidden_variables(paths),
             "kept_secrets": builder.kept_secrets(paths),
-            "front": drift.front,
+            "frontend": drift.frontend,
             "may_open": self.settings.auth == "none",
             "watch": self.watch(context, drift.wanted),
             "alert": host.alerts.command,

@@ -24,7 +24,7 @@ class Key(TypedDict):
     made: str  # in the log's form; "" if that is lost
 
 
-class People(TypedDict):
+class KeyStore(TypedDict):
     keys: dict[str, Key]  # by name
     revoked: dict[str, str]  # the name that each hash had
 
@@ -33,9 +33,9 @@ def hashed(key: str) -> str:
     return hashlib.sha256(key.encode()).hexdigest()
 
 
-def load() -> People:
+def load() -> KeyStore:
     """The record and HAProxy's table each hold every key and every revocation, so either may be lost."""
-    people = cast(People, {"keys": {}, "revoked": {}, **files.load(RECORD)})
+    people = cast(KeyStore, {"keys": {}, "revoked": {}, **files.load(RECORD)})
     people["revoked"].update(re.findall(r"(?m)^#([0-9a-f]{64})(\S+)\n", files.read(PEOPLE_MAP)))
     people["keys"] = {name: key for name, key in people["keys"].items() if key["hash"] not in people["revoked"]}
     for key_hash, name in haproxy.table(PEOPLE_MAP).items():
@@ -44,17 +44,17 @@ def load() -> People:
     return people
 
 
-def names_by_hash(people: People) -> dict[str, str]:
+def names_by_hash(people: KeyStore) -> dict[str, str]:
     return {key["hash"]: name for name, key in people["keys"].items()}
 
 
-def table_text(people: People) -> str:
+def table_text(people: KeyStore) -> str:
     """A revoked key is a comment as long as its entry was, so that revoking needs no room on the disk."""
     revoked = "".join(f"#{key_hash}{name}\n" for key_hash, name in sorted(people["revoked"].items()))
     return revoked + haproxy.table_text(dict(sorted(names_by_hash(people).items())))
 
 
-def is_stored(people: People) -> bool:
+def is_stored(people: KeyStore) -> bool:
     is_readable = os.path.exists(PEOPLE_MAP) and bool(os.stat(PEOPLE_MAP).st_mode & stat.S_IRGRP)
     return is_readable and files.read(PEOPLE_MAP) == table_text(people) and files.load(RECORD) == people
 
@@ -67,7 +67,7 @@ def left_out() -> list[str]:
     return [name for name, key in load()["keys"].items() if key["hash"] not in table]
 
 
-def store(people: People) -> None:
+def store(people: KeyStore) -> None:
     text = table_text(people)
     try:
         files.write(PEOPLE_MAP, text, 0o640)
@@ -79,11 +79,11 @@ def store(people: People) -> None:
         files.store(RECORD, people, mode=0o640)
 
 
-def name_of(people: People, key_hash: str) -> str:
+def name_of(people: KeyStore, key_hash: str) -> str:
     return next((name for name, key in people["keys"].items() if key["hash"] == key_hash), "")
 
 
-def are_new(people: People, hashes: dict[str, str]) -> dict[str, str]:
+def are_new(people: KeyStore, hashes: dict[str, str]) -> dict[str, str]:
     """Of an inventory's keys, those that can be added: the name is free, and the key is neither known nor revoked."""
     unknown = {
         each: name for name, each in hashes.items() if each not in people["revoked"] and not name_of(people, each)
@@ -92,7 +92,7 @@ def are_new(people: People, hashes: dict[str, str]) -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def edited() -> Iterator[People]:
+def edited() -> Iterator[KeyStore]:
     """What the block leaves holds at once. A key that it revokes is shut out even if that cannot be stored."""
     with state.lock("people"):
         people = load()
@@ -110,12 +110,12 @@ def edited() -> Iterator[People]:
             holds.end_requests(people["revoked"])
 
 
-def retire(people: People, name: str) -> None:
+def retire(people: KeyStore, name: str) -> None:
     if key := people["keys"].pop(name, None):
         people["revoked"][key["hash"]] = name
 
 
-def put(people: People, name: str, key_hash: str) -> None:
+def put(people: KeyStore, name: str, key_hash: str) -> None:
     """Give the name this key in place of any other, unless somebody has it already."""
     if not name_of(people, key_hash):
         retire(people, name)
@@ -125,7 +125,7 @@ def put(people: People, name: str, key_hash: str) -> None:
 
 def require_gateway(login: str) -> None:
     """Also see that the login can read what is written next."""
-    if not (state.load()["members"] or os.path.exists(state.CONFIG)):
+    if not (state.load()["backends"] or os.path.exists(state.CONFIG)):
         fix = "this puts the server behind one: {inv} provision --set serve.auth=key"
         raise Failure("this host has no gateway, so it has no keys", fix, code=NEEDS_PERSON)
     permissions.make_private(login)

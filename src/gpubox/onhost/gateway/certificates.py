@@ -173,46 +173,53 @@ def issue(now: State, names: list[str], earlier: Certificate | None, may_replace
     raise Failure("the box's certificate authority cannot vouch for these names", fix, code=NEEDS_PERSON)
 
 
-def names_for(now: State, fronts: list[Frontend]) -> list[str]:
-    return sorted({now["address"], *(name for front in fronts if front["tls"] == AUTO for name in front["names"])})
+def names_for(now: State, frontends: list[Frontend]) -> list[str]:
+    return sorted(
+        {now["address"], *(name for frontend in frontends if frontend["tls"] == AUTO for name in frontend["names"])}
+    )
 
 
-def is_current(now: State, front: Frontend, fronts: list[Frontend]) -> bool:
-    """Whether the front, which is one of these, has its certificate. A file that this user cannot see is unchanged."""
-    made = now["certificates"].get(state.source_of(front))
+def is_current(now: State, frontend: Frontend, frontends: list[Frontend]) -> bool:
+    """Whether the frontend, which is one of these, has its certificate.
+
+    A file that cannot be seen counts as unchanged.
+    """
+    made = now["certificates"].get(state.source_of(frontend))
     if not (made and state.is_as_written(made["path"])):
-        return not front["tls"]
-    if state.has_user_certificate(front):
-        return all(files.signature(path) in (None, then) for path, then in zip(front["tls"], made["made_from"]))
+        return not frontend["tls"]
+    if state.has_user_certificate(frontend):
+        return all(files.signature(path) in (None, then) for path, then in zip(frontend["tls"], made["made_from"]))
     is_fresh = made["ends"] > time.time() + RENEWAL_DAYS * DAY and state.is_as_written(now["authority"])
-    return is_fresh and made["made_from"] == names_for(now, fronts)
+    return is_fresh and made["made_from"] == names_for(now, frontends)
 
 
-def copy_or_keep(front: Frontend, earlier: Certificate | None) -> Certificate:
+def copy_or_keep(frontend: Frontend, earlier: Certificate | None) -> Certificate:
     """One instance's bad files must not hold up the others."""
     try:
-        return copy(front["tls"])
+        return copy(frontend["tls"])
     except Failure as failure:
         if not (earlier and state.is_as_written(earlier["path"])):
             raise
-        meter.note(f"port {front['port']} keeps its certificate, since {failure.message}")
+        meter.note(f"port {frontend['port']} keeps its certificate, since {failure.message}")
         return earlier
 
 
-def obtain(now: State, fronts: list[Frontend], may_replace: bool = False) -> State:
+def obtain(now: State, frontends: list[Frontend], may_replace: bool = False) -> State:
     """The state with the certificates that these need. New ones are written beside those in use.
 
     `may_replace` is for a run that has asked about a new authority. An earlier run's answer counts for nothing else.
     """
     found = {}
     authority = now["authority"]
-    for source, front in {state.source_of(front): front for front in fronts if front["tls"]}.items():
-        if is_current(now, front, fronts):
+    for source, frontend in {state.source_of(frontend): frontend for frontend in frontends if frontend["tls"]}.items():
+        if is_current(now, frontend, frontends):
             found[source] = now["certificates"][source]
-        elif state.has_user_certificate(front):
-            found[source] = copy_or_keep(front, now["certificates"].get(source))
+        elif state.has_user_certificate(frontend):
+            found[source] = copy_or_keep(frontend, now["certificates"].get(source))
         else:
-            found[source], authority = issue(now, names_for(now, fronts), now["certificates"].get(source), may_replace)
+            found[source], authority = issue(
+                now, names_for(now, frontends), now["certificates"].get(source), may_replace
+            )
     return {**now, "certificates": found, "authority": authority}
 
 
@@ -232,6 +239,6 @@ def drop_unused(before: State, now: State) -> None:
 
 def authority() -> str:
     now = state.load()
-    if not any(member["front"]["tls"] == AUTO for member in now["members"].values()):
+    if not any(backend["frontend"]["tls"] == AUTO for backend in now["backends"].values()):
         raise Failure("this host has no authority, since it has no gateway whose tls is auto", code=NEEDS_PERSON)
     return commands.check_output("openssl", "x509", "-in", now["authority"]) + "\n"

@@ -13,31 +13,31 @@ from .state import CONFIG, ROUTES_MAP, UNIT, Backend, Frontend, State
 QUIET_WITHIN = 6 * 3600  # seconds. After a reload two workers count the slots, each for itself
 
 
-def fronts(now: State) -> list[Frontend]:
-    return [member["front"] for member in now["members"].values()]
+def frontends_of(now: State) -> list[Frontend]:
+    return [backend["frontend"] for backend in now["backends"].values()]
 
 
-def with_member(now: State, instance: str, member: Backend | None) -> State:
+def with_backend(now: State, instance: str, backend: Backend | None) -> State:
     """Those who share its port follow it to another address or certificate."""
-    members = {name: other for name, other in now["members"].items() if name != instance}
-    if member:
-        ours = member["front"]
-        for name, other in members.items():
-            if other["front"]["port"] == ours["port"]:
-                members[name] = {**other, "front": {**other["front"], "host": ours["host"], "tls": ours["tls"]}}
-        members[instance] = member
-    return {**now, "members": members}
+    backends = {name: other for name, other in now["backends"].items() if name != instance}
+    if backend:
+        ours = backend["frontend"]
+        for name, other in backends.items():
+            if other["frontend"]["port"] == ours["port"]:
+                backends[name] = {**other, "frontend": {**other["frontend"], "host": ours["host"], "tls": ours["tls"]}}
+        backends[instance] = backend
+    return {**now, "backends": backends}
 
 
 def shape(now: State) -> str:
     """The configuration, less what a running HAProxy can be told."""
-    members: dict[str, Backend] = {name: {**member, "slots": 0} for name, member in now["members"].items()}
-    return config.text({**now, "members": members})
+    backends: dict[str, Backend] = {name: {**backend, "slots": 0} for name, backend in now["backends"].items()}
+    return config.text({**now, "backends": backends})
 
 
 def set_routes(now: State) -> None:
     had = haproxy.table(ROUTES_MAP)
-    engine_keys = [f"key:{name}" for name, member in now["members"].items() if member["keyed"]]
+    engine_keys = [f"key:{name}" for name, backend in now["backends"].items() if backend["keyed"]]
     entries = {**{entry: had[entry] for entry in engine_keys if entry in had}, **config.routes(now)}
     if entries != had or not state.is_as_written(ROUTES_MAP):
         state.write(ROUTES_MAP, haproxy.table_text(entries))
@@ -46,7 +46,7 @@ def set_routes(now: State) -> None:
 
 def needs_reload(now: State, wanted: State) -> bool:
     is_as_known = files.read(CONFIG) == config.text(now)
-    is_open = all(processes.port_owner(front["port"], UNIT) == UNIT for front in fronts(wanted))
+    is_open = all(processes.port_owner(frontend["port"], UNIT) == UNIT for frontend in frontends_of(wanted))
     return shape(now) != shape(wanted) or not is_as_known or not is_open
 
 
@@ -57,7 +57,7 @@ def apply(wanted: State, before_reload: Callable[[], None] = lambda: None) -> No
     set_routes(wanted)
     before_reload()
     try:
-        if wanted["members"]:
+        if wanted["backends"]:
             if text != files.read(CONFIG):
                 haproxy.check(text)
             haproxy.configure(text, needs_reload(now, wanted))
@@ -72,7 +72,7 @@ def apply(wanted: State, before_reload: Callable[[], None] = lambda: None) -> No
 
 def try_out(wanted: State) -> None:
     """Until the next `apply` or boot, since what is stored stays as it is."""
-    if wanted["members"]:
+    if wanted["backends"]:
         stored = files.read(CONFIG)
         haproxy.configure(config.text(wanted), reload=True)
         state.write(CONFIG, stored, 0o640)
@@ -83,16 +83,16 @@ def try_out(wanted: State) -> None:
 def renew() -> None:
     """For the timer: the box's own certificate before it ends, and a person's once its files have changed."""
     now = state.load()
-    if all(certificates.is_current(now, front, fronts(now)) for front in fronts(now)):
+    if all(certificates.is_current(now, frontend, frontends_of(now)) for frontend in frontends_of(now)):
         return
     holds.await_quiet(QUIET_WITHIN)
     with state.changing():
         now = state.load()
-        if now["members"] and (wanted := certificates.obtain(now, fronts(now))) != now:
+        if now["backends"] and (wanted := certificates.obtain(now, frontends_of(now))) != now:
             apply(wanted)
 
 
 def dismantle() -> None:
     """Once `apply` has stopped it, with nobody behind it. Its people and its authority stay."""
-    if not state.load()["members"]:
+    if not state.load()["backends"]:
         unit_files.remove()

@@ -109,7 +109,7 @@ KEY_CHECK = [
 ]
 
 
-def frontend_of(port: int) -> str:
+def frontend_name(port: int) -> str:
     """A backend has its instance's name, which has no colon."""
     return f"gateway:{port}"
 
@@ -118,30 +118,30 @@ def quick_backend(name: str) -> str:
     return f"{name}:quick"
 
 
-def frontend(port: int, members: dict[str, Backend], state: State) -> list[str]:
-    front = next(iter(members.values()))["front"]
-    tls = f" ssl crt {state['certificates'][source_of(front)]['path']} alpn http/1.1" if front["tls"] else ""
+def frontend_section(port: int, backends: dict[str, Backend], state: State) -> list[str]:
+    frontend = next(iter(backends.values()))["frontend"]
+    tls = f" ssl crt {state['certificates'][source_of(frontend)]['path']} alpn http/1.1" if frontend["tls"] else ""
     return [
-        f"frontend {frontend_of(port)}",
-        f"bind {front['host']}:{port}{tls}",
+        f"frontend {frontend_name(port)}",
+        f"bind {frontend['host']}:{port}{tls}",
         *LOGGING,
         *BROWSERS,
-        *health(members),
+        *health(backends),
         *KEY_CHECK,
-        *(one_model(*members) if len(members) == 1 else several_models(port)),
+        *(one_model(*backends) if len(backends) == 1 else several_models(port)),
         *model_details(port),
-        *routing(members),
+        *routing(backends),
     ]
 
 
-def health(members: dict[str, Backend]) -> list[str]:
+def health(backends: dict[str, Backend]) -> list[str]:
     """/health is good while any engine is. With ?instance=NAME it is about that one, and bad during a hold too."""
     lines = [
         "acl health path /health /v1/health",
         "acl names_instance url_param(instance) -m found",
         "http-request set-log-level silent if health",
     ]
-    for name in members:
+    for name in backends:
         when_up = f"http-request return {HEALTHY} if health {{ nbsrv({name}) gt 0 }}"
         lines.append(f"{when_up} !names_instance")
         lines.append(f"{when_up} {{ url_param(instance) -m str {name} }} !{{ srv_is_up({name}/hold) }}")
@@ -180,17 +180,17 @@ def pattern_of(routes: list[str]) -> str:
     return f"'^({'|'.join(patterns)})$'"
 
 
-def routing(members: dict[str, Backend]) -> list[str]:
-    """Of a route that is in both of an engine's lists, the quick one counts."""
+def routing(backends: dict[str, Backend]) -> list[str]:
+    """Choose the backend by the instance and the route. If a route is both queued and quick, it counts as quick."""
     lines = [
         "http-request set-var(txn.path) path unless { path -m sub -i .. %2e }",
         "http-request set-var(txn.request) method,concat(:,txn.path)",
     ]
-    for name, member in members.items():
-        lanes = {name: member["routes"]["queued"], quick_backend(name): member["routes"]["quick"]}
-        for backend, routes in lanes.items():
+    for name, backend in backends.items():
+        sections = {name: backend["routes"]["queued"], quick_backend(name): backend["routes"]["quick"]}
+        for section, routes in sections.items():
             matches = f"{{ var(txn.instance) -m str {name} }} {{ var(txn.request) -m reg {pattern_of(routes)} }}"
-            lines.append(f"http-request set-var(txn.backend) str({backend}) if {matches}")
+            lines.append(f"http-request set-var(txn.backend) str({section}) if {matches}")
     return [
         *lines,
         f"http-request return {NO_ROUTE} unless {{ var(txn.backend) -m found }}",
@@ -198,9 +198,9 @@ def routing(members: dict[str, Backend]) -> list[str]:
     ]
 
 
-def backends(name: str, member: Backend) -> list[list[str]]:
+def backend_sections(name: str, backend: Backend) -> list[list[str]]:
     """One whose requests queue for the engine's slots, and one for the routes that take none."""
-    headers = {"Authorization": f'"Bearer %[str(key:{name}),map({ROUTES_MAP}),b64dec]"'} if member["keyed"] else {}
+    headers = {"Authorization": f'"Bearer %[str(key:{name}),map({ROUTES_MAP}),b64dec]"'} if backend["keyed"] else {}
     both = [
         *(f"http-request set-header {header} {value}" for header, value in headers.items()),
         "# The socket takes a connection, and then drops it, while the engine is down.",
@@ -214,9 +214,9 @@ def backends(name: str, member: Backend) -> list[list[str]]:
     queued = [
         "option httpchk",
         "http-check connect linger",  # or each check ends in a reset, which some engines log as an error
-        f"http-check send meth GET uri {member['ready']} ver HTTP/1.1 hdr Host 127.0.0.1{check_headers}",
+        f"http-check send meth GET uri {backend['ready']} ver HTTP/1.1 hdr Host 127.0.0.1{check_headers}",
         "http-check expect status 200",
-        f"{engine} maxconn {member['slots']} check inter 2s fastinter 500 downinter 500 fall 2 rise 1",
+        f"{engine} maxconn {backend['slots']} check inter 2s fastinter 500 downinter 500 fall 2 rise 1",
     ]
     return [
         [f"backend {name}", *both, *queued],
@@ -226,19 +226,19 @@ def backends(name: str, member: Backend) -> list[list[str]]:
 
 def by_port(state: State) -> dict[int, dict[str, Backend]]:
     ports: dict[int, dict[str, Backend]] = {}
-    for name, member in sorted(state["members"].items()):
-        ports.setdefault(member["front"]["port"], {})[name] = member
+    for name, backend in sorted(state["backends"].items()):
+        ports.setdefault(backend["frontend"]["port"], {})[name] = backend
     return ports
 
 
 def text(state: State) -> str:
-    sections = [frontend(port, members, state) for port, members in by_port(state).items()]
-    for name, member in sorted(state["members"].items()):
-        sections += backends(name, member)
+    sections = [frontend_section(port, backends, state) for port, backends in by_port(state).items()]
+    for name, backend in sorted(state["backends"].items()):
+        sections += backend_sections(name, backend)
     return "\n".join([TOP, *("\n    ".join(lines) + "\n" for lines in sections)])
 
 
-def front_in(text: str, instance: str) -> Frontend | None:
+def frontend_in(text: str, instance: str) -> Frontend | None:
     """Where a configuration has clients reach this instance."""
     for section in text.split("\nfrontend ")[1:]:
         bind = re.search(r"bind (\S+):(\d+)( ssl)?", section)
@@ -258,13 +258,13 @@ def in_hex(name: str) -> str:
 
 def routes(state: State) -> dict[str, str]:
     table = {}
-    for port, members in by_port(state).items():
-        models = [model for member in members.values() for model in member["models"]]
+    for port, backends in by_port(state).items():
+        models = [model for backend in backends.values() for model in backend["models"]]
         message = f"the request names no model that is served here; those are: {', '.join(m['id'] for m in models)}"
         table[f"list:{port}"] = encoded(json.dumps({"object": "list", "data": models, "has_more": False}))
         table[f"unknown:{port}"] = encoded(error("not_found_error", "model_not_found", message))
-        for name, member in members.items():
-            for model in member["models"]:
+        for name, backend in backends.items():
+            for model in backend["models"]:
                 table[f"model:{port}:{in_hex(model['id'])}"] = name
                 table[f"details:{port}:{in_hex(model['id'])}"] = encoded(json.dumps(model))
     return table

@@ -15,47 +15,49 @@ CHECK_SECONDS = 3  # for the gateway's own health check to see an engine that ha
 PATIENCE = 10  # seconds
 
 
-def status_of(front: Frontend, path: str, seconds: float) -> int:
+def status_of(frontend: Frontend, path: str, seconds: float) -> int:
     """Return the HTTP status, or 0 for no answer."""
-    status, _ = LocalServer(front["host"], front["port"], tls=bool(front["tls"])).request(path, seconds=seconds)
+    status, _ = LocalServer(frontend["host"], frontend["port"], tls=bool(frontend["tls"])).request(
+        path, seconds=seconds
+    )
     return status
 
 
-def answers(front: Frontend, seconds: float = 5) -> bool:
-    return bool(status_of(front, "/health", seconds))
+def answers(frontend: Frontend, seconds: float = 5) -> bool:
+    return bool(status_of(frontend, "/health", seconds))
 
 
-def front_of(instance: str) -> Frontend | None:
+def frontend_of(instance: str) -> Frontend | None:
     """By the gateway's record; or, if that is lost, by its configuration."""
-    member = state.load()["members"].get(instance)
-    return member["front"] if member else config.front_in(files.read(state.CONFIG), instance)
+    backend = state.load()["backends"].get(instance)
+    return backend["frontend"] if backend else config.frontend_in(files.read(state.CONFIG), instance)
 
 
 def problem(instance: str, to_engine: bool = True) -> str:
     """What keeps clients out, if anything does. `to_engine` also requires that requests are passed to the engine."""
-    front = front_of(instance)
+    frontend = frontend_of(instance)
     if not systemd.state(UNIT).running:
         return "the gateway is not running"
-    if not front:
+    if not frontend:
         return "the gateway has no record of this server"
     if names := api_keys.left_out():
         return f"the gateway's table of keys has lost {', '.join(names)}"
     deadline = time.monotonic() + CHECK_SECONDS
-    while (status := status_of(front, f"/health?instance={instance}", PATIENCE)) != 200:
+    while (status := status_of(frontend, f"/health?instance={instance}", PATIENCE)) != 200:
         if not status:
-            return f"the gateway runs, but does not answer on port {front['port']}"
+            return f"the gateway runs, but does not answer on port {frontend['port']}"
         if not to_engine:
             break
         if time.monotonic() > deadline:
-            return f"the gateway on port {front['port']} passes no request to the engine"
+            return f"the gateway on port {frontend['port']} passes no request to the engine"
         time.sleep(0.1)
     return ""
 
 
-def prove(instance: str) -> None:
+def require_working(instance: str) -> None:
     """Require that the port reaches the engine, and refuses a request that has no key."""
     if found := problem(instance):
         raise Failure(found, "{inv} provision")
-    front = front_of(instance)
-    if front and (status := status_of(front, "/v1/models", PATIENCE)) != 401:
-        raise Failure(f"port {front['port']} answered HTTP {status} to a request with no key", "{inv} provision")
+    frontend = frontend_of(instance)
+    if frontend and (status := status_of(frontend, "/v1/models", PATIENCE)) != 401:
+        raise Failure(f"port {frontend['port']} answered HTTP {status} to a request with no key", "{inv} provision")

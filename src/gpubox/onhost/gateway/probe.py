@@ -8,7 +8,7 @@ from typing import TypedDict
 from ..runtime import files
 from ..system import apt, systemd, units
 from . import api_keys, certificates, config, frontend_check, haproxy, state, unit_files
-from .api_keys import People
+from .api_keys import KeyStore
 from .state import CONFIG, ROUTES_MAP, UNIT, Frontend, State
 
 
@@ -16,7 +16,7 @@ class Facts(TypedDict):
     state: State
     present: bool  # its unit
     running: bool
-    people: People
+    key_store: KeyStore
 
 
 class Fitness(TypedDict):
@@ -33,31 +33,31 @@ def inspect() -> Facts:
         "state": state.load(),
         "present": os.path.exists(units.own_path(UNIT)),
         "running": systemd.state(UNIT).running,
-        "people": api_keys.load(),
+        "key_store": api_keys.load(),
     }
 
 
 def damaged(facts: Facts, is_open: bool) -> list[str]:
-    sound = {ROUTES_MAP: state.is_as_written(ROUTES_MAP), api_keys.RECORD: api_keys.is_stored(facts["people"])}
-    if facts["state"]["members"]:
+    sound = {ROUTES_MAP: state.is_as_written(ROUTES_MAP), api_keys.RECORD: api_keys.is_stored(facts["key_store"])}
+    if facts["state"]["backends"]:
         sound[CONFIG] = files.read(CONFIG) == config.text(facts["state"])
     if is_open:
         sound[f"{UNIT}.service"] = systemd.state(UNIT).enabled
     return [*unit_files.damaged(), *(path for path, holds in sound.items() if not holds)]
 
 
-def fitness(instance: str, front: Frontend, is_open: bool) -> Fitness:
+def fitness(instance: str, frontend: Frontend, is_open: bool) -> Fitness:
     facts = inspect()
     now = facts["state"]
-    others = [member["front"] for name, member in now["members"].items() if name != instance]
+    others = [backend["frontend"] for name, backend in now["backends"].items() if name != instance]
     configured = files.read(CONFIG) + config.text(now)  # either may have been lost
-    has_port = facts["running"] and f"frontend {config.frontend_of(front['port'])}\n" in configured
-    member = now["members"].get(instance)
+    has_port = facts["running"] and f"frontend {config.frontend_name(frontend['port'])}\n" in configured
+    backend = now["backends"].get(instance)
     return {
         "gateway": facts,
         "installed": not apt.missing(haproxy.PACKAGES),
         "damaged": damaged(facts, is_open),
-        "certified": certificates.is_current(now, front, [*others, front]),
+        "certified": certificates.is_current(now, frontend, [*others, frontend]),
         "has_port": has_port,
-        "answers": bool(member and facts["running"] and frontend_check.answers(member["front"])),
+        "answers": bool(backend and facts["running"] and frontend_check.answers(backend["frontend"])),
     }

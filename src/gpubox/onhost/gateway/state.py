@@ -42,7 +42,7 @@ class Frontend(TypedDict):
 class Backend(TypedDict):
     """An instance behind the gateway."""
 
-    front: Frontend
+    frontend: Frontend
     ready: str  # the route that its health is checked by
     slots: int
     routes: Routes
@@ -57,24 +57,24 @@ class Certificate(TypedDict):
 
 
 class State(TypedDict):
-    members: dict[str, Backend]  # by instance
+    backends: dict[str, Backend]  # by instance
     certificates: dict[str, Certificate]  # by `source_of` their tls
     authority: str  # the path of the box's own, with its key
     address: str  # the box's, when its first certificate was made
 
 
 def load() -> State:
-    blank = {"members": {}, "certificates": {}, "authority": "", "address": ""}
+    blank = {"backends": {}, "certificates": {}, "authority": "", "address": ""}
     return cast(State, migrate.gateway({**blank, **files.load(RECORD)}))
 
 
-def source_of(front: Frontend) -> str:
-    return " and ".join(front["tls"])
+def source_of(frontend: Frontend) -> str:
+    return " and ".join(frontend["tls"])
 
 
-def has_user_certificate(front: Frontend) -> bool:
+def has_user_certificate(frontend: Frontend) -> bool:
     """Whether its certificate is a person's."""
-    return front["tls"] not in ([], AUTO)
+    return frontend["tls"] not in ([], AUTO)
 
 
 def write(path: str, text: str, mode: int = 0o600) -> None:

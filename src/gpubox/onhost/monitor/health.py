@@ -66,8 +66,8 @@ def of_front_port(server: Server, engine_answers: bool) -> str:
 
 def of_certificate(server: Server) -> Iterator[tuple[str, str]]:
     now = gateway.load()
-    if member := now["members"].get(server["unit"]):
-        made = now["certificates"].get(gateway.source_of(member["front"]))
+    if backend := now["backends"].get(server["unit"]):
+        made = now["certificates"].get(gateway.source_of(backend["frontend"]))
         if made and made["ends"] < time.time() + certificates.NOTICE:
             yield "certificate", f"the gateway's certificate lasts only until {files.day(made['ends'])}"
 

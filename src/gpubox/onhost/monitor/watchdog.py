@@ -97,10 +97,10 @@ def revive(server: Server, state: systemd.State, memory: Memory) -> str:
 
 def revive_gateway(server: Server, memory: Memory) -> str:
     """Restart a gateway that runs and has been silent at two looks in a row, and say so."""
-    front = frontend_check.front_of(server["unit"])
+    frontend = frontend_check.frontend_of(server["unit"])
     was_silent = memory["gateway_silent"]
     is_running = systemd.state(gateway.UNIT).running
-    memory["gateway_silent"] = bool(front and is_running and not frontend_check.answers(front, health.PATIENCE))
+    memory["gateway_silent"] = bool(frontend and is_running and not frontend_check.answers(frontend, health.PATIENCE))
     if not (was_silent and memory["gateway_silent"]) or problems.is_changing(server):
         return ""
     memory["gateway_silent"] = False

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .. import migrate
-from ..gateway import backends, server_keys
+from ..gateway import registration, server_keys
 from ..monitor import alerts, watchdog_state
 from ..runtime import backups, commands, files, permissions, stamps
 from ..runtime.errors import NEEDS_PERSON, Failure
@@ -47,7 +47,7 @@ def control(server: Server, verb: str, needs: Prerequisites) -> str:
         if verb == "restart" or not systemd.state(name).running:
             start(server, needs)
         else:
-            backends.repair(server)
+            registration.repair(server)
         cutover.prove(server)
         return "the server answers"
     systemd.systemctl(verb, f"{name}.service")
@@ -72,7 +72,7 @@ def uninstall(server: Server, support: dict[str, str], purge: list[str] | None, 
     watchdog_state.remove(server)
     commands.run("systemctl", "disable", f"{name}.service")
     isolation.stop(name)
-    backends.leave(server)
+    registration.leave(server)
     for path in purge or ():
         files.remove(path)
     said = f"{name}.service is removed" + (", with its files" if purge else "; the model, source and releases are kept")

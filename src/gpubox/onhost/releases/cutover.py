@@ -6,7 +6,7 @@ from typing import Sequence, TypedDict
 
 from .. import migrate
 from ..artifacts import revert
-from ..gateway import backends, frontend_check, server_keys, state
+from ..gateway import frontend_check, registration, server_keys, state
 from ..gateway.state import Frontend
 from ..monitor import alerts, watchdog_state
 from ..runtime import backups, commands, files, worker
@@ -27,7 +27,7 @@ class Change(TypedDict):
     key: str | None  # GPUBOX_API_KEY
     variables: dict[str, str]  # those that stay out of the release's unit
     kept_secrets: list[str]  # those of them whose values the host has
-    front: Frontend | None  # what it asks of the gateway; None for a server with no key
+    frontend: Frontend | None  # what it asks of the gateway; None for a server with no key
     may_open: bool  # serve.auth is none
     watch: Watch
     alert: str | None  # alerts.command
@@ -41,22 +41,22 @@ def install(server: Server, change: Change, needs: Prerequisites) -> None:
     if overriding := units.on_disk(server["unit"]).overriding:
         message = f"{overriding[0]} sets the command line, and {release['user']} cannot read it"
         raise Failure(message, f"sudo chmod 644 {overriding[0]}, so that its flags can be compared", code=NEEDS_PERSON)
-    front = change["front"]
-    if not (front or change["may_open"]) and server_keys.auth_of(server) == "engine":
+    frontend = change["frontend"]
+    if not (frontend or change["may_open"]) and server_keys.auth_of(server) == "engine":
         message = "the server has an API key in a file that only root can read"
         raise Failure(message, "this keeps the key: {inv} provision --set serve.auth=key", code=NEEDS_PERSON)
     restart = change["restart"] or not systemd.state(server["unit"]).running
-    key = change["key"] if front else None
+    key = change["key"] if frontend else None
     key_name = server_keys.name_for(server)  # before the server has joined the gateway
     if key:
         server_keys.require_current(server, key, change["force"])
-    if front:
+    if frontend:
         server_keys.bring_along(server, may_be_lost=bool(key))
     stamps = f"{server['state']}/stamps"
     if restart:
         require_gpus(needs["gpu_check"])  # first, since that is no reason to take the clone back
-    if front:
-        backends.require_accepted(server, front)
+    if frontend:
+        registration.require_accepted(server, frontend)
     variables = {**change["variables"], **held_secrets.values(server, change["kept_secrets"])}
     environment_file.write(server["state"], release["id"], variables)
     records.stage(server, release, change["origin"])
@@ -64,9 +64,9 @@ def install(server: Server, change: Change, needs: Prerequisites) -> None:
     try:
         if restart:
             require_chance(server, release, release, needs)
-            switch(server, release, front)
+            switch(server, release, frontend)
         else:
-            commit_running(server, release, front)
+            commit_running(server, release, frontend)
     except Exception:
         revert.go_back(stamps)
         if release["id"] not in records.history(server)["releases"]:
@@ -82,8 +82,8 @@ def tidy(server: Server, change: Change) -> None:
     """What follows a commit. The watchdog is told of the new release's cards only now."""
     alerts.store(server, change["alert"], change["release"]["user"])
     watchdog_state.install(server, change["watch"])
-    if not change["front"]:
-        backends.leave(server)  # what a first attempt has left
+    if not change["frontend"]:
+        registration.leave(server)  # what a first attempt has left
     records.trim(server, change["keep"])
     for earlier in records.exposed(server):
         records.store_hidden(server, earlier)
@@ -91,10 +91,10 @@ def tidy(server: Server, change: Change) -> None:
     systemd.systemctl("enable", f"{server['unit']}.service")
 
 
-def rollback(server: Server, leaving: str, to: str, needs: dict[str, Prerequisites], front: Frontend) -> str:
+def rollback(server: Server, leaving: str, to: str, needs: dict[str, Prerequisites], frontend: Frontend) -> str:
     """Go from this release to that one, or else back one. Run again, it goes no further.
 
-    `needs` is by release. `front` is for a server with a key that the gateway does not know yet.
+    `needs` is by release. `frontend` is for a server with a key that the gateway does not know yet.
     """
     current = records.installed(server, units.on_disk(server["unit"]))
     kept = records.kept(server)
@@ -108,26 +108,26 @@ def rollback(server: Server, leaving: str, to: str, needs: dict[str, Prerequisit
             raise Failure("there is no earlier release to go back to", "{inv} releases")
         current = earlier[-1]
         require_chance(server, current, current, needs[current["id"]])
-        go_back(server, current, front, rejecting=kept[kept.index(current) + 1 :])
+        go_back(server, current, frontend, rejecting=kept[kept.index(current) + 1 :])
     prove(server)
-    member = backends.member_of(server)
-    port = member["front"]["port"] if member else current["listen"]["port"]
+    backend = registration.backend_of(server)
+    port = backend["frontend"]["port"] if backend else current["listen"]["port"]
     port = port or live(server, systemd.state(server["unit"])).port
     return f"back at release {current['id']}, from {leaving}; it answers on port {port}"
 
 
-def go_back(server: Server, release: Release, front: Frontend, rejecting: Sequence[Release]) -> None:
+def go_back(server: Server, release: Release, frontend: Frontend, rejecting: Sequence[Release]) -> None:
     """A server that has a key keeps it, whatever the release had."""
     auth = server_keys.auth_of(server)
-    member = backends.member_of(server)
+    backend = registration.backend_of(server)
     closed = auth in ("gateway", "engine")
-    front = backends.front_for(member["front"] if member else front, release)
+    frontend = registration.frontend_for(backend["frontend"] if backend else frontend, release)
     if records.placement_of(server, release, closed).is_private:
         isolation.require_namespaces(fix="provision that release's settings, with serve.network=host: {inv} releases")
     if closed:
-        backends.require_own_name(server, release["endpoint"]["model"], front)
+        registration.require_own_name(server, release["endpoint"]["model"], frontend)
         server_keys.bring_along(server)
-    switch(server, release, front if closed else None, rejecting)
+    switch(server, release, frontend if closed else None, rejecting)
     if auth == "left open":  # a rollback is no answer to whether it should be
         files.remove(access.record_path(server["unit"]))
 
@@ -136,7 +136,7 @@ def prove(server: Server) -> None:
     """Require an answer from the engine, and that the gateway, if it has one, passes requests to it."""
     engine_api.prove(server)
     if access.is_closed(server["unit"]):
-        frontend_check.prove(server["unit"])
+        frontend_check.require_working(server["unit"])
 
 
 def prepare(server: Server, change: Change) -> None:
@@ -147,21 +147,21 @@ def prepare(server: Server, change: Change) -> None:
         backups.write(server["state"], path, text)
 
 
-def commit_running(server: Server, release: Release, front: Frontend | None) -> None:
+def commit_running(server: Server, release: Release, frontend: Frontend | None) -> None:
     """Commit a release whose process is running already."""
     migrate.refresh_watchdogs(worker.own_code)
-    with state.changing(), backends.listening(server, front):
-        records.commit(server, release, closed=bool(front))
+    with state.changing(), registration.listening(server, frontend):
+        records.commit(server, release, closed=bool(frontend))
     trial.end(server)
 
 
-def switch(server: Server, release: Release, front: Frontend | None, rejecting: Sequence[Release] = ()) -> None:
+def switch(server: Server, release: Release, frontend: Frontend | None, rejecting: Sequence[Release] = ()) -> None:
     """The engine and the gateway may each want the port that the other has had."""
-    closed = bool(front)
+    closed = bool(frontend)
     with downtime.kept_out(server, hold=closed, joining=closed):
         if not closed:
-            backends.give_up(server, release["listen"]["port"])
-        with trial.trial(server, release, closed), backends.listening(server, front):
+            registration.give_up(server, release["listen"]["port"])
+        with trial.trial(server, release, closed), registration.listening(server, frontend):
             records.commit(server, release, closed, rejecting)
             files.remove(restarts_stamp(server))
             trial.end(server)

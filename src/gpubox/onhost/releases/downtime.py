@@ -8,7 +8,7 @@ import sys
 import time
 from typing import Iterator
 
-from ..gateway import backends, holds, state
+from ..gateway import holds, registration, state
 from ..runtime import commands, files
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
@@ -59,7 +59,7 @@ def await_clean_up(job_unit: str, job_pid: int) -> None:
 
 def put_back(server: Server) -> None:
     if not access.has_gateway(server["unit"]):
-        backends.leave(server)  # first, since it may have the old release's port
+        registration.leave(server)  # first, since it may have the old release's port
     if spec.is_on_trial(server):
         trial.retreat(server, had_server=bool(units.on_disk(server["unit"]).text))
     else:
@@ -68,14 +68,14 @@ def put_back(server: Server) -> None:
 
 
 def let_in_anyway(server: Server) -> None:
-    if member := backends.member_of(server):
-        holds.let_in(server["unit"], member["slots"], is_up=systemd.state(server["unit"]).running)
+    if backend := registration.backend_of(server):
+        holds.let_in(server["unit"], backend["slots"], is_up=systemd.state(server["unit"]).running)
 
 
 def reopen(server: Server) -> None:
     """This may follow a failure or a commit, and must hide neither."""
     try:
-        backends.settle(server)
+        registration.settle(server)
     except (Failure, OSError) as error:
         with contextlib.suppress(Failure):
             let_in_anyway(server)
@@ -101,18 +101,18 @@ def kept_out(server: Server, hold: bool = True, joining: bool = False, tuning: f
     With no gateway in front of the engine, and none that it is `joining`, this does nothing. `tuning` is the seconds
     that the block may take besides.
     """
-    backends.repair(server)
-    backends.upgrade()
-    member = backends.member_of(server)
-    if not (member or joining):
+    registration.repair(server)
+    registration.upgrade()
+    backend = registration.backend_of(server)
+    if not (backend or joining):
         yield
         return
-    stored = member["front"]["drain"] if member else 0
+    stored = backend["frontend"]["drain"] if backend else 0
     drain_seconds = stored if server["drain"] is None else server["drain"]
     with state.changing():
         post_guard(server, drain_seconds + 2 * server["start_seconds"] + SLACK + tuning)
         try:
-            if member:
+            if backend:
                 keep_out = holds.hold if hold else holds.refuse
                 keep_out(server["unit"])
                 drain(server, drain_seconds)

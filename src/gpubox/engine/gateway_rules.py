@@ -33,7 +33,7 @@ def needs_key(host: Host, serve: Serve, auth: Auth) -> bool:
     return setting
 
 
-def wanted(host: Host, serve: Serve) -> Frontend:
+def wanted_frontend(host: Host, serve: Serve) -> Frontend:
     """Return where the gateway listens for this server, if the server needs a key."""
     port = host.gateway.port
     tls = host.gateway.tls
@@ -52,7 +52,7 @@ def wanted(host: Host, serve: Serve) -> Frontend:
 
 
 def backends_of(facts: Facts) -> dict[str, Backend]:
-    return facts["gateway"]["state"]["members"]
+    return facts["gateway"]["state"]["backends"]
 
 
 def own_backend(facts: Facts, host: Host) -> Backend | None:
@@ -66,42 +66,42 @@ def has_leftovers(facts: Facts, host: Host) -> bool:
 
 def others_on_port(backends: dict[str, Backend], host: Host, port: object) -> dict[str, Backend]:
     """Return the other instances on this port of the gateway."""
-    return {name: each for name, each in backends.items() if name != host.instance and each["front"]["port"] == port}
+    return {name: each for name, each in backends.items() if name != host.instance and each["frontend"]["port"] == port}
 
 
-def released_port(facts: Facts, host: Host, front: Frontend | None) -> int:
+def released_port(facts: Facts, host: Host, frontend: Frontend | None) -> int:
     """Return the gateway's port if this run closes it, so that the engine can have it. Otherwise return 0."""
     backend = backends_of(facts).get(host.instance)
-    if front or not backend:
+    if frontend or not backend:
         return 0
-    port = backend["front"]["port"]
+    port = backend["frontend"]["port"]
     return 0 if others_on_port(backends_of(facts), host, port) else port
 
 
-def settings_of(front: Frontend) -> dict[str, Any]:
-    if not front["own_port"]:
-        return {} if front["drain"] == GatewaySettings().drain else {"drain": front["drain"]}
-    tls: object = "auto" if front["tls"] else "none"
-    if has_user_certificate(front):
-        tls = dict(zip(("certificate", "key"), front["tls"], strict=True))
-    return {"port": front["port"], "tls": tls, "names": front["names"], "drain": front["drain"]}
+def settings_of(frontend: Frontend) -> dict[str, Any]:
+    if not frontend["own_port"]:
+        return {} if frontend["drain"] == GatewaySettings().drain else {"drain": frontend["drain"]}
+    tls: object = "auto" if frontend["tls"] else "none"
+    if has_user_certificate(frontend):
+        tls = dict(zip(("certificate", "key"), frontend["tls"], strict=True))
+    return {"port": frontend["port"], "tls": tls, "names": frontend["names"], "drain": frontend["drain"]}
 
 
 def installed_settings(facts: Facts, host: Host) -> dict[str, Any]:
     if facts["auth"] != "gateway":
         return {}
     backend = own_backend(facts, host)
-    settings = settings_of(backend["front"]) if backend else {}
-    hashes = {name: key["hash"] for name, key in facts["gateway"]["people"]["keys"].items()}
+    settings = settings_of(backend["frontend"]) if backend else {}
+    hashes = {name: key["hash"] for name, key in facts["gateway"]["key_store"]["keys"].items()}
     return {"gateway": {**settings, "keys": hashes}}
 
 
 def omitted_port(backend: Backend | None, host: Host) -> Iterator[Finding]:
     """Refuse settings that leave out gateway.port for a server that has one."""
-    if backend and backend["front"]["own_port"] and host.gateway.port is None:
+    if backend and backend["frontend"]["own_port"] and host.gateway.port is None:
         message = "the server is behind a gateway with a port of its own, which these settings leave out"
         fix = "for plain HTTP on serve.port, set gateway.port to none. To keep it, put this in the inventory:"
-        yield Finding("service", message, fix, keep={"gateway": settings_of(backend["front"])})
+        yield Finding("service", message, fix, keep={"gateway": settings_of(backend["frontend"])})
 
 
 def findings(facts: Facts, host: Host, serve: Serve, model: str) -> Iterator[Finding]:
@@ -112,9 +112,9 @@ def findings(facts: Facts, host: Host, serve: Serve, model: str) -> Iterator[Fin
     if facts["key_lost"] and is_closed and not host.secrets.known("api"):
         yield Finding("service", server_keys.LOST, server_keys.FIX)
     yield from omitted_port(backend, host)
-    front = wanted(host, serve)
-    for name, other in others_on_port(backends_of(facts), host, front["port"]).items():
-        is_shared = is_closed and (front["own_port"] or other["front"]["own_port"])
+    frontend = wanted_frontend(host, serve)
+    for name, other in others_on_port(backends_of(facts), host, frontend["port"]).items():
+        is_shared = is_closed and (frontend["own_port"] or other["frontend"]["own_port"])
         if is_shared and model in (each["id"] for each in other["models"]):
-            message = f"the instance {name} serves a model named {model} on port {front['port']} too"
+            message = f"the instance {name} serves a model named {model} on port {frontend['port']} too"
             yield Finding("service", message, "give the model another name, or choose another gateway.port")

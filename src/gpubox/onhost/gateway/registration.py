@@ -32,11 +32,11 @@ from .state import Backend, Frontend, State
 
 
 class Order(TypedDict):
-    front: Frontend
+    frontend: Frontend
     address: str  # the box's, as the controller knows it
     hashes: dict[str, str]  # gateway.keys
     force: bool
-    opens: bool  # the front is to change now, and not in a cutover
+    opens: bool  # the frontend is to change now, and not in a cutover
 
 
 class Facts(probe.Fitness):
@@ -45,33 +45,33 @@ class Facts(probe.Fitness):
     stranger: str  # who else holds that port
 
 
-def member_of(server: Server) -> Backend | None:
-    return state.load()["members"].get(server["unit"])
+def backend_of(server: Server) -> Backend | None:
+    return state.load()["backends"].get(server["unit"])
 
 
-def front_for(front: Frontend, release: Release) -> Frontend:
+def frontend_for(frontend: Frontend, release: Release) -> Frontend:
     """With no port of its own, the gateway listens where the release says."""
-    if front["own_port"]:
-        return front
-    return {**front, "host": release["listen"]["host"], "port": release["listen"]["port"] or front["port"]}
+    if frontend["own_port"]:
+        return frontend
+    return {**frontend, "host": release["listen"]["host"], "port": release["listen"]["port"] or frontend["port"]}
 
 
-def has_front(server: Server, front: Frontend) -> bool:
-    member = member_of(server)
-    return bool(member and member["front"] == front)
+def has_frontend(server: Server, frontend: Frontend) -> bool:
+    backend = backend_of(server)
+    return bool(backend and backend["frontend"] == frontend)
 
 
-def can_open(server: Server, front: Frontend) -> bool:
+def can_open(server: Server, frontend: Frontend) -> bool:
     """Whether the engine is behind its socket already, and the wanted address does not come with another release."""
     release = records.installed(server, units.on_disk(server["unit"]))
-    is_moving = not front["own_port"] and not (release and front_for(front, release) == front)
+    is_moving = not frontend["own_port"] and not (release and frontend_for(frontend, release) == frontend)
     return access.is_closed(server["unit"]) and not is_moving
 
 
-def inspect(server: Server, front: Frontend) -> Facts:
-    opens = can_open(server, front)
-    fitness = probe.fitness(server["unit"], front, opens)
-    stranger = "" if fitness["has_port"] else instances.stranger_on(server["unit"], front["port"])
+def inspect(server: Server, frontend: Frontend) -> Facts:
+    opens = can_open(server, frontend)
+    fitness = probe.fitness(server["unit"], frontend, opens)
+    stranger = "" if fitness["has_port"] else instances.stranger_on(server["unit"], frontend["port"])
     return {**fitness, "auth": server_keys.auth_of(server), "can_open": opens, "stranger": stranger}
 
 
@@ -81,15 +81,15 @@ def listed(process: Process) -> list[dict[str, Any]]:
     return [entry for entry in entries if isinstance(entry.get("id"), str)]
 
 
-def described(server: Server, front: Frontend, process: Process | None) -> Backend:
+def described(server: Server, frontend: Frontend, process: Process | None) -> Backend:
     """By the process that runs; or else by the unit, and by what was last heard from the engine."""
     command = process.command if process else units.on_disk(server["unit"]).argv
     slots = units.flag_value(command, *server["slot_flags"])
     model = endpoint_of(server, command)["model"]
-    earlier = member["models"] if (member := member_of(server)) else []
+    earlier = backend["models"] if (backend := backend_of(server)) else []
     is_same = model in ("", *(entry["id"] for entry in earlier))
     return {
-        "front": front,
+        "frontend": frontend,
         "ready": server["ready"],
         "slots": int(slots) if slots.isdigit() and int(slots) else server["slots"],
         "routes": server["routes"],
@@ -98,39 +98,39 @@ def described(server: Server, front: Frontend, process: Process | None) -> Backe
     }
 
 
-def planned(server: Server, front: Frontend, now: State) -> State:
+def planned(server: Server, frontend: Frontend, now: State) -> State:
     """The gateway with this instance behind it. Any certificates that it then needs are made, beside those in use."""
-    wanted = changes.with_member(now, server["unit"], described(server, front, None))
-    return certificates.obtain(wanted, changes.fronts(wanted), may_replace=front["tls"] == state.AUTO)
+    wanted = changes.with_backend(now, server["unit"], described(server, frontend, None))
+    return certificates.obtain(wanted, changes.frontends_of(wanted), may_replace=frontend["tls"] == state.AUTO)
 
 
-def require_accepted(server: Server, front: Frontend) -> None:
-    """Have HAProxy check its configuration for this front, before anything is stopped for it."""
-    if not has_front(server, front):
+def require_accepted(server: Server, frontend: Frontend) -> None:
+    """Have HAProxy check its configuration for this frontend, before anything is stopped for it."""
+    if not has_frontend(server, frontend):
         with state.changing():
-            haproxy.check(config.text(planned(server, front, state.load())))
+            haproxy.check(config.text(planned(server, frontend, state.load())))
 
 
-def names_wanted(server: Server, front: Frontend, address: str) -> list[str]:
-    """Those for the box's own certificate, once this instance has this front."""
+def names_wanted(server: Server, frontend: Frontend, address: str) -> list[str]:
+    """Those for the box's own certificate, once this instance has this frontend."""
     now = state.load()
-    others = [member["front"] for name, member in now["members"].items() if name != server["unit"]]
-    return certificates.names_for({**now, "address": now["address"] or address}, [*others, front])
+    others = [backend["frontend"] for name, backend in now["backends"].items() if name != server["unit"]]
+    return certificates.names_for({**now, "address": now["address"] or address}, [*others, frontend])
 
 
-def needs_new_authority(server: Server, front: Frontend, address: str) -> bool:
-    return certificates.needs_new_authority(state.load(), names_wanted(server, front, address))
+def needs_new_authority(server: Server, frontend: Frontend, address: str) -> bool:
+    return certificates.needs_new_authority(state.load(), names_wanted(server, frontend, address))
 
 
-def allow_new_authority(server: Server, front: Frontend, address: str) -> None:
-    certificates.allow_new_authority(names_wanted(server, front, address))
+def allow_new_authority(server: Server, frontend: Frontend, address: str) -> None:
+    certificates.allow_new_authority(names_wanted(server, frontend, address))
 
 
 def upgrade() -> None:
     """Bring the gateway and the watchdogs of an earlier release up to date. No engine is restarted."""
     migrate.refresh_watchdogs(worker.own_code)
     now = state.load()
-    names = list(now["members"])
+    names = list(now["backends"])
     if not names or not migrate.is_old_gateway_config(files.read(state.CONFIG), names[0]):
         return
     with state.changing():
@@ -141,15 +141,15 @@ def upgrade() -> None:
         changes.apply(now)
 
 
-def open_to(server: Server, front: Frontend, now: State) -> None:
+def open_to(server: Server, frontend: Frontend, now: State) -> None:
     """Let requests in to the engine as it is now. If it is down they get a 503, until its health check passes."""
     name = server["unit"]
     unit = systemd.state(server["unit"])
     process = live(server, unit) if unit.running else None
-    member = described(server, front, process)
+    backend = described(server, frontend, process)
     is_up = bool(process and engine_api.request(process, server["ready"])[0] == 200)
-    wanted = changes.with_member(now, name, member)
-    changes.apply(wanted, before_reload=lambda: holds.let_in(name, member["slots"], is_up))
+    wanted = changes.with_backend(now, name, backend)
+    changes.apply(wanted, before_reload=lambda: holds.let_in(name, backend["slots"], is_up))
     if access.has_gateway(name):  # not before the commit, or it would take the old release's port at the next boot
         haproxy.enable()
 
@@ -159,53 +159,53 @@ def settle(server: Server) -> None:
     with state.changing():
         if not access.has_gateway(server["unit"]):
             leave(server)
-        elif member := member_of(server):
-            open_to(server, member["front"], state.load())
+        elif backend := backend_of(server):
+            open_to(server, backend["frontend"], state.load())
 
 
 def repair(server: Server) -> None:
     """Start the gateway again, if it is in front of this engine and has stopped or frozen."""
-    if (member := member_of(server)) and not frontend_check.answers(member["front"]):
+    if (backend := backend_of(server)) and not frontend_check.answers(backend["frontend"]):
         haproxy.restart()
 
 
 def leave(server: Server) -> None:
     """And remove the gateway, if nobody else is behind it."""
-    members = state.load()["members"]
-    if server["unit"] in members or (not members and os.path.exists(units.own_path(state.UNIT))):
+    backends = state.load()["backends"]
+    if server["unit"] in backends or (not backends and os.path.exists(units.own_path(state.UNIT))):
         with state.changing():
-            if len(members) > 1:
+            if len(backends) > 1:
                 upgrade()
-            changes.apply(changes.with_member(state.load(), server["unit"], None))
+            changes.apply(changes.with_backend(state.load(), server["unit"], None))
             changes.dismantle()
 
 
 def give_up(server: Server, port: int) -> None:
     """Free this port for the engine, if the gateway has it."""
-    if (member := member_of(server)) and member["front"]["port"] == port:
-        changes.try_out(changes.with_member(state.load(), server["unit"], None))
+    if (backend := backend_of(server)) and backend["frontend"]["port"] == port:
+        changes.try_out(changes.with_backend(state.load(), server["unit"], None))
 
 
 @contextlib.contextmanager
-def listening(server: Server, front: Frontend | None) -> Iterator[None]:
+def listening(server: Server, frontend: Frontend | None) -> Iterator[None]:
     """Open this port, unless it is open. If the block fails, the gateway is as it was, and so is the old port."""
     before = state.load()
-    if not front or has_front(server, front):
+    if not frontend or has_frontend(server, frontend):
         yield
         return
-    open_to(server, front, planned(server, front, before))
+    open_to(server, frontend, planned(server, frontend, before))
     try:
-        frontend_check.prove(server["unit"])
+        frontend_check.require_working(server["unit"])
         yield
     except Exception:
         changes.apply(before)
         raise
 
 
-def require_own_name(server: Server, model: str, front: Frontend) -> None:
-    for name, other in config.by_port(state.load()).get(front["port"], {}).items():
-        if name != server["unit"] and not front["own_port"] and not other["front"]["own_port"]:
-            message = f"that release listens on port {front['port']}, which the instance {name} now has"
+def require_own_name(server: Server, model: str, frontend: Frontend) -> None:
+    for name, other in config.by_port(state.load()).get(frontend["port"], {}).items():
+        if name != server["unit"] and not frontend["own_port"] and not other["frontend"]["own_port"]:
+            message = f"that release listens on port {frontend['port']}, which the instance {name} now has"
             raise Failure(message, "give that one another serve.port first", code=NEEDS_PERSON)
         if name != server["unit"] and model in (entry["id"] for entry in other["models"]):
             message = f"that release's model is named {model}, as the instance {name}'s on the same port now is"
@@ -213,8 +213,8 @@ def require_own_name(server: Server, model: str, front: Frontend) -> None:
 
 
 def prepare(server: Server, order: Order, network: NetworkOptions) -> None:
-    """All that the gateway needs for this instance. Where the engine must restart, its cutover changes the front."""
-    front = order["front"]
+    """All that the gateway needs for this instance. Where the engine must restart, its cutover changes the frontend."""
+    frontend = order["frontend"]
     haproxy.install(network)
     with state.changing():
         unit_files.write()
@@ -227,17 +227,17 @@ def prepare(server: Server, order: Order, network: NetworkOptions) -> None:
         upgrade()
 
         now = state.load()
-        if front["tls"] == state.AUTO:
+        if frontend["tls"] == state.AUTO:
             now["address"] = now["address"] or order["address"]
         if (
             order["force"]
-            and state.has_user_certificate(front)
-            and (made := now["certificates"].get(state.source_of(front)))
+            and state.has_user_certificate(frontend)
+            and (made := now["certificates"].get(state.source_of(frontend)))
         ):
             made["made_from"] = ["unknown", "unknown"]  # so that the files are read again
         if order["opens"]:
-            wanted = planned(server, front, now)
+            wanted = planned(server, frontend, now)
             haproxy.check(config.text(wanted))
-            open_to(server, front, wanted)
+            open_to(server, frontend, wanted)
         else:
-            changes.apply(certificates.obtain(now, changes.fronts(now)))
+            changes.apply(certificates.obtain(now, changes.frontends_of(now)))
