@@ -114,7 +114,7 @@ def test_the_configuration_has_none_of_the_tempting_words_that_haproxy_2_4_lacks
 def test_revoking_a_key_does_not_lengthen_the_table():
     known = {"keys": {"alice": {"hash": "a" * 64, "made": ""}}, "revoked": {}}
     before = api_keys.table_text(known)
-    api_keys.retire(known, "alice")
+    api_keys.revoke_in(known, "alice")
     assert len(api_keys.table_text(known)) == len(before) and api_keys.table_text(known).startswith("#")
 
 
@@ -132,4 +132,4 @@ def test_an_authority_is_limited_in_both_kinds_of_name(names, limits):
 def test_an_inventory_adds_only_keys_that_the_host_has_never_met():
     known = {"keys": {"alice": {"hash": "a", "made": ""}}, "revoked": {"b": "bob"}}
     listed = {"alice": "other", "alias": "a", "bob": "b", "carol": "c"}
-    assert api_keys.are_new(known, listed) == {"carol": "c"}
+    assert api_keys.addable(known, listed) == {"carol": "c"}

@@ -32,7 +32,7 @@ def measure(target: Target, runs: int, load: bench.Load) -> None:
     rounds = []
     for done in range(runs):
         target.emit(Progressed("bench", {"label": "timing", "done": done, "total": runs, "unit": ""}))
-        rounds.append(target.session.ask(call(bench.of_live, target.service.server, load)))
+        rounds.append(target.session.ask(call(bench.of_running_server, target.service.server, load)))
     samples: list[Any] = [sample for each in rounds for sample in each["samples"]]
     values = {name: [float(sample[name]) for sample in samples] for name in COLUMNS}
     target.result.data["bench"] = {

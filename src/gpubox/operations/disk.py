@@ -39,7 +39,7 @@ def total(found: Sequence[Usage]) -> str:
 
 def show(target: Target) -> None:
     found = target.result.data["disk"] = target.session.ask(
-        call(usage.survey, target.service.server, *of_settings(target))
+        call(usage.disk_usage, target.service.server, *of_settings(target))
     )
     rows = [[size_text(each["size"]), each["path"], ", ".join(each["needed_by"]) or "nothing"] for each in found]
     target.emit(Table([["SIZE", "PATH", "NEEDED BY"], *rows]))
@@ -47,18 +47,20 @@ def show(target: Target) -> None:
     target.emit(Note(f"{total(found)} in all" + (f"; to free {total(spare)}: {{inv}} prune" if spare else "")))
 
 
-def agree(doomed: Sequence[Usage], place: str, emit: Emit, confirm: Confirm, dry_run: bool) -> bool:
+def agree(to_remove: Sequence[Usage], place: str, emit: Emit, confirm: Confirm, dry_run: bool) -> bool:
     """List them, and say whether to go on."""
-    if doomed:
-        emit(Note("nothing needs these:", lines=[f"{size_text(each['size']):>9}  {each['path']}" for each in doomed]))
-    if not doomed or dry_run:
+    if to_remove:
+        emit(
+            Note("nothing needs these:", lines=[f"{size_text(each['size']):>9}  {each['path']}" for each in to_remove])
+        )
+    if not to_remove or dry_run:
         return False
     require_consent(confirm, f"Remove them from {place}?", "nothing was removed")
     return True
 
 
-def outcome(doomed: Sequence[Usage], dry_run: bool) -> str:
-    return f"{'would free' if dry_run else 'freed'} {total(doomed)}" if doomed else "all that is there is needed"
+def outcome(to_remove: Sequence[Usage], dry_run: bool) -> str:
+    return f"{'would free' if dry_run else 'freed'} {total(to_remove)}" if to_remove else "all that is there is needed"
 
 
 def prune(target: Target, confirm: Confirm, dry_run: bool) -> None:
@@ -66,10 +68,14 @@ def prune(target: Target, confirm: Confirm, dry_run: bool) -> None:
     server = target.service.server
     (named, needed) = of_settings(target)
     target.session.ask(call(usage.require_idle))
-    doomed = [each for each in target.session.ask(call(usage.survey, server, named, needed)) if not each["needed_by"]]
-    if agree(doomed, target.entry.name, target.emit, confirm, dry_run):
+    to_remove = [
+        each for each in target.session.ask(call(usage.disk_usage, server, named, needed)) if not each["needed_by"]
+    ]
+    if agree(to_remove, target.entry.name, target.emit, confirm, dry_run):
         target.session.lock()
-        doomed = target.session.as_root(call(usage.prune, server, named, needed, [each["path"] for each in doomed]))
-    target.result.data["pruned"] = doomed
+        to_remove = target.session.as_root(
+            call(usage.prune, server, named, needed, [each["path"] for each in to_remove])
+        )
+    target.result.data["pruned"] = to_remove
     removal: Status = "pending" if dry_run else "changed"
-    done(target, "prune", outcome(doomed, dry_run), began, removal if doomed else "ok")
+    done(target, "prune", outcome(to_remove, dry_run), began, removal if to_remove else "ok")

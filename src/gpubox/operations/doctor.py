@@ -124,7 +124,7 @@ def of_process(target: Target, facts: service.Facts, seen: liveness.Facts) -> Di
         return verdict("the engine or its model is broken", answers.FIX, seen["nonsense"])
     if process and (stall := target.session.ask(call(stalls.of_server, target.service.server))):
         return verdict(f"the engine may be hung: {stall}", "{inv} restart", state)
-    asking = call(health.of_front_port, target.service.server, engine_answers=seen["listening"])
+    asking = call(health.of_gateway, target.service.server, engine_answers=seen["listening"])
     if process and (problem := target.session.ask(asking)):
         return verdict(f"no client reaches the server: {problem}", "{inv} provision", state)
     if not process or seen["listening"]:

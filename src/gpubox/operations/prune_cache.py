@@ -56,17 +56,17 @@ def unneeded(entries: Sequence[Entry[Recipe]], secrets: Secrets) -> list[Usage]:
         if carried := files.load(record).get("carried"):
             needs.names.update([record.stem, *(item["hash"] for item in carried)])
     ours = [path for path in sorted(top.glob("*/*")) if re.fullmatch(OURS, path.relative_to(top).as_posix())]
-    doomed = [path for path in ours if path.name.partition(".")[0] not in needs.names or ".aside-" in path.name]
-    return [{"path": str(path), "size": files.size(path), "needed_by": []} for path in doomed]
+    to_remove = [path for path in ours if path.name.partition(".")[0] not in needs.names or ".aside-" in path.name]
+    return [{"path": str(path), "size": files.size(path), "needed_by": []} for path in to_remove]
 
 
 def prune(
     entries: Sequence[Entry[Recipe]], secrets: Secrets, emit: Emit, confirm: Confirm, dry_run: bool
 ) -> list[Usage]:
-    doomed = unneeded(entries, secrets)
-    if agree(doomed, "the cache", emit, confirm, dry_run):
+    to_remove = unneeded(entries, secrets)
+    if agree(to_remove, "the cache", emit, confirm, dry_run):
         with cache.lock():
-            for each in doomed:
+            for each in to_remove:
                 Path(each["path"]).unlink(missing_ok=True)
-    emit(Note(outcome(doomed, dry_run)))
-    return doomed
+    emit(Note(outcome(to_remove, dry_run)))
+    return to_remove

@@ -81,10 +81,10 @@ def collect(target: Target, judge: bool = False) -> dict[str, Any]:
         "flags": flags_of(target.service.engine, argv),
         "needs_key": facts["auth"] in ("gateway", "engine"),
         "gateway": gateway_of(target, facts),
-        "gpus": [gpu | well["vitals"].get(str(gpu["index"]), gpu_metrics.of_row([])) for gpu in gpus],
+        "gpus": [gpu | well["metrics"].get(str(gpu["index"]), gpu_metrics.of_row([])) for gpu in gpus],
         "restarts": well["restarts"],
         "free_bytes": well["disks"],
-        **({"troubles": list(well["troubles"].values())} if judge else {}),
+        **({"troubles": list(well["problems"].values())} if judge else {}),
         "jobs": {name: job["progress"] for name, job in target.jobs.items() if job["running"]},
         "last_error": last_error(target, facts),
     }

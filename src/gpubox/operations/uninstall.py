@@ -16,16 +16,16 @@ from gpubox.runner.target import Target
 
 def survey(target: Target) -> list[str]:
     """Say what a purge removes and what it spares, and return the first."""
-    found = target.session.ask(call(purge.survey, target.service.server, named_paths(target)))
-    if found["doomed"]:
-        target.emit(Note("--purge removes these, which gpubox made:", lines=found["doomed"]))
+    found = target.session.ask(call(purge.select, target.service.server, named_paths(target)))
+    if found["to_remove"]:
+        target.emit(Note("--purge removes these, which gpubox made:", lines=found["to_remove"]))
     if spared := found["spared"]:
         target.emit(Note("it spares these:", lines=[f"{path} ({why})" for path, why in spared.items()]))
-    if theirs := [path for path in found["theirs"] if not holds_any(path, [target.host.home])]:
+    if theirs := [path for path in found["unneeded"] if not holds_any(path, [target.host.home])]:
         # Always quoted, since a mask in a path would otherwise be a glob.
         quoted = ("'" + path.replace("'", "'\\''") + "'" for path in theirs)
         target.emit(Note("to remove yours too, on the host:", lines=[f"rm -rf -- {' '.join(quoted)}"]))
-    return found["doomed"]
+    return found["to_remove"]
 
 
 def uninstall(target: Target, purging: bool, confirm: Confirm) -> None:

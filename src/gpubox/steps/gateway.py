@@ -79,7 +79,7 @@ class Gateway(Step[Facts]):
         takes_files = state.has_user_certificate(self.frontend) and (context.force or not facts["certified"])
         if not (takes_files and self.applies(facts, context.host)):
             return None
-        return call(certificates.require_sound, *self.frontend["tls"])
+        return call(certificates.require_valid, *self.frontend["tls"])
 
     def question(self, facts: Facts, context: Context) -> Question | None:
         if self.frontend["tls"] != state.AUTO or facts["certified"] or not self.applies(facts, context.host):
@@ -89,7 +89,7 @@ class Gateway(Step[Facts]):
         return Question(NEW_AUTHORITY, applies, on_yes=call(registration.allow_new_authority, *arguments))
 
     def ends(self, facts: Facts) -> float:
-        made = facts["gateway"]["state"]["certificates"].get(state.source_of(self.frontend))
+        made = facts["gateway"]["state"]["certificates"].get(state.certificate_key(self.frontend))
         return made["ends"] if made else 0
 
     def reason(self, facts: Facts, context: Context, opens: bool) -> str:
@@ -105,7 +105,7 @@ class Gateway(Step[Facts]):
             f"write {', '.join(facts['damaged'])}": facts["damaged"],
             "note the box's address": self.frontend["tls"] == state.AUTO and not gateway["state"]["address"],
             "take a new certificate": opens and not facts["certified"],
-            "add the inventory's keys": api_keys.are_new(known, host.gateway.keys),
+            "add the inventory's keys": api_keys.addable(known, host.gateway.keys),
             "take the new settings": opens and not is_open,
             "start HAProxy": facts["can_open"] and not facts["answers"],
             "check it afresh": context.force,
@@ -150,7 +150,7 @@ class Gateway(Step[Facts]):
             yield warning(self.name, "the server has no TLS, since gateway.port is not set", "set gateway.port")
         if frontend["tls"] == state.AUTO:
             names = certificates.names_for(now, [frontend, *(each["frontend"] for each in now["backends"].values())])
-            made = now["certificates"].get(state.source_of(frontend))
+            made = now["certificates"].get(state.certificate_key(frontend))
             if made and (further := sorted(set(frontend["names"]) - set(made["made_from"]))):
                 yield warning(self.name, f"{', '.join(further)} may need a new authority", "the run asks first")
             if now["address"] and host.address.lower() not in names:
@@ -159,7 +159,7 @@ class Gateway(Step[Facts]):
         elif (
             state.has_user_certificate(frontend)
             and facts["certified"]
-            and self.ends(facts) < time() + certificates.NOTICE
+            and self.ends(facts) < time() + certificates.WARNING_SECONDS
         ):
             message = f"the certificate {frontend['tls'][0]} lasts only until {day(self.ends(facts))}"
             yield warning(self.name, message, "renew it, then: {inv} gateway --force")

@@ -31,4 +31,4 @@ class Verify(Step[liveness.Facts]):
             confirmed = ", ".join(f"{setting} {value}" for setting, value in facts["confirmed"].items())
             detail = f"{facts['model']} answered: {' '.join(facts['answer'].split())[:60]}"
             return Plan(f"{detail} ({confirmed})" if confirmed else detail)
-        return Plan("ask for a completion", Job(call(cutover.prove, self.service.server_for(context))))
+        return Plan("ask for a completion", Job(call(cutover.verify, self.service.server_for(context))))

@@ -1,4 +1,4 @@
-"""Who may come in. Only the SHA-256 of a key is stored, and that of a revoked one is remembered."""
+"""The gateway's API keys. Only the SHA-256 of a key is stored, and that of a revoked key is remembered."""
 
 from __future__ import annotations
 
@@ -34,32 +34,34 @@ def hashed(key: str) -> str:
 
 
 def load() -> KeyStore:
-    """The record and HAProxy's table each hold every key and every revocation, so either may be lost."""
-    people = cast(KeyStore, {"keys": {}, "revoked": {}, **files.load(RECORD)})
-    people["revoked"].update(re.findall(r"(?m)^#([0-9a-f]{64})(\S+)\n", files.read(PEOPLE_MAP)))
-    people["keys"] = {name: key for name, key in people["keys"].items() if key["hash"] not in people["revoked"]}
+    """Read the keys. The record and HAProxy's table each hold every key and every revocation, so either may be lost."""
+    key_store = cast(KeyStore, {"keys": {}, "revoked": {}, **files.load(RECORD)})
+    key_store["revoked"].update(re.findall(r"(?m)^#([0-9a-f]{64})(\S+)\n", files.read(PEOPLE_MAP)))
+    key_store["keys"] = {
+        name: key for name, key in key_store["keys"].items() if key["hash"] not in key_store["revoked"]
+    }
     for key_hash, name in haproxy.table(PEOPLE_MAP).items():
-        if key_hash not in people["revoked"]:
-            people["keys"].setdefault(name, {"hash": key_hash, "made": ""})
-    return people
+        if key_hash not in key_store["revoked"]:
+            key_store["keys"].setdefault(name, {"hash": key_hash, "made": ""})
+    return key_store
 
 
-def names_by_hash(people: KeyStore) -> dict[str, str]:
-    return {key["hash"]: name for name, key in people["keys"].items()}
+def names_by_hash(key_store: KeyStore) -> dict[str, str]:
+    return {key["hash"]: name for name, key in key_store["keys"].items()}
 
 
-def table_text(people: KeyStore) -> str:
-    """A revoked key is a comment as long as its entry was, so that revoking needs no room on the disk."""
-    revoked = "".join(f"#{key_hash}{name}\n" for key_hash, name in sorted(people["revoked"].items()))
-    return revoked + haproxy.table_text(dict(sorted(names_by_hash(people).items())))
+def table_text(key_store: KeyStore) -> str:
+    """A revoked key becomes a comment as long as its entry was, so that revoking needs no room on the disk."""
+    revoked = "".join(f"#{key_hash}{name}\n" for key_hash, name in sorted(key_store["revoked"].items()))
+    return revoked + haproxy.table_text(dict(sorted(names_by_hash(key_store).items())))
 
 
-def is_stored(people: KeyStore) -> bool:
+def is_stored(key_store: KeyStore) -> bool:
     is_readable = os.path.exists(PEOPLE_MAP) and bool(os.stat(PEOPLE_MAP).st_mode & stat.S_IRGRP)
-    return is_readable and files.read(PEOPLE_MAP) == table_text(people) and files.load(RECORD) == people
+    return is_readable and files.read(PEOPLE_MAP) == table_text(key_store) and files.load(RECORD) == key_store
 
 
-def left_out() -> list[str]:
+def missing_from_table() -> list[str]:
     """Name the people whose keys HAProxy would not know at its next start, as far as this user can read its table."""
     if os.path.exists(PEOPLE_MAP) and not os.access(PEOPLE_MAP, os.R_OK):
         return []
@@ -67,8 +69,8 @@ def left_out() -> list[str]:
     return [name for name, key in load()["keys"].items() if key["hash"] not in table]
 
 
-def store(people: KeyStore) -> None:
-    text = table_text(people)
+def store(key_store: KeyStore) -> None:
+    text = table_text(key_store)
     try:
         files.write(PEOPLE_MAP, text, 0o640)
     except OSError:
@@ -76,55 +78,56 @@ def store(people: KeyStore) -> None:
             raise
         files.overwrite(PEOPLE_MAP, text)
     with contextlib.suppress(OSError):  # the table has all but the dates
-        files.store(RECORD, people, mode=0o640)
+        files.store(RECORD, key_store, mode=0o640)
 
 
-def name_of(people: KeyStore, key_hash: str) -> str:
-    return next((name for name, key in people["keys"].items() if key["hash"] == key_hash), "")
+def name_of(key_store: KeyStore, key_hash: str) -> str:
+    return next((name for name, key in key_store["keys"].items() if key["hash"] == key_hash), "")
 
 
-def are_new(people: KeyStore, hashes: dict[str, str]) -> dict[str, str]:
-    """Of an inventory's keys, those that can be added: the name is free, and the key is neither known nor revoked."""
-    unknown = {
-        each: name for name, each in hashes.items() if each not in people["revoked"] and not name_of(people, each)
-    }
-    return {name: each for each, name in unknown.items() if name not in people["keys"]}
+def addable(key_store: KeyStore, hashes: dict[str, str]) -> dict[str, str]:
+    """Return those of an inventory's keys whose name is free, and whose hash is neither known nor revoked."""
+    names_by_new_hash = {}
+    for name, key_hash in hashes.items():
+        if key_hash not in key_store["revoked"] and not name_of(key_store, key_hash):
+            names_by_new_hash[key_hash] = name
+    return {name: key_hash for key_hash, name in names_by_new_hash.items() if name not in key_store["keys"]}
 
 
 @contextlib.contextmanager
 def edited() -> Iterator[KeyStore]:
-    """What the block leaves holds at once. A key that it revokes is shut out even if that cannot be stored."""
+    """Yield the keys to change, then store them and tell HAProxy. A revoked key is shut out even if storing fails."""
     with state.lock("people"):
-        people = load()
-        before = names_by_hash(people)
-        yield people
-        after = names_by_hash(people)
+        key_store = load()
+        before = names_by_hash(key_store)
+        yield key_store
+        after = names_by_hash(key_store)
         try:
-            if not is_stored(people):
-                store(people)
+            if not is_stored(key_store):
+                store(key_store)
         except OSError:
             after = {key_hash: name for key_hash, name in after.items() if key_hash in before}
             raise
         finally:
             haproxy.update_table(PEOPLE_MAP, after)
-            holds.end_requests(people["revoked"])
+            holds.end_requests(key_store["revoked"])
 
 
-def retire(people: KeyStore, name: str) -> None:
-    if key := people["keys"].pop(name, None):
-        people["revoked"][key["hash"]] = name
+def revoke_in(key_store: KeyStore, name: str) -> None:
+    if key := key_store["keys"].pop(name, None):
+        key_store["revoked"][key["hash"]] = name
 
 
-def put(people: KeyStore, name: str, key_hash: str) -> None:
+def put(key_store: KeyStore, name: str, key_hash: str) -> None:
     """Give the name this key in place of any other, unless somebody has it already."""
-    if not name_of(people, key_hash):
-        retire(people, name)
-        people["revoked"].pop(key_hash, None)
-        people["keys"][name] = {"hash": key_hash, "made": time.strftime("%FT%TZ", time.gmtime())}
+    if not name_of(key_store, key_hash):
+        revoke_in(key_store, name)
+        key_store["revoked"].pop(key_hash, None)
+        key_store["keys"][name] = {"hash": key_hash, "made": time.strftime("%FT%TZ", time.gmtime())}
 
 
 def require_gateway(login: str) -> None:
-    """Also see that the login can read what is written next."""
+    """Fail if the host has no gateway. Also see that the login can read what is written next."""
     if not (state.load()["backends"] or os.path.exists(state.CONFIG)):
         fix = "this puts the server behind one: {inv} provision --set serve.auth=key"
         raise Failure("this host has no gateway, so it has no keys", fix, code=NEEDS_PERSON)
@@ -133,26 +136,28 @@ def require_gateway(login: str) -> None:
 
 def add(name: str, key_hash: str, login: str) -> None:
     require_gateway(login)
-    with edited() as people:
-        if name in people["keys"] and name_of(people, key_hash) != name:
+    with edited() as key_store:
+        if name in key_store["keys"] and name_of(key_store, key_hash) != name:
             raise Failure(
                 f"{name} has a key already", f"to replace it, first: {{inv}} keys --revoke {name}", code=USAGE
             )
-        put(people, name, key_hash)
+        put(key_store, name, key_hash)
 
 
 def add_first(key_hash: str) -> None:
-    """Another run may have done the same meanwhile, and its key has been shown too."""
-    with edited() as people:
-        put(people, DEFAULT if DEFAULT not in people["keys"] else f"{DEFAULT}-{key_hash[:6]}", key_hash)
+    """Add a new server's key. If another run has just added its own, both stay, since both have been shown."""
+    with edited() as key_store:
+        put(key_store, DEFAULT if DEFAULT not in key_store["keys"] else f"{DEFAULT}-{key_hash[:6]}", key_hash)
 
 
 def revoke(name: str, login: str) -> bool:
-    """Whether the key still worked."""
+    """Revoke the person's key, and say whether it still worked."""
     require_gateway(login)
-    with edited() as people:
-        if name not in (*people["keys"], *people["revoked"].values()):
-            raise Failure(f"nobody here is named {name}; there are: {', '.join(people['keys']) or 'none'}", code=USAGE)
-        worked = name in people["keys"]
-        retire(people, name)
+    with edited() as key_store:
+        if name not in (*key_store["keys"], *key_store["revoked"].values()):
+            raise Failure(
+                f"nobody here is named {name}; there are: {', '.join(key_store['keys']) or 'none'}", code=USAGE
+            )
+        worked = name in key_store["keys"]
+        revoke_in(key_store, name)
     return worked

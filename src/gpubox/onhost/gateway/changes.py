@@ -18,7 +18,10 @@ def frontends_of(now: State) -> list[Frontend]:
 
 
 def with_backend(now: State, instance: str, backend: Backend | None) -> State:
-    """Those who share its port follow it to another address or certificate."""
+    """Return the state with this backend for the instance, or with none.
+
+    Other instances on its port take its address and its certificate.
+    """
     backends = {name: other for name, other in now["backends"].items() if name != instance}
     if backend:
         ours = backend["frontend"]
@@ -29,8 +32,8 @@ def with_backend(now: State, instance: str, backend: Backend | None) -> State:
     return {**now, "backends": backends}
 
 
-def shape(now: State) -> str:
-    """The configuration, less what a running HAProxy can be told."""
+def static_config(now: State) -> str:
+    """Return the configuration without what a running HAProxy can be told by its socket."""
     backends: dict[str, Backend] = {name: {**backend, "slots": 0} for name, backend in now["backends"].items()}
     return config.text({**now, "backends": backends})
 
@@ -47,11 +50,14 @@ def set_routes(now: State) -> None:
 def needs_reload(now: State, wanted: State) -> bool:
     is_as_known = files.read(CONFIG) == config.text(now)
     is_open = all(processes.port_owner(frontend["port"], UNIT) == UNIT for frontend in frontends_of(wanted))
-    return shape(now) != shape(wanted) or not is_as_known or not is_open
+    return static_config(now) != static_config(wanted) or not is_as_known or not is_open
 
 
 def apply(wanted: State, before_reload: Callable[[], None] = lambda: None) -> None:
-    """A reload forgets a hold and strands its requests, so `before_reload` lets them in."""
+    """Make HAProxy run the wanted state, and record it.
+
+    A reload ends a hold and would strand its requests, so `before_reload` must let them in.
+    """
     now = state.load()
     text = config.text(wanted)
     set_routes(wanted)
@@ -71,7 +77,7 @@ def apply(wanted: State, before_reload: Callable[[], None] = lambda: None) -> No
 
 
 def try_out(wanted: State) -> None:
-    """Until the next `apply` or boot, since what is stored stays as it is."""
+    """Make HAProxy run the wanted state until the next `apply` or boot. Nothing is stored."""
     if wanted["backends"]:
         stored = files.read(CONFIG)
         haproxy.configure(config.text(wanted), reload=True)
@@ -81,18 +87,21 @@ def try_out(wanted: State) -> None:
 
 
 def renew() -> None:
-    """For the timer: the box's own certificate before it ends, and a person's once its files have changed."""
+    """Renew the box's own certificate before it ends, and take the user's once its files have changed.
+
+    A timer runs it.
+    """
     now = state.load()
     if all(certificates.is_current(now, frontend, frontends_of(now)) for frontend in frontends_of(now)):
         return
-    holds.await_quiet(QUIET_WITHIN)
+    holds.wait_until_idle(QUIET_WITHIN)
     with state.changing():
         now = state.load()
         if now["backends"] and (wanted := certificates.obtain(now, frontends_of(now))) != now:
             apply(wanted)
 
 
-def dismantle() -> None:
-    """Once `apply` has stopped it, with nobody behind it. Its people and its authority stay."""
+def uninstall_if_unused() -> None:
+    """Remove the gateway's units once it has no backend. Its keys and its certificate authority stay."""
     if not state.load()["backends"]:
         unit_files.remove()

@@ -10,7 +10,7 @@ import json
 import re
 
 from ..server.spec import engine_socket
-from .state import AUTO, MODEL_SCRIPT, PEOPLE_MAP, ROUTES_MAP, Backend, Frontend, State, source_of
+from .state import AUTO, MODEL_SCRIPT, PEOPLE_MAP, ROUTES_MAP, Backend, Frontend, State, certificate_key
 
 BODY_LIMIT = 32 << 20
 HEADER_ROOM = 128 << 10
@@ -22,25 +22,25 @@ REQUESTS = "gateway:requests"  # the table of requests in progress, each as KEY_
 
 
 def error(kind: str, code: str, message: str) -> str:
-    """In the shape that both OpenAI's and Anthropic's clients read."""
+    """Return an error's body, in the shape that both OpenAI's and Anthropic's clients read."""
     return json.dumps({"type": "error", "error": {"type": kind, "code": code, "param": None, "message": message}})
 
 
-def fixed(status: int, body: str) -> str:
+def fixed_reply(status: int, body: str) -> str:
     return f"status {status} content-type application/json string '{body}'"
 
 
-def looked_up(status: int, entry: str) -> str:
-    """A reply whose body is in the table of routes. `entry` is an expression for its name there."""
+def reply_from_table(status: int, entry: str) -> str:
+    """Return a reply whose body is in the table of routes. `entry` is an expression for its name there."""
     return f'status {status} content-type application/json lf-string "%[{entry},map({ROUTES_MAP}),b64dec]"'
 
 
 IS_DOWN = error("api_error", "server_down", "the server is down, or is being tuned; try again later")
-NO_KEY = fixed(401, error("authentication_error", "invalid_api_key", "the API key is missing, wrong or revoked"))
-NO_ROUTE = fixed(404, error("not_found_error", "not_found", "only the routes for inference are served here"))
-TOO_LARGE = fixed(413, error("request_too_large", "request_too_large", f"the limit is {BODY_LIMIT >> 20} MiB"))
-DOWN = f"{fixed(503, IS_DOWN)} hdr Retry-After {RETRY_AFTER}"
-HEALTHY = fixed(200, '{"status":"ok"}')
+NO_KEY = fixed_reply(401, error("authentication_error", "invalid_api_key", "the API key is missing, wrong or revoked"))
+NO_ROUTE = fixed_reply(404, error("not_found_error", "not_found", "only the routes for inference are served here"))
+TOO_LARGE = fixed_reply(413, error("request_too_large", "request_too_large", f"the limit is {BODY_LIMIT >> 20} MiB"))
+DOWN = f"{fixed_reply(503, IS_DOWN)} hdr Retry-After {RETRY_AFTER}"
+HEALTHY = fixed_reply(200, '{"status":"ok"}')
 
 TOP = f"""\
 # Written by gpubox. Change gateway.* in the inventory; an edit here is replaced, and a copy of it kept.
@@ -71,7 +71,7 @@ defaults
     timeout http-request 10s
     timeout http-keep-alive 2m
     http-error {DOWN}
-    http-error {fixed(502, IS_DOWN)} hdr Retry-After {RETRY_AFTER}
+    http-error {fixed_reply(502, IS_DOWN)} hdr Retry-After {RETRY_AFTER}
 
 backend {REQUESTS}
     stick-table type string len 128 size 100k expire 1s
@@ -110,7 +110,7 @@ KEY_CHECK = [
 
 
 def frontend_name(port: int) -> str:
-    """A backend has its instance's name, which has no colon."""
+    """Return the section's name. Its colon keeps it apart from a backend's, which is an instance's name."""
     return f"gateway:{port}"
 
 
@@ -120,7 +120,9 @@ def quick_backend(name: str) -> str:
 
 def frontend_section(port: int, backends: dict[str, Backend], state: State) -> list[str]:
     frontend = next(iter(backends.values()))["frontend"]
-    tls = f" ssl crt {state['certificates'][source_of(frontend)]['path']} alpn http/1.1" if frontend["tls"] else ""
+    tls = (
+        f" ssl crt {state['certificates'][certificate_key(frontend)]['path']} alpn http/1.1" if frontend["tls"] else ""
+    )
     return [
         f"frontend {frontend_name(port)}",
         f"bind {frontend['host']}:{port}{tls}",
@@ -135,7 +137,10 @@ def frontend_section(port: int, backends: dict[str, Backend], state: State) -> l
 
 
 def health(backends: dict[str, Backend]) -> list[str]:
-    """/health is good while any engine is. With ?instance=NAME it is about that one, and bad during a hold too."""
+    """Answer /health with 200 while any engine is up.
+
+    With ?instance=NAME it is about that engine, and fails during a hold too.
+    """
     lines = [
         "acl health path /health /v1/health",
         "acl names_instance url_param(instance) -m found",
@@ -153,29 +158,29 @@ def one_model(name: str) -> list[str]:
 
 
 def several_models(port: int) -> list[str]:
-    """The request's model chooses the instance."""
+    """Choose the instance by the model that the request names."""
     return [
-        f"http-request return {looked_up(200, f'str(list:{port})')} if METH_GET {{ path_reg ^(/v1)?/models/?$ }}",
+        f"http-request return {reply_from_table(200, f'str(list:{port})')} if METH_GET {{ path_reg ^(/v1)?/models/?$ }}",
         f"http-request return {TOO_LARGE} if {{ req.hdr_val(content-length) gt {BODY_LIMIT} }}",
         "http-request wait-for-body time 10m",
         f"http-request return {TOO_LARGE} if {{ req.body_len gt {BODY_LIMIT} }}",
         "http-request lua.find_model",
         f"http-request set-var(txn.instance) str(model:{port}:),concat(,txn.model),map({ROUTES_MAP})",
-        f"http-request return {looked_up(404, f'str(unknown:{port})')} unless {{ var(txn.instance) -m found }}",
+        f"http-request return {reply_from_table(404, f'str(unknown:{port})')} unless {{ var(txn.instance) -m found }}",
     ]
 
 
 def model_details(port: int) -> list[str]:
-    """The gateway answers /v1/models/NAME itself, since llama-server has no such route."""
+    """Answer /v1/models/NAME in the gateway, since llama-server has no such route."""
     entry = f"str(details:{port}:),concat(,txn.asked)"
     return [
         "http-request set-var(txn.asked) path,bytes(11),url_dec,hex if METH_GET { path_beg /v1/models/ }",
-        f"http-request return {looked_up(200, entry)} if {{ {entry},map({ROUTES_MAP}) -m found }}",
+        f"http-request return {reply_from_table(200, entry)} if {{ {entry},map({ROUTES_MAP}) -m found }}",
     ]
 
 
 def pattern_of(routes: list[str]) -> str:
-    """Matches METHOD:PATH. In a route, * stands for anything."""
+    """Return a pattern for METHOD:PATH. In a route, * stands for anything."""
     patterns = (re.escape(route.replace(" ", ":")).replace(r"\*", ".*") for route in routes)
     return f"'^({'|'.join(patterns)})$'"
 
@@ -199,7 +204,7 @@ def routing(backends: dict[str, Backend]) -> list[str]:
 
 
 def backend_sections(name: str, backend: Backend) -> list[list[str]]:
-    """One whose requests queue for the engine's slots, and one for the routes that take none."""
+    """Return one section whose requests queue for the engine's slots, and one for the routes that take none."""
     headers = {"Authorization": f'"Bearer %[str(key:{name}),map({ROUTES_MAP}),b64dec]"'} if backend["keyed"] else {}
     both = [
         *(f"http-request set-header {header} {value}" for header, value in headers.items()),
@@ -239,7 +244,7 @@ def text(state: State) -> str:
 
 
 def frontend_in(text: str, instance: str) -> Frontend | None:
-    """Where a configuration has clients reach this instance."""
+    """Read from a configuration where clients reach this instance."""
     for section in text.split("\nfrontend ")[1:]:
         bind = re.search(r"bind (\S+):(\d+)( ssl)?", section)
         if bind and f"nbsrv({instance})" in section:
@@ -257,6 +262,7 @@ def in_hex(name: str) -> str:
 
 
 def routes(state: State) -> dict[str, str]:
+    """Return the table of routes: each port's models, their instances, and the replies about them."""
     table = {}
     for port, backends in by_port(state).items():
         models = [model for backend in backends.values() for model in backend["models"]]

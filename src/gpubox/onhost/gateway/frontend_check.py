@@ -28,19 +28,19 @@ def answers(frontend: Frontend, seconds: float = 5) -> bool:
 
 
 def frontend_of(instance: str) -> Frontend | None:
-    """By the gateway's record; or, if that is lost, by its configuration."""
+    """Return where clients reach the instance, by the gateway's record or, if that is lost, by its configuration."""
     backend = state.load()["backends"].get(instance)
     return backend["frontend"] if backend else config.frontend_in(files.read(state.CONFIG), instance)
 
 
 def problem(instance: str, to_engine: bool = True) -> str:
-    """What keeps clients out, if anything does. `to_engine` also requires that requests are passed to the engine."""
+    """Say what keeps clients out, if anything does. With `to_engine`, requests must also be passed on to the engine."""
     frontend = frontend_of(instance)
     if not systemd.state(UNIT).running:
         return "the gateway is not running"
     if not frontend:
         return "the gateway has no record of this server"
-    if names := api_keys.left_out():
+    if names := api_keys.missing_from_table():
         return f"the gateway's table of keys has lost {', '.join(names)}"
     deadline = time.monotonic() + CHECK_SECONDS
     while (status := status_of(frontend, f"/health?instance={instance}", PATIENCE)) != 200:

@@ -20,7 +20,7 @@ PACKAGES = ["haproxy", "logrotate", "openssl"]
 
 
 def install(network: NetworkOptions) -> None:
-    """The package would start and enable haproxy.service, which is not ours."""
+    """Install the packages. That of HAProxy is kept from starting and enabling its own haproxy.service."""
     if apt.missing(["haproxy"]):
         was_enabled = systemd.state("haproxy").enabled
         os.environ["SYSTEMD_OFFLINE"] = "1"
@@ -34,7 +34,7 @@ def install(network: NetworkOptions) -> None:
 
 
 def ask_master(line: str) -> str:
-    """Its answer, or "" if it is not running."""
+    """Send a command to the master process, and return its answer, or "" if it is not running."""
     try:
         with socket.socket(socket.AF_UNIX) as link:
             link.settimeout(10)
@@ -49,12 +49,12 @@ def ask_master(line: str) -> str:
 
 
 def tell(*lines: str) -> str:
-    """Commands for the worker that takes new requests. One from before a reload only finishes its own."""
+    """Send commands to the worker that takes new requests. One from before a reload only finishes its own."""
     return "".join(ask_master(f"@1 {line}") for line in lines)
 
 
 def workers() -> list[str]:
-    """Their process ids. After a reload the old one goes on until its requests have ended."""
+    """Return the workers' pids. After a reload the old one goes on until its requests have ended."""
     return re.findall(r"(?m)^(\d+) +worker", ask_master("show proc"))
 
 
@@ -63,7 +63,7 @@ def table_text(entries: dict[str, str]) -> str:
 
 
 def table(path: str) -> dict[str, str]:
-    """As it is on disk, less its comments and any line that was cut short."""
+    """Read a table from the disk, without its comments and any line that was cut short."""
     return dict(re.findall(r"(?m)^([^#\s]+) (\S+)\n", files.read(path)))
 
 
@@ -73,12 +73,12 @@ def update_table(path: str, entries: dict[str, str]) -> None:
     if not shown or shown.startswith("Unknown map"):
         return
     had = dict(re.findall(r"(?m)^0x\w+ (\S+) (\S+)$", shown))
-    orders = [f"del map {path} {key}" for key in had if key not in entries]
+    changes = [f"del map {path} {key}" for key in had if key not in entries]
     for key, value in entries.items():
         if had.get(key) != value:
-            orders.append(f"{'set' if key in had else 'add'} map {path} {key} {value}")
-    if complaint := tell(*orders).strip():
-        raise Failure(f"HAProxy did not take {path}", f"sudo systemctl restart {UNIT}", [complaint[:200]])
+            changes.append(f"{'set' if key in had else 'add'} map {path} {key} {value}")
+    if error := tell(*changes).strip():
+        raise Failure(f"HAProxy did not take {path}", f"sudo systemctl restart {UNIT}", [error[:200]])
 
 
 def check(text: str) -> None:
@@ -91,13 +91,13 @@ def check(text: str) -> None:
 
 
 def generation() -> tuple[str, bool]:
-    """How often it has been reloaded, and whether the last time worked."""
+    """Return how often it has been reloaded, and whether the last reload worked."""
     found = re.search(r"master +(\d+) \[failed: (\d+)\]", ask_master("show proc"))
     return (found[1], found[2] == "0") if found else ("", False)
 
 
-def take_up() -> bool:
-    """Start it or reload it, and say whether it now runs on the configuration."""
+def start_or_reload() -> bool:
+    """Say whether it then runs on the configuration."""
     before = generation()[0]
     deadline = time.monotonic() + 30
     if not before:
@@ -122,21 +122,21 @@ def configure(text: str, reload: bool) -> None:
         keep_if_edited()
     state.write(CONFIG, text, 0o640)
     with state.lock("people"):  # or a key that is revoked meanwhile would live on in the new worker
-        if (generation()[0] and not reload) or take_up():
+        if (generation()[0] and not reload) or start_or_reload():
             return
         commands.run("journalctl", "--sync")
-        said = commands.run("journalctl", "-q", "-ocat", f"--unit={UNIT}", f"--since=@{began}").lines
+        journal = commands.run("journalctl", "-q", "-ocat", f"--unit={UNIT}", f"--since=@{began}").lines
         state.write(CONFIG, old, 0o640)
         if old:
-            take_up()
+            start_or_reload()
         else:
             stop()
-    alerts = list(dict.fromkeys(line for line in said if "ALERT" in line))
+    alerts = list(dict.fromkeys(line for line in journal if "ALERT" in line))
     raise Failure("HAProxy could not start on the new configuration, so the gateway is as it was", evidence=alerts)
 
 
 def restart() -> None:
-    """A frozen process would not heed a request to stop."""
+    """Kill it first, since a frozen process would ignore a request to stop."""
     commands.run("systemctl", "kill", "--signal=KILL", f"{UNIT}.service")
     systemd.restart(UNIT)
 

@@ -1,4 +1,7 @@
-"""Holding, refusing, ending and letting in requests. None of this writes to the disk."""
+"""Holding, refusing, ending and letting in requests, by HAProxy's socket. None of this writes to the disk.
+
+A hold points a backend at a closed port, where each request is tried again every second.
+"""
 
 from __future__ import annotations
 
@@ -48,7 +51,7 @@ def end_requests(key_hashes: Collection[str]) -> None:
                 haproxy.ask_master(f"@!{worker} shutdown session {stream}")
 
 
-def await_quiet(seconds: float) -> None:
+def wait_until_idle(seconds: float) -> None:
     deadline = time.monotonic() + seconds
     while re.search(r" use=[1-9]", haproxy.tell(f"show table {config.REQUESTS}")) and time.monotonic() < deadline:
         time.sleep(0.5)

@@ -20,12 +20,14 @@ class Facts(TypedDict):
 
 
 class Fitness(TypedDict):
+    """How the gateway differs from what one instance wants of it."""
+
     gateway: Facts
     installed: bool
     damaged: list[str]
     certified: bool  # the wanted certificate is there
     has_port: bool  # HAProxy runs, and is told to listen on the wanted port
-    answers: bool  # there
+    answers: bool  # on the port that it has now
 
 
 def inspect() -> Facts:
@@ -38,12 +40,12 @@ def inspect() -> Facts:
 
 
 def damaged(facts: Facts, is_open: bool) -> list[str]:
-    sound = {ROUTES_MAP: state.is_as_written(ROUTES_MAP), api_keys.RECORD: api_keys.is_stored(facts["key_store"])}
+    checks = {ROUTES_MAP: state.is_as_written(ROUTES_MAP), api_keys.RECORD: api_keys.is_stored(facts["key_store"])}
     if facts["state"]["backends"]:
-        sound[CONFIG] = files.read(CONFIG) == config.text(facts["state"])
+        checks[CONFIG] = files.read(CONFIG) == config.text(facts["state"])
     if is_open:
-        sound[f"{UNIT}.service"] = systemd.state(UNIT).enabled
-    return [*unit_files.damaged(), *(path for path, holds in sound.items() if not holds)]
+        checks[f"{UNIT}.service"] = systemd.state(UNIT).enabled
+    return [*unit_files.damaged(), *(path for path, passes in checks.items() if not passes)]
 
 
 def fitness(instance: str, frontend: Frontend, is_open: bool) -> Fitness:

@@ -1,4 +1,4 @@
-"""An instance and the gateway in front of it: preparing, joining and leaving it."""
+"""Making an instance a backend of the gateway, and taking it out again."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ..runtime import files, worker
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..server import access, engine_api, instances, isolation, records
 from ..server.records import Release
-from ..server.running import Process, live
+from ..server.running import Process, process_of
 from ..server.spec import Server, endpoint_of
 from ..system import systemd, units
 from . import (
@@ -32,6 +32,8 @@ from .state import Backend, Frontend, State
 
 
 class Order(TypedDict):
+    """What the gateway step asks for."""
+
     frontend: Frontend
     address: str  # the box's, as the controller knows it
     hashes: dict[str, str]  # gateway.keys
@@ -62,7 +64,7 @@ def has_frontend(server: Server, frontend: Frontend) -> bool:
 
 
 def can_open(server: Server, frontend: Frontend) -> bool:
-    """Whether the engine is behind its socket already, and the wanted address does not come with another release."""
+    """Whether the gateway can listen now: the engine is behind its socket, and the address needs no other release."""
     release = records.installed(server, units.on_disk(server["unit"]))
     is_moving = not frontend["own_port"] and not (release and frontend_for(frontend, release) == frontend)
     return access.is_closed(server["unit"]) and not is_moving
@@ -75,32 +77,29 @@ def inspect(server: Server, frontend: Frontend) -> Facts:
     return {**fitness, "auth": server_keys.auth_of(server), "can_open": opens, "stranger": stranger}
 
 
-def listed(process: Process) -> list[dict[str, Any]]:
-    """What the engine says of its models, if it answers."""
-    entries = engine_api.dig(engine_api.request(process, "/v1/models")[1], "data") or []
+def listed_models(process: Process) -> list[dict[str, Any]]:
+    """Return the models that the engine lists, if it answers."""
+    entries = engine_api.json_at(engine_api.request(process, "/v1/models")[1], "data") or []
     return [entry for entry in entries if isinstance(entry.get("id"), str)]
 
 
-def described(server: Server, frontend: Frontend, process: Process | None) -> Backend:
-    """By the process that runs; or else by the unit, and by what was last heard from the engine."""
+def describe_backend(server: Server, frontend: Frontend, process: Process | None) -> Backend:
+    """Describe the instance by its process, or else by its unit."""
     command = process.command if process else units.on_disk(server["unit"]).argv
     slots = units.flag_value(command, *server["slot_flags"])
-    model = endpoint_of(server, command)["model"]
-    earlier = backend["models"] if (backend := backend_of(server)) else []
-    is_same = model in ("", *(entry["id"] for entry in earlier))
     return {
         "frontend": frontend,
         "ready": server["ready"],
         "slots": int(slots) if slots.isdigit() and int(slots) else server["slots"],
         "routes": server["routes"],
         "keyed": bool(migrate.loopback_port(server["unit"])),
-        "models": (process and listed(process)) or (earlier if is_same else [{"id": model, "object": "model"}]),
+        "models": (listed_models(process) if process else []) or last_known_models(server, command),
     }
 
 
-def planned(server: Server, frontend: Frontend, now: State) -> State:
-    """The gateway with this instance behind it. Any certificates that it then needs are made, beside those in use."""
-    wanted = changes.with_backend(now, server["unit"], described(server, frontend, None))
+def planned_state(server: Server, frontend: Frontend, now: State) -> State:
+    """Return the state with this instance as a backend. Any new certificates are made, beside those in use."""
+    wanted = changes.with_backend(now, server["unit"], describe_backend(server, frontend, None))
     return certificates.obtain(wanted, changes.frontends_of(wanted), may_replace=frontend["tls"] == state.AUTO)
 
 
@@ -108,11 +107,11 @@ def require_accepted(server: Server, frontend: Frontend) -> None:
     """Have HAProxy check its configuration for this frontend, before anything is stopped for it."""
     if not has_frontend(server, frontend):
         with state.changing():
-            haproxy.check(config.text(planned(server, frontend, state.load())))
+            haproxy.check(config.text(planned_state(server, frontend, state.load())))
 
 
 def names_wanted(server: Server, frontend: Frontend, address: str) -> list[str]:
-    """Those for the box's own certificate, once this instance has this frontend."""
+    """Return the names for the box's own certificate, once this instance has this frontend."""
     now = state.load()
     others = [backend["frontend"] for name, backend in now["backends"].items() if name != server["unit"]]
     return certificates.names_for({**now, "address": now["address"] or address}, [*others, frontend])
@@ -145,8 +144,8 @@ def open_to(server: Server, frontend: Frontend, now: State) -> None:
     """Let requests in to the engine as it is now. If it is down they get a 503, until its health check passes."""
     name = server["unit"]
     unit = systemd.state(server["unit"])
-    process = live(server, unit) if unit.running else None
-    backend = described(server, frontend, process)
+    process = process_of(server, unit) if unit.running else None
+    backend = describe_backend(server, frontend, process)
     is_up = bool(process and engine_api.request(process, server["ready"])[0] == 200)
     wanted = changes.with_backend(now, name, backend)
     changes.apply(wanted, before_reload=lambda: holds.let_in(name, backend["slots"], is_up))
@@ -154,8 +153,8 @@ def open_to(server: Server, frontend: Frontend, now: State) -> None:
         haproxy.enable()
 
 
-def settle(server: Server) -> None:
-    """Make the gateway agree with the unit in /etc: open to the engine if that is behind it, or else without it."""
+def follow_unit(server: Server) -> None:
+    """Make the gateway agree with the unit in /etc, by letting requests in or by taking the backend out."""
     with state.changing():
         if not access.has_gateway(server["unit"]):
             leave(server)
@@ -170,17 +169,17 @@ def repair(server: Server) -> None:
 
 
 def leave(server: Server) -> None:
-    """And remove the gateway, if nobody else is behind it."""
+    """Take the instance out of the gateway, and remove the gateway if that was its last backend."""
     backends = state.load()["backends"]
     if server["unit"] in backends or (not backends and os.path.exists(units.own_path(state.UNIT))):
         with state.changing():
             if len(backends) > 1:
                 upgrade()
             changes.apply(changes.with_backend(state.load(), server["unit"], None))
-            changes.dismantle()
+            changes.uninstall_if_unused()
 
 
-def give_up(server: Server, port: int) -> None:
+def release_port(server: Server, port: int) -> None:
     """Free this port for the engine, if the gateway has it."""
     if (backend := backend_of(server)) and backend["frontend"]["port"] == port:
         changes.try_out(changes.with_backend(state.load(), server["unit"], None))
@@ -193,7 +192,7 @@ def listening(server: Server, frontend: Frontend | None) -> Iterator[None]:
     if not frontend or has_frontend(server, frontend):
         yield
         return
-    open_to(server, frontend, planned(server, frontend, before))
+    open_to(server, frontend, planned_state(server, frontend, before))
     try:
         frontend_check.require_working(server["unit"])
         yield
@@ -202,7 +201,8 @@ def listening(server: Server, frontend: Frontend | None) -> Iterator[None]:
         raise
 
 
-def require_own_name(server: Server, model: str, frontend: Frontend) -> None:
+def require_no_clash(server: Server, model: str, frontend: Frontend) -> None:
+    """Refuse a release whose port or model name another instance now has."""
     for name, other in config.by_port(state.load()).get(frontend["port"], {}).items():
         if name != server["unit"] and not frontend["own_port"] and not other["frontend"]["own_port"]:
             message = f"that release listens on port {frontend['port']}, which the instance {name} now has"
@@ -212,31 +212,38 @@ def require_own_name(server: Server, model: str, frontend: Frontend) -> None:
             raise Failure(message, "give that one another name first", code=NEEDS_PERSON)
 
 
+def last_known_models(server: Server, command: list[str]) -> list[dict[str, Any]]:
+    """Return what the engine last listed, unless the command names another model."""
+    backend = backend_of(server)
+    earlier = backend["models"] if backend else []
+    model = endpoint_of(server, command)["model"]
+    if not model or model in (entry["id"] for entry in earlier):
+        return earlier
+    return [{"id": model, "object": "model"}]
+
+
 def prepare(server: Server, order: Order, network: NetworkOptions) -> None:
-    """All that the gateway needs for this instance. Where the engine must restart, its cutover changes the frontend."""
+    """Install and configure the gateway for this instance. If the engine must restart, the cutover opens its port."""
     frontend = order["frontend"]
     haproxy.install(network)
     with state.changing():
         unit_files.write()
         if systemd.state(state.UNIT).running:
             repair(server)
-        with api_keys.edited() as known:
-            for person, key_hash in api_keys.are_new(known, order["hashes"]).items():
-                api_keys.put(known, person, key_hash)
+        with api_keys.edited() as key_store:
+            for person, key_hash in api_keys.addable(key_store, order["hashes"]).items():
+                api_keys.put(key_store, person, key_hash)
         changes.set_routes(state.load())
         upgrade()
 
         now = state.load()
         if frontend["tls"] == state.AUTO:
             now["address"] = now["address"] or order["address"]
-        if (
-            order["force"]
-            and state.has_user_certificate(frontend)
-            and (made := now["certificates"].get(state.source_of(frontend)))
-        ):
-            made["made_from"] = ["unknown", "unknown"]  # so that the files are read again
+        certificate = now["certificates"].get(state.certificate_key(frontend))
+        if certificate and order["force"] and state.has_user_certificate(frontend):
+            certificate["made_from"] = ["unknown", "unknown"]  # so that the files are read again
         if order["opens"]:
-            wanted = planned(server, frontend, now)
+            wanted = planned_state(server, frontend, now)
             haproxy.check(config.text(wanted))
             open_to(server, frontend, wanted)
         else:

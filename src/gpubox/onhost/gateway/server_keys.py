@@ -12,7 +12,7 @@ from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.meter import meter
 from ..runtime.probe_cache import cached
 from ..server import access, engine_api, engine_key, records
-from ..server.running import live
+from ..server.running import process_of
 from ..server.spec import Server
 from ..system import systemd
 from . import api_keys
@@ -33,10 +33,10 @@ Auth = Literal[
 
 
 def engine_wants_key(server: Server) -> bool:
-    """A person's server may take its key in a way that cannot be seen, so it is asked too."""
+    """A hand-built server may take its key in a way that cannot be seen, so it is also asked."""
     unit = records.unit_of(server)
     state = systemd.state(server["unit"])
-    process = live(server, state)
+    process = process_of(server, state)
     if process.keys or engine_key.is_in(server["key"], unit) or migrate.has_key_file(server["state"]):
         return True
     if migrate.has_had_key(server["state"]) and records.history(server)["releases"]:
@@ -48,6 +48,7 @@ def engine_wants_key(server: Server) -> bool:
 
 @cached
 def auth_of(server: Server) -> Auth:
+    """Say who checks this server's keys now."""
     instance = server["unit"]
     if access.has_gateway(instance):
         return "gateway"
@@ -61,24 +62,25 @@ def auth_of(server: Server) -> Auth:
 
 
 def of_engine(server: Server) -> list[str]:
-    """The keys that the engine checks, wherever they are kept, as far as this user can read them."""
+    """Return the keys that the engine checks, wherever they are kept, as far as this user can read them."""
     style = server["key"]
     unit = records.unit_of(server)
     in_unit = engine_key.of_unit(style, unit._replace(text=migrate.without_key(unit.text)))
     stored = engine_key.split(style, migrate.stored_key(server["state"]))
-    return in_unit or stored or live(server, systemd.state(server["unit"])).keys
+    return in_unit or stored or process_of(server, systemd.state(server["unit"])).keys
 
 
-def named(name: str, keys: list[str]) -> dict[str, str]:
-    """Their hashes, as NAME, NAME.2 and so on."""
+def numbered_hashes(name: str, keys: list[str]) -> dict[str, str]:
+    """Return the hashes of the keys, as NAME, NAME.2 and so on."""
     return {name if number == 1 else f"{name}.{number}": api_keys.hashed(key) for number, key in enumerate(keys, 1)}
 
 
 def hashes_of_engine(server: Server) -> dict[str, str]:
-    return named(DEFAULT, of_engine(server))
+    return numbered_hashes(DEFAULT, of_engine(server))
 
 
 def require_current(server: Server, given: str, force: bool) -> None:
+    """Refuse a key that has been revoked or replaced here, unless with --force."""
     known = api_keys.load()
     key_hash = api_keys.hashed(given)
     is_old = key_hash in known["revoked"] or migrate.was_replaced(server["state"], given)
@@ -87,7 +89,7 @@ def require_current(server: Server, given: str, force: bool) -> None:
 
 
 def name_for(server: Server) -> str:
-    """Of a server's own key: `default`, or `default-INSTANCE` if it finds that name taken for another's."""
+    """Return the name for a server's own key: `default`, or `default-INSTANCE` if another server's has that name."""
     instance = server["unit"]
     known = api_keys.load()
     own = f"{DEFAULT}-{instance}"
@@ -106,13 +108,13 @@ def admit(name: str, keys: list[str]) -> None:
     with api_keys.edited() as known:
         if new := [key for key in keys if not api_keys.name_of(known, api_keys.hashed(key))]:
             for earlier in [each for each in known["keys"] if re.fullmatch(rf"{name}(\.\d+)?", each)]:
-                api_keys.retire(known, earlier)
-        for person, key_hash in named(name, new).items():
+                api_keys.revoke_in(known, earlier)
+        for person, key_hash in numbered_hashes(name, new).items():
             api_keys.put(known, person, key_hash)
 
 
-def bring_along(server: Server, may_be_lost: bool = False) -> None:
-    """Give the gateway the keys that the engine has checked until now, if it has."""
+def import_engine_keys(server: Server, may_be_lost: bool = False) -> None:
+    """Give the gateway the keys that the engine has checked until now, if it has checked any."""
     if auth_of(server) != "engine":
         return
     had = of_engine(server)

@@ -1,4 +1,4 @@
-"""What the gateway stores, where, and who may change it when."""
+"""The gateway's record, the paths of its files, and the locks for changing them."""
 
 from __future__ import annotations
 
@@ -29,13 +29,13 @@ _held: set[tuple[int, str]] = set()
 
 
 class Frontend(TypedDict):
-    """What an instance asks of the gateway."""
+    """Where the gateway listens for an instance's clients."""
 
     host: str
     port: int
     tls: list[str]  # AUTO, [] for none, or the paths of a certificate and its key
-    names: list[str]
-    drain: float
+    names: list[str]  # gateway.names
+    drain: float  # gateway.drain
     own_port: bool  # gateway.port is set. Otherwise the address is that of the release that runs
 
 
@@ -58,7 +58,7 @@ class Certificate(TypedDict):
 
 class State(TypedDict):
     backends: dict[str, Backend]  # by instance
-    certificates: dict[str, Certificate]  # by `source_of` their tls
+    certificates: dict[str, Certificate]  # by `certificate_key` their tls
     authority: str  # the path of the box's own, with its key
     address: str  # the box's, when its first certificate was made
 
@@ -68,12 +68,12 @@ def load() -> State:
     return cast(State, migrate.gateway({**blank, **files.load(RECORD)}))
 
 
-def source_of(frontend: Frontend) -> str:
+def certificate_key(frontend: Frontend) -> str:
+    """Return the key of the frontend's certificate in the record."""
     return " and ".join(frontend["tls"])
 
 
 def has_user_certificate(frontend: Frontend) -> bool:
-    """Whether its certificate is a person's."""
     return frontend["tls"] not in ([], AUTO)
 
 
@@ -92,7 +92,7 @@ def is_as_written(path: str) -> bool:
 
 @contextlib.contextmanager
 def lock(name: str, seconds: float = 60) -> Iterator[None]:
-    """It ends with the process that holds it, whose thread may take it again."""
+    """Take a lock, which ends with the process. The thread that holds it may take it again."""
 
     if (threading.get_ident(), name) in _held:
         yield
@@ -113,5 +113,5 @@ def lock(name: str, seconds: float = 60) -> Iterator[None]:
 
 
 def changing(seconds: float = 7200) -> ContextManager[None]:
-    """For whoever changes the configuration or holds requests, since a reload would forget a hold."""
+    """Take the lock for changing the configuration or holding requests. They share one, since a reload ends a hold."""
     return lock("changing", seconds)

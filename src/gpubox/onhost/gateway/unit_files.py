@@ -86,9 +86,9 @@ WantedBy=timers.target
 
 def damaged() -> list[str]:
     link = f"{systemd.SYSTEM}/timers.target.wants/{TIMER}"
-    sound = {path: files.read(path) == text for path, text in TEXTS.items()}
-    sound.update({link: os.path.exists(link), CODE: is_intact(CODE), ORDER: bool(files.load(ORDER))})
-    return [path for path, holds in sound.items() if not holds]
+    checks = {path: files.read(path) == text for path, text in TEXTS.items()}
+    checks.update({link: os.path.exists(link), CODE: is_intact(CODE), ORDER: bool(files.load(ORDER))})
+    return [path for path, passes in checks.items() if not passes]
 
 
 def write() -> None:

@@ -20,7 +20,7 @@ class Use(TypedDict):
 
 
 def logged() -> Iterator[list[str]]:
-    """The time and the person of each request."""
+    """Yield the time and the person of each request."""
     for path in glob.glob(f"{LOG}*"):
         opener = gzip.open if path.endswith(".gz") else open
         with contextlib.suppress(OSError, EOFError, zlib.error), opener(path, "rt", errors="replace") as lines:
@@ -29,15 +29,13 @@ def logged() -> Iterator[list[str]]:
 
 def of_keys(login: str) -> list[Use]:
     api_keys.require_gateway(login)
-    with api_keys.edited() as known:  # which brings HAProxy into line, so that what is listed is what works
-        keys = known["keys"]
-    uses: dict[str, Use] = {
-        name: {"name": name, "made": key["made"] or None, "last_used": None, "requests": 0}
-        for name, key in sorted(keys.items())
-    }
+    with api_keys.edited() as store:  # this also updates HAProxy, so that what is listed is what works
+        keys = store["keys"]
+    uses = {name: Use(name=name, made=keys[name]["made"] or None, last_used=None, requests=0) for name in sorted(keys)}
     for timestamp, name in logged():
-        timestamp = timestamp.lstrip("\0")  # what a power cut has left before it
-        if (use := uses.get(name)) and timestamp >= (use["made"] or ""):  # an earlier key may have had the name
+        timestamp = timestamp.lstrip("\0")  # a power cut may have left zeros before it
+        use = uses.get(name)
+        if use and timestamp >= (use["made"] or ""):  # an earlier key may have had the name
             use["last_used"] = max(timestamp, use["last_used"] or "")
             use["requests"] += 1
     return list(uses.values())

@@ -11,7 +11,7 @@ from typing import Any, TypedDict
 from ..net import plain_http
 from ..runtime.errors import Failure
 from ..server import engine_api, spec
-from ..server.running import Process, live
+from ..server.running import Process, process_of
 from ..server.spec import Server
 from ..system import systemd
 
@@ -59,7 +59,7 @@ def refusal(status: int, reply: str) -> Failure:
 
 
 def count_tokens(server: Server, process: Process, words: int) -> int:
-    """Those of a prompt with this much filler, with the engine's chat template."""
+    """Ask the engine how many tokens a prompt with this much filler has, with its chat template."""
     status, reply = engine_api.request(process, engine_api.CHAT, request_for(server, process, words, 1), seconds=600)
     counts = re.findall(r'"prompt_tokens": *(\d+)', reply)
     if status != 200 or not counts:
@@ -68,6 +68,7 @@ def count_tokens(server: Server, process: Process, words: int) -> int:
 
 
 def sized(server: Server, process: Process, load: Load) -> Sized:
+    """Work out how much filler makes a prompt of the wanted length."""
     bare = count_tokens(server, process, 0)
     per_sample = count_tokens(server, process, SAMPLE_WORDS) - bare
     words = (load["prompt_tokens"] - bare) * SAMPLE_WORDS // per_sample if per_sample > 0 else 0
@@ -84,11 +85,11 @@ def sample(server: Server, process: Process, load: Sized) -> Sample:
             raise refusal(response.status, response.read().decode(errors="replace"))
         for line in response:
             event = line.decode(errors="replace").partition("data:")[2]
-            delta = (engine_api.dig(event, "choices", 0, "delta") or {}) if event else {}
+            delta = (engine_api.json_at(event, "choices", 0, "delta") or {}) if event else {}
             if delta.get("content") or delta.get("reasoning_content"):
                 arrivals.append(time.perf_counter() - began)
             if '"usage"' in event:
-                usage = engine_api.dig(event, "usage") or usage
+                usage = engine_api.json_at(event, "usage") or usage
     if len(arrivals) < 2 or not usage:
         raise Failure("the server's stream had too few tokens to time, or no token counts")
     return {
@@ -125,11 +126,11 @@ def one_round(server: Server, process: Process, load: Sized) -> Round:
     return {"samples": samples, "tokens_per_second": tokens / (time.perf_counter() - began)}
 
 
-def of_live(server: Server, load: Load) -> Round:
+def of_running_server(server: Server, load: Load) -> Round:
     state = systemd.state(server["unit"])
     if not state.running:
         raise Failure(f"{server['unit']}.service is not running", "start it first")
     if spec.is_on_trial(server):
         raise Failure("the server is on trial, for tuning or a change", "wait for that to end: {inv} status")
-    process = live(server, state)
+    process = process_of(server, state)
     return one_round(server, process, sized(server, process, load))

@@ -6,9 +6,9 @@ import statistics
 from typing import Callable, List, Sequence, TypedDict
 
 PRESENT = 0
-REMATCHES = 4
-WORTH_KEEPING = 1.02
-WORTH_TELLING = 1.05
+REMATCHES = 4  # the trials at the end, of the best and the present settings by turns
+LEAST_GAIN_TO_KEEP = 1.02
+LEAST_GAIN_TO_REPORT = 1.05
 
 Choice = List[int]  # the option that is taken for each knob, where 0 leaves it as it is
 
@@ -23,46 +23,50 @@ def speed(trials: Sequence[Timing]) -> float:
 
 
 def search(choices: list[Choice], measure: Callable[[int], Timing], allowed: Callable[[], int]) -> None:
-    """Turn one knob after another, keeping what helps. Then the best and the present take turns.
+    """Vary one knob after another, keeping what helps. Then time the best and the present settings by turns.
 
     `allowed` says how many more trials there is time for.
     """
     trials = [measure(PRESENT)]
-    saved = min(REMATCHES, max(1, allowed() // 2))
+    reserved = min(REMATCHES, max(1, allowed() // 2))
     for knob in range(len(choices[PRESENT])):
-        base = choices[leader(trials)]
+        base = choices[best_so_far(trials)]
         for number, choice in enumerate(choices):
-            if choice[knob] and [*choice[:knob], 0, *choice[knob + 1 :]] == base and allowed() > saved:
+            differs_in_this_knob_only = choice[knob] and [*choice[:knob], 0, *choice[knob + 1 :]] == base
+            if differs_in_this_knob_only and allowed() > reserved:
                 trials.append(measure(number))
-    best = leader(trials)
+    best = best_so_far(trials)
     for turn in range(REMATCHES if best != PRESENT else 0):
         if allowed():
             measure(best if turn % 2 else PRESENT)
 
 
 def outcome(trials: Sequence[Timing]) -> tuple[int, float]:
-    """The winner and its gain; or the present settings and 1, where the difference could be noise."""
-    again = next((at for at, trial in enumerate(trials) if at and trial["candidate"] == PRESENT), None)
-    if again is None:
+    """Return the winner and its gain, or the present settings and 1 if the difference could be noise."""
+    of_present = [number for number, trial in enumerate(trials) if trial["candidate"] == PRESENT]
+    if len(of_present) < 2:
         return PRESENT, 1.0
-    best = leader(trials[:again])
-    old = [trial for trial in trials if trial["candidate"] == PRESENT]
+    best = best_so_far(trials[: of_present[1]])
+    old = [trials[number] for number in of_present]
     new = [trial for trial in trials if trial["candidate"] == best]
     new = new[1:] or new  # its first trial may have been chosen for its luck
     if not all(trial["rates"] for trial in (*old, *new)):
         return PRESENT, 1.0
-    olds, news = (sorted(speed([trial]) for trial in each) for each in (old, new))
-    always = news[0] - olds[-1] > olds[-1] - olds[0]  # by more than the present settings differ from themselves
-    clearly = quartiles(new)[0] > quartiles(old)[-1]
+    old_speeds = [speed([trial]) for trial in old]
+    noise = max(old_speeds) - min(old_speeds)
+    is_always_faster = min(speed([trial]) for trial in new) - max(old_speeds) > noise
+    is_clearly_faster = quartiles(new)[0] > quartiles(old)[-1]
     gain = speed(new) / speed(old)
-    return (best, gain) if always and clearly and gain >= WORTH_TELLING else (PRESENT, 1.0)
+    if is_always_faster and is_clearly_faster and gain >= LEAST_GAIN_TO_REPORT:
+        return best, gain
+    return PRESENT, 1.0
 
 
-def leader(trials: Sequence[Timing]) -> int:
-    """The last that was worth keeping."""
+def best_so_far(trials: Sequence[Timing]) -> int:
+    """Return the last candidate that was clearly faster than the best before it."""
     best = trials[0]
     for trial in trials:
-        best = trial if speed([trial]) > speed([best]) * WORTH_KEEPING else best
+        best = trial if speed([trial]) > speed([best]) * LEAST_GAIN_TO_KEEP else best
     return best["candidate"]
 
 

@@ -43,7 +43,7 @@ class Trial(search.Timing):
 
 
 class Halt(BaseException):
-    """Time is up, or a person has cancelled. It is no failure of the trial that it ends."""
+    """Time is up, or the user has cancelled. It is no failure of the trial that it ends."""
 
 
 def last_load(server: Server) -> float | None:
@@ -51,12 +51,12 @@ def last_load(server: Server) -> float | None:
 
 
 def restore_seconds(load: float) -> float:
-    """The seconds that are kept for stopping a trial and loading the server again."""
+    """Return the time that is kept for stopping a trial and loading the server again."""
     return 12 + 1.5 * load
 
 
 def memory_of(unit: str) -> int:
-    """On the cards, or else in RAM."""
+    """Return the MiB that the unit holds on the cards, or else in RAM."""
     status = "".join(files.read(f"/proc/{pid}/status") for pid in processes.of_unit(unit))
     return gpus.nvidia(unit)["held"] or sum(map(int, re.findall(r"VmRSS:\s+(\d+)", status))) >> 10
 
@@ -106,14 +106,14 @@ class Tuner:
 
     @contextlib.contextmanager
     def in_time(self) -> Iterator[None]:
-        """A signal ends the block, since an engine may hang at any point of it."""
+        """End the block when time is up. That takes a signal, since an engine may hang at any point."""
 
-        def look(*_: object) -> None:
+        def check_time(*_: object) -> None:
             if self.left < 0 or meter.cancelled:
                 signal.setitimer(signal.ITIMER_REAL, 0)
                 raise Halt
 
-        signal.signal(signal.SIGALRM, look)
+        signal.signal(signal.SIGALRM, check_time)
         with contextlib.suppress(Halt):
             signal.setitimer(signal.ITIMER_REAL, 0.25, 0.25)
             try:
@@ -125,17 +125,16 @@ class Tuner:
         began = time.monotonic()
         trial.start(self.server, release, self.closed)
         patience = 30 + 3 * self.loading if self.trials else self.server["start_seconds"]
-        process = engine_api.examine({**self.server, "start_seconds": patience})
-        engine_api.confirm(process._replace(promises=release["promises"]))
+        process = engine_api.require_working({**self.server, "start_seconds": patience})
+        engine_api.require_settings(process._replace(promises=release["promises"]))
         self.loading = max(self.loading, time.monotonic() - began)
         return process
 
     def require_sense(self, process: Process) -> None:
-        """Whatever the model, it must answer much as it does under the present settings."""
-        asking: Server = {**self.server, "request": {**self.server["request"], "messages": QUESTION, "temperature": 0}}
-        answer = str(
-            engine_api.dig(engine_api.complete(asking, process)[1], "choices", 0, "message", "content") or ""
-        ).strip()
+        """Require an answer much like that under the present settings, whatever the model."""
+        request = {**self.server["request"], "messages": QUESTION, "temperature": 0}
+        _, reply = engine_api.complete({**self.server, "request": request}, process)
+        answer = engine_api.answer_in(reply)
         self.answer = self.answer or answer
         if not answer or difflib.SequenceMatcher(None, self.answer, answer, autojunk=False).ratio() < 0.5:
             raise Failure(f"it answers {answer[:40]!r}, where the present settings give {self.answer[:40]!r}")
@@ -171,12 +170,12 @@ class Tuner:
 
 
 def run(server: Server, candidates: list[Candidate], load: Load, seconds: float, loading: float) -> list[Trial]:
-    """The first candidate has the present settings."""
-    with downtime.kept_out(server, hold=False, tuning=seconds):
+    """Time the candidates, of which the first has the present settings."""
+    with downtime.requests_kept_out(server, hold=False, tuning=seconds):
         tuner = Tuner(server, candidates, load, seconds, loading)
         with trial.guarded(server), tuner.in_time():
             search.search([candidate["choice"] for candidate in candidates], tuner.measure, tuner.allowed)
-        engine_api.prove(server)
+        engine_api.verify(server)
     if meter.cancelled:
         raise Failure("tuning was cancelled; the server that was there is back, and answers")
     return tuner.trials

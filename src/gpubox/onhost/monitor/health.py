@@ -22,14 +22,14 @@ HOT = "hot"
 
 
 class Facts(TypedDict):
-    vitals: dict[str, gpu_metrics.Metrics]  # by the card's index
+    metrics: dict[str, gpu_metrics.Metrics]  # by the card's index
     disks: dict[str, int]  # free bytes, by mount point
     restarts: int
-    troubles: dict[str, str]  # each by a name that stays the same while it lasts
+    problems: dict[str, str]  # each by a name that stays the same while it lasts
 
 
 def restarts(server: Server) -> int:
-    """Those by systemd and by the watchdog, since the last change. The watchdog's makes systemd count anew."""
+    """Count the restarts by systemd and by the watchdog since the last change. The watchdog's reset systemd's count."""
     return systemd.state(server["unit"]).restarts + int(files.load(restarts_stamp(server)).get("count", 0))
 
 
@@ -56,8 +56,8 @@ def of_server(server: Server) -> str:
     return stalls.of_server(server)
 
 
-def of_front_port(server: Server, engine_answers: bool) -> str:
-    """What a client would meet at the gateway, besides an engine that is down."""
+def of_gateway(server: Server, engine_answers: bool) -> str:
+    """Say what a client would meet at the gateway, other than an engine that is down."""
     instance = server["unit"]
     if not (access.has_gateway(instance) and units.on_disk(instance).text):
         return ""
@@ -67,13 +67,13 @@ def of_front_port(server: Server, engine_answers: bool) -> str:
 def of_certificate(server: Server) -> Iterator[tuple[str, str]]:
     now = gateway.load()
     if backend := now["backends"].get(server["unit"]):
-        made = now["certificates"].get(gateway.source_of(backend["frontend"]))
-        if made and made["ends"] < time.time() + certificates.NOTICE:
-            yield "certificate", f"the gateway's certificate lasts only until {files.day(made['ends'])}"
+        certificate = now["certificates"].get(gateway.certificate_key(backend["frontend"]))
+        if certificate and certificate["ends"] < time.time() + certificates.WARNING_SECONDS:
+            yield "certificate", f"the gateway's certificate lasts only until {files.day(certificate['ends'])}"
 
 
 def of_driver(server: Server, cards: Cards) -> tuple[gpus.Facts, str]:
-    """What it says of the cards, and why it needs a reboot."""
+    """Return the driver's facts, and why it needs a reboot if it does."""
     if cards["sdk"]:
         return gpus.corex(server["unit"], [cards["sdk"]]), ""
     facts = gpus.nvidia(server["unit"])
@@ -82,16 +82,16 @@ def of_driver(server: Server, cards: Cards) -> tuple[gpus.Facts, str]:
 
 def of_cards(server: Server, cards: Cards, lines: list[str]) -> Iterator[tuple[str, str]]:
     facts, reboot = of_driver(server, cards)
-    said = facts["text"].splitlines()
+    output = facts["text"].splitlines()
     seen = [gpu["index"] for gpu in facts["gpus"]]
     if reboot:
         yield "reboot", f"the driver needs a reboot: {reboot}"
-    elif lost := gpus.lost(said):
+    elif lost := gpus.lost(output):
         yield "lost", f"a card is lost: {lost[0]}"
     elif absent := [str(index) for index in cards["devices"] if index not in seen]:
-        why = f": {said[0]}" if said and not seen else ""
+        why = f": {output[0]}" if output and not seen else ""
         yield "lost", f"the driver does not reach GPU {' or '.join(absent)}{why}"
-    for index, error, _ in gpus.faults([*said, *lines]):
+    for index, error, _ in gpus.faults([*output, *lines]):
         yield f"fault {index}", f"GPU {index} is faulty: it answers with {error}"
     for index, card in gpu_metrics.by_card(lines).items():
         if card["ecc_errors"]:
@@ -100,18 +100,29 @@ def of_cards(server: Server, cards: Cards, lines: list[str]) -> Iterator[tuple[s
             yield f"{HOT} {index}", f"GPU {index} is in thermal slowdown, at {card['temperature'] or 0:g} °C"
 
 
-def inspect(server: Server, cards: Cards, judge: bool = True) -> Facts:
-    """Judging may wait for a server that does not answer."""
-    lines = gpu_metrics.read(gpus.ixsmi(cards["sdk"]) if cards["sdk"] else ["nvidia-smi"]) if cards["devices"] else []
+def inspect(server: Server, cards: Cards, find_problems: bool = True) -> Facts:
+    """Finding problems may wait for a server that does not answer."""
+    tool = gpus.ixsmi(cards["sdk"]) if cards["sdk"] else ["nvidia-smi"]
+    metric_lines = gpu_metrics.read(tool) if cards["devices"] else []
     free = disks(server)
-    troubles = {}
-    if judge:
-        if why := of_server(server):
-            troubles[SERVER] = f"the server does not answer: {why}"
-        if why := of_front_port(server, engine_answers=SERVER not in troubles):
-            troubles[GATEWAY] = why
-        troubles.update(of_certificate(server))
-        troubles.update(of_cards(server, cards, lines) if cards["devices"] else ())
-        low = {mount: files.size_text(left) for mount, left in free.items() if left < LEAST_FREE}
-        troubles.update({f"disk {mount}": f"the disk {mount} has only {left} free" for mount, left in low.items()})
-    return {"vitals": gpu_metrics.by_card(lines), "disks": free, "restarts": restarts(server), "troubles": troubles}
+    return {
+        "metrics": gpu_metrics.by_card(metric_lines),
+        "disks": free,
+        "problems": problems_of(server, cards, metric_lines, free) if find_problems else {},
+        "restarts": restarts(server),
+    }
+
+
+def problems_of(server: Server, cards: Cards, metric_lines: list[str], free: dict[str, int]) -> dict[str, str]:
+    problems = {}
+    if reason := of_server(server):
+        problems[SERVER] = f"the server does not answer: {reason}"
+    if reason := of_gateway(server, engine_answers=SERVER not in problems):
+        problems[GATEWAY] = reason
+    problems.update(of_certificate(server))
+    if cards["devices"]:
+        problems.update(of_cards(server, cards, metric_lines))
+    for mount, left in free.items():
+        if left < LEAST_FREE:
+            problems[f"disk {mount}"] = f"the disk {mount} has only {files.size_text(left)} free"
+    return problems

@@ -10,28 +10,31 @@ from ..system import systemd
 
 # The journal has the whole boot, and the ring buffer perhaps only its end.
 JOURNAL = "journalctl -k -b -q --no-pager -n100000 -o short-monotonic".split()
-TELLING = r"(?i)nvrm|nvidia|error|corrupt|kill|lockdown|rejected|remount|EDAC|AER:|controller is down"
+NOTABLE = r"(?i)nvrm|nvidia|error|corrupt|kill|lockdown|rejected|remount|EDAC|AER:|controller is down"
 KEPT = 1000  # from each end
 
 
-def whole() -> list[str] | None:
+def read_whole() -> list[str] | None:
     for sudo in ([], ["sudo", "-n"]):  # -n asks for nothing
         journal = commands.run(*sudo, *JOURNAL)
         if journal.text and not journal.code:  # to a user who may not read them, it shows no lines
             return journal.lines
-        if not (ring := commands.run(*sudo, "dmesg")).code:
+        ring = commands.run(*sudo, "dmesg")
+        if not ring.code:
             return ring.lines
     return None
 
 
 def read(unit: str) -> list[str] | None:
-    """With a line where the server's latest start was, or at the end if it has had none. None if it is closed to us."""
-    log = whole()
+    """Return the notable lines, with a mark where the server last started. Return None if the log cannot be read."""
+    log = read_whole()
     if log is None:
         return None
-    lines = [line[:2000] for line in log if re.search(TELLING, line)]
+    lines = [line[:2000] for line in log if re.search(NOTABLE, line)]
     del lines[KEPT:-KEPT]
-    began = systemd.state(unit).since / 1e6 or float("inf")
-    stamps = (re.match(r"\[ *(\d+\.\d+)\]", line) for line in lines)
-    at = next((number for number, stamp in enumerate(stamps) if stamp and float(stamp[1]) >= began), len(lines))
-    return [*lines[:at], START, *lines[at:]]
+    started = systemd.state(unit).since / 1e6
+    for number, line in enumerate(lines):
+        timestamp = re.match(r"\[ *(\d+\.\d+)\]", line)
+        if started and timestamp and float(timestamp[1]) >= started:
+            return [*lines[:number], START, *lines[number:]]
+    return [*lines, START]

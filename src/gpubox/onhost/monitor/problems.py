@@ -1,4 +1,4 @@
-"""Which of a box's troubles are news to its owner, and getting that to them."""
+"""Send an alert when a problem begins or ends."""
 
 from __future__ import annotations
 
@@ -11,17 +11,17 @@ from ..system import processes, systemd
 from . import alerts, health
 from .watchdog_state import Memory
 
-MOST_TRIES = 45  # of an alert, one at each look
+MOST_TRIES = 45  # of an alert, one at each check
 COOL_SECONDS = 600
 
 
 def is_changing(server: Server) -> bool:
-    """Every job that starts or stops the server is one that cannot be stopped."""
+    """Whether a job is starting or stopping the server. Those are among the jobs that cannot be stopped."""
     return any(job["running"] and not job["stoppable"] for job in jobs.reports(server["unit"]).values())
 
 
 def is_loading(server: Server, memory: Memory) -> bool:
-    """It waits for the network at boot; or has started, after no crash, and has not yet had its time."""
+    """Whether it waits for the network at boot, or has started with no crash and is still within its time."""
     state = systemd.state(server["unit"])
     is_due = commands.run("systemctl", "show", "--value", "--property=Job", f"{server['unit']}.service").text.isdigit()
     is_young = state.running and time.time() - processes.started(state.pid) < server["start_seconds"]
@@ -29,31 +29,34 @@ def is_loading(server: Server, memory: Memory) -> bool:
     return (is_due or is_young) and not (state.restarts or has_answered)
 
 
-def steadied(now: dict[str, str], memory: Memory) -> dict[str, str]:
-    """A card at its limit goes in and out of slowdown. The second time, it is hot until it has long been cool."""
+def with_lingering_heat(now: dict[str, str], memory: Memory) -> dict[str, str]:
+    """Count a card that goes into slowdown a second time as hot, until it has long been cool."""
     before = memory["troubles"]
-    cooled = {name: timestamp for name, timestamp in memory["cooled"].items() if timestamp > time.time() - COOL_SECONDS}
-    kept = {**{name: before[name] for name in cooled if name in before}, **now}
-    just_over = [name for name in before if name.startswith(health.HOT) and name not in kept]
-    memory["cooled"] = {**cooled, **dict.fromkeys([*just_over, *cooled.keys() & now.keys()], time.time())}
-    return kept
+    recently_hot = {name: when for name, when in memory["cooled"].items() if when > time.time() - COOL_SECONDS}
+    problems = {name: before[name] for name in recently_hot if name in before}
+    problems.update(now)
+    just_cooled = [name for name in before if name.startswith(health.HOT) and name not in problems]
+    hot_again = recently_hot.keys() & now.keys()
+    memory["cooled"] = {**recently_hot, **dict.fromkeys([*just_cooled, *hot_again], time.time())}
+    return problems
 
 
-def gather(server: Server, watch: Watch, memory: Memory) -> list[str]:
-    """The troubles that have begun or ended. A server that is being changed or is loading counts as it did before."""
+def changes(server: Server, watch: Watch, memory: Memory) -> list[str]:
+    """Return a line for each problem that has begun or ended. A server that is changing or loading begins none."""
     was_excused = is_changing(server) or is_loading(server, memory)
     before = memory["troubles"]
-    now = steadied(health.inspect(server, watch["cards"])["troubles"], memory)
-    is_new = (now.keys() - before.keys()) & {health.SERVER, health.GATEWAY}
-    if is_new and (was_excused or is_changing(server)):
-        now = {name: text for name, text in now.items() if name not in is_new}
+    now = with_lingering_heat(health.inspect(server, watch["cards"])["problems"], memory)
+    newly_down = (now.keys() - before.keys()) & {health.SERVER, health.GATEWAY}
+    if newly_down and (was_excused or is_changing(server)):
+        now = {name: text for name, text in now.items() if name not in newly_down}
     memory["troubles"] = {name: before.get(name, text) for name, text in now.items()}
     begun = [f"trouble: {text}" for name, text in now.items() if name not in before]
-    return [*begun, *(f"over: {text}" for name, text in before.items() if name not in now)]
+    ended = [f"over: {text}" for name, text in before.items() if name not in now]
+    return [*begun, *ended]
 
 
-def deliver(server: Server, lines: list[str], memory: Memory) -> None:
-    """What fails is sent again at the next looks, since the network may be what is down."""
+def send_alert(server: Server, lines: list[str], memory: Memory) -> None:
+    """Send the lines. What fails is sent again at the next checks, since the network may be what is down."""
     memory["unsent"] += lines
     if memory["unsent"]:
         try:

@@ -1,6 +1,6 @@
-"""Noticing an engine that has had requests and has moved none. It is never restarted for that.
+"""Noticing an engine that has requests and makes no progress on any. That raises an alert, and never a restart.
 
-A long answer that is not streamed looks the same from outside, unless the engine shows its progress.
+From outside, a long answer that is not streamed looks the same, unless the engine shows its progress.
 """
 
 from __future__ import annotations
@@ -10,18 +10,18 @@ import time
 from ..runtime import files
 from ..server import engine_api
 from ..server.isolation import PRIVATE
-from ..server.running import Process, live
+from ..server.running import Process, process_of
 from ..server.spec import Server
 from ..system import processes, systemd
 from . import liveness
-from .watchdog_state import Stall, recall
+from .watchdog_state import Stall, load_memory
 
 SILENCE = 6  # seconds, after which a connection counts as a request that waits. Engines close an idle one after 5
 LIMIT = 600  # seconds. OpenAI's and Anthropic's clients give up then
 
 
 def progress_of(server: Server, process: Process, pid: int) -> str:
-    """A digest that changes while the engine works; "" if it does not say."""
+    """Return a digest that changes while the engine works, or "" if the engine does not show its progress."""
     status, reply = engine_api.request(process, server["progress"], seconds=10) if server["progress"] else (0, "")
     work = liveness.last_work(server, pid)
     return files.digest(reply, work) if status == 200 or work else ""
@@ -31,9 +31,9 @@ def connections_of(process: Process, pid: int) -> dict[str, processes.Connection
     return processes.connections(process.port, pid if process.network == PRIVATE else 0)
 
 
-def look(server: Server, state: systemd.State, earlier: Stall | None) -> Stall | None:
-    """The stall as it is now, given what the last look found."""
-    process = live(server, state)
+def check(server: Server, state: systemd.State, earlier: Stall | None) -> Stall | None:
+    """Return the stall as it is now, given what the last check found."""
+    process = process_of(server, state)
     connections = connections_of(process, state.pid)
     sent = {peer: connection.bytes_sent for peer, connection in connections.items()}
     if not earlier or earlier["invocation"] != state.invocation:
@@ -51,8 +51,8 @@ def look(server: Server, state: systemd.State, earlier: Stall | None) -> Stall |
 
 
 def of_server(server: Server) -> str:
-    """What the watchdog has found, if it has found a stall."""
-    stall = recall(server)["stall"]
+    """Describe the stall that the watchdog has confirmed, if there is one."""
+    stall = load_memory(server)["stall"]
     if not (stall and stall["confirmed"] and stall["invocation"] == systemd.state(server["unit"]).invocation):
         return ""
     return f"it has had requests for over {LIMIT // 60} minutes, and has moved none"

@@ -1,7 +1,6 @@
-"""Restarts an engine that has died or hung inside a live process, and sends alerts. A timer runs it.
+"""Restart an engine that has died or hung inside a live process, and send alerts. A timer runs this.
 
-A completion takes the engine's slot and its cached prompt, so it is asked for one only after a sign that it is dead or
-stalled.
+A completion takes the engine's slot and evicts its cached prompt, so one is asked for only after a sign of a fault.
 """
 
 from __future__ import annotations
@@ -15,31 +14,30 @@ from ..gateway import state as gateway
 from ..runtime import files
 from ..runtime.errors import Failure
 from ..server import engine_api, logs, spec
-from ..server.running import live
-from ..server.spec import Server, Watch, alerts_file, log_path, proof_stamp, restarts_stamp
+from ..server.running import process_of
+from ..server.spec import Server, Watch, alerts_file, answer_stamp, log_path, restarts_stamp
 from ..system import processes, systemd, units
 from . import health, liveness, problems, stalls
-from .watchdog_state import Memory, recall, remember
+from .watchdog_state import Memory, load_memory, store_memory
 
 HANG_SECONDS = 120
 IDLE_CPU_SECONDS = 2  # what an engine that does nothing may use in that time
-MOST_REVIVALS = 3
-REVIVAL_PERIOD = 3600  # of a hung engine
+MOST_RESTARTS_AN_HOUR = 3  # of a hung engine
 
 
-def suspicion(server: Server, state: systemd.State) -> str:
-    """On a full disk the log cannot show a death."""
+def sign_of_death(server: Server, state: systemd.State) -> str:
+    """Return what suggests that the engine is dead. On a full disk its log could not show that."""
     if server["dying"] and not files.file_system(log_path(server))[1]:
         return "its log's disk is full, and it refuses requests"
     return liveness.dying_line(server, state.pid)
 
 
-def is_dead(server: Server, state: systemd.State, memory: Memory) -> str:
-    """The sign that it is, once a request has borne that out."""
-    if not (sign := suspicion(server, state)):
+def confirmed_death(server: Server, state: systemd.State, memory: Memory) -> str:
+    """Return the sign of death, if a request confirms it."""
+    if not (sign := sign_of_death(server, state)):
         return ""
     log_size = files.size(liveness.output_of(server, state.pid))
-    status, reply = engine_api.complete(server, live(server, state))
+    status, reply = engine_api.complete(server, process_of(server, state))
     if status == 200:
         memory["answered_at"] = {str(state.pid): log_size}
     is_refusal = status >= 500 and not engine_api.is_busy(server, status, reply)
@@ -48,15 +46,15 @@ def is_dead(server: Server, state: systemd.State, memory: Memory) -> str:
 
 
 def last_work(server: Server, state: systemd.State) -> str:
-    """This changes when it streams to a client, or logs a finished answer."""
-    connections = stalls.connections_of(live(server, state), state.pid)
+    """Return a text that changes when the engine streams to a client, or logs a finished answer."""
+    connections = stalls.connections_of(process_of(server, state), state.pid)
     return f"{sum(each.bytes_sent for each in connections.values())} {liveness.last_work(server, state.pid)}"
 
 
 def has_hung(server: Server, state: systemd.State, memory: Memory) -> bool:
-    """One that computes, streams or finishes answers is only too busy to reply."""
-    status, _ = engine_api.request(live(server, state), server["ready"], seconds=health.PATIENCE)
-    has_answered = status == 200 or files.load(proof_stamp(server)).get("invocation") == state.invocation
+    """Whether it has long been silent. One that computes, streams or finishes answers is only too busy to reply."""
+    status, _ = engine_api.request(process_of(server, state), server["ready"], seconds=health.PATIENCE)
+    has_answered = status == 200 or files.load(answer_stamp(server)).get("invocation") == state.invocation
     if has_answered and memory["answered"] != state.invocation:
         memory["answered"] = state.invocation
         memory["silent_since"] = 0
@@ -73,15 +71,22 @@ def has_hung(server: Server, state: systemd.State, memory: Memory) -> bool:
     return time.monotonic() - memory["silent_since"] >= HANG_SECONDS
 
 
-def revive(server: Server, state: systemd.State, memory: Memory) -> str:
-    """Restart it if it is dead or hung, and say why."""
-    why = f"its engine was dead: {line}" if (line := is_dead(server, state, memory)) else ""
-    if not why and has_hung(server, state, memory):
-        memory["revivals"] = [timestamp for timestamp in memory["revivals"] if timestamp > time.time() - REVIVAL_PERIOD]
-        if len(memory["revivals"]) < MOST_REVIVALS:
-            why = f"it had not answered for {HANG_SECONDS // 60} minutes"
-            memory["revivals"].append(time.time())
-    if not why or systemd.state(server["unit"]) != state:
+def restart_reason(server: Server, state: systemd.State, memory: Memory) -> str:
+    if sign := confirmed_death(server, state, memory):
+        return f"its engine was dead: {sign}"
+    if not has_hung(server, state, memory):
+        return ""
+    memory["revivals"] = [timestamp for timestamp in memory["revivals"] if timestamp > time.time() - 3600]
+    if len(memory["revivals"]) >= MOST_RESTARTS_AN_HOUR:
+        return ""
+    memory["revivals"].append(time.time())
+    return f"it had not answered for {HANG_SECONDS // 60} minutes"
+
+
+def restart_if_needed(server: Server, state: systemd.State, memory: Memory) -> str:
+    """Restart the server if it is dead or hung, and return the line for an alert."""
+    reason = restart_reason(server, state, memory)
+    if not reason or systemd.state(server["unit"]) != state:
         return ""
     with contextlib.suppress(OSError):  # on a full disk it is restarted all the same
         files.store(restarts_stamp(server), {"count": health.restarts(server) + 1})
@@ -91,12 +96,12 @@ def revive(server: Server, state: systemd.State, memory: Memory) -> str:
             logs.create(unit.log, unit.last("User") or "root")
     memory["silent_since"] = 0
     systemd.restart(server["unit"], unless_stopped=True)
-    print(f"<4>restarted {server['unit']}.service, since {why}")
-    return f"the watchdog restarted the server, since {why}"
+    print(f"<4>restarted {server['unit']}.service, since {reason}")
+    return f"the watchdog restarted the server, since {reason}"
 
 
-def revive_gateway(server: Server, memory: Memory) -> str:
-    """Restart a gateway that runs and has been silent at two looks in a row, and say so."""
+def restart_gateway_if_silent(server: Server, memory: Memory) -> str:
+    """Restart a gateway that runs and has been silent at two checks in a row, and say so."""
     frontend = frontend_check.frontend_of(server["unit"])
     was_silent = memory["gateway_silent"]
     is_running = systemd.state(gateway.UNIT).running
@@ -111,13 +116,14 @@ def revive_gateway(server: Server, memory: Memory) -> str:
 
 def check(server: Server, watch: Watch) -> None:
     state = systemd.state(server["unit"])
-    memory = recall(server)
-    revived = ""
+    memory = load_memory(server)
+    server_restart = ""
     if state.running and not spec.is_on_trial(server):
-        revived = revive(server, state, memory)
-        memory["stall"] = None if revived else stalls.look(server, state, memory["stall"])
-    restarted = filter(None, [revived, revive_gateway(server, memory)])
-    remember(server, memory)  # first, since the alerts go by it as `status` does
+        server_restart = restart_if_needed(server, state, memory)
+        memory["stall"] = None if server_restart else stalls.check(server, state, memory["stall"])
+    gateway_restart = restart_gateway_if_silent(server, memory)
+    store_memory(server, memory)  # first, since the health check reads it
     if os.path.exists(alerts_file(server)):
-        problems.deliver(server, [*restarted, *problems.gather(server, watch, memory)], memory)
-        remember(server, memory)
+        lines = [*filter(None, [server_restart, gateway_restart]), *problems.changes(server, watch, memory)]
+        problems.send_alert(server, lines, memory)
+        store_memory(server, memory)

@@ -1,4 +1,4 @@
-"""The watchdog's timer, code, standing order and memory."""
+"""The watchdog's files: its timer, its copy of the code, its settings, and what it remembers between checks."""
 
 from __future__ import annotations
 
@@ -24,20 +24,20 @@ class Stall(TypedDict):
 
 
 class Memory(TypedDict):
-    """From one look to the next."""
+    """What the watchdog remembers from one check to the next."""
 
-    answered: str  # the last run of the unit that did
+    answered: str  # the InvocationID of the last run of the unit that answered
     silent_since: float  # by the monotonic clock; 0 while it answers
     last_work: str  # its last sign of life at that time
     cpu_seconds: float  # what the engine had used by then
     answered_at: dict[str, int]  # by the engine's pid: its log's size when it last answered the watchdog
     stall: Stall | None
-    revivals: list[float]
-    gateway_silent: bool  # at the last look
-    troubles: dict[str, str]
+    revivals: list[float]  # when it restarted a hung engine
+    gateway_silent: bool  # at the last check
+    troubles: dict[str, str]  # the problems that it has sent an alert for
     cooled: dict[str, float]  # when a card's slowdown last ended, or was seen again
-    unsent: list[str]
-    tries: int
+    unsent: list[str]  # the lines of an alert that could not be sent
+    tries: int  # to send them
 
 
 def timer(server: Server) -> str:
@@ -53,11 +53,11 @@ def order_file(server: Server) -> str:
 
 
 def memory_files(server: Server) -> list[str]:
-    """The first can be written when the disk is full, and the second outlasts a reboot."""
+    """Return two files. The first can be written when the disk is full, and the second outlasts a reboot."""
     return [f"{files.VOLATILE}/{server['unit']}-watch.json", f"{server['state']}/watched.json"]
 
 
-def recall(server: Server) -> Memory:
+def load_memory(server: Server) -> Memory:
     blank = {
         "answered": "",
         "silent_since": 0,
@@ -75,8 +75,8 @@ def recall(server: Server) -> Memory:
     return cast(Memory, {**blank, **next(filter(None, map(files.load, memory_files(server))), {})})
 
 
-def remember(server: Server, memory: Memory) -> None:
-    if memory != recall(server):
+def store_memory(server: Server, memory: Memory) -> None:
+    if memory != load_memory(server):
         for place in memory_files(server):
             with contextlib.suppress(OSError):
                 files.store(place, memory)
@@ -89,12 +89,12 @@ def installed(server: Server) -> Watch | None:
 
 def damage(server: Server) -> list[str]:
     link = f"{systemd.SYSTEM}/timers.target.wants/{timer(server)}"
-    sound = {link: os.path.exists(link), code_file(server): is_intact(code_file(server))}
-    return [path for path, holds in sound.items() if not holds]
+    checks = {link: os.path.exists(link), code_file(server): is_intact(code_file(server))}
+    return [path for path, passes in checks.items() if not passes]
 
 
 def install(server: Server, watch: Watch) -> None:
-    """Its units are written already."""
+    """Write its code and settings, and start its timer. The service step has written its units."""
     files.write(code_file(server), worker.own_code())
     files.store(order_file(server), {"call": ["monitor.watchdog:check", [server, watch], {}]})
     systemd.systemctl("daemon-reload")
@@ -102,7 +102,7 @@ def install(server: Server, watch: Watch) -> None:
 
 
 def remove(server: Server) -> None:
-    """Its units are removed with the service's other files."""
+    """Stop it and remove its files. Its units are removed with the service's."""
     commands.run("systemctl", "disable", "--now", timer(server))
     for path in (code_file(server), order_file(server), *memory_files(server)):
         files.remove(path)

@@ -1,4 +1,4 @@
-"""Saving what a person made, before anything of it is changed."""
+"""Saving a hand-built server as a release, before anything of it is changed."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.meter import meter
 from ..server import access, engine_key, environment_file, instances, records
 from ..server.records import Launch, Release
-from ..server.running import live
+from ..server.running import process_of
 from ..server.spec import Server
 from ..system import processes, systemd, units
 
@@ -24,8 +24,8 @@ SEARCH_PATH = "LD_LIBRARY_PATH"
 
 
 def launch_of(server: Server, unit: units.Unit) -> Launch:
-    """What a person's unit starts, without its key."""
-    launch = records.launch_of(server, records.plain(server, unit))
+    """Return what a hand-written unit starts. An edit of a release's unit keeps that release's place."""
+    launch = records.launch_of(server, records.without_placement(server, unit))
     edited = records.named_in(server, unit)
     if edited and edited["endpoint"] == launch["endpoint"]:
         launch["listen"] = edited["listen"]
@@ -34,67 +34,76 @@ def launch_of(server: Server, unit: units.Unit) -> Launch:
 
 
 def adopt(server: Server, program_name: str, inputs: str, commit: str) -> None:
-    """Save a unit that a person wrote or edited as a release, and point it at a copy of its program.
+    """Save a unit that the user wrote or edited as a release, and point it at a copy of its program.
 
     Nothing is restarted, and the unit keeps any key until the server goes behind the gateway.
     """
     unit = records.unit_of(server)
-    state = systemd.state(server["unit"])
     if not unit.text or records.installed(server, unit):
         return
+    state = systemd.state(server["unit"])
     auth = server_keys.auth_of(server)
-    key_flag = engine_key.in_line(server["key"])
-    has_key_flag = re.search(key_flag, unit.last("ExecStart"))
-    if has_key_flag and engine_key.without(server["key"], unit.argv) == unit.argv:
-        message = "the unit starts the server through a shell, with its API key inside the shell's command"
-        raise Failure(message, "make ExecStart run the program itself, then run again", code=NEEDS_PERSON)
+    require_key_outside_shell(server, unit)
     for path in (unit.path, *unit.overriding):
         keep_copy(server["state"], path)
     if not unit.argv:
         return
     migrate.refresh_watchdogs(worker.own_code)
     release = as_release(server, unit, state, program_name, inputs, commit)
-    name = release["id"]
-    saved = release["artifacts"]["program"]
-    text = repointed(unit, name, saved)
-    hidden = environment_file.user_variables(release["unit"])
-    if hidden or re.search(environment_file.FILE_LINE, text):
-        text = environment_file.reading_from(text, hidden, environment_file.path_of(server["state"], name))
-    records.store_hidden(server, release)
+    new_text = adopted_text(server, unit, release)
+    records.store_without_variables(server, release)
     if state.running and not records.launched(server, state):
-        history = {**records.history(server), "adopted": {state.invocation: name}}
-        files.store(f"{server['state']}/history.json", history)
-    files.write(units.own_path(server["unit"]), text)
+        records.store_history(server, {**records.history(server), "adopted": {state.invocation: release["id"]}})
+    files.write(units.own_path(server["unit"]), new_text)
     records.record_as_current(server, release)
     if auth == "none":
-        access.remember(server, records.placement_of(server, release, closed=False))
+        access.store(server, records.placement_of(server, release, closed=False))
     for path in unit.overriding:  # their command line now stands in the unit itself
         files.write(path, re.sub(units.START_LINE + r"\n?", "", unit.drop_ins[path]))
     systemd.systemctl("daemon-reload")
     meter.note(
-        f"the hand-made server is saved as release {name}; its unit changes, with no restart:\n"
-        f"    -ExecStart={re.sub(key_flag, '', unit.last('ExecStart'))}\n"
+        f"the hand-made server is saved as release {release['id']}; its unit changes, with no restart:\n"
+        f"    -ExecStart={re.sub(engine_key.flag_pattern(server['key']), '', unit.last('ExecStart'))}\n"
         f"    +ExecStart={units.settings(release['unit'], 'ExecStart')[-1]}"
     )
+
+
+def require_key_outside_shell(server: Server, unit: units.Unit) -> None:
+    has_key_flag = re.search(engine_key.flag_pattern(server["key"]), unit.last("ExecStart"))
+    if has_key_flag and engine_key.without(server["key"], unit.argv) == unit.argv:
+        message = "the unit starts the server through a shell, with its API key inside the shell's command"
+        raise Failure(message, "make ExecStart run the program itself, then run again", code=NEEDS_PERSON)
+
+
+def adopted_text(server: Server, unit: units.Unit, release: Release) -> str:
+    """Return the unit as it is written back: with the release's program and variables, and still with any key."""
+    text = pointed_at_copy(unit, release["id"], release["artifacts"]["program"])
+    variables = environment_file.user_variables(release["unit"])
+    if not (variables or re.search(environment_file.FILE_LINE, text)):
+        return text
+    return environment_file.reading_from(text, variables, environment_file.path_of(server["state"], release["id"]))
 
 
 def as_release(
     server: Server, unit: units.Unit, state: systemd.State, program_name: str, inputs: str, commit: str
 ) -> Release:
-    """The program is saved from the process, if that runs, since its file may have been rebuilt."""
+    """Describe the unit as a release.
+
+    A running program is copied from its process, since its file may have been rebuilt.
+    """
     origin = f"/proc/{state.pid}/exe" if processes.argv(state.pid)[:1] == unit.argv[:1] else unit.argv[0]
     name = "hand-" + files.digest(unit, files.signature(origin))[:7]
     saved = artifact.unknown("")
     if os.path.basename(unit.argv[0]) == program_name and os.path.exists(origin):
         saved = saved_program(unit, origin, records.folder(server, name) / program_name)
     launch = launch_of(server, unit)
-    launch["listen"] = {**launch["listen"], "port": launch["listen"]["port"] or live(server, state).port}
-    whole = unit._replace(text=repointed(unit, name, saved), drop_ins={})
+    launch["listen"] = {**launch["listen"], "port": launch["listen"]["port"] or process_of(server, state).port}
+    whole = unit._replace(text=pointed_at_copy(unit, name, saved), drop_ins={})
     return {
         **launch,
         "id": name,
         "recipe": server["recipe"],
-        "unit": records.plain(server, whole).text,
+        "unit": records.without_placement(server, whole).text,
         "program": inputs,
         "binary": saved["path"],
         "commit": commit,
@@ -110,7 +119,7 @@ def search_path(unit: units.Unit, program_path: str) -> str:
 
 
 def saved_program(unit: units.Unit, origin: str, path: Path) -> Artifact:
-    """A copy of the program and the libraries beside it. One that runs only where it is installed is left there."""
+    """Copy the program and the libraries beside it. One that runs only where it is installed is left there."""
     saved = program.copy(origin, str(path), program.libraries_beside(os.path.realpath(unit.argv[0])))
     if program.finds_libraries(str(path), search_path(unit, str(path)), unit.last("User") or "root"):
         return saved
@@ -118,8 +127,8 @@ def saved_program(unit: units.Unit, origin: str, path: Path) -> Artifact:
     return artifact.unknown("")
 
 
-def repointed(unit: units.Unit, name: str, saved: Artifact) -> str:
-    """The unit with its effective command line, as the person spelt it, but for the program."""
+def pointed_at_copy(unit: units.Unit, name: str, saved: Artifact) -> str:
+    """Return the unit with its effective command line, as the user spelt it, but for the program's path."""
     line = unit.last("ExecStart")
     added = f"Environment={units.RELEASE}={name}\n"
     if saved["path"]:

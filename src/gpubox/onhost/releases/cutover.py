@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Sequence, TypedDict
+import contextlib
+from typing import Iterator, Sequence, TypedDict
 
 from .. import migrate
 from ..artifacts import revert
@@ -13,14 +14,16 @@ from ..runtime import backups, commands, files, worker
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..server import access, engine_api, environment_file, isolation, logs, records
 from ..server.records import Release
-from ..server.running import live
+from ..server.running import process_of
 from ..server.spec import Server, Watch, restarts_stamp
 from ..system import apt_sources, systemd, units
 from . import downtime, held_secrets, trial
-from .precheck import Prerequisites, require_chance, require_gpus
+from .precheck import Prerequisites, require_gpus, require_startable
 
 
 class Change(TypedDict):
+    """What the service step asks for."""
+
     release: Release
     origin: str  # the program to copy into it
     support: dict[str, str]  # other files, by path
@@ -36,88 +39,108 @@ class Change(TypedDict):
     restart: bool  # False when the running process is already right
 
 
-def install(server: Server, change: Change, needs: Prerequisites) -> None:
+def install(server: Server, change: Change, prerequisites: Prerequisites) -> None:
+    """Stage the release, switch to it or commit it as it runs, and then tidy up."""
     release = change["release"]
-    if overriding := units.on_disk(server["unit"]).overriding:
-        message = f"{overriding[0]} sets the command line, and {release['user']} cannot read it"
-        raise Failure(message, f"sudo chmod 644 {overriding[0]}, so that its flags can be compared", code=NEEDS_PERSON)
     frontend = change["frontend"]
-    if not (frontend or change["may_open"]) and server_keys.auth_of(server) == "engine":
-        message = "the server has an API key in a file that only root can read"
-        raise Failure(message, "this keeps the key: {inv} provision --set serve.auth=key", code=NEEDS_PERSON)
-    restart = change["restart"] or not systemd.state(server["unit"]).running
     key = change["key"] if frontend else None
     key_name = server_keys.name_for(server)  # before the server has joined the gateway
+    restart = change["restart"] or not systemd.state(server["unit"]).running
+    require_all_seen(server, change)
     if key:
         server_keys.require_current(server, key, change["force"])
     if frontend:
-        server_keys.bring_along(server, may_be_lost=bool(key))
-    stamps = f"{server['state']}/stamps"
+        server_keys.import_engine_keys(server, may_be_lost=bool(key))
     if restart:
-        require_gpus(needs["gpu_check"])  # first, since that is no reason to take the clone back
+        require_gpus(prerequisites["gpu_check"])  # early, since this is no reason to take the clone back
     if frontend:
         registration.require_accepted(server, frontend)
     variables = {**change["variables"], **held_secrets.values(server, change["kept_secrets"])}
     environment_file.write(server["state"], release["id"], variables)
     records.stage(server, release, change["origin"])
-    prepare(server, change)
-    try:
+    write_support_files(server, change)
+    with discarding_on_failure(server, release):
         if restart:
-            require_chance(server, release, release, needs)
+            require_startable(release, release, prerequisites)
             switch(server, release, frontend)
         else:
             commit_running(server, release, frontend)
-    except Exception:
-        revert.go_back(stamps)
-        if release["id"] not in records.history(server)["releases"]:
-            records.remove(server, release["id"])
-        raise
-    revert.forget(stamps)
     if key:  # only now, so that a change that fails leaves the old key working
         server_keys.admit(key_name, [key])
     tidy(server, change)
 
 
 def tidy(server: Server, change: Change) -> None:
-    """What follows a commit. The watchdog is told of the new release's cards only now."""
+    """Do what follows a commit. The watchdog is told of the new release's cards only now."""
     alerts.store(server, change["alert"], change["release"]["user"])
     watchdog_state.install(server, change["watch"])
     if not change["frontend"]:
         registration.leave(server)  # what a first attempt has left
     records.trim(server, change["keep"])
     for earlier in records.exposed(server):
-        records.store_hidden(server, earlier)
+        records.store_without_variables(server, earlier)
     migrate.hide_apt_logins(apt_sources.store_login)
     systemd.systemctl("enable", f"{server['unit']}.service")
 
 
-def rollback(server: Server, leaving: str, to: str, needs: dict[str, Prerequisites], frontend: Frontend) -> str:
-    """Go from this release to that one, or else back one. Run again, it goes no further.
+def require_all_seen(server: Server, change: Change) -> None:
+    """Refuse if root sees a command or a key that the probe, as the SSH user, could not."""
+    if overriding := units.on_disk(server["unit"]).overriding:
+        message = f"{overriding[0]} sets the command line, and {change['release']['user']} cannot read it"
+        raise Failure(message, f"sudo chmod 644 {overriding[0]}, so that its flags can be compared", code=NEEDS_PERSON)
+    if not (change["frontend"] or change["may_open"]) and server_keys.auth_of(server) == "engine":
+        message = "the server has an API key in a file that only root can read"
+        raise Failure(message, "this keeps the key: {inv} provision --set serve.auth=key", code=NEEDS_PERSON)
 
-    `needs` is by release. `frontend` is for a server with a key that the gateway does not know yet.
+
+@contextlib.contextmanager
+def discarding_on_failure(server: Server, release: Release) -> Iterator[None]:
+    """If the block fails, take the clone back to its checkpoint, and remove a release that was never committed."""
+    stamps = f"{server['state']}/stamps"
+    try:
+        yield
+    except Exception:
+        revert.go_back(stamps)
+        if release["id"] not in records.history(server)["releases"]:
+            records.remove(server, release["id"])
+        raise
+    revert.forget(stamps)
+
+
+def rollback(server: Server, leaving: str, to: str, prerequisites: dict[str, Prerequisites], frontend: Frontend) -> str:
+    """Go from the release `leaving` to the release `to`, or else back one. Run again, it goes no further.
+
+    `prerequisites` are by release. `frontend` is for a server with a key that the gateway does not know yet.
     """
-    current = records.installed(server, units.on_disk(server["unit"]))
+    release = records.installed(server, units.on_disk(server["unit"]))
     kept = records.kept(server)
-    if not current and kept:
+    if not release and kept:
         fix = "provision first, which saves an edit as a release and mends what is damaged"
         raise Failure("the unit is missing, or was edited by hand since its release", fix, code=NEEDS_PERSON)
-    if not current or current["id"] == leaving:
-        passed_over = [leaving, *records.history(server)["rejected"]]
-        earlier = [each for each in kept if (each["id"] == to if to else each["id"] not in passed_over)]
-        if not earlier:
-            raise Failure("there is no earlier release to go back to", "{inv} releases")
-        current = earlier[-1]
-        require_chance(server, current, current, needs[current["id"]])
-        go_back(server, current, frontend, rejecting=kept[kept.index(current) + 1 :])
-    prove(server)
+    if not release or release["id"] == leaving:
+        release = rollback_target(server, kept, leaving, to)
+        require_startable(release, release, prerequisites[release["id"]])
+        go_back(server, release, frontend, rejecting=kept[kept.index(release) + 1 :])
+    verify(server)
+    return f"back at release {release['id']}, from {leaving}; it answers on port {client_port(server, release)}"
+
+
+def rollback_target(server: Server, kept: list[Release], leaving: str, to: str) -> Release:
+    passed_over = [leaving, *records.history(server)["rejected"]]
+    for release in reversed(kept):
+        if release["id"] == to or (not to and release["id"] not in passed_over):
+            return release
+    raise Failure("there is no earlier release to go back to", "{inv} releases")
+
+
+def client_port(server: Server, release: Release) -> int:
     backend = registration.backend_of(server)
-    port = backend["frontend"]["port"] if backend else current["listen"]["port"]
-    port = port or live(server, systemd.state(server["unit"])).port
-    return f"back at release {current['id']}, from {leaving}; it answers on port {port}"
+    port = backend["frontend"]["port"] if backend else release["listen"]["port"]
+    return port or process_of(server, systemd.state(server["unit"])).port
 
 
 def go_back(server: Server, release: Release, frontend: Frontend, rejecting: Sequence[Release]) -> None:
-    """A server that has a key keeps it, whatever the release had."""
+    """Switch to an earlier release. A server that has a key keeps it, whatever that release had."""
     auth = server_keys.auth_of(server)
     backend = registration.backend_of(server)
     closed = auth in ("gateway", "engine")
@@ -125,22 +148,22 @@ def go_back(server: Server, release: Release, frontend: Frontend, rejecting: Seq
     if records.placement_of(server, release, closed).is_private:
         isolation.require_namespaces(fix="provision that release's settings, with serve.network=host: {inv} releases")
     if closed:
-        registration.require_own_name(server, release["endpoint"]["model"], frontend)
-        server_keys.bring_along(server)
+        registration.require_no_clash(server, release["endpoint"]["model"], frontend)
+        server_keys.import_engine_keys(server)
     switch(server, release, frontend if closed else None, rejecting)
     if auth == "left open":  # a rollback is no answer to whether it should be
         files.remove(access.record_path(server["unit"]))
 
 
-def prove(server: Server) -> None:
+def verify(server: Server) -> None:
     """Require an answer from the engine, and that the gateway, if it has one, passes requests to it."""
-    engine_api.prove(server)
+    engine_api.verify(server)
     if access.is_closed(server["unit"]):
         frontend_check.require_working(server["unit"])
 
 
-def prepare(server: Server, change: Change) -> None:
-    """The log, its rotation and the watchdog's units."""
+def write_support_files(server: Server, change: Change) -> None:
+    """Make the working folder and the log, and write the log's rotation and the watchdog's units."""
     commands.check_output("runuser", "-u", change["release"]["user"], "--", "mkdir", "-p", change["release"]["workdir"])
     logs.create(server["log"], change["release"]["user"])
     for path, text in change["support"].items():
@@ -156,11 +179,11 @@ def commit_running(server: Server, release: Release, frontend: Frontend | None) 
 
 
 def switch(server: Server, release: Release, frontend: Frontend | None, rejecting: Sequence[Release] = ()) -> None:
-    """The engine and the gateway may each want the port that the other has had."""
+    """Try the release, and commit it once it has answered."""
     closed = bool(frontend)
-    with downtime.kept_out(server, hold=closed, joining=closed):
-        if not closed:
-            registration.give_up(server, release["listen"]["port"])
+    with downtime.requests_kept_out(server, hold=closed, joining=closed):
+        if not closed:  # the engine may want the port that the gateway has had
+            registration.release_port(server, release["listen"]["port"])
         with trial.trial(server, release, closed), registration.listening(server, frontend):
             records.commit(server, release, closed, rejecting)
             files.remove(restarts_stamp(server))

@@ -12,25 +12,25 @@ from ..server.spec import Server
 from ..system import processes, systemd, units
 
 
-def shown(server: Server, launch: Launch) -> dict[str, str]:
-    """Each as a mask or a reference. Where the unit is gone, those of the last release count."""
-    last = [launch] if launch["command"] else records.kept(server)[-1:]
-    variables = last[0]["environment"] if last else {}
-    return {
-        name: value
-        for name, value in variables.items()
-        if value == redaction.MASK or re.search(redaction.REFERENCE, value)
-    }
+def redacted(server: Server, launch: Launch) -> dict[str, str]:
+    """Return each secret variable as a mask or a reference. If the unit is gone, those of the last release count."""
+    launches = [launch] if launch["command"] else records.kept(server)
+    variables = launches[-1]["environment"] if launches else {}
+    return {name: value for name, value in variables.items() if is_placeholder(value)}
+
+
+def is_placeholder(value: str) -> bool:
+    return value == redaction.MASK or bool(re.search(redaction.REFERENCE, value))
 
 
 def values(server: Server, names: list[str]) -> dict[str, str]:
-    """From the unit's files, which only root can read; or else from the running process."""
+    """Read the values from the unit's files, which only root can, or else from the running process."""
     unit = records.unit_of(server)
     known = processes.environment(systemd.state(server["unit"]).pid)
     if unit.text:
         known.update(unit.variables)
-    for release in [] if unit.text else records.kept(server)[-1:]:
-        known.update(units.Unit("", release["unit"], {}).variables)
+    elif kept := records.kept(server):
+        known.update(units.Unit("", kept[-1]["unit"], {}).variables)
     if lost := [name for name in names if name not in known]:
         message = f"the host has lost the value of serve.environment.{lost[0]}"
         raise Failure(message, "give it again, or set it to none", code=NEEDS_PERSON)

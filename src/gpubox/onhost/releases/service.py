@@ -1,4 +1,4 @@
-"""The service as it is: its unit, its release and its process. Changing it is the cutover's work."""
+"""The service step's probe: its unit, its release and its process, as they are."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ..monitor import alerts, liveness, watchdog_state
 from ..runtime import files, permissions
 from ..server import access, engine_api, engine_key, environment_file, instances, isolation, records, spec
 from ..server.records import Launch, Release
-from ..server.running import live, variables_of
+from ..server.running import process_of, variables_of
 from ..server.spec import ExpectedValue, Server, Watch, stop_stamp
 from ..system import card_order, firewall, processes, systemd, units
 from . import adoption, held_secrets
@@ -23,7 +23,7 @@ class Running(TypedDict):
     command: list[str]  # without the key
     port: int
     network: str  # as in `isolation.Placement`
-    closed: bool
+    closed: bool  # it was started behind the gateway
     reported: dict[str, int]  # settings, as a person's server gives them
     executable: str
     started: float
@@ -31,7 +31,7 @@ class Running(TypedDict):
     frozen: bool  # by a signal
     release: Release | None  # None for a process that a person started
     keyed: bool  # the engine itself checks a key
-    variables_match: bool
+    variables_match: bool  # it has the wanted serve.environment
     numbering: card_order.Numbering | None  # None if it numbers the cards as it was told, or as nvidia-smi does
     dying: str  # the log line that suggests a dead engine
 
@@ -43,12 +43,12 @@ class Facts(TypedDict):
     launch: Launch  # what it starts
     secrets: dict[str, str]  # its secret variables, masked
     auth: server_keys.Auth
-    recorded: access.Record
-    key_lost: bool  # the engine's own is nowhere to be had
+    recorded: access.Record  # whether the host has it as closed
+    key_lost: bool  # the engine has had a key, and it cannot be found
     release: Release | None  # None when the unit is absent, or a person's
     intact: bool  # the release's program is there
     kept: int  # releases
-    rejected: list[str]
+    rejected: list[str]  # as in `History`
     support: dict[str, str]  # the text of the other files that are written for it
     missing_files: list[str]
     watch: Watch | None  # what the watchdog was last told
@@ -68,7 +68,7 @@ class Facts(TypedDict):
 
 
 def foreign_program(server: Server, unit: units.Unit, state: systemd.State) -> str:
-    """A person may start the engine through a script, so those that the unit names are read too."""
+    """Name the other program that the unit runs, if it runs another. Scripts that it names are searched too."""
     name = rf"(?<![\w.-]){re.escape(server['program'])}(?![\w.-])" if server["program"] else ""
     release = records.named_in(server, unit)
     if re.search(name, unit.last("ExecStart")) or (release and release["recipe"] == server["recipe"]):
@@ -81,7 +81,7 @@ def foreign_program(server: Server, unit: units.Unit, state: systemd.State) -> s
 def inspect_process(
     server: Server, state: systemd.State, variables: dict[str, str], promises: list[ExpectedValue]
 ) -> Running:
-    process = live(server, state)
+    process = process_of(server, state)
     executable = f"/proc/{state.pid}/exe"
     started = processes.started(state.pid)
     environment = variables_of(server, state.pid)
@@ -91,7 +91,7 @@ def inspect_process(
         "port": process.port,
         "network": process.network,
         "closed": process.closed,
-        "reported": {} if process.promises or is_frozen else engine_api.report(process, promises),
+        "reported": {} if process.promises or is_frozen else engine_api.read_settings(process, promises),
         "executable": os.path.realpath(executable) if os.access(executable, os.R_OK) else "",
         "started": started,
         "uptime": time.time() - started,
@@ -104,8 +104,8 @@ def inspect_process(
     }
 
 
-def masked(server: Server, unit: units.Unit) -> str:
-    return environment_file.without_secrets(engine_key.removed(server["key"], unit))
+def redacted_text(server: Server, unit: units.Unit) -> str:
+    return environment_file.without_secrets(engine_key.unit_without_key(server["key"], unit))
 
 
 def missing_files(server: Server, release: Release, variables: dict[str, str]) -> Iterator[str]:
@@ -128,7 +128,7 @@ def inspect(
     process = inspect_process(server, state, variables, promises) if state.running else None
     auth = server_keys.auth_of(server)
     launch = release or adoption.launch_of(server, unit)
-    secrets = held_secrets.shown(server, launch)
+    secrets = held_secrets.redacted(server, launch)
     all_variables = {**dict.fromkeys(secrets, ""), **variables}
     could_find_key = (
         bool(process and process["keyed"])
@@ -136,7 +136,7 @@ def inspect(
         or engine_key.is_in(server["key"], unit._replace(text=migrate.without_key(unit.text)))
     )
     return {
-        "unit": masked(server, unit),
+        "unit": redacted_text(server, unit),
         "unreadable": os.path.exists(unit.path) and not os.access(unit.path, os.R_OK),
         "foreign": foreign_program(server, unit, state),
         "launch": launch,

@@ -23,23 +23,23 @@ def trial(server: Server, release: Release, closed: bool) -> Iterator[Process]:
     """Yield the release's process once it has answered."""
     with guarded(server):
         start(server, release, closed)
-        yield engine_api.examine(server)
+        yield engine_api.require_working(server)
 
 
 @contextlib.contextmanager
 def guarded(server: Server) -> Iterator[None]:
-    """Unless the block calls `end`, the server that was there is put back and proved, whatever is raised."""
+    """Unless the block calls `end`, put back the server that was there and verify it, whatever is raised."""
     name = server["unit"]
     had_server = systemd.state(name).active in ("active", "activating") and bool(units.on_disk(name).text)
     try:
         yield
     except Exception as error:
         failure = Failure.of(error)
-        failure.message += retreat(server, had_server)
+        failure.message += restore(server, had_server)
         raise failure from None
     finally:
         if is_on_trial(server):
-            retreat(server, had_server)
+            restore(server, had_server)
 
 
 def start(server: Server, release: Release, closed: bool) -> None:
@@ -58,8 +58,8 @@ def end(server: Server) -> None:
     systemd.systemctl("daemon-reload")
 
 
-def retreat(server: Server, had_server: bool) -> str:
-    """Go back to the unit in /etc, and say how that went."""
+def restore(server: Server, had_server: bool) -> str:
+    """Go back to the unit in /etc. Return the end of a message that says how that went."""
     meter.progress("putting the previous release back")
     isolation.stop(server["unit"])
     end(server)
@@ -67,16 +67,16 @@ def retreat(server: Server, had_server: bool) -> str:
         return ""
     systemd.restart(server["unit"])
     try:
-        engine_api.prove(server)
+        engine_api.verify(server)
     except Failure as failure:
         return f"; the previous release is back, but does not answer either ({failure.message})"
     return "; the previous release is back, and answers"
 
 
 def abandon(server: Server) -> None:
-    """For when the job that held a trial was killed. There is little time, so it does not wait."""
+    """End the trial of a job that was killed. There is little time, so do not wait for the server."""
     if is_on_trial(server):
         end(server)
         commands.run("systemctl", "reset-failed", f"{server['unit']}.service")
-        commands.run("systemctl", "try-restart", "--no-block", isolation.unit_names(server["unit"])[2])
+        commands.run("systemctl", "try-restart", "--no-block", isolation.unit_names(server["unit"]).network)
         systemd.systemctl("restart", "--no-block", f"{server['unit']}.service")

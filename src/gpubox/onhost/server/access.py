@@ -1,4 +1,4 @@
-"""Whether a server needs a key. That belongs to the host, and outlasts every release."""
+"""Whether a server is closed, which means behind the gateway. That belongs to the host, and outlasts every release."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def recorded(instance: str) -> Record:
     return cast(Record, {"auth": "", "port": 0, **files.load(record_path(instance))})
 
 
-def remember(server: Server, placement: Placement) -> None:
+def store(server: Server, placement: Placement) -> None:
     record: Record = {"auth": KEY if placement.closed else NONE, "port": placement.host_port}
     files.store(record_path(server["unit"]), record, version=2)
 
@@ -42,5 +42,5 @@ def is_closed(instance: str) -> bool:
 
 
 def has_gateway(instance: str) -> bool:
-    """Whether the server is behind the gateway now, which it may be without being closed; see `migrate`."""
+    """Whether the gateway is in front of the server: it is closed, or an earlier release of gpubox put it there."""
     return is_closed(instance) or bool(migrate.loopback_port(instance))

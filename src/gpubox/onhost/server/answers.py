@@ -16,6 +16,7 @@ FIX = "try another source.ref or quant. For a test model, add --skip-check answe
 
 
 def fault_of(answer: str) -> str:
+    """Say what is wrong with the answer, if anything is."""
     whole = "".join(answer.split())
     text = re.sub(MARKUP, "", whole)
     if not re.search(r"[^\W_]", text):
@@ -24,14 +25,14 @@ def fault_of(answer: str) -> str:
 
 
 def is_repetition(text: str) -> bool:
-    """It is one token three times or more, or is mostly a run of six or more."""
+    """Whether the text is one token three times or more, or mostly a run of six or more."""
     token = f"(.{{1,{LONGEST_TOKEN}}}?)"
     runs = re.finditer(rf"{token}\1{{5,}}", text)
     return bool(re.fullmatch(rf"{token}\1{{2,}}", text)) or any(len(run[0]) > len(text) / 2 for run in runs)
 
 
 def waiver_stamp(server: Server) -> str:
-    """It names the releases that have passed by --skip-check answer, so that they can be restarted too."""
+    """Return the file that names the releases that passed by --skip-check answer, so that they can be restarted too."""
     return f"{server['state']}/stamps/any-answer.json"
 
 
@@ -40,8 +41,8 @@ def running_release(server: Server) -> str:
     return release["id"] if release else ""
 
 
-def complaint(server: Server, answer: str) -> str:
-    """What is wrong with this answer of the running server's, unless that is waived."""
+def problem_with(server: Server, answer: str) -> str:
+    """Say what is wrong with this answer of the running server's, unless its release is exempt."""
     fault = fault_of(answer)
     if not fault or running_release(server) in files.load(waiver_stamp(server)):
         return ""
@@ -49,7 +50,7 @@ def complaint(server: Server, answer: str) -> str:
 
 
 def require_sense(server: Server, answer: str) -> None:
-    if not (message := complaint(server, answer)):
+    if not (message := problem_with(server, answer)):
         return
     if not server["any_answer"]:
         raise Failure(message, FIX)

@@ -1,4 +1,4 @@
-"""Talking to the server from its own host: is it up, busy or dead, and does it really answer?"""
+"""Asking the engine, from its own host, for a real answer and for the settings that it runs with."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from ..runtime.meter import meter
 from ..system import processes, systemd
 from . import answers, logs
 from .isolation import PRIVATE
-from .running import Process, live
-from .spec import ExpectedValue, Server, load_stamp, proof_stamp
+from .running import Process, process_of
+from .spec import ExpectedValue, Server, answer_stamp, load_stamp
 
 CHAT = "/v1/chat/completions"
 
@@ -25,7 +25,8 @@ def request(process: Process, path: str, body: object = None, seconds: float = 3
     return process.http.request(path, body, seconds)
 
 
-def dig(text: str, *keys: str | int) -> Any:
+def json_at(text: str, *keys: str | int) -> Any:
+    """Return what the JSON text has at these keys, or None."""
     try:
         value = json.loads(text)
         for key in keys:
@@ -40,7 +41,7 @@ def complete(server: Server, process: Process) -> tuple[int, str]:
 
 
 def wants_key(process: Process) -> bool:
-    """Asked with no key and with nothing to do, so that it takes no slot."""
+    """Ask with no key and with nothing to do, so that the request takes no slot."""
     return request(process._replace(keys=[]), CHAT, {"messages": None})[0] in (401, 403)
 
 
@@ -55,98 +56,126 @@ def is_busy(server: Server, status: int, reply: str) -> bool:
 
 
 def models_in(reply: str) -> list[str]:
-    return [entry.get("id") for entry in dig(reply, "data") or []]
+    return [entry.get("id") for entry in json_at(reply, "data") or []]
 
 
 def port_owner(server: Server, process: Process) -> str:
-    """As `processes.port_owner` tells it. Nobody else is in an engine's own network."""
+    """Say who listens on the engine's port. Nobody else can, in the engine's own network."""
     return server["unit"] if process.network == PRIVATE else processes.port_owner(process.port, server["unit"])
 
 
-def await_answer(server: Server) -> str:
-    """Wait through loading and through other people's requests, for text from the unit's own process."""
+def wait_for_answer(server: Server) -> str:
+    """Wait through loading and through other people's requests, and return the answer of the unit's own process."""
     unit = server["unit"]
     deadline = time.monotonic() + server["start_seconds"]
     first = systemd.state(unit)
-    busy = False
     began = processes.started(first.pid)
-    sees_it_load = time.time() - began < 3
-
-    def failure(message: str, *lines: str) -> Failure:
-        return Failure(message, evidence=[*logs.evidence(server), *lines])
-
+    has_just_started = time.time() - began < 3
+    busy = False
     while time.monotonic() < deadline:
         state = systemd.state(unit)
         if not state.running or state.invocation != first.invocation:
-            raise failure(f"{unit}.service stopped before it answered")
-        process = live(server, state)
-        owner = port_owner(server, process)
-        if owner not in ("", unit):
-            raise Failure(
-                f"port {process.port} is held by {owner}, not by {unit}.service", "stop it, or change serve.port"
-            )
+            raise failure_with_log(server, f"{unit}.service stopped before it answered")
+        process = process_of(server, state)
         meter.progress("waiting for a free slot" if busy else "waiting for the model to load")
-        status, reply = request(process, server["ready"]) if owner else (0, "")
-        if process.closed and (process.keys or status == 401):
-            message = "the engine wants a key of its own, so the gateway could not pass requests to it"
-            raise Failure(message, "take the key out of the script or the file that gives it to the engine")
-        if status == 200:
-            listed = models_in(reply)
-            if listed and process.model not in ("", *listed):
-                raise failure(f"{server['ready']} lists {listed}, and not {process.model}")
-            status, reply = complete(server, process)
-            text = str(dig(reply, "choices", 0, "message", "content") or "").strip()
-            if status == 200 and text and server["expect"] in text:
-                if sees_it_load:
-                    with contextlib.suppress(OSError):  # a full disk is no fault of the server's
-                        files.store(load_stamp(server), {"seconds": time.time() - began}, durable=False)
-                return text
-            busy = is_busy(server, status, reply)
-            if not busy:
-                raise failure("the server listens but does not generate", f"error: HTTP {status}: {reply[:300]}")
+        if is_ready(server, process):
+            if answer := try_completion(server, process):
+                if has_just_started:
+                    record_load_time(server, time.time() - began)
+                return answer
+            busy = True
             meter.note("the server is busy with another request, not dead; waiting for a turn")
         time.sleep(1 if busy else 0.1)
     waited = f"{server['start_seconds']:g} s (serve.start_timeout)"
     if busy:
         raise Failure(f"the server is alive, but was busy for all of {waited}", "verify again when it is quieter")
-    raise failure(f"the server did not answer within {waited}")
+    raise failure_with_log(server, f"the server did not answer within {waited}")
 
 
-def report(process: Process, promises: list[ExpectedValue], seconds: float = 3) -> dict[str, int]:
-    """What the server gives for these settings, as far as it does."""
-    given = {
-        each["setting"]: dig(request(process, each["route"], seconds=seconds)[1], *each["keys"]) for each in promises
-    }
-    return {setting: value for setting, value in given.items() if isinstance(value, int)}
+def is_ready(server: Server, process: Process) -> bool:
+    """Whether the model has loaded. Fail on what waiting cannot cure."""
+    owner = port_owner(server, process)
+    if owner not in ("", server["unit"]):
+        message = f"port {process.port} is held by {owner}, not by {server['unit']}.service"
+        raise Failure(message, "stop it, or change serve.port")
+    status, reply = request(process, server["ready"]) if owner else (0, "")
+    if process.closed and (process.keys or status == 401):
+        message = "the engine wants a key of its own, so the gateway could not pass requests to it"
+        raise Failure(message, "take the key out of the script or the file that gives it to the engine")
+    listed = models_in(reply) if status == 200 else []
+    if listed and process.model not in ("", *listed):
+        raise failure_with_log(server, f"{server['ready']} lists {listed}, and not {process.model}")
+    return status == 200
 
 
-def confirm(process: Process) -> dict[str, int]:
+def try_completion(server: Server, process: Process) -> str:
+    """Return the answer, or "" if the server is busy."""
+    status, reply = complete(server, process)
+    answer = answer_in(reply)
+    if status == 200 and answer and server["expect"] in answer:
+        return answer
+    if is_busy(server, status, reply):
+        return ""
+    raise failure_with_log(server, "the server listens but does not generate", f"error: HTTP {status}: {reply[:300]}")
+
+
+def answer_in(reply: str) -> str:
+    return str(json_at(reply, "choices", 0, "message", "content") or "").strip()
+
+
+def record_load_time(server: Server, seconds: float) -> None:
+    with contextlib.suppress(OSError):  # a full disk is no fault of the server's
+        files.store(load_stamp(server), {"seconds": seconds}, durable=False)
+
+
+def failure_with_log(server: Server, message: str, *lines: str) -> Failure:
+    return Failure(message, evidence=[*logs.evidence(server), *lines])
+
+
+def read_settings(process: Process, expected: list[ExpectedValue], seconds: float = 3) -> dict[str, int]:
+    """Return what the server reports for these settings, as far as it does."""
+    reported = {}
+    for each in expected:
+        _, reply = request(process, each["route"], seconds=seconds)
+        value = json_at(reply, *each["keys"])
+        if isinstance(value, int):
+            reported[each["setting"]] = value
+    return reported
+
+
+def require_settings(process: Process) -> dict[str, int]:
     """Read back the settings that an engine may shrink without a word."""
-    given = report(process, process.promises, seconds=30)
-    for promise in process.promises:
-        setting = promise["setting"]
-        least = promise["least"]
+    given = read_settings(process, process.promises, seconds=30)
+    for expected in process.promises:
+        setting = expected["setting"]
+        least = expected["least"]
         if setting not in given:
-            raise Failure(f"{promise['route']} does not give {'.'.join(promise['keys'])}, so {setting} is unconfirmed")
+            raise Failure(
+                f"{expected['route']} does not give {'.'.join(expected['keys'])}, so {setting} is unconfirmed"
+            )
         if given[setting] < least:
-            raise Failure(f"{setting} is {least}, and the server gives only {given[setting]}", promise["fix"])
+            raise Failure(f"{setting} is {least}, and the server gives only {given[setting]}", expected["fix"])
     return given
 
 
-def examine(server: Server) -> Process:
-    """Require a sound answer, and the settings that the release promises."""
-    answers.require_sense(server, await_answer(server))
-    process = live(server, systemd.state(server["unit"]))
-    confirm(process)
+def require_working(server: Server) -> Process:
+    """Require an answer that makes sense, and the settings that the release expects."""
+    answers.require_sense(server, wait_for_answer(server))
+    process = process_of(server, systemd.state(server["unit"]))
+    require_settings(process)
     return process
 
 
-def prove(server: Server) -> None:
-    """Examine the server, and stamp this run of the unit with its answer. `status` goes by a bad one too."""
-    files.remove(proof_stamp(server))
-    answer = await_answer(server)
+def verify(server: Server) -> None:
+    """Do as `require_working`, and record the answer for this run of the unit. `status` also goes by a bad one."""
+    files.remove(answer_stamp(server))
+    answer = wait_for_answer(server)
     state = systemd.state(server["unit"])
-    proof = {"invocation": state.invocation, "answer": answer, "confirmed": confirm(live(server, state))}
+    record = {
+        "invocation": state.invocation,
+        "answer": answer,
+        "confirmed": require_settings(process_of(server, state)),
+    }
     with contextlib.suppress(OSError):
-        files.store(proof_stamp(server), proof)
+        files.store(answer_stamp(server), record)
     answers.require_sense(server, answer)

@@ -23,7 +23,7 @@ class KeyStyle(TypedDict, total=False):
 
 
 def spellings(flag: str | None) -> list[str]:
-    """Engines take underscores for a flag's inner hyphens."""
+    """Return the flag with each of its inner hyphens as a hyphen or an underscore, as engines accept it."""
     first, *more = re.split(r"(?<=\w)-", flag or "")
     names = [first] if first else []
     for word in more:
@@ -40,15 +40,17 @@ def variables(style: KeyStyle) -> list[str]:
 
 
 def split(style: KeyStyle, value: str) -> list[str]:
-    """The keys in a flag's or a variable's value."""
+    """Return the keys in a flag's or a variable's value."""
     keys = next(csv.reader([value]), []) if style.get("listed") else [value]
     return list(filter(None, keys))
 
 
 def given(style: KeyStyle, argv: list[str], environment: dict[str, str], workdir: str) -> list[str]:
-    """The keys that an engine takes when it is started like this. Listed keys add up; else the last flag counts."""
-    values = units.flag_values(argv, *spellings(style.get("flag")))[0 if style.get("listed") else -1 :]
-    values += [environment.get(style.get("variable", ""), ""), environment.get(style.get("also_variable", ""), "")]
+    """Return the keys that an engine takes when it is started like this."""
+    takes_several = style.get("listed", False)
+    in_flags = units.flag_values(argv, *spellings(style.get("flag")))
+    values = in_flags if takes_several else in_flags[-1:]
+    values += [environment.get(name, "") for name in (style.get("variable"), style.get("also_variable")) if name]
     keys = [key for value in values for key in split(style, value)]
     paths = units.flag_values(argv, *spellings(style.get("file_flag")))
     paths.append(environment.get(style.get("file_variable", ""), ""))
@@ -56,39 +58,46 @@ def given(style: KeyStyle, argv: list[str], environment: dict[str, str], workdir
         lines = files.read(os.path.join(workdir, path)).splitlines()
         keys += [line for line in lines if line and not line.startswith("#")]
     keys = list(dict.fromkeys(keys))
-    return keys if style.get("listed") else keys[:1]
+    return keys if takes_several else keys[:1]
 
 
 def without(style: KeyStyle, argv: list[str]) -> list[str]:
+    """Return the command without the key's flags and their values."""
     names = flags(style)
-    return [word for before, word in zip(["", *argv], argv) if before not in names and word.split("=")[0] not in names]
+    kept = []
+    for previous, word in zip(["", *argv], argv):
+        if previous not in names and word.partition("=")[0] not in names:
+            kept.append(word)
+    return kept
 
 
-def in_line(style: KeyStyle) -> str:
-    """The pattern of a key's flag and its value, as a unit or a script has them."""
+def flag_pattern(style: KeyStyle) -> str:
+    """Return a pattern for a key's flag and its value, as a unit or a script has them."""
     names = "|".join(map(re.escape, flags(style))) or "(?!)"
     return rf"""[ \t]+(?:{names})[= \t]+("(?:\\.|[^"\\])*"|'[^']*'|\S+)"""
 
 
-def holders(style: KeyStyle, unit: units.Unit) -> set[str]:
-    """The names of the unit's variables that hold a key."""
+def key_variables(style: KeyStyle, unit: units.Unit) -> set[str]:
+    """Name the unit's variables that hold a key."""
     named = [value.strip("${}") for value in units.flag_values(unit.argv, *flags(style)) if "$" in value]
     return {*named, *variables(style)} - {""}
 
 
 def is_in(style: KeyStyle, unit: units.Unit) -> bool:
     """Whether the unit gives its engine a key, as far as this user can see."""
-    in_command = re.findall(in_line(style), "\n".join([unit.last("ExecStart"), *units.scripts_in(unit.argv)]))
-    return any(value not in ('""', "''") for value in in_command) or any(map(unit.variables.get, holders(style, unit)))
+    in_command = re.findall(flag_pattern(style), "\n".join([unit.last("ExecStart"), *units.scripts_in(unit.argv)]))
+    return any(value not in ('""', "''") for value in in_command) or any(
+        map(unit.variables.get, key_variables(style, unit))
+    )
 
 
 def of_unit(style: KeyStyle, unit: units.Unit) -> list[str]:
-    """The keys in the unit, or in a file that it names."""
+    """Return the keys in the unit, or in a file that it names."""
     known = unit.variables
     argv = [re.sub(r"^\$(\w+)$|\$\{(\w+)\}", lambda at: known.get(at[1] or at[2], ""), word) for word in unit.argv]
     return given(style, argv, known, unit.workdir)
 
 
-def removed(style: KeyStyle, unit: units.Unit) -> str:
+def unit_without_key(style: KeyStyle, unit: units.Unit) -> str:
     """The unit's text without its key."""
-    return re.sub(in_line(style), "", units.without(unit.text, holders(style, unit)))
+    return re.sub(flag_pattern(style), "", units.without(unit.text, key_variables(style, unit)))

@@ -23,8 +23,9 @@ from .spec import Address, Server, engine_socket
 
 PRIVATE = "private"
 HOST = "host"
+# These variables are in an engine's unit and in its process.
 NETWORK = "GPUBOX_NETWORK"
-AUTH = "GPUBOX_AUTH"  # in an engine's unit and in its process
+AUTH = "GPUBOX_AUTH"
 PROXY = "/lib/systemd/systemd-socket-proxyd"
 CAP_NET_ADMIN = 1 << 12
 USE_HOST = "this keeps the engine on loopback, where the host's users reach it with no key: --set serve.network=host"
@@ -47,15 +48,21 @@ class Placement(NamedTuple):
 
     @property
     def host_port(self) -> int:
-        """The port that it takes on the host, or 0."""
+        """The port that the server takes on the host, or 0."""
         if not self.closed:
             return self.listen["port"]
         return self.engine["port"] if self.network == HOST else 0
 
 
-def unit_names(instance: str) -> list[str]:
-    """Those of the proxy, its socket and the namespace."""
-    return [f"gpubox-{instance}.{name}" for name in ("proxy.service", "proxy.socket", "network.service")]
+class UnitNames(NamedTuple):
+    proxy: str
+    socket: str
+    network: str  # makes the namespace
+
+
+def unit_names(instance: str) -> UnitNames:
+    prefix = f"gpubox-{instance}"
+    return UnitNames(f"{prefix}.proxy.service", f"{prefix}.proxy.socket", f"{prefix}.network.service")
 
 
 def drop_in(instance: str) -> str:
@@ -66,25 +73,28 @@ def namespace_file(instance: str) -> str:
     return f"{files.VOLATILE}/{instance}.net"
 
 
-def joining(instance: str, placement: Placement) -> tuple[str, str]:
-    """The lines for [Unit] and for [Service] that start a service inside the namespace, or not at all."""
+def namespace_lines(instance: str, placement: Placement) -> tuple[str, str]:
+    """Return the lines for [Unit] and for [Service] that start a service inside the namespace, or not at all."""
     if not placement.is_private:
         return "", ""
-    maker = unit_names(instance)[2]
+    maker = unit_names(instance).network
     place = namespace_file(instance)
     check = f"ExecStartPre=/usr/bin/test /proc/self/ns/net -ef {place}\n"  # a later line could undo the first
     return f"Requires={maker}\nAfter={maker}\n", f"NetworkNamespacePath={place}\n{check}"
 
 
 def block(server: Server, placement: Placement) -> str:
-    """What stands at the top of the engine's unit, and again in a drop-in, so that either may be lost or rewritten."""
+    """Return the lines that place the engine.
+
+    They stand at the top of its unit and again in a drop-in, so that either may be lost or rewritten.
+    """
     if not placement.network:
         return ""
-    in_unit, in_service = joining(server["unit"], placement)
+    in_unit, in_service = namespace_lines(server["unit"], placement)
     key_variables = " ".join(engine_key.variables(server["key"]))
     return (
         f"{HEADER}[Unit]\n"
-        f"Wants={unit_names(server['unit'])[1]}\n"
+        f"Wants={unit_names(server['unit']).socket}\n"
         f"{in_unit}[Service]\n"
         f"{in_service}Environment={NETWORK}={placement.network} {AUTH}={'key' if placement.closed else 'none'}\n"
         + (f"UnsetEnvironment={key_variables}\n" if key_variables else "")
@@ -96,25 +106,25 @@ def without_block(unit: str) -> str:
     return re.sub(BLOCK, "", unit)
 
 
-def numeric(host: str) -> str:
+def resolve(host: str) -> str:
     try:
         return str(socket.getaddrinfo(host, None, socket.AF_UNSPEC if ":" in host else socket.AF_INET)[0][4][0])
     except OSError:
         raise Failure(f"the host does not know the name {host}", "correct serve.host") from None
 
 
-def spelt(host: str, port: int) -> str:
+def host_and_port(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def proxy_units(instance: str, login: str, placement: Placement) -> dict[str, str]:
     service_name, socket_name, _ = unit_names(instance)
-    in_unit, in_service = joining(instance, placement)
-    target = spelt(local_address(numeric(placement.engine["host"])), placement.engine["port"])
+    in_unit, in_service = namespace_lines(instance, placement)
+    target = host_and_port(local_address(resolve(placement.engine["host"])), placement.engine["port"])
     if placement.closed:
         clients = "SocketGroup=haproxy\nSocketMode=0660\n"
     else:
-        address = spelt(numeric(placement.listen["host"]), placement.listen["port"])
+        address = host_and_port(resolve(placement.listen["host"]), placement.listen["port"])
         clients = f"SocketMode=0600\nListenStream={units.literal(address)}\nFreeBind=yes\nNoDelay=yes\n"
     socket_text = f"""{HEADER}[Unit]
 Description=The way in to {instance}.service
@@ -143,9 +153,9 @@ ExecStart={PROXY} --connections-max=8192 {units.literal(target)}
 
 
 def namespace_unit(instance: str, engine_host: str) -> str:
-    """An engine that is told to listen on one of the host's addresses finds that address in the namespace too."""
+    """An engine that is told to listen on one of the host's addresses is given that address in the namespace too."""
     place = namespace_file(instance)
-    address = ipaddress.ip_address(numeric(engine_host).partition("%")[0])
+    address = ipaddress.ip_address(resolve(engine_host).partition("%")[0])
     is_there = address.is_unspecified or address.is_loopback
     adding = "" if is_there else f"ExecStart=nsenter --net={place} ip address add {address} dev lo\n"
     return f"""{HEADER}[Unit]
@@ -162,13 +172,16 @@ ExecStart=unshare --net={place} ip link set lo up
 
 
 def texts(server: Server, placement: Placement) -> dict[str, str]:
-    """Each file by its path under a folder of units, in the order of writing. One that is not needed has no text."""
+    """Return each file's text by its path under a folder of units, in the order of writing.
+
+    An unneeded one has none.
+    """
     instance = server["unit"]
     wanted = dict.fromkeys(unit_names(instance), "")
     if placement.network:
         wanted.update(proxy_units(instance, server["login"], placement))
     if placement.is_private:
-        wanted[unit_names(instance)[2]] = namespace_unit(instance, placement.engine["host"])
+        wanted[unit_names(instance).network] = namespace_unit(instance, placement.engine["host"])
     return {**wanted, drop_in(instance): block(server, placement)}
 
 
@@ -184,7 +197,7 @@ def lacks_socket(instance: str, placement: Placement) -> bool:
 
 
 def has_failed(instance: str) -> bool:
-    return not commands.run("systemctl", "is-failed", unit_names(instance)[2]).code
+    return not commands.run("systemctl", "is-failed", unit_names(instance).network).code
 
 
 def stop(instance: str) -> None:
@@ -230,7 +243,7 @@ def restart_proxy(instance: str) -> None:
 
 
 def boot_link(instance: str) -> str:
-    return f"{systemd.SYSTEM}/{instance}.service.wants/{unit_names(instance)[1]}"
+    return f"{systemd.SYSTEM}/{instance}.service.wants/{unit_names(instance).socket}"
 
 
 def add_socket(instance: str, port: int) -> None:
@@ -239,7 +252,7 @@ def add_socket(instance: str, port: int) -> None:
     login = units.on_disk(instance).last("User") or "root"
     for name, text in proxy_units(instance, login, Placement(HOST, True, address, address)).items():
         backups.write(f"{files.STATE}/{instance}", f"{systemd.SYSTEM}/{name}", text)
-    systemd.systemctl("add-wants", f"{instance}.service", unit_names(instance)[1])
+    systemd.systemctl("add-wants", f"{instance}.service", unit_names(instance).socket)
     restart_proxy(instance)
 
 
@@ -252,7 +265,7 @@ def remove(instance: str) -> None:
 
 
 def require_namespaces(fix: str = USE_HOST) -> None:
-    """In a container, root may be able to make a namespace and yet not to bring its loopback up."""
+    """In a container, root may be able to make a namespace and yet not to bring its loopback up, so check both."""
     made = commands.run("unshare", "--net", "true")
     capabilities = re.findall(r"CapEff:\s+(\w+)", files.read("/proc/self/status"))[0]
     if made.code or not int(capabilities, 16) & CAP_NET_ADMIN:

@@ -17,7 +17,7 @@ from .spec import Server, log_path
 CHUNK = 1 << 20
 REMOTE_WINDOW = 64 * CHUNK
 START = "gpubox: starting"
-TELLING = ["rror", "RROR", "ail", "AIL", "atal", "illed", "E: ", "NVRM", "Linux version", START]
+NOTABLE_WORDS = ["rror", "RROR", "ail", "AIL", "atal", "illed", "E: ", "NVRM", "Linux version", START]
 SYSTEMD_STATUS = {200: "CHDIR", 203: "EXEC", 209: "STDOUT", 217: "USER"}
 
 
@@ -25,7 +25,8 @@ def clean(text: str) -> str:
     return redaction.redact(re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", text))
 
 
-def telling_lines(chunk: bytes, words: Sequence[str]) -> Iterator[bytes]:
+def notable_lines(chunk: bytes, words: Sequence[str]) -> Iterator[bytes]:
+    """Yield the chunk's last lines that have one of these words, up to 50 for each word."""
     starts = set()
     for word in map(str.encode, words):
         at = len(chunk)
@@ -38,13 +39,13 @@ def telling_lines(chunk: bytes, words: Sequence[str]) -> Iterator[bytes]:
 
 
 def excerpt(stream: IO[bytes], landmarks: Sequence[str] = ()) -> list[str]:
-    """A log's last MiB or two, after the lines from further back that tell of trouble or have a landmark."""
+    """Return a log's last MiB or two, after the earlier lines that show an error or have a landmark."""
     earlier: collections.deque[bytes] = collections.deque(maxlen=2000)
     recent: collections.deque[bytes] = collections.deque()
     while chunk := stream.read(CHUNK) + stream.readline(CHUNK):
         recent.append(chunk)
         if len(recent) > 2:
-            earlier.extend(telling_lines(recent.popleft(), [*TELLING, *landmarks]))
+            earlier.extend(notable_lines(recent.popleft(), [*NOTABLE_WORDS, *landmarks]))
     text = b"\n".join([*earlier, b"".join(recent)]).decode("utf-8-sig", errors="replace")
     return [line[:2000] for line in clean(text).splitlines()]
 
@@ -59,30 +60,38 @@ def tail(path: str, size: int, landmarks: Sequence[str] = ()) -> list[str]:
 
 
 def of_server(server: Server, landmarks: Sequence[str] = (), earlier: bool = False) -> dict[str, list[str]]:
-    """The lines of the server's latest start, or of the one before it, by file, with what systemd has to add."""
+    """Return the lines of the server's latest start, or of the one before it, by file. systemd may add some."""
     unit = server["unit"]
-    state = systemd.state(server["unit"])
-    began = time.time() - time.monotonic() + state.since / 1e6 - 1 if state.since and not earlier else 0
-    others = [path for pattern in server["other_logs"] for path in files.existing(glob.glob(pattern))]
-    others = [path for path in others if os.path.getmtime(path) > began]
-    paths = [log_path(server), *sorted(others, key=os.path.getmtime)]
-    found = {}
-    for path in paths:
-        lines = tail(path, REMOTE_WINDOW, landmarks)
-        marks = [n for n, line in enumerate(lines) if line.startswith(START)]
-        previous, latest = [0, 0, *marks][-2:]
-        found[path] = lines[previous:latest] if earlier else lines[latest:]
+    state = systemd.state(unit)
     if state.status in SYSTEMD_STATUS and not state.running:  # the program never ran, so its log is about another start
         return {"systemd": [f"{unit}.service: exited, status={state.status}/{SYSTEMD_STATUS[state.status]}"]}
+    began = time.time() - time.monotonic() + state.since / 1e6 - 1 if state.since and not earlier else 0
+    main_log = log_path(server)
+    found = {}
+    for path in (main_log, *other_logs(server, began)):
+        found[path] = lines_of_start(tail(path, REMOTE_WINDOW, landmarks), earlier)
     if state.result not in ("success", "exit-code", "") and not state.was_stopped:
         found["systemd"] = [f"{unit}.service: Failed with result '{state.result}'."]
-    if state.invocation and not found[paths[0]]:
+    if state.invocation and not found[main_log]:
         journal = commands.run("journalctl", "-q", "-ocat", "-n500", f"_SYSTEMD_INVOCATION_ID={state.invocation}")
         found["journal"] = [] if journal.code else clean(journal.text).splitlines()
     return {path: lines for path, lines in found.items() if lines}
 
 
+def other_logs(server: Server, since: float) -> list[str]:
+    """Return the engine's own logs that it has written to since then, oldest first."""
+    paths = [path for pattern in server["other_logs"] for path in files.existing(glob.glob(pattern))]
+    return sorted((path for path in paths if os.path.getmtime(path) > since), key=os.path.getmtime)
+
+
+def lines_of_start(lines: list[str], earlier: bool) -> list[str]:
+    starts = [number for number, line in enumerate(lines) if line.startswith(START)]
+    previous, latest = [0, 0, *starts][-2:]
+    return lines[previous:latest] if earlier else lines[latest:]
+
+
 def evidence(server: Server) -> list[str]:
+    """Return the last lines of the server's logs, for a failure's message."""
     return [line for lines in of_server(server).values() for line in lines[-300:] if line != START]
 
 
@@ -98,7 +107,7 @@ def create(path: str, user: str) -> None:
 
 
 def read(server: Server, instance: str, step: str, offset: int | None, lines: int) -> tuple[str, int]:
-    """A step's log or the server's: its last lines, or what has come since the offset. Also the next offset."""
+    """Return the last lines of a step's log or the server's, or those since the offset. Also return the next offset."""
     path = str(jobs.folder_of(instance, step) / "log") if step else log_path(server)
     size = files.size(path)
     if not size:

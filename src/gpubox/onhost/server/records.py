@@ -1,4 +1,4 @@
-"""Releases: what was run, on what, and how, each in a folder named by its inputs."""
+"""The records of releases. A release is a launch with its program and model, in a folder named by its inputs."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ SCRATCH_FORMS = ("{}", "{}.new", ".{}.new")
 
 
 class Launch(TypedDict):
-    """How a server is started, without its key."""
+    """How a server is started. gpubox renders a unit from this, and parses only a hand-written unit into one."""
 
     command: list[str]
     environment: dict[str, str]  # with secrets masked
@@ -48,13 +48,16 @@ class Release(Launch):
 
 class History(TypedDict):
     releases: list[str]  # oldest first
-    rejected: list[str]  # the releases that a person rolled back from, and their programs and commits
+    rejected: list[str]  # the `marks` of the releases that the user rolled back from
     dates: dict[str, float]  # when each was first committed
     adopted: dict[str, str]  # the release of a process that was started by hand, by InvocationID
 
 
 def launch_of(server: Server, unit: units.Unit) -> Launch:
-    """Of drop-ins only the command counts here, since the rest of them stays in force under any release."""
+    """Parse a hand-written unit.
+
+    Of its drop-ins only the command counts, since the rest stays in force under any release.
+    """
     argv = engine_key.without(server["key"], unit.argv)
     own = unit._replace(drop_ins={})
     environment = units.environment(unit.text)
@@ -88,7 +91,7 @@ def find(server: Server, name: str) -> Release | None:
 
 
 def committed(server: Server) -> list[str]:
-    """The releases as their folders tell them, oldest first. One that is younger than the link is only staged."""
+    """List the releases by their folders, oldest first. One that is younger than the link `current` is only staged."""
     link = folder(server, "current")
     if not link.is_symlink():
         return []
@@ -102,13 +105,19 @@ def history(server: Server) -> History:
     return cast(History, {"releases": [], "rejected": [], "dates": {}, "adopted": {}, **record})
 
 
+def store_history(server: Server, past: History) -> None:
+    files.store(f"{server['state']}/history.json", past)
+
+
 def marks(release: Release | None) -> set[str]:
-    """What a release is known by. Rolling back rejects those that the earlier release does not share."""
-    return {release["id"], release["program"], release["commit"], settings_digest(release)} - {""} if release else set()
+    """Return all that identifies a release. A rollback rejects those marks that the earlier release does not share."""
+    if not release:
+        return set()
+    return {release["id"], release["program"], release["commit"], settings_digest(release)} - {""}
 
 
 def settings_digest(release: Release) -> str:
-    """Of all that its name is made from but the values of secrets, which a run may not know."""
+    """Return a digest of all that the name is made from, but for the values of secrets, which a run may not know."""
     unit = release["unit"].replace(release["id"], "")
     return files.digest(release["program"], unit, release["environment"], release["listen"], release["network"])
 
@@ -125,19 +134,20 @@ def unit_text(server: Server, release: Release, closed: bool) -> str:
 
 
 def named_in(server: Server, unit: units.Unit) -> Release | None:
+    """Return the release that the unit names, whether or not the unit has been edited."""
     return find(server, units.environment(unit.text).get(units.RELEASE, ""))
 
 
-def plain(server: Server, unit: units.Unit) -> units.Unit:
-    """The unit without what belongs to the host and not to a release: its isolation, and any key."""
+def without_placement(server: Server, unit: units.Unit) -> units.Unit:
+    """Return the unit without what belongs to the host and not to a release: its isolation, and any key."""
     text = migrate.without_key(isolation.without_block(unit.text))
     if release := named_in(server, unit):
         text = migrate.before_loopback(text, release["command"], [server["host_flags"], server["port_flags"]])
-    return unit._replace(text=engine_key.removed(server["key"], unit._replace(text=text)))
+    return unit._replace(text=engine_key.unit_without_key(server["key"], unit._replace(text=text)))
 
 
-def essence(unit: str, release: Release) -> str:
-    """What is left to compare, once the release's own variables are taken out, wherever the unit has them."""
+def comparable(unit: str, release: Release) -> str:
+    """Return the unit's text without the release's own variables, wherever the unit has them."""
     variables = units.environment(unit).items()
     own = [name for name, value in variables if release["environment"].get(name) in (value, redaction.MASK)]
     rest = re.sub(environment_file.FILE_LINE, "", units.without(unit, own))
@@ -145,32 +155,36 @@ def essence(unit: str, release: Release) -> str:
 
 
 def unit_of(server: Server) -> units.Unit:
-    """The unit on disk. What is left of a release's unit that was cut short is nobody's edit, and counts as none."""
+    """Read the server's unit. What a power cut has left of a release's unit is nobody's edit, and counts as no unit."""
     unit = units.on_disk(server["unit"])
     if installed(server, unit):
         return unit
-    text = plain(server, unit).text.rstrip("\0")
+    text = without_placement(server, unit).text.rstrip("\0")
     texts = [form for each in kept(server) for form in (each["unit"], migrate.as_first_written(each["unit"]))]
     is_remnant = text not in texts and any(whole.startswith(text) for whole in (*texts, isolation.HEADER))
     return unit._replace(text="") if is_remnant else unit
 
 
 def installed(server: Server, unit: units.Unit) -> Release | None:
-    """The release that the unit is, unless somebody has edited it."""
+    """Return the release that the unit is, or None if somebody has edited the unit."""
     release = named_in(server, unit)
     if not release or unit.overriding:
         return None
-    return release if essence(plain(server, unit).text, release) == essence(release["unit"], release) else None
+    return (
+        release
+        if comparable(without_placement(server, unit).text, release) == comparable(release["unit"], release)
+        else None
+    )
 
 
 def launched(server: Server, state: systemd.State) -> Release | None:
-    """The release that the running process came from."""
+    """Return the release that the running process came from."""
     name = processes.environment(state.pid).get(units.RELEASE, "")
     return find(server, history(server)["adopted"].get(state.invocation, name))
 
 
 def kept(server: Server) -> list[Release]:
-    """Oldest first."""
+    """Return the kept releases, oldest first."""
     return list(filter(None, (find(server, name) for name in history(server)["releases"])))
 
 
@@ -195,7 +209,8 @@ def exposed(server: Server) -> list[Release]:
 
 
 def model_of(release: Release | None) -> Artifact:
-    return (release and release["artifacts"].get("model")) or artifact.unknown("")
+    artifacts = release["artifacts"] if release else {}
+    return artifacts.get("model") or artifact.unknown("")
 
 
 def is_intact(release: Release | None) -> bool:
@@ -205,27 +220,35 @@ def is_intact(release: Release | None) -> bool:
 def stage(server: Server, release: Release, origin: str) -> None:
     """Make the release's folder, with its own copy of the program.
 
-    Releases of one program share that copy, so damage strikes them all, and all are mended.
+    Releases of one program share that copy by hard links. So damage strikes them all, and all are repaired.
     """
-    others = filter(None, (find(server, release["id"]), *kept(server)))
-    twins = [other for other in others if release["program"] and other["program"] == release["program"]]
-    twins = [twin for twin in twins if twin["binary"] and len(twin["artifacts"]["program"]["files"]) == 1]
-    whole = next((twin["binary"] for twin in twins if is_intact(twin)), "")
     if binary := release["binary"]:
-        release["artifacts"]["program"] = program.copy(whole or origin, binary, link=bool(whole))
-        for twin in twins:
-            if twin["id"] != release["id"] and not is_intact(twin):
-                twin["artifacts"]["program"] = program.copy(binary, twin["binary"], link=True)
-                store_hidden(server, twin)
+        sharing = with_same_program(server, release)
+        intact_copy = next((other["binary"] for other in sharing if is_intact(other)), "")
+        release["artifacts"]["program"] = program.copy(intact_copy or origin, binary, link=bool(intact_copy))
+        for other in sharing:
+            if other["id"] != release["id"] and not is_intact(other):
+                other["artifacts"]["program"] = program.copy(binary, other["binary"], link=True)
+                store_without_variables(server, other)
     store(server, release)
+
+
+def with_same_program(server: Server, release: Release) -> list[Release]:
+    """Return the stored releases that have a copy of the same program, as one file."""
+    found = []
+    for other in filter(None, (find(server, release["id"]), *kept(server))):
+        is_one_file = other["binary"] and len(other["artifacts"]["program"]["files"]) == 1
+        if is_one_file and release["program"] and other["program"] == release["program"]:
+            found.append(other)
+    return found
 
 
 def store(server: Server, release: Release) -> None:
     files.store(folder(server, release["id"]) / "release.json", release, version=2)
 
 
-def store_hidden(server: Server, release: Release) -> None:
-    """For a person's release or an old one, whose variables are still in its unit."""
+def store_without_variables(server: Server, release: Release) -> None:
+    """Store a release whose unit still has variables in it, after moving them into its file."""
     release["unit"] = environment_file.move_variables_out(server["state"], release["id"], release["unit"])
     store(server, release)
 
@@ -236,7 +259,7 @@ def commit(server: Server, release: Release, closed: bool, rejecting: Sequence[R
     path = units.own_path(server["unit"])
     isolation.install(server, placement)
     files.write(path, unit_text(server, release, closed))
-    access.remember(server, placement)
+    access.store(server, placement)
     migrate.forget_key(server["state"])
     record_as_current(server, release, rejecting)
 
@@ -247,13 +270,13 @@ def record_as_current(server: Server, release: Release, rejecting: Sequence[Rele
     past["dates"] = {name: time.time(), **dates(server)}
     past["releases"] = [*(other for other in past["releases"] if other != name), name]
     past["rejected"] = sorted(set(past["rejected"]).union(*map(marks, rejecting)) - marks(release))
-    files.store(f"{server['state']}/history.json", past)
+    store_history(server, past)
     files.remove(folder(server, "current"))
     folder(server, "current").symlink_to(name)
 
 
 def own_files(server: Server, name: str) -> list[str]:
-    """What gpubox has put in a release's folder. One that was cut short has no record, so others' tell the names."""
+    """List what gpubox has put in a release's folder. If its record is lost, the other releases give the names."""
     if not re.fullmatch(NAME, name):
         return []
     known = filter(None, (find(server, name), *kept(server)))
@@ -270,12 +293,12 @@ def remove(server: Server, name: str) -> None:
 
 
 def trim(server: Server, count: int) -> None:
-    """Keep the last few. Those that were rolled back from go first."""
+    """Keep only so many releases. Those that were rolled back from go first."""
     past = history(server)
     running = launched(server, systemd.state(server["unit"]))
     staying = sorted(past["releases"], key=lambda name: name not in past["rejected"])[-count:]
     past["releases"] = [name for name in past["releases"] if name in staying]
-    files.store(f"{server['state']}/history.json", past)
+    store_history(server, past)
     for old in folder(server, "current").parent.iterdir():
         if old.name not in (*staying, "current", running and running["id"]):
             remove(server, old.name)

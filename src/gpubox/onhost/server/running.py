@@ -9,6 +9,7 @@ from ..net.plain_http import LocalServer
 from ..runtime import redaction
 from ..system import processes, systemd, units
 from . import access, engine_key, isolation, records
+from .records import Release
 from .spec import ExpectedValue, Server, endpoint_of, engine_socket
 
 
@@ -29,24 +30,20 @@ class Process(NamedTuple):
 
 
 def variables_of(server: Server, pid: int) -> dict[str, str]:
-    """Another user's process hides its variables, so those of its unit stand for them."""
+    """Return the process's variables. Another user's process hides them, so then return its unit's."""
     environment = processes.environment(pid)
     return environment if any(environment) or not pid else units.environment(units.on_disk(server["unit"]).whole)
 
 
-def live(server: Server, state: systemd.State) -> Process:
-    """A release says where its process listens. Only a command that a person has changed is parsed."""
-    style = server["key"]
+def process_of(server: Server, state: systemd.State) -> Process:
+    """Describe the unit's process. Its release says where it listens, unless the user has changed its command."""
     release = records.launched(server, state)
     argv = processes.argv(state.pid)
     environment = variables_of(server, state.pid)
-    command = engine_key.without(style, argv)
-    if release and command[1:] == [redaction.fill_references(word, environment) for word in release["command"][1:]]:
-        command = [*command[:1], *release["command"][1:]]
-    else:
-        command = [redaction.as_references(word, environment) for word in command]
-    keys = engine_key.given(style, argv, environment, f"/proc/{state.pid}/cwd")
-    if release and len(list(filter(None, argv))) == 1:  # it has retitled itself, as gunicorn can
+    keys = engine_key.given(server["key"], argv, environment, f"/proc/{state.pid}/cwd")
+    command = with_references(engine_key.without(server["key"], argv), environment, release)
+    has_renamed_itself = len(list(filter(None, argv))) == 1  # as gunicorn can
+    if release and has_renamed_itself:
         command = release["command"]
         keys = keys or migrate.keys_in(environment)
     if release and command[1:] == release["command"][1:]:
@@ -55,7 +52,7 @@ def live(server: Server, state: systemd.State) -> Process:
     else:
         endpoint = endpoint_of(server, command)
         promises = []
-    port = migrate.loopback_port_in(environment) or endpoint["port"] or next(iter(processes.ports_of(state.pid)), 0)
+    port = migrate.loopback_port_in(environment) or endpoint["port"] or min(processes.ports_of(state.pid), default=0)
     network = environment.get(isolation.NETWORK, "")
     return Process(
         command=command,
@@ -68,3 +65,10 @@ def live(server: Server, state: systemd.State) -> Process:
         closed=environment.get(isolation.AUTH) == access.KEY,
         socket=engine_socket(server["unit"]) if network else "",
     )
+
+
+def with_references(command: list[str], environment: dict[str, str], release: Release | None) -> list[str]:
+    """Return the command with each secret as the reference that the settings have for it."""
+    if release and command[1:] == [redaction.fill_references(word, environment) for word in release["command"][1:]]:
+        return [*command[:1], *release["command"][1:]]
+    return [redaction.as_references(word, environment) for word in command]

@@ -1,4 +1,4 @@
-"""What the host is told about an engine, and where it keeps a server's files."""
+"""What the host is told about a server, and where it keeps that server's files."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Endpoint(Address):
 
 
 class Server(Endpoint):
-    """Its host, port, model and slots are what holds when a command line has none of the flags for them."""
+    """Its host, port, model and slots are the engine's defaults, for a command that has none of the flags for them."""
 
     unit: str  # the instance's name
     recipe: str
@@ -70,7 +70,7 @@ class Watch(TypedDict):
     """What the watchdog is told."""
 
     cards: Cards
-    health: str  # a digest of how the engine shows it, so that a recipe's change reaches the watchdog
+    health: str  # a digest of the engine's `Health`, so that a recipe's change reaches the watchdog
 
 
 def endpoint_of(server: Server, argv: list[str]) -> Endpoint:
@@ -86,15 +86,18 @@ def log_path(server: Server) -> str:
     return units.on_disk(server["unit"]).log or server["log"]
 
 
-def proof_stamp(server: Server) -> str:
+def answer_stamp(server: Server) -> str:
+    """Return the file that records the running process's answer to `verify`."""
     return f"{server['state']}/stamps/verify.json"
 
 
 def load_stamp(server: Server) -> str:
+    """Return the file that records how long the last start took."""
     return f"{server['state']}/stamps/load.json"
 
 
 def stop_stamp(server: Server) -> str:
+    """Return the file that records a stop that was asked for."""
     return f"{server['state']}/stamps/stop.json"
 
 

@@ -22,7 +22,7 @@ class Item(NamedTuple):
     claims: list[Claim]
 
     def user_changes(self) -> str:
-        """What somebody has put into it since. This reads a whole folder."""
+        """Say what the user has put into it since. This reads a whole folder."""
         return authorship.user_changes(self.path) if os.path.isdir(self.path) else ""
 
 
@@ -36,7 +36,7 @@ def outermost(paths: Iterable[str]) -> list[str]:
 
 
 def in_use_or_named(named: dict[str, str]) -> dict[str, str]:
-    """With the step of each: the named paths, all verified models, and the environments beside a named one."""
+    """Return the named paths, all verified models, and the environments beside a named one, each with its step."""
     found = dict.fromkeys(ledger.verified_files(), migrate.MODEL_STEP)
     for path, step in named.items():
         found.update({str(marker.parent): step for marker in Path(path).glob("env-*/finished")})
@@ -54,8 +54,8 @@ def makers_by_path(server: Server, known: dict[str, str]) -> dict[str, set[str]]
     return {path: names for path, names in makers.items() if not os.path.islink(path)}
 
 
-def survey(server: Server, named: dict[str, str], settings: list[str]) -> list[Item]:
-    """`named` has the step of each path that the settings lead to, and `settings` the paths that they need."""
+def all_items(server: Server, named: dict[str, str], settings: list[str]) -> list[Item]:
+    """`named` has the step of each path that the settings lead to. `settings` are the paths that they need."""
     known = in_use_or_named(named)
     makers = makers_by_path(server, known)
     paths = {*makers, *map(files.real_location, known)}
@@ -70,5 +70,6 @@ def survey(server: Server, named: dict[str, str], settings: list[str]) -> list[I
 
 
 def with_records(paths: Iterable[str]) -> list[str]:
-    """A partial download goes with its record."""
-    return [each for path in paths for each in ([path, f"{path}.json"] if path.endswith(".part") else [path])]
+    """Add the record that goes with each partial download."""
+    listed = list(paths)
+    return [*listed, *(f"{path}.json" for path in listed if path.endswith(".part"))]

@@ -23,7 +23,7 @@ class Usage(TypedDict):
 
 
 def size_of(path: str) -> int:
-    """A file that has several names counts once."""
+    """Return the bytes of a file or a folder. A file that has several names counts once."""
     names = filter(os.path.lexists, files.under(path) if os.path.isdir(path) else [path])
     return sum({(about.st_dev, about.st_ino): about.st_size for about in map(os.lstat, names)}.values())
 
@@ -46,9 +46,9 @@ def of_item(item: Item) -> Usage:
     return {"path": item.path, "size": size_of(item.path), "needed_by": needed_by}
 
 
-def survey(server: Server, named: dict[str, str], settings: list[str]) -> list[Usage]:
-    """Largest first. No row is inside another."""
-    found = {item.path: item for item in items.survey(server, named, settings)}
+def disk_usage(server: Server, named: dict[str, str], settings: list[str]) -> list[Usage]:
+    """Return the rows, largest first. No row is inside another."""
+    found = {item.path: item for item in items.all_items(server, named, settings)}
     ours = items.outermost(path for path, item in found.items() if item.makers)
     theirs = items.outermost(path for path in found if not (items.is_under(path, ours) or holds_any(path, ours)))
     rows = [*of_state(), *(of_item(found[path]) for path in (*ours, *theirs))]
@@ -56,7 +56,7 @@ def survey(server: Server, named: dict[str, str], settings: list[str]) -> list[U
 
 
 def require_idle() -> None:
-    """What a job is making is in no release yet."""
+    """Refuse while a job runs, since what it is making is in no release yet."""
     for state in jobs.states():
         if running := [name for name, job in jobs.reports(state.name).items() if job["running"]]:
             message = f"{state.name}'s job {running[0]} is running, so nothing is removed"
@@ -66,7 +66,7 @@ def require_idle() -> None:
 def prune(server: Server, named: dict[str, str], settings: list[str], agreed: list[str]) -> list[Usage]:
     """Remove those of the agreed paths that are still unneeded. This is no job, so that it works on a full disk."""
     require_idle()
-    doomed = [row for row in survey(server, named, settings) if row["path"] in agreed and not row["needed_by"]]
-    for path in items.with_records(row["path"] for row in doomed):
+    to_remove = [row for row in disk_usage(server, named, settings) if row["path"] in agreed and not row["needed_by"]]
+    for path in items.with_records(row["path"] for row in to_remove):
         files.remove(path)
-    return doomed
+    return to_remove
