@@ -16,7 +16,7 @@ from gpubox.onhost.runtime.files import digest
 from gpubox.recipe import Recipe
 from gpubox.settings.common import Instance
 from gpubox.settings.inventory import Named
-from gpubox.settings.validation import fields, leaf, nearest
+from gpubox.settings.validation import fields, nearest, validate_value
 
 GROUP = "gpubox.recipes"
 DEFAULT = "ninfer"
@@ -24,8 +24,8 @@ FOR_MODEL = "llama-cpp"  # the one that --model means
 
 
 @contextlib.contextmanager
-def blaming(what: str) -> Iterator[None]:
-    """An error in somebody's recipe is bad input, and is told by the last of their lines that ran."""
+def errors_of(what: str) -> Iterator[None]:
+    """Report an error in somebody's recipe as bad input, by the last of their lines that ran."""
     try:
         yield
     except Failure:
@@ -34,18 +34,19 @@ def blaming(what: str) -> Iterator[None]:
         raise Failure(f"{error.filename or what}:{error.lineno or 1}: {error.msg}", code=USAGE) from None
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
-        theirs = [frame for frame in frames if frame.filename == what]
-        where = f"{what}:{theirs[-1].lineno}" if theirs else what
+        in_recipe = [frame for frame in frames if frame.filename == what]
+        where = f"{what}:{in_recipe[-1].lineno}" if in_recipe else what
         raise Failure(f"{where}: {type(error).__name__}: {error}", code=USAGE) from None
 
 
 @functools.cache
 def from_file(path: Path) -> type[Recipe]:
-    """The one recipe that the file defines."""
+    """Load the one recipe that the file defines."""
     name = f"gpubox_recipe_{digest(str(path))}"
-    module = sys.modules[name] = ModuleType(name)
+    module = ModuleType(name)
+    sys.modules[name] = module
     module.__file__ = str(path)
-    with blaming(str(path)):
+    with errors_of(str(path)):
         exec(compile(path.read_bytes(), path, "exec"), vars(module))
         classes = {value for value in vars(module).values() if isinstance(value, type) and value.__module__ == name}
         recipes = [kind for kind in classes if issubclass(kind, Recipe)]
@@ -57,8 +58,8 @@ def from_file(path: Path) -> type[Recipe]:
 
 
 def named(name: str, kind: type[Recipe]) -> Named[Recipe]:
-    """The name is that of the default instance too."""
-    return Named(leaf(name, Instance, inspect.getfile(kind), "the recipe's name"), kind)
+    """Check the recipe's name, which is that of its default instance too."""
+    return Named(validate_value(name, Instance, inspect.getfile(kind), "the recipe's name"), kind)
 
 
 class Recipes(Mapping[str, type[Recipe]]):
@@ -71,7 +72,7 @@ class Recipes(Mapping[str, type[Recipe]]):
 
     def __getitem__(self, name: str) -> type[Recipe]:
         entry_point = self.installed[name]
-        with blaming(f"the recipe {name} ({entry_point.value})"):
+        with errors_of(f"the recipe {name} ({entry_point.value})"):
             kind = entry_point.load()
             if not (isinstance(kind, type) and issubclass(kind, Recipe)):
                 raise TypeError("it is not a subclass of Recipe")
@@ -87,7 +88,7 @@ class Recipes(Mapping[str, type[Recipe]]):
         return len(self.installed)
 
     def working(self) -> dict[str, type[Recipe]]:
-        """All that load. One that does not says why when it is named."""
+        """Return the recipes that load. One that does not says why when it is named."""
         loaded = {}
         for name in self:
             with contextlib.suppress(Failure):
@@ -95,9 +96,10 @@ class Recipes(Mapping[str, type[Recipe]]):
         return loaded
 
     def find(self, written: str, where: str) -> Named[Recipe]:
-        """What `recipe: WRITTEN` means. `where` is for the error."""
+        """Return the recipe that `recipe: WRITTEN` means. `where` is for the error."""
         if written.endswith(".py"):
-            if not (path := Path(written)).is_file():
+            path = Path(written)
+            if not path.is_file():
                 raise Failure(f"{where}: there is no recipe file {path}", code=USAGE)
             kind = from_file(path)
             return named(kind.name or re.sub(r"[^a-z0-9]+", "-", path.stem.lower()), kind)

@@ -10,7 +10,7 @@ from gpubox.onhost.artifacts import model_info
 from gpubox.onhost.net import gguf_header
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.onhost.system import gpus
-from gpubox.operations.fit import described
+from gpubox.operations.fit import memory_of_described
 from gpubox.recipes.llama_cpp.memory import LlamaSizing
 from gpubox.recipes.llama_cpp.settings import LlamaServe
 from tests.lab.hollow import hollow
@@ -101,11 +101,13 @@ def test_quants_are_whole_models_by_size():
 
 
 def test_cards_as_people_type_them():
-    assert {described(text).free for text in ("2x16", "2X16G", " 2 × 16 GiB", "2*16gb")} == {2 * (16384 - 491)}
-    assert described("24").devices == [0] and described("1x11.5").free < 11.5 * 1024
+    assert {memory_of_described(text).free for text in ("2x16", "2X16G", " 2 × 16 GiB", "2*16gb")} == {
+        2 * (16384 - 491)
+    }
+    assert memory_of_described("24").devices == [0] and memory_of_described("1x11.5").free < 11.5 * 1024
     for text in ("", "0x16", "2x0", "x16", "2x", "V100", "2x16x2", "-1", "２x16"):
         with pytest.raises(Failure, match="--gpus takes"):
-            described(text)
+            memory_of_described(text)
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,7 @@ class ViaController(Via):
 
 
 def will_download(step: Step[Any], plan: Plan) -> bool:
-    """A job downloads nothing if its step's result is there and stays the same. It only repairs something."""
+    """Whether the step's job downloads. One whose result is there and stays the same only repairs something."""
     return step.downloads and not (plan.present and plan.identity)
 
 

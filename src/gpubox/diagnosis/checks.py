@@ -1,4 +1,4 @@
-"""Is this host fit? Each rule turns facts into findings, and each finding has its fix."""
+"""Findings, and preflight's rules for the machine and its disks."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -35,43 +35,40 @@ class Cards:
     nvlink: bool = True  # the engine is much slower without it
 
     def chosen(self, found: Sequence[gpus.Gpu]) -> list[int]:
+        """Return the indexes of the cards to serve from."""
         if self.devices is not None or not found:
             return list(self.devices or ())
         largest = max(found, key=lambda gpu: gpu["memory"])
-        # One model of card reports a little less with ECC on.
-        return [
-            gpu["index"] for gpu in found if gpu["name"] == largest["name"] and gpu["memory"] >= 0.8 * largest["memory"]
-        ]
+        least_memory = 0.8 * largest["memory"]  # one model of card reports a little less with ECC on
+        return [gpu["index"] for gpu in found if gpu["name"] == largest["name"] and gpu["memory"] >= least_memory]
 
 
 def of_machine(facts: machine.Facts, system: str, apt: bool, memory: int) -> Iterator[Finding]:
     if system and facts["system"] != system:
-        yield Finding(
-            "os", f"the system is {facts['system']}, and this recipe's packages are for {system}", f"install {system}"
-        )
+        message = f"the system is {facts['system']}, and this recipe's packages are for {system}"
+        yield Finding("os", message, f"install {system}")
     elif apt and not facts["apt"]:
         yield Finding("os", f"{facts['system']} has no apt", "install Ubuntu 24.04")
     if facts["architecture"] != "x86_64":
         yield Finding("arch", f"the processor is {facts['architecture']}, not x86_64", "use an x86-64 machine")
     if not facts["systemd"]:
+        message = "systemd is not running here (a container or a notebook?), so there can be no service"
         fix = "this prints the command that starts the server by hand: {inv} render --command"
-        yield Finding(
-            "systemd", "systemd is not running here (a container or a notebook?), so there can be no service", fix
-        )
-    have = facts["memory"] + facts["swap"]
-    if have < memory:
-        yield Finding(
-            "ram", f"RAM and swap come to {size_text(have)}, and {size_text(memory)} is the least", "add RAM or swap"
-        )
+        yield Finding("systemd", message, fix)
+    ram_and_swap = facts["memory"] + facts["swap"]
+    if ram_and_swap < memory:
+        message = f"RAM and swap come to {size_text(ram_and_swap)}, and {size_text(memory)} is the least"
+        yield Finding("ram", message, "add RAM or swap")
     elif facts["memory"] < 2 * memory:
         yield warning("ram", f"{size_text(facts['memory'])} of RAM is little, so this will be slow", "add RAM or swap")
 
 
 def of_disks(facts: machine.Facts, needs: Sequence[tuple[str, str, int]]) -> Iterator[Finding]:
-    """`needs` has a step, a path and the bytes still to be written there."""
+    """Find a disk that is too small. `needs` has a step, a path and the bytes still to be written there."""
     for mount, free in dict(facts["disks"].values()).items():
-        here = [(step, count) for step, path, count in needs if facts["disks"][path][0] == mount and count]
-        if (total := sum(count for _, count in here)) > free:
-            parts = ", ".join(f"{step} {size_text(count)}" for step, count in here)
+        by_step = {step: size for step, path, size in needs if facts["disks"][path][0] == mount and size}
+        total = sum(by_step.values())
+        if total > free:
+            parts = ", ".join(f"{step} {size_text(size)}" for step, size in by_step.items())
             message = f"{mount} has {size_text(free)} of free space, and {size_text(total)} is still needed ({parts})"
             yield Finding("disk", message, "make room, or move model.dir to another disk")

@@ -1,4 +1,4 @@
-"""Are the cards and their driver fit? Each rule turns facts into findings, and each finding has its fix."""
+"""Preflight's rules for the cards and their driver. Each turns facts into findings, and each finding has its fix."""
 
 import re
 import shlex
@@ -17,7 +17,7 @@ FIRST_BLACKWELL = 0x2900  # PCI ids rise from one generation to the next
 
 
 def of_faults(facts: gpus.Facts, cards: Cards) -> Iterator[Finding]:
-    """A card that is lost or gives errors. Only one that serve.devices leaves out may stay so."""
+    """Find a card that is lost or gives errors. That is fatal unless serve.devices leaves the card out."""
     lines = facts["text"].splitlines()
     if lost := gpus.lost(lines):
         yield Finding("gpu-fault", "a card is gone from the PCI bus", POWER_CYCLE, evidence=lost)
@@ -88,13 +88,13 @@ def has_volta(facts: gpus.Facts) -> bool:
 
 
 def is_present(facts: gpus.NvidiaFacts) -> bool:
-    """A driver's module stays loaded when it is removed, so that alone does not show one."""
+    """Whether a driver is installed. A module stays loaded when its driver is removed, so that alone shows nothing."""
     was_removed = facts["code"] == commands.NOT_FOUND and not facts["packages"]
     return facts["installed"] or facts["by_installer"] or (bool(facts["module"]) and not was_removed)
 
 
 def unsuitability(facts: gpus.NvidiaFacts) -> str:
-    """Why the loaded module cannot drive these cards."""
+    """Say why the loaded module cannot drive these cards, if it cannot."""
     version = re.search(r" (\d{3})\.\d+", facts["module"] or "".join(f" {gpu['driver']}" for gpu in facts["gpus"]))
     branch = int(version[1]) if version else 0
     volta = has_volta(facts)
@@ -122,10 +122,10 @@ def of_module(facts: gpus.NvidiaFacts) -> Finding | None:
     if facts["code"] == commands.TIMED_OUT:
         fix = "{inv} doctor may say why; then power the host off and on"
         return Finding("driver", f"nvidia-smi hangs: {facts['text']}", fix)
-    if (is_present(facts) or facts["gpus"]) and not reboot_reason(facts) and (reason := unsuitability(facts)):
-        return Finding("driver", reason, replacement(facts))
     if reason := reboot_reason(facts):
         return warning("driver", f"a reboot is needed: {reason}", "--reboot does it, after all that needs no GPU")
+    if unsuitability(facts) and (is_present(facts) or facts["gpus"]):
+        return Finding("driver", unsuitability(facts), replacement(facts))
     if facts["gpus"] or not facts["cards"] or re.search(LOST, facts["text"]):
         return None  # another driver would not bring a card back
     if is_present(facts) and facts["module"] and facts["code"] == commands.NOT_FOUND:

@@ -1,12 +1,11 @@
-"""The shape of logs, whoever wrote them: which lines are the kernel's, which tell of trouble, which belong together."""
+"""The shape of logs, whoever wrote them: which lines are the kernel's, which are errors, and which belong together."""
 
-import itertools
 import re
 from collections.abc import Sequence
 
 USAGE = r"(^|[]:] )\s*usage: "
 NOT_USAGE = r"\[(info|warning|error)\]|^gpubox: |\berror: |^(INFO|ERROR)|systemd|\.service: "
-TROUBLE = re.compile(
+ERROR = re.compile(
     r"\[error\]|\berror[: ]|^ERROR|\w(Error|Exception)\b:|^E: |^FAILED:|CMake Error|^Error!|\bfatal\b|terminate called"
     r"|Segmentation fault|Failed with result|: (ERROR|FATAL): |\*\*\* .* Error \d|(错误|出错)："
 )
@@ -23,21 +22,21 @@ SET_ASIDE = r"NVRM: .*(NVIDIA [34]\d\d\S* Legacy drivers|is already bound to (vf
 LONGEST = 30
 
 
-def is_trouble(line: str) -> bool:
-    """A healthy kernel logs many errors, so of its lines only the NVIDIA modules' count."""
+def is_error(line: str) -> bool:
+    """Whether the line reports an error. Of the kernel's lines only NVIDIA's count, since a healthy one logs many."""
     if KERNEL.search(line):
         return bool(re.search(r"NVRM|nvidia-(uvm|modeset): .*(ERROR|fatal)", line)) and not ROUTINE.search(line)
-    return bool(TROUBLE.search(line))
+    return bool(ERROR.search(line))
 
 
 def last(pattern: str, lines: Sequence[str]) -> int:
-    """How many lines there are up to the last that matches."""
+    """Return how many lines there are up to the last that matches."""
     search = re.compile(pattern).search
     return next((number + 1 for number in reversed(range(len(lines))) if search(lines[number])), 0)
 
 
 def this_boot(lines: Sequence[str]) -> list[str]:
-    """Without earlier boots; and if the module loaded in the end, without its failed attempts and the cards it left."""
+    """Drop earlier boots. If the module loaded in the end, also drop its failed attempts and the cards that it left."""
     lines = lines[last(BOOT, lines) :]
     before = lines[: last("NVRM: loading", lines)]
     failed = last(GAVE_UP, before)
@@ -46,7 +45,7 @@ def this_boot(lines: Sequence[str]) -> list[str]:
     return [line for line in kept if line.strip() not in aside] if aside else kept
 
 
-def goes_on(before: str, line: str) -> bool:
+def continues(before: str, line: str) -> bool:
     """Whether the line is more of the message before it."""
     if "NVRM" in before or "NVRM" in line:
         return all("NVRM: " in each and "Xid" not in each and not ROUTINE.search(each) for each in (before, line))
@@ -54,12 +53,13 @@ def goes_on(before: str, line: str) -> bool:
 
 
 def message_at(lines: Sequence[str], number: int) -> list[str]:
-    """The whole message that this line is part of: CMake, apt, dpkg and the module write several lines."""
-    above = itertools.takewhile(lambda at: goes_on(lines[at - 1], lines[at]), range(number, max(0, number - 4), -1))
-    further = range(number + 1, min(len(lines), number + LONGEST))
-    below = itertools.takewhile(lambda at: goes_on(lines[at - 1], lines[at]), further)
-    first = min(above, default=number + 1) - 1
-    end = max(below, default=number) + 1
+    """Return the whole message that this line is part of. CMake, apt, dpkg and the module write several lines."""
+    first = number
+    while first > max(0, number - 4) and continues(lines[first - 1], lines[first]):
+        first -= 1
+    end = number + 1
+    while end < min(len(lines), number + LONGEST) and continues(lines[end - 1], lines[end]):
+        end += 1
     return [line.strip() for line in lines[first:end] if line.strip()]
 
 

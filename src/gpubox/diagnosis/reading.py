@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from gpubox.diagnosis import nvidia_signatures, system_signatures
-from gpubox.diagnosis.lines import KERNEL, NOT_USAGE, USAGE, is_trouble, message_at, messages_at, this_boot
+from gpubox.diagnosis.lines import KERNEL, NOT_USAGE, USAGE, is_error, message_at, messages_at, this_boot
 from gpubox.diagnosis.signatures import LogFormat, Rank, Signature
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.onhost.server.logs import START, clean
@@ -16,7 +16,7 @@ MOST_LINES = 30
 
 
 class Explained(Failure):
-    """One that has its causes and fixes already, and is shown as it is."""
+    """A failure that has its causes and fixes already, and is shown as it is."""
 
 
 @dataclass
@@ -37,7 +37,7 @@ class Diagnosis:
 
     @property
     def depth(self) -> tuple[int, bool]:
-        """The lower, the nearer the root."""
+        """How far it is from the root cause: the lower, the nearer."""
         return depth_of(self.signature) if self.signature else (len(Rank), not self.lines)
 
 
@@ -46,7 +46,7 @@ def depth_of(signature: Signature) -> tuple[int, bool]:
 
 
 class Reader:
-    """Reads the logs of these programs, and of what all of them stand on: the kernel, drivers, apt, git and systemd."""
+    """Reads the logs of these programs, and of what they all depend on: the kernel, drivers, apt, git and systemd."""
 
     def __init__(self, *formats: LogFormat) -> None:
         self.formats = [*formats, GENERAL]
@@ -56,14 +56,15 @@ class Reader:
         self.table = sorted(table, key=lambda signature: (signature.kind != "noise", depth_of(signature)))
 
     def latest_start(self, lines: Iterable[str]) -> list[str]:
-        """The lines since the last start or the last good answer, without usage text."""
+        """Return the lines since the last start or the last good answer, without usage text."""
         starts = any_of(each.starts for each in self.formats)
         ends = any_of(each.ends for each in self.formats)
         own_line = any_of(each.own_line for each in self.formats)
         preamble = any_of(each.preamble for each in self.formats)
         kept: list[str] = []
         opening: list[str] = []
-        in_usage = ended = False
+        in_usage = False
+        ended = False
         for line in lines:
             if starts.search(line) or (ended and own_line.search(line)):
                 kept = [] if line.startswith(START) else opening
@@ -71,7 +72,7 @@ class Reader:
                 ended = False
             if preamble.search(line):
                 opening = [line]
-            elif opening and is_trouble(line):
+            elif opening and is_error(line):
                 opening = []
             in_usage = bool(re.search(USAGE, line)) or (in_usage and not re.search(NOT_USAGE, line))
             ended = ended or bool(ends.search(line))
@@ -80,11 +81,15 @@ class Reader:
         return kept
 
     def matches(self, lines: Sequence[str], kind: str = "") -> dict[str, Signature]:
-        """Each known line's signature, of this kind or of any."""
-        text = "\n".join(unique := dict.fromkeys(lines))
+        """Return the signature of each known line, in the lines' order. `kind` limits which signatures are used."""
+        unique = list(dict.fromkeys(lines))
+        text = "\n".join(unique)
         known: dict[str, Signature] = {}
-        for signature in (each for each in self.table if kind in ("", each.kind)):
-            if (pattern := re.compile(signature.pattern, re.MULTILINE)).search(text):
+        for signature in self.table:
+            if kind and signature.kind != kind:
+                continue
+            pattern = re.compile(signature.pattern, re.MULTILINE)
+            if pattern.search(text):  # one search of the whole text rules most signatures out
                 for line in filter(pattern.search, unique):
                     known.setdefault(line, signature._replace(cause=signature.cause_of(line)))
         return {line: known[line] for line in unique if line in known}
@@ -104,32 +109,27 @@ class Reader:
 
     def root_cause(self, lines: Sequence[str]) -> Diagnosis:
         known = self.matches(lines)
-        unknown = [number for number, line in enumerate(lines) if line not in known and is_trouble(line)]
+        unknown = [number for number, line in enumerate(lines) if line not in known and is_error(line)]
         causes = {number: known[line] for number, line in enumerate(lines) if line in known}
         causes = {number: signature for number, signature in causes.items() if signature.kind != "noise"}
         if not causes:
             return Diagnosis(None, messages_at(lines, unknown[-6:])[-MOST_LINES:])
-        depth = min(map(depth_of, causes.values()))
-        _, is_symptom = depth
-        equals = [number for number, signature in causes.items() if depth_of(signature) == depth]
-        # The last fault is the one that stopped the program. Of symptoms, like compile errors, the first is the root.
-        root = equals[0] if is_symptom else equals[-1]
-        alike = [number for number in equals if causes[number] == causes[root]]
-        proof = messages_at(lines, [root, *unknown[-2:]] if is_symptom else alike[-3:])[:MOST_LINES]
-        others = {
-            line: signature
-            for line, signature in known.items()
-            if signature.kind in ("fault", "event") and signature.cause != causes[root].cause
-        }
+        root, proof_lines = choose_root(causes, unknown)
+        proof = messages_at(lines, proof_lines)[:MOST_LINES]
+        faults = {line: signature for line, signature in known.items() if signature.kind in ("fault", "event")}
+        also = meanings(faults)
+        also.pop(root.cause, None)
         explained = {*proof, *messages_at(lines, [number for number in causes if KERNEL.search(lines[number])])}
-        strange = [line for line in messages_at(lines, unknown[-6:]) if KERNEL.search(line) and line not in explained]
-        return Diagnosis(causes[root], proof, also=meanings(others) | ({UNKNOWN: strange[0]} if strange else {}))
+        for line in messages_at(lines, unknown[-6:]):
+            if KERNEL.search(line) and line not in explained:
+                also.setdefault(UNKNOWN, line)
+        return Diagnosis(root, proof, also=also)
 
     def read_all(self, logs: dict[str, list[str]]) -> Diagnosis:
         return deepest([self.read(lines, source) for source, lines in logs.items()])
 
     def explain(self, failure: Failure) -> Failure:
-        """The failure with its root cause, and only the lines that show it."""
+        """Return the failure with its root cause, and only the lines that show it."""
         if isinstance(failure, Explained) or failure.message.startswith("a bug"):
             return failure
         # Of a symptom that its message quotes, the failure's own fix says more than the table's.
@@ -143,8 +143,19 @@ class Reader:
         return Failure(failure.message, failure.fix, lines, failure.code)
 
 
+def choose_root(causes: dict[int, Signature], unknown: list[int]) -> tuple[Signature, list[int]]:
+    """Return the root cause, and the numbers of the lines that show it."""
+    depth = min(map(depth_of, causes.values()))
+    candidates = [number for number, signature in causes.items() if depth_of(signature) == depth]
+    first = candidates[0]
+    if causes[first].kind == "symptom":  # of symptoms, as of compile errors, the first is the root
+        return causes[first], [first, *unknown[-2:]]
+    root = causes[candidates[-1]]  # the last fault is the one that stopped the program
+    return root, [number for number in candidates if causes[number] == root][-3:]
+
+
 def deepest(each: Sequence[Diagnosis]) -> Diagnosis:
-    """The one nearest the root, or among equals the last, with what the others add to it."""
+    """Return the diagnosis nearest the root, or among equals the last, with what the others add to it."""
     best = min(reversed(each), key=lambda diagnosis: diagnosis.depth, default=Diagnosis())
     for other in (other for other in each if other is not best):
         best.noise = other.noise | best.noise
@@ -160,14 +171,14 @@ def deepest(each: Sequence[Diagnosis]) -> Diagnosis:
 
 
 def without(lines: Sequence[str], events: Iterable[str]) -> list[str]:
-    """The lines that are no part of these events' messages."""
+    """Return the lines that are no part of these events' messages."""
     wanted = set(events)
     parts = {part for number, line in enumerate(lines) if line in wanted for part in message_at(lines, number)}
     return [line for line in lines if line.strip() not in parts]
 
 
 def meanings(known: dict[str, Signature]) -> dict[str, str]:
-    """Each meaning, with the first line that has it."""
+    """Return each meaning, with the first line that has it."""
     return {signature.cause: line.strip() for line, signature in reversed(known.items())}
 
 

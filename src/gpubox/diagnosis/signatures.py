@@ -1,4 +1,4 @@
-"""What a known log line means. A pattern is the shortest distinctive phrase."""
+"""Signatures: what a known log line means. A pattern is the shortest distinctive phrase."""
 
 import re
 from collections.abc import Sequence

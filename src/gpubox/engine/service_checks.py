@@ -19,7 +19,7 @@ def foreign_unit(instance: str, facts: service.Facts) -> Finding:
 
 
 def findings(drift: Drift, ports: list[int], context: Context) -> Iterator[Finding]:
-    """`ports` are those that the server is to take on the host."""
+    """Yield all findings. `ports` are those that the server is to take on the host."""
     yield from of_unit(drift)
     yield from of_shared_resources(drift, ports, context)
     yield from gateway_rules.findings(drift.facts, context.host, drift.engine.serve, drift.wanted["endpoint"]["model"])

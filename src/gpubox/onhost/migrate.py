@@ -277,7 +277,7 @@ def apt_lists_with_logins() -> list[Path]:
 
 
 def hide_apt_logins(move_login: Callable[[str], str]) -> None:
-    """`move_login` stores a URL's login where only root can read it, and returns the URL without."""
+    """Take the logins out of those lists. `move_login` stores one safely, and returns its URL without it."""
     for path in apt_lists_with_logins():
         files.write(path, re.sub(URL_WITH_LOGIN, lambda url: move_login(url[0]), files.read(path)))
 

@@ -21,7 +21,7 @@ COLUMNS = {
 
 
 def p95(name: str, values: Sequence[float]) -> float:
-    """What 95% of the answers were at least as good as: for a rate, that is at the slow end."""
+    """Return what 95% of the answers were at least as good as. For a rate, that is at the slow end."""
     return sorted(values, reverse=name.endswith("per_second"))[math.ceil(0.95 * len(values)) - 1]
 
 
@@ -49,7 +49,9 @@ def table(results: Sequence[Result]) -> list[list[str]]:
         return [form.format(figures[name]) for name, (_, form) in COLUMNS.items()]
 
     rows = []
-    for host, figures in ((result.host, result.data["bench"]) for result in results if "bench" in result.data):
-        rows.append([host, "median", *cells(figures), f"{figures['tokens_per_second']:.1f}"])
-        rows.append([host, "p95", *cells(figures["p95"]), ""])
-    return rows and [["HOST", "", *(title for title, _ in COLUMNS.values()), "TOK/S IN ALL"], *rows]
+    for result in results:
+        if figures := result.data.get("bench"):
+            rows.append([result.host, "median", *cells(figures), f"{figures['tokens_per_second']:.1f}"])
+            rows.append([result.host, "p95", *cells(figures["p95"]), ""])
+    titles = ["HOST", "", *(title for title, _ in COLUMNS.values()), "TOK/S IN ALL"]
+    return [titles, *rows] if rows else []

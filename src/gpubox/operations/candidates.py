@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from gpubox.engine.sizing import Fit
-from gpubox.engine.tuning import Option, Workload, with_option
+from gpubox.engine.tuning import Knob, Option, Workload, with_option
 from gpubox.onhost.measure.tune import Candidate
 from gpubox.onhost.runtime.errors import FAILED, Failure
 from gpubox.onhost.server.records import Release
@@ -30,7 +30,7 @@ Changes = dict[str, Any]  # of `serve`
 
 
 def with_changes(entry: Entry[Recipe], changes: Changes) -> Entry[Recipe]:
-    """The entry as if the command line had set these too."""
+    """Return the entry as if the command line had set these too."""
     layer = {"serve": changes} if changes else {}
     settings = msgspec.convert(merge(msgspec.to_builtins(entry.settings), layer), type(entry.settings))
     return replace(entry, settings=settings, overrides=merge(entry.overrides, layer))
@@ -42,9 +42,9 @@ def label_of(changes: Changes) -> str:
 
 
 def memory_limit(target: Target) -> Fit | None:
-    """None where nothing can be ruled out. What runs now fits, whatever the arithmetic says."""
+    """Return what limits the candidates, or None if nothing can be ruled out. What runs now always fits."""
     engine = target.service.engine
-    if not (engine.sizing and (room := fitting.room_on(target))):
+    if not (engine.sizing and (room := fitting.free_memory(target))):
         return None
     try:
         fit = fitting.fit_of(engine, fitting.model_info_on(target, at_hub=False), room)
@@ -67,15 +67,18 @@ class Candidates:
         if hint and not lossy:
             target.emit(Note(f"--lossy would also try {hint}"))
         alone = [self.changes([option]) for knob in knobs for option in knob.options]
-        if too_large := [label_of(changes) for changes in alone if not self.fits(changes)]:
+        too_large = [label_of(changes) for changes in alone if not self.fits(changes)]
+        if too_large:
             target.emit(Note("these would not fit, and are left out:", lines=too_large))
-        self.options = [
-            [{}, *[option for option in knob.options if self.allows(self.changes([option]))][: knob.tries]]
-            for knob in knobs
-        ]
+        self.options = [self.options_of(knob) for knob in knobs]
+
+    def options_of(self, knob: Knob) -> list[Option]:
+        """Return the options to try. The first is empty, and leaves the knob as it is."""
+        allowed = [option for option in knob.options if self.allows(self.changes([option]))]
+        return [{}, *allowed[: knob.tries]]
 
     def changes(self, options: Sequence[Option]) -> Changes:
-        """A setting that an option names is kept even if it stays the same, since it may follow another."""
+        """Return the settings that the options change. One that an option names counts even if it stays the same."""
         serve = self.serve
         for option in options:
             serve = with_option(serve, option)
@@ -92,7 +95,10 @@ class Candidates:
         return False
 
     def release(self, changes: Changes) -> Release:
-        """The running release with other flags. It listens on loopback, so that no client meets it or skews it."""
+        """Return the running release with other flags.
+
+        It listens on loopback, so that no client meets it or skews it.
+        """
         target = self.target
         running = target.service_facts["release"]
         assert running
@@ -108,7 +114,7 @@ class Candidates:
         }
 
     def all(self) -> list[Candidate]:
-        """The present settings come first."""
+        """Return every allowed combination of options, the present settings first."""
         found: list[Candidate] = []
         for choice in itertools.product(*(range(len(options)) for options in self.options)):
             changes = self.changes([options[index] for options, index in zip(self.options, choice, strict=True)])

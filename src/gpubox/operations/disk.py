@@ -1,14 +1,15 @@
 """Showing what gpubox holds on a host or in the controller's cache, and pruning what nothing needs."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
+from gpubox.onhost.artifacts.artifact import Artifact
 from gpubox.onhost.net.part import part_name
 from gpubox.onhost.runtime.files import size_text
 from gpubox.onhost.storage import usage
 from gpubox.onhost.storage.usage import Usage
-from gpubox.operations.control import done
+from gpubox.operations.control import report_outcome
 from gpubox.remote.calls import call
 from gpubox.report.events import Emit, Note, Status, Table
 from gpubox.runner.options import Confirm, require_consent
@@ -16,20 +17,20 @@ from gpubox.runner.target import Target
 
 
 def named_paths(target: Target) -> dict[str, str]:
-    """The step of each path that the settings lead to."""
+    """Return the step of each path that the settings lead to."""
     return {path: name for name, planned in target.plans.items() for path in planned.owns}
 
 
 def of_settings(target: Target) -> tuple[dict[str, str], list[str]]:
-    """The named paths; and those that the settings need, which may be ahead of any release."""
+    """Return the named paths, and those that the settings need, which may be ahead of any release."""
     target.observe()
-    plans = target.plans
-    serves = target.service.engine.serves
-    model = serves.name if serves else ""
-    needed = [path for name, planned in plans.items() if name != model or planned.artifact for path in planned.paths]
-    for planned in plans.values():
-        for path, file in planned.artifact["files"].items() if planned.artifact else ():
-            needed.append(str(PurePosixPath(path).with_name(part_name(PurePosixPath(path).name, file.get("hash", "")))))
+    model = target.service.engine.serves
+    needed = []
+    for name, planned in target.plans.items():
+        if planned.artifact:
+            needed += [*planned.paths, *partial_downloads(planned.artifact)]
+        elif not (model and name == model.name):  # a model with no artifact has only its earlier copies as paths
+            needed += planned.paths
     return named_paths(target), needed
 
 
@@ -37,17 +38,22 @@ def total(found: Sequence[Usage]) -> str:
     return size_text(sum(each["size"] for each in found))
 
 
+def partial_downloads(artifact: Artifact) -> Iterator[str]:
+    for name, file in artifact["files"].items():
+        path = PurePosixPath(name)
+        yield str(path.with_name(part_name(path.name, file.get("hash", ""))))
+
+
 def show(target: Target) -> None:
-    found = target.result.data["disk"] = target.session.ask(
-        call(usage.disk_usage, target.service.server, *of_settings(target))
-    )
+    found = target.session.ask(call(usage.disk_usage, target.service.server, *of_settings(target)))
+    target.result.data["disk"] = found
     rows = [[size_text(each["size"]), each["path"], ", ".join(each["needed_by"]) or "nothing"] for each in found]
     target.emit(Table([["SIZE", "PATH", "NEEDED BY"], *rows]))
-    spare = [each for each in found if not each["needed_by"]]
-    target.emit(Note(f"{total(found)} in all" + (f"; to free {total(spare)}: {{inv}} prune" if spare else "")))
+    unneeded = [each for each in found if not each["needed_by"]]
+    target.emit(Note(f"{total(found)} in all" + (f"; to free {total(unneeded)}: {{inv}} prune" if unneeded else "")))
 
 
-def agree(to_remove: Sequence[Usage], place: str, emit: Emit, confirm: Confirm, dry_run: bool) -> bool:
+def list_and_confirm(to_remove: Sequence[Usage], place: str, emit: Emit, confirm: Confirm, dry_run: bool) -> bool:
     """List them, and say whether to go on."""
     if to_remove:
         emit(
@@ -71,11 +77,11 @@ def prune(target: Target, confirm: Confirm, dry_run: bool) -> None:
     to_remove = [
         each for each in target.session.ask(call(usage.disk_usage, server, named, needed)) if not each["needed_by"]
     ]
-    if agree(to_remove, target.entry.name, target.emit, confirm, dry_run):
+    if list_and_confirm(to_remove, target.entry.name, target.emit, confirm, dry_run):
         target.session.lock()
         to_remove = target.session.as_root(
             call(usage.prune, server, named, needed, [each["path"] for each in to_remove])
         )
     target.result.data["pruned"] = to_remove
     removal: Status = "pending" if dry_run else "changed"
-    done(target, "prune", outcome(to_remove, dry_run), began, removal if to_remove else "ok")
+    report_outcome(target, "prune", outcome(to_remove, dry_run), began, removal if to_remove else "ok")

@@ -23,7 +23,8 @@ MOST_FILES = 50
 RANKS = {"gpu-fault": Rank.HARDWARE, "driver": Rank.DRIVER}  # of preflight's checks
 
 
-def tell(found: Diagnosis, emit: Emit) -> dict[str, Any]:
+def show(found: Diagnosis, emit: Emit) -> dict[str, Any]:
+    """Show the diagnosis, and return it for the JSON."""
     fix = found.signature.fix if found.signature else ""
     rows = [("Cause", found.cause or "no fault found")]
     rows += [("Proof" if found.signature else "Likely", line) for line in found.lines]
@@ -47,22 +48,18 @@ def tell(found: Diagnosis, emit: Emit) -> dict[str, Any]:
 def of_logs(where: str, recipes: Iterable[type[Recipe]], emit: Emit) -> dict[str, Any]:
     reader = Reader(*(recipe.log_format for recipe in recipes))
     if where == "-":
-        return tell(reader.read(logs.excerpt(sys.stdin.buffer, reader.landmarks)), emit)
+        return show(reader.read(logs.excerpt(sys.stdin.buffer, reader.landmarks)), emit)
     top = Path(where).expanduser()
-    read = {}
+    excerpts = {}
     try:
-        paths = [path for path in top.rglob("*") if path.is_file() and path.suffix != ".gz"] if top.is_dir() else [top]
-        if not paths or len(paths) > MOST_FILES:
-            raise Failure(f"{top} holds {len(paths)} files, and --log reads from 1 to {MOST_FILES}", code=USAGE)
-        rotated = {path for path in paths if path.suffix[1:].isdigit() and path.with_suffix("") in paths}
-        for path in sorted(set(paths) - rotated, key=lambda path: path.stat().st_mtime):
+        for path in log_files(top):
             with path.open("rb") as file:
-                read[str(path)] = logs.excerpt(file, reader.landmarks)
-            if any("\0" in line.strip("\0") for line in read[str(path)][:3]) and path == top:
-                raise Failure(f"{path} is not UTF-8 text (UTF-16 or compressed, perhaps); save it as UTF-8", code=USAGE)
+                excerpts[str(path)] = logs.excerpt(file, reader.landmarks)
     except OSError as error:
         raise Failure(f"{error.filename} cannot be read: {error.strerror}", code=USAGE) from None
-    return tell(reader.read_all(read), emit)
+    if any("\0" in line.strip("\0") for line in excerpts.get(str(top), [])[:3]):
+        raise Failure(f"{top} is not UTF-8 text (UTF-16 or compressed, perhaps); save it as UTF-8", code=USAGE)
+    return show(reader.read_all(excerpts), emit)
 
 
 def verdict(cause: str, fix: str, *lines: str) -> Diagnosis:
@@ -75,8 +72,7 @@ def of_kernel(target: Target) -> Diagnosis:
         user = target.host.user
         fix = f"to let it: sudo usermod -aG adm {user}"
         text = f"{user} cannot read the kernel's log, so a fault there goes unseen; {fix}"
-        target.result.warnings.append(text)
-        target.emit(Note(text, "warning"))
+        target.warn(text)
     return Reader().read(lines or [], "the kernel's log")
 
 
@@ -87,31 +83,30 @@ def of_server_logs(target: Target, looping: bool) -> Diagnosis:
     return found
 
 
-def of_fitness(target: Target, facts: service.Facts) -> list[Diagnosis]:
-    """A finding says what is wrong and a log may say why, so among causes of one rank it counts as a symptom."""
-    findings = [
-        finding
-        for finding in plan.findings(target.steps, target.plans, target.machine)
-        if finding.fatal and finding.check != target.service.name
-        if not facts["process"] or finding.check in (*RANKS, "port")
-    ]
-    reasons = [planned.reboot for planned in target.plans.values() if planned.reboot]
-    findings += [Finding("driver", reason, "{inv} provision --reboot") for reason in reasons]
-    return [
-        Diagnosis(
-            Signature("", each.message, preflight.fix_of(target.entry.name, each), "symptom", rank_of(each)),
-            list(each.evidence) or [f"the {each.check} check"],
-        )
-        for each in findings
-    ]
+def log_files(top: Path) -> list[Path]:
+    """Return the file, or a folder's files without rotated copies, oldest first."""
+    paths = [path for path in top.rglob("*") if path.is_file() and path.suffix != ".gz"] if top.is_dir() else [top]
+    if not paths or len(paths) > MOST_FILES:
+        raise Failure(f"{top} holds {len(paths)} files, and --log reads from 1 to {MOST_FILES}", code=USAGE)
+    rotated = {path for path in paths if path.suffix[1:].isdigit() and path.with_suffix("") in paths}
+    return sorted(set(paths) - rotated, key=lambda path: path.stat().st_mtime)
 
 
-def rank_of(finding: Finding) -> Rank:
-    return RANKS.get(finding.check, Rank.ENGINE)
+def of_preflight(target: Target, facts: service.Facts) -> list[Diagnosis]:
+    """Turn preflight's findings into diagnoses. Each counts as a symptom, since a log may show its cause."""
+    findings = []
+    for finding in plan.findings(target.steps, target.plans, target.machine):
+        bears_on_server = not facts["process"] or finding.check in (*RANKS, "port")
+        if finding.fatal and finding.check != target.service.name and bears_on_server:
+            findings.append(finding)
+    for planned in target.plans.values():
+        if planned.reboot:
+            findings.append(Finding("driver", planned.reboot, "{inv} provision --reboot"))
+    return [as_diagnosis(finding, target.entry.name) for finding in findings]
 
 
 def of_process(target: Target, facts: service.Facts, seen: liveness.Facts) -> Diagnosis | None:
-    """A server that is down or mute, with nothing in its log to say why. One that is busy still gives its models."""
+    """Diagnose a server that is down or silent, with nothing in its log to say why."""
     process = facts["process"]
     state = f"{target.host.instance}.service is {facts['state']}"
     if facts["lacks_namespace"]:
@@ -124,8 +119,8 @@ def of_process(target: Target, facts: service.Facts, seen: liveness.Facts) -> Di
         return verdict("the engine or its model is broken", answers.FIX, seen["nonsense"])
     if process and (stall := target.session.ask(call(stalls.of_server, target.service.server))):
         return verdict(f"the engine may be hung: {stall}", "{inv} restart", state)
-    asking = call(health.of_gateway, target.service.server, engine_answers=seen["listening"])
-    if process and (problem := target.session.ask(asking)):
+    check_gateway = call(health.of_gateway, target.service.server, engine_answers=seen["listening"])
+    if process and (problem := target.session.ask(check_gateway)):
         return verdict(f"no client reaches the server: {problem}", "{inv} provision", state)
     if not process or seen["listening"]:
         return None
@@ -141,7 +136,7 @@ def of_process(target: Target, facts: service.Facts, seen: liveness.Facts) -> Di
 
 
 def of_last_job(target: Target) -> Diagnosis | None:
-    """The last job that failed is a fault only if it left work undone."""
+    """Diagnose the last job that failed, which is a fault only if it left work undone."""
     if not (last := last_failure(target)):
         return None
     name, failure = last
@@ -155,12 +150,12 @@ def of_last_job(target: Target) -> Diagnosis | None:
     return None
 
 
-def examine(target: Target) -> Diagnosis:
-    """The deepest cause that is seen in the host's fitness, the server's logs, the kernel's, or the last job."""
+def diagnose(target: Target) -> Diagnosis:
+    """Return the deepest cause that preflight, the server's logs, the kernel's log or the last job shows."""
     facts = target.service_facts
     seen = target.session.ask(call(liveness.inspect, target.service.server, seconds=15))
     logged = of_server_logs(target, looping=bool(facts["restarts"]) and not seen["listening"])
-    each = [*reversed(of_fitness(target, facts)), logged, of_kernel(target)]
+    each = [*reversed(of_preflight(target, facts)), logged, of_kernel(target)]
     if not logged.cause and (fault := of_process(target, facts, seen) or of_last_job(target)):
         each.insert(0, fault)
     found = deepest(each)
@@ -170,7 +165,14 @@ def examine(target: Target) -> Diagnosis:
     return found
 
 
+def as_diagnosis(finding: Finding, host: str) -> Diagnosis:
+    rank = RANKS.get(finding.check, Rank.ENGINE)
+    signature = Signature("", finding.message, preflight.fix_of(host, finding), "symptom", rank)
+    return Diagnosis(signature, list(finding.evidence) or [f"the {finding.check} check"])
+
+
 def of_host(target: Target) -> None:
     target.observe()
-    told = target.result.data["diagnosis"] = tell(examine(target), target.emit)
-    target.result.code = FAILED if told["fault"] else 0
+    diagnosis = show(diagnose(target), target.emit)
+    target.result.data["diagnosis"] = diagnosis
+    target.result.code = FAILED if diagnosis["fault"] else 0

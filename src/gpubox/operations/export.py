@@ -1,6 +1,6 @@
 """The inventory entry that reproduces a host."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from gpubox.onhost.artifacts import model, prebuilt
@@ -17,18 +17,30 @@ from gpubox.steps.model import HubModel
 
 
 def collect(target: Target) -> None:
-    """The settings as they were given, overlaid with what the host really has."""
+    """Put the settings as they were given, overlaid with what the host really has, into the result."""
     target.observe()
-    engine = target.service.engine
-    entry = plain(target.entry.given)
     facts = target.service_facts
     if not facts["launch"]["command"]:
-        raise Failure(
-            f"{target.host.instance}.service is not installed, so there is nothing to export", "{inv} provision"
-        )
+        message = f"{target.host.instance}.service is not installed, so there is nothing to export"
+        raise Failure(message, "{inv} provision")
+    entry = plain(target.entry.given)
     entry.pop(SECRET_SECTION, None)
     left_out = ["alerts.command"] if facts["alerts"]["present"] else []
-    without_secrets(entry, left_out)  # the host keeps some of them nowhere
+    without_secrets(entry, left_out)  # only to name them, since the host keeps some of them nowhere
+    entry = with_program(target, with_steps(target, entry))
+    model_path = target.service.engine.model_in(facts["launch"]["command"])
+    if served := model_of(target, entry.get("model", {}), model_path):
+        entry["model"] = served
+    if facts["auth"] == "engine":
+        read_keys = call(server_keys.hashes_of_engine, target.service.server)
+        entry.setdefault("gateway", {})["keys"] = target.session.ask(read_keys) or target.session.as_root(read_keys)
+    target.result.data["entry"] = without_secrets(entry, left_out)
+    for text in warnings(target, entry, left_out):
+        target.emit(Note(text, "warning"))
+
+
+def with_steps(target: Target, entry: dict[str, Any]) -> dict[str, Any]:
+    """Overlay what each step sees on the host."""
     for step in target.steps:
         seen = step.export(target.facts[step.name])
         entry = merge(entry, seen)
@@ -37,34 +49,38 @@ def collect(target: Target) -> None:
         if "serve" in seen:
             entry["serve"]["environment"] = seen["serve"]["environment"]
     entry["serve"] = {key: value for key, value in entry["serve"].items() if value not in ([], {}) or key == "devices"}
-    clone = next((step.name for step in target.steps if isinstance(step, Clone)), "")
+    return entry
+
+
+def with_program(target: Target, entry: dict[str, Any]) -> dict[str, Any]:
+    """Name the archives or the commit that the running program came from."""
+    facts = target.service_facts
+    clone = clone_step(target)
+    entry.get("build", {}).pop("archives", None)
+    stamp = target.host.stamp(target.service.engine.runs.name)
+    if archives := target.session.ask(call(prebuilt.origin, stamp, facts["launch"]["command"][0])):
+        entry.pop(clone, None)
+        return merge(entry, {"build": {"archives": archives}})
     if clone and facts["release"] and facts["release"]["commit"]:
         entry[clone]["ref"] = facts["release"]["commit"]
-    stamp = target.host.stamp(engine.runs.name)
-    program = facts["launch"]["command"][0]
-    entry.get("build", {}).pop("archives", None)
-    if archives := target.session.ask(call(prebuilt.origin, stamp, program)):
-        entry = merge({key: value for key, value in entry.items() if key != clone}, {"build": {"archives": archives}})
-    if served := model_of(target, entry.get("model", {}), engine.model_in(facts["launch"]["command"])):
-        entry["model"] = served
-    if facts["auth"] == "engine":
-        asking = call(server_keys.hashes_of_engine, target.service.server)
-        entry.setdefault("gateway", {})["keys"] = target.session.ask(asking) or target.session.as_root(asking)
-    cautions = {
-        "the clone has local edits, which an inventory cannot hold": clone and target.facts[clone]["edits"],
-        "the server is open, and a box that is built from this will need a key": facts["auth"] == "left open",
-        "the server's API key cannot be found": facts["auth"] == "engine" and not entry["gateway"]["keys"],
-    }
-    for caution in filter(cautions.get, cautions):
-        target.emit(Note(caution, "warning"))
-    target.result.data["entry"] = without_secrets(entry, left_out)
+    return entry
+
+
+def clone_step(target: Target) -> str:
+    return next((step.name for step in target.steps if isinstance(step, Clone)), "")
+
+
+def warnings(target: Target, entry: dict[str, Any], left_out: list[str]) -> Iterator[str]:
+    auth = target.service_facts["auth"]
+    clone = clone_step(target)
+    if clone and target.facts[clone]["edits"]:
+        yield "the clone has local edits, which an inventory cannot hold"
+    if auth == "left open":
+        yield "the server is open, and a box that is built from this will need a key"
+    if auth == "engine" and not entry["gateway"]["keys"]:
+        yield "the server's API key cannot be found"
     if left_out:
-        target.emit(
-            Note(
-                f"a secret is left out of {', '.join(dict.fromkeys(left_out))}; for a new box, put it back by hand",
-                "warning",
-            )
-        )
+        yield f"a secret is left out of {', '.join(dict.fromkeys(left_out))}; for a new box, put it back by hand"
 
 
 def model_of(target: Target, written: dict[str, Any], path: str) -> dict[str, Any]:

@@ -34,7 +34,8 @@ def fill(
     emit = functools.partial(console.show, "")
     for entry in entries:
         host, steps = from_settings(entry, secrets)
-        results.append(result := Result(entry.name or "controller"))
+        result = Result(entry.name or "controller")
+        results.append(result)
         chosen = choose([step for step in steps if step.downloads], Options(only), host.recipe)
         require_settings(steps, chosen)
         for step in chosen:
@@ -43,7 +44,7 @@ def fill(
             before = contents()
             step.fetch(cache, host)
             if to and isinstance(step, HubModel):
-                lay_out(cache.model(step.wanted(host)), Path(to).expanduser(), emit)
+                copy_model_to(cache.model(step.wanted(host)), Path(to).expanduser(), emit)
             seconds = round(time.monotonic() - began, 2)
             fresh = contents() - before
             result.steps.append(Outcome(step.name, "changed" if fresh else "ok", seconds, f"verified, in {folder()}"))
@@ -52,11 +53,11 @@ def fill(
 
 
 def contents() -> set[tuple[int, ...]]:
-    """The signatures of the cache's files."""
+    """Return the signatures of the cache's files."""
     return {tuple(files.signature(path) or ()) for path in folder().glob("files/*")}
 
 
-def lay_out(manifest: hub.Manifest, top: Path, emit: Emit) -> None:
+def copy_model_to(manifest: hub.Manifest, top: Path, emit: Emit) -> None:
     for item in manifest["files"]:
         cached = file_of(item["hash"])
         path = top / item["path"]
@@ -66,5 +67,6 @@ def lay_out(manifest: hub.Manifest, top: Path, emit: Emit) -> None:
             kept = files.set_aside(path)
             emit(Note(f"{path} was different; it is kept as {kept}"))
         path.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(cached, partial := path.with_name(f".{path.name}.part"))
+        partial = path.with_name(f".{path.name}.part")
+        shutil.copyfile(cached, partial)
         partial.replace(path)

@@ -13,7 +13,7 @@ from gpubox.recipe import Recipe
 from gpubox.report.events import Emit, Note, Output, Table
 from gpubox.runner import fitting
 from gpubox.runner.assemble import from_settings, service_of
-from gpubox.runner.fitting import Room
+from gpubox.runner.fitting import FreeMemory
 from gpubox.runner.plan import Steps
 from gpubox.runner.target import Target
 from gpubox.runner.via import Via
@@ -25,8 +25,8 @@ Provision = Callable[[list[str]], str]  # spells the command, with these flags
 TITLES = ["QUANT", "DOWNLOAD", "WEIGHTS", "CACHE", "OVERHEAD", "MAX CONTEXT", "VERDICT"]
 
 
-def described(gpus: str, devices: Sequence[int] | None = None) -> Room:
-    """The room on those of the cards that serve.devices names."""
+def memory_of_described(gpus: str, devices: Sequence[int] | None = None) -> FreeMemory:
+    """Return the memory of those of the described cards that serve.devices names."""
     found = re.fullmatch(r"(?i)(?:([1-9]\d?) ?[x×*] ?)?([1-9]\d{0,3}(?:\.\d+)?) ?(?:g|gb|gib)?", gpus.strip(), re.ASCII)
     if not found:
         raise Failure(f"--gpus takes a number of cards and the GiB of each, as 2x16, not {gpus!r}", code=USAGE)
@@ -35,7 +35,7 @@ def described(gpus: str, devices: Sequence[int] | None = None) -> Room:
     chosen = list(range(count) if devices is None else devices)
     if not chosen or max(chosen) >= count:
         raise Failure(f"serve.devices is {chosen}, which does not go with --gpus {gpus}", code=USAGE)
-    return Room(chosen, len(chosen) * usable(memory), f"on {len(chosen)} x {found[2]} GiB")
+    return FreeMemory(chosen, len(chosen) * usable(memory), f"on {len(chosen)} x {found[2]} GiB")
 
 
 def model_of(steps: Steps) -> HubGguf | OwnGguf:
@@ -49,13 +49,15 @@ def require_model(entry: Entry[Recipe], secrets: Secrets) -> None:
     model_of(from_settings(entry, secrets)[1])
 
 
-def on_paper(entry: Entry[Recipe], secrets: Secrets, gpus: str, emit: Emit, provision: Provision) -> dict[str, Any]:
+def for_described_cards(
+    entry: Entry[Recipe], secrets: Secrets, gpus: str, emit: Emit, provision: Provision
+) -> dict[str, Any]:
     host, steps = from_settings(entry, secrets)
     model = model_of(steps)
     if not isinstance(model, HubGguf):
         raise Failure("model.path is a file on a host, so give --host in place of --gpus", code=USAGE)
     driver = fitting.driver_of(steps)
-    room = described(gpus, driver.cards.devices if driver else [])
+    room = memory_of_described(gpus, driver.cards.devices if driver else [])
     fit = fitting.fit_of(service_of(steps).engine, read_model_info(model, host, emit), room)
     return report(fit, room, model, emit, provision)
 
@@ -63,7 +65,7 @@ def on_paper(entry: Entry[Recipe], secrets: Secrets, gpus: str, emit: Emit, prov
 def on_host(target: Target, via: Via, provision: Provision) -> None:
     target.observe()
     engine = target.service.engine
-    room = fitting.room_on(target)
+    room = fitting.free_memory(target)
     if not room:
         fix = "describe them with --gpus in place of --host, or see why: {inv} preflight"
         raise Failure("the host's driver does not show the cards, or their memory", fix, code=NEEDS_PERSON)
@@ -96,11 +98,11 @@ def cells(row: dict[str, Any], economies: dict[str, Any], is_estimate: bool) -> 
     return [row["quant"], size_text(row["size"]), *sizes, str(row["max_context"] or "-"), verdict]
 
 
-def report(fit: Fit, room: Room, model: HubGguf | OwnGguf, emit: Emit, provision: Provision) -> dict[str, Any]:
+def report(fit: Fit, room: FreeMemory, model: HubGguf | OwnGguf, emit: Emit, provision: Provision) -> dict[str, Any]:
     """Show the table and the command, and return the JSON."""
     flags = within_training(fit, emit)
     quants = fit.sizing.info["quants"]
-    doubt = fit.sizing.uncertainty(fit.serve)
+    uncertainty = fit.sizing.uncertainty(fit.serve)
     rows = [figures(fit, quant) for quant in quants]
     others = [quant for quant in quants if not fit.is_same_model(quant)]
     economies = {quant["name"]: fit.economies(quant) for quant in quants if not fit.fits(quant)}
@@ -108,16 +110,22 @@ def report(fit: Fit, room: Room, model: HubGguf | OwnGguf, emit: Emit, provision
     slots = fit.serve["slots"]
     emit(Note(f"serve.max_context is {context} and serve.slots is {slots}; there are {room.free} MiB {room.place}"))
     table = [
-        cells(row, economies.get(quant["name"], {}), is_estimate=bool(doubt) or quant in others)
+        cells(row, economies.get(quant["name"], {}), is_estimate=bool(uncertainty) or quant in others)
         for quant, row in zip(quants, rows, strict=True)
     ]
     emit(Table([TITLES, *table]))
-    if doubt:
-        emit(Note(f"these figures are an estimate, since {doubt}", "warning"))
+    if uncertainty:
+        emit(Note(f"these figures are an estimate, since {uncertainty}", "warning"))
     if others:
         text = "by their names these may be other models, so their rows are estimates; to size one, set model.file"
         emit(Note(text, "warning", [quant["file"] for quant in others]))
     best = fit.largest_quant()
     command = best and provision([*(model.flags_for(best) if isinstance(model, HubGguf) else []), *flags])
     emit(Output(f"\nThe largest that fits:\n{command}\n" if command else "\nNone fits with these settings.\n"))
-    return {"fit": rows, "room": room.free, "estimate": doubt or None, "would_fit_with": economies, "command": command}
+    return {
+        "fit": rows,
+        "room": room.free,
+        "estimate": uncertainty or None,
+        "would_fit_with": economies,
+        "command": command,
+    }

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from gpubox.onhost.gateway import api_keys, certificates, usage
 from gpubox.onhost.runtime.errors import USAGE, Failure
-from gpubox.operations.control import done
+from gpubox.operations.control import report_outcome
 from gpubox.remote.calls import call
 from gpubox.report.events import Note, Result, Table
 from gpubox.runner.target import Target
@@ -19,21 +19,22 @@ def require_name(name: str) -> None:
 
 
 def add(target: Target, name: str, key: str) -> None:
-    """Only the hash goes to the host. Like `revoke`, this takes no lock, so that it need not wait for a build."""
+    """Send the host the key's hash. Like `revoke`, this takes no lock, so that it need not wait for a build."""
     began = time.monotonic()
     target.session.as_root(call(api_keys.add, name, api_keys.hashed(key), target.host.user))
     target.result.data["key"] = key
-    done(target, "keys", f"{name} can come in", began)
+    report_outcome(target, "keys", f"{name} can come in", began)
 
 
 def revoke(target: Target, name: str) -> None:
     began = time.monotonic()
     worked = target.session.as_root(call(api_keys.revoke, name, target.host.user))
-    done(target, "keys", f"{name}'s key is revoked", began, "changed" if worked else "ok")
+    report_outcome(target, "keys", f"{name}'s key is revoked", began, "changed" if worked else "ok")
 
 
 def show(target: Target) -> None:
-    uses = target.result.data["keys"] = target.session.as_root(call(usage.of_keys, target.host.user))
+    uses = target.session.as_root(call(usage.of_keys, target.host.user))
+    target.result.data["keys"] = uses
     rows = [[use["name"], use["made"] or "-", use["last_used"] or "never", str(use["requests"])] for use in uses]
     none = Note("nobody has a key; to add one: {inv} keys --add NAME")
     target.emit(Table([["NAME", "MADE", "LAST USED", "REQUESTS"], *rows]) if rows else none)
@@ -44,6 +45,6 @@ def authority(target: Target) -> None:
 
 
 def printed(results: Sequence[Result]) -> str:
-    """The new key, or the authorities as one bundle."""
+    """Return the new key, or the authorities as one bundle."""
     texts = (f"{result.data[part].strip()}\n" for result in results for part in ("key", "ca") if part in result.data)
     return "".join(dict.fromkeys(texts))

@@ -8,7 +8,7 @@ from gpubox.delivery import cache
 from gpubox.onhost.net import hub
 from gpubox.onhost.runtime import files
 from gpubox.onhost.storage.usage import Usage
-from gpubox.operations.disk import agree, outcome
+from gpubox.operations.disk import list_and_confirm, outcome
 from gpubox.recipe import Recipe
 from gpubox.report.events import Emit, Note
 from gpubox.runner.assemble import from_settings
@@ -20,8 +20,8 @@ DOWNLOAD = r"files/([0-9a-f]{40}|[0-9a-f]{64})(\.json|\.[0-9a-f]{12}\.part(\.jso
 OURS = DOWNLOAD + r"|requests/[0-9a-f]{12}\.json"
 
 
-class Needs:
-    """It stands for the cache, and only notes what the steps ask of that."""
+class NeededFiles:
+    """It stands in for the cache, and only notes what the steps ask of that."""
 
     def __init__(self) -> None:
         self.names: set[str] = set()  # of files and of requests, up to the first dot
@@ -37,7 +37,7 @@ class Needs:
         return {"commit": "", "files": items, "versions": {}}
 
     def commit(self, urls: list[str], ref: str) -> str:
-        """A short id was asked for by the whole one."""
+        """Note the requests for this ref. A short id was asked for by the full one."""
         for record in cache.folder().glob("requests/*.json"):
             known = files.load(record)
             if record == cache.record_of(urls[-1], ref) or ("sha256" in known and known["commit"].startswith(ref)):
@@ -46,15 +46,15 @@ class Needs:
 
 
 def unneeded(entries: Sequence[Entry[Recipe]], secrets: Secrets) -> list[Usage]:
-    needs = Needs()
+    needs = NeededFiles()
     top = cache.folder()
     for entry in entries:
         host, steps = from_settings(entry, secrets)
         for step in steps:
             step.fetch(needs, host)
     for record in top.glob("requests/*.json"):  # only a host could say whether it needs these
-        if carried := files.load(record).get("carried"):
-            needs.names.update([record.stem, *(item["hash"] for item in carried)])
+        if items := files.load(record).get("carried"):
+            needs.names.update([record.stem, *(item["hash"] for item in items)])
     ours = [path for path in sorted(top.glob("*/*")) if re.fullmatch(OURS, path.relative_to(top).as_posix())]
     to_remove = [path for path in ours if path.name.partition(".")[0] not in needs.names or ".aside-" in path.name]
     return [{"path": str(path), "size": files.size(path), "needed_by": []} for path in to_remove]
@@ -64,7 +64,7 @@ def prune(
     entries: Sequence[Entry[Recipe]], secrets: Secrets, emit: Emit, confirm: Confirm, dry_run: bool
 ) -> list[Usage]:
     to_remove = unneeded(entries, secrets)
-    if agree(to_remove, "the cache", emit, confirm, dry_run):
+    if list_and_confirm(to_remove, "the cache", emit, confirm, dry_run):
         with cache.lock():
             for each in to_remove:
                 Path(each["path"]).unlink(missing_ok=True)

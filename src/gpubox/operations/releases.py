@@ -7,6 +7,7 @@ from typing import Any
 
 from gpubox.engine.engine import Engine
 from gpubox.engine.installed import settings_of
+from gpubox.onhost.artifacts.artifact import are_known_to_differ
 from gpubox.onhost.releases import service
 from gpubox.onhost.server import records
 from gpubox.onhost.server.records import Release
@@ -16,28 +17,29 @@ from gpubox.report.events import Note, Table
 from gpubox.runner.target import Target
 
 
-def spelt(value: object) -> str:
+def as_text(value: object) -> str:
     if isinstance(value, dict):
         value = [f"{name}={item}" for name, item in value.items()]
     return (shlex.join(map(str, value)) if isinstance(value, list) else str(value)) or "none"
 
 
 def changes(engine: Engine, before: Release, release: Release) -> list[str]:
-    old, new = (settings_of(engine, each).get("serve", {}) for each in (before, release))
-    contents = {records.model_of(each)["content"] for each in (before, release)} - {""}
-    parts = {
-        "program": before["program"] != release["program"],
-        "model": len(contents) > 1 or engine.models_in(before["command"]) != engine.models_in(release["command"]),
-        **{
-            f"serve.{key}: {spelt(old.get(key, ''))} -> {spelt(new.get(key, ''))}": old.get(key) != new.get(key)
-            for key in old | new
-        },
-    }
-    return [part for part, differs in parts.items() if differs] or ["the unit"]
+    found = []
+    if before["program"] != release["program"]:
+        found.append("program")
+    has_other_path = engine.models_in(before["command"]) != engine.models_in(release["command"])
+    if has_other_path or are_known_to_differ(records.model_of(before), records.model_of(release)):
+        found.append("model")
+    old = settings_of(engine, before).get("serve", {})
+    new = settings_of(engine, release).get("serve", {})
+    for key in old | new:
+        if old.get(key) != new.get(key):
+            found.append(f"serve.{key}: {as_text(old.get(key, ''))} -> {as_text(new.get(key, ''))}")
+    return found or ["the unit"]
 
 
 def collect(target: Target) -> list[dict[str, Any]]:
-    """Oldest first."""
+    """Return the releases for the JSON, oldest first."""
     facts: service.Facts = own_service(target)
     server = target.service.server
     engine = target.service.engine
@@ -67,6 +69,7 @@ def row(release: dict[str, Any]) -> list[str]:
 
 
 def show(target: Target) -> None:
-    listed = target.result.data["releases"] = collect(target)
+    listed = collect(target)
+    target.result.data["releases"] = listed
     titles = ["ID", "STATE", "DATE", "COMMIT", "MODEL", "CHANGED"]
     target.emit(Table([titles, *map(row, listed)]) if listed else Note("there is no release yet"))

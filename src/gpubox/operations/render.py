@@ -21,7 +21,7 @@ def own_home(entry: Entry[Recipe]) -> str:
 
 
 def unit(entry: Entry[Recipe], secrets: Secrets) -> str:
-    """On the host the unit names its release. Here it names `current`, and has none of its isolation."""
+    """Return the unit. It names the release `current`, and lacks the isolation that a host adds."""
     host, steps = from_settings(entry, secrets, own_home(entry))
     require_settings(steps, steps)
     service = service_of(steps)

@@ -18,28 +18,34 @@ from gpubox.runner.target import Target
 
 
 def last_failure(target: Target) -> tuple[str, Failure] | None:
-    """Of a step. A failed tuning leaves the server as it was."""
+    """Return the last step whose job failed. A failed `tune` does not count, since it leaves the server as it was."""
     jobs = {name: job for name, job in target.jobs.items() if name in target.plans}
     failed = [(name, job["result"]["failure"]) for name, job in jobs.items() if "failure" in job["result"]]
     return (failed[-1][0], Failure(**failed[-1][1])) if failed else None
 
 
 def last_error(target: Target, facts: service.Facts) -> str:
-    if facts["process"]["dying"] if facts["process"] else facts["unit"]:
+    process = facts["process"]
+    is_down_or_dying = process["dying"] if process else facts["unit"]
+    if is_down_or_dying:
         found = target.read_logs()
         if found.lines:
             return found.signature.cause if found.signature else found.lines[-1]
-    if not (last := last_failure(target)):
+    last = last_failure(target)
+    if not last:
         return ""
-    known = target.reader_of(last[0]).read(last[1].evidence).signature
-    return f"{last[0]}: {known.cause if known else last[1].message}"
+    step, failure = last
+    signature = target.reader_of(step).read(failure.evidence).signature
+    return f"{step}: {signature.cause if signature else failure.message}"
 
 
 def gateway_of(target: Target, facts: service.Facts) -> dict[str, Any] | None:
-    if not (backend := gateway_rules.own_backend(facts, target.host)):
+    backend = gateway_rules.own_backend(facts, target.host)
+    if not backend:
         return None
-    is_private = facts["recorded"]["auth"] and not facts["recorded"]["port"]
-    engine_port = None if is_private else facts["recorded"]["port"] or (facts["process"] and facts["process"]["port"])
+    engine_port = facts["recorded"]["port"] or None  # none in a network of its own
+    if not facts["recorded"]["auth"] and facts["process"]:
+        engine_port = facts["process"]["port"]
     return {"port": backend["frontend"]["port"], "running": facts["gateway"]["running"], "engine_port": engine_port}
 
 
@@ -50,7 +56,7 @@ def gateway_text(gateway: dict[str, Any]) -> str:
 
 
 def flags_of(engine: Engine, argv: list[str]) -> list[str]:
-    """The command without its program and its model."""
+    """Return the command without its program and its model."""
     model = engine.model_in(argv)
     program = engine.server()["program"]
     first = argv.index(program, 1) + 1 if program in argv[1:] else 1  # an interpreter's own come before it
@@ -61,17 +67,17 @@ def flags_of(engine: Engine, argv: list[str]) -> list[str]:
     return [*argv[first : at - has_flag], *argv[at + 1 :]]
 
 
-def collect(target: Target, judge: bool = False) -> dict[str, Any]:
+def collect(target: Target, find_problems: bool = False) -> dict[str, Any]:
     target.observe()
     facts = target.service_facts
     cards = cards_of(target.service.engine, facts["launch"], target.plans)
-    well = target.session.ask(call(health.inspect, target.service.server, cards, judge))
+    health_facts = target.session.ask(call(health.inspect, target.service.server, cards, find_problems))
     gpus = [gpu for seen in target.facts.values() if isinstance(seen, dict) for gpu in seen.get("gpus", [])]
     process = facts["process"]
     argv = (process or facts["launch"])["command"]
     release = (process and process["release"]) or facts["release"]
     model = target.service.engine.model_in(argv)
-    status = target.result.data["status"] = {
+    status = {
         "service": facts["state"] if facts["unit"] or facts["process"] else "not installed",
         "enabled": facts["enabled"],
         "uptime_seconds": round(process["uptime"]) if process else None,
@@ -81,13 +87,14 @@ def collect(target: Target, judge: bool = False) -> dict[str, Any]:
         "flags": flags_of(target.service.engine, argv),
         "needs_key": facts["auth"] in ("gateway", "engine"),
         "gateway": gateway_of(target, facts),
-        "gpus": [gpu | well["metrics"].get(str(gpu["index"]), gpu_metrics.of_row([])) for gpu in gpus],
-        "restarts": well["restarts"],
-        "free_bytes": well["disks"],
-        **({"troubles": list(well["problems"].values())} if judge else {}),
+        "gpus": [gpu | health_facts["metrics"].get(str(gpu["index"]), gpu_metrics.of_row([])) for gpu in gpus],
+        "restarts": health_facts["restarts"],
+        "free_bytes": health_facts["disks"],
+        **({"troubles": list(health_facts["problems"].values())} if find_problems else {}),
         "jobs": {name: job["progress"] for name, job in target.jobs.items() if job["running"]},
         "last_error": last_error(target, facts),
     }
+    target.result.data["status"] = status
     return status
 
 
@@ -115,12 +122,12 @@ def gpu_rows(gpu: dict[str, Any]) -> list[tuple[str, str]]:
 
 
 def check(target: Target, alert: bool) -> None:
-    troubles = collect(target, judge=True)["troubles"]
-    for line in troubles or ["all is well"]:
+    problems = collect(target, find_problems=True)["troubles"]
+    for line in problems or ["all is well"]:
         target.emit(Note(line))
-    target.result.code = FAILED if troubles else 0
+    target.result.code = FAILED if problems else 0
     if alert:
-        target.session.as_root(call(alerts.send, target.service.server, ["this is a trial message", *troubles]))
+        target.session.as_root(call(alerts.send, target.service.server, ["this is a trial message", *problems]))
         target.emit(Note("alerts.command has taken a trial message"))
 
 

@@ -31,14 +31,14 @@ SLOW_DISK = 150e6  # bytes a second
 
 
 @dataclass(frozen=True)
-class Wish:
+class TuneOptions:
     load: Load  # 0 clients are as many as the server has slots
     minutes: int
     lossy: bool
 
 
-def tune(target: Target, wish: Wish, confirm: Confirm, saver: Saver[Recipe] | None) -> None:
-    changes = tune_report.show(target, trials_of(target, wish, confirm), with_lines=not saver)
+def tune(target: Target, options: TuneOptions, confirm: Confirm, saver: Saver[Recipe] | None) -> None:
+    changes = tune_report.show(target, trials_of(target, options, confirm), with_lines=not saver)
     if saver and (changes or target.entry.overrides):
         target.use(with_changes(target.entry, changes))
         saver.require_savable([target.entry])
@@ -46,13 +46,13 @@ def tune(target: Target, wish: Wish, confirm: Confirm, saver: Saver[Recipe] | No
         summary.show(target, brief=True, first_key=None, saver=saver)
 
 
-def trials_of(target: Target, wish: Wish, confirm: Confirm) -> list[on_host.Trial]:
-    """Those of a new job; or of the one that an earlier run left, if it is running or nobody has seen its end."""
+def trials_of(target: Target, options: TuneOptions, confirm: Confirm) -> list[on_host.Trial]:
+    """Return the trials of a new job, or of an earlier run's if that is still running or nobody has seen its end."""
     facts = control.own_service(target)
-    runs = Jobs(target)
+    host_jobs = Jobs(target)
     command = target.service.engine.command(paths_of(target.plans)).argv
     earlier = target.jobs.get(NAME)
-    purpose = digest(command, wish.load, wish.lossy)
+    purpose = digest(command, options.load, options.lossy)
     trials: list[on_host.Trial]
     if earlier and earlier["purpose"] == purpose and "value" in earlier["result"] and not earlier["seen"]:
         target.emit(Note("an earlier run's tuning has ended, and these are its results; to tune anew, run this again"))
@@ -62,32 +62,35 @@ def trials_of(target: Target, wish: Wish, confirm: Confirm) -> list[on_host.Tria
             fix = "give the same ones to attach to it, or end it: {inv} cancel"
             raise Failure("the host is being tuned, with other flags or settings", fix, code=LOCKED)
         target.session.lock()
-        runs.attach(NAME, earlier)
-        trials = watch(target, runs)
+        host_jobs.attach(NAME, earlier)
+        trials = watch(target, host_jobs)
     else:
-        job = job_for(target, wish, confirm)
+        job = job_for(target, options, confirm)
         target.session.lock()
-        if control.own_service(target)["release"] != facts["release"] or runs.unfinished():
+        if control.own_service(target)["release"] != facts["release"] or host_jobs.unfinished():
             raise Failure("another run has changed the server meanwhile", code=NEEDS_PERSON)
-        runs.start(NAME, job, purpose=purpose, if_killed=call(trial.abandon, target.service.server))
-        trials = watch(target, runs)
+        host_jobs.start(NAME, job, purpose=purpose, if_killed=call(trial.abandon, target.service.server))
+        trials = watch(target, host_jobs)
     target.session.as_root(call(jobs.mark_seen, target.host.instance, NAME))
     return trials
 
 
-def watch(target: Target, runs: Jobs) -> list[on_host.Trial]:
-    """After a kill or a power cut the host starts the server by itself. This waits until it answers."""
+def watch(target: Target, host_jobs: Jobs) -> list[on_host.Trial]:
+    """Wait for the trials. After a kill or a power cut the host starts the server by itself, so wait for its answer."""
     try:
-        return list(runs.finish(NAME))
+        return list(host_jobs.finish(NAME))
     except Failure as failure:
-        if failure.code != UNREACHABLE and not target.session.as_root(call(jobs.report, runs.instance, NAME))["result"]:
+        if (
+            failure.code != UNREACHABLE
+            and not target.session.as_root(call(jobs.report, host_jobs.instance, NAME))["result"]
+        ):
             control.service(target, "start")
             raise Failure("tuning was cut short; the server that was there is back, and answers") from None
         raise
 
 
 def require_server(target: Target) -> None:
-    """Trials are made from the settings, so those must be the ones that run."""
+    """Require that the server runs these very settings, since the trials are made from them."""
     facts = target.service_facts
     refuse_other_settings(target)
     if not facts["process"]:
@@ -99,38 +102,38 @@ def require_server(target: Target) -> None:
 
 
 def load_seconds(target: Target) -> tuple[float, str]:
-    """How long the server takes to start, and how that is known."""
+    """Return how long the server takes to start, and how that is known."""
     if seconds := target.session.ask(call(on_host.last_load, target.service.server)):
         return seconds, "the last load took"
     files = records.model_of(target.service_facts["release"])["files"]
     return 5 + sum(file["size"] or 0 for file in files.values()) / SLOW_DISK, "by the model's size a load may take"
 
 
-def job_for(target: Target, wish: Wish, confirm: Confirm) -> Job:
+def job_for(target: Target, options: TuneOptions, confirm: Confirm) -> Job:
     require_server(target)
     engine = target.service.engine
     server = target.service.server
-    load: Load = {**wish.load, "clients": wish.load["clients"] or engine.slots()}
+    load: Load = {**options.load, "clients": options.load["clients"] or engine.slots()}
     context = getattr(engine.serve, "max_context", math.inf)
     if load["prompt_tokens"] + load["output_tokens"] >= context:
         message = f"such a prompt and answer do not fit in serve.max_context, which is {context}"
         raise Failure(message, "lower --prompt-tokens or --output-tokens", code=USAGE)
-    candidates = Candidates(target, load["clients"], wish.lossy).all()
+    candidates = Candidates(target, load["clients"], options.lossy).all()
     if len(candidates) < 2:
         raise Failure(f"the recipe {target.host.recipe} has nothing to vary here", code=USAGE)
 
-    (loading, known) = load_seconds(target)
-    seconds = 60 * wish.minutes
-    each = loading + on_host.USUAL_TRIAL
-    kept = on_host.restore_seconds(loading)
-    count = max(0, int((seconds - kept) / each))
-    outlook = f"{known} {duration(loading)}, so {wish.minutes} min allow about {count} trials"
+    loading, basis = load_seconds(target)
+    seconds = 60 * options.minutes
+    trial_seconds = loading + on_host.USUAL_TRIAL
+    restoring = on_host.restore_seconds(loading)
+    count = max(0, int((seconds - restoring) / trial_seconds))
+    outlook = f"{basis} {duration(loading)}, so {options.minutes} min allow about {count} trials"
     if count < FEWEST_TRIALS:
-        fix = f"add --minutes {math.ceil((kept + FEWEST_TRIALS * each) / 60)}, or more"
+        fix = f"add --minutes {math.ceil((restoring + FEWEST_TRIALS * trial_seconds) / 60)}, or more"
         raise Failure(f"{outlook}, and {FEWEST_TRIALS} are the fewest", fix, code=USAGE)
     target.emit(Note(f"{outlook}, with {load['clients']} requests at once"))
     require_consent(
-        confirm, f"Take {target.entry.name} out of service for up to {wish.minutes} min?", "nothing was tried"
+        confirm, f"Take {target.entry.name} out of service for up to {options.minutes} min?", "nothing was tried"
     )
     work = call(on_host.run, server, candidates, load, seconds, loading)
     return Job(work, root=True, stoppable=False)

@@ -33,7 +33,7 @@ def as_json(target: Target, trial: Trial) -> dict[str, Any]:
 
 
 def row(trials: list[Trial], fastest: float) -> list[str]:
-    """One candidate's."""
+    """Return the table's row for the trials of one candidate."""
     label = label_of(trials[0]["serve"])
     speed = search.speed(trials)
     count = str(len(trials))
@@ -47,7 +47,7 @@ def row(trials: list[Trial], fastest: float) -> list[str]:
 
 
 def show(target: Target, trials: list[Trial], with_lines: bool) -> Changes:
-    """Returns the best settings: none, if nothing is clearly faster."""
+    """Show the trials, and return the best settings, or none if nothing is clearly faster."""
     by_candidate: dict[int, list[Trial]] = {}
     for trial in trials:
         by_candidate.setdefault(trial["candidate"], []).append(trial)

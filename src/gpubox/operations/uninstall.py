@@ -6,7 +6,7 @@ from gpubox.onhost.releases import control
 from gpubox.onhost.runtime import jobs
 from gpubox.onhost.server.instances import holds_any
 from gpubox.onhost.storage import purge
-from gpubox.operations.control import done, own_service
+from gpubox.operations.control import own_service, report_outcome
 from gpubox.operations.disk import named_paths
 from gpubox.remote.calls import call
 from gpubox.report.events import Note
@@ -14,16 +14,17 @@ from gpubox.runner.options import Confirm, require_consent
 from gpubox.runner.target import Target
 
 
-def survey(target: Target) -> list[str]:
+def show_selection(target: Target) -> list[str]:
     """Say what a purge removes and what it spares, and return the first."""
     found = target.session.ask(call(purge.select, target.service.server, named_paths(target)))
     if found["to_remove"]:
         target.emit(Note("--purge removes these, which gpubox made:", lines=found["to_remove"]))
     if spared := found["spared"]:
         target.emit(Note("it spares these:", lines=[f"{path} ({why})" for path, why in spared.items()]))
-    if theirs := [path for path in found["unneeded"] if not holds_any(path, [target.host.home])]:
+    yours = [path for path in found["unneeded"] if not holds_any(path, [target.host.home])]
+    if yours:
         # Always quoted, since a mask in a path would otherwise be a glob.
-        quoted = ("'" + path.replace("'", "'\\''") + "'" for path in theirs)
+        quoted = ("'" + path.replace("'", "'\\''") + "'" for path in yours)
         target.emit(Note("to remove yours too, on the host:", lines=[f"rm -rf -- {' '.join(quoted)}"]))
     return found["to_remove"]
 
@@ -31,7 +32,7 @@ def survey(target: Target) -> list[str]:
 def uninstall(target: Target, purging: bool, confirm: Confirm) -> None:
     began = time.monotonic()
     own_service(target)
-    agreed = survey(target) if purging else []
+    agreed = show_selection(target) if purging else []
     if agreed:
         require_consent(confirm, f"Remove them from {target.entry.name}?", "nothing was removed")
     target.session.lock()
@@ -43,4 +44,4 @@ def uninstall(target: Target, purging: bool, confirm: Confirm) -> None:
         work = call(purge.uninstall, server, support, named_paths(target), agreed, shared)
     else:
         work = call(control.uninstall, server, support, None, shared)
-    done(target, "uninstall", target.session.as_root(work), began)
+    report_outcome(target, "uninstall", target.session.as_root(work), began)

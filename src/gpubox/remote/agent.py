@@ -1,6 +1,6 @@
-"""The near end of one remote command, in which the host's Python answers our calls.
+"""The controller's end of one remote command, in which the host's Python answers calls.
 
-It speaks over a raw channel: Fabric's run() is slow on input, splits characters, and cannot tell a dead link.
+It uses a raw channel, since Fabric's run() is slow on input, splits characters, and cannot tell a dead connection.
 """
 
 import contextlib
@@ -75,13 +75,13 @@ def payload() -> bytes:
 
 
 def command(python: str, as_root: bool = False) -> list[str]:
-    """What starts an agent. Root's is always sent the sources, since it may have to write their archive."""
+    """Return the command that starts an agent. Root's is always sent the sources, since it may have to store them."""
     return [python, "-I", "-S", "-B", "-Xutf8", "-c", BOOTSTRAP, "" if as_root else code_path(sources())]
 
 
 class Agent:
     def __init__(self, stream: Stream, sudo_password: Callable[[], str] | None = None) -> None:
-        """Given `sudo_password`, the stream's command is under sudo, which may ask for it."""
+        """Start the agent. With `sudo_password`, the stream's command is under sudo, which may ask for it."""
         self.stream = stream
         self.buffer = bytearray()
         self.sending = threading.Lock()
@@ -106,7 +106,7 @@ class Agent:
                 self.send(sudo_password().encode() + b"\n")
                 answered = True
             if not self.receive():
-                raise self.refusal(bool(sudo_password))
+                raise self.why_it_ended(bool(sudo_password))
         user, group, home, version, has_code = hello
         if version < [3, 8]:
             raise NoPython("the host's python3 is older than 3.8", "install a newer system", code=NEEDS_PERSON)
@@ -114,17 +114,19 @@ class Agent:
             self.send(payload())
         return Account(user, group, home)
 
-    def refusal(self, under_sudo: bool) -> Failure:
-        said = self.buffer.decode(errors="replace").strip().splitlines()[-3:]
-        if under_sudo and "sudo" in "".join(said):
+    def why_it_ended(self, under_sudo: bool) -> Failure:
+        output = self.buffer.decode(errors="replace").strip().splitlines()[-3:]
+        if under_sudo and "sudo" in "".join(output):
             fix = "log in as root (ssh.user), or as root run: apt-get install sudo; usermod -aG sudo USER"
-            return Failure("this user cannot use sudo", fix, said, NEEDS_PERSON)
-        if "python3" in "".join(said):
-            return NoPython("the host has no python3", "on the host: sudo apt-get install python3", said, NEEDS_PERSON)
-        return LinkLost(f"the host ended the session: {said[-1] if said else 'no reason given'}")
+            return Failure("this user cannot use sudo", fix, output, NEEDS_PERSON)
+        if "python3" in "".join(output):
+            return NoPython(
+                "the host has no python3", "on the host: sudo apt-get install python3", output, NEEDS_PERSON
+            )
+        return LinkLost(f"the host ended the session: {output[-1] if output else 'no reason given'}")
 
     def take_message(self, keep_noise: bool = False) -> Any:
-        """The next whole message in the buffer. Whatever a login script prints is passed over."""
+        """Take the next whole message from the buffer. Whatever a login script prints is passed over."""
         start = self.buffer.find(MARK.encode())
         end = self.buffer.find(b"\n", start) if start >= 0 else -1
         if end < 0:

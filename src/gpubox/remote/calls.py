@@ -1,4 +1,4 @@
-"""A call to a function of `onhost`, checked here by its signature and made over there."""
+"""A call to a function of `onhost`. mypy checks it here against the function's signature, and the host makes it."""
 
 from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, TypeVar
@@ -18,6 +18,7 @@ class Call(Struct, Generic[R], frozen=True):
         return [self.name, self.args, self.kwargs]
 
     def plus(self, **kwargs: object) -> "Call[R]":
+        """Return the call with more keyword arguments."""
         return structs.replace(self, kwargs={**self.kwargs, **kwargs})
 
 

@@ -17,20 +17,20 @@ from gpubox.onhost.runtime.agent import SILENCE
 from gpubox.remote import tcp
 from gpubox.remote.agent import LinkLost, Stream
 from gpubox.remote.host_keys import HostKeys
-from gpubox.remote.login import Login, Silent, asks_for_password, no_forwarding
+from gpubox.remote.login import Login, NoSshServer, asks_for_password, no_forwarding
 
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
-BROKEN = (OSError, EOFError, paramiko.SSHException)
+CONNECTION_ERRORS = (OSError, EOFError, paramiko.SSHException)
 ALGORITHMS = {"kex": "kexalgorithms", "ciphers": "ciphers", "digests": "macs"}
 
 
-class Unprompted(paramiko.Transport):
+class SilentTransport(paramiko.Transport):
     def auth_interactive_dumb(self, *args: Any, **kwargs: Any) -> list[str]:
-        """paramiko would ask on standard output, and echo the password."""
+        """Refuse, since paramiko would ask on standard output and echo the password."""
         raise paramiko.AuthenticationException
 
     def auth_interactive(self, username: str, handler: Callable[..., list[str]], submethods: str = "") -> list[str]:
-        """paramiko would give the password to any question, such as one for a one-time code."""
+        """Answer only questions for a password. paramiko would give it to any, such as one for a one-time code."""
 
         def answer(title: str, instructions: str, questions: list[tuple[str, bool]]) -> list[str]:
             if not all(asks_for_password(question) for question, _ in questions):
@@ -41,54 +41,61 @@ class Unprompted(paramiko.Transport):
 
 
 class FabricLink:
-    def __init__(self, login: Login, known: list[tuple[str, str]], dialled: socket.socket, may_ask: bool) -> None:
+    def __init__(self, login: Login, known: list[tuple[str, str]], first_socket: socket.socket, may_ask: bool) -> None:
         self.login = login
-        self.where = login.where
+        self.destination = login.destination
         self.keys = HostKeys(login, known)
         self.connections: list[fabric.Connection] = []
-        self.dialled: socket.socket | None = dialled
+        self.first_socket: socket.socket | None = first_socket
         self.transport = self.connect(may_ask)
 
     def connect(self, may_ask: bool) -> paramiko.Transport:
-        """With keys and any password that is known; then, if it may, with those that the person types."""
-        known = list(self.login.passwords(self.where.name, may_ask=False))
-        typed = (each for each in self.login.passwords(self.where.name, may_ask) if each not in known)
+        """Try keys and the passwords that are known. Then, with `may_ask`, try those that the user types."""
+        known = list(self.login.passwords(self.destination.name, may_ask=False))
+        typed = (each for each in self.login.passwords(self.destination.name, may_ask) if each not in known)
         for password in itertools.chain(known or [None], typed):
             try:
                 return self.log_in(password)
             except paramiko.BadHostKeyException as error:
                 raise self.keys.changed(error.key) from None
             except paramiko.AuthenticationException as refusal:
-                if getattr(refusal, "allowed_types", None) == ["publickey"] and not self.where.identity_files:
+                if getattr(refusal, "allowed_types", None) == ["publickey"] and not self.destination.identity_files:
                     break
-            except BROKEN as error:
-                raise LinkLost(f"cannot connect to {self.where.name}: {str(error) or 'it closed'}") from None
+            except CONNECTION_ERRORS as error:
+                raise LinkLost(f"cannot connect to {self.destination.name}: {str(error) or 'it closed'}") from None
         raise self.login.refused()
 
     def new_transport(self, *args: Any, **kwargs: Any) -> paramiko.Transport:
-        """One that uses no algorithm that OpenSSH's configuration rules out."""
-        transport = Unprompted(*args, **kwargs)
+        """Make a transport that uses no algorithm that OpenSSH's configuration rules out."""
+        transport = SilentTransport(*args, **kwargs)
         offered = transport.get_security_options()
         for kind, option in ALGORITHMS.items():
-            allowed = self.where.get(option).split(",")
+            allowed = self.destination.get(option).split(",")
             setattr(offered, kind, [name for name in getattr(offered, kind) if name in allowed])
         return transport
 
     def log_in(self, password: str | None) -> paramiko.Transport:
-        where = self.where
+        destination = self.destination
         began = time.monotonic()
         options = {
-            "sock": self.dialled or tcp.dial(where),
-            "key_filename": where.identity_files,
+            "sock": self.first_socket or tcp.dial(destination),
+            "key_filename": destination.identity_files,
             "look_for_keys": False,
             "password": password,  # paramiko also tries it as a key's passphrase
-            "banner_timeout": where.timeout,
+            "banner_timeout": destination.timeout,
             "transport_factory": self.new_transport,
         }
-        self.dialled = None
+        self.first_socket = None
         config = fabric.Config(lazy=True, ssh_config=paramiko.SSHConfig())
         connection = fabric.Connection(
-            where.address, where.get("user"), where.port, config, None, False, where.timeout, options
+            destination.address,
+            destination.get("user"),
+            destination.port,
+            config,
+            None,
+            False,
+            destination.timeout,
+            options,
         )
         self.keys.guard(connection.client)
         try:
@@ -99,8 +106,8 @@ class FabricLink:
             transport = connection.client.get_transport()
             negotiated = transport and transport.is_active() and transport.initial_kex_done
             connection.client.close()
-            if transport and not transport.remote_version and time.monotonic() - began >= where.timeout:
-                raise Silent(where) from None
+            if transport and not transport.remote_version and time.monotonic() - began >= destination.timeout:
+                raise NoSshServer(destination) from None
             # With no usable key, paramiko raises whatever the last key's loader did.
             if negotiated and isinstance(error, (paramiko.SSHException, ValueError, TypeError, IndexError)):
                 if not isinstance(error, (paramiko.BadHostKeyException, paramiko.AuthenticationException)):
@@ -116,8 +123,8 @@ class FabricLink:
                 return run_on(self.transport, argv)
             except paramiko.ChannelException:  # sshd's MaxSessions counts the commands of one connection
                 return run_on(self.connect(may_ask=False), argv)
-        except BROKEN as error:
-            raise LinkLost(f"{self.where.name} would not run a command: {error}") from None
+        except CONNECTION_ERRORS as error:
+            raise LinkLost(f"{self.destination.name} would not run a command: {error}") from None
 
     def listen(self, serve: Callable[[Any], None], port: int) -> int:
         def accept(channel: paramiko.Channel, *_: object) -> None:
@@ -125,12 +132,12 @@ class FabricLink:
 
         try:
             return self.transport.request_port_forward("127.0.0.1", port, accept)
-        except BROKEN:
+        except CONNECTION_ERRORS:
             raise no_forwarding(may_pass=bool(port) or not self.transport.is_active()) from None
 
     def close(self) -> None:
         for connection in self.connections:
-            with contextlib.suppress(*BROKEN):
+            with contextlib.suppress(*CONNECTION_ERRORS):
                 connection.transport.close()
 
 

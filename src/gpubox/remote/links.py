@@ -1,4 +1,4 @@
-"""Which link carries a host: Fabric in the plain case, and the OpenSSH client in any other."""
+"""Choosing the connection to a host: Fabric in the plain case, the OpenSSH client in any other, or none for `local`."""
 
 import re
 import socket
@@ -10,7 +10,7 @@ from gpubox.onhost.runtime.errors import USAGE, Failure
 from gpubox.remote import tcp
 from gpubox.remote.agent import Stream
 from gpubox.remote.fabric_link import FabricLink
-from gpubox.remote.login import Login, Silent
+from gpubox.remote.login import Login, NoSshServer
 from gpubox.remote.openssh_link import OpenSshLink
 from gpubox.remote.tcp import Listener
 
@@ -27,14 +27,14 @@ class Link(Protocol):
     def close(self) -> None: ...
 
 
-class Dialler:
-    """Makes one host's links. Under ssh.client: auto the first settles which kind they are."""
+class Connector:
+    """Makes one host's links. With ssh.client: auto, the first link settles which client is used."""
 
     def __init__(self, login: Login) -> None:
         self.login = login
-        self.client = login.where.ssh.client
+        self.client = login.destination.ssh.client
 
-    def dial(self) -> Link:
+    def connect(self) -> Link:
         if self.client != "openssh" and (link := self.by_fabric()):
             self.client = "fabric"
             return link
@@ -43,22 +43,25 @@ class Dialler:
         return OpenSshLink(self.login)
 
     def by_fabric(self) -> Link | None:
-        """None leaves the host to OpenSSH."""
-        where = self.login.where
-        insist = self.client == "fabric"
-        asked = where.beyond_fabric()
-        known = where.known_lines()
-        if not insist and (asked or any(line.startswith("@") for _, line in known)):
+        """Connect with Fabric, or return None to leave the host to OpenSSH."""
+        destination = self.login.destination
+        is_required = self.client == "fabric"
+        options = destination.beyond_fabric()
+        known = destination.known_lines()
+        if not is_required and (options or any(line.startswith("@") for _, line in known)):
             return None
-        if essential := [name for name in asked if re.search(ESSENTIAL, name)]:
-            message = f"ssh.client is fabric, which cannot follow the {' and '.join(essential)} of {where.ssh.address}"
+        essential = [name for name in options if re.search(ESSENTIAL, name)]
+        if essential:
+            message = (
+                f"ssh.client is fabric, which cannot follow the {' and '.join(essential)} of {destination.ssh.address}"
+            )
             raise Failure(message, "set ssh.client to auto", code=USAGE)
-        dialled = tcp.dial(where)  # first, so that sshd is starting while Fabric is imported
+        dialled = tcp.dial(destination)
 
         try:
-            return FabricLink(self.login, known, dialled, may_ask=insist)
+            return FabricLink(self.login, known, dialled, may_ask=is_required)
         except Failure as failure:
-            if insist or isinstance(failure, Silent):
+            if is_required or isinstance(failure, NoSshServer):
                 raise
         return None
 
@@ -75,4 +78,4 @@ class LocalLink:
         return Listener(serve).port
 
     def close(self) -> None:
-        """Each command ends when its stream closes, and the listener with the program."""
+        """Do nothing. Each command ends when its stream closes, and the listener ends with the program."""

@@ -1,4 +1,4 @@
-"""What both links do alike at a login: which passwords they try, and what they say when it fails."""
+"""What both SSH clients do alike at a login: which passwords they try, and what they say when it fails."""
 
 import re
 import shlex
@@ -13,28 +13,30 @@ from gpubox.settings.secrets import Secrets
 
 
 def asks_for_password(question: str) -> bool:
-    """And not for a one-time code or a new password, whatever the host and the user are called."""
+    """Whether the question is for a password, and not for a one-time code or a new password."""
     words = re.sub(r"\S+@\S+", "", question)
     other = re.search(r"(?i)one-time|\bOTP\b|\bOATH\b|\bnew\b.*password|动态", words)
     return bool(re.search(r"(?i)password|passphrase|密码|口令", words)) and not other
 
 
-class Silent(LinkLost):
-    def __init__(self, where: Destination) -> None:
-        super().__init__(f"{where.name} accepts a connection, but no SSH server has answered in {where.timeout} s")
+class NoSshServer(LinkLost):
+    def __init__(self, destination: Destination) -> None:
+        super().__init__(
+            f"{destination.name} accepts a connection, but no SSH server has answered in {destination.timeout} s"
+        )
 
 
 class Login(Struct):
     """One host's logins in one run."""
 
-    where: Destination
+    destination: Destination
     secrets: Secrets
     tell: Callable[[str], None]
     first: bool = True  # later ones are reconnections, to a host that may be starting or stopping and turn users away
     questions: set[str] = field(default_factory=set)  # those that took a person, other than for a password
 
     def passwords(self, whose: str, may_ask: bool) -> Iterator[str]:
-        """The run's one password, and then, for a host that has another, its own. Each is asked for once."""
+        """Yield the run's one password, and then, for a host that has another, its own. Each is asked for once."""
         own = f"ssh {whose}"
         tried = set()
         for kind in (own, "ssh") if self.secrets.known(own) else ("ssh", own):
@@ -44,14 +46,14 @@ class Login(Struct):
                 yield password
 
     def answer(self, question: str) -> str | None:
-        """To what is no password, such as a one-time code."""
+        """Ask the user something that is no password, such as a one-time code."""
         if not (self.first or question in self.questions):
             return None
         self.questions.add(question)
         return self.secrets.prompt(question)
 
     def refused(self, evidence: Sequence[str] = ()) -> Failure:
-        message = f"{self.where.name} refused the login"
+        message = f"{self.destination.name} refused the login"
         fix = "check ssh.user and ssh.identity_file, load the key into ssh-agent, or set GPUBOX_SSH_PASSWORD"
         return Failure(message, fix, evidence, UNREACHABLE) if self.first else LinkLost(message)
 

@@ -15,7 +15,7 @@ from gpubox.onhost.runtime.agent import SILENCE
 from gpubox.onhost.runtime.errors import UNREACHABLE, Failure
 from gpubox.remote import tcp
 from gpubox.remote.agent import LinkLost, Stream
-from gpubox.remote.login import Login, Silent, changed_key, no_forwarding, unknown_key
+from gpubox.remote.login import Login, NoSshServer, changed_key, no_forwarding, unknown_key
 from gpubox.remote.program import Program
 from gpubox.remote.prompts import Prompts
 from gpubox.remote.ssh_config import flags_of
@@ -43,7 +43,7 @@ OVERRULED = {
 
 
 def quoted(path: object) -> str:
-    """A path as the value of an option."""
+    """Quote a path as the value of an option."""
     return '"' + re.sub(r'["\\]', r"\\\g<0>", str(path)).replace("%", "%%") + '"'
 
 
@@ -52,31 +52,31 @@ class OpenSshLink:
 
     def __init__(self, login: Login) -> None:
         self.login = login
-        self.where = login.where
+        self.destination = login.destination
         self.closing = contextlib.ExitStack()
         atexit.register(self.close)  # after Ctrl-C nobody else does
         self.folder = Path(self.closing.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
         self.prompts = Prompts(login)
         self.closing.callback(self.prompts.listener.close)
         self.started = 0
-        theirs = self.where.get("controlpath")
-        ours = str(self.folder / "s")
-        self.borrowed = os.path.exists(theirs)  # an open ControlMaster of the person's
-        can_share = os.name == "posix" and len(ours) <= LONGEST_SOCKET
-        self.control = ours if can_share else ""
-        if self.borrowed:
-            self.control = theirs
+        users_socket = self.destination.get("controlpath")
+        own_socket = str(self.folder / "s")
+        self.uses_users_master = os.path.exists(users_socket)
+        can_share = os.name == "posix" and len(own_socket) <= LONGEST_SOCKET
+        self.control = own_socket if can_share else ""
+        if self.uses_users_master:
+            self.control = users_socket
         self.flags = self.configure()
 
     def configure(self) -> list[str]:
-        where = self.where
-        ssh = self.where.ssh
-        options = {name: value for name, value in OVERRULED.items() if name in where.options}
-        options["stricthostkeychecking"] = "yes" if where.strict else "ask"  # the question has the fingerprint
+        destination = self.destination
+        ssh = self.destination.ssh
+        options = {name: value for name, value in OVERRULED.items() if name in destination.options}
+        options["stricthostkeychecking"] = "yes" if destination.strict else "ask"  # the question has the fingerprint
         options["controlpath"] = quoted(self.control) if self.control else "none"
-        options["controlmaster"] = "no" if self.borrowed else "auto"
-        if not where.proxy:  # or it would run out while a person answers the jump host
-            options["connecttimeout"] = str(where.timeout)
+        options["controlmaster"] = "no" if self.uses_users_master else "auto"
+        if not destination.proxy:  # or it would run out while a person answers the jump host
+            options["connecttimeout"] = str(destination.timeout)
         if ssh.identity_file:
             options["identityfile"] = quoted(ssh.identity_file)
         flags = flags_of(ssh)
@@ -84,13 +84,13 @@ class OpenSshLink:
             Path(ssh.known_hosts).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             stores = {"userknownhostsfile": quoted(ssh.known_hosts), "globalknownhostsfile": "none"}
             options |= stores
-            if where.get("proxyjump"):
+            if destination.get("proxyjump"):
                 flags += ["-F", self.config_with(stores)]
         return [*flags, *(f"-o{name}={value}" for name, value in options.items())]
 
     def config_with(self, options: dict[str, str]) -> str:
-        """ssh passes a jump host none of its flags but this file."""
-        own = self.where.ssh.config_file
+        """Write a configuration with these options, since ssh passes a jump host none of its flags but that file."""
+        own = self.destination.ssh.config_file
         included = [own] if own else ["~/.ssh/config", "/etc/ssh/ssh_config"]
         lines = [*(f"{name} {value}" for name, value in options.items()), *(f'Include "{path}"' for path in included)]
         (self.folder / "config").write_text("\n".join(lines), "utf-8")
@@ -103,14 +103,14 @@ class OpenSshLink:
         self.started += 1
         self.log = self.folder / f"{self.started}.log"  # on standard error it could land inside an answer
         self.log.touch()
-        argv = ["ssh", "-E", str(self.log), *self.flags, *flags, "--", self.where.ssh.address]
+        argv = ["ssh", "-E", str(self.log), *self.flags, *flags, "--", self.destination.ssh.address]
         self.prompts.begin(lambda: ssh.close())
         ssh = Program([*argv, f"echo {LOGGED_IN[:2]}''{LOGGED_IN[2:]}; exec {command}"], self.prompts.environment)
         self.closing.callback(ssh.close)
-        said = self.await_login(ssh)
-        if re.search(CHANGED, said):  # a jump host's own StrictHostKeyChecking has let it pass
-            raise self.cause(said)
-        for name in re.findall(r"Permanently added '(.*?)'", said):  # by a jump host's own StrictHostKeyChecking
+        output = self.await_login(ssh)
+        if re.search(CHANGED, output):  # a jump host's own StrictHostKeyChecking has let it pass
+            raise self.cause(output)
+        for name in re.findall(r"Permanently added '(.*?)'", output):  # by a jump host's own StrictHostKeyChecking
             if name not in self.prompts.shown:
                 self.login.tell(f"new host key for {name}, recorded in known_hosts")
         for line in re.findall(r"Failed to add the host.*", self.logged()):
@@ -121,76 +121,78 @@ class OpenSshLink:
         return self.log.read_text("utf-8", errors="replace")
 
     def await_login(self, ssh: Program) -> str:
-        """Return what ssh and the host said before the command began."""
-        patience = LOGIN_SECONDS if self.login.first else self.where.timeout + SILENCE
-        heard = b""
-        told = 0
+        """Wait for the login, and return what ssh and the host printed before the command began."""
+        patience = LOGIN_SECONDS if self.login.first else self.destination.timeout + SILENCE
+        received = b""
+        shown_up_to = 0
         mark = f"{LOGGED_IN}\n".encode()
         ssh.settimeout(3)
-        while mark not in heard:
+        while mark not in received:
             try:
                 more = ssh.recv(1 << 16)
             except TimeoutError:
-                if self.login.first and (news := heard[told:].decode(errors="replace").strip()):
-                    self.login.tell(news)  # such as an address at which to approve the login
-                told = len(heard)
+                if self.login.first and (unshown := received[shown_up_to:].decode(errors="replace").strip()):
+                    self.login.tell(unshown)  # such as an address at which to approve the login
+                shown_up_to = len(received)
                 since = self.prompts.idle_since
                 if since and time.monotonic() - since > patience:
                     raise self.timed_out(patience) from None
                 continue
             if not more:
-                raise self.prompts.failure or self.cause(f"{heard.decode(errors='replace')}\n{self.logged()}")
-            heard += more
-        before, _, ssh.unread = heard.partition(mark)
+                raise self.prompts.failure or self.cause(f"{received.decode(errors='replace')}\n{self.logged()}")
+            received += more
+        before, _, ssh.unread = received.partition(mark)
         return before.decode(errors="replace")
 
     def timed_out(self, seconds: float) -> Failure:
-        message = f"the login to {self.where.name} did not end in {seconds} s"
-        fix = f"see where it waits with: ssh -v {self.where.ssh.address}"
+        message = f"the login to {self.destination.name} did not end in {seconds} s"
+        fix = f"see where it waits with: ssh -v {self.destination.ssh.address}"
         return Failure(message, fix, code=UNREACHABLE) if self.login.first else LinkLost(message)
 
-    def cause(self, said: str) -> Failure:
-        """Why ssh ended before the command began."""
-        where = self.where
-        lines = [line.strip() for line in said.splitlines() if line.strip()]
+    def cause(self, output: str) -> Failure:
+        """Work out why ssh ended before the command began."""
+        destination = self.destination
+        lines = [line.strip() for line in output.splitlines() if line.strip()]
 
         def found(pattern: str, default: str = "") -> str:
             return next(iter(re.findall(pattern, "\n".join(lines))), default)
 
         if found(CHANGED):
-            own = where.key_name if re.search(CHANGED, self.logged()) else "JUMP-HOST"
+            own = destination.key_name if re.search(CHANGED, self.logged()) else "JUMP-HOST"
             name = found(r"[Hh]ost key for (\S+) (?:has changed|is marked|was revoked)")
             name = name or found(r" -R ['\"](\S+)['\"]", own)
-            path = found(r"Offending .*?key in (.*):\d+", where.known_hosts[0])
+            path = found(r"Offending .*?key in (.*):\d+", destination.known_hosts[0])
             return changed_key(name, found(r"SHA256:[\w+/]+"), path)
         if name := found(r"host key is known for (\S+) and you have requested strict"):
-            return unknown_key(name, "", where.known_hosts[0])
+            return unknown_key(name, "", destination.known_hosts[0])
         if found(r"Permission denied \(|Too many authentication failures"):
             return self.login.refused(lines[-6:])
         if found(r"timed out during banner exchange"):
-            return Silent(where)
+            return NoSshServer(destination)
         # Of a jump that failed, ssh's own last line says only that the connection closed.
-        telling = [line for line in lines if "UNKNOWN port 65535" not in line and "kex_exchange" not in line]
-        return LinkLost(f"cannot connect to {where.name}: {'; '.join((telling or lines)[-2:]) or 'ssh gave no reason'}")
+        useful = [line for line in lines if "UNKNOWN port 65535" not in line and "kex_exchange" not in line]
+        return LinkLost(
+            f"cannot connect to {destination.name}: {'; '.join((useful or lines)[-2:]) or 'ssh gave no reason'}"
+        )
 
     def listen(self, serve: Callable[[Any], None], port: int) -> int:
         listener = tcp.Listener(serve)
         self.closing.callback(listener.close)
         forward = ["-R", f"127.0.0.1:{port}:127.0.0.1:{listener.port}"]
         if self.control and not self.tell_master("check")[0]:
-            code, said = self.tell_master("forward", *forward)
-            if self.borrowed:
+            code, output = self.tell_master("forward", *forward)
+            if self.uses_users_master:
                 self.closing.callback(self.tell_master, "cancel", *forward)
         else:
             self.start(forward, "cat")
             code = f"failed for listen port {port}" in self.logged()
-            said = self.logged()
+            output = self.logged()
         if code:
-            raise no_forwarding(may_pass=bool(port) or "forwarding" not in said)
-        return port or int(re.findall(r"(?m)^(?:Allocated port )?(\d+)", said)[-1])
+            raise no_forwarding(may_pass=bool(port) or "forwarding" not in output)
+        return port or int(re.findall(r"(?m)^(?:Allocated port )?(\d+)", output)[-1])
 
     def tell_master(self, order: str, *flags: str) -> tuple[int, str]:
-        """The exit code and the output of a request to the ssh that holds the connection."""
+        """Send a request to the ssh that holds the connection, and return the exit code and the output."""
         argv = ["ssh", "-F", os.devnull, f"-oControlPath={quoted(self.control)}", "-O", order, *flags, "any"]
         return Program(argv).finish(SILENCE)
 

@@ -58,7 +58,7 @@ class Program:
             raise BrokenPipeError from None
 
     def finish(self, seconds: float) -> tuple[int, str]:
-        """Its exit code and its output. It is ended if it takes longer than this."""
+        """Return its exit code and its output. It is killed if it takes longer than this."""
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(seconds)
         self.close()

@@ -21,8 +21,8 @@ NEW_KEY = r"(?s)The authenticity of host '([^\s']+).*?(\S+) key fingerprint is:?
 KEY_FILE = r"Enter passphrase for (?:key )?'?(.*?)'?: ?$"
 
 
-def by_own_program(question: str) -> str | None:
-    """The answer of the person's own SSH_ASKPASS, if plain ssh would use that."""
+def ask_users_program(question: str) -> str | None:
+    """Return the answer of the user's own SSH_ASKPASS, if plain ssh would use that."""
     program = os.environ.get("SSH_ASKPASS")
     if not (program and os.environ.get("SSH_ASKPASS_REQUIRE") in ("force", "prefer")):
         return None
@@ -38,11 +38,11 @@ class Prompts:
         self.begin(lambda: None)
 
     def begin(self, stop: Callable[[], None]) -> None:
-        """A new ssh starts. `stop` ends it: left without an answer, it would try an empty password."""
+        """Get ready for a new ssh. `stop` ends it, since left without an answer it would try an empty password."""
         self.stop = stop
         self.failure: Failure | None = None  # why it was stopped
         self.passwords: dict[str, Iterator[str]] = {}
-        self.shown: list[str] = []  # the hosts whose new key was
+        self.shown: list[str] = []  # the hosts whose new key has been shown
         self.idle_since: float | None = time.monotonic()  # None while a question is open
 
     @property
@@ -55,8 +55,8 @@ class Prompts:
             askpass.VARIABLE: f"{self.listener.port} {self.token}",
         }
 
-    def serve(self, line: socket.socket) -> None:
-        with contextlib.suppress(OSError, ValueError, TypeError), line, line.makefile("rb") as file:
+    def serve(self, connection: socket.socket) -> None:
+        with contextlib.suppress(OSError, ValueError, TypeError), connection, connection.makefile("rb") as file:
             token, kind, question = json.loads(file.readline(1 << 16))
             if not hmac.compare_digest(token, self.token):
                 return
@@ -66,7 +66,7 @@ class Prompts:
             if self.failure:
                 self.stop()
             elif answer is not None:
-                line.sendall(os.fsencode(answer) + b"\n")
+                connection.sendall(os.fsencode(answer) + b"\n")
 
     def answer(self, kind: str, question: str) -> str | None:
         if kind == "none":  # a notice, such as to touch a hardware key
@@ -80,23 +80,23 @@ class Prompts:
             answer = next(self.passwords.setdefault(question, self.login.passwords(whose, may_ask=True)), None)
         else:
             answer = self.login.answer(question)
-        answer = by_own_program(question) if answer is None else answer
+        answer = ask_users_program(question) if answer is None else answer
         if answer is None and not (key_file or kind):  # without those, ssh goes on to its next way in
             self.failure = self.login.refused([f"with no answer left for: {question.strip()}"])
         return answer
 
     def whose(self, question: str) -> str:
-        """A jump host asks too."""
-        where = self.login.where
+        """Say whose password is wanted, since a jump host asks too."""
+        destination = self.login.destination
         named = re.match(r"\(?(\S+@[^\s')]+)", question)
-        ours = not named or named[1].rpartition("@")[2] in (where.address, where.get("hostkeyalias"))
-        return named[1] if named and not ours else where.name
+        ours = not named or named[1].rpartition("@")[2] in (destination.address, destination.get("hostkeyalias"))
+        return named[1] if named and not ours else destination.name
 
     def accept(self, question: str, name: str, kind: str, fingerprint: str) -> str:
         if "keys of different type" in question:
-            self.failure = changed_key(name, fingerprint, self.login.where.known_hosts[0])
+            self.failure = changed_key(name, fingerprint, self.login.destination.known_hosts[0])
             return "no"
         self.shown.append(name)
-        kept = "kept nowhere" if self.login.where.known_hosts[0] == os.devnull else "recorded in known_hosts"
+        kept = "kept nowhere" if self.login.destination.known_hosts[0] == os.devnull else "recorded in known_hosts"
         self.login.tell(f"new host key for {name}, {kept}: {kind} {fingerprint}")
         return "yes"

@@ -12,7 +12,7 @@ from gpubox.onhost.runtime.errors import NEEDS_PERSON, UNREACHABLE, Failure
 from gpubox.remote import ssh_config
 from gpubox.remote.agent import PYTHONS, SUDO, Account, Agent, LinkLost, NoPython, command
 from gpubox.remote.calls import Call, call
-from gpubox.remote.links import Dialler, Link, LocalLink
+from gpubox.remote.links import Connector, Link, LocalLink
 from gpubox.remote.login import Login
 from gpubox.settings.common import Ssh
 from gpubox.settings.secrets import Secrets
@@ -23,20 +23,20 @@ PROBE_SECONDS = 300
 
 
 class Session:
-    """Reading is done as the login user. The first change starts a second agent, as root, which holds the lock."""
+    """Reading is done as the SSH user. The first change starts a second agent, as root, which holds the lock."""
 
     def __init__(self, ssh: Ssh, secrets: Secrets, tell: Callable[[str], None]) -> None:
         self.ssh = ssh
         self.secrets = secrets
         self.tell = tell
         self.destination = None if ssh.address == "local" else ssh_config.resolve(ssh)
-        self.dialler = self.destination and Dialler(Login(self.destination, secrets, tell))
+        self.connector = self.destination and Connector(Login(self.destination, secrets, tell))
         self.run_id = os.urandom(8).hex()
         self.root: Agent | None = None
         self.pythons = list(PYTHONS)
-        self.locking = False
+        self.has_lock = False
         self.connections = 0
-        self.serving: tuple[Callable[[Any], None], int] | None = None
+        self.listener: tuple[Callable[[Any], None], int] | None = None
         for tries_left in (2, 1, 0):  # a wrong address should fail fast, and one lost packet should not
             try:
                 self.connect()
@@ -48,18 +48,18 @@ class Session:
         self.account: Account = self.reader.account
 
     def connect(self) -> None:
-        self.link: Link = self.dialler.dial() if self.dialler else LocalLink()
+        self.link: Link = self.connector.connect() if self.connector else LocalLink()
         try:
             self.reader = self.start_reader()
         except BaseException:
             self.link.close()
             raise
         self.connections += 1
-        if self.serving:
-            self.link.listen(*self.serving)
+        if self.listener:
+            self.link.listen(*self.listener)
 
     def start_reader(self) -> Agent:
-        """Under the first Python that will do."""
+        """Start the SSH user's agent, under the first Python that will do."""
         while True:
             try:
                 return Agent(self.link.execute(command(self.pythons[0])))
@@ -69,10 +69,10 @@ class Session:
                 del self.pythons[0]
 
     def listen(self, serve: Callable[[Any], None]) -> int:
-        """A loopback port on the host whose connections `serve` answers here. It outlasts a reconnection."""
-        if not self.serving:
-            self.serving = serve, self.persist(lambda: self.link.listen(serve, 0))
-        return self.serving[1]
+        """Open a loopback port on the host whose connections `serve` answers here. It outlasts a reconnection."""
+        if not self.listener:
+            self.listener = serve, self.with_reconnect(lambda: self.link.listen(serve, 0))
+        return self.listener[1]
 
     def sudo_password(self) -> str:
         password = self.secrets.ask("sudo", f"{self.account.user}@{self.ssh.address}")
@@ -94,23 +94,23 @@ class Session:
     def take_lock(self) -> None:
         holder = f"{getpass.getuser()}@{socket.gethostname()} (pid {os.getpid()})"
         self.superuser().ask(call(lock.acquire, self.run_id, holder))
-        self.locking = True
+        self.has_lock = True
 
     def lock(self) -> None:
-        if not self.locking:
-            self.persist(self.take_lock)
+        if not self.has_lock:
+            self.with_reconnect(self.take_lock)
 
     def gather(self, calls: Sequence[Call[Any]]) -> list[Any]:
-        return self.persist(lambda: self.reader.gather(calls, PROBE_SECONDS))
+        return self.with_reconnect(lambda: self.reader.gather(calls, PROBE_SECONDS))
 
     def ask(self, request: Call[R]) -> R:
-        return self.persist(lambda: self.reader.ask(request))
+        return self.with_reconnect(lambda: self.reader.ask(request))
 
     def as_root(self, request: Call[R]) -> R:
-        return self.persist(lambda: self.superuser().ask(request))
+        return self.with_reconnect(lambda: self.superuser().ask(request))
 
-    def persist(self, action: Callable[[], R]) -> R:
-        """Do it, and again on a new connection if the link drops. All tries of one action share ssh.reconnect."""
+    def with_reconnect(self, action: Callable[[], R]) -> R:
+        """Do the action, and again on a new connection if the link drops. All its tries share ssh.reconnect."""
         deadline = 0.0
         losses = 0
         while True:
@@ -127,15 +127,16 @@ class Session:
             self.reconnect(deadline)
 
     def reconnect(self, deadline: float) -> None:
-        if self.dialler:
-            self.dialler.login.first = False
+        if self.connector:
+            self.connector.login.first = False
         while True:
             self.close()
             try:
                 self.connect()
-                if self.locking:
+                if self.has_lock:
                     self.take_lock()
-                return self.tell("connected again")
+                self.tell("connected again")
+                return
             except LinkLost as lost:
                 if time.monotonic() > deadline:
                     message = (

@@ -13,7 +13,7 @@ from gpubox.settings.common import Ssh
 # Any other option that is not at OpenSSH's default takes OpenSSH, whether or not we have heard of it.
 FOLLOWED = """host hostname port user identityfile hostkeyalias stricthostkeychecking connecttimeout kexalgorithms
 ciphers macs userknownhostsfile globalknownhostsfile""".split()
-BESIDE_THE_POINT = """addkeystoagent batchmode checkhostip compression connectionattempts dynamicforward escapechar
+IRRELEVANT = """addkeystoagent batchmode checkhostip compression connectionattempts dynamicforward escapechar
 exitonforwardfailure forwardx11 forwardx11trusted gssapiauthentication gssapidelegatecredentials hashknownhosts ipqos
 localforward loglevel remotecommand remoteforward requesttty sendenv serveralivecountmax serveraliveinterval
 tcpkeepalive updatehostkeys usekeychain visualhostkey xauthlocation""".split()
@@ -24,6 +24,8 @@ Options = dict[str, list[str]]
 
 
 class Destination(Struct, frozen=True):
+    """A host's SSH settings, with the options that `ssh -G` gives for it."""
+
     ssh: Ssh
     options: Options
 
@@ -49,7 +51,7 @@ class Destination(Struct, frozen=True):
 
     @property
     def route(self) -> tuple[object, ...]:
-        """The same for two ways of naming one box."""
+        """A value that is the same for two ways of naming one box."""
         return self.address.lower(), self.port, self.proxy, self.ssh.address if "%n" in self.proxy else ""
 
     @property
@@ -68,7 +70,7 @@ class Destination(Struct, frozen=True):
 
     @property
     def known_hosts(self) -> list[str]:
-        """A new key goes into the first."""
+        """The files of host keys. A new key goes into the first."""
         if self.ssh.known_hosts:
             return [self.ssh.known_hosts]
         own, shared = (re.findall(LISTED_PATH, self.get(name)) for name in STORES)
@@ -79,7 +81,7 @@ class Destination(Struct, frozen=True):
         return self.get("hostkeyalias") or (self.address if self.port == 22 else f"[{self.address}]:{self.port}")
 
     def known_lines(self) -> list[tuple[str, str]]:
-        """The lines of known_hosts that are about this host, each after its file's path."""
+        """Return the lines of known_hosts that are about this host, each with its file's path."""
         return [
             (path, line)
             for path in filter(os.path.isfile, self.known_hosts)
@@ -88,10 +90,10 @@ class Destination(Struct, frozen=True):
         ]
 
     def beyond_fabric(self) -> list[str]:
-        """The options that ask for more than an address, a user, key files and a list of host keys."""
+        """Name the options that ask for more than an address, a user, key files and a list of host keys."""
         usual = defaults()
         changed = [name for name in {**self.options, **usual} if self.options.get(name) != usual.get(name)]
-        asked = [name for name in changed if name not in (*FOLLOWED, *BESIDE_THE_POINT)]
+        asked = [name for name in changed if name not in (*FOLLOWED, *IRRELEVANT)]
         if any(re.search(r"[%$]", path) for path in self.options.get("identityfile", ())):
             asked.append("identityfile")
         # `ssh -G` prints a path with a space as it prints two paths. By default each option has two.

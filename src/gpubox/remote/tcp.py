@@ -9,13 +9,13 @@ from gpubox.remote.agent import LinkLost
 from gpubox.remote.ssh_config import Destination
 
 
-def dial(where: Destination) -> socket.socket:
+def dial(destination: Destination) -> socket.socket:
     try:
-        line = socket.create_connection((where.address, where.port), where.timeout)
+        connection = socket.create_connection((destination.address, destination.port), destination.timeout)
     except OSError as error:
-        raise LinkLost(f"cannot connect to {where.name}: {error}") from None
-    line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return line
+        raise LinkLost(f"cannot connect to {destination.name}: {error}") from None
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return connection
 
 
 class Listener:

@@ -41,8 +41,15 @@ def duration(seconds: float) -> str:
     return f"{seconds:.0f} s"
 
 
+def wrap(head: str, text: str, width: int) -> list[str]:
+    indent = " " * len(head)
+    return textwrap.wrap(
+        text, width, initial_indent=head, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )
+
+
 class Console:
-    """`command(task, host)` spells a command that the user could type next; with no task, the present one."""
+    """`command(task, host)` spells a command that the user could type next, or with no task the present one."""
 
     def __init__(self, out: TextIO, redact: Callable[[str], str], command: Callable[[str, str], str]) -> None:
         self.out = out
@@ -85,29 +92,21 @@ class Console:
         return f"{host:{self.width}}  " if self.width and host else ""
 
     def spell(self, text: str, host: str) -> str:
-        """Messages name a task as "{inv} TASK", since they do not know how the user calls this tool."""
+        """Put a real command in place of each "{inv} TASK". Messages do not know how the user calls this tool."""
         return re.sub(r"\{inv\} (\w+)", lambda found: self.command(found[1], host), text)
 
     def say(self, host: str, head: str, text: str, lines: Sequence[str] = (), stream: TextIO | None = None) -> None:
+        """Write the text after its heading, and the lines indented under it."""
         stream = stream or self.out
-        lead = self.prefix(host)
+        prefix = self.prefix(host)
         first, *more = text.split("\n")
         shown = [head + self.spell(first, host)]
-        is_command = "{inv}" in first or re.search(r"\s--?\w+ \S", first)  # which must stay in one piece
-        if stream.isatty() and not is_command:
-            width = shutil.get_terminal_size().columns - len(lead)
-            indent = " " * len(head)
-            wrapped = textwrap.wrap(
-                first,
-                width,
-                initial_indent=head,
-                subsequent_indent=indent,
-                break_long_words=False,
-                break_on_hyphens=False,
-            )
-            shown = wrapped or shown
-        shown += [self.spell(line, host) for line in (*more, *(f"    {line}" for line in lines))]
-        self.write("".join(f"{lead}{line}".rstrip() + "\n" for line in shown), stream)
+        has_command = "{inv}" in first or re.search(r"\s--?\w+ \S", first)  # which must stay in one piece
+        if stream.isatty() and not has_command:
+            shown = wrap(head, first, shutil.get_terminal_size().columns - len(prefix)) or shown
+        shown += [self.spell(line, host) for line in more]
+        shown += [self.spell(f"    {line}", host) for line in lines]
+        self.write("".join(f"{prefix}{line}".rstrip() + "\n" for line in shown), stream)
 
     def write(self, text: str, stream: TextIO) -> None:
         for _, bar in self.bars.values():
@@ -122,10 +121,8 @@ class Console:
         if failure.fix:
             self.say(host, "fix: ", failure.fix, stream=sys.stderr)
         if host and failure.code in (FAILED, NEEDS_PERSON):
-            self.write(
-                f"{self.prefix(host)}{'after that' if failure.fix else 'to go on'}: {self.command('', host)}\n",
-                sys.stderr,
-            )
+            label = "after that" if failure.fix else "to go on"
+            self.write(f"{self.prefix(host)}{label}: {self.command('', host)}\n", sys.stderr)
 
     def line(self, host: str, step: str, progress: Progress) -> None:
         now = time.monotonic()
@@ -142,7 +139,7 @@ class Console:
         self.say(host, f"{'':8}{step:10} ", text, stream=sys.stderr)
 
     def bar(self, host: str, step: str, progress: Progress) -> None:
-        from tqdm import tqdm
+        from tqdm import tqdm  # slow to import, and an unchanged run shows no bar
 
         shape = progress["label"], progress["total"]
         if self.bars.get((host, step), [None])[0] != shape:
@@ -165,10 +162,21 @@ class Console:
         bar.update(progress["done"] - bar.n)
 
     def drop_bars(self, host: str, step: str = "") -> None:
-        for key in [key for key in self.bars if host in ("", key[0]) and step in ("", key[1])]:
-            self.bars.pop(key)[1].close()
+        """Close the bars of this host and step. An empty name stands for all."""
+        for bar_host, bar_step in list(self.bars):
+            if host in ("", bar_host) and step in ("", bar_step):
+                _, bar = self.bars.pop((bar_host, bar_step))
+                bar.close()
 
     def table(self, rows: Sequence[Sequence[str]], host: str = "") -> None:
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows)
         self.write("".join(f"{self.prefix(host)}{line}\n" for line in lines), self.out)
+
+
+def ask_user(question: str, read: Callable[[str], str]) -> str | None:
+    """Return the user's answer, or None if there is nobody to ask."""
+    try:
+        return read(question) if sys.stdin.isatty() else None
+    except EOFError:
+        return None

@@ -1,4 +1,4 @@
-"""What a run has to tell."""
+"""The events that a run emits, and each host's result."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Literal

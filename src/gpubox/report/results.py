@@ -11,7 +11,7 @@ from gpubox.report.events import Result
 
 
 def exit_code(results: Sequence[Result]) -> int:
-    """The failed hosts' code when they agree, and 1 when they do not."""
+    """Return the failed hosts' code if they agree, and 1 if they do not."""
     codes = {result.code for result in results if result.code}
     return FAILED if len(codes) > 1 else max(codes, default=0)
 

@@ -26,7 +26,7 @@ class Run:
         self.options = options
         self.via = via
         self.chosen = {step.name: step for step in plan.choose(target.steps, options, target.host.recipe)}
-        self.observed = plan.concerned(target.steps, list(self.chosen.values()))
+        self.observed = plan.steps_to_probe(target.steps, list(self.chosen.values()))
         self.forced = set(self.chosen) if options.force else set()
         self.jobs = Jobs(target, via)
         self.queued: dict[str, Job] = {}  # by step, while another host fetches or builds what they want
@@ -75,7 +75,7 @@ class Run:
         if has_work and not sudo_findings and target.machine["systemd"]:
             self.take_lock()
         findings = [*sudo_findings, *self.findings(), *self.memory_check.findings()]
-        preflight.judge(target, findings, self.options.skipped_checks)
+        preflight.enforce(target, findings, self.options.skipped_checks)
         for step in self.chosen.values():
             if has_work:
                 target.check_as_root(step)
@@ -141,7 +141,7 @@ class Run:
         self.current = step.name
         if self.target.plans[step.name].job:
             self.require_no_findings(step.name)  # again, since hours may have passed
-            preflight.judge(self.target, self.memory_check.findings(), self.options.skipped_checks)
+            preflight.enforce(self.target, self.memory_check.findings(), self.options.skipped_checks)
             if step.affects_server:
                 self.adopt_hand_built_server()
         job = self.target.plans[step.name].job
@@ -161,7 +161,7 @@ class Run:
             self.target.emit(Note(heading, step.name, lines))
 
     def require_no_findings(self, name: str) -> None:
-        preflight.judge(self.target, self.target.plans[name].findings, self.options.skipped_checks, warn=False)
+        preflight.enforce(self.target, self.target.plans[name].findings, self.options.skipped_checks, warn=False)
 
     def adopt_hand_built_server(self) -> None:
         service = self.target.service

@@ -4,7 +4,7 @@ from typing import Any
 
 from gpubox.engine import gateway_rules
 from gpubox.recipe import Recipe
-from gpubox.registry import blaming
+from gpubox.registry import errors_of
 from gpubox.runner.plan import Steps, check_order
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets
@@ -16,14 +16,15 @@ from gpubox.steps.service import Service
 
 
 def from_settings(entry: Entry[Recipe], secrets: Secrets, home: str = "") -> tuple[Host, list[Step[Any]]]:
-    """The host and its steps as the settings alone suggest, with the runbook's user where they name none."""
+    """Return the host and its steps by the settings alone, with the runbook's user if they name none."""
     user = entry.settings.ssh.user or "ocadmin"
     host = entry.settings.host_of(user, user, home or ("/root" if user == "root" else f"/home/{user}"), secrets)
     return host, steps_of(entry, host)
 
 
 def steps_of(entry: Entry[Recipe], host: Host) -> list[Step[Any]]:
-    with blaming(entry.given["recipe"]):
+    """Return the recipe's steps, with build.archives and the gateway worked in."""
+    with errors_of(entry.given["recipe"]):
         steps = list(entry.settings.steps(host))
         check_order(steps)
         if archives := archives_of(entry.settings):

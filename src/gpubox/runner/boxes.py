@@ -26,7 +26,10 @@ def route(entry: Entry[Recipe]) -> object:
 
 
 def by_box(entries: Sequence[Entry[Recipe]]) -> list[list[Entry[Recipe]]]:
-    """Asking OpenSSH takes time, so it is not asked about entries that have different numeric addresses."""
+    """Group the entries by box.
+
+    Asking OpenSSH takes time, so entries with different numeric addresses are spared it.
+    """
     addresses = {entry.settings.ssh.address for entry in entries}
     if len(entries) == 1 or (len(addresses) == len(entries) and all(map(is_numeric, entries))):
         return [[entry] for entry in entries]
@@ -38,7 +41,7 @@ def by_box(entries: Sequence[Entry[Recipe]]) -> list[list[Entry[Recipe]]]:
     return list(boxes.values())
 
 
-def twins(chosen: Sequence[Entry[Recipe]], others: Iterable[Entry[Recipe]]) -> Iterator[tuple[Entry[Recipe], str]]:
+def duplicates(chosen: Sequence[Entry[Recipe]], others: Iterable[Entry[Recipe]]) -> Iterator[tuple[Entry[Recipe], str]]:
     """Refuse two chosen entries that are one server. If only one of the two is chosen, yield it with a warning."""
     names = {entry.name for entry in chosen}
     servers = collections.defaultdict(list)

@@ -15,13 +15,13 @@ def new_key() -> str:
 
 
 def is_needed(facts: service.Facts) -> bool:
-    """A box whose keys were all revoked is meant to have none."""
+    """Whether the box has never had a key. One whose keys were all revoked is meant to have none."""
     known = facts["gateway"]["key_store"]
     return facts["auth"] == "gateway" and not known["keys"] and not known["revoked"]
 
 
 class FirstKey:
-    """One for all the hosts of a run."""
+    """One key for all the hosts of a run."""
 
     def __init__(self) -> None:
         self.key = new_key()
@@ -29,7 +29,7 @@ class FirstKey:
         self.is_shown = False
 
     def issue(self, target: Target, show: Callable[[str], None]) -> None:
-        """It is shown before any host takes it, so an interrupted run leaves no key that nobody has."""
+        """Show the key, and only then give it to the host, so that an interrupted run leaves no key that nobody has."""
         with self.lock:
             target.result.data.setdefault("server", {})["key"] = self.key
             show("the one above" if self.is_shown else f"{self.key}  (shown only this once)")

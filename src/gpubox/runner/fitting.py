@@ -24,7 +24,7 @@ from gpubox.steps.gguf import HubGguf, OwnGguf
 
 
 @dataclass(frozen=True)
-class Room:
+class FreeMemory:
     devices: list[int]
     free: int  # MiB
     place: str  # as "on 2 x Tesla V100"
@@ -41,28 +41,28 @@ def driver_of(steps: Steps) -> NvidiaDriver | None:
     return next((step for step in steps if isinstance(step, NvidiaDriver)), None)
 
 
-def room_on(target: Target) -> Room | None:
-    """What is free, and what the server that is to be replaced would free. None while the cards cannot be seen."""
+def free_memory(target: Target) -> FreeMemory | None:
+    """Return what is free, with what the server that is to be replaced would free. None if no card can be seen."""
     if not (driver := driver_of(target.steps)):
-        return Room([], target.machine["memory"] >> 20, "in RAM")
+        return FreeMemory([], target.machine["memory"] >> 20, "in RAM")
     facts: gpus.NvidiaFacts = target.facts[driver.name]
     devices = driver.cards.chosen(facts["gpus"])
     cards = [gpu for gpu in facts["gpus"] if gpu["index"] in devices and gpu["memory"]]
     if not cards or len(cards) < len(devices):
         return None
-    had = installed_serve(target).get("devices", devices)
-    ours = facts["held"] * len(set(had) & set(devices)) // max(1, len(had))
-    taken = max(0, sum(gpu["used"] for gpu in cards) - ours)
+    present_devices = installed_serve(target).get("devices", devices)
+    ours_on_these = facts["held"] * len(set(present_devices) & set(devices)) // max(1, len(present_devices))
+    taken = max(0, sum(gpu["used"] for gpu in cards) - ours_on_these)
     free = max(0, sum(usable(gpu["memory"]) for gpu in cards) - taken)
     others = f", beside {', '.join(facts['others'])}" if facts["others"] else ""
-    return Room(devices, free, f"on {len(cards)} x {cards[0]['name']}{others}")
+    return FreeMemory(devices, free, f"on {len(cards)} x {cards[0]['name']}{others}")
 
 
 def installed_serve(target: Target) -> dict[str, Any]:
     return dict(installed_settings(target.service.engine, target.service_facts).get("serve", {}))
 
 
-def fit_of(engine: Engine, found: ModelInfo, room: Room) -> Fit:
+def fit_of(engine: Engine, found: ModelInfo, room: FreeMemory) -> Fit:
     assert engine.sizing
     return Fit(engine.sizing(found), {**asdict(engine.serve), "devices": room.devices}, room.free)
 

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import getpass
 import queue
-import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -12,7 +11,7 @@ from collections.abc import Callable, Sequence
 from gpubox.onhost.runtime.errors import FAILED, Failure
 from gpubox.recipe import Recipe
 from gpubox.remote.session import Session
-from gpubox.report.console import Console
+from gpubox.report.console import Console, ask_user
 from gpubox.report.events import Note, Result, Stopped
 from gpubox.runner.boxes import by_box
 from gpubox.runner.target import Target
@@ -20,14 +19,6 @@ from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets
 
 Work = Callable[[Target], object]
-
-
-def asked(question: str, read: Callable[[str], str]) -> str | None:
-    """None where there is nobody to ask."""
-    try:
-        return read(question) if sys.stdin.isatty() else None
-    except EOFError:
-        return None
 
 
 class Fleet:
@@ -38,7 +29,7 @@ class Fleet:
         self.secrets = secrets
         self.console = console
         self.results = [Result(entry.name, warnings=list(entry.warnings)) for entry in entries]
-        self.errands: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self.main_thread_work: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         secrets.prompt = self.prompt
         console.width = max(len(entry.name) for entry in entries) if len(entries) > 1 else 0
 
@@ -47,9 +38,9 @@ class Fleet:
 
         def ask() -> None:
             with self.console.lock:
-                answers.put(asked(question, read))
+                answers.put(ask_user(question, read))
 
-        self.errands.put(ask)
+        self.main_thread_work.put(ask)
         return answers.get()
 
     def run(self, work: Work, forks: int, batch: int) -> None:
@@ -66,21 +57,21 @@ class Fleet:
         boxes = by_box([entry for entry, _ in pairs])
         slots = threading.Semaphore(forks)
 
-        def visit(box: list[Entry[Recipe]]) -> None:
+        def work_on_box(box: list[Entry[Recipe]]) -> None:
             try:
                 with slots:
                     for entry in box:
-                        self.visit(work, entry, results[entry.name])
+                        self.work_on(work, entry, results[entry.name])
             finally:
-                self.errands.put(None)
+                self.main_thread_work.put(None)
 
         for box in boxes:
-            threading.Thread(target=visit, args=[box], daemon=True).start()
+            threading.Thread(target=work_on_box, args=[box], daemon=True).start()
         for _ in boxes:
-            while errand := self.errands.get():
-                errand()
+            while prompt := self.main_thread_work.get():
+                prompt()
 
-    def visit(self, work: Work, entry: Entry[Recipe], result: Result) -> None:
+    def work_on(self, work: Work, entry: Entry[Recipe], result: Result) -> None:
         emit = functools.partial(self.console.show, entry.name)
         began = time.monotonic()
         target = None
@@ -90,7 +81,8 @@ class Fleet:
                 session = Session(entry.settings.ssh, self.secrets, lambda text: emit(Note(text)))
                 closing.callback(session.close)
 
-                work(target := Target(entry, session, emit, result))
+                target = Target(entry, session, emit, result)
+                work(target)
             except BrokenPipeError:
                 result.code = FAILED
             except Exception as error:

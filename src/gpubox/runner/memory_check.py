@@ -7,7 +7,7 @@ from gpubox.diagnosis.checks import Finding, warning
 from gpubox.engine.sizing import Fit, Serving
 from gpubox.onhost.runtime.errors import FAILED, Failure
 from gpubox.runner import fitting
-from gpubox.runner.fitting import Room
+from gpubox.runner.fitting import FreeMemory
 from gpubox.runner.target import Target
 from gpubox.runner.via import DIRECT, Via
 from gpubox.step import paths_of
@@ -23,21 +23,27 @@ class MemoryCheck:
         self.via = via
         self.driver = fitting.driver_of(target.steps)
         self.is_due = bool(self.engine.sizing) and target.service.name in chosen and NAME not in skipped
-        # Whether at the hub. A header that was out of reach is read once it is here.
-        self.tried: set[bool] = {True} if via.is_offline else set()
+        # Where the header has been looked for. One that was out of reach at the hub is read once it is on the host.
+        self.tried = {"hub"} if via.is_offline else set()
 
     def findings(self) -> list[Finding]:
-        """Nothing is said twice."""
+        """Make the check if it is due and can be made now. No finding is returned twice."""
         target = self.target
         if not (self.is_due and self.driver) or target.plans[target.service.name].identity:
             return []
         model = fitting.gguf_of(self.engine)
-        room = fitting.room_on(target)
+        room = fitting.free_memory(target)
         at_hub = bool(target.plans[model.name].job)
-        troubles = [*target.plans[self.driver.name].findings, *target.plans[model.name].findings]
-        if not room or model.missing_setting or at_hub in self.tried or any(finding.fatal for finding in troubles):
+        place = "hub" if at_hub else "host"
+        earlier_findings = [*target.plans[self.driver.name].findings, *target.plans[model.name].findings]
+        if (
+            not room
+            or model.missing_setting
+            or place in self.tried
+            or any(finding.fatal for finding in earlier_findings)
+        ):
             return []
-        self.tried.add(at_hub)
+        self.tried.add(place)
         try:
             fit = fitting.fit_of(self.engine, fitting.model_info_on(target, at_hub, self.via), room)
         except Failure as failure:
@@ -48,7 +54,7 @@ class MemoryCheck:
         return list(verdict(fit, room, model, self.served()))
 
     def served(self) -> Serving | None:
-        """The settings with which this very model has served here, if it has."""
+        """Return the settings with which this very model has served here, if it has."""
         target = self.target
         facts = target.service_facts
         wanted = self.engine.command(paths_of(target.plans)).argv
@@ -56,35 +62,34 @@ class MemoryCheck:
         return fitting.installed_serve(target) if is_same and (facts["process"] or facts["release"]) else None
 
 
-def verdict(fit: Fit, room: Room, model: HubGguf | OwnGguf, served: Serving | None) -> Iterator[Finding]:
+def verdict(fit: Fit, room: FreeMemory, model: HubGguf | OwnGguf, served: Serving | None) -> Iterator[Finding]:
     quant = fit.sizing.info["selected"]
-    doubt = fit.sizing.uncertainty(fit.serve)
+    uncertainty = fit.sizing.uncertainty(fit.serve)
     need = fit.sizing.need(quant, fit.serve)
     earlier = {**fit.serve, **(served or {})}
     if served and earlier["devices"] == room.devices and need.total <= fit.sizing.need(quant, earlier).total:
         return
     parts = f"weights {need.weights}, cache {need.cache}, overhead {need.overhead}"
     message = f"{quant['name']} needs {need.total} MiB ({parts}), and there are {room.free} {room.place}"
-    message += f"; that is an estimate, since {doubt}" if doubt else ""
+    message += f"; that is an estimate, since {uncertainty}" if uncertainty else ""
     if not fit.fits(quant):
-        yield Finding(NAME, message, remedies(fit, model), fatal=not doubt)
-    elif doubt:
+        yield Finding(NAME, message, remedies(fit, model), fatal=not uncertainty)
+    elif uncertainty:
         yield warning(NAME, message, "the run goes on")
 
 
 def remedies(fit: Fit, model: HubGguf | OwnGguf) -> str:
-    def shorter(context: int) -> list[str]:
-        return ["--set", f"serve.max_context={context}"]
-
-    read = fit.sizing.info["selected"]
-    smallest = fit.quants()[:1]
-    ways = [shorter(context)] if (context := fit.max_context(read)) else []
-    ways += [["--set", f"serve.{setting}={value}"] for setting, value in fit.economies(read).items()]
-    if isinstance(model, HubGguf):
-        if quant := fit.largest_quant():
-            ways.insert(0, model.flags_for(quant))
-        elif not ways:
-            ways = [model.flags_for(each) + shorter(most) for each in smallest if (most := fit.max_context(each))]
+    selected = fit.sizing.info["selected"]
+    ways = []
+    if isinstance(model, HubGguf) and (quant := fit.largest_quant()):
+        ways.append(model.flags_for(quant))
+    if context := fit.max_context(selected):
+        ways.append(["--set", f"serve.max_context={context}"])
+    ways += [["--set", f"serve.{setting}={value}"] for setting, value in fit.economies(selected).items()]
+    if not ways and isinstance(model, HubGguf) and fit.quants():
+        smallest = fit.quants()[0]
+        if context := fit.max_context(smallest):
+            ways.append([*model.flags_for(smallest), "--set", f"serve.max_context={context}"])
     if not ways:
         return "free the cards, or choose a smaller quant or model; for the figures: {inv} fit"
     return f"it would fit with {', or '.join(map(shlex.join, ways))}; for the figures: {{inv}} fit"

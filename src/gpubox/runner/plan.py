@@ -27,7 +27,8 @@ def check_order(steps: Steps) -> None:
             raise ValueError(f"the name {step.name} is taken by another step")
         if not all(isinstance(needed, Step) for needed in step.needs):
             raise ValueError(f"needs= of the step {step.name} takes the steps themselves, not their names")
-        if lacking := [name for name in step.dependencies if name not in earlier]:
+        lacking = [name for name in step.dependencies if name not in earlier]
+        if lacking:
             raise ValueError(f"the step {step.name} needs {lacking[0]}, which does not come before it")
         earlier.append(step.name)
     if sum(isinstance(step, Service) for step in steps) != 1:
@@ -49,9 +50,13 @@ def choose(steps: Steps, options: Options, recipe: str) -> list[Step[Any]]:
 
 
 def blockers(steps: Steps) -> list[str]:
-    """The steps whose troubles stop these."""
-    each = ((*step.dependencies, step.name) if step.blocked_by_dependencies else (step.name,) for step in steps)
-    return list(dict.fromkeys(name for names in each for name in names))
+    """Name the steps whose findings stop these."""
+    names = []
+    for step in steps:
+        if step.blocked_by_dependencies:
+            names += step.dependencies
+        names.append(step.name)
+    return list(dict.fromkeys(names))
 
 
 def require_settings(steps: Steps, chosen: Steps) -> None:
@@ -60,8 +65,8 @@ def require_settings(steps: Steps, chosen: Steps) -> None:
             raise Failure(step.missing_setting, code=USAGE)
 
 
-def concerned(steps: Steps, chosen: Steps) -> list[Step[Any]]:
-    """The steps to observe: the chosen, what they build on, and the service if they could disturb it."""
+def steps_to_probe(steps: Steps, chosen: Steps) -> list[Step[Any]]:
+    """Return the chosen steps, what they build on, and the service if they could affect it."""
     names = {step.name for step in chosen}
     if any(step.affects_server for step in chosen):
         names |= {step.name for step in steps if step.affects_server}
@@ -85,19 +90,24 @@ def plan_all(steps: Steps, facts: Mapping[str, Any], context: Context, forced: C
 
 
 def findings(steps: Steps, plans: Mapping[str, Plan], facts: machine.Facts) -> list[Finding]:
-    """All that is wrong for these steps. What matters only to work is checked only when there is work."""
-    busy = [(step, job.requires) for step in steps if (job := plans[step.name].job)]
-    system = next((asked.system for _, asked in busy if asked.system), "")
-    memory = max((asked.memory for _, asked in busy), default=0)
+    """Return all that is wrong for these steps. What matters only to a job is checked only if there is one."""
+    requirements = []
+    disk_needs = []
+    for step in steps:
+        if job := plans[step.name].job:
+            requirements.append(job.requires)
+            disk_needs.append((step.name, step.folder, job.requires.disk))
+    system = next((each.system for each in requirements if each.system), "")
+    memory = max((each.memory for each in requirements), default=0)
     return [
-        *checks.of_machine(facts, system, any(asked.apt for _, asked in busy), memory),
-        *checks.of_disks(facts, [(step.name, step.folder, asked.disk) for step, asked in busy]),
+        *checks.of_machine(facts, system, any(each.apt for each in requirements), memory),
+        *checks.of_disks(facts, disk_needs),
         *(finding for name in blockers(steps) for finding in plans[name].findings),
     ]
 
 
 def unmet(step: Step[Any], plans: Mapping[str, Plan], chosen: Collection[str]) -> list[str]:
-    """The earlier steps that must run before this one can, and that this run leaves out."""
+    """Name the earlier steps that must run before this one can, and that this run leaves out."""
     if not plans[step.name].job:
         return []
     return [name for name in step.dependencies if name not in chosen and plans[name].job and not plans[name].present]

@@ -1,4 +1,4 @@
-"""Saying everything that is wrong with a host at once, and stopping if any of it is hopeless."""
+"""Preflight: saying everything that is wrong with a host at once, and stopping if any of it is fatal."""
 
 from collections.abc import Collection, Sequence
 
@@ -14,7 +14,7 @@ from gpubox.settings.layers import as_inventory
 
 def of_sudo(target: Target) -> list[Finding]:
     try:
-        target.session.persist(target.session.superuser)
+        target.session.with_reconnect(target.session.superuser)
     except Failure as failure:
         if failure.code != NEEDS_PERSON:
             raise
@@ -22,14 +22,19 @@ def of_sudo(target: Target) -> list[Finding]:
     return []
 
 
-def judge(target: Target, findings: Sequence[Finding], skipped: Collection[str], warn: bool = True) -> None:
+def enforce(target: Target, findings: Sequence[Finding], skipped: Collection[str], warn: bool = True) -> None:
+    """Show the warnings, and raise the fatal findings as one failure."""
     distinct = {finding.message: finding for finding in findings}  # two steps may find the same thing
-    counted = [finding for finding in distinct.values() if finding.check not in skipped]
-    for finding in counted if warn else ():
-        if not finding.fatal:
+    fatal = []
+    for finding in distinct.values():
+        if finding.check in skipped:
+            continue
+        if finding.fatal:
+            fatal.append(finding)
+        elif warn:
             target.result.warnings.append(f"{finding.check}: {finding.message}; {finding.fix}")
             target.emit(Note(f"{finding.message}; {finding.fix} [{finding.check}]", "warning"))
-    if fatal := [finding for finding in counted if finding.fatal]:
+    if fatal:
         raise refusal(target.entry.name, fatal)
 
 
@@ -39,25 +44,25 @@ def fix_of(host: str, finding: Finding) -> str:
 
 def refusal(host: str, fatal: Sequence[Finding]) -> Failure:
     if len(fatal) == 1:
-        name = f" [{fatal[0].check}]" if fatal[0].check in NAMES else ""  # only those can be skipped
-        return Explained(fatal[0].message + name, fix_of(host, fatal[0]), fatal[0].evidence, NEEDS_PERSON)
-    lines = [
-        line
-        for f in fatal
-        for line in (f"[{f.check}] {f.message}", *(f"  {x}" for x in f.evidence), f"  fix: {fix_of(host, f)}")
-    ]
-    return Explained(
-        f"{len(fatal)} things need a person: {', '.join(finding.check for finding in fatal)}", "", lines, NEEDS_PERSON
-    )
+        (finding,) = fatal
+        name = f" [{finding.check}]" if finding.check in NAMES else ""  # only those can be skipped
+        return Explained(finding.message + name, fix_of(host, finding), finding.evidence, NEEDS_PERSON)
+    lines = []
+    for finding in fatal:
+        lines.append(f"[{finding.check}] {finding.message}")
+        lines += [f"  {line}" for line in finding.evidence]
+        lines.append(f"  fix: {fix_of(host, finding)}")
+    names = ", ".join(finding.check for finding in fatal)
+    return Explained(f"{len(fatal)} things need a person: {names}", "", lines, NEEDS_PERSON)
 
 
-def examine(target: Target, skipped: Collection[str]) -> None:
-    """The preflight task. Unlike a run, it tries sudo even when there is no work to do."""
+def check_host(target: Target, skipped: Collection[str]) -> None:
+    """Run the task `preflight`. Unlike a run, it tries sudo even when there is no work to do."""
     target.observe()
     memory = MemoryCheck(target, target.plans, skipped)
     try:
         findings = plan.findings(target.steps, target.plans, target.machine)
-        judge(target, [*of_sudo(target), *findings, *memory.findings()], skipped)
+        enforce(target, [*of_sudo(target), *findings, *memory.findings()], skipped)
         for step in target.steps:
             target.check_as_root(step)
     except Failure as failure:

@@ -19,7 +19,7 @@ from gpubox.steps.verify import Verify
 
 
 def show(target: Target, brief: bool, first_key: FirstKey | None, saver: Saver[Recipe] | None) -> None:
-    """`brief` is for a run on several hosts. With no `first_key`, as in a dry run, no key is made."""
+    """Show the end of a run. `brief` is for several hosts. With no `first_key`, as in a dry run, no key is made."""
     done = {step.name for step in target.result.steps if step.status in ("ok", "changed")}
     verified = [step.name for step in target.steps if isinstance(step, Verify) and step.name in done]
     if verified:

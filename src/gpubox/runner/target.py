@@ -96,16 +96,17 @@ class Target:
         self.session.ask(call(machine.wait_for_boot))
 
     def read_logs(self, earlier: bool = False) -> Diagnosis:
-        """What the server's logs say of its latest start, or of the one before it."""
+        """Diagnose the server's logs, of its latest start or of the one before it."""
         found = self.session.ask(call(logs.of_server, self.service.server, self.reader.landmarks, earlier))
         return self.reader.read_all(found)
 
     def reader_of(self, name: str) -> Reader:
-        """For this step's log. The recipe's signatures are about its own programs, not about apt, git or curl."""
+        """Return the reader for this step's log. The recipe's signatures are not about apt, git or curl."""
         is_general = any(step.name == name and (step.downloads or step.uses_apt) for step in self.steps)
         return Reader() if is_general else self.reader
 
     def explain(self, failure: Failure) -> Failure:
+        """Add the root cause to a failure."""
         failed = next((step.name for step in self.result.steps if step.status == "failed"), "")
         explained = self.reader_of(failed).explain(failure)
         if "network.proxy" in explained.fix:
@@ -114,7 +115,7 @@ class Target:
         return explained
 
     def proxy_advice(self) -> str:
-        """For when the host cannot reach something."""
+        """Name the proxies that the host knows, for when it cannot reach something."""
         known = {} if self.host.network.proxy else self.session.ask(call(proxies.known))
         return "\n".join(
             f"{place} names a proxy, which jobs use only when told to: --set {shlex.quote(f'network.proxy={url}')}"

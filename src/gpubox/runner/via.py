@@ -28,7 +28,7 @@ class Via:
     is_offline = False
 
     def expect(self, target: Target) -> None:
-        """The host is hashing files that it may already have, so its `prepare` may be minutes late."""
+        """Called when the host begins to hash files that it may already have, so that its `prepare` may be late."""
 
     def prepare(self, target: Target, steps: Sequence[Step[Any]], dry_run: bool) -> None:
         """Called once preflight has passed, before anything is changed."""

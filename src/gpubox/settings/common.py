@@ -11,6 +11,7 @@ from gpubox.onhost.net.hub import MIRROR
 
 
 def text(pattern: str, description: str) -> Meta:
+    """Return a constraint on a text setting. The description is for the error message."""
     return Meta(pattern=f"^(?:{pattern})$", description=description)
 
 
@@ -48,9 +49,9 @@ class Invalid(Exception):
 
 
 class Section(Struct, frozen=True):
-    # For a key that a later layer sets, the keys of this section that it puts aside in earlier layers.
+    # For a key that a later layer sets, the keys of this section that are then dropped from earlier layers.
     displaces: ClassVar[Mapping[str, Sequence[str]]] = {}
-    # Those that it puts aside too when an earlier layer has given it another value.
+    # Those that are dropped too, if an earlier layer has given that key another value.
     outdates: ClassVar[Mapping[str, Sequence[str]]] = {}
 
 
@@ -74,9 +75,10 @@ class Network(Section, frozen=True):
     peer_port: Annotated[int, Meta(ge=1024, le=65535)] | None = None
 
     def routes(self, url: str) -> list[str]:
-        """The ways to a URL, best first."""
-        proxied = self.github_proxy and url.startswith("https://github.com/")
-        return [f"{str(self.github_proxy).rstrip('/')}/{url}", url] if proxied else [url]
+        """Return the ways to a URL, best first."""
+        if self.github_proxy and url.startswith("https://github.com/"):
+            return [f"{self.github_proxy.rstrip('/')}/{url}", url]
+        return [url]
 
 
 class Model(Section, frozen=True):
@@ -98,7 +100,10 @@ class Model(Section, frozen=True):
 
     @property
     def hubs(self) -> list[str]:
-        """A mirror could alter a file and its hash together, so by default it serves only pinned files."""
+        """The hubs to download from.
+
+        A mirror could alter a file and its hash together, so it gets only pinned files.
+        """
         if self.endpoints:
             return self.endpoints
         return [MIRROR, *self.publishers] if self.is_pinned else list(self.publishers)
@@ -151,7 +156,7 @@ class Settings(Section, frozen=True):
 
     @property
     def instance_name(self) -> str:
-        """Names the unit and the state on the host."""
+        """The name of the unit and of the state folder on the host."""
         return self.instance or self.recipe
 
 
@@ -167,8 +172,14 @@ def is_loopback(host: str) -> bool:
 
 
 def split_destination(destination: str) -> dict[str, Any]:
-    """[user@]address[:port], as ssh settings. An IPv6 address with a port stands in brackets."""
-    user, _, rest = destination.rpartition("@")
-    found = re.fullmatch(r"\[(.+)\](?::(\d+))?|([^:]+):(\d+)", rest)
-    address, port = (found[1] or found[3], found[2] or found[4]) if found else (rest, None)
-    return {"address": address, **({"user": user} if user else {}), **({"port": int(port)} if port else {})}
+    """Turn [user@]address[:port] into ssh settings. An IPv6 address with a port stands in brackets."""
+    user, _, address = destination.rpartition("@")
+    port = None
+    if found := re.fullmatch(r"\[(.+)\](?::(\d+))?", address) or re.fullmatch(r"([^:]+):(\d+)", address):
+        address, port = found.groups()
+    settings: dict[str, Any] = {"address": address}
+    if user:
+        settings["user"] = user
+    if port:
+        settings["port"] = int(port)
+    return settings

@@ -22,7 +22,7 @@ LOOKALIKES = {
 }
 
 
-class Text(str):
+class Key(str):
     """A key that remembers where it was written."""
 
     origin = ""
@@ -30,7 +30,7 @@ class Text(str):
 
 
 def plain(data: Any) -> Any:
-    """The data with keys that no longer know their origin."""
+    """Return the data with keys that no longer know their origin."""
     return {str(key): plain(value) for key, value in data.items()} if isinstance(data, dict) else data
 
 
@@ -52,15 +52,16 @@ def text_of(path: Path) -> str:
 
 
 def parse(source: str, name: str, numbered: bool = False) -> Any:
+    """Parse YAML to plain data. An error gives `name`, and with `numbered` the line's number."""
     reader = Reader(name, numbered)
     try:
         node = yaml.compose(source, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
-        # The parser often stumbles a line after the real slip.
         line = error.problem_mark.line if error.problem_mark else 0
-        for number, written in enumerate(source.splitlines()[: line + 1]):
-            if slip := next((why for char, why in LOOKALIKES.items() if char in written.partition("#")[0]), None):
-                raise usage_error(reader.where(number), f"has {slip}") from None
+        for number, written in enumerate(source.splitlines()[: line + 1]):  # the parser often fails a line late
+            for character, advice in LOOKALIKES.items():
+                if character in written.partition("#")[0]:
+                    raise usage_error(reader.where(number), f"has {advice}") from None
         raise usage_error(reader.where(line), f"is not valid YAML: {error.problem}") from None
     except (yaml.YAMLError, RecursionError) as error:
         raise usage_error(name, f"is not valid YAML: {str(error).splitlines()[0]}") from None
@@ -71,24 +72,24 @@ class Reader:
     def __init__(self, name: str, numbered: bool) -> None:
         self.name = name
         self.numbered = numbered
-        self.spent = 0
+        self.size = 0
 
     def where(self, line: int) -> str:
         return f"{self.name}:{line + 1}" if self.numbered else self.name
 
     def value(self, node: yaml.Node, depth: int, secret: bool = False) -> Any:
-        """What is `secret` is any text at all, and is not repeated in an error."""
-        self.spent += len(node.value) + 2 if isinstance(node, yaml.ScalarNode) else 4
-        if self.spent > LIMIT or depth > DEPTH:
+        """Convert a node. A `secret` value may be any text at all, and is not repeated in an error."""
+        self.size += len(node.value) + 2 if isinstance(node, yaml.ScalarNode) else 4
+        if self.size > LIMIT or depth > DEPTH:
             raise usage_error(self.name, f"expands past the limit of 1 MB or {DEPTH} levels; look at its aliases")
         if isinstance(node, yaml.MappingNode):
             return self.mapping(node, depth + 1, secret)
         if isinstance(node, yaml.SequenceNode):
             return [self.value(item, depth + 1, secret) for item in node.value]
         assert isinstance(node, yaml.ScalarNode)
-        slip = re.search(r"^[“”‘’\u3000\xa0]|[\u3000\xa0]$|(?<=[!-~])[：，]|(?<=:)[\u3000\xa0]", node.value)
-        if slip and not (node.style or secret):
-            raise usage_error(self.where(node.start_mark.line), f"{node.value!r} has {LOOKALIKES[slip[0]]}")
+        typo = re.search(r"^[“”‘’\u3000\xa0]|[\u3000\xa0]$|(?<=[!-~])[：，]|(?<=:)[\u3000\xa0]", node.value)
+        if typo and not (node.style or secret):
+            raise usage_error(self.where(node.start_mark.line), f"{node.value!r} has {LOOKALIKES[typo[0]]}")
         return None if node.tag.endswith(":null") else node.value
 
     def mapping(self, node: yaml.MappingNode, depth: int, secret: bool) -> dict[str, Any]:
@@ -108,7 +109,7 @@ class Reader:
             elif name in own:
                 raise usage_error(where, f"the key {name} is repeated")
             else:
-                key = Text(name)
+                key = Key(name)
                 key.origin = where
                 key.folder = Path(self.name).parent if self.numbered else Path()
                 own[key] = value

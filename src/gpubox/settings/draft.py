@@ -1,4 +1,4 @@
-"""--save: which entries of an inventory get which values, and its new texts. Nothing is written here."""
+"""For --save: which entries of an inventory get which values, and its new texts. Nothing is written here."""
 
 import collections
 import functools
@@ -39,7 +39,7 @@ class Draft(Generic[S]):
         self.changes: dict[Path, Values] = collections.defaultdict(dict)
 
     def addition(self, entry: Entry[S], instances: Collection[str] = ()) -> Addition:
-        """`instances` are the others that its host has."""
+        """Work out what to save of this entry. `instances` are the others that its host has."""
         inventory = self.inventory
         recipe = entry.given["recipe"] if self.with_recipe or "recipe" in entry.overrides else ""
         wanted = inventory.entry(entry.name, recipe, entry.overrides)
@@ -67,7 +67,7 @@ class Draft(Generic[S]):
         return {server_of(entry): entry.name for entry in self.inventory.others([])}
 
     def name_for_second(self, host: str, wanted: Entry[S]) -> str:
-        """That of the entry which this server has already, or else HOST-INSTANCE."""
+        """Return the name of the entry that this server has already, or else HOST-INSTANCE."""
         instance = wanted.settings.instance_name
         if name := self.names_by_server.get(server_of(wanted)):
             return name
@@ -76,43 +76,61 @@ class Draft(Generic[S]):
         return next(name for name in names if name not in self.inventory.names and name not in self.inventory.members)
 
     def add(self, additions: Sequence[Addition], groups: Sequence[str]) -> None:
-        """A group gets the values if all its hosts are to have them. A host gets them if it would still lack them."""
+        """Give the values to a group if all its hosts are to have them, and to each host that would still lack them."""
         by_name = {addition.name: addition for addition in additions if addition.values}
-        shared: dict[str, Addition] = {}
+        by_group = {}
         for group in groups:
-            members = [by_name.get(name) for name in self.inventory.members[group]]
-            first = members[0]
-            if first and all(each and each.values == first.values and not each.is_second for each in members):
-                shared[group] = first
-        self.write("groups", shared)
-        served = {name for group in shared for name in self.inventory.members[group]}
-        self.write("hosts", {name: each for name, each in by_name.items() if not (name in served and self.holds(each))})
+            shared = shared_addition([by_name.get(name) for name in self.inventory.members[group]])
+            if shared:
+                by_group[group] = shared
+        self.write("groups", by_group)
+        in_groups = {name for group in by_group for name in self.inventory.members[group]}
+        by_host = {name: each for name, each in by_name.items() if not (name in in_groups and self.is_in_force(each))}
+        self.write("hosts", by_host)
         for addition in by_name.values():
-            if not self.holds(addition):
+            if not self.is_in_force(addition):
                 raise Failure(f"with the other settings of {addition.name}, they would mean something else")
 
-    def holds(self, addition: Addition) -> bool:
-        """The login that was typed before a host's name is no part of its entry."""
-        login = {"ssh": {"user": addition.settings.ssh.user}} if addition.settings.ssh.user else {}
-        login = merge(login, {"ssh": {"port": addition.settings.ssh.port}} if addition.settings.ssh.port else {})
-        return self.inventory.entry(addition.name, "", merge(login, addition.secrets)).settings == addition.settings
+    def is_in_force(self, addition: Addition) -> bool:
+        """Whether the entry now gives the run's settings, but for secrets and a login typed before its name."""
+        ssh = addition.settings.ssh
+        login = {key: value for key, value in (("user", ssh.user), ("port", ssh.port)) if value}
+        unsaved = merge({"ssh": login} if login else {}, addition.secrets)
+        return self.inventory.entry(addition.name, "", unsaved).settings == addition.settings
 
     def write(self, part: str, additions: dict[str, Addition]) -> None:
-        """Each goes into the last file that has its entry, or else into the last of all."""
+        """Edit the texts. `part` is hosts or groups."""
+        if not additions:
+            return
         old = self.inventory
         by_file: dict[Path, Values] = collections.defaultdict(dict)
         for name, addition in additions.items():
-            tables = [(path, getattr(file, part)) for path, file in zip(old.texts, old.files, strict=True)]
-            path, table = next((pair for pair in reversed(tables) if name in pair[1]), tables[-1])
-            own = editing.without_nulls(plain(table.get(name, {})))
-            displaced = missing(own, layered(own, addition.values, type(addition.settings)))
+            path, entry = self.find_entry(part, name)
+            own = editing.without_nulls(plain(entry))
+            displaced = removals(own, layered(own, addition.values, type(addition.settings)))
             by_file[path][name] = merge(displaced, addition.values)
             self.changes[path] = merge(self.changes[path], {part: {name: addition.values}})
-        if by_file:
-            texts = {path: editing.edited(old.texts[path], {part: changes}) for path, changes in by_file.items()}
-            self.inventory = Inventory(list(old.texts), old.find, old.default, old.texts | texts)
-            if all_but(self.inventory, part, additions) != all_but(old, part, additions):
-                raise Failure("other entries would change with them")
+        texts = {path: editing.edited(old.texts[path], {part: changes}) for path, changes in by_file.items()}
+        self.inventory = Inventory(list(old.texts), old.find, old.default, old.texts | texts)
+        if all_but(self.inventory, part, additions) != all_but(old, part, additions):
+            raise Failure("other entries would change with them")
+
+    def find_entry(self, part: str, name: str) -> tuple[Path, Values]:
+        """Return the last file that has the entry, or else the last of all, and what the entry holds there."""
+        paths = list(self.inventory.texts)
+        for path, file in zip(reversed(paths), reversed(self.inventory.files), strict=True):
+            if name in getattr(file, part):
+                return path, getattr(file, part)[name]
+        return paths[-1], {}
+
+
+def shared_addition(additions: list[Addition | None]) -> Addition | None:
+    """Return the first, if all are to add the same values to entries that exist."""
+    first = additions[0]
+    for addition in additions:
+        if not (first and addition) or addition.values != first.values or addition.is_second:
+            return None
+    return first
 
 
 def server_of(entry: Entry[S]) -> object:
@@ -120,23 +138,24 @@ def server_of(entry: Entry[S]) -> object:
 
 
 def all_but(inventory: Inventory[S], part: str, names: Collection[str]) -> object:
+    """Return what the inventory's files hold, but for these entries."""
     blank: Values = {name: {} for name in names}
     return [file._replace(**{part: getattr(file, part) | blank}) for file in inventory.files]
 
 
-def missing(old: Values, new: Values) -> Values:
-    """The keys that only the old has, each with None."""
+def removals(old: Values, new: Values) -> Values:
+    """Return the keys that only the old values have, each with None."""
     gone: Values = {}
     for key, value in old.items():
         if key not in new:
             gone[key] = None
-        elif isinstance(value, dict) and isinstance(new[key], dict) and (inner := missing(value, new[key])):
+        elif isinstance(value, dict) and isinstance(new[key], dict) and (inner := removals(value, new[key])):
             gone[key] = inner
     return gone
 
 
 def differences(old: Values, new: Values) -> Values:
-    """The values of the new that the old lacks, or has otherwise."""
+    """Return the new values that the old lack, or have otherwise."""
     found: Values = {}
     for key, value in new.items():
         if isinstance(value, dict) and isinstance(old.get(key), dict):
@@ -148,4 +167,7 @@ def differences(old: Values, new: Values) -> Values:
 
 def dotted(values: Values) -> Iterator[str]:
     for key, value in values.items():
-        yield from (f"{key}.{inner}" for inner in dotted(value)) if isinstance(value, dict) else [key]
+        if isinstance(value, dict):
+            yield from (f"{key}.{inner}" for inner in dotted(value))
+        else:
+            yield key

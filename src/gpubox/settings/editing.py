@@ -40,7 +40,7 @@ def edited(text: str, changes: Changes) -> str:
 
 
 def inline(value: Any) -> str:
-    """A value, or a node of the document, on one line."""
+    """Return a value, or a node of the document, as one line of YAML."""
     if isinstance(value, Alias):
         return f"*{value.name}"
     if isinstance(value, yaml.MappingNode | dict):
@@ -113,7 +113,10 @@ class Editor:
             self.replace(pair, start_of(value), end_of(value), inline(self.overlaid(value, change)))
 
     def overlaid(self, node: yaml.Node | None, change: Any) -> Any:
-        """The node's value with the change, for this place alone. A merge is shallow, so lower levels are copied."""
+        """Return the node's value with the change, for this place alone.
+
+        A merge is shallow, so lower levels are copied.
+        """
         if not isinstance(change, dict):
             return change
         if not (node and is_mapping(node)):
@@ -126,7 +129,7 @@ class Editor:
         return {name: self.overlaid(child(node, name), change) for name, change in changes.items()}
 
     def put_under_merge(self, pair: Pair, changes: Changes) -> None:
-        """Others refer to this mapping, so it stays as it is, and the changes stand beside it."""
+        """Put the changes beside a mapping that others refer to, and leave that mapping as it is."""
         key, value = pair
         overrides = self.overrides(value, changes)
         if value.flow_style:  # type: ignore[attr-defined]
@@ -152,7 +155,7 @@ class Editor:
             self.insert(position, write({name: value}, column))
 
     def remove(self, mapping: yaml.MappingNode, pair: Pair, removed: list[Pair]) -> None:
-        """With its comma, or with its line if nothing else is on that."""
+        """Remove a pair with its comma, or with its line if nothing else is on that."""
         start = start_of(pair[0])
         end = end_of(pair[1])
         index = mapping.value.index(pair)
@@ -170,7 +173,7 @@ class Editor:
         self.replace(pair, start, end, "")
 
     def replace(self, pair: Pair, start: int, end: int, text: str) -> None:
-        """The old value's comments go above its key, and its anchors to their first aliases."""
+        """Replace a stretch of the pair. Its comments go above its key, and its anchors to their first aliases."""
         key, value = pair
         for comment in self.comments_between(start, end, pair):
             self.insert(self.line_start(start_of(key)), " " * key.start_mark.column + comment + self.newline)
@@ -187,7 +190,7 @@ class Editor:
         yield from re.findall(r"#[^\r\n]*", self.text[start:end])
 
     def block(self, values: Changes, column: int) -> str:
-        """Lines that each begin with a line break."""
+        """Return the values as lines, each of which begins with a line break."""
         options: dict[str, Any] = {"indent": self.step, "width": WIDTH, "sort_keys": False, "allow_unicode": True}
         lines = yaml.dump(without_nulls(values), Dumper=Dumper, **options).splitlines()
         return "".join(self.newline + " " * column + line for line in lines)

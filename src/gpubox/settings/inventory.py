@@ -14,7 +14,7 @@ from gpubox.onhost.runtime.errors import Failure
 from gpubox.settings import document, inventory_files, references
 from gpubox.settings.common import Invalid, Serve, Settings, split_destination
 from gpubox.settings.document import plain, usage_error
-from gpubox.settings.layers import anchored, folder_of, layered, merge, only, written_key
+from gpubox.settings.layers import folder_of, layered, merge, only, with_absolute_paths, written_key
 from gpubox.settings.validation import fields, keys_of, validate
 
 S = TypeVar("S", bound=Settings)
@@ -30,7 +30,7 @@ class Entry(msgspec.Struct, Generic[S], frozen=True):
 
 
 class Named(msgspec.Struct, Generic[S], frozen=True):
-    """A recipe's settings, and its name. Settings that are written for one name suit every recipe of that name."""
+    """A recipe's class and its name. Settings that are written for one name suit every recipe of that name."""
 
     name: str
     kind: type[S]
@@ -42,9 +42,10 @@ class Layer(msgspec.Struct, frozen=True):
 
 
 class Inventory(Generic[S]):
-    """`find(written, where)` gives a recipe, and `default` is the one for entries that name none.
+    """The entries of one or more inventory files.
 
-    `texts` stand for those of some of the files.
+    `find(written, where)` looks up a recipe, and `default` is the one for entries that name none. `texts` are used in
+    place of what those files hold.
     """
 
     def __init__(
@@ -65,17 +66,20 @@ class Inventory(Generic[S]):
         self.members = {name: self.members_of(name) for file in self.files for name in file.groups}
         self.names = {**self.hosts, **{host: None for hosts in self.members.values() for host in hosts}}
         for name in self.names or [""]:
-            self.checked(self.written(name))
+            self.validated(self.written(name))
         for name, members in self.members.items():
             if not members:
-                self.checked(self.written("", [name]))
+                self.validated(self.written("", [name]))
 
     def origin(self, key: str) -> str:
         return str(getattr(key, "origin", self.where))
 
     def members_of(self, group: str) -> dict[str, None]:
-        hosts = next(filter(None, (file.groups.get(group, {}).get("hosts") for file in reversed(self.files))), None)
-        names = hosts.replace(",", " ").split() if isinstance(hosts, str) else hosts or []
+        """Return the group's hosts as the last file that lists any has them, in order."""
+        hosts: Any = []
+        for file in self.files:
+            hosts = file.groups.get(group, {}).get("hosts") or hosts
+        names = hosts.replace(",", " ").split() if isinstance(hosts, str) else hosts
         if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
             raise usage_error(self.origin(group), f"groups.{group}.hosts must be a list of host names")
         if group in self.hosts:
@@ -91,43 +95,49 @@ class Inventory(Generic[S]):
         return list(dict.fromkeys(host for name in names for host in groups.get(name, [name])))
 
     def written(self, name: str, more_groups: Sequence[str] = ()) -> list[list[dict[str, Any]]]:
-        """The entry's layers, each as every file has it."""
+        """Return the entry's layers (defaults, its groups, the host), each as every file has it."""
         titles = [*(title for title, members in self.members.items() if name in members), *more_groups]
         groups = [[file.settings_of(title) for file in self.files] for title in titles]
         return [[file.defaults for file in self.files], *groups, [file.hosts.get(name, {}) for file in self.files]]
 
     def last_named(self, written: list[list[dict[str, Any]]]) -> str:
-        return next(filter(None, reversed([self.recipe_of(part) for layer in written for part in layer])), "")
+        """Return the recipe that the last of these layers names, if any does."""
+        recipe = ""
+        for layer in written:
+            for part in layer:
+                recipe = self.recipe_of(part) or recipe
+        return recipe
 
-    def checked(self, written: list[list[dict[str, Any]]]) -> list[Layer]:
-        """A layer is written for the recipe that it names, or inherits in its own file; or else for the entry's.
+    def validated(self, written: list[list[dict[str, Any]]]) -> list[Layer]:
+        """Validate each layer against the recipe that it names, or inherits in its own file, or else the entry's.
 
-        The last layer is empty, and has the entry's.
+        One more layer is added, which is empty and has the entry's recipe.
         """
-        own = self.last_named(written) or self.default
+        entry_recipe = self.last_named(written) or self.default
+        recipe_by_file = [entry_recipe] * len(self.files)
         layers = []
-        inherited = [own] * len(self.files)
-        for number, part in (pair for layer in written for pair in enumerate(layer)):
-            recipe = inherited[number] = self.recipe_of(part) or inherited[number]
-            kind = Settings if part.keys() <= fields(Settings).keys() else self.find(recipe, self.where).kind
-            layers.append(Layer(recipe, anchored(validate(part, kind, self.where))))
-        return [*layers, Layer(own, {})]
+        for layer in written:
+            for number, part in enumerate(layer):
+                recipe = self.recipe_of(part) or recipe_by_file[number]
+                recipe_by_file[number] = recipe
+                kind = Settings if suits_any_recipe(part) else self.find(recipe, self.where).kind
+                layers.append(Layer(recipe, with_absolute_paths(validate(part, kind, self.where))))
+        return [*layers, Layer(entry_recipe, {})]
 
     def recipe_of(self, layer: dict[str, Any]) -> str:
         if not layer.get("recipe"):
             return ""
         key = written_key(layer, "recipe")
-        recipe = located(str(layer["recipe"]), folder_of(key))
+        recipe = locate(str(layer["recipe"]), folder_of(key))
         self.find(recipe, self.origin(key))
         return recipe
 
     def merged(self, layers: list[Layer], recipe: Named[S]) -> tuple[dict[str, Any], list[str]]:
-        """What the layers hold for this recipe, and the sections of the entry's own that it leaves out."""
+        """Return what the layers hold for this recipe, and the sections of the entry's own that are left out."""
         given: dict[str, Any] = {}
         left_out: list[str] = []
         for layer in layers:
-            common = layer.values.keys() <= fields(Settings).keys()
-            suits = common or self.find(layer.recipe, self.where).name == recipe.name
+            suits = suits_any_recipe(layer.values) or self.find(layer.recipe, self.where).name == recipe.name
             values = only(layer.values, keys_of(recipe.kind) if suits else [*keys_of(Settings), *recipe.kind.inherits])
             if layer.recipe == layers[-1].recipe:
                 left_out += [key for key, value in layer.values.items() if values.get(key, {}) != value]
@@ -135,9 +145,9 @@ class Inventory(Generic[S]):
         return given, left_out
 
     def implied(self, name: str, chosen: str, wanted: str, why: str) -> str:
-        """The recipe for an entry when a flag implies one. Only that of `defaults` gives way to it."""
+        """Return the recipe for an entry when a flag implies one. Only the recipe of `defaults` gives way to it."""
         written = self.written(self.known_as(name))
-        recipe = located(chosen, Path(), *self.folders) or self.last_named(written)
+        recipe = locate(chosen, Path(), *self.folders) or self.last_named(written)
         if recipe and self.find(recipe, "--recipe").name == wanted:
             return recipe
         if chosen or self.last_named(written[1:]):
@@ -146,12 +156,15 @@ class Inventory(Generic[S]):
         return wanted
 
     def known_as(self, name: str) -> str:
-        """The entry that USER@NAME:PORT means."""
+        """Return the name of the entry that USER@NAME:PORT means."""
         address: str = split_destination(name)["address"]
         return name if name in self.names or address not in self.names else address
 
     def others(self, names: Sequence[str]) -> Iterator[Entry[S]]:
-        """The entries besides these. One whose settings do not hold together says so when it is used."""
+        """Yield the entries besides these.
+
+        One whose settings are invalid is passed over, and says so when it is used.
+        """
         chosen = set(map(self.known_as, names))
         for name in self.names:
             if name not in chosen:
@@ -159,27 +172,33 @@ class Inventory(Generic[S]):
                     yield self.entry(name, "", {})
 
     def entry(self, name: str, chosen: str, overrides: dict[str, Any]) -> Entry[S]:
-        """`chosen` is the recipe that the command line names, if any."""
-        typed = split_destination(name)
-        known = self.known_as(name)
-        layers = self.checked(self.written(known))
-        written = located(chosen or str(overrides.get("recipe", "")), Path(), *self.folders) or layers[-1].recipe
-        recipe = self.find(written, "--recipe")
+        """Return a host's settings. `chosen` is the recipe that the command line names, if any."""
+        layers = self.validated(self.written(self.known_as(name)))
+        on_command_line = locate(chosen or str(overrides.get("recipe", "")), Path(), *self.folders)
+        written_recipe = on_command_line or layers[-1].recipe
+        recipe = self.find(written_recipe, "--recipe")
         given, left_out = self.merged(layers, recipe)
         if name:
-            from_name = {} if "address" in given.get("ssh", {}) else split_destination(known)
-            explicit = {} if name in self.hosts else {key: value for key, value in typed.items() if key != "address"}
-            lower, upper = (validate({"ssh": ssh}, Settings, f"--host {name}") for ssh in (from_name, explicit))
-            given = merge(merge(lower, given), upper)
-        changes = anchored(validate(overrides, recipe.kind, "--set"))
-        given = {**layered(given, changes, recipe.kind), "recipe": written}
-        sections = ", ".join(dict.fromkeys(left_out))
-        warnings = [f"leaving out settings written for another recipe: {sections}"] if sections and name else []
-        return Entry(name, self.settled(given, recipe), given, changes, warnings)
+            given = self.with_destination(name, given)
+        changes = with_absolute_paths(validate(overrides, recipe.kind, "--set"))
+        given = {**layered(given, changes, recipe.kind), "recipe": written_recipe}
+        warnings = []
+        if name and left_out:
+            warnings.append(f"leaving out settings written for another recipe: {', '.join(dict.fromkeys(left_out))}")
+        return Entry(name, self.to_settings(given, recipe), given, changes, warnings)
 
-    def settled(self, given: dict[str, Any], recipe: Named[S]) -> S:
+    def with_destination(self, name: str, given: dict[str, Any]) -> dict[str, Any]:
+        """Take the address from the entry's name if it has none. A user or a port that --host adds outranks its own."""
+        from_name = {} if "address" in given.get("ssh", {}) else split_destination(self.known_as(name))
+        typed = {} if name in self.hosts else split_destination(name)
+        typed.pop("address", None)
+        lower = validate({"ssh": from_name}, Settings, f"--host {name}")
+        upper = validate({"ssh": typed}, Settings, f"--host {name}")
+        return merge(merge(lower, given), upper)
+
+    def to_settings(self, given: dict[str, Any], recipe: Named[S]) -> S:
         try:
-            values = references.resolved(given)
+            values = references.with_secrets(given)
             if values != given:  # what refers to a secret could not be checked before
                 values = validate(values, recipe.kind, self.where)
             settings = msgspec.convert({**plain(values), "recipe": recipe.name}, recipe.kind)
@@ -190,8 +209,12 @@ class Inventory(Generic[S]):
             raise usage_error(self.where, f"the settings do not suit {recipe.name}: {error}") from None
 
 
+def suits_any_recipe(values: dict[str, Any]) -> bool:
+    return values.keys() <= fields(Settings).keys()
+
+
 def with_own_log(settings: S) -> S:
-    """A second instance of a recipe has its name in the default log's."""
+    """Give a second instance of a recipe a default log with its own name in it."""
     serve = getattr(settings, "serve", None)
     if settings.instance_name == settings.recipe or not isinstance(serve, Serve):
         return settings
@@ -199,8 +222,8 @@ def with_own_log(settings: S) -> S:
     return replace(settings, serve=replace(serve, log=f"{stem}-{settings.instance}{suffix}"))
 
 
-def located(recipe: str, *folders: Path) -> str:
-    """A recipe's name as it is, or its file's whole path, in the first of these folders that has it."""
+def locate(recipe: str, *folders: Path) -> str:
+    """Return a recipe's name as it is, or its file's full path, in the first of these folders that has it."""
     if not recipe.endswith(".py"):
         return recipe
     paths = [(folder / os.path.expanduser(recipe)).resolve() for folder in folders]

@@ -38,13 +38,17 @@ class File(NamedTuple):
 
 
 def chosen(flags: Sequence[str], must_exist: bool = True) -> list[Path]:
-    """Those of --inventory, or else of the variable, or else the usual one if it is there."""
-    if named := [Path(flag).expanduser() for flag in flags if flag]:
-        return named
-    named = [Path(part).expanduser() for part in os.environ.get(VARIABLE, "").split(os.pathsep) if part]
-    if absent := [path for path in named if must_exist and not path.exists()]:
-        raise usage_error(VARIABLE, f"{absent[0]} does not exist")
-    return named or ([DEFAULT] if DEFAULT.is_file() or not must_exist else [])
+    """Return the files of --inventory, or else those of the variable, or else the usual one if it is there."""
+    paths = [Path(flag).expanduser() for flag in flags if flag]
+    if paths:
+        return paths
+    paths = [Path(part).expanduser() for part in os.environ.get(VARIABLE, "").split(os.pathsep) if part]
+    for path in paths:
+        if must_exist and not path.exists():
+            raise usage_error(VARIABLE, f"{path} does not exist")
+    if paths:
+        return paths
+    return [DEFAULT] if DEFAULT.is_file() or not must_exist else []
 
 
 def read(path: Path, text: str) -> File:

@@ -9,11 +9,13 @@ from typing import Any
 import yaml
 
 from gpubox.settings import document
-from gpubox.settings.document import Text, plain, usage_error
+from gpubox.settings.common import Section
+from gpubox.settings.document import Key, plain, usage_error
 from gpubox.settings.secrets import SECRET_SECTION
 from gpubox.settings.validation import fields, is_section
 
 LOCAL_FILES = ("identity_file", "known_hosts", "config_file")
+MODEL = r"(?:https://)?(?:(?:hf|huggingface)\.co/)?(\w[\w.-]*/\w[\w.-]*)/?(?::(\w[\w.-]*))?"
 
 
 def merge(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
@@ -25,13 +27,11 @@ def merge(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
 
 
 def layered(lower: dict[str, Any], upper: dict[str, Any], kind: type) -> dict[str, Any]:
-    """The upper settings over the lower, less those that they displace."""
+    """Put the upper settings over the lower, and drop the lower ones that they displace."""
     kept = dict(lower)
     for name, section in fields(kind).items():
         if is_section(section) and name in lower:
-            displaced = {key for written in upper.get(name, {}) for key in section.displaces.get(written, ())}
-            changed = [key for key, value in upper.get(name, {}).items() if lower[name].get(key, value) != value]
-            displaced |= {key for written in changed for key in section.outdates.get(written, ())}
+            displaced = displaced_keys(section, lower[name], upper.get(name, {}))
             kept[name] = {key: value for key, value in lower[name].items() if key not in displaced}
     return merge(kept, upper)
 
@@ -58,27 +58,34 @@ def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
         if value is None:
             raise usage_error("--set", f"{path} has no value")
         for name in reversed(path.split(".")):
-            key = Text(name)
+            key = Key(name)
             key.origin = "--set"
             value = {key: value}
         layer = merge(layer, value)
     return layer
 
 
+def displaced_keys(section: type[Section], lower: dict[str, Any], upper: dict[str, Any]) -> set[str]:
+    displaced: set[str] = set()
+    for key, value in upper.items():
+        displaced.update(section.displaces.get(key, ()))
+        if key in lower and lower[key] != value:
+            displaced.update(section.outdates.get(key, ()))
+    return displaced
+
+
 def parse_model(written: str) -> dict[str, Any]:
-    """--model OWNER/NAME[:QUANT], as a layer. The hub's address may stand before it, as when it is pasted."""
-    found = re.fullmatch(
-        r"(?:https://)?(?:(?:hf|huggingface)\.co/)?(\w[\w.-]*/\w[\w.-]*)/?(?::(\w[\w.-]*))?", written.strip()
-    )
+    """Turn --model OWNER/NAME[:QUANT] into a layer. The hub's address may stand before it, as when it is pasted."""
+    found = re.fullmatch(MODEL, written.strip())
     if not found:
-        raise usage_error(
-            "--model", f"{written!r} is not OWNER/NAME or OWNER/NAME:QUANT; a file on the box is model.path"
-        )
-    return {"model": {"repo": found[1], **({"quant": found[2]} if found[2] else {})}}
+        reason = f"{written!r} is not OWNER/NAME or OWNER/NAME:QUANT; a file on the box is model.path"
+        raise usage_error("--model", reason)
+    repo, quant = found.groups()
+    return {"model": {"repo": repo, "quant": quant} if quant else {"repo": repo}}
 
 
 def only(values: dict[str, Any], keys: Collection[str], prefix: str = "") -> dict[str, Any]:
-    """The values of these dotted keys."""
+    """Return the values of these dotted keys."""
     kept = {}
     for name, value in values.items():
         if prefix + name in keys:
@@ -89,7 +96,7 @@ def only(values: dict[str, Any], keys: Collection[str], prefix: str = "") -> dic
 
 
 def written_key(data: Any, dotted: str) -> str:
-    """The deepest part of a dotted key that was written somewhere, and so knows its origin."""
+    """Return the deepest part of a dotted key that was written somewhere, and so knows its origin."""
     found = ""
     for name in dotted.split("."):
         if not isinstance(data, dict) or name not in data:
@@ -100,12 +107,12 @@ def written_key(data: Any, dotted: str) -> str:
 
 
 def folder_of(key: str) -> Path:
-    """That of the file in which the key was written, or else the current one."""
+    """Return the folder of the file in which the key was written, or else the current one."""
     return getattr(key, "folder", Path())
 
 
-def anchored(values: dict[str, Any]) -> dict[str, Any]:
-    """The values with the controller's own paths made absolute."""
+def with_absolute_paths(values: dict[str, Any]) -> dict[str, Any]:
+    """Make the paths of the controller's own files absolute."""
     for key, value in values.get("ssh", {}).items():
         if key in LOCAL_FILES:
             values["ssh"][key] = str((folder_of(key) / os.path.expanduser(value)).absolute())

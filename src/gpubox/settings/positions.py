@@ -40,7 +40,7 @@ class Positions(yaml.SafeLoader):
         return self.aliases.get(id(node), [])
 
     def name_of(self, node: yaml.Node) -> str:
-        """The anchor by which this value can be referred to, if it has one."""
+        """Return the anchor by which this value can be referred to, if it has one."""
         return node.name if isinstance(node, Alias) else self.names.get(id(node), "")
 
 
@@ -53,7 +53,7 @@ def is_mapping(node: yaml.Node) -> bool:
 
 
 def child(node: yaml.Node, name: str, own: bool = True) -> yaml.Node | None:
-    """The mapping's value for this key. Without `own`, only one that it has by a merge."""
+    """Return the mapping's value for this key. Without `own`, return only one that it has by a merge."""
     pairs = resolved(node).value if is_mapping(node) else []
     found = [value for key, value in pairs if own and key.value == name]
     for merged in (resolved(value) for key, value in pairs if key.tag.endswith(":merge")):
@@ -79,6 +79,6 @@ def start_of(node: yaml.Node) -> int:
 
 
 def end_of(node: yaml.Node) -> int:
-    """A block ends with its last value, before the comments that follow it."""
+    """Return where the node ends. A block ends with its last value, before the comments that follow it."""
     is_block = isinstance(node, yaml.CollectionNode) and not node.flow_style
     return end_of(children(node)[-1]) if is_block else int(node.end_mark.index)

@@ -30,12 +30,12 @@ def register(key: str, text: str) -> None:
         os.environ[redaction.PREFIX + name] = value
 
 
-def resolved(data: Any, key: str = "") -> Any:
-    """The settings with their secrets in them."""
+def with_secrets(data: Any, key: str = "") -> Any:
+    """Return the settings with their secrets in place of the references."""
     if isinstance(data, dict):
-        return {name: resolved(value, f"{key}.{name}".lstrip(".")) for name, value in data.items()}
+        return {name: with_secrets(value, f"{key}.{name}".lstrip(".")) for name, value in data.items()}
     if isinstance(data, list):
-        return [resolved(value, key) for value in data]
+        return [with_secrets(value, key) for value in data]
     if not isinstance(data, str):
         return data
     register(key, data)

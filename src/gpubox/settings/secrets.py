@@ -48,7 +48,10 @@ class Secrets:
                 self.in_settings.update(filter(is_distinctive, redaction.secrets_in(name, value)))
 
     def redact(self, text: str) -> str:
-        """All output goes through here. Passwords are left out, since none reaches it and one may be a common word."""
+        """Hide the secrets in any output.
+
+        Passwords are not looked for, since none is ever shown and one may be a word.
+        """
         longest_first = sorted(self.in_settings, key=len, reverse=True)
         for secret in filter(None, (*longest_first, self.known("api"), self.known("hub"))):
             text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", MASK, text)
@@ -146,5 +149,5 @@ def is_secret_variable(key: str, value: object) -> bool:
 
 
 def is_distinctive(secret: str) -> bool:
-    """A short secret or a number could stand for anything, so it is redacted only in its URL or after its name."""
+    """Whether to hide this secret wherever it appears. A short one or a number could stand for anything."""
     return len(secret) >= redaction.SHORTEST and not secret.isdigit()

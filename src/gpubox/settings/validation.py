@@ -1,4 +1,4 @@
-"""Checking plain data against a section's types, with errors that name the place, the key and the cure."""
+"""Checking plain data against a section's types, with errors that name the place, the key and the fix."""
 
 import difflib
 import functools
@@ -30,15 +30,15 @@ def is_section(kind: Any) -> bool:
 
 
 def keys_of(section: type, prefix: str = "") -> list[str]:
-    """Every dotted key."""
-    nested = (
-        keys_of(kind, f"{prefix}{name}.") if is_section(kind) else [prefix + name]
-        for name, kind in fields(section).items()
-    )
-    return [key for keys in nested for key in keys]
+    """Return every dotted key of the section."""
+    keys = []
+    for name, kind in fields(section).items():
+        keys += keys_of(kind, f"{prefix}{name}.") if is_section(kind) else [prefix + name]
+    return keys
 
 
 def nearest(name: str, known: Iterable[str]) -> str:
+    """Suggest the known name that is closest to this one, or else list them all."""
     names = list(known)
     close = difflib.get_close_matches(name.lower(), names, 1, 0.6)
     return f"did you mean {close[0]}?" if close else f"choose from: {', '.join(names)}"
@@ -52,7 +52,7 @@ def mapping(data: Any, where: str, key: str) -> dict[str, Any]:
 
 
 def validate(data: Any, section: type, where: str, prefix: str = "") -> dict[str, Any]:
-    """The data with each value in its setting's type. A key with no value is left out."""
+    """Return the data with each value in its setting's type. A key with no value is left out."""
     known = fields(section)
     checked = {}
     for name, value in mapping(data, where, prefix.rstrip(".") or "the entry").items():
@@ -61,16 +61,16 @@ def validate(data: Any, section: type, where: str, prefix: str = "") -> dict[str
         if name not in known:
             raise usage_error(here, f"unknown key {key}; {suggestion(name, section)}")
         if key == SECRET_SECTION:
-            checked[name] = discreetly(value, known[name], here)
+            checked[name] = validate_secret(value, known[name], here)
         elif is_section(known[name]):
             checked[name] = validate(value, known[name], here, f"{key}.")
         elif value is not None:
-            checked[name] = leaf(value, known[name], here, key)
+            checked[name] = validate_value(value, known[name], here, key)
     return checked
 
 
-def discreetly(data: Any, section: type, where: str) -> dict[str, Any]:
-    """However it is mistyped, none of it is repeated."""
+def validate_secret(data: Any, section: type, where: str) -> dict[str, Any]:
+    """Validate a section whose text must not be repeated, however it is mistyped."""
     try:
         return validate(data, section, where)
     except Failure:
@@ -86,38 +86,49 @@ def suggestion(name: str, section: type) -> str:
     if ":" in name:
         return "a colon needs a space after it"
     deeper = [key for key in keys_of(section) if key == name or key.endswith(f".{name}")]
-    return (
-        f"did you mean {' or '.join(deeper)}, indented under its section?" if deeper else nearest(name, fields(section))
-    )
+    if deeper:
+        return f"did you mean {' or '.join(deeper)}, indented under its section?"
+    return nearest(name, fields(section))
 
 
-def leaf(value: Any, kind: Any, where: str, key: str) -> Any:
-    parts = list(unfold(kind))
+def validate_value(value: Any, kind: Any, where: str, key: str) -> Any:
     texts = list(texts_in(value))
     if any(re.search(r"[\x00-\x1f\x7f\x85\u2028\u2029\ud800-\udfff]", text) for text in texts):
         raise usage_error(where, f"{key} has a line break or another control character")
     if any(text == MASK or f"//{MASK}@" in text for text in texts):
         raise usage_error(where, f"{key} has {MASK} where gpubox masked a secret; put the secret itself there")
+    types = list(types_in(kind))
     try:
-        if isinstance(value, str) and any(typing.get_origin(part) is list for part in parts):
-            value = shlex.split(value) if key.endswith("_args") else re.split(r"[,\s]+", value.strip())
-        elif isinstance(value, str) and value.isdecimal() and int in parts and str in parts:
-            value = int(value)
-        elif isinstance(value, list):
-            value = list(map(plain, value))  # msgspec takes no subclass of str for the name of a field
+        value = reshaped(value, types, key)
         if not key.startswith(references.FOR_THE_ENGINE) and any(map(references.names_in, texts)):
             return value  # it is checked once the secret is in it
         return msgspec.convert(value, kind, strict=False)
     except ValueError as error:
-        reason = str(error).replace("`", "")
-        if choices := [
-            choice for part in parts if typing.get_origin(part) is typing.Literal for choice in typing.get_args(part)
-        ]:
-            reason = nearest(str(value), map(str, choices))
-        for part in parts:
-            if isinstance(part, msgspec.Meta) and part.description and f"regex {part.pattern!r}" in str(error):
-                reason = f"Expected {part.description}"
+        reason = expectation(value, types, error)
         raise usage_error(where, f"{key} cannot be {value!r}: {reason[0].lower()}{reason[1:]}") from None
+
+
+def reshaped(value: Any, types: list[Any], key: str) -> Any:
+    """Split a text where a list is wanted, and prefer a number where a text would do too."""
+    if isinstance(value, str) and any(typing.get_origin(kind) is list for kind in types):
+        return shlex.split(value) if key.endswith("_args") else re.split(r"[,\s]+", value.strip())
+    if isinstance(value, str) and value.isdecimal() and int in types and str in types:
+        return int(value)
+    if isinstance(value, list):
+        return list(map(plain, value))  # msgspec takes no subclass of str for the name of a field
+    return value
+
+
+def expectation(value: Any, types: list[Any], error: ValueError) -> str:
+    """Say what was expected, in better words than msgspec's where there are any."""
+    for kind in reversed(types):
+        if isinstance(kind, msgspec.Meta) and kind.description and f"regex {kind.pattern!r}" in str(error):
+            return f"Expected {kind.description}"
+    literals = [kind for kind in types if typing.get_origin(kind) is typing.Literal]
+    choices = [str(choice) for literal in literals for choice in typing.get_args(literal)]
+    if choices:
+        return nearest(str(value), choices)
+    return str(error).replace("`", "")
 
 
 def texts_in(value: Any) -> Iterable[str]:
@@ -128,8 +139,9 @@ def texts_in(value: Any) -> Iterable[str]:
             yield from texts_in(part)
 
 
-def unfold(kind: Any) -> Iterable[Any]:
+def types_in(kind: Any) -> Iterable[Any]:
+    """Yield the type and all that it is made of: members of unions, items, fields and constraints."""
     yield kind
     inner = typing.get_type_hints(kind, include_extras=True).values() if typing.is_typeddict(kind) else ()
     for argument in (*typing.get_args(kind), *inner):
-        yield from unfold(argument)
+        yield from types_in(argument)

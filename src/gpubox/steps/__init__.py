@@ -1,1 +1,1 @@
-"""One file per kind of step. A step observes, decides and names a job; it knows no engine."""
+"""The kinds of step, a file each. A step probes, plans and names a job. It knows no particular engine."""

@@ -13,11 +13,11 @@ from gpubox.steps.toolkit import DEFINES, Toolkit
 
 
 def found_later(project: cmake.Project, toolkit: Toolkit | None) -> list[str]:
-    """The defines that only the toolkit's plan can give. Probes travel together, so they report what CMake has."""
+    """Name the defines that only the toolkit's plan can give. The probe comes first, so it reports what CMake has."""
     return [name for name in DEFINES if name not in project["defines"]] if toolkit else []
 
 
-def found(project: cmake.Project, toolkit: Toolkit | None, context: Context) -> dict[str, str]:
+def toolkit_defines(project: cmake.Project, toolkit: Toolkit | None, context: Context) -> dict[str, str]:
     values = context.of(toolkit).values if toolkit else {}
     return {name: values.get(name, "") for name in found_later(project, toolkit)}
 
@@ -40,7 +40,7 @@ class Configure(Step[cmake.ConfigureFacts]):
         return call(cmake.inspect, host.stamp(self.name), self.project, found_later(self.project, self.toolkit))
 
     def plan(self, facts: cmake.ConfigureFacts, context: Context) -> Plan:
-        defines = found(self.project, self.toolkit, context)
+        defines = toolkit_defines(self.project, self.toolkit, context)
         changed = facts["differences"] + [name for name, value in defines.items() if facts["cached"][name] != value]
         if not changed and not context.force:
             return Plan(self.project["build"], owns=[self.folder])
@@ -83,7 +83,7 @@ class Build(Step[cmake.BuildFacts]):
         path = self.result
         targets = " and ".join(self.project["outputs"])
         commit = context.of(self.source).identity
-        defines = found(self.project, self.toolkit, context)
+        defines = toolkit_defines(self.project, self.toolkit, context)
         identity = facts["inputs"] if commit and facts["cached"] == defines else ""
         # Ninja cannot know of flags that CMake has yet to be given.
         current = facts["stamped"] or (facts["clean"] and not any(context.of(step).job for step in self.needs))

@@ -39,7 +39,9 @@ class NvidiaDriver(Step[gpus.NvidiaFacts]):
             return Plan("installed; it needs a reboot", findings=findings, reboot=reason)
         if facts["gpus"]:
             return Plan(
-                f"{summary(facts)}, driver {facts['gpus'][0]['driver']}", findings=findings, values=self.seen(facts)
+                f"{summary(facts)}, driver {facts['gpus'][0]['driver']}",
+                findings=findings,
+                values=self.card_values(facts),
             )
         if drivers.is_present(facts) or not facts["cards"]:
             return Plan(summary(facts), findings=findings)
@@ -53,7 +55,7 @@ class NvidiaDriver(Step[gpus.NvidiaFacts]):
         )
         return Plan(f"install the {'open' if is_open else 'proprietary'} {self.branch} driver", job, findings=findings)
 
-    def seen(self, facts: gpus.NvidiaFacts) -> dict[str, str]:
+    def card_values(self, facts: gpus.NvidiaFacts) -> dict[str, str]:
         devices = self.cards.chosen(facts["gpus"])
         capabilities = [gpu["capability"] for gpu in facts["gpus"] if gpu["index"] in devices]
         return {
@@ -63,7 +65,7 @@ class NvidiaDriver(Step[gpus.NvidiaFacts]):
         }
 
     def devices(self, paths: Mapping[str, str]) -> list[int]:
-        """The cards to serve from. Until the host has been seen, that is the first."""
+        """Return the cards to serve from. Until the host has been probed, that is the first."""
         return list(self.cards.devices or map(int, paths.get(f"{self.name}.devices", "0").split()))
 
 

@@ -1,4 +1,4 @@
-"""HAProxy in front of the engine. It is no part of a recipe: any has it unless serve.auth is none."""
+"""HAProxy in front of the engine. No recipe lists this step: each gets it, unless serve.auth is none."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from gpubox.onhost.runtime.files import day
 from gpubox.onhost.system import apt
 from gpubox.remote.calls import Call, call
 from gpubox.step import Context, Host, IndexDownloads, Job, Plan, Question, Step
-from gpubox.steps.service import Service
+from gpubox.steps.service import GATEWAY_STEP, Service
 
 NEW_AUTHORITY = "the box gets a new authority, and its clients then fail until they are given it: {inv} keys --ca"
 
@@ -38,16 +38,16 @@ class Gateway(Step[Facts]):
         frontend = self.frontend
         if not needs_key(host, self.service.settings, facts["auth"]):
             return Plan("none, since the server is open")
-        if forgotten := list(omitted_port(facts["gateway"]["state"]["backends"].get(host.instance), host)):
-            return Plan("it has a port of its own", findings=forgotten)
-        findings = [*self.clashes(facts, context), *self.cautions(facts, host)]
+        if omitted := list(omitted_port(facts["gateway"]["state"]["backends"].get(host.instance), host)):
+            return Plan("it has a port of its own", findings=omitted)
+        findings = [*self.clashes(facts, context), *self.warnings(facts, host)]
         opens = self.opens(facts, context)
         plan = Plan("", findings=findings)
         if reason := self.reason(facts, context, opens):
             return replace(plan, detail=reason, job=self.job(context, opens))
         if not opens:
             return replace(plan, detail=f"ready for the service step to open port {frontend['port']}")
-        tls = f"a certificate until {day(self.ends(facts))}" if frontend["tls"] else "no TLS"
+        tls = f"a certificate until {day(self.expiry(facts))}" if frontend["tls"] else "no TLS"
         return replace(plan, detail=f"port {frontend['port']}, with {tls}")
 
     def opens(self, facts: Facts, context: Context) -> bool:
@@ -88,15 +88,15 @@ class Gateway(Step[Facts]):
         applies = call(registration.needs_new_authority, *arguments)
         return Question(NEW_AUTHORITY, applies, on_yes=call(registration.allow_new_authority, *arguments))
 
-    def ends(self, facts: Facts) -> float:
-        made = facts["gateway"]["state"]["certificates"].get(state.certificate_key(self.frontend))
-        return made["ends"] if made else 0
+    def expiry(self, facts: Facts) -> float:
+        certificate = facts["gateway"]["state"]["certificates"].get(state.certificate_key(self.frontend))
+        return certificate["ends"] if certificate else 0
 
     def reason(self, facts: Facts, context: Context, opens: bool) -> str:
         gateway = facts["gateway"]
         host = context.host
         backend = gateway["state"]["backends"].get(host.instance)
-        known = gateway["key_store"]
+        key_store = gateway["key_store"]
         is_open = (
             backend and backend["frontend"] == self.frontend and backend["routes"] == self.service.server["routes"]
         )
@@ -105,43 +105,45 @@ class Gateway(Step[Facts]):
             f"write {', '.join(facts['damaged'])}": facts["damaged"],
             "note the box's address": self.frontend["tls"] == state.AUTO and not gateway["state"]["address"],
             "take a new certificate": opens and not facts["certified"],
-            "add the inventory's keys": api_keys.addable(known, host.gateway.keys),
+            "add the inventory's keys": api_keys.addable(key_store, host.gateway.keys),
             "take the new settings": opens and not is_open,
             "start HAProxy": facts["can_open"] and not facts["answers"],
             "check it afresh": context.force,
         }
-        return next((reason for reason, holds in reasons.items() if holds), "")
+        return next((reason for reason, applies in reasons.items() if applies), "")
 
     def clashes(self, facts: Facts, context: Context) -> Iterator[Finding]:
         frontend = self.frontend
-        port = self.frontend["port"]
-        owners = [f"the instance {other['name']}" for other in context.neighbours if other["port"] == port]
-        owners += ["the engine itself"] if port in self.service.builder(behind_gateway=True).ports() else []
-        if owner := next(iter(owners), facts["stranger"]):
-            yield Finding(
-                "port",
-                f"port {port} is held by {owner}",
-                f"choose another {'gateway' if frontend['own_port'] else 'serve'}.port",
-            )
-        for name, other in others_on_port(facts["gateway"]["state"]["backends"], context.host, port).items():
-            if not (frontend["own_port"] or other["frontend"]["own_port"]):
+        port = frontend["port"]
+        if owner := self.port_owner(facts, context):
+            setting = "gateway.port" if frontend["own_port"] else "serve.port"
+            yield Finding("port", f"port {port} is held by {owner}", f"choose another {setting}")
+        for name, backend in others_on_port(facts["gateway"]["state"]["backends"], context.host, port).items():
+            other = backend["frontend"]
+            if not (frontend["own_port"] or other["own_port"]):
                 fix = "choose another serve.port; or, to share the port, set gateway.port to it and gateway.tls to none"
                 yield Finding("port", f"port {port} is held by the instance {name}", fix)
-            elif (other["frontend"]["host"], other["frontend"]["tls"]) != (
-                frontend["host"],
-                frontend["tls"],
-            ) and not context.force:
+            elif (other["host"], other["tls"]) != (frontend["host"], frontend["tls"]) and not context.force:
                 message = f"the instance {name} shares port {port}, with another gateway.tls or serve.host"
                 yield Finding(self.name, message, "give both the same; to change it for all of them, add --force")
 
-    def cautions(self, facts: Facts, host: Host) -> Iterator[Finding]:
+    def port_owner(self, facts: Facts, context: Context) -> str:
+        """Say who has the wanted port, other than the gateway."""
+        for other in context.neighbours:
+            if other["port"] == self.frontend["port"]:
+                return f"the instance {other['name']}"
+        if self.frontend["port"] in self.service.builder(behind_gateway=True).ports():
+            return "the engine itself"
+        return facts["stranger"]
+
+    def warnings(self, facts: Facts, host: Host) -> Iterator[Finding]:
         frontend = self.frontend
-        known = facts["gateway"]["key_store"]
+        key_store = facts["gateway"]["key_store"]
         now = facts["gateway"]["state"]
         for name, key_hash in host.gateway.keys.items():
-            if key_hash in known["revoked"]:
+            if key_hash in key_store["revoked"]:
                 yield warning(self.name, f"{name}'s key in gateway.keys stays revoked", "take it out of the inventory")
-            elif name in known["keys"] and not api_keys.name_of(known, key_hash):
+            elif name in key_store["keys"] and not api_keys.name_of(key_store, key_hash):
                 fix = f"to take the inventory's, first: {{inv}} keys --revoke {name}"
                 yield warning(self.name, f"{name} has another key on this host than in gateway.keys", fix)
         if self.service.settings.auth == "none":
@@ -150,8 +152,8 @@ class Gateway(Step[Facts]):
             yield warning(self.name, "the server has no TLS, since gateway.port is not set", "set gateway.port")
         if frontend["tls"] == state.AUTO:
             names = certificates.names_for(now, [frontend, *(each["frontend"] for each in now["backends"].values())])
-            made = now["certificates"].get(state.certificate_key(frontend))
-            if made and (further := sorted(set(frontend["names"]) - set(made["made_from"]))):
+            certificate = now["certificates"].get(state.certificate_key(frontend))
+            if certificate and (further := sorted(set(frontend["names"]) - set(certificate["made_from"]))):
                 yield warning(self.name, f"{', '.join(further)} may need a new authority", "the run asks first")
             if now["address"] and host.address.lower() not in names:
                 message = f"the certificate is for {', '.join(names)}, and not for {host.address}"
@@ -159,15 +161,15 @@ class Gateway(Step[Facts]):
         elif (
             state.has_user_certificate(frontend)
             and facts["certified"]
-            and self.ends(facts) < time() + certificates.WARNING_SECONDS
+            and self.expiry(facts) < time() + certificates.WARNING_SECONDS
         ):
-            message = f"the certificate {frontend['tls'][0]} lasts only until {day(self.ends(facts))}"
+            message = f"the certificate {frontend['tls'][0]} lasts only until {day(self.expiry(facts))}"
             yield warning(self.name, message, "renew it, then: {inv} gateway --force")
 
 
 def with_gateway(steps: list[Step[Any]], service: Service) -> list[Step[Any]]:
-    """It comes before the service, so that all is ready when the engine moves."""
-    gateway = Gateway("gateway", service)
+    """Put the gateway before the service, so that all is ready when the engine moves behind it."""
+    gateway = Gateway(GATEWAY_STEP, service)
     place = steps.index(service)
     service.needs = [*service.needs, gateway]
     return [*steps[:place], gateway, *steps[place:]]

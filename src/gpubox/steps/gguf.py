@@ -35,7 +35,7 @@ class GgufSettings(Model, frozen=True):
 
     @property
     def is_pinned(self) -> bool:
-        """model.sha256 covers neither further shards nor a projector."""
+        """Whether model.sha256 covers all files, which it does not with further shards or a projector."""
         has_shards = len(gguf.shards(self.file or "")) > 1
         has_projector = bool(self.mmproj and not self.own_projector)
         return super().is_pinned and not has_shards and not has_projector
@@ -60,7 +60,7 @@ class HubGguf(HubModel):
 
     @property
     def result(self) -> str:
-        """Only the hub knows the file's name. This is the usual one."""
+        """The file's usual path. Only the hub knows its real name."""
         settings = self.settings
         return f"{self.folder}/{settings.file or f'{settings.title}-{settings.quant or gguf.USUAL[0]}.gguf'}"
 
@@ -92,21 +92,19 @@ class HubGguf(HubModel):
         return self.settings.mmproj and paths.get(f"{self.name}.last", f"{self.folder}/{self.settings.mmproj}")
 
     def flags_for(self, quant: Quant) -> list[str]:
-        """What chooses it on the command line."""
+        """Return the flags that choose this quant on the command line."""
         if quant["name"] == quant["file"]:
             return ["--model", f"{self.settings.repo}", "--set", f"model.file={quant['file']}"]
         return ["--model", f"{self.settings.repo}:{quant['name']}"]
 
     def exported(self, written: dict[str, Any], seen: dict[str, Any]) -> dict[str, Any]:
-        """`written` has the served file as its path, which stays only if the file is not from a hub."""
+        """Return the settings that name the model. The path in `written` stays only if the file is not from a hub."""
+        given = {key: value for key, value in written.items() if value}
         if "repo" not in seen:
-            return {key: value for key, value in written.items() if key in ("path", "mmproj") and value}
-        folder = written.get("path", "").rpartition(f"/{seen['repo']}")[0] or self.settings.dir
-        return (
-            {key: value for key, value in written.items() if key not in ("path", "quant") and value}
-            | {"dir": folder}
-            | seen
-        )
+            return {key: value for key, value in given.items() if key in ("path", "mmproj")}
+        folder = given.pop("path", "").rpartition(f"/{seen['repo']}")[0] or self.settings.dir
+        given.pop("quant", None)
+        return given | {"dir": folder} | seen
 
 
 @dataclass

@@ -66,7 +66,9 @@ class HubModel(Step[model.Facts]):
         return cache.model(self.wanted(host))
 
     def exported(self, written: dict[str, Any], seen: dict[str, Any]) -> dict[str, Any]:
-        """The settings that name the served model, from those that were written and what the host knows of it."""
+        """Return the settings that name the served model, from those that were written and what the host knows."""
+        settings = {key: value for key, value in written.items() if key not in ("preset", "size", "sha256")} | seen
         if "repo" not in seen and seen.get("sha256") == self.settings.sha256:
-            seen = seen | {key: value for key in ("repo", "revision") if (value := getattr(self.settings, key))}
-        return {key: value for key, value in written.items() if key not in ("preset", "size", "sha256")} | seen
+            origin = {"repo": self.settings.repo, "revision": self.settings.revision}
+            settings |= {key: value for key, value in origin.items() if value}
+        return settings

@@ -27,9 +27,8 @@ class Packages(Step[Facts]):
     uses_apt = True
 
     def __post_init__(self) -> None:
-        if isinstance(self.packages, str) or not all(
-            re.fullmatch(r"[a-z0-9][a-z0-9+.-]+", name) for name in self.packages
-        ):
+        are_names = all(re.fullmatch(r"[a-z0-9][a-z0-9+.-]+", name) for name in self.packages)
+        if isinstance(self.packages, str) or not are_names:
             raise ValueError(f"the step {self.name} takes a list of Debian package names, not {self.packages!r}")
 
     @property
@@ -42,22 +41,20 @@ class Packages(Step[Facts]):
     def plan(self, facts: Facts, context: Context) -> Plan:
         missing, versions = facts
         if missing:
-            requires = Requirements(disk=BYTES_EACH * len(missing), apt=True)
-            work = call(apt.install, missing, context.host.network_options)
             job = Job(
-                work,
+                call(apt.install, missing, context.host.network_options),
                 root=True,
                 stoppable=False,
-                requires=requires,
+                requires=Requirements(disk=BYTES_EACH * len(missing), apt=True),
                 from_indexes=IndexDownloads(call(apt.missing, missing)),
             )
             return Plan(f"install {' '.join(missing)}", job)
-        old = [
-            f"{module} is {version}, and must be {self.at_least[module]} or newer"
-            for module, version in versions.items()
-            if numbers(version) < numbers(self.at_least[module])
-        ]
-        findings = (
-            [Finding(self.name, "; ".join(old), "use Ubuntu 24.04, whose packages are new enough")] if old else []
-        )
-        return Plan(f"{len(self.packages)} package{'' if len(self.packages) == 1 else 's'}", findings=findings)
+        detail = "1 package" if len(self.packages) == 1 else f"{len(self.packages)} packages"
+        too_old = []
+        for module, version in versions.items():
+            if numbers(version) < numbers(self.at_least[module]):
+                too_old.append(f"{module} is {version}, and must be {self.at_least[module]} or newer")
+        if not too_old:
+            return Plan(detail)
+        finding = Finding(self.name, "; ".join(too_old), "use Ubuntu 24.04, whose packages are new enough")
+        return Plan(detail, findings=[finding])

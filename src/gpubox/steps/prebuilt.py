@@ -62,21 +62,23 @@ class Prebuilt(Step[bool]):
 
 
 def with_archives(steps: list[Step[Any]], service: Service, archives: Sequence[Pinned]) -> list[Step[Any]]:
-    """The steps that only the build needs are left out."""
+    """Put the archives in place of the build, and leave out the steps that only the build needs."""
     engine = service.engine
-    build = next((step for step in steps if step.name == engine.runs.name), None)
+    build = engine.runs
     if not isinstance(build, Build):
         raise Failure("build.archives replaces a build, and this recipe's program comes from none", code=USAGE)
-    engine.runs = ready = Prebuilt(build, archives)
-    engine.workdir = engine.host.home
-    service.program_folder = ready.folder  # there is no clone to work in
-    for_build = set(build.dependencies)
-    kept = list[Step[Any]]()
+    prebuilt_step = Prebuilt(build, archives)
+    engine.runs = prebuilt_step
+    engine.workdir = engine.host.home  # there is no clone to work in
+    service.program_folder = prebuilt_step.folder
+    needed_by_build = set(build.dependencies)
+    kept: list[Step[Any]] = []
     for step in reversed(steps):
+        is_needed_otherwise = any(step.name in later.dependencies for later in kept)
         if step is build:
-            kept.append(ready)
-        elif step.name not in for_build or any(step.name in later.dependencies for later in kept):
-            kept.append(step)
+            kept.append(prebuilt_step)
+        elif step.name in needed_by_build and not is_needed_otherwise:
+            needed_by_build.update(step.dependencies)
         else:
-            for_build.update(step.dependencies)
+            kept.append(step)
     return kept[::-1]

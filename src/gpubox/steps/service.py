@@ -115,7 +115,7 @@ class Service(Step[service.Facts]):
         return replace(self.builder(bool(self.frontend_for(facts))), held_secrets=held)
 
     def wanted_release(self, facts: service.Facts, context: Context) -> Release:
-        """A name depends on secrets that only the host may have. If all else agrees, keep the installed name."""
+        """Return the release to run. If only the host's own secrets would change its name, keep the installed name."""
         builder = self.builder_for(facts)
         installed = facts["release"]
         has_same_variables = not facts["process"] or facts["process"]["variables_match"]

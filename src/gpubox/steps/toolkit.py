@@ -31,14 +31,18 @@ class ToolkitSettings(Section, frozen=True):
     keyring_sha256: Sha256 = USUAL.keyring_sha256
 
 
-def objections(version: str, architectures: list[int], branch: int) -> Iterator[str]:
-    """Why this version cannot serve these cards, as far as that is known without having it."""
+def incompatibilities(version: str, architectures: list[int], branch: int) -> Iterator[str]:
+    """Say why this version cannot serve these cards, as far as that is known without having it."""
     if numbers(version) >= [13] and min(architectures) < 75:
         yield f"CUDA {version} no longer builds for sm_{min(architectures)}"
     if numbers(version) < [12, 8] and max(architectures) >= 100:
         yield f"CUDA {version} does not know sm_{max(architectures)}"
     if numbers(version) >= [13] and 0 < branch < 580:
         yield f"CUDA {version} needs driver 580, and the host has {branch}"
+
+
+def builds_for(found: toolkits.Found, architectures: list[int]) -> bool:
+    return set(architectures) <= set(found["architectures"])
 
 
 @dataclass
@@ -62,46 +66,34 @@ class Toolkit(Step[list[toolkits.Found]]):
 
     def plan(self, facts: list[toolkits.Found], context: Context) -> Plan:
         driver = context.of(self.driver)
-        given = self.settings.architecture
-        architectures = [given] if given else sorted(set(map(int, driver.values.get("architectures", "").split())))
+        architectures = self.architectures(driver)
         if not architectures:
-            unknown = Finding(self.name, "the driver does not say what the cards are", "set cuda.architecture")
-            findings = (
-                [unknown]
-                if not (driver.job or driver.reboot) and all(not each.fatal for each in driver.findings)
-                else []
-            )
-            return Plan(
-                "find or install a toolkit, once the driver shows the cards",
-                self.installing(context, [0]),
-                findings=findings,
-            )
+            return self.plan_without_cards(driver, context)
         branch = int(driver.values.get("branch") or 0)
         if found := self.best(facts, architectures, branch):
             return self.using(found, architectures, context)
         wanted = self.wanted(architectures)
-        reasons = list(objections(self.version(architectures), architectures, branch))
-        if any(
-            each["nvcc"] == wanted["nvcc"] and not set(architectures) <= set(each["architectures"]) for each in facts
-        ):
+        reasons = list(incompatibilities(self.version(architectures), architectures, branch))
+        if any(found["nvcc"] == wanted["nvcc"] and not builds_for(found, architectures) for found in facts):
             reasons.append(f"{wanted['nvcc']} cannot build for sm_{max(architectures)}")
         findings = [Finding(self.name, reason, "set cuda.version to one that suits") for reason in reasons[:1]]
-        return Plan(
-            f"install {' '.join(wanted['packages'])}", self.installing(context, architectures), findings=findings
-        )
+        job = self.installing(context, architectures)
+        return Plan(f"install {' '.join(wanted['packages'])}", job, findings=findings)
+
+    def architectures(self, driver: Plan) -> list[int]:
+        if self.settings.architecture:
+            return [self.settings.architecture]
+        return sorted(set(map(int, driver.values.get("architectures", "").split())))
+
+    def plan_without_cards(self, driver: Plan, context: Context) -> Plan:
+        is_driver_done = not (driver.job or driver.reboot or any(finding.fatal for finding in driver.findings))
+        unknown = Finding(self.name, "the driver does not say what the cards are", "set cuda.architecture")
+        detail = "find or install a toolkit, once the driver shows the cards"
+        return Plan(detail, self.installing(context, [0]), findings=[unknown] if is_driver_done else [])
 
     def best(self, facts: list[toolkits.Found], architectures: list[int], branch: int) -> toolkits.Found | None:
-        """Of those that suit, the one already in use, since another would mean a new build; or else the newest."""
-        suitable = [
-            found
-            for found in facts
-            if found["cublas"]
-            and set(architectures) <= set(found["architectures"])
-            and not any(objections(found["version"], architectures, branch))
-            and (
-                found["version"] == self.settings.version if self.settings.version else found["version"] != MISCOMPILES
-            )
-        ]
+        """Of the toolkits that suit, prefer the one in use, since another would mean a new build, then the newest."""
+        suitable = [found for found in facts if self.suits(found, architectures, branch)]
         return max(suitable, key=lambda found: (bool(found["checked"]), numbers(found["version"])), default=None)
 
     def using(self, found: toolkits.Found, architectures: list[int], context: Context) -> Plan:
@@ -117,11 +109,16 @@ class Toolkit(Step[list[toolkits.Found]]):
     def version(self, architectures: list[int]) -> str:
         return self.settings.version or max((NEWER.get(each, USUAL.version) for each in architectures), key=numbers)
 
+    def suits(self, found: toolkits.Found, architectures: list[int], branch: int) -> bool:
+        version = found["version"]
+        is_wanted_version = version == self.settings.version if self.settings.version else version != MISCOMPILES
+        is_compatible = not any(incompatibilities(version, architectures, branch))
+        return is_wanted_version and is_compatible and found["cublas"] and builds_for(found, architectures)
+
     def wanted(self, architectures: list[int]) -> cuda.Toolkit:
         version = self.version(architectures)
-        toolkit = structs.replace(
-            USUAL, **structs.asdict(self.settings) | {"version": version, "architecture": max(architectures)}
-        ).toolkit
+        settings = structs.asdict(self.settings) | {"version": version, "architecture": max(architectures)}
+        toolkit = structs.replace(USUAL, **settings).toolkit
         if self.settings.minimal:
             toolkit["packages"].append(f"libcublas-dev-{version.replace('.', '-')}")
         return toolkit

@@ -35,7 +35,7 @@ HELP = {  # by the flag, or by the task and the flag
     "and send them over SSH. controller-only: send everything, apt's and pip's packages too.",
     "offline": "As --via controller-only, but from this machine's cache alone.",
     "fit via": "controller: read the model's header from here, not from the host.",
-    "check": "Print only a line for each trouble, and exit 1 if there is any.",
+    "check": "Print only a line for each problem, and exit 1 if there is any.",
     "alert": "With --check, also send a trial message by the host's alerts.command.",
     "follow": "Keep printing new lines until Ctrl-C.",
     "step": "Show this step's latest job, not the server's log.",
@@ -81,11 +81,14 @@ class Described(Task[Any]):
 
     @__doc__.setter
     def __doc__(self, text: str | None) -> None:
-        """Invoke copies the body's, which is read from there."""
+        """Ignore the copy of the body's docstring that Invoke sets."""
 
 
 def command(function: Callable[..., None], name: str = "", without: tuple[str, ...] = ()) -> Described:
-    """The function takes a Request and its own flags. Numbers arrive as text: Invoke would crash on a bad one."""
+    """Make a task of a function that takes a Request and its own flags.
+
+    Numbers arrive as text, since Invoke would crash on a bad one.
+    """
     name = name or function.__name__
     own = {key: parameter.default for key, parameter in list(inspect.signature(function).parameters.items())[1:]}
     flags = {key: default for key, default in {**COMMON, **own}.items() if key not in without}
@@ -128,6 +131,7 @@ def split(values: list[str] | None) -> list[str]:
 
 @contextlib.contextmanager
 def quiet_when_closed() -> Iterator[None]:
+    """End without a traceback if the reader of the output has left, as `head` does."""
     try:
         try:
             yield

@@ -19,7 +19,7 @@ def of_recipes() -> str:
 
 @functools.cache
 def of_steps() -> dict[str, dict[str, str]]:
-    """What the step of each name does, by recipe."""
+    """Return what the step of each name does, by recipe."""
     found: dict[str, dict[str, str]] = {}
     for name, kind in RECIPES.working().items():
         with contextlib.suppress(Exception):  # a recipe that has no steps without settings has no help for them

@@ -28,7 +28,7 @@ def fit(request: Request, gpus: str = "", via: str = "") -> None:
     if gpus:
         emit = functools.partial(request.console.show, "")
         provision = functools.partial(request.provision, "")
-        request.document = fit.on_paper(request.entry(), request.secrets, gpus, emit, provision)
+        request.document = fit.for_described_cards(request.entry(), request.secrets, gpus, emit, provision)
         return
     way = via_of(via, offline=False, force=False, hosts=0)
     entries = request.entries()
@@ -80,7 +80,7 @@ def tune(
     from gpubox.tasks.request import number
 
     load = load_of(number("clients", clients, 0, MOST_CLIENTS), prompt_tokens, output_tokens)
-    wish = tune.Wish(load, number("minutes", minutes, 10, most=24 * 60), lossy)
+    wish = tune.TuneOptions(load, number("minutes", minutes, 10, most=24 * 60), lossy)
     entries = request.changing().entries(may_create=save)
     with request.saving(entries, save) as saver:
         request.on_hosts(lambda target: tune.tune(target, wish, None if yes else request.confirm, saver), entries)

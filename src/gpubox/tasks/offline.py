@@ -29,7 +29,7 @@ def _config(request: Request) -> None:
 
     request.document = request.secrets.redact_settings(render.settings(request.entry()))
     if not request.json:
-        shown = yaml.safe_dump(request.spelt(request.document), sort_keys=False, allow_unicode=True)
+        shown = yaml.safe_dump(request.for_output(request.document), sort_keys=False, allow_unicode=True)
         request.console.write(shown, request.console.out)
 
 

@@ -39,16 +39,16 @@ class Gpubox(Program):
             super().parse_tasks()
             self.require_values()
         except ParseError as error:
-            raise Exit(f"error: {self.objection(error)}\nsee: {self.binary} [TASK] --help", USAGE) from None
+            raise Exit(f"error: {self.describe_error(error)}\nsee: {self.binary} [TASK] --help", USAGE) from None
 
     def require_values(self) -> None:
-        """Invoke passes over a repeatable flag that lacks its value."""
+        """Refuse a repeatable flag that lacks its value, which Invoke would pass over."""
         for word, after in zip(self.argv, [*self.argv[1:], "--"], strict=True):
             is_repeatable = word.startswith("--") and word[2:].replace("-", "_") in REPEATABLE
             if is_repeatable and after.startswith("--") and not self.args.complete.value:
                 raise ParseError(f"{word} needed value and was not given one")
 
-    def objection(self, error: ParseError) -> str:
+    def describe_error(self, error: ParseError) -> str:
         from gpubox.settings.validation import nearest
 
         if not (unknown := re.fullmatch(r"No idea what '(.*)' is!", str(error))):

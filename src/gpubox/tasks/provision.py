@@ -42,17 +42,18 @@ def known_checks(names: list[str] | None) -> list[str]:
 
 def check_steps(request: Request, entry: Entry[Recipe], options: Options, save: bool) -> None:
     """Refuse, before any connection, steps that could not run."""
-    from gpubox.runner import plan
-    from gpubox.runner.assemble import from_settings, service_of
+    from gpubox.runner import assemble, plan
 
-    _, steps = from_settings(entry, request.secrets)
-    plan.require_settings(steps, chosen := plan.choose(steps, options, entry.settings.recipe))
-    if save and service_of(steps) not in chosen:
-        raise Failure("--save keeps settings that the host runs, so the service must be among the steps", code=USAGE)
+    _, steps = assemble.from_settings(entry, request.secrets)
+    chosen = plan.choose(steps, options, entry.settings.recipe)
+    plan.require_settings(steps, chosen)
+    if save and assemble.service_of(steps) not in chosen:
+        message = "--save writes settings only once the server runs them, so the service must be among the steps"
+        raise Failure(message, code=USAGE)
 
 
 def via_of(name: str, offline: bool, force: bool, hosts: int) -> Via:
-    """Each is imported only when it is asked for."""
+    """Return the way of delivery that --via and --offline ask for."""
     from gpubox.runner.via import DIRECT
 
     if name not in ("", "peers", "controller", "controller-only"):
@@ -149,7 +150,7 @@ STEP_TASKS = [step_task(name) for name in STEPS]
 @command
 def preflight(request: Request, skip_check: list[str] | None = None) -> None:
     """Say whether a host is fit, with every problem and its fix. Changes nothing."""
-    from gpubox.runner.preflight import examine
+    from gpubox.runner.preflight import check_host
 
     skipped = known_checks(skip_check)
-    request.on_hosts(lambda target: examine(target, skipped))
+    request.on_hosts(lambda target: check_host(target, skipped))

@@ -1,4 +1,4 @@
-"""One invocation: its flags made sense of, its hosts worked on, and its end reported."""
+"""One invocation of a task: reading its flags, working on its hosts, and reporting its end."""
 
 import contextlib
 import functools
@@ -6,16 +6,15 @@ import json
 import re
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gpubox.onhost.runtime.errors import INTERRUPTED, USAGE, Failure
 from gpubox.recipe import Recipe
 from gpubox.registry import DEFAULT, FOR_MODEL, RECIPES
 from gpubox.report import results
-from gpubox.report.console import Console
+from gpubox.report.console import Console, ask_user
 from gpubox.report.events import Note, Output, Result, Stopped
 from gpubox.runner import boxes
-from gpubox.runner.fleet import Fleet, Work, asked
 from gpubox.settings import inventory_files
 from gpubox.settings.inventory import Entry, Inventory
 from gpubox.settings.layers import merge, parse_model, parse_overrides
@@ -23,6 +22,9 @@ from gpubox.settings.save import Saver
 from gpubox.settings.secrets import Secrets
 from gpubox.tasks.command import split
 from gpubox.tasks.flags import Flags
+
+if TYPE_CHECKING:
+    from gpubox.runner.fleet import Fleet, Work
 
 
 def number(flag: str, written: str, default: int, most: int = 10**9 - 1) -> int:
@@ -70,23 +72,23 @@ class Request(Flags):
         if self.json:
             document = results.document(self.results) if self.document is None else self.document
             document |= {"error": failure.as_json()} if failure else {}
-            print(json.dumps(self.spelt(document), indent=2, ensure_ascii=False))
+            print(json.dumps(self.for_output(document), indent=2, ensure_ascii=False))
         return failure.code if failure else self.code or results.exit_code(self.results)
 
-    def spelt(self, value: Any, host: str = "") -> Any:
-        """The document with its commands spelt out and its secrets masked."""
+    def for_output(self, value: Any, host: str = "") -> Any:
+        """Return the JSON document with its commands spelt out and its secrets redacted."""
         if isinstance(value, dict):
-            return {key: self.spelt(item, value.get("host", host)) for key, item in value.items()}
+            return {key: self.for_output(item, value.get("host", host)) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [self.spelt(item, host) for item in value]
+            return [self.for_output(item, host) for item in value]
         return self.console.redact(self.console.spell(value, host)) if isinstance(value, str) else value
 
     def recipes(self) -> list[type[Recipe]]:
-        """The recipe that the command line names, or else all."""
+        """Return the recipe that the command line names, or else all."""
         return [type(self.entry().settings)] if self.recipe or self.model else list(RECIPES.working().values())
 
     def read_inventory(self, may_create: bool = False) -> Inventory[Recipe]:
-        """Only the last file may be new."""
+        """Read the inventory files. With `may_create`, the last need not exist yet."""
         paths = inventory_files.chosen(self.inventory or (), must_exist=not may_create)
         new = {path: "" for path in paths[-1:] if may_create and not path.exists()}
         return Inventory(paths, RECIPES.find, DEFAULT, new)
@@ -112,7 +114,7 @@ class Request(Flags):
             known = ", ".join([*inventory.hosts, *inventory.members][:20])
             raise Failure("say which host, with --host", f"{inventory.where} has: {known}" if known else "", code=USAGE)
         entries = [self.entry_of(inventory, name) for name in names or [""]]
-        for entry, warning in list(boxes.twins(entries, inventory.others(names) if names else ())):
+        for entry, warning in list(boxes.duplicates(entries, inventory.others(names) if names else ())):
             entry.warnings.append(warning)
         for entry in entries:
             self.secrets.learn(entry.given)
@@ -121,7 +123,7 @@ class Request(Flags):
         return entries
 
     def every_entry(self) -> list[Entry[Recipe]]:
-        """All of the inventory's as they are written, and those that the command line describes."""
+        """Return all the inventory's entries as they are written, and those that the command line describes."""
         inventory = self.read_inventory()
         if not (inventory.files or self.host):
             raise Failure("there is no inventory here to say what is needed", "name it with --inventory", code=USAGE)
@@ -142,10 +144,12 @@ class Request(Flags):
         return first
 
     def on_hosts(
-        self, work: Work, entries: list[Entry[Recipe]] | None = None, batch: str = "", table: bool = True
+        self, work: "Work", entries: list[Entry[Recipe]] | None = None, batch: str = "", table: bool = True
     ) -> None:
         forks = number("forks", self.forks, 10)
         size = number("batch", batch, 0)
+        from gpubox.runner.fleet import Fleet
+
         self.fleet = Fleet(entries or self.entries(), self.secrets, self.console)
         self.results = self.fleet.results
         self.fleet.run(work, forks, size)
@@ -158,11 +162,11 @@ class Request(Flags):
             print(question, end="", file=sys.stderr, flush=True)
             return input()
 
-        answer = self.fleet.prompt(question, read) if self.fleet else asked(question, read)
+        answer = self.fleet.prompt(question, read) if self.fleet else ask_user(question, read)
         return (answer or "").strip().lower() in ("y", "yes")
 
     def changing(self) -> "Request":
-        """For a task that has no dry run."""
+        """Refuse --dry, for a task that has no dry run."""
         if self.dry:
             raise Failure("this task has no dry run", code=USAGE)
         return self

@@ -54,7 +54,7 @@ def inspect(stamp: str, sha256: str, tree: str) -> Facts:
 
 
 def offer(tarballs: dict[str, str]) -> Offer:
-    """`tarballs` are their paths, by hash."""
+    """Offer these tarballs, given as paths by hash, if they are all there."""
     are_there = all(map(os.path.isfile, tarballs.values()))
     return {"kind": files.digest(sorted(tarballs)), "files": tarballs if are_there else {}, "manifest": None}
 

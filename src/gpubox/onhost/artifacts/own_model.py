@@ -24,7 +24,7 @@ def problem_with(path: str) -> str:
 
 
 def inspect(instance: str, paths: list[str]) -> Facts:
-    """Hashing would take minutes, so the content is identified by the sizes and times of the files."""
+    """Describe the model by the sizes and times of its files, since hashing them would take minutes."""
     signatures = {path: (files.signature(path) or [0])[:2] for path in paths}
     listed: dict[str, File] = {path: {"size": signature[0], "hash": ""} for path, signature in signatures.items()}
     return {

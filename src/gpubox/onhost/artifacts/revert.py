@@ -55,7 +55,7 @@ def include(stamp: str, clone: str) -> None:
 
 
 def link_previous(path: str) -> None:
-    """A hard link keeps the old content, since the linker and `files.write` both make a new file."""
+    """Keep the file's content by a hard link. That works since the linker and `files.write` make a new file."""
     files.remove(f"{path}.previous")
     if os.path.exists(path):
         os.link(path, f"{path}.previous")

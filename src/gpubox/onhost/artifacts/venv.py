@@ -115,7 +115,10 @@ def install(
 
 
 def install_pin(pip: Pip, folder: str, pin: Pin, index: str, requirements: list[str]) -> None:
-    """pip takes the best version from any index that it knows, so the wheel is first fetched from its own alone."""
+    """Download the pinned wheel from its own index alone, and then install it with its dependencies.
+
+    In one step, pip would take the best version from any index that it knows.
+    """
     wheels = Path(folder, ".gpubox-wheels")
     wanted = f"{pin['name']}=={pin['version']}"
     fix = f"check {pin['setting']}.version and .index; on a bad network set python.index or network.proxy"

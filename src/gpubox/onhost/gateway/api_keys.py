@@ -51,7 +51,7 @@ def names_by_hash(key_store: KeyStore) -> dict[str, str]:
 
 
 def table_text(key_store: KeyStore) -> str:
-    """A revoked key becomes a comment as long as its entry was, so that revoking needs no room on the disk."""
+    """Return HAProxy's table. A revoked key is a comment as long as its entry was, so revoking needs no disk space."""
     revoked = "".join(f"#{key_hash}{name}\n" for key_hash, name in sorted(key_store["revoked"].items()))
     return revoked + haproxy.table_text(dict(sorted(names_by_hash(key_store).items())))
 

@@ -30,7 +30,7 @@ def fixed_reply(status: int, body: str) -> str:
     return f"status {status} content-type application/json string '{body}'"
 
 
-def reply_from_table(status: int, entry: str) -> str:
+def table_reply(status: int, entry: str) -> str:
     """Return a reply whose body is in the table of routes. `entry` is an expression for its name there."""
     return f'status {status} content-type application/json lf-string "%[{entry},map({ROUTES_MAP}),b64dec]"'
 
@@ -160,13 +160,13 @@ def one_model(name: str) -> list[str]:
 def several_models(port: int) -> list[str]:
     """Choose the instance by the model that the request names."""
     return [
-        f"http-request return {reply_from_table(200, f'str(list:{port})')} if METH_GET {{ path_reg ^(/v1)?/models/?$ }}",
+        f"http-request return {table_reply(200, f'str(list:{port})')} if METH_GET {{ path_reg ^(/v1)?/models/?$ }}",
         f"http-request return {TOO_LARGE} if {{ req.hdr_val(content-length) gt {BODY_LIMIT} }}",
         "http-request wait-for-body time 10m",
         f"http-request return {TOO_LARGE} if {{ req.body_len gt {BODY_LIMIT} }}",
         "http-request lua.find_model",
         f"http-request set-var(txn.instance) str(model:{port}:),concat(,txn.model),map({ROUTES_MAP})",
-        f"http-request return {reply_from_table(404, f'str(unknown:{port})')} unless {{ var(txn.instance) -m found }}",
+        f"http-request return {table_reply(404, f'str(unknown:{port})')} unless {{ var(txn.instance) -m found }}",
     ]
 
 
@@ -175,7 +175,7 @@ def model_details(port: int) -> list[str]:
     entry = f"str(details:{port}:),concat(,txn.asked)"
     return [
         "http-request set-var(txn.asked) path,bytes(11),url_dec,hex if METH_GET { path_beg /v1/models/ }",
-        f"http-request return {reply_from_table(200, entry)} if {{ {entry},map({ROUTES_MAP}) -m found }}",
+        f"http-request return {table_reply(200, entry)} if {{ {entry},map({ROUTES_MAP}) -m found }}",
     ]
 
 
@@ -186,7 +186,7 @@ def pattern_of(routes: list[str]) -> str:
 
 
 def routing(backends: dict[str, Backend]) -> list[str]:
-    """Choose the backend by the instance and the route. If a route is both queued and quick, it counts as quick."""
+    """Choose the backend by the instance and the route. A route that is both queued and quick counts as quick."""
     lines = [
         "http-request set-var(txn.path) path unless { path -m sub -i .. %2e }",
         "http-request set-var(txn.request) method,concat(:,txn.path)",

@@ -52,7 +52,7 @@ def backend_of(server: Server) -> Backend | None:
 
 
 def frontend_for(frontend: Frontend, release: Release) -> Frontend:
-    """With no port of its own, the gateway listens where the release says."""
+    """Return the frontend for this release. With no port of its own, it listens where the release says."""
     if frontend["own_port"]:
         return frontend
     return {**frontend, "host": release["listen"]["host"], "port": release["listen"]["port"] or frontend["port"]}

@@ -33,7 +33,7 @@ Auth = Literal[
 
 
 def engine_wants_key(server: Server) -> bool:
-    """A hand-built server may take its key in a way that cannot be seen, so it is also asked."""
+    """Whether the engine checks a key itself. A hand-built one is also asked, since its key may not be in sight."""
     unit = records.unit_of(server)
     state = systemd.state(server["unit"])
     process = process_of(server, state)
@@ -106,7 +106,8 @@ def name_for(server: Server) -> str:
 def admit(name: str, keys: list[str]) -> None:
     """Give the name those of these keys that nobody has, in place of any that it had."""
     with api_keys.edited() as known:
-        if new := [key for key in keys if not api_keys.name_of(known, api_keys.hashed(key))]:
+        new = [key for key in keys if not api_keys.name_of(known, api_keys.hashed(key))]
+        if new:
             for earlier in [each for each in known["keys"] if re.fullmatch(rf"{name}(\.\d+)?", each)]:
                 api_keys.revoke_in(known, earlier)
         for person, key_hash in numbered_hashes(name, new).items():

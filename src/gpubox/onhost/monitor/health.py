@@ -101,7 +101,7 @@ def of_cards(server: Server, cards: Cards, lines: list[str]) -> Iterator[tuple[s
 
 
 def inspect(server: Server, cards: Cards, find_problems: bool = True) -> Facts:
-    """Finding problems may wait for a server that does not answer."""
+    """Read the metrics, and look for problems. The latter may wait for a server that does not answer."""
     tool = gpus.ixsmi(cards["sdk"]) if cards["sdk"] else ["nvidia-smi"]
     metric_lines = gpu_metrics.read(tool) if cards["devices"] else []
     free = disks(server)

@@ -57,7 +57,7 @@ class Facts(TypedDict):
 
 
 def inspect(server: Server, seconds: float = 3) -> Facts:
-    """This never asks for a completion, which would queue behind a user's."""
+    """Probe the server for the verify step. No completion is asked for, since it would queue behind a user's."""
     state = systemd.state(server["unit"])
     process = process_of(server, state)
     status = 0

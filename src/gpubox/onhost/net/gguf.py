@@ -59,7 +59,8 @@ def choose(repo: str, listing: list[Item], choice: Choice) -> list[Item]:
     wanted = shards(choice["file"] or first_file_of_quant(repo, items, choice["quant"]))
     if choice["projector"]:
         wanted.append(choice["projector"])
-    if absent := [path for path in wanted if path not in items]:
+    absent = [path for path in wanted if path not in items]
+    if absent:
         first_files = dict.fromkeys(shards(path)[0] for path in items)
         table = "".join(table_row(path, path, items) for path in first_files)
         raise Failure(f"{repo} has no file {absent[0]}; it has:{table}", "correct model.file or model.mmproj")

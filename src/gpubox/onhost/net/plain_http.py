@@ -90,7 +90,7 @@ def by_urllib(proxy: str, method: str, url: str, headers: dict[str, str], stall:
 
 
 def opener_for(proxy: str) -> urllib.request.OpenerDirector:
-    """With these handlers alone, an opener returns every status, follows no redirect and opens no file."""
+    """Return an opener that passes on every status, follows no redirect and opens no file."""
     opener = urllib.request.OpenerDirector()
     opener.add_handler(urllib.request.ProxyHandler({"http": proxy, "https": proxy} if proxy else {}))
     opener.add_handler(urllib.request.HTTPHandler())

@@ -31,7 +31,8 @@ def values(server: Server, names: list[str]) -> dict[str, str]:
         known.update(unit.variables)
     elif kept := records.kept(server):
         known.update(units.Unit("", kept[-1]["unit"], {}).variables)
-    if lost := [name for name in names if name not in known]:
+    lost = [name for name in names if name not in known]
+    if lost:
         message = f"the host has lost the value of serve.environment.{lost[0]}"
         raise Failure(message, "give it again, or set it to none", code=NEEDS_PERSON)
     return {name: known[name] for name in names}

@@ -117,6 +117,12 @@ def missing_files(server: Server, release: Release, variables: dict[str, str]) -
     yield from isolation.damaged(server, records.placement_of(server, release, access.is_closed(server["unit"])))
 
 
+def can_find_key(server: Server, unit: units.Unit, process: Running | None) -> bool:
+    if (process and process["keyed"]) or migrate.has_key_file(server["state"]):
+        return True
+    return engine_key.is_in(server["key"], unit._replace(text=migrate.without_key(unit.text)))
+
+
 def inspect(
     server: Server, support: list[str], ports: list[int], variables: dict[str, str], promises: list[ExpectedValue]
 ) -> Facts:
@@ -130,11 +136,6 @@ def inspect(
     launch = release or adoption.launch_of(server, unit)
     secrets = held_secrets.redacted(server, launch)
     all_variables = {**dict.fromkeys(secrets, ""), **variables}
-    could_find_key = (
-        bool(process and process["keyed"])
-        or migrate.has_key_file(server["state"])
-        or engine_key.is_in(server["key"], unit._replace(text=migrate.without_key(unit.text)))
-    )
     return {
         "unit": redacted_text(server, unit),
         "unreadable": os.path.exists(unit.path) and not os.access(unit.path, os.R_OK),
@@ -143,7 +144,7 @@ def inspect(
         "secrets": secrets,
         "auth": auth,
         "recorded": access.recorded(name),
-        "key_lost": auth == "engine" and not could_find_key,
+        "key_lost": auth == "engine" and not can_find_key(server, unit, process),
         "release": release,
         "intact": records.is_intact(release),
         "kept": len(past["releases"]),

@@ -27,7 +27,7 @@ def record_in(stamps_folder: Path) -> None:
 
 
 def stamp_name(path: str | Path) -> str:
-    """Each path has a stamp of its own, since jobs run side by side."""
+    """Name the path's stamp. Each path has its own, since jobs run side by side."""
     return f"made-{files.digest(str(path))}.json"
 
 

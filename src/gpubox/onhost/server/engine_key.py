@@ -99,5 +99,4 @@ def of_unit(style: KeyStyle, unit: units.Unit) -> list[str]:
 
 
 def unit_without_key(style: KeyStyle, unit: units.Unit) -> str:
-    """The unit's text without its key."""
     return re.sub(flag_pattern(style), "", units.without(unit.text, key_variables(style, unit)))

@@ -153,7 +153,7 @@ ExecStart={PROXY} --connections-max=8192 {units.literal(target)}
 
 
 def namespace_unit(instance: str, engine_host: str) -> str:
-    """An engine that is told to listen on one of the host's addresses is given that address in the namespace too."""
+    """Return the unit that makes the namespace. If the engine is to listen on an address of the host's, add that."""
     place = namespace_file(instance)
     address = ipaddress.ip_address(resolve(engine_host).partition("%")[0])
     is_there = address.is_unspecified or address.is_loopback
@@ -265,7 +265,7 @@ def remove(instance: str) -> None:
 
 
 def require_namespaces(fix: str = USE_HOST) -> None:
-    """In a container, root may be able to make a namespace and yet not to bring its loopback up, so check both."""
+    """Check that root can make a namespace and bring its loopback up. In a container it may manage only the first."""
     made = commands.run("unshare", "--net", "true")
     capabilities = re.findall(r"CapEff:\s+(\w+)", files.read("/proc/self/status"))[0]
     if made.code or not int(capabilities, 16) & CAP_NET_ADMIN:

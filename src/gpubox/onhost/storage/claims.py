@@ -25,7 +25,7 @@ def launch_paths(command: list[str], workdir: str, log: str) -> list[str]:
 
 
 def release_paths(release: dict[str, Any], state: Path) -> list[str]:
-    """A release that does not list what it was made from may need all that its instance has, but other models."""
+    """Return the paths that a release needs. If it does not list them, take all its instance's, but other models."""
     made_from = release["uses"]
     if not made_from:
         models = {*ledger.verified_copies(), *ledger.verified_files()}
@@ -39,7 +39,7 @@ def verified_since_release(state: Path) -> list[str]:
 
 
 def of_instance(state: Path, has_settings: bool) -> Iterator[Claim]:
-    """Without an instance's settings, only what it has fetched can tell what its next release will need."""
+    """Yield an instance's claims. Without its settings, what it has fetched stands for its next release."""
     name = state.name
     releases = in_use.stored_releases(name)
     for release in releases:

@@ -55,7 +55,10 @@ def makers_by_path(server: Server, known: dict[str, str]) -> dict[str, set[str]]
 
 
 def all_items(server: Server, named: dict[str, str], settings: list[str]) -> list[Item]:
-    """`named` has the step of each path that the settings lead to. `settings` are the paths that they need."""
+    """List all that gpubox made or uses.
+
+    `named` has the step of each path that the settings lead to. `settings` are the paths that they need.
+    """
     known = in_use_or_named(named)
     makers = makers_by_path(server, known)
     paths = {*makers, *map(files.real_location, known)}

@@ -74,7 +74,7 @@ def holds_only(folder: str, to_remove: set[str]) -> bool:
 
 
 def select(server: Server, named: dict[str, str]) -> Selection:
-    """`named` has the step of each path that the settings lead to."""
+    """Decide what a purge removes. `named` has the step of each path that the settings lead to."""
     instance = server["unit"]
     ended = {instance, os.path.basename(stamps.PURGED)}  # what purged instances have left goes with the next
     own = [item for item in items.all_items(server, named, []) if item.is_named or item.makers & ended]

@@ -58,7 +58,8 @@ def disk_usage(server: Server, named: dict[str, str], settings: list[str]) -> li
 def require_idle() -> None:
     """Refuse while a job runs, since what it is making is in no release yet."""
     for state in jobs.states():
-        if running := [name for name, job in jobs.reports(state.name).items() if job["running"]]:
+        running = [name for name, job in jobs.reports(state.name).items() if job["running"]]
+        if running:
             message = f"{state.name}'s job {running[0]} is running, so nothing is removed"
             raise Failure(message, "wait for it, or end it: {inv} cancel", code=LOCKED)
 

@@ -36,9 +36,15 @@ def of_row(cells: list[str]) -> Metrics:
     return {
         "temperature": number(temperature),
         "power": number(power),
-        "throttling": [name for name, bits in REASONS.items() if int(mask, 16) & bits] if mask[:2] == "0x" else None,
+        "throttling": throttle_reasons(mask),
         "ecc_errors": int(errors) if errors.isdigit() else None,
     }
+
+
+def throttle_reasons(mask: str) -> list[str] | None:
+    if not mask.startswith("0x"):
+        return None
+    return [name for name, bits in REASONS.items() if int(mask, 16) & bits]
 
 
 def read(tool: list[str]) -> list[str]:

@@ -45,7 +45,7 @@ def cores() -> int:
 
 def toolchain(*compilers: str) -> dict[str, list[int]]:
     """Return the size and mtime of those compilers that exist. Reinstalling one changes neither."""
-    return {path: signature[:2] for path in compilers if (signature := files.signature(path))}
+    return {path: [files.size(path), files.mtime_ns(path)] for path in compilers if os.path.exists(path)}
 
 
 def boot() -> str:

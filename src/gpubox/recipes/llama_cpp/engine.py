@@ -63,7 +63,7 @@ class LlamaEngine(Engine):
     }
 
     def command(self, paths: Paths) -> Command:
-        """With each card named and --fit off, a missing card or too little memory is fatal, and not just slow."""
+        """Name each card and turn --fit off, so that a missing card or too little memory is fatal and not just slow."""
         serve = self.serve
         devices = self.driver.devices(paths) if self.driver else []
         cache_type = None if serve.cache_type == "f16" else serve.cache_type

@@ -85,7 +85,7 @@ class LlamaSizing(Sizing):
         return self.model.longest_context
 
     def need(self, quant: Quant, serve: Serving) -> Need:
-        """Another quant is taken to differ from the one that was read by the same factor in all its tensors."""
+        """Work out the memory for a quant, by scaling all tensors of the one whose header was read."""
         run = RunOptions(serve)
         scale = quant["size"] / self.info["selected"]["size"]
         weights, cache, overhead = self.on_cards(run, serve, scale) if run.cards else self.in_ram(run, scale)
