@@ -9,6 +9,7 @@ import pytest
 from invoke import Context
 
 from gpubox import __version__
+from gpubox.runner.fleet import Fleet
 from gpubox.tasks import namespace, request
 from gpubox.tasks.command import HELP
 from gpubox.tasks.request import Request
@@ -80,7 +81,7 @@ def test_a_default_in_the_help_is_the_one_that_the_task_takes(task, helps, monke
         return real(flag, written, default)
 
     monkeypatch.setattr(request, "number", number)
-    monkeypatch.setattr(request.Fleet, "run", lambda *_: None)
+    monkeypatch.setattr(Fleet, "run", lambda *_: None)
     monkeypatch.chdir(tmp_path)
     namespace.tasks[task](Context(), host=["127.0.0.1:1"])
     said = {flag: re.search(r"Default: (\d+)\.", text) for flag, text in helps[task].items()}

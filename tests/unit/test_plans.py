@@ -518,10 +518,10 @@ def test_numbering_by_the_bus_moves_no_running_server(order, held, serve, keep):
     [
         ({}, {}, "m answered: Hi there", None),
         ({"confirmed": {"serve.slots": 2}}, {}, "Hi there (serve.slots 2)", None),
-        ({"answer": ""}, {}, "ask for", "cutover:prove"),
-        ({}, {"force": True}, "ask for", "cutover:prove"),
+        ({"answer": ""}, {}, "ask for", "cutover:verify"),
+        ({}, {"force": True}, "ask for", "cutover:verify"),
         ({}, {"earlier": {"service": PENDING}}, "m answered", None),
-        ({}, {"earlier": {"service": PENDING}, "chosen": ["service"]}, "ask for", "cutover:prove"),
+        ({}, {"earlier": {"service": PENDING}, "chosen": ["service"]}, "ask for", "cutover:verify"),
     ],
 )
 def test_verify(facts, options, said, job):

@@ -27,6 +27,6 @@ def test_it_waits_for_a_relay_that_comes_back(port):
 
 
 def test_it_gives_up_on_a_relay_that_stays_away(port, monkeypatch):
-    monkeypatch.setattr(relay, "ABSENCE", 0)
+    monkeypatch.setattr(relay, "GRACE_SECONDS", 0)
     with pytest.raises(Failure, match="has been gone"):
         relay.require_open()

@@ -104,7 +104,7 @@ def test_what_llama_cpp_varies(serve, clients, lossy, names):
 )
 def test_ninfers_profiles_keep_the_model_and_the_context_and_need_lossy(profile, lossy, profiles):
     serve = NinferServe(profile=profile)
-    found = NinferEngine(None, serve, "").tuning(Workload(asdict(serve), 1, lossy, 8))
+    found = NinferEngine(None, serve, "", runs=None).tuning(Workload(asdict(serve), 1, lossy, 8))
     options = [option for knob in found.knobs for option in knob.options if "profile" in option]
     assert options == [{"profile": name, "max_context": serve.max_context} for name in profiles]
     assert "draft" in varied(found) and bool(found.hint) == (profile == "runbook" and not lossy)

@@ -85,7 +85,7 @@ def test_each_way_to_fit_is_the_mildest_that_does(shape, room):
     ],
 )
 def test_what_makes_an_estimate(serve, doubt):
-    assert LlamaSizing(surveyed("llama_8b")).doubt(SERVE | serve) == doubt
+    assert LlamaSizing(surveyed("llama_8b")).uncertainty(SERVE | serve) == doubt
 
 
 def test_quants_are_whole_models_by_size():

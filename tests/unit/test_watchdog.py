@@ -42,14 +42,14 @@ def test_a_hang(monkeypatch, looks, restarts):
     monkeypatch.setattr(watchdog.processes, "cpu_seconds", lambda _: 3 * looks[: now.turn + 1].count("c"))
     monkeypatch.setattr(watchdog.engine_api, "request", lambda *_, **__: (200 if looks[now.turn] == "a" else 0, ""))
     monkeypatch.setattr(watchdog.files, "store", lambda *_: None)
-    memory = watchdog.recall(SERVER)
+    memory = watchdog.load_memory(SERVER)
     for now.turn in range(len(looks)):
         watchdog.restart_if_needed(SERVER, state(), memory)
     assert seen == restarts
 
 
 def test_a_card_at_its_limit_is_not_reported_at_every_look(monkeypatch):
-    memory, shown = watchdog.recall(SERVER), ""
+    memory, shown = watchdog.load_memory(SERVER), ""
     for minute, seen in enumerate("h.h.h" + "." * 11):
         monkeypatch.setattr(problems, "time", SimpleNamespace(time=lambda minute=minute: 1000 + 60 * minute))
         memory["troubles"] = problems.with_lingering_heat({"hot 0": ""} if seen == "h" else {}, memory)
