@@ -142,8 +142,7 @@ def restart() -> None:
 
 
 def enable() -> None:
-    if not systemd.state(UNIT).enabled:
-        systemd.systemctl("enable", f"{UNIT}.service")
+    systemd.enable(UNIT)
 
 
 def stop() -> None:

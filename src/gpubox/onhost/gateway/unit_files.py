@@ -98,8 +98,7 @@ def write() -> None:
         backups.write(FOLDER, path, text)
     files.write(CODE, worker.own_code())
     files.store(ORDER, {"call": ["gateway.changes:renew", [], {}]})
-    systemd.systemctl("daemon-reload")
-    systemd.systemctl("enable", "--now", TIMER)
+    systemd.start_timer(TIMER)
 
 
 def remove() -> None:

@@ -97,8 +97,7 @@ def install(server: Server, watch: Watch) -> None:
     """Write its code and settings, and start its timer. The service step has written its units."""
     files.write(code_file(server), worker.own_code())
     files.store(order_file(server), {"call": ["monitor.watchdog:check", [server, watch], {}]})
-    systemd.systemctl("daemon-reload")
-    systemd.systemctl("enable", "--now", timer(server))
+    systemd.start_timer(timer(server))
 
 
 def remove(server: Server) -> None:

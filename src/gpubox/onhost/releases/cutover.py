@@ -80,7 +80,7 @@ def tidy(server: Server, change: Change) -> None:
     for earlier in records.exposed(server):
         records.store_without_variables(server, earlier)
     migrate.hide_apt_logins(apt_sources.store_login)
-    systemd.systemctl("enable", f"{server['unit']}.service")
+    systemd.enable(server["unit"])
 
 
 def require_all_seen(server: Server, change: Change) -> None:

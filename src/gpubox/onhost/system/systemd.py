@@ -69,6 +69,17 @@ def systemctl(*args: str) -> None:
     commands.check_output("systemctl", *args)
 
 
+def enable(name: str) -> None:
+    """Have a service start at boot."""
+    if not state(name).enabled:
+        systemctl("enable", f"{name}.service")
+
+
+def start_timer(timer: str) -> None:
+    """Start a timer, now and at boot. Enabling it makes systemd read all unit files again."""
+    systemctl("enable", "--now", timer)
+
+
 def restart(name: str, unless_stopped: bool = False) -> None:
     verb = ["try-restart", "--job-mode=fail"] if unless_stopped else ["restart"]
     commands.run("systemctl", "reset-failed", f"{name}.service")  # starts by hand count against the limit too
