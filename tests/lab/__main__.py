@@ -25,7 +25,7 @@ def test(*args):
             sys.exit(f"lab: CI must run the end-to-end tests, but {reason}")
         say(f"leaving out tests/e2e, because {reason}")
         folders = ["tests/unit"]
-    pytest = [sys.executable, "-m", "pytest", "-q", "-n", "3", "--dist", "worksteal"]
+    pytest = [sys.executable, "-m", "pytest", "-q", "-n", "4", "--dist", "worksteal"]
     sys.exit(subprocess.run([*pytest, *folders, *args]).returncode)
 
 

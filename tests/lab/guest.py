@@ -15,6 +15,7 @@ from .world import NAMES
 
 V100 = "0x10de,0x1db1,Tesla V100-SXM2-16GB,16384,7,7.0\n"
 BI150 = "0x1e3e,0x0003,Iluvatar BI-V150S,32768,68,\n"
+PATH = "/usr/local/sbin:/usr/sbin:/usr/bin"
 PASSWORD = "lab pass'word $HOME"
 
 BOOT = """
@@ -24,6 +25,8 @@ mount -t overlay overlay -o "lowerdir=$1,upperdir=upper,workdir=work,redirect_di
 SYSTEMD_NSPAWN_UNIFIED_HIERARCHY=1 exec systemd-nspawn -b -D root -M "$2" --register=no --keep-unit \
     --capability="$3" --link-journal=no --console=passive --resolv-conf=off --timezone=off
 """
+# With a small table of sockets of its own, where the kernel can. Reading /proc/net/tcp walks the whole table.
+NEW_NETWORK = 'echo 1024 > /proc/sys/net/ipv4/tcp_child_ehash_entries || true; ip netns add "$0"'
 HARDWARE_UNIT = """[Unit]
 DefaultDependencies=no
 Before=sysinit.target
@@ -42,10 +45,21 @@ chpasswd < /etc/lab/password
 update-ca-certificates
 ln -s lab-hardware /usr/local/sbin/modprobe
 systemctl enable lab-hardware.service
-systemctl mask apt-daily.timer apt-daily-upgrade.timer console-getty.service e2scrub_all.timer fstrim.timer
+systemctl mask console-getty.service
 dpkg -i /opt/pool/*.deb
 rm -rf /opt/pool /etc/apt/sources.list /etc/apt/apt.conf.d/99mmdebstrap /etc/ssh/ssh_host_*
 """
+# What has no use in a container, and would cost time at each boot, login, apt run or reload of systemd.
+TRIM = """
+rm /etc/apt/apt.conf.d/70debconf /etc/update-motd.d/* /lib/systemd/system-generators/*
+rm -r /etc/systemd/system/getty.target.wants /etc/systemd/system/timers.target.wants /etc/systemd/system/*/remote-fs.*
+cd /lib/systemd/system
+find sysinit.target.wants multi-user.target.wants sockets.target.wants timers.target.wants -type l \\
+    ! -name 'dbus.*' ! -name 'systemd-journald*' ! -name 'systemd-journal-flush.*' ! -name 'systemd-machine-id-*' \\
+    ! -name 'systemd-tmpfiles-setup.*' ! -name 'systemd-user-sessions.*' -delete
+"""
+# Guests share a few cores, on which OpenMP's threads would spend their time waiting for each other.
+ONE_THREAD = "[Manager]\nDefaultEnvironment=OMP_THREAD_LIMIT=1\n"
 
 
 def layers(suite):
@@ -67,6 +81,7 @@ def layers(suite):
             "/etc/sudoers.d/ocadmin": "ocadmin ALL=(ALL) NOPASSWD: ALL\n",
             "/etc/ssh/sshd_config.d/lab.conf": "LogLevel VERBOSE\nMaxStartups 100\n",
             "/etc/resolv.conf": "",
+            "/etc/systemd/system.conf.d/lab.conf": ONE_THREAD,
             "/etc/systemd/system/lab-hardware.service": HARDWARE_UNIT,
             "/usr/local/sbin/lab-hardware": (HERE / "standins/hardware.sh").read_text(),
             "/etc/lab/key.pub": (keys / "id_ed25519.pub").read_text(),
@@ -77,10 +92,12 @@ def layers(suite):
         }
         write(upper, files)
         shutil.copytree(archive / "pool", upper / "opt/pool")
+        for name in packages.LARGE_PROGRAMS:
+            sh("install", "-D", images.toolkit() / name, f"{upper}{packages.PREINSTALLED}/{name}")
         for name in ("work", "root"):
             (folder / name).mkdir()
         mount = f"mount -t overlay overlay -o lowerdir={base},upperdir=upper,workdir=work root"
-        sh("unshare", "--mount", "sh", "-ec", f'{mount}; chroot root sh -ec "$0"', SETUP, cwd=folder)
+        sh("unshare", "--mount", "sh", "-ec", f'{mount}; chroot root sh -ec "$0"', SETUP + TRIM, cwd=folder)
 
     return [
         cached(f"layer-{suite}", [Path(__file__), HERE / "standins/hardware.sh", archive.name], make) / "upper",
@@ -102,8 +119,8 @@ class Guest:
         hosts = f"127.0.0.1 localhost {self.name}\n{lab.world.address} {' '.join(NAMES)}\n"
         write(self.folder / "upper", {"/etc/hosts": hosts, "/etc/hostname": self.name, **(files or {})})
         sh("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", self.folder / "upper/etc/ssh/ssh_host_ed25519_key")
-        outside = f"""netns add {self.name}
-            link add {self.name} type veth peer name eth0 address 02:00:00:00:00:{number:02x} netns {self.name}
+        sh("unshare", "--net", "sh", "-ec", NEW_NETWORK, self.name)
+        outside = f"""link add {self.name} type veth peer name eth0 address 02:00:00:00:00:{number:02x} netns {self.name}
             link set {self.name} master {lab.name} up"""
         sh("ip", "-batch", "-", input=outside)
         sh(
@@ -171,19 +188,9 @@ class Guest:
     def enter(self, user="root"):
         """The start of a command that runs inside the guest, without SSH."""
         init = (self.cgroup / "payload/init.scope/cgroup.procs").read_text().split()[0]
-        inside = [
-            "nsenter",
-            "-t",
-            init,
-            "-m",
-            "-u",
-            "-i",
-            "-n",
-            "-p",
-            "env",
-            "-i",
-            "PATH=/usr/local/sbin:/usr/sbin:/usr/bin",
-        ]
+        inside = ["nsenter", "-t", init, *"-m -u -i -n -p env -i --chdir=/root HOME=/root".split(), f"PATH={PATH}"]
+        if user == "root":
+            return inside
         return [*inside, "runuser", "-u", user, "--", "sh", "-c", 'cd; exec "$@"', "-"]
 
     def run(self, script, user="root", check=True, **options):

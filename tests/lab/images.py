@@ -18,7 +18,8 @@ RUNBOOK = (
 def debian(suite):
     """root/ has none of the runbook's packages and debs/ has them all.
 
-    Their dependencies stay installed, which takes a bare guest's apt runs from minutes to seconds.
+    Their dependencies stay installed, which takes a bare guest's apt runs from minutes to seconds. For the same
+    reason the debs are packed again with zstd.
     """
 
     def make(folder):
@@ -40,9 +41,13 @@ def debian(suite):
         )
         for deb in (folder / "debs").glob("*%*"):
             deb.rename(deb.with_name(re.sub(r"\d+%3a", "", deb.name)))
+        for deb in [deb for name in RUNBOOK for deb in (folder / "debs").glob(f"{name}_*")]:
+            sh("dpkg-deb", "--raw-extract", deb, folder / "unpacked")
+            sh("dpkg-deb", "-Zzstd", "-z1", "--build", folder / "unpacked", deb)
+            shutil.rmtree(folder / "unpacked")
         (folder / "Packages").write_text(sh("apt-ftparchive", "packages", "debs", cwd=folder))
 
-    return cached(suite, [BASE, RUNBOOK], make)
+    return cached(suite, [BASE, RUNBOOK, "zstd"], make)
 
 
 def conda(specs, prefix):
@@ -78,13 +83,15 @@ def toolkit():
 
 def python(version="3.10"):
     """A tarball shaped like a standalone Python build: one top folder, python/."""
+    unused = "include share conda-meta lib/*tcl* lib/*tk* lib/libpython* lib/python*/{idlelib,lib2to3,pydoc_data,test}"
 
     def make(folder):
         conda([f"python {version}.*"], folder / "python")
+        sh("bash", "-ec", f"rm -rf {unused}", cwd=folder / "python")
         sh("tar", "-I", "gzip -1", "-cf", "python.tar.gz", "python", cwd=folder)
         shutil.rmtree(folder / "python")
 
-    return cached(f"python{version}", [], make) / "python.tar.gz"
+    return cached(f"python{version}", [unused], make) / "python.tar.gz"
 
 
 def extras():

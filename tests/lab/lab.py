@@ -1,6 +1,7 @@
 """A lab: a bridge with no way out, the world's servers on it, and any number of guests."""
 
 import copy
+import functools
 import hashlib
 import itertools
 import shutil
@@ -15,6 +16,7 @@ from .system import CACHE, install_tools, locked, sh
 from .world import World
 
 
+@functools.cache
 def sha256(path):
     return hashlib.sha256(path.read_bytes()).hexdigest()
 

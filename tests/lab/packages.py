@@ -19,6 +19,9 @@ DRIVER = [
 ]
 OPEN_DRIVER = ["linux-modules-nvidia-580-server-open-generic", "nvidia-headless-no-dkms-580-server-open"]
 NEW_KERNEL = ["linux-image-6.8.0-99-generic", "linux-modules-extra-6.8.0-99-generic"]
+# A guest has these parts of the toolkit from the start, and the package links to them, which keeps apt quick.
+LARGE_PROGRAMS = ["nvvm/bin/cicc", "bin/ptxas", "bin/nvlink", "bin/cudafe++", "bin/nvdisasm"]
+PREINSTALLED = "/usr/lib/lab/cuda"
 
 
 def keys():
@@ -51,8 +54,15 @@ def deb(into, name, version="1.0-1", files=None, tree=None, **fields):
         conffiles = "".join(f"{path}\n" for path in files or {} if path.startswith("/etc/"))
         write(root, {"DEBIAN/control": text, "DEBIAN/conffiles": conffiles, **(files or {})})
         if tree:
-            shutil.copytree(tree, root / "usr/local/cuda-12.8", symlinks=True)
-        sh("dpkg-deb", "-Zgzip", "-z1", "--root-owner-group", "--build", root, into)
+            add_toolkit(tree, root / "usr/local/cuda-12.8")
+        sh("dpkg-deb", "-Zzstd", "-z1", "--root-owner-group", "--build", root, into)
+
+
+def add_toolkit(tree, folder):
+    shutil.copytree(tree, folder, symlinks=True, ignore=shutil.ignore_patterns("thrust", "cub", "cuda"))
+    for name in LARGE_PROGRAMS:
+        (folder / name).unlink()
+        (folder / name).symlink_to(f"{PREINSTALLED}/{name}")
 
 
 def sign(folder, **fields):

@@ -117,5 +117,5 @@ def until(condition, seconds=60, what="the condition"):
     while not (result := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {seconds} s for {what}")
-        time.sleep(0.05)
+        time.sleep(0.1)
     return result

@@ -5,8 +5,9 @@ if [ ! -e /proc/driver/nvidia/version ]; then
     echo "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver."
     exit 9
 fi
-library=$(cat /usr/lib/lab/nvml)
-if ! grep -q "$library" /proc/driver/nvidia/version; then
+read -r library </usr/lib/lab/nvml
+read -r module </proc/driver/nvidia/version
+if [ "${module#*"$library"}" = "$module" ]; then
     printf 'Failed to initialize NVML: Driver/library version mismatch\nNVML library version: %s\n' "$library"
     exit 18
 fi
