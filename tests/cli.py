@@ -10,6 +10,9 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.forked import Forked
+
+REAL = bool(os.environ.get("GPUBOX_TEST_REAL"))  # ./inv test --real
 GPUBOX = str(Path(sys.executable).with_name("gpubox"))
 FIRST_KEYS = set()  # that commands have printed for new servers
 
@@ -57,13 +60,14 @@ class Ran:
 
 
 class Running:
-    def __init__(self, *args, program=(GPUBOX,), env=None, cwd=None, stdin=None):
-        argv = [*program, *map(str, args)]
+    def __init__(self, *args, program=None, forked=False, env=None, cwd=None, stdin=None):
+        argv, env = [*(program or [GPUBOX]), *map(str, args)], environment(**env or {})
         pipe = subprocess.PIPE
         self.stdin, self.heard = stdin, b""
-        self.process = subprocess.Popen(
-            argv, stdin=pipe, stdout=pipe, stderr=pipe, text=True, env=environment(**env or {}), cwd=cwd
-        )
+        if forked and not program:
+            self.process = Forked(argv, env, cwd)
+        else:
+            self.process = subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=pipe, text=True, env=env, cwd=cwd)
 
     def until_said(self, text):
         """Return once the command has written this to stderr."""

@@ -11,7 +11,7 @@ import urllib.request
 
 import pexpect
 
-from tests.cli import FIRST_KEYS, GPUBOX, Running, environment
+from tests.cli import FIRST_KEYS, GPUBOX, REAL, Running, environment
 from tests.lab import packages
 from tests.lab.system import until
 from tests.lab.world import FILE, NAMES
@@ -39,17 +39,20 @@ class Box:
         self.settings = {}  # for every command
         self.run, self.put, self.show = guest.run, guest.put, guest.show
 
+    def running(self, task, host, *args, **options):
+        return Running(task, "--host", host, "--inventory", self.inventory, *args, forked=not REAL, **options)
+
     def start(self, task, *args, host="lab", settings=None, env=None, **options):
         sets = as_flags(self.settings | (settings or {}))
         env = {"GPUBOX_CACHE": self.folder / "cache", **(env or {})}
-        return Running(task, "--host", host, "--inventory", self.inventory, "--json", *sets, *args, env=env, **options)
+        return self.running(task, host, "--json", *sets, *args, env=env, **options)
 
     def inv(self, task, *args, code=0, **options):
         return self.start(task, *args, **options).wait(code)
 
     def plain(self, task, *args, code=0, host="lab", **options):
         """Without --json: what a person sees."""
-        return Running(task, "--host", host, "--inventory", self.inventory, *args, **options).wait(code)
+        return self.running(task, host, *args, **options).wait(code)
 
     def terminal(self, task, *args, env=None):
         """The command in a terminal. Its JSON goes to the file `stdout`."""

@@ -1,17 +1,17 @@
 """A guest is driven through seeded runs, damage and power cuts, with a person's files strewn about."""
 
 import contextlib
-import os
 import random
 import time
 
 import pytest
 
+from tests.cli import REAL
 from tests.e2e.box import CLONE, CUTLASS, HOME
 from tests.e2e.test_damage import HARMS, KINDS, STATE, harm
 from tests.e2e.test_prune import newer
 
-ROUNDS = 24 if os.environ.get("GPUBOX_TEST_REAL") else 2
+ROUNDS = 24 if REAL else 2
 MOVES = 8
 PLACES = [
     f"{HOME}/ninfer_models",
