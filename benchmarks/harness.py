@@ -116,12 +116,12 @@ def this_release():
     return cached("checkout", parts, make)
 
 
-def first_release():
+def last_release():
     def make(folder):
-        released.unpack(folder)
+        released.unpack(folder, commit=released.SECOND)
         sh(folder / "inv", "--version")
 
-    return cached("released-checkout", [released.COMMIT], make)
+    return cached("released-checkout", [released.SECOND], make)
 
 
 def gpubox(box, *args, host="lab", port=None, checkout=None):

@@ -10,7 +10,7 @@ import yaml
 from benchmarks import peers
 from benchmarks.harness import (
     delayed,
-    first_release,
+    last_release,
     gpubox,
     guests,
     line,
@@ -51,7 +51,7 @@ def control_master(box):
 def rerun(lab):
     with guests(lab) as [box], guests(lab, over=()) as [old], delayed(box) as port:
         ours, here = gpubox(for_the_runbook(box), "provision"), [box.guest.address]
-        timed(earlier := gpubox(for_the_runbook(old), "provision", checkout=first_release()))
+        timed(earlier := gpubox(for_the_runbook(old), "provision", checkout=last_release()))
         invocations = [each.chat() and each.show("InvocationID") for each in (box, old)]
         with control_master(box) as shared:
             took = race(
@@ -62,7 +62,7 @@ def rerun(lab):
                 shared=[*ours, *shared],
                 pyinfra=peers.pyinfra(box, here),
             )
-        row("Unchanged run", took["gpubox"], "gpubox 0.1.0", took["earlier"], at_most=0.75)
+        row("Unchanged run", took["gpubox"], "gpubox 0.2.0", took["earlier"], at_most=1.3)
         row("Unchanged run", took["gpubox"], "`ssh BOX true`", took["ssh"], at_most=1.7)
         row("Unchanged run", took["gpubox"], "pyinfra", took["pyinfra"], 4)
         row("The same over an open ControlMaster", took["shared"], "pyinfra", took["pyinfra"], 5)

@@ -21,7 +21,10 @@ def run(argv, env, cwd, pipes):
     for number, pipe in enumerate(pipes):
         os.dup2(pipe.fileno(), number)
         pipe.close()
-    sys.stdin, sys.argv = open(0), argv
+    sys.stdin = open(0, closefd=False)
+    sys.stdout = open(1, "w", closefd=False)
+    sys.stderr = open(2, "w", buffering=1, errors="backslashreplace", closefd=False)
+    sys.argv = argv
     os.environ.clear()
     os.environ.update(env)
     os.chdir(cwd)

@@ -120,7 +120,8 @@ class Guest:
         write(self.folder / "upper", {"/etc/hosts": hosts, "/etc/hostname": self.name, **(files or {})})
         sh("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", self.folder / "upper/etc/ssh/ssh_host_ed25519_key")
         sh("unshare", "--net", "sh", "-ec", NEW_NETWORK, self.name)
-        outside = f"""link add {self.name} type veth peer name eth0 address 02:00:00:00:00:{number:02x} netns {self.name}
+        mac = f"02:00:00:00:00:{number:02x}"
+        outside = f"""link add {self.name} type veth peer name eth0 address {mac} netns {self.name}
             link set {self.name} master {lab.name} up"""
         sh("ip", "-batch", "-", input=outside)
         sh(
