@@ -71,6 +71,7 @@ class Gpubox(Program):
 
 
 def main(namespace: Collection = tasks.namespace, binary: str = "gpubox") -> None:
+    gc.set_threshold(100_000)  # a command is short, and most of its objects last to its end
     sys.argv[0] = binary
     if sys.argv[1:] and sys.argv[1] in namespace.tasks and "--list" not in sys.argv:
         # Invoke's parser deep-copies every task that it knows, which would be 4% of an unchanged run.

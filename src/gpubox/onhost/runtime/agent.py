@@ -5,6 +5,7 @@ A request is a JSON line of calls, and an empty line is a ping. This file is run
 
 from __future__ import annotations
 
+import gc
 import hashlib
 import importlib
 import json
@@ -68,18 +69,19 @@ def code_path(sources: dict[str, str]) -> str:
     return f"{CODE}/{hashlib.sha256(''.join(sources.values()).encode()).hexdigest()[:12]}.pyz"
 
 
-def with_checksum(archive: bytes) -> bytes:
-    """Put a checksum before the zip, which Python allows. It would run damaged bytecode unchecked."""
-    return b"%08x\n%s" % (zlib.crc32(archive), archive)
+def checksum_line(archive: bytes) -> bytes:
+    """Return the line that stands before the zip, which Python allows. It would run damaged bytecode unchecked."""
+    return b"%08x\n" % zlib.crc32(archive)
 
 
 def is_intact(path: str) -> bool:
     try:
         with open(path, "rb") as file:
-            data = file.read()
+            checksum = file.read(9)
+            archive = file.read()
     except OSError:
         return False
-    return len(data) > 9 and data == with_checksum(data[9:])
+    return bool(archive) and checksum == checksum_line(archive)
 
 
 def perform(name: str, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -111,6 +113,7 @@ def perform_together(calls: list[Any]) -> list[Any]:
 
 def serve(archive: str, sources: dict[str, str]) -> None:
     """Answer calls until the input ends or falls silent. With no sources, the archive is known to be intact."""
+    gc.set_threshold(100_000)  # most of the agent's objects are its code, and last to its end
     sys.meta_path.insert(0, Sources(archive, sources))
     vars(importlib.import_module("onhost")).update(ARCHIVE=archive, SOURCES=sources)
     os.environ.update(ENVIRONMENT, PATH=f"{SYSTEM_PATH}:{os.environ.get('PATH', '/bin')}")

@@ -14,13 +14,12 @@ from typing import Any
 
 from .. import ARCHIVE, SOURCES
 from . import files, ownership, posix
-from .agent import ENVIRONMENT, is_intact, perform, with_checksum
+from .agent import ENVIRONMENT, checksum_line, is_intact, perform
 from .meter import meter
 
 
 def code_archive() -> str:
     """Write this package as a zip that Python can run, unless it is there, and return its path."""
-
     if not is_intact(ARCHIVE):
         header = importlib.util.MAGIC_NUMBER + b"\1".ljust(12, b"\0")  # bytecode that is not checked against its source
         archive = io.BytesIO()
@@ -30,7 +29,7 @@ def code_archive() -> str:
                 out.writestr(name, text)  # for when the host's Python is upgraded
                 compiled = compile(text, name, "exec", dont_inherit=True)
                 out.writestr(f"{name}c", header + marshal.dumps(compiled))
-        files.write(ARCHIVE, with_checksum(archive.getvalue()))
+        files.write(ARCHIVE, checksum_line(archive.getvalue()) + archive.getvalue())
     return ARCHIVE
 
 
@@ -45,7 +44,6 @@ def folder_lock(folder: str) -> Path:
 
 def lock_folder(folder: str) -> None:
     """Wait until no other job writes in this folder. The lock lasts until this process ends."""
-
     lock = os.open(folder_lock(folder), os.O_RDONLY)
     if not posix.try_lock(lock):
         meter.progress(f"waiting for another instance's job in {folder}")
