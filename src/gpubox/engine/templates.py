@@ -4,15 +4,15 @@ import functools
 import re
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-
-import jinja2
 
 from gpubox.onhost.server import logs
 from gpubox.onhost.system import units
 
 SHARED = Path(__file__).parent.with_name("templates")
 COMPILING = threading.Lock()
+BACKGROUND = ThreadPoolExecutor(max_workers=1)
 
 
 def as_glob(path: str) -> str:
@@ -26,6 +26,12 @@ def unit_template(names: Iterable[str], folders: Sequence[Path] = ()) -> Path:
     return next(filter(Path.is_file, paths), SHARED / "service.j2")
 
 
+def prepare(paths: Iterable[Path]) -> None:
+    """Compile these templates in the background. An error in one is raised when it is used."""
+    for path in paths:
+        BACKGROUND.submit(template, path)
+
+
 def template(path: Path) -> Callable[..., str]:
     with COMPILING:  # or every host's thread would compile it for itself
         return compiled(path)
@@ -33,6 +39,7 @@ def template(path: Path) -> Callable[..., str]:
 
 @functools.cache
 def compiled(path: Path) -> Callable[..., str]:
+    import jinja2  # heavy, and so left to `prepare`
 
     environment = jinja2.Environment(undefined=jinja2.StrictUndefined, keep_trailing_newline=True, trim_blocks=True)
     environment.filters.update(literal=units.literal, command_line=units.command_line, as_glob=as_glob)

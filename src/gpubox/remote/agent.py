@@ -5,7 +5,9 @@ It uses a raw channel, since Fabric's run() is slow on input, splits characters,
 
 import contextlib
 import functools
+import glob
 import json
+import os
 import threading
 import time
 import zlib
@@ -64,8 +66,10 @@ class Account(NamedTuple):
 
 @functools.cache
 def sources() -> dict[str, str]:
-    top = Path(onhost.__file__).parent
-    return {path.relative_to(top.parent).as_posix(): path.read_text("utf-8") for path in sorted(top.rglob("*.py"))}
+    """Return the text of each of onhost's files, by its path from the package's parent."""
+    top = Path(onhost.__file__).parent.parent
+    names = sorted(glob.glob("onhost/**/*.py", root_dir=top, recursive=True))
+    return {name.replace(os.sep, "/"): (top / name).read_text("utf-8") for name in names}
 
 
 @functools.cache

@@ -12,7 +12,7 @@ from gpubox.engine.drift import Drift
 from gpubox.engine.engine import Engine, Paths
 from gpubox.engine.installed import cards_of, installed_settings
 from gpubox.engine.release_builder import ReleaseBuilder
-from gpubox.engine.templates import SHARED, template
+from gpubox.engine.templates import SHARED, prepare, template
 from gpubox.onhost.gateway.state import Frontend
 from gpubox.onhost.releases import adoption, cutover, precheck, service
 from gpubox.onhost.runtime import redaction
@@ -60,6 +60,7 @@ class Service(Step[service.Facts]):
         self.templates = {path.format(unit=self.server["unit"]): name for path, name in SUPPORT_FILES.items()}
 
     def probe(self, host: Host) -> Call[service.Facts]:
+        prepare([host.template, *(SHARED / name for name in SUPPORT_FILES.values())])  # while the host answers
         # Only the host can tell whether the server needs a key, so the ports of both cases are looked at.
         builder = self.builder(behind_gateway=True)
         ports = sorted({*builder.ports(), *self.builder(behind_gateway=False).ports()})
