@@ -18,7 +18,7 @@ from gpubox.runner.assemble import service_of
 from gpubox.settings.secrets import Secrets
 
 HASH = "ab" * 32
-FROZEN = Path(__file__).with_name("format-1")  # a lab guest's records, as commit e35b6b6 left them
+FROZEN = Path(__file__).with_name("frozen") / "0.1.0"  # a lab guest's records, as commit e35b6b6 left them
 HOME = "/home/ocadmin"
 
 
