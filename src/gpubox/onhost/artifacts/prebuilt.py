@@ -39,7 +39,6 @@ def origin(stamp: str, program: str) -> list[dict[str, str]]:
 
 def flatten(tarball: Tarball, folder: Path) -> None:
     """Unpack all files straight into the folder. Only the last part of a name is used, so nothing lands outside."""
-
     try:
         with tarfile.open(tarball["path"]) as members:
             for member in members:

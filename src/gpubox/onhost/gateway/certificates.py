@@ -91,7 +91,6 @@ def constraints(names: list[str]) -> str:
 
 def create(subject: str, days: int, extensions: list[str], authority: str = "") -> str:
     """Return a new certificate and its key, signed by the authority or else by itself."""
-
     with tempfile.TemporaryDirectory(dir=files.VOLATILE) as folder:
         key = f"{folder}/key"
         request = f"{folder}/request"

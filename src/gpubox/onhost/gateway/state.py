@@ -93,7 +93,6 @@ def is_as_written(path: str) -> bool:
 @contextlib.contextmanager
 def lock(name: str, seconds: float = 60) -> Iterator[None]:
     """Take a lock, which ends with the process. The thread that holds it may take it again."""
-
     if (threading.get_ident(), name) in _held:
         yield
         return

@@ -102,7 +102,6 @@ def sample(server: Server, process: Process, load: Sized) -> Sample:
 
 
 def one_round(server: Server, process: Process, load: Sized) -> Round:
-
     samples: list[Sample] = []
     failures: list[Failure] = []
 

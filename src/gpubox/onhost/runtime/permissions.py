@@ -21,7 +21,6 @@ def is_private() -> bool:
 
 def make_private(login: str) -> None:
     """Give the state to the login's group, unless it has a group already. Programs stay open to whoever runs them."""
-
     if is_private():
         return
     group = posix.user(login).pw_gid
@@ -37,7 +36,6 @@ def make_private(login: str) -> None:
 
 def require_readable() -> None:
     """Refuse a user who cannot read the records, to whom the host would look as if nothing were installed."""
-
     if not is_private() or os.geteuid() == 0:
         return
     group = os.stat(files.STATE).st_gid

@@ -55,7 +55,6 @@ def options(folder: str, proxy: str, mirror: str, repository: str = "") -> list[
 
 def needed(packages: list[str], repository: str, proxy: str, mirror: str) -> Needed:
     """Return what apt would download for these packages, once this repository is added. Nothing is left on the host."""
-
     with tempfile.TemporaryDirectory() as folder:
         Path(folder).chmod(0o755)  # apt downloads as a user of its own
         apt = ["apt-get", "-qq", *options(folder, proxy, mirror, repository), f"-oDir::Cache={folder}"]

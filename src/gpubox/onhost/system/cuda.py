@@ -94,7 +94,6 @@ def write_list(toolkit: Toolkit) -> None:
 
 
 def ensure(stamp: str, toolkit: Toolkit, network: NetworkOptions) -> None:
-
     driver.guard()
     if is_list_cut(toolkit):
         write_list(toolkit)
@@ -115,7 +114,6 @@ def ensure(stamp: str, toolkit: Toolkit, network: NetworkOptions) -> None:
 
 def check(stamp: str, toolkit: Toolkit, fix: str) -> None:
     """Compile a small program for the cards, and stamp the compilers that did."""
-
     nvcc = toolkit["nvcc"]
     target = f"sm_{toolkit['architecture']}"
     meter.progress(f"compiling a small {target} program")

@@ -20,7 +20,6 @@ class Wanted(TypedDict):
 
 
 def ids(owner: str) -> tuple[int, int] | None:
-
     user, _, group = owner.partition(":")
     try:
         account = posix.user(user)
