@@ -10,9 +10,9 @@ import yaml
 from benchmarks import peers
 from benchmarks.harness import (
     delayed,
-    last_release,
     gpubox,
     guests,
+    last_release,
     line,
     openssh,
     peak_memory,

@@ -22,18 +22,31 @@ def client():
     """The value of ssh.client, for tests that are run on both links."""
 
 
+@pytest.fixture(scope="session")
+def handed_on(lab):
+    """The guest that a case has left for the next one, by the name of their test."""
+    guests = {}
+    yield guests
+    for guest in guests.values():
+        guest.destroy()
+
+
 @pytest.fixture
-def boot(lab, world, tmp_path, client):
-    """Boots guests, and removes them after the test."""
-    guests = []
+def boot(request, lab, world, tmp_path, client, handed_on):
+    """Boots guests, and removes them after the test. A case that passes hands on a guest that it shares."""
+    test, failures, guests = request.node.originalname, request.session.testsfailed, []
+    for other in handed_on.keys() - {test}:
+        handed_on.pop(other).destroy()
 
     def boot(**options):
-        guests.append(lab.guest(**options))
+        guests.append(handed_on.pop(test, None) or lab.guest(**options))
         box = Box(guests[-1], tmp_path / guests[-1].name)
         box.settings = {"ssh.client": client} if client else {}
         return box
 
     yield boot
+    if request.node.get_closest_marker("shares_guest") and request.session.testsfailed == failures and guests:
+        handed_on[test] = guests.pop()
     for guest in guests:
         guest.destroy()
 

@@ -51,6 +51,7 @@ def test_an_installed_toolkit_counts_and_the_largest_cards_are_chosen(box, world
         (V100, {"serve.devices": 1}, "the host has 1 NVIDIA card"),
     ],
 )
+@pytest.mark.shares_guest
 def test_cards_that_cannot_serve_exit_3(bare, world, fitted, settings, said):
     bare.run(cards(fitted))
     assert said in bare.inv("provision", *GGUF, settings=settings, code=3).err and world.requests == []

@@ -24,6 +24,7 @@ KEY = """s3cret $HOME "q" 'k' \\ %h `x`"""
         ({"serve.max_context": 262144}, "does not fit", "runtime reservation requires"),
     ],
 )
+@pytest.mark.shares_guest
 def test_a_bad_change_leaves_the_old_server_answering(box, settings, cause, line):
     unit = box.run(f"cat {UNIT}")
     said = box.inv("provision", settings=settings, code=1).err
@@ -39,6 +40,7 @@ def test_a_bad_change_leaves_the_old_server_answering(box, settings, cause, line
 
 
 @pytest.mark.parametrize("at_once", [True, False])
+@pytest.mark.shares_guest
 def test_the_cutover_completes_with_the_controller_gone(box, at_once):
     with box.holding("load"):
         running = box.start("provision", settings={"source.ref": "mute"})

@@ -71,6 +71,7 @@ def test_any_one_file_is_mended(keyed, seed):
         (f"{CLONE}/apps/serve.cpp", "short"),
     ],
 )
+@pytest.mark.shares_guest
 def test_these_are_mended_with_no_restart(keyed, pattern, how):
     started = keyed.show("InvocationID")
     harm(keyed, keyed.run(f"realpath {pattern}"), how)

@@ -133,6 +133,7 @@ def test_a_model_with_no_pinned_hash_comes_from_a_mirror_only_when_the_settings_
         ),
     ],
 )
+@pytest.mark.shares_guest
 def test_a_wrong_name_fails_at_once(bare, world, settings, answer):
     assert answer in bare.inv("model", settings=settings, code=1).err
     assert len(world.seen("/resolve/")) <= 8

@@ -92,6 +92,7 @@ def test_an_apt_mirror_is_tried_first_and_dropped_when_it_fails(bare, world, one
         ("source", "github.com", "network.github_proxy"),
     ],
 )
+@pytest.mark.shares_guest
 def test_a_failure_names_the_setting_that_would_cure_it(bare, world, step, down, cure):
     world.misbehave(down, status=503)
     ran = bare.inv("provision", "--only", f"tools,{step}", settings={"network.patience": 2}, code=1)

@@ -173,6 +173,7 @@ def test_modelscope_takes_over_from_a_hub_that_goes_down(card, world):
 
 
 @pytest.mark.parametrize("path", ["../escape", "/tmp/escape", "a/../../escape"])
+@pytest.mark.shares_guest
 def test_no_path_leaves_the_models_folder(card, world, path):
     world.publish(OCR, {"config.json": Bytes(b"{}"), path: Blob(100)})
     assert "outside the model's folder" in card.ocr("model", code=1).err

@@ -97,6 +97,7 @@ def test_the_host_code_is_sent_only_while_the_host_has_no_whole_copy(either):
         ("rm /etc/logrotate.d/ninfer", ["service"]),
     ],
 )
+@pytest.mark.shares_guest
 def test_damage_is_mended_by_the_steps_concerned(box, damage, steps):
     box.run(damage)
     before, invocation = box.files(), box.show("InvocationID")
@@ -185,6 +186,7 @@ def test_a_download_outlives_the_controller(either, world):
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.shares_guest
 def test_a_build_outlives_the_controller(box, how):
     box.run(f"cd {CLONE}/build-v100-duo; rm edge* {BINARY}")
     with box.holding("build"):

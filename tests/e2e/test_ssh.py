@@ -84,6 +84,7 @@ def test_one_session_to_a_connection_and_sudo_rs_with_a_password(bare, world):
     assert bare.sha256() == world.model.sha256
 
 
+@pytest.mark.shares_guest
 def test_forwarding_that_sshd_refuses_is_named(bare):
     bare.sshd("AllowTcpForwarding no")
     assert "AllowTcpForwarding" in bare.inv("model", "--via", "controller", program=inside_the_lab(bare), code=1).err
@@ -128,6 +129,7 @@ def test_passwords_from_the_environment_in_a_chinese_locale_with_a_talkative_log
     assert "ok      tools" in direct(bare, "tools", env=login).out
 
 
+@pytest.mark.shares_guest
 def test_a_key_with_a_passphrase(bare):
     key = bare.folder / "locked"
     sh("install", "-m600", packages.keys() / "id_ed25519", key)
@@ -170,6 +172,7 @@ def test_a_root_login_needs_no_sudo(bare):
     assert bare.run("ls /root/ninfer_models") == "qwen3_8_27b_nvfp4.ninfer"
 
 
+@pytest.mark.shares_guest
 def test_a_closed_port_exits_4(bare):
     assert "cannot connect" in bare.inv("provision", settings={"ssh.port": 2222}, code=4).err
 
