@@ -532,7 +532,7 @@ def test_verify(facts, options, said, job):
     "step, facts, force, said, job",
     [
         (File("f", "~/x", ""), [], False, "/home/me/x", None),
-        (File("f", "/x", ""), ["mode", "owner"], False, "write /x (mode, owner)", "own_files:ensure"),
+        (File("f", "/x", ""), ["mode", "owner"], False, "write /x (mode, owner)", "recipe_file:ensure"),
         (Shell("s", "make\ninstall", "test -e x"), True, True, "passes: test -e x", None),
         (Shell("s", ["touch", "a b"], "false"), False, False, "run: touch 'a b'", "commands:run_script"),
     ],
