@@ -59,6 +59,10 @@ def test_a_subclass_keeps_its_parents_name_template_and_layers(run, tmp_path):
     (tmp_path / "inv/ninfer.service.j2").write_text("ExecStart={{ argv[1] }}\n")
     assert run("render", "--recipe", "mine.py").out.startswith("ExecStart=/home/ocadmin/ninfer_models/")
 
+    (tmp_path / "inv/ninfer.service.j2").write_text("[Service]\nEnvironmentFile=/etc/mine\nExecStart={{ argv[0] }}")
+    unit = run("render", "--recipe", "mine.py", "--set", "serve.environment.A=1").out
+    assert unit.index("/etc/mine") < unit.index("\nEnvironmentFile=/var/lib/gpubox/")  # the later file wins
+
 
 @pytest.mark.parametrize(
     "text, said",

@@ -132,7 +132,7 @@ class ReleaseBuilder:
         unit = self.render(launch, name, {key: value for key, value in environment.items() if key not in hidden})
         if not hidden:
             return unit
-        return environment_file.unit_lines(environment_file.path_of(self.engine.host.state, name)) + unit
+        return environment_file.added_to(unit, environment_file.path_of(self.engine.host.state, name))
 
     def name(self, program: str, paths: Paths) -> str:
         """Return a digest of the program's inputs and of the launch.

@@ -16,9 +16,11 @@ def path_of(state: str, release: str) -> str:
     return f"{state}/releases/{release}/secrets.env"
 
 
-def unit_lines(path: str) -> str:
-    """Return the lines, for the top of a unit, that make it read the file."""
-    return f"{HEADING}EnvironmentFile={path}\n"
+def added_to(unit: str, path: str) -> str:
+    """Make the unit read the file. The line comes last, since systemd lets a later file override an earlier one."""
+    if not unit.endswith("\n"):
+        unit += "\n"
+    return f"{unit}{HEADING}EnvironmentFile={path}\n"
 
 
 def write(state: str, release: str, variables: dict[str, str]) -> None:
@@ -53,7 +55,7 @@ def without_secrets(unit: str) -> str:
 
 def reading_from(unit: str, names: Container[str], path: str) -> str:
     """Return the unit changed to take these variables from the file."""
-    return unit_lines(path) + re.sub(FILE_LINE, "", units.without(unit, names))
+    return added_to(re.sub(FILE_LINE, "", units.without(unit, names)), path)
 
 
 def move_variables_out(state: str, release: str, unit: str) -> str:
