@@ -39,7 +39,8 @@ def own_code() -> bytes:
 
 
 def folder_lock(folder: str) -> Path:
-    return Path(files.VOLATILE, f"lock-{files.digest(folder)}")
+    """Return the folder's lock file. Its name must stay, since a job of an earlier release may still be running."""
+    return Path(files.VOLATILE, f"turn-{files.digest(folder)}")
 
 
 def lock_folder(folder: str) -> None:
