@@ -20,7 +20,7 @@ from gpubox.settings.validation import fields, nearest, validate_value
 
 GROUP = "gpubox.recipes"
 DEFAULT = "ninfer"
-FOR_MODEL = "llama-cpp"  # the one that --model means
+MODEL_FLAG_RECIPE = "llama-cpp"  # the one that --model means
 
 
 @contextlib.contextmanager

@@ -20,7 +20,7 @@ from gpubox.onhost.runtime import commands, files, redaction
 from gpubox.report.events import Emit, Note, Progressed
 
 FIX = "check this machine's network, or set https_proxy here"
-# By signature. A disk can damage a file and leave its time, so each run reads a file once before it relies on it.
+# File hashes by (size, mtime, inode). Kept for one run only, since a disk can corrupt a file and leave its mtime alone.
 HASHES: dict[tuple[int, ...], str] = {}
 
 
@@ -37,7 +37,7 @@ def record_of(*request: object) -> Path:
 
 
 def lock(*thing: object) -> filelock.BaseFileLock:
-    """Return a lock by which several hosts or runs fetch a thing once. Downloads share the lock with no name."""
+    """Return a file lock, so that only one host or run fetches `thing`. With no argument, the shared download lock."""
     return filelock.FileLock(folder() / (f"locks/{files.digest(*thing)}" if thing else "lock"))
 
 
@@ -106,8 +106,8 @@ class Cache:
     def path(self, item: Item) -> Path:
         return file_of(item["hash"])
 
-    def downloader(self, fix: str = FIX, pin: str = "") -> Downloader:
-        downloader = Downloader(self.client, fix, pin)
+    def downloader(self, fix: str = FIX, hash_setting: str = "") -> Downloader:
+        downloader = Downloader(self.client, fix, hash_setting)
         downloader.hashes = HASHES
         return downloader
 
@@ -139,10 +139,10 @@ class Cache:
         items: list[Item] = files.load(record_of(*request)).get("carried", [])
         return items if all(map(self.has, items)) else []
 
-    def file(self, urls: list[str], sha256: str, pin: str) -> None:
+    def file(self, urls: list[str], sha256: str, hash_setting: str) -> None:
         item: Item = {"path": redaction.public_url(urls[-1]).rpartition("/")[2], "size": None, "hash": sha256}
         with self.lock:
-            self.obtain(self.downloader(pin=pin), item, [web.Source(url) for url in urls])
+            self.obtain(self.downloader(hash_setting=hash_setting), item, [web.Source(url) for url in urls])
 
     def model(self, wanted: hub.Wanted) -> hub.Manifest:
         with self.lock:

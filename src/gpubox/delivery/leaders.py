@@ -26,7 +26,7 @@ class Leaders:
         self.finished_kinds: set[str] = set()
 
     def kind(self, target: Target, step: Step[Any]) -> str:
-        """Return the kind of the step's result, or "" if no other host could use that result."""
+        """Return an id shared by the hosts that want the same result of this step, or "" if it cannot be shared."""
         if (target, step.name) not in self.kinds:
             offer = offer_of(target, step)
             self.kinds[target, step.name] = offer["kind"] if offer else ""
@@ -42,6 +42,6 @@ class Leaders:
             self.finished_kinds.add(self.kinds.get((target, step.name), ""))
 
     def leave(self, target: Target) -> None:
-        """Pass what this host has not finished to the next host that asks."""
+        """Drop this host as a leader, so that the next host to ask for one of its artifacts becomes the leader."""
         with self.lock:
             self.by_kind = {kind: leader for kind, leader in self.by_kind.items() if leader is not target}

@@ -18,7 +18,7 @@ from gpubox.runner.target import Target
 from gpubox.runner.via import ORIGINS, Supply, Via
 from gpubox.step import Job, Step
 
-MOST_RECEIVERS = 2  # of one source at a time. The rest wait, and are served sooner by those two
+MOST_RECEIVERS = 2  # hosts that download from one peer at once. The rest wait, and can then use those two as sources
 REPORTING_SECONDS = 10  # for all hosts to say what they have, before the first goes to the internet
 
 

@@ -20,7 +20,7 @@ from gpubox.onhost.runtime.errors import Failure
 from gpubox.report.events import Progressed
 
 PACKAGE = r"\.(deb|whl|zip|tar\.gz)$"  # large, so its download resumes
-FIXED = r"\.(deb|whl|zip)$|/by-hash/"  # never changed once it is published
+IMMUTABLE_URL = r"\.(deb|whl|zip)$|/by-hash/"  # never changed once it is published
 
 
 def origin_url(url: str) -> str:
@@ -84,7 +84,7 @@ class Relay:
 
     def is_current(self, name: str) -> bool:
         """Whether the cache's copy will do. A host that asks for a list a second time may have found it bad."""
-        if re.search(FIXED, name):
+        if re.search(IMMUTABLE_URL, name):
             return name in self.fetched or self.cache.refreshed is None
         return name in self.fetched and all(item["path"] != name for item in self.served)
 

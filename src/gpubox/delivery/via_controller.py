@@ -72,7 +72,7 @@ def read_model_info(model: HubGguf, host: Host, emit: Emit) -> ModelInfo:
     """Read the model's header at the hub, from the controller."""
     client = web.Client(host.network_options, by_requests, Reporter("fit", emit))
     try:
-        return model_info.by_client(client, model.wanted(host))
+        return model_info.read_from_hub(client, model.wanted(host))
     finally:
         emit(Progressed("fit", None))
 

@@ -18,7 +18,7 @@ ROUTINE = re.compile(
 BOOT = r"Linux version \d|^-- (Boot|Reboot) "
 GAVE_UP = r"NVRM: (No NVIDIA|None of the NVIDIA devices)"
 # A card that is too old for any engine, or is kept for a virtual machine.
-SET_ASIDE = r"NVRM: .*(NVIDIA [34]\d\d\S* Legacy drivers|is already bound to (vfio-pci|pci-stub))"
+IGNORED_CARD = r"NVRM: .*(NVIDIA [34]\d\d\S* Legacy drivers|is already bound to (vfio-pci|pci-stub))"
 LONGEST = 30
 
 
@@ -36,11 +36,11 @@ def last(pattern: str, lines: Sequence[str]) -> int:
 
 
 def this_boot(lines: Sequence[str]) -> list[str]:
-    """Drop earlier boots. If the module loaded in the end, also drop its failed attempts and the cards that it left."""
+    """Drop earlier boots. If NVIDIA's module did load, also drop its failed attempts and its lines on ignored cards."""
     lines = lines[last(BOOT, lines) :]
     before = lines[: last("NVRM: loading", lines)]
     failed = last(GAVE_UP, before)
-    aside = messages_at(lines, [number for number, line in enumerate(before) if re.search(SET_ASIDE, line)])
+    aside = messages_at(lines, [number for number, line in enumerate(before) if re.search(IGNORED_CARD, line)])
     kept = [*(line for line in lines[:failed] if "NVRM" not in line), *lines[failed:]]
     return [line for line in kept if line.strip() not in aside] if aside else kept
 

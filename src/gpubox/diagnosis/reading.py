@@ -96,7 +96,7 @@ class Reader:
 
     def read(self, lines: Sequence[str], source: str = "") -> Diagnosis:
         lines = this_boot(clean("\n".join(lines)).splitlines())
-        # A new start of the server mends nothing that the kernel has said, except an event.
+        # Kernel lines from before the server's latest start still count, unless their signature's kind is "event".
         latest = self.latest_start(lines)
         since = set(latest)
         earlier = [line for line in lines if line not in since and KERNEL.search(line)]
@@ -132,7 +132,7 @@ class Reader:
         """Return the failure with its root cause, and only the lines that show it."""
         if isinstance(failure, Explained) or failure.message.startswith("a bug"):
             return failure
-        # Of a symptom that its message quotes, the failure's own fix says more than the table's.
+        # Skip lines that the message already quotes, unless they are faults: the failure's own fix is more specific.
         quoted = self.matches([line for line in failure.evidence if line in failure.message])
         deep = [line for line, signature in quoted.items() if signature.kind == "fault"]
         evidence = [line for line in failure.evidence if line not in failure.message or line in deep]

@@ -122,7 +122,7 @@ class Drift:
         """Find a rollback or a hand edit that this run would undo."""
         release = self.facts["release"]
         is_hand_written = not release or release["by_hand"]
-        if records.marks(self.wanted).intersection(self.facts["rejected"]):
+        if records.identifiers_of(self.wanted).intersection(self.facts["rejected"]):
             message = "this run would put back a release, program or commit that somebody rolled back from"
             fix = "change the settings to those of the release that runs ({inv} export), or put it back with --force"
             yield Finding("service", message, fix)

@@ -60,7 +60,7 @@ class Engine:
     model_name_flag: ClassVar[Flag | None] = (
         None  # gives the model's id for clients, if the table's model_name does not
     )
-    base_setting: ClassVar[str] = ""  # one of `serve` that stands for many flags, which extra_args then add to
+    base_setting: ClassVar[str] = ""  # the name of a `serve` setting that expands to many flags, such as "profile"
     key: ClassVar[KeyStyle] = {}  # how a hand-built server takes an API key, so that the key can be kept
 
     # Its HTTP API:
@@ -116,7 +116,7 @@ class Engine:
         return [self.model_in(argv)]
 
     def usual_model_path(self, argv: list[str]) -> PurePosixPath:
-        """Return the model's path without the digest that it gets when another model has its name."""
+        """Return the model's path without the hash suffix that is added when two models have the same name."""
         return PurePosixPath(re.sub(r"\.[0-9a-f]{12}(?=(\.\w+)?$)", "", self.model_in(argv)))
 
     def path_setting(self, path: PurePosixPath) -> str:

@@ -42,7 +42,7 @@ class Sizing:
         return ""
 
     def economies(self, serve: Serving) -> Mapping[str, Sequence[Any]]:
-        """Return the settings of `serve` that save memory, other than the context. Each has its mildest value first."""
+        """Return the values to try for each memory-saving `serve` setting except max_context, smallest change first."""
         return {}
 
 

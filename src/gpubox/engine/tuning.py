@@ -11,7 +11,7 @@ Option = Mapping[str | Flag, Any]  # values for settings of `serve`, and for fla
 
 class Knob(NamedTuple):
     options: Sequence[Option]  # other than the present one, the likeliest first
-    tries: int | None = None  # of those that are valid and fit, only so many
+    tries: int | None = None  # the most options to try, of those that are valid and fit in memory; None for all
 
 
 class Workload(NamedTuple):

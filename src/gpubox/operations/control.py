@@ -22,7 +22,7 @@ def report_outcome(target: Target, name: str, detail: str, began: float, status:
     target.emit(target.result.steps[-1])
 
 
-def own_service(target: Target) -> Facts:
+def probe_own_service(target: Target) -> Facts:
     """Probe the host, and stop if the instance's unit runs another program."""
     target.observe()
     facts = target.service_facts
@@ -35,7 +35,7 @@ def service(target: Target, verb: str, to: str = "") -> None:
     """Start, stop, restart, enable, disable or roll back. `to` is the start of the id of a rollback's release."""
     began = time.monotonic()
     target.session.lock()
-    own_service(target)
+    probe_own_service(target)
     earlier = target.jobs.get(target.service.name)
     to = release_named(target, to) if to else ""
     mark_seen = call(jobs.mark_seen, target.host.instance, target.service.name)
@@ -77,7 +77,7 @@ def run_anew(target: Target, verb: str, to: str, began: float) -> None:
     host_jobs = Jobs(target)
     if host_jobs.unfinished():
         host_jobs.wait_out()
-        own_service(target)
+        probe_own_service(target)
     facts = target.service_facts
     leaving = facts["release"]["id"] if facts["release"] else ""
     if to and to == leaving:

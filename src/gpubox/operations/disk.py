@@ -22,7 +22,7 @@ def named_paths(target: Target) -> dict[str, str]:
 
 
 def of_settings(target: Target) -> tuple[dict[str, str], list[str]]:
-    """Return the named paths, and those that the settings need, which may be ahead of any release."""
+    """Probe the host. Return `named_paths`, and the paths that the settings need even if no release uses them yet."""
     target.observe()
     model = target.service.engine.serves
     needed = []

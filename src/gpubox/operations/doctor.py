@@ -28,7 +28,10 @@ def show(found: Diagnosis, emit: Emit) -> dict[str, Any]:
     fix = found.signature.fix if found.signature else ""
     rows = [("Cause", found.cause or "no fault found")]
     rows += [("Proof" if found.signature else "Likely", line) for line in found.lines]
-    rows += [(label, text) for label, text in (("In", found.cause and found.source), ("Fix", fix)) if text]
+    if found.cause and found.source:
+        rows.append(("In", found.source))
+    if fix:
+        rows.append(("Fix", fix))
     rows += [("Also", f"{cause}: {line[:200]}") for cause, line in found.also.items()]
     rows += [("Note", f"before the server's start, {cause}: {line[:200]}") for cause, line in found.past.items()]
     emit(Rows(rows + [("Noise", f"{line[:200]} ({why})") for why, line in found.noise.items()]))
@@ -57,13 +60,18 @@ def of_logs(where: str, recipes: Iterable[type[Recipe]], emit: Emit) -> dict[str
                 excerpts[str(path)] = logs.excerpt(file, reader.landmarks)
     except OSError as error:
         raise Failure(f"{error.filename} cannot be read: {error.strerror}", code=USAGE) from None
-    if any("\0" in line.strip("\0") for line in excerpts.get(str(top), [])[:3]):
+    if looks_binary(excerpts.get(str(top), [])):
         raise Failure(f"{top} is not UTF-8 text (UTF-16 or compressed, perhaps); save it as UTF-8", code=USAGE)
     return show(reader.read_all(excerpts), emit)
 
 
+def looks_binary(lines: list[str]) -> bool:
+    """Whether the first lines have zeros inside them. Zeros at a line's ends may be from a power cut."""
+    return any("\0" in line.strip("\0") for line in lines[:3])
+
+
 def verdict(cause: str, fix: str, *lines: str) -> Diagnosis:
-    return Diagnosis(Signature("", cause, fix, "symptom"), list(lines))
+    return Diagnosis(Signature(pattern="", cause=cause, fix=fix, kind="symptom"), list(lines))
 
 
 def of_kernel(target: Target) -> Diagnosis:
@@ -115,8 +123,8 @@ def of_process(target: Target, facts: service.Facts, seen: liveness.Facts) -> Di
         )
     if facts["died"]:
         return verdict("the server has died, and its log does not say why", "{inv} start", state)
-    if seen["nonsense"]:
-        return verdict("the engine or its model is broken", answers.FIX, seen["nonsense"])
+    if seen["answer_problem"]:
+        return verdict("the engine or its model is broken", answers.FIX, seen["answer_problem"])
     if process and (stall := target.session.ask(call(stalls.of_server, target.service.server))):
         return verdict(f"the engine may be hung: {stall}", "{inv} restart", state)
     check_gateway = call(health.of_gateway, target.service.server, engine_answers=seen["listening"])
@@ -142,7 +150,8 @@ def of_last_job(target: Target) -> Diagnosis | None:
     name, failure = last
     why = target.reader_of(name).read(failure.evidence, f"{{inv}} logs --step {name}")
     if name in target.plans and target.plans[name].job:
-        why.signature = why.signature or (Signature("", failure.message, failure.fix) if failure.fix else None)
+        if failure.fix and not why.signature:
+            why.signature = Signature(pattern="", cause=failure.message, fix=failure.fix)
         why.lines = why.lines or [failure.message]
         return why
     cause = why.signature.cause if why.signature else failure.message
@@ -151,14 +160,17 @@ def of_last_job(target: Target) -> Diagnosis | None:
 
 
 def diagnose(target: Target) -> Diagnosis:
-    """Return the deepest cause that preflight, the server's logs, the kernel's log or the last job shows."""
+    """Return the root cause among those that preflight, the server's logs, the kernel's log and the last job show."""
     facts = target.service_facts
     seen = target.session.ask(call(liveness.inspect, target.service.server, seconds=15))
     logged = of_server_logs(target, looping=bool(facts["restarts"]) and not seen["listening"])
-    each = [*reversed(of_preflight(target, facts)), logged, of_kernel(target)]
-    if not logged.cause and (fault := of_process(target, facts, seen) or of_last_job(target)):
-        each.insert(0, fault)
-    found = deepest(each)
+    # Among causes of one rank the last wins, so these go from the least telling to the most.
+    candidates = [*reversed(of_preflight(target, facts)), logged, of_kernel(target)]
+    if not logged.cause:
+        fault = of_process(target, facts, seen) or of_last_job(target)
+        if fault:
+            candidates.insert(0, fault)
+    found = deepest(candidates)
     if not found.cause and not facts["process"]:
         stopped = "the server is stopped; start it with: {inv} start"
         target.emit(Note(stopped if facts["unit"] else "no server is installed here"))
@@ -167,7 +179,8 @@ def diagnose(target: Target) -> Diagnosis:
 
 def as_diagnosis(finding: Finding, host: str) -> Diagnosis:
     rank = RANKS.get(finding.check, Rank.ENGINE)
-    signature = Signature("", finding.message, preflight.fix_of(host, finding), "symptom", rank)
+    fix = preflight.fix_of(host, finding)
+    signature = Signature(pattern="", cause=finding.message, fix=fix, kind="symptom", rank=rank)
     return Diagnosis(signature, list(finding.evidence) or [f"the {finding.check} check"])
 
 

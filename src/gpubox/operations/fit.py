@@ -80,7 +80,7 @@ def figures(fit: Fit, quant: Quant) -> dict[str, Any]:
     return {"quant": quant["name"], "size": quant["size"], **need, "max_context": most, "fits": fits}
 
 
-def within_training(fit: Fit, emit: Emit) -> list[str]:
+def cap_context_to_model(fit: Fit, emit: Emit) -> list[str]:
     """Lower the wanted context to the model's longest, and return the flags that do so."""
     if fit.serve["max_context"] <= (longest := fit.sizing.longest_context):
         return []
@@ -100,7 +100,7 @@ def cells(row: dict[str, Any], economies: dict[str, Any], is_estimate: bool) -> 
 
 def report(fit: Fit, room: FreeMemory, model: HubGguf | OwnGguf, emit: Emit, provision: Provision) -> dict[str, Any]:
     """Show the table and the command, and return the JSON."""
-    flags = within_training(fit, emit)
+    flags = cap_context_to_model(fit, emit)
     quants = fit.sizing.info["quants"]
     uncertainty = fit.sizing.uncertainty(fit.serve)
     rows = [figures(fit, quant) for quant in quants]

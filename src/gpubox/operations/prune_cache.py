@@ -16,17 +16,22 @@ from gpubox.runner.options import Confirm
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets
 
-DOWNLOAD = r"files/([0-9a-f]{40}|[0-9a-f]{64})(\.json|\.[0-9a-f]{12}\.part(\.json)?|\.aside-[\d-]+)?"
-OURS = DOWNLOAD + r"|requests/[0-9a-f]{12}\.json"
+HASH = r"[0-9a-f]{40}|[0-9a-f]{64}"
+SUFFIX = r"\.json|\.[0-9a-f]{12}\.part(\.json)?|\.aside-[\d-]+"  # a file's record, a partial download, a damaged copy
+LOOKUP = r"requests/[0-9a-f]{12}\.json"  # what a revision, ref or URL resolved to
+OURS = rf"files/({HASH})({SUFFIX})?|{LOOKUP}"
 
 
 class NeededFiles:
     """It stands in for the cache, and only notes what the steps ask of that."""
 
     def __init__(self) -> None:
-        self.names: set[str] = set()  # of files and of requests, up to the first dot
+        self.names: set[str] = set()  # of files and of lookups, up to the first dot
 
-    def file(self, urls: list[str], sha256: str, pin: str) -> None:
+    def includes(self, path: Path) -> bool:
+        return path.name.partition(".")[0] in self.names and ".aside-" not in path.name
+
+    def file(self, urls: list[str], sha256: str, hash_setting: str) -> None:
         self.names.add(sha256)
 
     def model(self, wanted: hub.Wanted) -> hub.Manifest:
@@ -37,10 +42,12 @@ class NeededFiles:
         return {"commit": "", "files": items, "versions": {}}
 
     def commit(self, urls: list[str], ref: str) -> str:
-        """Note the requests for this ref. A short id was asked for by the full one."""
+        """Note the lookups of this ref, and of any commit that it abbreviates."""
         for record in cache.folder().glob("requests/*.json"):
             known = files.load(record)
-            if record == cache.record_of(urls[-1], ref) or ("sha256" in known and known["commit"].startswith(ref)):
+            is_this_ref = record == cache.record_of(urls[-1], ref)
+            is_this_commit = "sha256" in known and known["commit"].startswith(ref)
+            if is_this_ref or is_this_commit:
                 self.names.update([record.stem, known.get("sha256", "")])
         return ""
 
@@ -52,11 +59,12 @@ def unneeded(entries: Sequence[Entry[Recipe]], secrets: Secrets) -> list[Usage]:
         host, steps = from_settings(entry, secrets)
         for step in steps:
             step.fetch(needs, host)
-    for record in top.glob("requests/*.json"):  # only a host could say whether it needs these
+    for record in top.glob("requests/*.json"):
+        # "carried" lists packages and programs that were fetched for a host. Only that host knows if it needs them.
         if items := files.load(record).get("carried"):
             needs.names.update([record.stem, *(item["hash"] for item in items)])
     ours = [path for path in sorted(top.glob("*/*")) if re.fullmatch(OURS, path.relative_to(top).as_posix())]
-    to_remove = [path for path in ours if path.name.partition(".")[0] not in needs.names or ".aside-" in path.name]
+    to_remove = [path for path in ours if not needs.includes(path)]
     return [{"path": str(path), "size": files.size(path), "needed_by": []} for path in to_remove]
 
 

@@ -11,7 +11,7 @@ from gpubox.onhost.artifacts.artifact import are_known_to_differ
 from gpubox.onhost.releases import service
 from gpubox.onhost.server import records
 from gpubox.onhost.server.records import Release
-from gpubox.operations.control import own_service
+from gpubox.operations.control import probe_own_service
 from gpubox.remote.calls import call
 from gpubox.report.events import Note, Table
 from gpubox.runner.target import Target
@@ -40,7 +40,7 @@ def changes(engine: Engine, before: Release, release: Release) -> list[str]:
 
 def collect(target: Target) -> list[dict[str, Any]]:
     """Return the releases for the JSON, oldest first."""
-    facts: service.Facts = own_service(target)
+    facts: service.Facts = probe_own_service(target)
     server = target.service.server
     engine = target.service.engine
     kept, dates = target.session.gather([call(records.kept, server), call(records.dates, server)])

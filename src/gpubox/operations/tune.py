@@ -48,7 +48,7 @@ def tune(target: Target, options: TuneOptions, confirm: Confirm, saver: Saver[Re
 
 def trials_of(target: Target, options: TuneOptions, confirm: Confirm) -> list[on_host.Trial]:
     """Return the trials of a new job, or of an earlier run's if that is still running or nobody has seen its end."""
-    facts = control.own_service(target)
+    facts = control.probe_own_service(target)
     host_jobs = Jobs(target)
     command = target.service.engine.command(paths_of(target.plans)).argv
     earlier = target.jobs.get(NAME)
@@ -67,7 +67,7 @@ def trials_of(target: Target, options: TuneOptions, confirm: Confirm) -> list[on
     else:
         job = job_for(target, options, confirm)
         target.session.lock()
-        if control.own_service(target)["release"] != facts["release"] or host_jobs.unfinished():
+        if control.probe_own_service(target)["release"] != facts["release"] or host_jobs.unfinished():
             raise Failure("another run has changed the server meanwhile", code=NEEDS_PERSON)
         host_jobs.start(NAME, job, purpose=purpose, if_killed=call(trial.abandon, target.service.server))
         trials = watch(target, host_jobs)

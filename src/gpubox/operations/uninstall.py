@@ -6,7 +6,7 @@ from gpubox.onhost.releases import control
 from gpubox.onhost.runtime import jobs
 from gpubox.onhost.server.instances import holds_any
 from gpubox.onhost.storage import purge
-from gpubox.operations.control import own_service, report_outcome
+from gpubox.operations.control import probe_own_service, report_outcome
 from gpubox.operations.disk import named_paths
 from gpubox.remote.calls import call
 from gpubox.report.events import Note
@@ -23,7 +23,7 @@ def show_selection(target: Target) -> list[str]:
         target.emit(Note("it spares these:", lines=[f"{path} ({why})" for path, why in spared.items()]))
     yours = [path for path in found["unneeded"] if not holds_any(path, [target.host.home])]
     if yours:
-        # Always quoted, since a mask in a path would otherwise be a glob.
+        # Always quoted, since the asterisks of a redacted secret in a path would otherwise be a glob.
         quoted = ("'" + path.replace("'", "'\\''") + "'" for path in yours)
         target.emit(Note("to remove yours too, on the host:", lines=[f"rm -rf -- {' '.join(quoted)}"]))
     return found["to_remove"]
@@ -31,7 +31,7 @@ def show_selection(target: Target) -> list[str]:
 
 def uninstall(target: Target, purging: bool, confirm: Confirm) -> None:
     began = time.monotonic()
-    own_service(target)
+    probe_own_service(target)
     agreed = show_selection(target) if purging else []
     if agreed:
         require_consent(confirm, f"Remove them from {target.entry.name}?", "nothing was removed")

@@ -33,10 +33,10 @@ class Login(Struct):
     secrets: Secrets
     tell: Callable[[str], None]
     first: bool = True  # later ones are reconnections, to a host that may be starting or stopping and turn users away
-    questions: set[str] = field(default_factory=set)  # those that took a person, other than for a password
+    questions: set[str] = field(default_factory=set)  # non-password prompts, which a reconnection may ask again
 
     def passwords(self, whose: str, may_ask: bool) -> Iterator[str]:
-        """Yield the run's one password, and then, for a host that has another, its own. Each is asked for once."""
+        """Yield the password shared by all hosts and this host's own, the latter first if known. Each prompts once."""
         own = f"ssh {whose}"
         tried = set()
         for kind in (own, "ssh") if self.secrets.known(own) else ("ssh", own):

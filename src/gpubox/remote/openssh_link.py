@@ -24,7 +24,7 @@ LOGIN_SECONDS = 90  # with no question open: a person may be approving it on a p
 LOGGED_IN = "@gpubox-in"
 CHANGED = r"HOST IDENTIFICATION HAS CHANGED|REVOKED HOST KEY|revoked by file"
 LONGEST_SOCKET = 80  # ssh adds 17 characters, and macOS allows 104
-# What suits a person's own sessions and would spoil ours. Those that this ssh does not know are left out.
+# Options that override the user's ssh_config, whose values could break the link. Any that this ssh lacks are skipped.
 OVERRULED = {
     "batchmode": "no",
     "controlpersist": "no",

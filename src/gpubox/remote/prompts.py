@@ -81,7 +81,7 @@ class Prompts:
         else:
             answer = self.login.answer(question)
         answer = ask_users_program(question) if answer is None else answer
-        if answer is None and not (key_file or kind):  # without those, ssh goes on to its next way in
+        if answer is None and not (key_file or kind):  # ssh can skip a passphrase or a confirmation, and try on
             self.failure = self.login.refused([f"with no answer left for: {question.strip()}"])
         return answer
 

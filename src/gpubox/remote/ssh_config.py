@@ -10,9 +10,9 @@ from msgspec import Struct
 from gpubox.onhost.runtime.errors import UNREACHABLE, USAGE, Failure
 from gpubox.settings.common import Ssh
 
-# Any other option that is not at OpenSSH's default takes OpenSSH, whether or not we have heard of it.
-FOLLOWED = """host hostname port user identityfile hostkeyalias stricthostkeychecking connecttimeout kexalgorithms
-ciphers macs userknownhostsfile globalknownhostsfile""".split()
+# If an option in neither list differs from OpenSSH's default, the OpenSSH client is used instead of Fabric.
+FABRIC_SUPPORTS = """host hostname port user identityfile hostkeyalias stricthostkeychecking connecttimeout
+kexalgorithms ciphers macs userknownhostsfile globalknownhostsfile""".split()
 IRRELEVANT = """addkeystoagent batchmode checkhostip compression connectionattempts dynamicforward escapechar
 exitonforwardfailure forwardx11 forwardx11trusted gssapiauthentication gssapidelegatecredentials hashknownhosts ipqos
 localforward loglevel remotecommand remoteforward requesttty sendenv serveralivecountmax serveraliveinterval
@@ -93,7 +93,7 @@ class Destination(Struct, frozen=True):
         """Name the options that ask for more than an address, a user, key files and a list of host keys."""
         usual = defaults()
         changed = [name for name in {**self.options, **usual} if self.options.get(name) != usual.get(name)]
-        asked = [name for name in changed if name not in (*FOLLOWED, *IRRELEVANT)]
+        asked = [name for name in changed if name not in (*FABRIC_SUPPORTS, *IRRELEVANT)]
         if any(re.search(r"[%$]", path) for path in self.options.get("identityfile", ())):
             asked.append("identityfile")
         # `ssh -G` prints a path with a space as it prints two paths. By default each option has two.

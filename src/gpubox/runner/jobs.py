@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpubox.onhost.net import download
-from gpubox.onhost.net.web import STUCK
+from gpubox.onhost.net.web import RETRY_NOTE_MARKER
 from gpubox.onhost.runtime import jobs, redaction
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.onhost.runtime.files import digest
@@ -16,7 +16,7 @@ from gpubox.runner.via import DIRECT, ORIGINS, Supply, Via
 from gpubox.step import Job
 
 MOST_RESTARTS = 2  # of a job that is killed while the host stays up
-MOST_REBOOTS = 10  # that cut a job short before it has got any further
+MOST_REBOOTS = 10  # of the host that interrupt a job, counted since the job last made progress
 
 
 @dataclass
@@ -131,7 +131,9 @@ class Jobs:
         for note in report["notes"][watched.notes_shown :]:
             self.target.emit(Note(note, name))
             watched.notes_shown += 1
-            if STUCK in note and not self.has_given_proxy_advice:  # the failure itself may be ten minutes away
+            if (
+                RETRY_NOTE_MARKER in note and not self.has_given_proxy_advice
+            ):  # the failure itself may be ten minutes away
                 self.has_given_proxy_advice = True
                 if advice := self.target.proxy_advice():
                     self.target.emit(Note(advice, name))
@@ -165,7 +167,7 @@ class Jobs:
         return True
 
     def unfinished(self) -> list[str]:
-        """Name an earlier run's apt jobs and cutovers. While one runs, no plan would hold."""
+        """Name an earlier run's running jobs that cannot be stopped, such as apt. They would make any plan stale."""
         return [name for name, job in self.target.jobs.items() if job["running"] and not job["stoppable"]]
 
     def wait_out(self) -> list[str]:

@@ -51,7 +51,7 @@ class Invalid(Exception):
 class Section(Struct, frozen=True):
     # For a key that a later layer sets, the keys of this section that are then dropped from earlier layers.
     displaces: ClassVar[Mapping[str, Sequence[str]]] = {}
-    # Those that are dropped too, if an earlier layer has given that key another value.
+    # Like `displaces`, but the keys are dropped only if the later layer changes a value that an earlier one set.
     outdates: ClassVar[Mapping[str, Sequence[str]]] = {}
 
 

@@ -26,7 +26,7 @@ class Addition(NamedTuple):
     values: Values
     secrets: Values  # these are left out
     settings: Settings  # what the entry must then mean
-    is_second: bool  # it is another server than the host's entry describes
+    is_second: bool  # the run is for a second instance on the host, which needs an entry of its own
 
 
 class Draft(Generic[S]):
@@ -92,7 +92,7 @@ class Draft(Generic[S]):
                 raise Failure(f"with the other settings of {addition.name}, they would mean something else")
 
     def is_in_force(self, addition: Addition) -> bool:
-        """Whether the entry now gives the run's settings, but for secrets and a login typed before its name."""
+        """Whether the edited entry yields the run's settings, ignoring secrets and the SSH user and port."""
         ssh = addition.settings.ssh
         login = {key: value for key, value in (("user", ssh.user), ("port", ssh.port)) if value}
         unsaved = merge({"ssh": login} if login else {}, addition.secrets)
@@ -112,7 +112,7 @@ class Draft(Generic[S]):
             self.changes[path] = merge(self.changes[path], {part: {name: addition.values}})
         texts = {path: editing.edited(old.texts[path], {part: changes}) for path, changes in by_file.items()}
         self.inventory = Inventory(list(old.texts), old.find, old.default, old.texts | texts)
-        if all_but(self.inventory, part, additions) != all_but(old, part, additions):
+        if contents_except(self.inventory, part, additions) != contents_except(old, part, additions):
             raise Failure("other entries would change with them")
 
     def find_entry(self, part: str, name: str) -> tuple[Path, Values]:
@@ -137,7 +137,7 @@ def server_of(entry: Entry[S]) -> object:
     return entry.settings.ssh.address, entry.settings.ssh.port, entry.settings.instance_name
 
 
-def all_but(inventory: Inventory[S], part: str, names: Collection[str]) -> object:
+def contents_except(inventory: Inventory[S], part: str, names: Collection[str]) -> object:
     """Return what the inventory's files hold, but for these entries."""
     blank: Values = {name: {} for name in names}
     return [file._replace(**{part: getattr(file, part) | blank}) for file in inventory.files]

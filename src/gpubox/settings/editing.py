@@ -11,7 +11,7 @@ from gpubox.settings.positions import Alias, Positions, child, end_of, is_mappin
 
 Changes = dict[str, Any]  # nested values. None takes a key out
 Pair = tuple[yaml.Node, yaml.Node]
-WIDTH = 1 << 30
+WIDTH = 1 << 30  # so that no line is wrapped
 
 
 class Edit(NamedTuple):
@@ -31,7 +31,7 @@ def edited(text: str, changes: Changes) -> str:
     body = text.removeprefix(BOM)
     editor = Editor(body)
     editor.change_document(changes)
-    pieces = [text.removesuffix(body)]
+    pieces = [BOM] if text.startswith(BOM) else []
     position = 0
     for edit in sorted(editor.edits, key=lambda edit: (edit.start, edit.end)):
         pieces += [body[position : edit.start], edit.text]
@@ -54,7 +54,11 @@ def inline(value: Any) -> str:
         return "null"
     node = value if isinstance(value, yaml.Node) else Dumper(None).represent_data(value)  # type: ignore[arg-type]
     in_list = yaml.SequenceNode("tag:yaml.org,2002:seq", [node], flow_style=True)
-    return str(yaml.serialize(in_list, width=WIDTH, allow_unicode=True)).strip()[1:-1]
+    return without_brackets(yaml.serialize(in_list, width=WIDTH, allow_unicode=True).strip())
+
+
+def without_brackets(collection: str) -> str:
+    return collection[1:-1]
 
 
 def without_nulls(changes: Changes) -> Changes:
@@ -69,7 +73,7 @@ class Editor:
         self.edits: list[Edit] = []
         self.newline = next(iter(re.findall(r"\r\n?|\n", text)), "\n")
         first_indent = re.search(r"[\r\n]( +)[^\s#-]", text)
-        self.step = len(first_indent[1]) if first_indent else 2
+        self.indent = len(first_indent[1]) if first_indent else 2
 
     def change_document(self, changes: Changes) -> None:
         if isinstance(self.positions.root, yaml.MappingNode):
@@ -106,24 +110,24 @@ class Editor:
             else:
                 self.change_mapping(value, change)
         elif isinstance(change, dict) and is_empty and not mapping.flow_style:
-            self.insert(self.line_end(end_of(key)), self.block(change, key.start_mark.column + self.step))
+            self.insert(self.line_end(end_of(key)), self.block(change, key.start_mark.column + self.indent))
         elif is_empty or value.start_mark.line != key.start_mark.line:
             self.replace(pair, end_of(key), end_of(value), f": {inline(self.overlaid(value, change))}")
         else:
             self.replace(pair, start_of(value), end_of(value), inline(self.overlaid(value, change)))
 
     def overlaid(self, node: yaml.Node | None, change: Any) -> Any:
-        """Return the node's value with the change, for this place alone.
+        """Return the node's value with the change, leaving the node as it is for its other aliases.
 
-        A merge is shallow, so lower levels are copied.
+        YAML's merge key is shallow, so lower levels are copied.
         """
         if not isinstance(change, dict):
             return change
         if not (node and is_mapping(node)):
             return without_nulls(change)
         name = self.positions.name_of(node)
-        under = {"<<": Alias(name, node)} if name else {key.value: value for key, value in node.value}
-        return under | self.overrides(node, change)
+        base = {"<<": Alias(name, node)} if name else {key.value: value for key, value in node.value}
+        return base | self.overrides(node, change)
 
     def overrides(self, node: yaml.Node, changes: Changes) -> Changes:
         return {name: self.overlaid(child(node, name), change) for name, change in changes.items()}
@@ -134,11 +138,11 @@ class Editor:
         overrides = self.overrides(value, changes)
         if value.flow_style:  # type: ignore[attr-defined]
             self.insert(start_of(value), "{<<: ")
-            self.insert(end_of(value), f", {inline(overrides)[1:]}")
+            self.insert(end_of(value), f", {without_brackets(inline(overrides))}}}")
             return
-        column = key.start_mark.column + self.step
+        column = key.start_mark.column + self.indent
         end = self.line_end(end_of(value))
-        lines = re.sub(r"[\r\n](?![\r\n])", rf"\g<0>{' ' * self.step}", self.text[start_of(value) : end])
+        lines = self.indented(self.text[start_of(value) : end])
         start = len(self.text[: start_of(value)].rstrip(" "))
         self.edits.append(Edit(start, end, f"{self.newline}{' ' * column}<<: {lines}"))
         self.insert(end, self.inline_pairs(overrides, column))
@@ -146,7 +150,7 @@ class Editor:
     def append(self, mapping: yaml.MappingNode, added: Changes, has_keys: bool) -> None:
         if mapping.flow_style:
             position = end_of(mapping.value[-1][1]) if mapping.value else end_of(mapping) - 1
-            self.insert(position, (", " if has_keys else "") + inline(added)[1:-1])
+            self.insert(position, (", " if has_keys else "") + without_brackets(inline(added)))
             return
         column = mapping.value[0][0].start_mark.column
         position = self.line_end(end_of(mapping))
@@ -162,7 +166,8 @@ class Editor:
         before = mapping.value[:index]
         after = mapping.value[index + 1 :]
         if not mapping.flow_style:
-            end += len(self.text[end:]) - len(self.text[end:].lstrip(" "))
+            while self.text.startswith(" ", end):
+                end += 1
             if end == self.line_end(end):
                 start = self.line_start(start)
                 end = min(end + len(self.newline), len(self.text))
@@ -173,7 +178,7 @@ class Editor:
         self.replace(pair, start, end, "")
 
     def replace(self, pair: Pair, start: int, end: int, text: str) -> None:
-        """Replace a stretch of the pair. Its comments go above its key, and its anchors to their first aliases."""
+        """Replace part of the pair. Move its comments above the key, and define its anchors at their first aliases."""
         key, value = pair
         for comment in self.comments_between(start, end, pair):
             self.insert(self.line_start(start_of(key)), " " * key.start_mark.column + comment + self.newline)
@@ -191,12 +196,17 @@ class Editor:
 
     def block(self, values: Changes, column: int) -> str:
         """Return the values as lines, each of which begins with a line break."""
-        options: dict[str, Any] = {"indent": self.step, "width": WIDTH, "sort_keys": False, "allow_unicode": True}
+        options: dict[str, Any] = {"indent": self.indent, "width": WIDTH, "sort_keys": False, "allow_unicode": True}
         lines = yaml.dump(without_nulls(values), Dumper=Dumper, **options).splitlines()
         return "".join(self.newline + " " * column + line for line in lines)
 
     def inline_pairs(self, values: Changes, column: int) -> str:
-        return "".join(self.newline + " " * column + inline({name: value})[1:-1] for name, value in values.items())
+        lines = [without_brackets(inline({name: value})) for name, value in values.items()]
+        return "".join(self.newline + " " * column + line for line in lines)
+
+    def indented(self, text: str) -> str:
+        """Indent each line after the first by one level."""
+        return re.sub(r"[\r\n](?![\r\n])", rf"\g<0>{' ' * self.indent}", text)
 
     def insert(self, position: int, text: str) -> None:
         self.edits.append(Edit(position, position, text))

@@ -145,7 +145,7 @@ class Inventory(Generic[S]):
         return given, left_out
 
     def implied(self, name: str, chosen: str, wanted: str, why: str) -> str:
-        """Return the recipe for an entry when a flag implies one. Only the recipe of `defaults` gives way to it."""
+        """Return `wanted`, which the flag `why` implies. Fail if --recipe, a group or the host names another."""
         written = self.written(self.known_as(name))
         recipe = locate(chosen, Path(), *self.folders) or self.last_named(written)
         if recipe and self.find(recipe, "--recipe").name == wanted:

@@ -100,7 +100,7 @@ def write(path: Path, text: str) -> None:
         files.write(path.resolve(), text, 0o666)
         return
     old = path.read_bytes()
-    copy = files.aside(path.resolve())
+    copy = files.aside_name(path.resolve())
     files.write(copy, old, stat.S_IRUSR | stat.S_IWUSR)
     try:
         files.overwrite(path, text)

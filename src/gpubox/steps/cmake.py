@@ -8,7 +8,7 @@ from gpubox.onhost.artifacts import cmake, shared_build
 from gpubox.onhost.artifacts.artifact import Offer
 from gpubox.remote.calls import Call, call
 from gpubox.step import GB, Context, Host, Job, Needs, Plan, Requirements, Step
-from gpubox.steps.git import shared_clone
+from gpubox.steps.git import shared_clone_findings
 from gpubox.steps.toolkit import DEFINES, Toolkit
 
 
@@ -49,7 +49,11 @@ class Configure(Step[cmake.ConfigureFacts]):
         names = ", ".join(changed)
         if not changed or "build.ninja" in changed:
             return Plan("run CMake", job)
-        clash = shared_clone(context, self.project, f"other build flags ({names})") if all(defines.values()) else []
+        clash = (
+            shared_clone_findings(context, self.project, f"other build flags ({names})")
+            if all(defines.values())
+            else []
+        )
         return Plan(f"run CMake for {names}", job, findings=clash)
 
 

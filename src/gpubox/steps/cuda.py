@@ -7,7 +7,7 @@ from gpubox.remote.calls import Call, call
 from gpubox.settings.sections import CudaSettings
 from gpubox.step import CURL, GB, UBUNTU, Cache, Context, Host, IndexDownloads, Job, Needs, Plan, Requirements, Step
 
-WHOLE = 12_200 * 10**6  # the whole toolkit on disk, with its packages
+FULL_TOOLKIT_BYTES = 12_200 * 10**6  # the whole toolkit on disk, with its packages
 
 
 def installation(host: Host, step: str, toolkit: cuda.Toolkit) -> Job:
@@ -43,7 +43,7 @@ class Cuda(Step[cuda.Facts]):
         target = f"sm_{self.settings.architecture}"
         job = installation(host, self.name, self.settings.toolkit)
         if facts["missing"]:
-            size = GB // 2 if self.settings.minimal else WHOLE
+            size = GB // 2 if self.settings.minimal else FULL_TOOLKIT_BYTES
             space = 0 if facts["missing"] == ["cuda-keyring"] else size
             return Plan(
                 f"install {' '.join(facts['missing'])}", replace(job, requires=Requirements(disk=space, system=UBUNTU))

@@ -12,7 +12,7 @@ from gpubox.remote.calls import Call, call
 from gpubox.step import GB, Cache, Context, Host, Job, Needs, Plan, Requirements, Step
 
 
-def shared_clone(context: Context, project: cmake.Project, difference: str) -> list[Finding]:
+def shared_clone_findings(context: Context, project: cmake.Project, difference: str) -> list[Finding]:
     """Refuse to change a clone that another instance uses, unless with --force."""
     others = " and ".join(context.instances_using(project["source"]))
     if context.force or not others:
@@ -59,7 +59,7 @@ class Clone(Step[git.Facts]):
 
     def plan(self, facts: git.Facts, context: Context) -> Plan:
         host = context.host
-        clash = shared_clone(context, self.project, f"another source.ref or source.url than {self.ref}")
+        clash = shared_clone_findings(context, self.project, f"another source.ref or source.url than {self.ref}")
         if self.is_at_ref(facts) and not context.force:
             return self.plan_to_stay(facts, host, clash)
         urls = host.network.routes(self.url)

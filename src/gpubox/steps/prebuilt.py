@@ -27,17 +27,21 @@ class Prebuilt(Step[bool]):
     def __post_init__(self) -> None:
         self.name = self.build.name
         self.identity = digest([each["sha256"] for each in self.archives])
-        self.store = f"{self.build.project['source']}-archives"
-        self.folder = f"{self.store}/{self.identity}"
+        self.archives_folder = f"{self.build.project['source']}-archives"
+        self.folder = f"{self.archives_folder}/{self.identity}"
 
     @property
     def result(self) -> str:
         return f"{self.folder}/{self.build.program}"
 
     def tarballs(self, host: Host) -> list[prebuilt.Tarball]:
-        pins = [(each["url"], each["sha256"]) for each in self.archives]
         return [
-            {"urls": host.network.routes(url), "sha256": pin, "path": f"{self.store}/{pin}.tar"} for url, pin in pins
+            {
+                "urls": host.network.routes(each["url"]),
+                "sha256": each["sha256"],
+                "path": f"{self.archives_folder}/{each['sha256']}.tar",
+            }
+            for each in self.archives
         ]
 
     def probe(self, host: Host) -> Call[bool]:
@@ -58,13 +62,13 @@ class Prebuilt(Step[bool]):
 
     def fetch(self, cache: Cache, host: Host) -> None:
         for tarball in self.tarballs(host):
-            cache.file(tarball["urls"], tarball["sha256"], prebuilt.PIN)
+            cache.file(tarball["urls"], tarball["sha256"], prebuilt.HASH_SETTING)
 
 
 def with_archives(steps: list[Step[Any]], service: Service, archives: Sequence[Pinned]) -> list[Step[Any]]:
     """Put the archives in place of the build, and leave out the steps that only the build needs."""
     engine = service.engine
-    build = engine.runs
+    build = engine.runs  # the step that makes its program
     if not isinstance(build, Build):
         raise Failure("build.archives replaces a build, and this recipe's program comes from none", code=USAGE)
     prebuilt_step = Prebuilt(build, archives)

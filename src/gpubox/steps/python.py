@@ -23,9 +23,10 @@ class PythonPackages(Step[Versions]):
     base: str  # the Python that makes them
     interpreter: str | None  # the user's own, which is checked and never changed
     needs: Needs = ()
-    more: Sequence[str] = ()  # other packages, from `index`
-    modules: Sequence[str] = ()  # that must import
-    environment: Callable[[Mapping[str, str]], dict[str, str]] | None = None  # to import them in, from the steps' paths
+    more: Sequence[str] = ()  # extra packages, which come from `index`
+    modules: Sequence[str] = ()  # those that must be importable afterwards
+    # Given the earlier steps' paths, it returns the variables that those imports need.
+    environment: Callable[[Mapping[str, str]], dict[str, str]] | None = None
 
     blocked_by_dependencies = False
 
@@ -57,7 +58,8 @@ class PythonPackages(Step[Versions]):
         if is_installed and not context.force:
             return Plan(pinned, path=self.result, identity=self.identity, owns=owns)
         detail = f"install {', '.join([pinned, *self.more])}"
-        return Plan(detail, self.job(context.host), self.result, self.identity, present=is_installed, owns=owns)
+        job = self.job(context.host)
+        return Plan(detail, job, path=self.result, identity=self.identity, present=is_installed, owns=owns)
 
     def job(self, host: Host) -> Job:
         more = list(self.more)
@@ -73,6 +75,7 @@ class PythonPackages(Step[Versions]):
     def final_check(self, context: Context) -> Call[None] | None:
         if not self.modules:
             return None
+        # The host puts the name of the missing module in place of {module}.
         fix = "add the package that has it to python.requirements; it is likely named {module}"
         if self.interpreter:
             fix = "install the package that has {module} there, or unset python.interpreter"

@@ -12,7 +12,7 @@ from gpubox.remote.calls import Call, call
 from gpubox.settings.common import FileName, Section, Sha256, Url
 from gpubox.settings.sections import CudaSettings, Version
 from gpubox.step import GB, UBUNTU, Cache, Context, Host, Job, Needs, Plan, Requirements, Step
-from gpubox.steps.cuda import WHOLE, fetch_keyring, installation
+from gpubox.steps.cuda import FULL_TOOLKIT_BYTES, fetch_keyring, installation
 from gpubox.steps.drivers import NvidiaDriver
 from gpubox.steps.packages import numbers
 
@@ -125,7 +125,7 @@ class Toolkit(Step[list[toolkits.Found]]):
 
     def installing(self, context: Context, architectures: list[int]) -> Job:
         job = installation(context.host, self.name, self.wanted(architectures))
-        requires = Requirements(disk=4 * GB if self.settings.minimal else WHOLE, system=UBUNTU)
+        requires = Requirements(disk=4 * GB if self.settings.minimal else FULL_TOOLKIT_BYTES, system=UBUNTU)
         return replace(job, requires=requires) if any(architectures) else job
 
     def fetch(self, cache: Cache, host: Host) -> None:

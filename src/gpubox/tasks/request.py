@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from gpubox.onhost.runtime.errors import INTERRUPTED, USAGE, Failure
 from gpubox.recipe import Recipe
-from gpubox.registry import DEFAULT, FOR_MODEL, RECIPES
+from gpubox.registry import DEFAULT, MODEL_FLAG_RECIPE, RECIPES
 from gpubox.report import results
 from gpubox.report.console import Console, ask_user
 from gpubox.report.events import Note, Output, Result, Stopped
@@ -134,7 +134,7 @@ class Request(Flags):
         overrides = parse_overrides(self.set or ())
         if not self.model:
             return inventory.entry(name, self.recipe, overrides)
-        recipe = inventory.implied(name, self.recipe or str(overrides.get("recipe", "")), FOR_MODEL, "--model")
+        recipe = inventory.implied(name, self.recipe or str(overrides.get("recipe", "")), MODEL_FLAG_RECIPE, "--model")
         return inventory.entry(name, recipe, merge({"recipe": recipe, **parse_model(self.model)}, overrides))
 
     def entry(self) -> Entry[Recipe]:

@@ -15,7 +15,7 @@ class Artifact(TypedDict):
     content: str  # the same for the same bytes, wherever they are; "" if unknown
     path: str  # what the command line names
     files: dict[str, File]
-    since: float  # when this content came to be at the path, so that an older process has another; 0 if unknown
+    since: float  # when this content arrived at the path (0 if unknown); a process started earlier has the old one
 
 
 class Offer(TypedDict):

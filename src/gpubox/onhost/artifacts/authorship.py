@@ -49,7 +49,7 @@ def user_changes(folder: str) -> str:
         if has_git_work(folder):
             return "edits, commits or files of yours"
         listed = git.run(folder, "ls-files", "-v", "-z").text.split("\0")
-        tracked = [entry[2:] for entry in listed if entry.startswith("H ")]  # git is told to overlook the others
+        tracked = [entry[2:] for entry in listed if entry.startswith("H ")]  # not assume-unchanged or skip-worktree
         unchanged = {f"{folder}/{name}" for name in (*tracked, ".git/index")}
     known = all_spans()
     for path in entries(folder):

@@ -28,14 +28,14 @@ class Project(TypedDict):
 
 class ConfigureFacts(TypedDict):
     differences: list[str]
-    cached: dict[str, str]  # what CMake's cache has for the names whose values an earlier step finds
+    cached: dict[str, str]  # CMake's cached values of the defines that are unknown until an earlier step has run
 
 
 class BuildFacts(TypedDict):
     cached: dict[str, str]
     stamped: bool  # we built these very inputs, and the programs are as we left them
     clean: bool  # failing that, Ninja finds nothing to do
-    inputs: str  # names the program: the same inputs make the same one
+    inputs: str  # a digest of the build's inputs, which identifies the program that they produce
 
 
 def build_folders() -> list[str]:

@@ -1,4 +1,4 @@
-"""A shallow clone at a wanted ref. Local edits are never overwritten, and a cut clone never has the final name."""
+"""A shallow clone at a wanted ref. Local edits are never overwritten, and only a complete clone gets the final name."""
 
 from __future__ import annotations
 

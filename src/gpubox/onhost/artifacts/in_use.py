@@ -14,7 +14,7 @@ UNKNOWN = ""  # in place of a hash: whatever the file holds now
 
 
 def stored_releases(instance: str = "*") -> list[dict[str, Any]]:
-    """Return the records of this instance's releases, or of all, for those who do not know their engines."""
+    """Return the release records of this instance, or of all. A 0.1.0 record gets a blank endpoint."""
     releases = []
     for path in Path(files.STATE).glob(f"{instance}/releases/*/release.json"):
         record = files.load(path)
@@ -24,7 +24,7 @@ def stored_releases(instance: str = "*") -> list[dict[str, Any]]:
 
 
 class InUse:
-    """The units in /etc count, and those of `instances` wherever systemd has them."""
+    """The files that stored releases and units depend on. It reads the units in /etc, and those of `instances`."""
 
     def __init__(self, *instances: str) -> None:
         self.hashes: dict[str, set[str]] = {}  # by real path: what releases expect the file to hold

@@ -15,7 +15,7 @@ from ..net.transfer import MIB, start_of_range
 from ..net.web import AttemptFailed, Client, NetworkOptions, Retry, Source
 
 FIRST_PIECE = MIB // 8  # enough for the header of a later shard
-LARGEST_PIECE = 8 * MIB  # the first shard's has the tokenizer
+LARGEST_PIECE = 8 * MIB  # the first shard's header is large, since it holds the tokenizer
 PATIENCE = 20
 
 
@@ -96,10 +96,10 @@ def quants_in(listing: list[Item]) -> list[Quant]:
 
 
 def of_hub(wanted: hub.Wanted, network: NetworkOptions, proxy: str) -> ModelInfo:
-    return by_client(Client(network, functools.partial(by_urllib, proxy)), wanted)
+    return read_from_hub(Client(network, functools.partial(by_urllib, proxy)), wanted)
 
 
-def by_client(client: Client, wanted: hub.Wanted) -> ModelInfo:
+def read_from_hub(client: Client, wanted: hub.Wanted) -> ModelInfo:
     """List the repository, and read the header of the wanted quant only. Give up soon on a bad network."""
     client = client._replace(network={**client.network, "patience": min(client.network["patience"], PATIENCE)})
     manifest = hub.browse(client, wanted)

@@ -59,7 +59,7 @@ class Pip:
         timeout = stall_seconds(self.network)
         if relay.address():
             environment = by_relay(self.python, environment)
-            timeout = relay.HOLD_SECONDS
+            timeout = relay.RESPONSE_TIMEOUT_SECONDS
         limits = ["--no-input", "--disable-pip-version-check", "--retries=2", f"--timeout={timeout:.0f}"]
         retry = Retry(Client(self.network), [Source(source)], what, fix)
         begun = set()

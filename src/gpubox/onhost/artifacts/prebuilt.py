@@ -18,7 +18,7 @@ from ..runtime.meter import meter
 from . import archive
 from .program import missing_libraries
 
-PIN = "build.archives"
+HASH_SETTING = "build.archives"
 
 
 class Tarball(TypedDict):
@@ -56,17 +56,17 @@ def flatten(tarball: Tarball, folder: Path) -> None:
                     path.chmod(0o755 if member.mode & 0o111 else 0o644)
     except (tarfile.TarError, EOFError, zlib.error):
         message = f"{public_url_of(tarball)} has the wanted hash, but is cut short or is not a tarball"
-        raise Failure(message, f"give {PIN} a whole .tar, .tar.gz, .tar.xz or .tar.bz2") from None
+        raise Failure(message, f"give {HASH_SETTING} a whole .tar, .tar.gz, .tar.xz or .tar.bz2") from None
 
 
 def require_runnable(program: Path) -> None:
     """Fail if the program lacks a library. An optional library, such as a GPU's, that lacks one gets only a note."""
     if not program.is_file():
         names = " ".join(sorted(os.listdir(program.parent))[:20]) or "nothing"
-        raise Failure(f"{PIN} has no file named {program.name}; it has: {names}")
+        raise Failure(f"{HASH_SETTING} has no file named {program.name}; it has: {names}")
     program.chmod(0o755)
     if lacking := missing_libraries(program):
-        message = f"{program.name} needs {', '.join(lacking)}, which neither this host nor {PIN} has"
+        message = f"{program.name} needs {', '.join(lacking)}, which neither this host nor {HASH_SETTING} has"
         raise Failure(message, "add an archive or install a package that has it, or take a build for this system")
     for library in program.parent.glob("*.so"):
         if lacking := missing_libraries(library):
@@ -74,7 +74,7 @@ def require_runnable(program: Path) -> None:
 
 
 def ensure(stamp: str, tarballs: list[Tarball], program: str, network: NetworkOptions) -> None:
-    downloader = Downloader(Client(network), archive.FIX, PIN)
+    downloader = Downloader(Client(network), archive.FIX, HASH_SETTING)
     for tarball in tarballs:
         item: Item = {"path": public_url_of(tarball).rpartition("/")[2], "size": None, "hash": tarball["sha256"]}
         downloader.obtain(item, tarball["urls"], Path(tarball["path"]))

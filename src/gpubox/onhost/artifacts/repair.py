@@ -48,7 +48,7 @@ def is_damaged(path: str, commit: str) -> bool:
 
 def replace_git_folder(clone: Path, fresh: Path) -> None:
     """Take only .git from a fresh clone of the same commit, so that the user's edits and the build stay."""
-    kept = files.aside(clone)
+    kept = files.aside_name(clone)
     kept.mkdir()
     if os.path.lexists(clone / ".git"):
         (clone / ".git").rename(kept / ".git")

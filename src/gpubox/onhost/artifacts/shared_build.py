@@ -32,7 +32,7 @@ def hardware(project: Project) -> list[str]:
     return sorted({*re.findall(r"(?m)^(?:flags|Features)\s*:.*", files.read("/proc/cpuinfo")), *cards})
 
 
-def kind_of(stamp: str, project: Project) -> str:
+def portable_build_digest(stamp: str, project: Project) -> str:
     """Return a digest that is the same on all hosts that would build the same programs, or "" after a local edit."""
     tree = git.tree(project["source"], os.path.relpath(project["build"], project["source"]))
     facts = machine.inspect([])
@@ -48,7 +48,7 @@ def kind_of(stamp: str, project: Project) -> str:
 
 def offer(stamp: str, project: Project, found_later: list[str]) -> Offer:
     """Offer the built programs, unless they load libraries from the build folder and so are no use elsewhere."""
-    kind = kind_of(stamp, cmake.with_defines(project, cmake.cached_values(project, found_later)))
+    kind = portable_build_digest(stamp, cmake.with_defines(project, cmake.cached_values(project, found_later)))
     outputs = project["outputs"]
     is_built = kind and cmake.inspect_build(stamp, project, found_later)["stamped"]
     if not is_built or any(f"{project['build']}/" in commands.run("ldd", path).text for path in outputs.values()):
@@ -81,7 +81,7 @@ def receive(stamp: str, project: Project, manifest: list[Item]) -> bool:
             if lacking := program.missing_libraries(arrived):
                 meter.note(f"the other host's {item['path']} needs {', '.join(lacking)}, which this one lacks")
                 return False
-        files.remove(f"{project['build']}/.ninja_log")  # or Ninja would take these for the work of its own objects
+        files.remove(f"{project['build']}/.ninja_log")  # or Ninja would think that it linked these programs
         for item in manifest:
             output = Path(project["outputs"][item["path"]])
             output.parent.mkdir(parents=True, exist_ok=True)
@@ -96,6 +96,6 @@ def receive(stamp: str, project: Project, manifest: list[Item]) -> bool:
 def ensure(
     stamp: str, project: Project, jobs: int | None, most_jobs: int, expected: str, manifest: list[Item] | None = None
 ) -> None:
-    """Take the manifest's programs, or else build. `expected` is unused, but makes other inputs another job."""
+    """Fetch the manifest's programs, or else build. `expected` is unused: it only changes the job's inputs digest."""
     if not (manifest and receive(stamp, project, manifest)):
         cmake.build(stamp, project, jobs, most_jobs)

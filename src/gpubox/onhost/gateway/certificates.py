@@ -81,7 +81,7 @@ def address_of(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | Non
 
 
 def constraints(names: list[str]) -> str:
-    """Return the name constraints. Both kinds of name are mentioned, since one that is not would be allowed whole."""
+    """Return the name constraints. They cover both DNS and IP names, since a kind left out is unrestricted."""
     addresses = list(filter(None, map(address_of, names)))
     hosts = [name for name in names if not address_of(name)] or ["invalid"]
     ranges = [f"permitted;IP:{ipaddress.ip_network(address).with_netmask}" for address in addresses]
@@ -144,7 +144,7 @@ def needs_new_authority(now: State, names: list[str]) -> bool:
 
 
 def allow_new_authority(names: list[str]) -> None:
-    """Make the one authority that may replace the present one."""
+    """Record the user's consent to a new authority by creating it now, for `authority_for` to switch to."""
     state.write(NEXT_AUTHORITY, new_authority(names))
 
 

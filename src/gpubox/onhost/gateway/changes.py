@@ -1,4 +1,4 @@
-"""Bringing HAProxy to a new state. The caller holds `state.changing()` from reading the old one on."""
+"""Bringing HAProxy to a new state. The caller must take `state.changing()` before it reads the old state."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from ..system import processes, systemd
 from . import certificates, config, haproxy, holds, state, unit_files
 from .state import CONFIG, ROUTES_MAP, UNIT, Backend, Frontend, State
 
-QUIET_WITHIN = 6 * 3600  # seconds. After a reload two workers count the slots, each for itself
+MAX_WAIT_FOR_IDLE = 6 * 3600  # seconds. Reloading while busy lets the old and new worker each fill every slot
 
 
 def frontends_of(now: State) -> list[Frontend]:
@@ -94,7 +94,7 @@ def renew() -> None:
     now = state.load()
     if all(certificates.is_current(now, frontend, frontends_of(now)) for frontend in frontends_of(now)):
         return
-    holds.wait_until_idle(QUIET_WITHIN)
+    holds.wait_until_idle(MAX_WAIT_FOR_IDLE)
     with state.changing():
         now = state.load()
         if now["backends"] and (wanted := certificates.obtain(now, frontends_of(now))) != now:

@@ -90,7 +90,7 @@ def check(text: str) -> None:
         raise Failure("HAProxy rejects the new configuration, so the gateway was left as it is", evidence=result.lines)
 
 
-def generation() -> tuple[str, bool]:
+def reload_status() -> tuple[str, bool]:
     """Return how often it has been reloaded, and whether the last reload worked."""
     found = re.search(r"master +(\d+) \[failed: (\d+)\]", ask_master("show proc"))
     return (found[1], found[2] == "0") if found else ("", False)
@@ -98,13 +98,13 @@ def generation() -> tuple[str, bool]:
 
 def start_or_reload() -> bool:
     """Say whether it then runs on the configuration."""
-    before = generation()[0]
+    before = reload_status()[0]
     deadline = time.monotonic() + 30
     if not before:
         systemd.restart(UNIT)
         return systemd.state(UNIT).running
     commands.run("systemctl", "reload", f"{UNIT}.service")
-    while (now := generation())[0] in ("", before) and time.monotonic() < deadline:
+    while (now := reload_status())[0] in ("", before) and time.monotonic() < deadline:
         time.sleep(0.05)
     return now[0] != before and now[1]
 
@@ -122,7 +122,7 @@ def configure(text: str, reload: bool) -> None:
         keep_if_edited()
     state.write(CONFIG, text, 0o640)
     with state.lock("people"):  # or a key that is revoked meanwhile would live on in the new worker
-        if (generation()[0] and not reload) or start_or_reload():
+        if (reload_status()[0] and not reload) or start_or_reload():
             return
         commands.run("journalctl", "--sync")
         journal = commands.run("journalctl", "-q", "-ocat", f"--unit={UNIT}", f"--since=@{began}").lines

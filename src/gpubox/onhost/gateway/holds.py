@@ -21,7 +21,7 @@ def hold(instance: str) -> None:
     """Make new requests wait, and those in the queue too, so that they all end when the hold does."""
     set_hold(instance, "ready")
     haproxy.tell(f"set server {instance}/engine state drain")
-    haproxy.tell(f"set maxconn server {instance}/hold {config.MOST_HELD}")  # this has it take from the queue
+    haproxy.tell(f"set maxconn server {instance}/hold {config.MOST_HELD}")  # makes HAProxy dequeue requests
 
 
 def refuse(instance: str) -> None:

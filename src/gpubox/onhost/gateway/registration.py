@@ -64,7 +64,7 @@ def has_frontend(server: Server, frontend: Frontend) -> bool:
 
 
 def can_open(server: Server, frontend: Frontend) -> bool:
-    """Whether the gateway can listen now: the engine is behind its socket, and the address needs no other release."""
+    """Whether the gateway can listen without a cutover: the server is closed, and no new release moves its address."""
     release = records.installed(server, units.on_disk(server["unit"]))
     is_moving = not frontend["own_port"] and not (release and frontend_for(frontend, release) == frontend)
     return access.is_closed(server["unit"]) and not is_moving
@@ -125,7 +125,7 @@ def allow_new_authority(server: Server, frontend: Frontend, address: str) -> Non
     certificates.allow_new_authority(names_wanted(server, frontend, address))
 
 
-def upgrade() -> None:
+def upgrade_older_gateway() -> None:
     """Bring the gateway and the watchdogs of an earlier release up to date. No engine is restarted."""
     migrate.refresh_watchdogs(worker.own_code)
     now = state.load()
@@ -153,7 +153,7 @@ def open_to(server: Server, frontend: Frontend, now: State) -> None:
         haproxy.enable()
 
 
-def follow_unit(server: Server) -> None:
+def sync_with_unit(server: Server) -> None:
     """Make the gateway agree with the unit in /etc, by letting requests in or by taking the backend out."""
     with state.changing():
         if not access.has_gateway(server["unit"]):
@@ -162,7 +162,7 @@ def follow_unit(server: Server) -> None:
             open_to(server, backend["frontend"], state.load())
 
 
-def repair(server: Server) -> None:
+def restart_if_silent(server: Server) -> None:
     """Start the gateway again, if it is in front of this engine and has stopped or frozen."""
     if (backend := backend_of(server)) and not frontend_check.answers(backend["frontend"]):
         haproxy.restart()
@@ -174,7 +174,7 @@ def leave(server: Server) -> None:
     if server["unit"] in backends or (not backends and os.path.exists(units.own_path(state.UNIT))):
         with state.changing():
             if len(backends) > 1:
-                upgrade()
+                upgrade_older_gateway()
             changes.apply(changes.with_backend(state.load(), server["unit"], None))
             changes.uninstall_if_unused()
 
@@ -229,12 +229,12 @@ def prepare(server: Server, order: Order, network: NetworkOptions) -> None:
     with state.changing():
         unit_files.write()
         if systemd.state(state.UNIT).running:
-            repair(server)
+            restart_if_silent(server)
         with api_keys.edited() as key_store:
             for person, key_hash in api_keys.addable(key_store, order["hashes"]).items():
                 api_keys.put(key_store, person, key_hash)
         changes.set_routes(state.load())
-        upgrade()
+        upgrade_older_gateway()
 
         now = state.load()
         if frontend["tls"] == state.AUTO:

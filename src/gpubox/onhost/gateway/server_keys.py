@@ -28,7 +28,7 @@ Auth = Literal[
     "gateway",  # it is behind the gateway
     "engine",  # its engine checks a key
     "none",  # its owner has it open
-    "left open",  # by an earlier gpubox, and nobody has been asked
+    "left open",  # an earlier gpubox set it up with no key, and the user has not yet chosen whether it needs one
 ]
 
 
@@ -104,7 +104,7 @@ def name_for(server: Server) -> str:
 
 
 def admit(name: str, keys: list[str]) -> None:
-    """Give the name those of these keys that nobody has, in place of any that it had."""
+    """Register the keys that are new under this name. If any is new, revoke the name's earlier keys."""
     with api_keys.edited() as known:
         new = [key for key in keys if not api_keys.name_of(known, api_keys.hashed(key))]
         if new:

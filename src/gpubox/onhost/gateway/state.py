@@ -58,7 +58,7 @@ class Certificate(TypedDict):
 
 class State(TypedDict):
     backends: dict[str, Backend]  # by instance
-    certificates: dict[str, Certificate]  # by `certificate_key` their tls
+    certificates: dict[str, Certificate]  # by the `certificate_key` of the frontend that uses each
     authority: str  # the path of the box's own, with its key
     address: str  # the box's, when its first certificate was made
 

@@ -22,8 +22,8 @@ from ..system import gpus, processes
 from . import bench, search
 from .bench import Load, Round
 
-MEASURING = 3  # seconds for which a trial goes on timing rounds, once it has two
-USUAL_TRIAL = 10  # seconds beside loading, until one has been seen
+MIN_TIMING_SECONDS = 3  # seconds for which a trial goes on timing rounds, once it has two
+USUAL_TRIAL = 10  # estimated seconds that a trial takes, not counting the model's loading
 QUESTION = [{"role": "user", "content": "What is the capital of France? Answer in one sentence."}]
 
 
@@ -67,7 +67,7 @@ def timed(server: Server, process: Process, load: Load) -> list[Round]:
     bench.one_round(server, process, {**sized, "output_tokens": min(16, load["output_tokens"])})
     meter.progress("timing")
     rounds: list[Round] = []
-    enough = time.monotonic() + MEASURING
+    enough = time.monotonic() + MIN_TIMING_SECONDS
     while len(rounds) < 2 or time.monotonic() < enough:
         rounds.append(bench.one_round(server, process, sized))
     return rounds
@@ -171,7 +171,7 @@ class Tuner:
 
 def run(server: Server, candidates: list[Candidate], load: Load, seconds: float, loading: float) -> list[Trial]:
     """Time the candidates, of which the first has the present settings."""
-    with downtime.requests_kept_out(server, hold=False, tuning=seconds):
+    with downtime.requests_kept_out(server, hold=False, extra_seconds=seconds):
         tuner = Tuner(server, candidates, load, seconds, loading)
         with trial.guarded(server), tuner.in_time():
             search.search([candidate["choice"] for candidate in candidates], tuner.measure, tuner.allowed)

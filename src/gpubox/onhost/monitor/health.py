@@ -29,7 +29,7 @@ class Facts(TypedDict):
 
 
 def restarts(server: Server) -> int:
-    """Count the restarts by systemd and by the watchdog since the last change. The watchdog's reset systemd's count."""
+    """Count the restarts by systemd and by the watchdog since the last change. A watchdog restart zeroes systemd's."""
     return systemd.state(server["unit"]).restarts + int(files.load(restarts_stamp(server)).get("count", 0))
 
 
@@ -47,8 +47,8 @@ def of_server(server: Server) -> str:
     if not state.running:
         return f"{name}.service is {state.active} ({state.detail})"
     seen = liveness.inspect(server, PATIENCE)
-    if seen["nonsense"]:
-        return seen["nonsense"]
+    if seen["answer_problem"]:
+        return seen["answer_problem"]
     if not seen["listening"]:
         return f"{name}.service runs, but is {'frozen' if processes.is_frozen(state.pid) else 'loading or hung'}"
     if liveness.dying_line(server, state.pid):

@@ -49,7 +49,7 @@ class Facts(TypedDict):
     listening: bool
     has_answered: bool
     answer: str  # what this very process once answered, "" if it has not been asked or seems unwell
-    nonsense: str  # what was wrong with that answer
+    answer_problem: str  # what was wrong with that answer
     host: str
     port: int
     model: str
@@ -67,15 +67,15 @@ def inspect(server: Server, seconds: float = 3) -> Facts:
     listening = status in (200, 401)  # it may have a key that this user cannot see
     stamp = files.load(answer_stamp(server))
     has_answered = stamp.get("invocation") == state.invocation
-    nonsense = answers.problem_with(server, stamp["answer"]) if has_answered else ""
-    is_well = listening and has_answered and not nonsense and not dying_line(server, state.pid)
+    answer_problem = answers.problem_with(server, stamp["answer"]) if has_answered else ""
+    is_well = listening and has_answered and not answer_problem and not dying_line(server, state.pid)
     if is_well and process.closed:
         is_well = not frontend_check.problem(server["unit"])
     return {
         "listening": listening,
         "has_answered": has_answered,
         "answer": stamp["answer"] if is_well else "",
-        "nonsense": nonsense,
+        "answer_problem": answer_problem,
         "host": process.host,
         "port": process.port,
         "model": process.model or "".join(models_in(reply)[:1]),

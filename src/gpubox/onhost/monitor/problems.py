@@ -30,7 +30,7 @@ def is_loading(server: Server, memory: Memory) -> bool:
 
 
 def with_lingering_heat(now: dict[str, str], memory: Memory) -> dict[str, str]:
-    """Count a card that goes into slowdown a second time as hot, until it has long been cool."""
+    """Keep a card that overheats again listed as hot until it has been cool for COOL_SECONDS, so alerts do not flap."""
     before = memory["troubles"]
     recently_hot = {name: when for name, when in memory["cooled"].items() if when > time.time() - COOL_SECONDS}
     problems = {name: before[name] for name in recently_hot if name in before}
@@ -42,7 +42,7 @@ def with_lingering_heat(now: dict[str, str], memory: Memory) -> dict[str, str]:
 
 
 def changes(server: Server, watch: Watch, memory: Memory) -> list[str]:
-    """Return a line for each problem that has begun or ended. A server that is changing or loading begins none."""
+    """Return a line for each problem that has begun or ended. Being down to change or load is not a new problem."""
     was_excused = is_changing(server) or is_loading(server, memory)
     before = memory["troubles"]
     now = with_lingering_heat(health.inspect(server, watch["cards"])["problems"], memory)

@@ -39,12 +39,12 @@ STORE_CLIENT = Client({"connections": 2, "patience": 12, "apt_mirror": ""}, open
 
 
 class Downloader:
-    """`fix` is the advice for a source that fails. `pin` names the setting that holds the expected hash."""
+    """`fix` is the advice for a source that fails. `hash_setting` names the setting with the expected hash."""
 
-    def __init__(self, client: Client, fix: str, pin: str) -> None:
+    def __init__(self, client: Client, fix: str, hash_setting: str) -> None:
         self.client = client
         self.fix = fix
-        self.pin = pin
+        self.hash_setting = hash_setting
         self.stores = os.environ.get(STORES, "").split()
         self.cache = os.environ.get(CACHE, "")
         self.hashes: dict[tuple[int, ...], str] = {}  # by signature, so that no file is read twice
@@ -125,7 +125,7 @@ class Downloader:
         return Retry(self.client, self.sources(item, origins), item["path"], self.fix).run(compare)
 
     def set_aside(self, target: Path, in_use: bool) -> None:
-        kept = files.aside(target)
+        kept = files.aside_name(target)
         if in_use:
             os.link(target, kept)
         else:
@@ -159,7 +159,9 @@ class Downloader:
         rotated = sources[1:] + sources[:1]
         found = self.attempt(item, Retry(self.client, rotated, item["path"], self.fix), target)
         if found != item["hash"]:
-            check = f"if you set {self.pin}, check it against the publisher's own page. Otherwise " if self.pin else ""
+            check = ""
+            if self.hash_setting:
+                check = f"if you set {self.hash_setting}, check it against the publisher's own page. Otherwise "
             message = f"{item['path']} has the wrong hash, twice: expected {item['hash']}, got {found}"
             raise Failure(message, f"{check}something on the way alters the file; {self.fix}")
 
@@ -177,7 +179,7 @@ class Downloader:
             self.hashes[tuple(files.signature(target) or ())] = found
             return found
         if part.inherited:
-            kept = files.aside(target)
+            kept = files.aside_name(target)
             part.rename(kept)
             ownership.follow(target, kept)
             self.client.meter.note(f"the resumed file has the wrong hash; it is kept as {kept}")

@@ -66,7 +66,7 @@ def local_address(host: str) -> str:
 
 
 @contextlib.contextmanager
-def by_urllib(proxy: str, method: str, url: str, headers: dict[str, str], stall: float) -> Iterator[Response]:
+def by_urllib(proxy: str, method: str, url: str, headers: dict[str, str], timeout: float) -> Iterator[Response]:
     """Make one request and follow its redirects. Like curl, drop the token when the host changes."""
     opener = opener_for(proxy)
     url, user, password = redaction.split_login(url)
@@ -75,10 +75,11 @@ def by_urllib(proxy: str, method: str, url: str, headers: dict[str, str], stall:
         headers = {"Authorization": f"Basic {login}", **headers}
     try:
         for _ in range(MOST_REDIRECTS):
-            with opener.open(urllib.request.Request(url, headers=headers, method=method), timeout=stall) as answer:
+            with opener.open(urllib.request.Request(url, headers=headers, method=method), timeout=timeout) as answer:
                 seen = {name.lower(): value for name, value in answer.headers.items()}
                 if not (300 <= answer.status < 400 and "location" in seen):
-                    yield Response(answer.status, seen, iter(lambda: answer.read(1 << 18), b""))
+                    chunks = iter(lambda: answer.read(1 << 18), b"")
+                    yield Response(answer.status, seen, chunks)
                     return
             next_url = urljoin(url, seen["location"])
             if urlsplit(next_url)[:2] != urlsplit(url)[:2]:
@@ -90,7 +91,7 @@ def by_urllib(proxy: str, method: str, url: str, headers: dict[str, str], stall:
 
 
 def opener_for(proxy: str) -> urllib.request.OpenerDirector:
-    """Return an opener that passes on every status, follows no redirect and opens no file."""
+    """Return an opener that passes on every status, follows no redirect and refuses file: URLs."""
     opener = urllib.request.OpenerDirector()
     opener.add_handler(urllib.request.ProxyHandler({"http": proxy, "https": proxy} if proxy else {}))
     opener.add_handler(urllib.request.HTTPHandler())

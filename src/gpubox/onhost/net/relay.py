@@ -13,7 +13,7 @@ from ..runtime.errors import Failure
 
 VARIABLE = "GPUBOX_JOB_RELAY"
 GRACE_SECONDS = 60  # in which a lost connection may come back
-HOLD_SECONDS = 3600  # it answers only once it has the whole file
+RESPONSE_TIMEOUT_SECONDS = 3600  # it answers only once it has the whole file
 
 
 def address() -> str:

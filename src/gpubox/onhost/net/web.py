@@ -14,7 +14,7 @@ from ..runtime.errors import Failure
 from ..runtime.meter import Meter, meter
 
 T = TypeVar("T")
-STUCK = "; trying "  # in each note on a source that failed
+RETRY_NOTE_MARKER = "; trying "  # the controller looks for this in a job's notes, to spot a failing download
 CURL = "curl -q -sS -L -N --globoff --suppress-connect-headers --proto =http,https -K -".split()
 
 
@@ -209,11 +209,11 @@ class Retry:
             self.give_up_if_hopeless(remaining)
         self.current = min(remaining, key=self.ready_at.__getitem__)
         if self.current != source:
-            self.client.meter.note(f"{source.name}: {error}{STUCK}{self.current.name}")
+            self.client.meter.note(f"{source.name}: {error}{RETRY_NOTE_MARKER}{self.current.name}")
         elif error.wait:
             self.client.meter.note(f"{source.name}: {error}; waiting {error.wait:g} s, as told")
         elif now - self.progressed_at > 5:
-            self.client.meter.note(f"{source.name}: {error}{STUCK}again for up to {patience:g} s")
+            self.client.meter.note(f"{source.name}: {error}{RETRY_NOTE_MARKER}again for up to {patience:g} s")
 
     def give_up_if_hopeless(self, remaining: list[Source]) -> None:
         patience = self.client.network["patience"]

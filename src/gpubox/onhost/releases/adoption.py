@@ -24,7 +24,7 @@ SEARCH_PATH = "LD_LIBRARY_PATH"
 
 
 def launch_of(server: Server, unit: units.Unit) -> Launch:
-    """Return what a hand-written unit starts. An edit of a release's unit keeps that release's place."""
+    """Return what a hand-written unit starts. An edited release's unit keeps its listen address and network."""
     launch = records.launch_of(server, records.without_placement(server, unit))
     edited = records.named_in(server, unit)
     if edited and edited["endpoint"] == launch["endpoint"]:

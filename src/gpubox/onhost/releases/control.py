@@ -49,7 +49,7 @@ def control(server: Server, verb: str, prerequisites: Prerequisites) -> str:
         if verb == "restart" or not systemd.state(name).running:
             start(server, prerequisites)
         else:
-            registration.repair(server)
+            registration.restart_if_silent(server)
         cutover.verify(server)
         return "the server answers"
     systemd.systemctl(verb, f"{name}.service")
@@ -62,7 +62,7 @@ def control(server: Server, verb: str, prerequisites: Prerequisites) -> str:
 def uninstall(server: Server, support: dict[str, str], purge: list[str] | None, shared: bool) -> str:
     """Remove the service and its support files, and with `purge` those paths and its state too.
 
-    This is no job, and a purge writes nothing before it has made room, so that it works on a full disk. `shared` says
+    To work on a full disk, this does not run as a job, and a purge deletes before it writes anything. `shared` says
     that the box has other instances.
     """
     name = server["unit"]

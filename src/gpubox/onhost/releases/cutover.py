@@ -46,13 +46,13 @@ def install(server: Server, change: Change, prerequisites: Prerequisites) -> Non
     key = change["key"] if frontend else None
     key_name = server_keys.name_for(server)  # before the server has joined the gateway
     restart = change["restart"] or not systemd.state(server["unit"]).running
-    require_all_seen(server, change)
+    require_no_hidden_command_or_key(server, change)
     if key:
         server_keys.require_current(server, key, change["force"])
     if frontend:
         server_keys.import_engine_keys(server, may_be_lost=bool(key))
     if restart:
-        require_gpus(prerequisites["gpu_check"])  # early, since this is no reason to take the clone back
+        require_gpus(prerequisites["gpu_check"])  # early, so that a GPU fault does not revert the git checkout
     if frontend:
         registration.require_accepted(server, frontend)
     variables = {**change["variables"], **held_secrets.values(server, change["kept_secrets"])}
@@ -75,7 +75,7 @@ def tidy(server: Server, change: Change) -> None:
     alerts.store(server, change["alert"], change["release"]["user"])
     watchdog_state.install(server, change["watch"])
     if not change["frontend"]:
-        registration.leave(server)  # what a first attempt has left
+        registration.leave(server)  # an earlier, failed run may have set the gateway up for it
     records.trim(server, change["keep"])
     for earlier in records.exposed(server):
         records.store_without_variables(server, earlier)
@@ -83,7 +83,7 @@ def tidy(server: Server, change: Change) -> None:
     systemd.enable(server["unit"])
 
 
-def require_all_seen(server: Server, change: Change) -> None:
+def require_no_hidden_command_or_key(server: Server, change: Change) -> None:
     """Refuse if root sees a command or a key that the probe, as the SSH user, could not."""
     if overriding := units.on_disk(server["unit"]).overriding:
         message = f"{overriding[0]} sets the command line, and {change['release']['user']} cannot read it"
@@ -151,7 +151,7 @@ def go_back(server: Server, release: Release, frontend: Frontend, rejecting: Seq
         registration.require_no_clash(server, release["endpoint"]["model"], frontend)
         server_keys.import_engine_keys(server)
     switch(server, release, frontend if closed else None, rejecting)
-    if auth == "left open":  # a rollback is no answer to whether it should be
+    if auth == "left open":  # the commit recorded "no key", which the user has not chosen
         files.remove(access.record_path(server["unit"]))
 
 

@@ -33,7 +33,7 @@ def start_guard(server: Server, seconds: float) -> None:
     order = f"{files.VOLATILE}/{guard_unit(server)}.json"
     files.store(order, {"call": ["releases.downtime:guard", arguments, {}]}, mode=0o600)
     commands.run("systemctl", "stop", guard_unit(server))
-    code = sys.argv[0]  # that of this job
+    code = sys.argv[0]  # this job's .pyz
     commands.check_output(
         "systemd-run", "--collect", f"--unit={guard_unit(server)}", sys.executable, "-I", "-Xutf8", code, order
     )
@@ -42,10 +42,10 @@ def start_guard(server: Server, seconds: float) -> None:
 def guard(server: Server, seconds: float, job_unit: str, job_pid: int) -> None:
     """Wait until the job has been killed or has taken too long, and then end its hold."""
     try:
-        with state.changing(seconds):
+        with state.changing(seconds):  # the job holds this lock until it ends
             wait_for_clean_up(job_unit, job_pid)
             put_back(server)
-            reopen(server)
+            let_requests_in(server)
     except (Failure, OSError):
         let_in_anyway(server)
 
@@ -64,7 +64,8 @@ def put_back(server: Server) -> None:
     if not access.has_gateway(server["unit"]):
         registration.leave(server)  # first, since it may have the old release's port
     if spec.is_on_trial(server):
-        trial.restore(server, had_server=bool(units.on_disk(server["unit"]).text))
+        had_server = bool(units.on_disk(server["unit"]).text)
+        trial.restore(server, had_server=had_server)
     else:
         with contextlib.suppress(Failure):
             engine_api.wait_for_answer(server)
@@ -76,10 +77,10 @@ def let_in_anyway(server: Server) -> None:
         holds.let_in(server["unit"], backend["slots"], is_up=systemd.state(server["unit"]).running)
 
 
-def reopen(server: Server) -> None:
+def let_requests_in(server: Server) -> None:
     """Let requests in again. This raises nothing, since it follows a failure or a commit and must hide neither."""
     try:
-        registration.follow_unit(server)
+        registration.sync_with_unit(server)
     except (Failure, OSError) as error:
         with contextlib.suppress(Failure):
             let_in_anyway(server)
@@ -100,15 +101,16 @@ def drain(server: Server, seconds: float) -> None:
 
 
 @contextlib.contextmanager
-def requests_kept_out(server: Server, hold: bool = True, joining: bool = False, tuning: float = 0) -> Iterator[None]:
-    """Begin the block once the answers in progress have ended. New requests wait for its end, or without `hold` get
-    503.
+def requests_kept_out(
+    server: Server, hold: bool = True, joining: bool = False, extra_seconds: float = 0
+) -> Iterator[None]:
+    """Wait for the answers in progress, and keep new requests from the engine until the block ends.
 
-    With no gateway in front of the engine, and none that it is `joining`, this does nothing. `tuning` is the seconds
-    that the block may take besides two starts.
+    With `hold` they wait, and otherwise they get 503. If the server is neither behind the gateway nor `joining` it,
+    this does nothing. `extra_seconds` is what the block may take besides two starts of the engine.
     """
-    registration.repair(server)
-    registration.upgrade()
+    registration.restart_if_silent(server)
+    registration.upgrade_older_gateway()
     backend = registration.backend_of(server)
     if not (backend or joining):
         yield
@@ -116,7 +118,7 @@ def requests_kept_out(server: Server, hold: bool = True, joining: bool = False, 
     stored = backend["frontend"]["drain"] if backend else 0
     drain_seconds = stored if server["drain"] is None else server["drain"]
     with state.changing():
-        start_guard(server, drain_seconds + 2 * server["start_seconds"] + SLACK + tuning)
+        start_guard(server, drain_seconds + 2 * server["start_seconds"] + SLACK + extra_seconds)
         try:
             if backend:
                 keep_out = holds.hold if hold else holds.refuse
@@ -124,5 +126,5 @@ def requests_kept_out(server: Server, hold: bool = True, joining: bool = False, 
                 drain(server, drain_seconds)
             yield
         finally:
-            reopen(server)
+            let_requests_in(server)
             commands.run("systemctl", "stop", guard_unit(server))

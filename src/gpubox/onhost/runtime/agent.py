@@ -70,7 +70,7 @@ def code_path(sources: dict[str, str]) -> str:
 
 
 def checksum_line(archive: bytes) -> bytes:
-    """Return the line that stands before the zip, which Python allows. It would run damaged bytecode unchecked."""
+    """Return the CRC line that is prepended to the zip. zipimport skips it, and does not detect damage by itself."""
     return b"%08x\n" % zlib.crc32(archive)
 
 
@@ -89,7 +89,7 @@ def perform(name: str, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any
     try:
         module, function = name.split(":")
         value = getattr(importlib.import_module(f"onhost.{module}"), function)(*args, **kwargs)
-        json.dumps(value)  # fails here, where that can be told
+        json.dumps(value)  # an unserializable value must fail here, where the error is reported to the caller
         return {"value": value}
     except Exception as error:
         return {"failure": importlib.import_module("onhost.runtime.errors").Failure.of(error).as_json()}

@@ -11,7 +11,7 @@ from .meter import meter
 
 def keep_copy(state: str, path: str) -> Path:
     """Copy the file to where only root can read it, since it may hold a key."""
-    copy = files.aside(Path(state, "saved", os.path.basename(path)))
+    copy = files.aside_name(Path(state, "saved", os.path.basename(path)))
     files.write(copy, Path(path).read_bytes(), mode=0o600)
     meter.note(f"a copy of {path} is kept as {copy}")
     return copy

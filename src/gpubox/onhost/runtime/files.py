@@ -1,4 +1,4 @@
-"""Reading and writing files so that they survive a power cut."""
+"""Files: writes that survive a power cut, JSON records, hashes, and small helpers for paths and sizes."""
 
 from __future__ import annotations
 
@@ -37,7 +37,10 @@ def read(path: str | Path) -> str:
 def write(
     path: str | Path, data: str | bytes, mode: int = 0o644, durable: bool = True, owner: tuple[int, int] | None = None
 ) -> None:
-    """Replace the file in one step: a reader, or the next boot, sees the old content or the new."""
+    """Replace the file in one step: a reader, or the next boot, sees the old content or the new.
+
+    Whatever `mode` says, a file in gpubox's state is closed to other users.
+    """
     path = Path(path)
     if Path(STATE) in path.parents:
         mode &= ~stat.S_IRWXO
@@ -67,10 +70,13 @@ def overwrite(path: str | Path, text: str) -> None:
 def load(path: str | Path) -> dict[str, Any]:
     """Return a stored JSON record, or {} if there is none. Refuse one of a later format."""
     try:
-        record: dict[str, Any] = {**json.loads(read(path))}
-    except (ValueError, TypeError):
+        record = json.loads(read(path))
+    except ValueError:
         return {}
-    if record.pop("format", FORMAT) > FORMAT:
+    if not isinstance(record, dict):
+        return {}
+    version = record.pop("format", FORMAT)
+    if version > FORMAT:
         raise Failure(f"{path} was written by a newer gpubox", "upgrade gpubox", code=NEEDS_PERSON)
     return record
 
@@ -138,7 +144,7 @@ def remove_if_empty(folder: str | Path) -> None:
         os.rmdir(folder)
 
 
-def aside(path: Path) -> Path:
+def aside_name(path: Path) -> Path:
     """Return a free name beside the path, for something that is in the way and is not gpubox's to delete."""
     stem = f"{path.name}.aside-{time.strftime('%Y%m%d-%H%M%S')}"
     names = (path.with_name(stem + (f"-{n}" if n else "")) for n in range(1000))
@@ -147,7 +153,7 @@ def aside(path: Path) -> Path:
 
 def set_aside(path: Path) -> Path:
     """Rename something that is in the way, and return its new name."""
-    kept = aside(path)
+    kept = aside_name(path)
     path.rename(kept)
     return kept
 

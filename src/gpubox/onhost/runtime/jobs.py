@@ -39,7 +39,7 @@ class Order(TypedDict):
     low_priority: bool
     stoppable: bool
     place: str  # the folder that it writes in. Only one job at a time does, of all instances
-    purpose: str  # the task that it is for, where one name has several
+    purpose: str  # tells a later run what was asked for, such as a digest of tune's options
     if_killed: list[Any] | None  # a call that systemd makes if the job ends with no result
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 import sys
 
-if sys.platform != "win32":  # the controller imports this package too, for its signatures
+if sys.platform != "win32":  # the controller imports this package too, for its types
     import fcntl
     import grp
     import pwd

@@ -11,7 +11,7 @@ MASK = "***"
 NONE = "none"  # in place of a secret, this removes the one that the host holds
 NAME = r"\w*(?:TOKEN|KEY|SECRET|PASS|CREDENTIALS)\w*"  # of a variable. In running text only capitals count
 REFERENCE = r"\$\{env:([A-Za-z_]\w*)\}"  # to a variable of the controller's, in a setting
-PREFIX = "GPUBOX_SECRET_"  # with it before their names, a run's processes and its engine have those variables
+PREFIX = "GPUBOX_SECRET_"  # jobs and the engine get the secret ${env:NAME} as the variable GPUBOX_SECRET_NAME
 SHORTEST = 6  # a shorter secret is masked only as a whole word
 SHORTEST_TOKEN = 16  # a shorter user name with no password may be a person's, and stand in their paths
 # Over HTTP a lone user name is a token. Over SSH it is only a name.

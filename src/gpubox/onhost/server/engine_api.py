@@ -167,7 +167,7 @@ def require_working(server: Server) -> Process:
 
 
 def verify(server: Server) -> None:
-    """Do as `require_working`, and record the answer for this run of the unit. `status` also goes by a bad one."""
+    """Like `require_working`, but record the answer for this run of the unit, even a bad one, for `status` to read."""
     files.remove(answer_stamp(server))
     answer = wait_for_answer(server)
     state = systemd.state(server["unit"])

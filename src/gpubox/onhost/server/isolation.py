@@ -79,7 +79,7 @@ def namespace_lines(instance: str, placement: Placement) -> tuple[str, str]:
         return "", ""
     maker = unit_names(instance).network
     place = namespace_file(instance)
-    check = f"ExecStartPre=/usr/bin/test /proc/self/ns/net -ef {place}\n"  # a later line could undo the first
+    check = f"ExecStartPre=/usr/bin/test /proc/self/ns/net -ef {place}\n"  # in case NetworkNamespacePath is overridden
     return f"Requires={maker}\nAfter={maker}\n", f"NetworkNamespacePath={place}\n{check}"
 
 

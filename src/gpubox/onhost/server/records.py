@@ -48,7 +48,7 @@ class Release(Launch):
 
 class History(TypedDict):
     releases: list[str]  # oldest first
-    rejected: list[str]  # the `marks` of the releases that the user rolled back from
+    rejected: list[str]  # the `identifiers_of` of the releases that the user rolled back from
     dates: dict[str, float]  # when each was first committed
     adopted: dict[str, str]  # the release of a process that was started by hand, by InvocationID
 
@@ -62,7 +62,7 @@ def launch_of(server: Server, unit: units.Unit) -> Launch:
     own = unit._replace(drop_ins={})
     environment = units.environment(unit.text)
     environment.pop(units.RELEASE, None)
-    for _, name in re.findall(environment_file.FILE_LINE, unit.text):  # the file is root's, so its release is asked
+    for _, name in re.findall(environment_file.FILE_LINE, unit.text):  # only root can read it, so use release.json
         hidden = files.load(folder(server, name) / "release.json").get("environment", {})
         environment = {**hidden, **environment}
     endpoint = endpoint_of(server, argv)
@@ -109,8 +109,8 @@ def store_history(server: Server, past: History) -> None:
     files.store(f"{server['state']}/history.json", past)
 
 
-def marks(release: Release | None) -> set[str]:
-    """Return all that identifies a release. A rollback rejects those marks that the earlier release does not share."""
+def identifiers_of(release: Release | None) -> set[str]:
+    """Return its id, commit, and program and settings digests. A rollback rejects those that its target lacks."""
     if not release:
         return set()
     return {release["id"], release["program"], release["commit"], settings_digest(release)} - {""}
@@ -155,7 +155,7 @@ def comparable(unit: str, release: Release) -> str:
 
 
 def unit_of(server: Server) -> units.Unit:
-    """Read the server's unit. What a power cut has left of a release's unit is nobody's edit, and counts as no unit."""
+    """Read the server's unit. A release's unit that a power cut truncated counts as missing, not as edited."""
     unit = units.on_disk(server["unit"])
     if installed(server, unit):
         return unit
@@ -269,7 +269,7 @@ def record_as_current(server: Server, release: Release, rejecting: Sequence[Rele
     past = history(server)
     past["dates"] = {name: time.time(), **dates(server)}
     past["releases"] = [*(other for other in past["releases"] if other != name), name]
-    past["rejected"] = sorted(set(past["rejected"]).union(*map(marks, rejecting)) - marks(release))
+    past["rejected"] = sorted(set(past["rejected"]).union(*map(identifiers_of, rejecting)) - identifiers_of(release))
     store_history(server, past)
     files.remove(folder(server, "current"))
     folder(server, "current").symlink_to(name)

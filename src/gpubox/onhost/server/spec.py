@@ -45,7 +45,7 @@ class Server(Endpoint):
     slots: int  # how many requests it serves at once
     key: KeyStyle
     routes: Routes
-    opens_ports: bool  # others than its own, so that it is isolated even with no key
+    opens_ports: bool  # the engine listens on extra ports, so it is isolated even when it needs no key
     login: str  # the SSH user
     request: dict[str, Any]  # a small chat request that proves it works
     timed: dict[str, Any]  # what `bench` adds to it

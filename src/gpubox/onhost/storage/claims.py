@@ -16,7 +16,7 @@ from ..system import cuda, processes, units
 
 class Claim(NamedTuple):
     who: str
-    instance: str  # the one that it ends with; "" for a person's unit or program
+    instance: str  # the claim lapses when this instance is purged; "" for the user's own unit or program
     paths: list[str]
 
 
@@ -25,7 +25,7 @@ def launch_paths(command: list[str], workdir: str, log: str) -> list[str]:
 
 
 def release_paths(release: dict[str, Any], state: Path) -> list[str]:
-    """Return the paths that a release needs. If it does not list them, take all its instance's, but other models."""
+    """Return the paths that a release needs. If it lists none, assume its instance's stamped paths except models."""
     made_from = release["uses"]
     if not made_from:
         models = {*ledger.verified_copies(), *ledger.verified_files()}
@@ -39,7 +39,7 @@ def verified_since_release(state: Path) -> list[str]:
 
 
 def of_instance(state: Path, has_settings: bool) -> Iterator[Claim]:
-    """Yield an instance's claims. Without its settings, what it has fetched stands for its next release."""
+    """Yield an instance's claims. If its settings are unknown, also claim the models fetched since its last release."""
     name = state.name
     releases = in_use.stored_releases(name)
     for release in releases:
@@ -62,7 +62,7 @@ def instances_by_unit() -> dict[str, str]:
     return found
 
 
-def as_written(server: Server, settings: list[str]) -> Iterator[Claim]:
+def unresolved_claims(server: Server, settings: list[str]) -> Iterator[Claim]:
     instance = server["unit"]
     owners = {**instances_by_unit(), instance: instance}
     for state in jobs.states():
@@ -88,4 +88,4 @@ def all_claims(server: Server, settings: list[str]) -> list[Claim]:
     """Return the claims by real path. `settings` are the paths that this instance's settings need."""
     copies = ledger.verified_copies()
     models = {os.path.realpath(entry): list(map(os.path.realpath, copy["files"])) for entry, copy in copies.items()}
-    return [claim._replace(paths=real_paths(claim.paths, models)) for claim in as_written(server, settings)]
+    return [claim._replace(paths=real_paths(claim.paths, models)) for claim in unresolved_claims(server, settings)]

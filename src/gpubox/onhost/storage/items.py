@@ -57,7 +57,7 @@ def makers_by_path(server: Server, known: dict[str, str]) -> dict[str, set[str]]
 def all_items(server: Server, named: dict[str, str], settings: list[str]) -> list[Item]:
     """List all that gpubox made or uses.
 
-    `named` has the step of each path that the settings lead to. `settings` are the paths that they need.
+    `named` maps each path that the settings imply to the step that makes it. `settings` lists the paths they need.
     """
     known = in_use_or_named(named)
     makers = makers_by_path(server, known)

@@ -38,7 +38,7 @@ def needed_by(item: Item, instance: str) -> str:
     return ""
 
 
-def user_owned(item: Item) -> str:
+def why_user_owned(item: Item) -> str:
     """Say why the item is the user's, if it is."""
     if not item.makers:
         return NOT_OURS
@@ -79,7 +79,7 @@ def select(server: Server, named: dict[str, str]) -> Selection:
     ended = {instance, os.path.basename(stamps.PURGED)}  # what purged instances have left goes with the next
     own = [item for item in items.all_items(server, named, []) if item.is_named or item.makers & ended]
     needed = {item.path: needed_by(item, instance) for item in own}
-    reasons = {item.path: needed[item.path] or user_owned(item) for item in own}
+    reasons = {item.path: needed[item.path] or why_user_owned(item) for item in own}
     release_files, release_folders = of_releases(server)
     to_remove = {*(path for path, reason in reasons.items() if not reason), *release_files, *of_gateway(server)}
     to_remove = set(filter(os.path.lexists, items.with_records(to_remove)))
@@ -96,6 +96,6 @@ def select(server: Server, named: dict[str, str]) -> Selection:
 
 
 def uninstall(server: Server, support: dict[str, str], named: dict[str, str], agreed: list[str], shared: bool) -> str:
-    """Select again, since the user may have put something there while the question was open."""
+    """Uninstall, and remove the `agreed` paths that still qualify. The user may have added files during the prompt."""
     to_remove = [path for path in select(server, named)["to_remove"] if is_under(path, agreed)]
     return control.uninstall(server, support, to_remove, shared)

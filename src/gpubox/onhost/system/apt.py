@@ -70,7 +70,7 @@ class Apt:
         os.environ.update(ENVIRONMENT)
         self.network = network
         self.relay = relay.address()
-        self.mirror = "" if self.relay else network["apt_mirror"]  # that the host's own lists are to name
+        self.mirror = "" if self.relay else network["apt_mirror"]  # to write into apt's source lists
         has_proxy = re.search(r'(?im)^Acquire::https?::Proxy "http', commands.run("apt-config", "dump").text)
         sources = [APT, UNPROXIED] if has_proxy and not self.relay else [APT]
         self.retry = Retry(Client(self.network), sources, "the packages", FIX)

@@ -48,7 +48,7 @@ def options(folder: str, proxy: str, mirror: str, repository: str = "") -> list[
         (private / name).write_text(relay.relayed(apt_sources.mirrored(text, mirror) if mirror else text))
     logins = "\n".join(map(files.read, [Path("/etc/apt/auth.conf"), *Path("/etc/apt/auth.conf.d").glob("*.conf")]))
     (private / "auth.conf").write_text(relay.relayed(re.sub(r"\bmachine\s+(?!\S*://)", "machine https://", logins)))
-    config = CONFIG.format(proxy=proxy, timeout=relay.HOLD_SECONDS, private=private, folder=folder)
+    config = CONFIG.format(proxy=proxy, timeout=relay.RESPONSE_TIMEOUT_SECONDS, private=private, folder=folder)
     (private / "apt.conf").write_text(config)
     return ["-c", str(private / "apt.conf")]
 

@@ -52,7 +52,7 @@ def use_mirror(mirror: str) -> None:
         kept = Path(f"{path}{BACKUP_SUFFIX}")
         if mirrored(now, mirror) != now:
             if kept.exists() and files.read(kept) != now:
-                kept.rename(f"{files.aside(kept)}.orig")
+                kept.rename(f"{files.aside_name(kept)}.orig")
             files.write(kept, path.read_bytes())
             files.write(path, mirrored(now, mirror))
             meter.note(f"apt now uses {mirror}; the original list is kept as {kept}")

@@ -89,7 +89,7 @@ def write_list(toolkit: Toolkit) -> None:
         text = list_text(toolkit)
     if files.read(own) != text:
         if own.exists():
-            own.rename(f"{files.aside(own)}.bak")
+            own.rename(f"{files.aside_name(own)}.bak")
         files.write(own, text)
 
 

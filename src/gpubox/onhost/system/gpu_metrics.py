@@ -7,7 +7,7 @@ from typing import TypedDict
 
 from . import gpus
 
-# The first that the vendor's tool knows. NVIDIA's newer drivers still take the older name of the throttle reasons.
+# Tried in order until the vendor's tool accepts one. Newer NVIDIA drivers still accept clocks_throttle_reasons.
 QUERIES = [
     "temperature.gpu,power.draw,clocks_throttle_reasons.active,ecc.errors.uncorrected.volatile.total",
     "temperature.gpu,gpu.power.draw",

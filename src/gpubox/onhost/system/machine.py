@@ -53,7 +53,7 @@ def boot() -> str:
 
 
 def reboot(ending: str) -> None:
-    """Reboot in a moment, once this call has been answered, unless the boot `ending` is over already."""
+    """Reboot in a second, so that this call can return. Do nothing if the boot id is no longer `ending`."""
     if boot() == ending:
         commands.check_output(
             "systemd-run", "--on-active=1", "--timer-property=AccuracySec=100ms", "systemctl", "reboot"

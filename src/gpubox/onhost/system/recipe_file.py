@@ -50,7 +50,7 @@ def differences(stamp: str, wanted: Wanted) -> list[str]:
     return [name for name, is_same in same.items() if not is_same]
 
 
-def ensure(state: str, stamp: str, wanted: Wanted) -> None:
+def ensure(state_folder: str, stamp: str, wanted: Wanted) -> None:
     path = Path(wanted["path"])
     data = wanted["text"].encode()
     owner = ids(wanted["owner"])
@@ -58,8 +58,9 @@ def ensure(state: str, stamp: str, wanted: Wanted) -> None:
         raise Failure(f"the host has no {wanted['owner']} to own {path}", "make that user or group in an earlier step")
     if path.exists() and not path.is_file():
         raise Failure(f"{path} is there, and is not a plain file", "move it away, or give the step another path")
-    if path.exists() and path.read_bytes() != data and files.load(stamp).get("signature") != files.signature(path):
-        keep_copy(state, str(path))
+    is_as_last_written = files.load(stamp).get("signature") == files.signature(path)
+    if path.exists() and path.read_bytes() != data and not is_as_last_written:
+        keep_copy(state_folder, str(path))
     as_owner = ["setpriv", f"--reuid={owner[0]}", f"--regid={owner[1]}", "--clear-groups"]
     commands.run(*as_owner, "mkdir", "-p", "--", str(path.parent))  # where the owner may not, root makes the folder
     files.write(path, data, wanted["mode"], owner=owner)

@@ -10,7 +10,7 @@ from gpubox.api import Failure, Header
 PLAIN = """llama mistral3 qwen2 qwen2moe qwen2vl qwen3 qwen3moe qwen3vl qwen3vlmoe phi2 phi3 phimoe gemma chatglm glm4
 glm4moe granite granitemoe command-r internlm2 starcoder2 smollm3 seed_oss hunyuan-dense hunyuan-moe ernie4_5
 ernie4_5-moe minimax-m2 olmoe deepseek deepseek2""".split()
-# What llama.cpp takes for the keys that a header leaves out. Of so many layers, the last sees the whole context.
+# DEFAULTS has llama.cpp's values for keys that a header omits. With a PERIOD of N, every Nth layer has full attention.
 MOST_LAYERS = 1024
 PERIOD = "attention.sliding_window_pattern"
 WINDOW = "attention.sliding_window"

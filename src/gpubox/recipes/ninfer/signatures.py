@@ -3,7 +3,7 @@
 from gpubox.api import BAD_FLAGS_FIX, LogFormat, Rank, Signature, noise, ranked, symptom
 
 NEWER = "set source.ref to a newer commit, or model.revision to an older one"
-CUT = "if the file has changed since it was verified, {inv} model mends it; if not, it was published so: set model.revision to another"
+TRUNCATED_MODEL_FIX = "if the file has changed since it was verified, {inv} model mends it; if not, it was published so: set model.revision to another"
 SMALLER = "lower serve.max_context, or choose a serve.profile with the 8-bit cache"
 
 # fmt: off
@@ -37,7 +37,7 @@ SIGNATURES = [
     Signature(r"open .*\.ninfer\S*: No such file", "the model file is missing", "{inv} model"),
     Signature(r"open .*\.ninfer\S*: Permission denied", "the service's user cannot read the model", "give ssh.user read access to model.dir"),
     Signature(r"open .*\.ninfer\S*: Invalid argument", "the model's file system lacks O_DIRECT", "move model.dir to ext4 or XFS"),
-    Signature(r"artifact is shorter|artifact length differs|extends beyond the file", "the model file is truncated or overlong", CUT),
+    Signature(r"artifact is shorter|artifact length differs|extends beyond the file", "the model file is truncated or overlong", TRUNCATED_MODEL_FIX),
     Signature(r"artifact magic is not", "the model may be of a newer format than the engine", NEWER),
     Signature(r"v\d is no longer supported|compatibility is limited to|has no registered target", "the engine does not support this model", "correct model.repo, model.file and model.revision"),
     Signature(r"object was not consumed", "the model is newer than the engine", NEWER),
