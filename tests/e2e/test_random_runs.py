@@ -40,7 +40,10 @@ class Owner:
 
     def provision(self):
         self.box.inv("provision", "--only", "service", "--force", code=None)  # past a rollback
-        self.box.inv("provision")
+        ran = self.box.inv("provision", code=None)
+        if ran.code:  # damage to an earlier step kept the service from being forced alone
+            assert "rolled back from" in ran.err, ran.text
+            self.box.inv("provision", "--force")
         assert self.lets_everybody_in()
 
     def other_settings(self):
