@@ -67,7 +67,7 @@ def test_a_health_check_that_was_under_way_does_not_reopen_a_shut_server(box):
     alice = join(box, box.inv("provision"), "alice")
     box.run("systemctl kill --signal=STOP ninfer")
     until(lambda: in_progress(box))
-    shut = "from onhost.gateway import traffic; traffic.refuse('ninfer')"
+    shut = "from onhost.gateway import holds; holds.refuse('ninfer')"
     box.run(f'PYTHONPATH=$(echo /var/lib/gpubox/code/*.pyz) python3 -c "{shut}"; systemctl kill --signal=CONT ninfer')
     until(lambda: not in_progress(box))
     assert is_refused_promptly(alice)
