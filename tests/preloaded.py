@@ -8,5 +8,6 @@ import gpubox
 
 for module in pkgutil.walk_packages(gpubox.__path__, "gpubox."):
     importlib.import_module(module.name)
-importlib.import_module("tests.forked")
+for name in ("jinja2", "tqdm", "filelock", "tests.forked"):  # gpubox imports the first three only when it needs them
+    importlib.import_module(name)
 gc.freeze()  # or each fork's collector would touch, and so copy, all of that

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli import gpubox
+from tests.cli import REAL, gpubox
 from tests.e2e.box import HOME, as_flags, inside_the_lab
 from tests.e2e.test_preflight import NO_DRIVER, cards
 from tests.lab import llama, shapes
@@ -32,7 +32,7 @@ def hub(world):
 
 def on_paper(world, model, *args, gpus="1x8", code=0, settings=None):
     settings = {"model.endpoints": f"http://{world.address}", **(settings or {})}
-    return gpubox("fit", "--model", model, "--gpus", gpus, *as_flags(settings), *args, code=code)
+    return gpubox("fit", "--model", model, "--gpus", gpus, *as_flags(settings), *args, code=code, forked=not REAL)
 
 
 @pytest.mark.parametrize("shape", shapes.SHAPES)
