@@ -1,5 +1,6 @@
 import pytest
 
+from tests.cli import REAL
 from tests.e2e import snapshots
 from tests.e2e.box import GREETING, Box, with_llama
 from tests.lab.lab import Lab
@@ -52,8 +53,19 @@ def boot(request, lab, world, tmp_path, client, handed_on):
 
 
 @pytest.fixture
-def bare(boot):
+def code(lab):
+    return {} if REAL else snapshots.host_code(lab)
+
+
+@pytest.fixture
+def untouched(boot):
     return boot()
+
+
+@pytest.fixture
+def bare(boot, code):
+    """Where the runbook begins, but that gpubox need not compile its code there."""
+    return boot(files=code)
 
 
 @pytest.fixture
@@ -91,8 +103,8 @@ def old(lab, boot):
 
 
 @pytest.fixture
-def hand_built(lab, boot):
-    box = boot(over=snapshots.hand_built(lab))
+def hand_built(lab, boot, code):
+    box = boot(over=snapshots.hand_built(lab), files=code)
     assert box.chat() == GREETING
     return box
 
@@ -105,7 +117,7 @@ def served(lab, boot):
     return box
 
 
-@pytest.fixture(params=["trixie", "bookworm"])
+@pytest.fixture(params=["trixie", "bookworm"] if REAL else ["bookworm"])
 def either(request, boot):
-    """A bare guest newer than Ubuntu 24.04, then one older."""
+    """A guest that is older than Ubuntu 24.04. With --real, also the newer one that the other tests use."""
     return boot(suite=request.param)

@@ -48,6 +48,12 @@ def provisioned(lab):
     return snapshot(lab, "provisioned", [*stand_ins(lab), *PRODUCT], lambda box: box.inv("provision"))
 
 
+def host_code(lab):
+    """{path: content} of the compiled code that gpubox's first job leaves. Compiling it takes a guest two seconds."""
+    top = provisioned(lab)[0]
+    return {str(path.relative_to(top)): path.read_bytes() for path in top.glob("var/lib/gpubox/code/*.pyz")}
+
+
 def with_toolkit(lab):
     """Every step before the model is done."""
     steps = "tools,cuda,libs,cutlass"

@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from tests.cli import REAL
 from tests.e2e import snapshots
 from tests.e2e.box import GREETING
 from tests.lab.clients import answers
@@ -14,7 +15,7 @@ from tests.lab.content import MIB
 from tests.lab.world import CDN
 
 BLOWS = 8
-SEEDS = range(int(os.environ.get("GPUBOX_CHAOS_ROUNDS", 2)))
+SEEDS = range(int(os.environ.get("GPUBOX_CHAOS_ROUNDS", 4 if REAL else 1)))
 
 
 def again(running, start):

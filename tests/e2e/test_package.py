@@ -6,10 +6,11 @@ import sys
 
 import pytest
 
+from tests.cli import REAL
 from tests.lab.system import CHECKOUT, sh
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", "git"] if REAL else ["git"])
 def test_the_installed_command_provisions(box, tmp_path, source):
     copy = tmp_path / "copy"
     shutil.copytree(CHECKOUT, copy, symlinks=True, ignore=shutil.ignore_patterns(".*", "__pycache__", "tests"))

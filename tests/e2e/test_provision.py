@@ -14,7 +14,8 @@ STEPS = "tools cuda libs cutlass model source configure build gateway service ve
 FLAGS = "--tp 2 --devices 0,1 --host 0.0.0.0 --port 8080 --max-context 8192".split()
 
 
-def test_a_bare_guest_answers_and_comes_back_after_a_reboot(bare, world):
+def test_a_bare_guest_answers_and_comes_back_after_a_reboot(untouched, world):
+    bare = untouched
     before = bare.files()
     assert bare.inv("provision", "--dry-run").busy == STEPS
     assert bare.files() == before
@@ -38,7 +39,8 @@ def test_a_bare_guest_answers_and_comes_back_after_a_reboot(bare, world):
     assert bare.chat() == GREETING
 
 
-def test_a_host_with_the_oldest_python(bare):
+def test_a_host_with_the_oldest_python(untouched):
+    bare = untouched
     with images.python("3.8").open("rb") as tarball:
         bare.run("tar -xzC /opt; ln -s /opt/python/bin/python3 /usr/local/bin; rm /usr/bin/python3", stdin=tarball)
     bare.inv("provision")

@@ -11,7 +11,7 @@ from tests.e2e.box import CLONE, CUTLASS, HOME
 from tests.e2e.test_damage import HARMS, KINDS, STATE, harm
 from tests.e2e.test_prune import newer
 
-ROUNDS = 24 if REAL else 2
+ROUNDS = 24 if REAL else 1
 MOVES = 8
 PLACES = [
     f"{HOME}/ninfer_models",
