@@ -19,8 +19,15 @@ def stored_releases(instance: str = "*") -> list[dict[str, Any]]:
     for path in Path(files.STATE).glob(f"{instance}/releases/*/release.json"):
         record = files.load(path)
         if record and path.parent.name != "current":
-            releases.append(migrate.release(record, path.parents[2].name))
+            releases.append(as_started(migrate.release(record, path.parents[2].name)))
     return releases
+
+
+def as_started(release: dict[str, Any]) -> dict[str, Any]:
+    """An adopted release records the user's command, but starts its own copy of the program if it has one."""
+    if not (release["by_hand"] and release["binary"]):
+        return release
+    return {**release, "command": [release["binary"], *release["command"][1:]]}
 
 
 class InUse:
