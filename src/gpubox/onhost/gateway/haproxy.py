@@ -141,10 +141,6 @@ def restart() -> None:
     systemd.restart(UNIT)
 
 
-def enable() -> None:
-    systemd.enable(UNIT)
-
-
 def stop() -> None:
     commands.run("systemctl", "disable", "--now", f"{UNIT}.service")
     commands.run("systemctl", "reset-failed", f"{UNIT}.service")

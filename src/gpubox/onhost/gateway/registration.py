@@ -150,7 +150,7 @@ def open_to(server: Server, frontend: Frontend, now: State) -> None:
     wanted = changes.with_backend(now, name, backend)
     changes.apply(wanted, before_reload=lambda: holds.let_in(name, backend["slots"], is_up))
     if access.has_gateway(name):  # not before the commit, or it would take the old release's port at the next boot
-        haproxy.enable()
+        systemd.enable(state.UNIT)
 
 
 def sync_with_unit(server: Server) -> None:
