@@ -1,7 +1,6 @@
 # A stand-in with NInfer's requirements, targets and paths.
 cmake_minimum_required(VERSION 3.28)
 project(ninfer LANGUAGES CXX CUDA)
-set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_FLAGS_RELEASE "-O0")
 
 if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.8)

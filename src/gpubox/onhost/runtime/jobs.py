@@ -142,7 +142,7 @@ def cancel(instance: str) -> list[str]:
 
 
 def is_alive(instance: str, name: str) -> bool:
-    state = commands.run("systemctl", "show", "--value", "--property=ActiveState", unit_of(instance, name)).text
+    state = commands.run("systemctl", "is-active", unit_of(instance, name)).text
     return state in ("active", "activating", "deactivating")
 
 

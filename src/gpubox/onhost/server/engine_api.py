@@ -68,13 +68,12 @@ def wait_for_answer(server: Server) -> str:
     """Wait through loading and through other people's requests, and return the answer of the unit's own process."""
     unit = server["unit"]
     deadline = time.monotonic() + server["start_seconds"]
-    first = systemd.state(unit)
-    began = processes.started(first.pid)
+    state = systemd.state(unit)
+    began = processes.started(state.pid)
     has_just_started = time.time() - began < 3
     busy = False
     while time.monotonic() < deadline:
-        state = systemd.state(unit)
-        if not state.running or state.invocation != first.invocation:
+        if not (state.running and processes.exists(state.pid)):
             raise failure_with_log(server, f"{unit}.service stopped before it answered")
         process = process_of(server, state)
         meter.progress("waiting for a free slot" if busy else "waiting for the model to load")

@@ -19,6 +19,14 @@ def all_pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 
 
+def exists(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True
+
+
 def argv(pid: int) -> list[str]:
     return files.read(f"/proc/{pid}/cmdline").split("\0")[:-1]
 

@@ -13,7 +13,7 @@
 #include <map>
 #include <string>
 #include <thread>
-extern "C" unsigned avformat_version();
+extern "C" unsigned avutil_version();
 #include "variant.h"
 
 using std::string, std::to_string;
@@ -36,6 +36,8 @@ bool dead = MUTE;
 int requests = 0;
 
 bool has(const string &text, const string &part) { return text.find(part) != string::npos; }
+
+bool starts(const string &text, const string &part) { return !text.rfind(part, 0); }
 
 // Wait while a test holds this gate shut.
 void pass(const string &gate) {
@@ -131,13 +133,13 @@ void generate(int fd, const string &body, bool anthropic) {
 
 void answer(int fd, const string &head, const string &body) {
   string key = flag["--api-key"];
-  if (head.starts_with("GET /health ")) return reply(fd, 200, R"({"status":"ok"})");
+  if (starts(head, "GET /health ")) return reply(fd, 200, R"({"status":"ok"})");
   if (!key.empty() && !has(head, ": Bearer " + key + "\r") && !has(head, "ey: " + key + "\r"))
     return refuse(fd, 401, "invalid_api_key", "missing or invalid API key");
-  if (head.starts_with("GET /v1/models "))
+  if (starts(head, "GET /v1/models "))
     return reply(fd, 200, R"({"object":"list","data":[{"id":")" + flag["--model-id"] + R"(","object":"model","created":1,"owned_by":"ninfer"}]})");
-  if (head.starts_with("POST /v1/chat/completions ")) return generate(fd, body, false);
-  if (head.starts_with("POST /v1/messages ")) return generate(fd, body, true);
+  if (starts(head, "POST /v1/chat/completions ")) return generate(fd, body, false);
+  if (starts(head, "POST /v1/messages ")) return generate(fd, body, true);
   reply(fd, 404, "");
 }
 
@@ -164,7 +166,7 @@ void load(const string &path) {
   }
   if (system("nvidia-smi -L >/dev/null 2>&1"))
     fatal("cudaGetDeviceCount failed: cudaErrorSystemDriverMismatch: system has unsupported display driver / cuda driver combination");
-  if (!path.ends_with(".ninfer")) fatal("NInfer accepts only .ninfer artifacts");
+  if (!has(path + "\n", ".ninfer\n")) fatal("NInfer accepts only .ninfer artifacts");
   FILE *file = fopen(path.c_str(), "rb");
   if (!file) fatal("open " + path + ": " + strerror(errno));
   struct { char magic[8]; long size; } header{};
@@ -186,7 +188,7 @@ void load(const string &path) {
 int main(int argc, char **argv) {
   forward(nullptr);
   if (argc > 1 && !strcmp(argv[1], "--help"))
-    return printf("%slibavformat %u, %s\n", USAGE.c_str(), avformat_version(), curl_version()) < 0;
+    return printf("%slibavutil %u, %s\n", USAGE.c_str(), avutil_version(), curl_version()) < 0;
   if (argc < 2) fatal("artifact path is required");
   for (int i = 2; i < argc; i++) {
     string name = argv[i];
