@@ -68,12 +68,21 @@ def bare(boot, code):
     return boot(files=code)
 
 
+def mark_verified(box):
+    """Record that the process of this boot has answered, as `verify` would."""
+    if REAL:
+        box.inv("verify")
+    else:
+        stamp = "/var/lib/gpubox/ninfer/stamps/verify.json"
+        box.run(f"sed -Ei 's/[0-9a-f]{{32}}/{box.show('InvocationID')}/' {stamp}")
+
+
 @pytest.fixture
 def box(lab, boot):
     """Provisioned, and verified since it booted."""
     box = boot(over=snapshots.provisioned(lab))
     assert box.chat() == GREETING
-    box.inv("verify")
+    mark_verified(box)
     return box
 
 
@@ -89,7 +98,7 @@ def opened(lab, boot):
     """With no key and no gateway, so that clients meet the engine itself."""
     box = boot(over=snapshots.opened(lab))
     assert box.chat(key="") == GREETING
-    box.inv("verify")
+    mark_verified(box)
     return box
 
 

@@ -6,16 +6,27 @@ import re
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from . import images, llama
 from .clients import QUESTION, answers, status_with_no_key
-from .system import CACHE, CHECKOUT, obstacle, say, until
+from .system import CACHE, CHECKOUT, install_tools, locked, obstacle, say, until
 
 KEPT = CACHE / "up.json"
 DEMOS = {
     "ninfer": ("lab", "its GPUs and its engine are stand-ins"),
     "llama-cpp": ("lab-llama", "it builds the real llama.cpp for the CPU, which takes minutes"),
 }
+
+
+def fetch_ahead():
+    """Start on what the later tests need, since the first image keeps only one core busy."""
+    with locked("tools"):
+        install_tools()
+    pool = ThreadPoolExecutor(2)
+    for make in (llama.source, images.toolkit, images.python, llama.models, lambda: images.debian("bookworm")):
+        pool.submit(make)  # a test that needs it waits for it, and tries again if it has failed
 
 
 def test(*args):
@@ -25,6 +36,8 @@ def test(*args):
             sys.exit(f"lab: CI must run the end-to-end tests, but {reason}")
         say(f"leaving out tests/e2e, because {reason}")
         folders = ["tests/unit"]
+    elif not args:
+        fetch_ahead()
     pytest = [sys.executable, "-m", "pytest", "-q", "-n", "4", "--dist", "worksteal"]
     sys.exit(subprocess.run([*pytest, *folders, *args]).returncode)
 
