@@ -15,6 +15,8 @@ NO_CUDA, LLAMA = "ggml_cuda_init: failed to initialize CUDA: ", "srv    load_mod
 NOUVEAU = (
     "[ 3.0] NVRM: The NVIDIA probe routine was not called for 2 device(s).\n[ 3.0] NVRM: No NVIDIA devices probed."
 )
+SERVING = f"{LLAMA}\n0.02.100.000 I srv  llama_server: model loaded"
+GIVES_UP = "srv    load_model: failed to load model, '/m.gguf'\nsrv  llama_server: exiting due to model loading error"
 
 
 def xid(code, rest="pid=7, name=serve, Ch 00000010"):
@@ -87,7 +89,7 @@ CAUSES = {
     "too old for the GPU": ["nvcc fatal   : Unsupported gpu architecture 'compute_120'"],
     "imports paddleformers": ["ModuleNotFoundError: No module named 'paddleformers'"],
     "too old for this CUDA": [f"{NO_CUDA}CUDA driver version is insufficient for CUDA runtime version\n{LLAMA}"],
-    "CUDA did not start": [f"{NO_CUDA}operation not supported\n{LLAMA}"],
+    "CUDA did not start": [f"{NO_CUDA}operation not supported\n{log}" for log in (LLAMA, SERVING)],
     "memory manager": ["[ 9.0] nvidia-uvm: uvm encountered global fatal error 0x60, requiring os reboot to recover."],
     "making progress": ["[ 9.0] nvidia-modeset: ERROR: GPU:0: Error while waiting for GPU progress: 0x0000c67d:0"],
     "a card is gone": ["[ 9.0] nvidia 0000:01:00.0: Unable to change power state from D3cold to D0"],
@@ -107,7 +109,46 @@ CAUSES = {
     "nvcc is missing": [
         "  The CMAKE_CUDA_COMPILER:\n\n    /x/nvcc\n\n  is not a full path to an existing compiler tool."
     ],
+    "older than the model": [
+        f"gguf_init: tensor 'a' has invalid ggml type 71. should be in [0, 42)\nfailed to read tensor info\n{GIVES_UP}",
+        "load_hparams: unknown projector type: new\nsrv    load_model: failed to load multimodal model, '/p.gguf'",
+    ],
+    "disagree on the model's tensors": [
+        f"llama_model_load: error loading model: {why}\n{GIVES_UP}"
+        for why in (
+            "missing tensor 'output_norm.weight'",
+            "done_getting_tensors: wrong number of tensors; expected 292, got 291",
+            "error loading model hyperparameters: key not found in model: a.rope.dimension_sections",
+        )
+    ],
+    "is a projector": ["error loading model: CLIP cannot be used as main model, use it with --mmproj instead"],
+    "cannot load the model: a new reason": [f"llama_model_load: error loading model: a new reason\n{GIVES_UP}"],
+    "template does not parse": [f"srv  init: chat template parsing error: \nError: Unknown filter\n{GIVES_UP}"],
+    "lacks an instruction": [
+        f"{LLAMA}\nstart.sh: line 3:  412 Illegal instruction     llama-server -m m.gguf",
+        "systemd[1]: llama.service: Main process exited, code=dumped, status=4/ILL",
+        "[ 70.1] traps: llama-server[9] trap invalid opcode ip:7f00 sp:7ffe error:0 in libggml-cpu.so",
+    ],
+    "check inside llama.cpp failed: n > 0": [f"{SERVING}\nggml.c:90: GGML_ASSERT(n > 0) failed\nAborted"],
+    "too old for the system's g++": [
+        "/usr/include/c++/11/bits/std_function.h:530:146: error: parameter packs not expanded"
+    ],
+    "no longer accepts": ["W: sqv: Signing key on 0A1B is not bound: SHA1 is not considered secure\nE: not signed."],
+    "has lost it": ["[ 9.0] NVRM: _issueRpcAndWait: rpcSendMessage failed with status 0x0000000f for fn 76!"],
     "gpubox does not know": [
+        *(
+            f"{SERVING}\nsrv  send_error: task id = 4, error: a bad request\n{ending}"
+            for ending in (
+                "Aborted (core dumped)",
+                "run.sh: line 9:  77 Killed      llama-server",
+                "Bus error",
+                "llama.service: Main process exited, code=killed, status=11/SEGV",
+                "llama.service: Main process exited, code=exited, status=1/FAILURE",
+                "llama-1 exited with code 139",
+                "3.20.000.000 E srv  listener on 0.0.0.0 stopped unexpectedly",
+            )
+        ),
+        GIVES_UP,
         "modprobe: FATAL: Module nvidia is in use.",
         "dpkg: 处理软件包 a (--configure)时出错：",
         "致命错误：无法访问",
@@ -127,6 +168,11 @@ CAUSES = {
         f"{NO_CUDA}unknown error\nerror while handling argument\n{LLAMA}",
         "Waiting for cache lock: Could not get lock /var/lib/dpkg/lock-frontend.\nSetting up cmake",
         "-- Could NOT find PkgConfig (missing: PKG_CONFIG_EXECUTABLE)\n-- Configuring done",
+        f"{LLAMA}\ncudaMalloc failed: out of memory\nW retrying\nsrv  llama_server: listening on http://0.0.0.0:1",
+        f'{SERVING}\n0.09.000.000 W srv  operator(): got exception: {{"error":{{"code":500,"message":"bad JSON"}}}}',
+        f"{SERVING}\n0.09.000.000 E srv  send_error: task id = 4, error: Failed to initialize samplers",
+        f"{SERVING}\n0.09.000.000 E decode: a new error\n   total time =  90.00 ms /  20 tokens",
+        f"{SERVING}\nllama.service: Main process exited, code=killed, status=15/TERM",
         xid(45),
         "warning: failed to mlock 4096-byte buffer: Cannot allocate memory",
     ],

@@ -7,7 +7,15 @@ USAGE = r"(^|[]:] )\s*usage: "
 NOT_USAGE = r"\[(info|warning|error)\]|^gpubox: |\berror: |^(INFO|ERROR)|systemd|\.service: "
 ERROR = re.compile(
     r"\[error\]|\berror[: ]|^ERROR|\w(Error|Exception)\b:|^E: |^FAILED:|CMake Error|^Error!|\bfatal\b|terminate called"
-    r"|Segmentation fault|Failed with result|: (ERROR|FATAL): |\*\*\* .* Error \d|(错误|出错)："
+    r"|Failed with result|: (ERROR|FATAL): |\*\*\* .* Error \d|(错误|出错)："
+    r"|(^|: )\d+\.\d\d\.\d{3}\.\d{3} E "  # a time since the start, and then the level
+)
+# A program's end, as a shell, systemd, Docker or the program reports it. A signal that asks for a stop is no crash.
+CRASH = re.compile(
+    r"Segmentation fault|Illegal instruction|Bus error|Floating point exception|\bAborted\b|core dumped"
+    r"|段错误|核心已转储|\d Killed\b|code=(dumped|killed), (status=\d+/|signal=)(?!TERM|HUP|INT)"
+    r"|exiting due to|^panic: |Assertion .* failed\."
+    r"|(code=exited, status=|exited with (code|status) |exit status )(?!0\b|129|130|143)\d"
 )
 KERNEL = re.compile(r"NVRM|\bkernel: |^\[ *\d+\.\d+\] |^\[\w{3} \w{3} +\d+ [\d:]+ \d{4}\] ")
 # What the module says on a healthy host.
@@ -26,7 +34,7 @@ def is_error(line: str) -> bool:
     """Whether the line reports an error. Of the kernel's lines only NVIDIA's count, since a healthy one logs many."""
     if KERNEL.search(line):
         return bool(re.search(r"NVRM|nvidia-(uvm|modeset): .*(ERROR|fatal)", line)) and not ROUTINE.search(line)
-    return bool(ERROR.search(line))
+    return bool(ERROR.search(line) or CRASH.search(line))
 
 
 def last(pattern: str, lines: Sequence[str]) -> int:

@@ -25,7 +25,7 @@ HARDWARE = ranked(
     Signature(xid("32 80"), "data was corrupted on its way over PCIe (Xid {xid})", "reseat the card, and try it without a riser or at a lower PCIe speed"),
     Signature(xid("54"), "a card lacks its auxiliary power (Xid {xid})", "power the host off, and connect all of the card's power cables"),
     Signature(r"fallen off the bus", "a card dropped off the PCI bus", POWER_CYCLE),
-    symptom(r"Unable to determine the device handle|GPU is lost|NV_ERR_GPU_IS_LOST|PCI channel for the device is offline|it still appears unreachable|nvidia \S+ (Unable to|can.t) change power state from D3", "a card is gone from the PCI bus", POWER_CYCLE),
+    symptom(r"Unable to determine the device handle|GPU is lost|NV_ERR_GPU_IS_LOST|NVRM: .*(status|result):? ?0x0*f\b|PCI channel for the device is offline|it still appears unreachable|nvidia \S+ (Unable to|can.t) change power state from D3", "a card is gone from the PCI bus, and the driver has lost it", POWER_CYCLE),
     symptom(r"\[Unknown Error\]|GPU requires reset|GPU likely needs to be reset", "a card has stopped answering", POWER_CYCLE),
     Signature(r"necessary power cables|Insufficient External Power", "a card lacks its auxiliary power", "power the host off, and connect all of the card's power cables"),
     Signature(r"BAR\d is 0M|I/O region assigned to your NVIDIA device is invalid|64-bit BAR mapped above|attempting to resize PCIe BARs", "the card got no PCI address space", "enable Above 4G Decoding in the firmware"),

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from gpubox.diagnosis import nvidia_signatures, system_signatures
-from gpubox.diagnosis.lines import KERNEL, NOT_USAGE, USAGE, is_error, message_at, messages_at, this_boot
+from gpubox.diagnosis.lines import KERNEL, NOT_USAGE, USAGE, is_error, last, message_at, messages_at, this_boot
 from gpubox.diagnosis.signatures import LogFormat, Rank, Signature
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.onhost.server.logs import START, clean
@@ -94,6 +94,16 @@ class Reader:
                     known.setdefault(line, signature._replace(cause=signature.cause_of(line)))
         return {line: known[line] for line in unique if line in known}
 
+    def without_recovered(self, lines: Sequence[str]) -> list[str]:
+        """Drop the program's lines from before its last sign of work.
+
+        A fault of the cards or the driver stays, since an engine may go on without them.
+        """
+        count = last(any_of(each.serves for each in self.formats).pattern, lines)
+        known = self.matches(lines[:count])
+        lasting = {line for line, signature in known.items() if signature.rank in (Rank.HARDWARE, Rank.DRIVER)}
+        return [*(line for line in lines[:count] if line in lasting or KERNEL.search(line)), *lines[count:]]
+
     def read(self, lines: Sequence[str], source: str = "") -> Diagnosis:
         lines = this_boot(clean("\n".join(lines)).splitlines())
         # Kernel lines from before the server's latest start still count, unless their signature's kind is "event".
@@ -101,7 +111,7 @@ class Reader:
         since = set(latest)
         earlier = [line for line in lines if line not in since and KERNEL.search(line)]
         past = self.matches(earlier, "event")
-        found = self.root_cause([*without(earlier, past), *latest])
+        found = self.root_cause([*without(earlier, past), *self.without_recovered(latest)])
         found.source = source
         found.past = meanings(past)
         found.noise = meanings(self.matches(lines, "noise"))

@@ -39,6 +39,7 @@ class LogFormat(NamedTuple):
     own_line: str = ""  # after those, such a line belongs to the next start
     preamble: str = ""  # a line that a start writes before the one that `starts` knows
     landmarks: Sequence[str] = ()  # plain words of a start's lines, which are looked for far back in a long log
+    serves: str = ""  # a sign of work, which shows that the program has recovered from the errors before it
 
 
 def noise(pattern: str, why: str) -> Signature:

@@ -45,6 +45,7 @@ PACKAGES = ranked(
     Rank.LIBRARY,
     Signature(r"Conflicting values set for option Signed-By", "one apt repository is listed twice, with different keys", "remove one of the two entries under /etc/apt/sources.list.d"),
     Signature(r"Malformed (entry|line|stanza) \d+|is not known on line \d+ in source list", "one of apt's source lists has a bad line", "correct the line that it names"),
+    Signature(r"SHA1 is not considered secure|Signing key on \w+ is not bound|uses weak (digest )?algorithm", "apt no longer accepts this repository's signing key, which is too weak", "use the repository for this system's release, or its newer key. For NVIDIA's, set cuda.repository, cuda.keyring and cuda.keyring_sha256"),
     Signature(r"NO_PUBKEY|EXPKEYSIG|KEYEXPIRED|Missing key [0-9A-F]{16}", "the repository's signing key is missing, expired or was replaced", "install its present key, or remove its list under /etc/apt/sources.list.d. NVIDIA's is in the package cuda-keyring"),
     Signature(r"Mirror sync in progress|Hash Sum mismatch|BADSIG|Hash 校验和不符", "the repository is in mid-sync", "wait a while, or switch cuda.repository (.com or .cn) or network.apt_mirror"),
     Signature(r"changed its '\w+' value", "a repository has changed its name or release", "if that is expected: sudo apt-get update --allow-releaseinfo-change"),
@@ -64,6 +65,7 @@ PACKAGES = ranked(
 
 TOOLS = ranked(
     Rank.LIBRARY,
+    Signature(r"Illegal instruction|trap invalid opcode|status=(4/ILL|132)\b|signal=ILL|\bSIGILL\b|exited with code 132|非法指令", "the processor lacks an instruction that the program uses", "build for this processor: set build.defines.GGML_NATIVE=ON for llama.cpp, and leave out build.archives. In a virtual machine, pass the host's processor through"),
     Signature(r"error while loading shared libraries|\.so[\d.]*: cannot open shared object file", "a shared library is missing", "install the package that has it ({inv} provision puts back a recipe's), or add its folder to LD_LIBRARY_PATH in serve.environment"),
     Signature(r"version `(GLIBC|GLIBCXX|CXXABI)_[\d.]+' not found|symbol lookup error|\.so[\d.]*: undefined symbol", "a shared library is of another version than the program was built with", "take other libraries out of LD_LIBRARY_PATH, or build it on this host: {inv} build --force"),
     Signature(r"detected dubious ownership|\.git/\S*'?: Permission denied|insufficient permission for adding an object", "the clone belongs to another user", "give it to ssh.user with chown -R, or set source.dir to another folder"),
@@ -75,6 +77,7 @@ TOOLS = ranked(
     Signature(r"Unsupported gpu architecture '(compute|sm)_(8[6-9]|9\d|1\d\d)", "this nvcc is too old for the GPU", "set cuda.version to 12.8 or newer"),
     Signature(r"Unsupported gpu architecture|removed Volta compilation", "this nvcc cannot build for the GPU: CUDA 13 dropped Volta", "set cuda.version to 12.8"),
     Signature(r"exception specification is incompatible", "glibc 2.41 or newer clashes with CUDA 12's math_functions.h", "use Ubuntu 24.04, or add noexcept(true) to sinpi and cospi in crt/math_functions.h"),
+    Signature(r"/c\+\+/\d+/.*parameter packs not expanded|identifier \"_Float(32|64|128)x?\" is undefined", "this nvcc is too old for the system's g++ and its headers", "set cuda.version to 12.8 or newer"),
     Signature(r"unsupported GNU version", "gcc is too new for this nvcc", "install g++-13, and set build.defines.CMAKE_CUDA_HOST_COMPILER=/usr/bin/g++-13"),
     Signature(r"CMake [\d.]+ or higher is required", "CMake is too old", "use Ubuntu 24.04"),
     Signature(r"No CMAKE_C(XX)?_COMPILER could be found|unable to find a build program|Could NOT find PkgConfig|The CMAKE_C(XX)?_COMPILER:|\b(gcc|g\+\+|cc|make)(-\d+)?: (command )?not found", "a build tool is missing", "{inv} tools"),
