@@ -91,7 +91,7 @@ def test_what_makes_an_estimate(serve, doubt):
 def test_quants_are_whole_models_by_size():
     sizes = {"m-Q8_0.gguf": 8, "old/m-Q8_0.gguf": 7, "F16/m-F16-00001-of-00002.gguf": 9, "m.gguf": 1}
     sizes |= {"F16/m-F16-00002-of-00002.gguf": 7, "m-Q2_K-00001-of-00002.gguf": 2, "mmproj-F16.gguf": 3, "a.md": 1}
-    quants = model_info.quants_in([{"path": path, "size": size} for path, size in sizes.items()])
+    quants = model_info.quants_in("a/b", [{"path": path, "size": size} for path, size in sizes.items()])
     assert [(each["name"], each["size"]) for each in quants] == [
         ("m.gguf", 1),
         ("old/m-Q8_0.gguf", 7),

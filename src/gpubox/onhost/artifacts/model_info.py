@@ -77,19 +77,18 @@ def pieces(client: Client, sources: list[Source], item: Item) -> Iterator[bytes]
         yield bytes(data[start:])
 
 
-def quants_in(listing: list[Item]) -> list[Quant]:
+def quants_in(repo: str, listing: list[Item]) -> list[Quant]:
     """List the complete models.
 
     Each is named by its quant if that is enough to choose it, and otherwise by its file.
     """
-    sizes = {item["path"]: item["size"] or 0 for item in listing}
-    models = gguf.models_among(sizes)
+    sizes = gguf.sizes_in(listing)
+    models = gguf.models_among(repo, sizes)
 
     def quant(path: str) -> Quant:
         name = gguf.quant_of(path)
-        size = sum(sizes[shard] for shard in gguf.shards(path))
         is_enough = name and gguf.with_quant(models, name)[0] == path
-        return {"name": name if is_enough else path, "file": path, "size": size}
+        return {"name": name if is_enough else path, "file": path, "size": gguf.size_of(path, sizes)}
 
     whole = (path for path in models if sizes.keys() >= set(gguf.shards(path)))
     return sorted(map(quant, whole), key=lambda each: each["size"])
@@ -111,7 +110,7 @@ def read_from_hub(client: Client, wanted: hub.Wanted) -> ModelInfo:
         return gguf_header.parse(item["path"], item["size"] or 0, pieces(client, sources, item))
 
     listing = manifest["files"]
-    quants = quants_in(listing)
+    quants = quants_in(wanted["repo"], listing)
     if quants and not (choice["quant"] or choice["file"]):  # the usual quant may be in the middle of its upload
         complete = {shard for quant in quants for shard in gguf.shards(quant["file"])}
         listing = [item for item in listing if item["path"] in complete or item["path"] == choice["projector"]]
