@@ -166,7 +166,7 @@ def test_model_overrides_the_defaults_recipe_and_keeps_its_mirrors():
         ("hosts: {box: {recipe: ninfer}}", "--model a/b", "the recipe of box is ninfer"),
         ("groups: {g: {hosts: [box], recipe: paddleocr-vl}}", "--model a/b", "the recipe of box is paddleocr-vl"),
         ("", "--model b", "OWNER/NAME"),
-        ("", "--model /data/m.gguf", "model.path"),
+        ("", "--model ./data/m.gguf", "model.path"),
         ("", "--recipe llama-cpp", "say which model"),
         ("", "--model a/b --set serve.extra_args=-c", "serve.max_context"),
         ("", "--model a/b --set serve.extra_args=--n_gpu_layers", "serve.gpu_layers"),

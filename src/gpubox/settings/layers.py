@@ -15,7 +15,6 @@ from gpubox.settings.secrets import SECRET_SECTION
 from gpubox.settings.validation import fields, is_section
 
 LOCAL_FILES = ("identity_file", "known_hosts", "config_file")
-MODEL = r"(?:https://)?(?:(?:hf|huggingface)\.co/)?(\w[\w.-]*/\w[\w.-]*)/?(?::(\w[\w.-]*))?"
 
 
 def merge(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
@@ -72,16 +71,6 @@ def displaced_keys(section: type[Section], lower: dict[str, Any], upper: dict[st
         if key in lower and lower[key] != value:
             displaced.update(section.outdates.get(key, ()))
     return displaced
-
-
-def parse_model(written: str) -> dict[str, Any]:
-    """Turn --model OWNER/NAME[:QUANT] into a layer. The hub's address may stand before it, as when it is pasted."""
-    found = re.fullmatch(MODEL, written.strip())
-    if not found:
-        reason = f"{written!r} is not OWNER/NAME or OWNER/NAME:QUANT; a file on the box is model.path"
-        raise usage_error("--model", reason)
-    repo, quant = found.groups()
-    return {"model": {"repo": repo, "quant": quant} if quant else {"repo": repo}}
 
 
 def only(values: dict[str, Any], keys: Collection[str], prefix: str = "") -> dict[str, Any]:

@@ -30,6 +30,8 @@ class GgufSettings(Model, frozen=True):
     mmproj: str | None = None  # a file beside the model, or a path on the host
 
     def __post_init__(self) -> None:
+        if self.file and re.search(gguf.CUT_FILE, self.file):
+            raise Invalid("model.file", "it is one part of a cut file; join the parts on the host, and set model.path")
         if self.file and not self.file.lower().endswith(".gguf"):
             raise Invalid("model.file", "it must name a .gguf file of the repository")
 

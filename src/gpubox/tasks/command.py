@@ -19,7 +19,7 @@ HELP = {  # by the flag, or by the task and the flag
     "host": "An inventory name or group, all, an ssh_config alias, [user@]address[:port], local, or a comma list.",
     "inventory": "An inventory file. Repeatable; later ones win. Default: GPUBOX_INVENTORY, or inventories/hosts.yml.",
     "recipe": "An installed recipe's name, or a FILE.py. Default: the inventory's, or ninfer.",
-    "model": "Serve this GGUF model, OWNER/NAME or OWNER/NAME:QUANT, with the recipe llama-cpp.",
+    "model": "Serve this GGUF model with llama.cpp: OWNER/NAME, OWNER/NAME:QUANT, a link, or a path on the host.",
     "set": "Override a setting: key.path=value, the value being YAML. Repeatable.",
     "json": "Write one JSON document to stdout, and nothing else there.",
     "forks": "How many hosts to work on at once. Default: 10.",

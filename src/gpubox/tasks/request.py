@@ -17,7 +17,8 @@ from gpubox.report.events import Note, Output, Result, Stopped
 from gpubox.runner import boxes
 from gpubox.settings import inventory_files
 from gpubox.settings.inventory import Entry, Inventory
-from gpubox.settings.layers import merge, parse_model, parse_overrides
+from gpubox.settings.layers import merge, parse_overrides
+from gpubox.settings.model_flag import parse_model
 from gpubox.settings.save import Saver
 from gpubox.settings.secrets import Secrets
 from gpubox.tasks.command import split
