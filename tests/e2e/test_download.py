@@ -139,6 +139,23 @@ def test_a_wrong_name_fails_at_once(bare, world, settings, answer):
     assert len(world.seen("/resolve/")) <= 8
 
 
+def test_a_gated_repository_is_named_at_once_and_a_dry_run_asks_the_hub(bare, world):
+    world.publish("a/gated", {"m-Q4_K_M.gguf": Blob(MIB)})
+    world.unlicensed |= {"a/gated", MODEL}
+    gguf = {"host": "lab-llama", "code": 1}
+    for ran in (
+        bare.inv("model", code=1),
+        bare.inv("model", "--model", "a/gated", **gguf),
+        bare.inv("provision", "--dry-run", "--model", "a/gated", **gguf),
+    ):
+        assert "needs a token and an accepted licence" in ran.err and "HF_TOKEN" in ran.host["error"]["fix"]
+    assert len(world.seen("/resolve/")) <= 8
+
+    missing = bare.inv("provision", "--dry-run", "--model", "no/such", **gguf)
+    assert "RepoNotFound" in missing.err and "after that" not in missing.err
+    assert "RepoNotFound" in bare.inv("model", "--dry-run", host="lab-ocr", settings={"model.repo": "a/b"}, code=1).err
+
+
 def test_a_token_goes_only_where_it_is_meant_to(either, world):
     world.gated[MODEL] = token = "hf_rightToken"
     assert "GatedRepo" in either.inv("model", env={"HF_TOKEN": "hf_wrong"}, code=1).err

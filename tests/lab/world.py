@@ -65,6 +65,7 @@ class World:
         self.behave()
         self.requests, self.proxied = [], []
         self.repos, self.gated, self.blobs = {}, {}, {}
+        self.unlicensed = set()  # gated repositories that are listed with no hashes, and whose files get a bare 403
         self.model = Blob(32 * MIB)
         self.publish(MODEL, {FILE: self.model}, REVISION)
         self.publish(MODEL, {FILE: Blob(31 * MIB, seed=1)})  # main has moved on
@@ -206,7 +207,7 @@ class World:
             if isinstance(blob, Bytes):
                 entry["oid"] = hashlib.sha1(b"blob %d\0%s" % (blob.size, blob.data)).hexdigest()
             else:
-                entry["lfs"] = {"oid": blob.sha256, "size": blob.size}
+                entry["lfs"] = {"oid": "*" * 64 if repo in self.unlicensed else blob.sha256, "size": blob.size}
             entries.append(entry)
         at = int(request.query.get("cursor", 0))
         following = f"https://huggingface.co/api/models/{repo}/tree/{revision}?recursive=true&cursor={at + PAGE}"
@@ -217,6 +218,8 @@ class World:
         commit, refusal = self.checkout(request, repo, revision)
         if refusal:
             return refusal
+        if repo in self.unlicensed:
+            return Reply(403)
         blob = self.repos[repo][commit].get(path)
         if blob is None:
             return Reply(404, headers={"X-Error-Code": "EntryNotFound"})

@@ -49,7 +49,7 @@ def by_requests(method: str, url: str, headers: dict[str, str], stall: float) ->
             seen: dict[str, str] = {}
             for hop in (*response.history, response):
                 seen = web.headers_after_hop(seen, hop.headers.items())
-            yield web.Response(response.status_code, seen, response.iter_content(1 << 16))
+            yield web.Response(response.status_code, seen, response.iter_content(1 << 16), bool(response.history))
     except requests.RequestException as error:
         reason = str(error).rpartition(": ")[2].strip("()")
         raise web.AttemptFailed(f"{type(error).__name__}: {reason[:120]}") from None
@@ -106,8 +106,8 @@ class Cache:
     def path(self, item: Item) -> Path:
         return file_of(item["hash"])
 
-    def downloader(self, fix: str = FIX, hash_setting: str = "") -> Downloader:
-        downloader = Downloader(self.client, fix, hash_setting)
+    def downloader(self, fix: str = FIX, hash_setting: str = "", refusal_fix: str = "") -> Downloader:
+        downloader = Downloader(self.client, fix, hash_setting, refusal_fix)
         downloader.hashes = HASHES
         return downloader
 
@@ -151,7 +151,7 @@ class Cache:
             files.store(record, manifest)
             absent = [item for item in manifest["files"] if not self.path(item).exists()]
             require_space(self.root / "files", sum(Part(self.path(item), item).lacking for item in absent))
-            downloader = self.downloader(hub.FIX, "model.sha256")
+            downloader = self.downloader(hub.FIX, "model.sha256", hub.NAME_FIX)
             downloader.bytes_in_all = hub.total_size(manifest["files"])
             for item in manifest["files"]:
                 self.obtain(downloader, item, hub.sources(wanted, manifest, item["path"]))

@@ -19,6 +19,7 @@ from gpubox.runner.target import Target
 from gpubox.runner.via import ORIGINS, Supply, Via
 from gpubox.step import Host, Job, Plan, Step
 from gpubox.steps.gguf import HubGguf
+from gpubox.steps.model import HubModel
 
 PIECE = 1 << 15  # paramiko slows down sharply on larger buffers
 
@@ -47,6 +48,10 @@ class ViaController(Via):
 
     def model_info(self, target: Target, model: HubGguf) -> ModelInfo:
         return read_model_info(model, target.host, target.emit)
+
+    def require_at_hub(self, target: Target, model: HubModel) -> str:
+        client = web.Client(target.host.network_options, by_requests, Reporter(model.name, target.emit))
+        return model_info.require_at_hub(client, model.wanted(target.host))
 
     def serve(self, target: Target, channel: Any) -> None:
         """Answer the one request on this SSH channel."""

@@ -16,6 +16,7 @@ from gpubox.runner.options import Options, require_consent
 from gpubox.runner.target import Target
 from gpubox.runner.via import DIRECT, Via
 from gpubox.step import IndexDownloads, Job, Step
+from gpubox.steps.model import HubModel
 
 PREFLIGHT = "preflight"
 
@@ -131,6 +132,9 @@ class Run:
         planned = self.target.plans[step.name]
         if planned.job:
             self.show_diff(step, "the unit would change:")
+        if isinstance(step, HubModel) and step.needs_listing(self.target.facts[step.name]) and not self.via.is_offline:
+            if reason := self.via.require_at_hub(self.target, step):
+                self.target.warn(f"whether the hub has the model is unknown: {reason}")
         self.report(step.name, "pending" if planned.job or planned.reboot else "ok", planned.detail)
 
     def apply(self, step: Step[Any]) -> None:

@@ -9,6 +9,7 @@ from gpubox.remote.calls import call
 from gpubox.runner.target import Target
 from gpubox.step import Job, Step
 from gpubox.steps.gguf import HubGguf
+from gpubox.steps.model import HubModel
 
 
 class Supply(NamedTuple):
@@ -46,6 +47,12 @@ class Via:
         host = target.host
         read = call(model_info.of_hub, model.wanted(host), host.network_options, host.network.proxy or "")
         return target.session.ask(read)
+
+    def require_at_hub(self, target: Target, model: HubModel) -> str:
+        """Ask the hub, from that side too, whether it has the model. Return why it could not be asked, if so."""
+        host = target.host
+        check = call(model_info.check_hub, model.wanted(host), host.network_options, host.network.proxy or "")
+        return target.session.ask(check)
 
     def finished(self, target: Target, step: Step[Any]) -> None:
         """Called when the step's job has succeeded."""

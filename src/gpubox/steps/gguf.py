@@ -79,7 +79,7 @@ class HubGguf(HubModel):
     def plan(self, facts: model.Facts, context: Context) -> Plan:
         if self.missing_setting:
             return Plan("no model is named", owns=facts["ours"])
-        if not facts["artifact"]["content"]:
+        if self.needs_listing(facts):
             planned = super().plan(facts | {"path": self.result}, context)
             named = self.settings.file or self.settings.quant or "the usual quant"
             return replace(

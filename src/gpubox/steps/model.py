@@ -53,6 +53,10 @@ class HubModel(Step[model.Facts]):
             return replace(plan, detail=f"download {size_text(facts['lacking'])} of {name}", job=job)
         return replace(plan, detail=f"verify {name}" if facts["size"] else f"download {name}", job=job)
 
+    def needs_listing(self, facts: model.Facts) -> bool:
+        """Whether only the hub can say which files the model has."""
+        return not facts["artifact"]["content"]
+
     def verify_existing(self, facts: model.Facts, context: Context) -> Job | None:
         if facts["lacking"] or not facts["size"]:
             return None

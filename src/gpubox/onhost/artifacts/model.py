@@ -87,7 +87,7 @@ def ensure(
 ) -> None:
     """Find or download the model. A `manifest`, from a peer or from the controller, spares asking the hub."""
     ledger = Ledger(stamp, wanted, path)
-    downloader = Downloader(Client(network), hub.FIX, "model.sha256")
+    downloader = Downloader(Client(network), hub.FIX, "model.sha256", hub.NAME_FIX)
     if not force:
         downloader.hashes = {tuple(entry["signature"]): entry["hash"] for entry in ledger.known.values()}
     pinned = hub.pinned(wanted)

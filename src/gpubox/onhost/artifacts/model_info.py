@@ -12,7 +12,7 @@ from ..net.gguf_header import Header
 from ..net.part import Item
 from ..net.plain_http import by_urllib
 from ..net.transfer import MIB, start_of_range
-from ..net.web import AttemptFailed, Client, NetworkOptions, Retry, Source
+from ..net.web import AttemptFailed, Client, GaveUp, NetworkOptions, Retry, Source
 
 FIRST_PIECE = MIB // 8  # enough for the header of a later shard
 LARGEST_PIECE = 8 * MIB  # the first shard's header is large, since it holds the tokenizer
@@ -98,9 +98,27 @@ def of_hub(wanted: hub.Wanted, network: NetworkOptions, proxy: str) -> ModelInfo
     return read_from_hub(Client(network, functools.partial(by_urllib, proxy)), wanted)
 
 
+def impatient(client: Client) -> Client:
+    """Return a client that gives up soon on a bad network."""
+    return client._replace(network={**client.network, "patience": min(client.network["patience"], PATIENCE)})
+
+
+def check_hub(wanted: hub.Wanted, network: NetworkOptions, proxy: str) -> str:
+    return require_at_hub(Client(network, functools.partial(by_urllib, proxy)), wanted)
+
+
+def require_at_hub(client: Client, wanted: hub.Wanted) -> str:
+    """Fail if the hub lacks the model or keeps it back. Return why no hub could be asked, if none could."""
+    try:
+        hub.wanted_files(wanted, hub.browse(impatient(client), wanted)["files"])
+    except GaveUp as failure:
+        return failure.message
+    return ""
+
+
 def read_from_hub(client: Client, wanted: hub.Wanted) -> ModelInfo:
-    """List the repository, and read the header of the wanted quant only. Give up soon on a bad network."""
-    client = client._replace(network={**client.network, "patience": min(client.network["patience"], PATIENCE)})
+    """List the repository, and read the header of the wanted quant only."""
+    client = impatient(client)
     manifest = hub.browse(client, wanted)
     choice = wanted["gguf"]
     assert choice

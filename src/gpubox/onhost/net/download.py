@@ -39,12 +39,13 @@ STORE_CLIENT = Client({"connections": 2, "patience": 12, "apt_mirror": ""}, open
 
 
 class Downloader:
-    """`fix` is the advice for a source that fails. `hash_setting` names the setting with the expected hash."""
+    """`fix` and `refusal_fix` are as for `Retry`. `hash_setting` names the setting with the expected hash."""
 
-    def __init__(self, client: Client, fix: str, hash_setting: str) -> None:
+    def __init__(self, client: Client, fix: str, hash_setting: str, refusal_fix: str = "") -> None:
         self.client = client
         self.fix = fix
         self.hash_setting = hash_setting
+        self.refusal_fix = refusal_fix
         self.stores = os.environ.get(STORES, "").split()
         self.cache = os.environ.get(CACHE, "")
         self.hashes: dict[tuple[int, ...], str] = {}  # by signature, so that no file is read twice
@@ -73,6 +74,9 @@ class Downloader:
         if self.cache:
             return [Source(f"{self.cache}/{item['hash']}")]
         return [Source(origin) if isinstance(origin, str) else origin for origin in origins]
+
+    def retry(self, item: Item, sources: list[Source]) -> Retry:
+        return Retry(self.client, sources, item["path"], self.fix, self.refusal_fix)
 
     def is_whole(self, item: Item, path: Path) -> bool:
         signature = tuple(files.signature(path) or ())
@@ -122,7 +126,7 @@ class Downloader:
                 start_of_range(response, item["size"])
                 return next(checked_body(response.body, item)).startswith(head)
 
-        return Retry(self.client, self.sources(item, origins), item["path"], self.fix).run(compare)
+        return self.retry(item, self.sources(item, origins)).run(compare)
 
     def set_aside(self, target: Path, in_use: bool) -> None:
         kept = files.aside_name(target)
@@ -153,11 +157,11 @@ class Downloader:
 
     def download(self, item: Item, sources: list[Source], target: Path) -> None:
         """Download the item. After a wrong hash, try once more, starting with the next source."""
-        if self.attempt(item, Retry(self.client, sources, item["path"], self.fix), target) == item["hash"]:
+        if self.attempt(item, self.retry(item, sources), target) == item["hash"]:
             return
         self.client.meter.note(f"{item['path']} has the wrong hash; downloading it once more, from the start")
         rotated = sources[1:] + sources[:1]
-        found = self.attempt(item, Retry(self.client, rotated, item["path"], self.fix), target)
+        found = self.attempt(item, self.retry(item, rotated), target)
         if found != item["hash"]:
             check = ""
             if self.hash_setting:

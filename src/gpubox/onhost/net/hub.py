@@ -12,13 +12,14 @@ from ..runtime.errors import Failure
 from . import gguf
 from .gguf import Choice
 from .part import Item
-from .web import AttemptFailed, Client, Retry, Source
+from .web import AttemptFailed, Client, Gated, Retry, Source
 
 MIRROR = "https://hf-mirror.com"
 USE_MIRROR = f"if the hub is blocked, this trusts a stranger's mirror in its place: --set model.endpoints={MIRROR}"
-FIX = (
-    "check model.repo, model.file, model.revision and, for a private model, HF_TOKEN; "
-    "on a bad network try other model.endpoints, network.proxy, or --via controller"
+FIX = "on a bad network try again, or try other model.endpoints, network.proxy, or --via controller"
+NAME_FIX = (
+    "check the name in --model, or model.repo, model.file and model.revision. "
+    "A private model needs HF_TOKEN, and a file on the host is model.path"
 )
 
 
@@ -84,13 +85,14 @@ def sources(wanted: Wanted, manifest: Manifest, path: str) -> list[Source]:
             version = manifest["versions"].get(path)
             revisions = [version] if version else modelscope_revisions(wanted, has_hash=True)
         for revision in revisions:
-            found.append(Source(file_url(root, wanted["repo"], revision, path), wanted["tokens"].get(endpoint, "")))
+            url = file_url(root, wanted["repo"], revision, path)
+            found.append(Source(url, wanted["tokens"].get(endpoint, ""), is_hub=True))
     return found
 
 
 def ask_hubs(client: Client, wanted: Wanted, ask: Callable[[Source], Manifest]) -> Manifest:
     client.meter.progress("asking the hub")
-    hubs = [Source(endpoint, wanted["tokens"].get(endpoint, "")) for endpoint in wanted["endpoints"]]
+    hubs = [Source(endpoint, wanted["tokens"].get(endpoint, ""), is_hub=True) for endpoint in wanted["endpoints"]]
     advice = ""
 
     def ask_or_advise(hub: Source) -> Manifest:
@@ -104,7 +106,7 @@ def ask_hubs(client: Client, wanted: Wanted, ask: Callable[[Source], Manifest]) 
             raise
 
     try:
-        return Retry(client, hubs, f"{wanted['repo']} at {wanted['revision']}", FIX).run(ask_or_advise)
+        return Retry(client, hubs, f"{wanted['repo']} at {wanted['revision']}", FIX, NAME_FIX).run(ask_or_advise)
     except Failure as failure:
         failure.message += advice
         raise
@@ -155,7 +157,7 @@ def wanted_files(wanted: Wanted, listing: list[Item]) -> list[Item]:
     chosen = [item for item in listing if wanted["file"] in (None, item["path"])]
     if not chosen:
         names = ", ".join(item["path"] for item in listing[:20])
-        raise Failure(f"{wanted['repo']} has no file {wanted['file'] or 'at all'}; it has: {names}", FIX)
+        raise Failure(f"{wanted['repo']} has no file {wanted['file'] or 'at all'}; it has: {names}", NAME_FIX)
     return chosen
 
 
@@ -182,7 +184,7 @@ def find_commit(client: Client, hub: Source, wanted: Wanted) -> str:
         listing = list_tree(client, hub, wanted["repo"], wanted["revision"])
         path = listing[0]["path"] if listing else "README.md"
     url = file_url(hub.url, wanted["repo"], wanted["revision"], path)
-    with client.get(Source(url, hub.token), method="HEAD") as response:
+    with client.get(hub._replace(url=url), method="HEAD") as response:
         if "x-repo-commit" not in response.headers:
             raise AttemptFailed("an answer that names no commit", answered=True)
         return response.headers["x-repo-commit"]
@@ -195,7 +197,7 @@ def list_tree(client: Client, hub: Source, repo: str, revision: str) -> list[Ite
     asked = set()
     while query and query not in asked:
         asked.add(query)
-        entries, headers = get_json(client, Source(f"{tree}?{query}", hub.token))
+        entries, headers = get_json(client, hub._replace(url=f"{tree}?{query}"))
         if not isinstance(entries, list):
             raise AttemptFailed(f"not a listing: {str(entries)[:80]}", answered=True)
         items += [
@@ -206,6 +208,8 @@ def list_tree(client: Client, hub: Source, repo: str, revision: str) -> list[Ite
         # A mirror's link names the hub behind it, so only the link's query is used.
         link = re.search(r'<([^>]*)>;\s*rel="next"', headers.get("link", ""))
         query = urlsplit(link[1]).query if link else ""
+    if any(item["hash"].startswith("*") for item in items):
+        raise Gated("its files' hashes are hidden", answered=True)
     return items
 
 
@@ -213,7 +217,7 @@ def modelscope_files(client: Client, hub: Source, repo: str, revision: str) -> l
     """List the files at the revision. For a commit that ModelScope does not know, there are none."""
     url = f"{hub.url}/api/v1/models/{quote(repo)}/repo/files?Revision={quote(revision, safe='')}&Recursive=True"
     try:
-        answer, _ = get_json(client, Source(url, hub.token))
+        answer, _ = get_json(client, hub._replace(url=url))
     except AttemptFailed as error:
         if error.final and is_commit(revision):
             return []

@@ -74,12 +74,12 @@ def by_urllib(proxy: str, method: str, url: str, headers: dict[str, str], timeou
         login = base64.b64encode(f"{user}:{password}".encode()).decode()
         headers = {"Authorization": f"Basic {login}", **headers}
     try:
-        for _ in range(MOST_REDIRECTS):
+        for redirects in range(MOST_REDIRECTS):
             with opener.open(urllib.request.Request(url, headers=headers, method=method), timeout=timeout) as answer:
                 seen = {name.lower(): value for name, value in answer.headers.items()}
                 if not (300 <= answer.status < 400 and "location" in seen):
                     chunks = iter(lambda: answer.read(1 << 18), b"")
-                    yield Response(answer.status, seen, chunks)
+                    yield Response(answer.status, seen, chunks, bool(redirects))
                     return
             next_url = urljoin(url, seen["location"])
             if urlsplit(next_url)[:2] != urlsplit(url)[:2]:

@@ -15,6 +15,11 @@ from ..runtime.meter import Meter, meter
 
 T = TypeVar("T")
 RETRY_NOTE_MARKER = "; trying "  # the controller looks for this in a job's notes, to spot a failing download
+GATED = "the repository seems to be gated, so it needs a token and an accepted licence"
+GATED_FIX = (
+    "accept the licence on the model's page, and set HF_TOKEN to a token of that account. "
+    "Only the token's own hub is sent it, which is huggingface.co by default"
+)
 CURL = "curl -q -sS -L -N --globoff --suppress-connect-headers --proto =http,https -K -".split()
 
 
@@ -28,11 +33,13 @@ class Response(NamedTuple):
     status: int
     headers: dict[str, str]  # names in lower case; the X- headers of earlier hops are kept
     body: Iterator[bytes]
+    was_redirected: bool
 
 
 class Source(NamedTuple):
     url: str
     token: str = ""
+    is_hub: bool = False
 
     @property
     def name(self) -> str:
@@ -51,6 +58,14 @@ class AttemptFailed(Exception):
         self.final = final
         self.wait = wait
         self.answered = answered
+
+
+class Gated(AttemptFailed):
+    """A hub keeps a repository's files from this user. That is final, unless some of the file has already come."""
+
+
+class GaveUp(Failure):
+    """No source could be reached, or none went on sending. Another run may fare better."""
 
 
 Opener = Callable[[str, str, Dict[str, str], float], ContextManager[Response]]
@@ -93,17 +108,17 @@ def curl(method: str, url: str, headers: dict[str, str], stall: float) -> Iterat
                 config.write(config_line("url", url).encode())
                 for name, value in headers.items():
                     config.write(config_line("header", f"{name}: {value}").encode())
-            status, response_headers = read_last_head(process, output)
-            yield Response(status, response_headers, body())
+            yield read_response(process, output, body())
         except socket.timeout:
             raise AttemptFailed(f"nothing arrived for {stall:g} s") from None
         finally:
             process.kill()
 
 
-def read_last_head(process: subprocess.Popen[bytes], output: IO[bytes]) -> tuple[int, dict[str, str]]:
-    """Read past any redirects, and return the final status and headers."""
+def read_response(process: subprocess.Popen[bytes], output: IO[bytes], body: Iterator[bytes]) -> Response:
+    """Read past any redirects, up to the final response's body."""
     headers: dict[str, str] = {}
+    was_redirected = False
     while True:
         lines = list(iter(lambda: output.readline().decode("latin-1").strip(), ""))
         if not lines:
@@ -114,7 +129,8 @@ def read_last_head(process: subprocess.Popen[bytes], output: IO[bytes]) -> tuple
         headers = headers_after_hop(headers, ((name, value) for name, _, value in fields))
         is_redirect = 300 <= status < 400 and "location" in headers
         if status >= 200 and not is_redirect:
-            return status, headers
+            return Response(status, headers, body, was_redirected)
+        was_redirected = was_redirected or is_redirect
 
 
 def require_success(process: subprocess.Popen[bytes]) -> None:
@@ -124,15 +140,17 @@ def require_success(process: subprocess.Popen[bytes]) -> None:
         raise AttemptFailed(first_line)
 
 
-def error_of(response: Response) -> AttemptFailed:
-    """Return what an error status means. A bare 403 is an expired signed URL or a rate limit, so it is not final."""
+def error_of(source: Source, response: Response) -> AttemptFailed:
+    """Return what an error status means. Most bare 403s are an expired signed URL or a rate limit, and not final."""
     reason = response.headers.get("x-error-code", "")
     final = response.status in (400, 401, 404, 410, 416) or (response.status == 403 and bool(reason))
     wait = response.headers.get("retry-after", "")
     if response.status == 429 and (reset := re.search(r"\bt=(\d+)", response.headers.get("ratelimit", ""))):
         wait = reset[1]
     seconds = min(3600, int(wait)) if wait.isdigit() else 0
-    return AttemptFailed(f"HTTP {response.status} {reason}".strip(), final, seconds, answered=True)
+    is_forbidden_by_hub = response.status == 403 and source.is_hub and not (response.was_redirected or seconds)
+    kind = Gated if reason == "GatedRepo" or is_forbidden_by_hub else AttemptFailed
+    return kind(f"HTTP {response.status} {reason}".strip(), final, seconds, answered=True)
 
 
 class Client(NamedTuple):
@@ -151,30 +169,33 @@ class Client(NamedTuple):
             headers["Range"] = f"bytes={span}"
         with self.opener(method, source.url, headers, stall_seconds(self.network)) as response:
             if response.status not in (200, 206):
-                raise error_of(response)
+                raise error_of(source, response)
             yield response
 
 
 class Retry:
     """Tries sources in order and stays with one that works, until `patience` passes with no progress.
 
-    Threads may share one. `fix` says what would cure a failure.
+    Threads may share one. `fix` says what would cure a failure, and `refusal_fix` one in which all sources refuse.
     """
 
-    def __init__(self, client: Client, sources: Sequence[Source], what: str, fix: str) -> None:
+    def __init__(self, client: Client, sources: Sequence[Source], what: str, fix: str, refusal_fix: str = "") -> None:
         self.client = client
         self.sources = list(sources)
         self.what = what
         self.fix = fix
+        self.refusal_fix = refusal_fix or fix
         self.failures: dict[Source, AttemptFailed] = {}
         self.reached: set[Source] = set()
         self.ready_at = dict.fromkeys(sources, 0.0)
         self.current = self.sources[0]
         self.pause = 0.25
+        self.has_progressed = False
         self.progressed_at = time.monotonic()
         self.lock = threading.Lock()
 
     def progressed(self) -> None:
+        self.has_progressed = True
         self.progressed_at = time.monotonic()
         self.pause = 0.25
         self.reached.add(self.current)
@@ -200,6 +221,8 @@ class Retry:
         now = time.monotonic()
         patience = self.client.network["patience"]
         self.failures[source] = error
+        if isinstance(error, Gated) and not self.has_progressed:
+            error.final = True
         if error.answered:
             self.reached.add(source)
         self.ready_at[source] = max(self.ready_at[source], now + (error.wait or self.pause))
@@ -220,7 +243,10 @@ class Retry:
         answers = [f"{source.name}: {self.failures[source]}" for source in self.sources]
         # Once one source has refused, another that has never been reached is no reason to wait.
         if len(remaining) < len(self.sources) and not self.reached.intersection(remaining):
-            raise Failure(f"cannot get {self.what}: {'; '.join(answers)}", self.fix, answers)
+            message = f"cannot get {self.what}: {'; '.join(answers)}"
+            if any(isinstance(error, Gated) for error in self.failures.values()):
+                raise Failure(f"{message}; {GATED}", GATED_FIX, answers)
+            raise Failure(message, self.refusal_fix, answers)
         if time.monotonic() - self.progressed_at > patience:
             message = f"no progress on {self.what} for {patience:g} s (network.patience): {'; '.join(answers)}"
-            raise Failure(message, self.fix, answers)
+            raise GaveUp(message, self.fix, answers)
