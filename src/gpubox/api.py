@@ -8,6 +8,7 @@ from gpubox.engine.sizing import Need, Serving, Sizing
 from gpubox.engine.tuning import Knob, Tuning, Workload
 from gpubox.onhost.artifacts.cmake import Project
 from gpubox.onhost.artifacts.model_info import Quant
+from gpubox.onhost.artifacts.model_traits import Task, Traits
 from gpubox.onhost.artifacts.venv import Pin
 from gpubox.onhost.net.gguf_header import Header
 from gpubox.onhost.runtime.errors import Failure
@@ -90,8 +91,10 @@ __all__ = [
     "Signature",
     "Sizing",
     "Step",
+    "Task",
     "Toolkit",
     "ToolkitSettings",
+    "Traits",
     "Tuning",
     "Url",
     "Verify",

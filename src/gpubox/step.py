@@ -8,6 +8,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from gpubox.diagnosis.checks import Finding
 from gpubox.onhost.artifacts.artifact import Artifact, Offer
+from gpubox.onhost.artifacts.model_traits import Traits
 from gpubox.onhost.net import hub, web
 from gpubox.onhost.runtime.files import STATE
 from gpubox.onhost.server.instances import Neighbour, holds_any
@@ -200,6 +201,10 @@ class Step(Generic[F]):
 
     def verify_existing(self, facts: F, context: Context) -> Job | None:
         """Return a job that may find, with no download, that the result is on the host already."""
+        return None
+
+    def traits(self, facts: F) -> Traits | None:
+        """Return what the header says, if the result is a GGUF model that is on the host."""
         return None
 
     def resolved(self, facts: F) -> "Step[F]":

@@ -25,6 +25,7 @@ from gpubox.onhost.server.isolation import Placement
 from gpubox.onhost.server.records import Launch, Release
 from gpubox.onhost.server.spec import Server, Watch
 from gpubox.onhost.system import card_order, units
+from gpubox.settings.common import Serve
 
 CLOCK_TICK = 0.05  # seconds. A process's start time is known only this well
 
@@ -36,6 +37,7 @@ class Drift:
     facts: service.Facts
     wanted: Release
     frontend: Frontend | None  # None for a server that is to need no key
+    given: Serve  # before the model's header has added to it
 
     @property
     def placement(self) -> Placement:
@@ -143,6 +145,8 @@ class Drift:
         """Return the settings that would make the wanted flags equal to the installed ones."""
         installed = installed_settings(self.engine, self.facts)
         wanted = settings_of(self.engine, self.wanted)
+        if installed and installed["serve"].get("extra_args") == self.given.extra_args:
+            wanted["serve"]["extra_args"] = self.given.extra_args
         keep = {}
         for section, values in installed.items():
             differing = {key: value for key, value in values.items() if wanted.get(section, {}).get(key) != value}

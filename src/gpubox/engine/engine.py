@@ -1,7 +1,7 @@
 """The base class of engines. A recipe's engine says how its server is started, read back and checked."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import PurePosixPath
 from typing import Any, ClassVar, NamedTuple
@@ -12,6 +12,7 @@ from gpubox.diagnosis.checks import Finding
 from gpubox.engine.flags import Flag, find_flag, format_flags, parse_flags
 from gpubox.engine.sizing import Sizing
 from gpubox.engine.tuning import Tuning, Workload
+from gpubox.onhost.artifacts.model_traits import Task, Traits
 from gpubox.onhost.server.engine_key import KeyStyle
 from gpubox.onhost.server.spec import ExpectedValue, Server
 from gpubox.onhost.system import card_order
@@ -61,6 +62,7 @@ class Engine:
         None  # gives the model's id for clients, if the table's model_name does not
     )
     base_setting: ClassVar[str] = ""  # the name of a `serve` setting that expands to many flags, such as "profile"
+    task_flags: ClassVar[Mapping[Task, str]] = {}  # the spellings of the flag that each task other than chat needs
     key: ClassVar[KeyStyle] = {}  # how a hand-built server takes an API key, so that the key can be kept
 
     # Its HTTP API:
@@ -130,6 +132,13 @@ class Engine:
         """Text in the command that tells this engine's unit from another program's."""
         return PurePosixPath(self.runs.result).name
 
+    def suited_to(self, traits: Traits, given: Collection[str]) -> dict[str, Any]:
+        """Return the `serve` settings that a GGUF model's header calls for. `given` names those of the user's."""
+        return {}
+
+    def task(self) -> Task:
+        return "chat"
+
     def slots(self) -> int:
         """Return how many requests it serves at once."""
         return 1
@@ -183,6 +192,7 @@ class Engine:
             "port_flags": port_flag.names,
             "model_flags": model_name_flag.names,
             "slot_flags": self.slots_flag.split(),
+            "task_flags": {task: flags.split() for task, flags in self.task_flags.items()},
             "slots": 1 if self.slots_flag else self.slots(),
             "key": self.key,
             "routes": {"queued": list(self.routes.queued), "quick": list(self.routes.quick)},

@@ -163,6 +163,7 @@ class ReleaseBuilder:
             "commit": built.values.get("commit", ""),
             "by_hand": False,
             "artifacts": self.artifacts(context),
+            "task": self.engine.task(),
             "promises": self.placed_engine.promises(),
             "uses": sorted({path for plan in context.earlier.values() for path in plan.paths}),
         }

@@ -35,6 +35,7 @@ def release(
     return {
         "listen": {"host": endpoint["host"], "port": endpoint["port"]},  # clients used the engine's own address
         "network": "private",
+        "task": "chat",
         **record,
         "environment": redaction.redact_variables(record["environment"]),
     }
@@ -151,6 +152,8 @@ def gateway(record: dict[str, Any]) -> dict[str, Any]:
             backend["frontend"]["own_port"] = True
             backend.update(routes=ROUTES, keyed=True)
         record["backends"][instance] = backend
+    for backend in record["backends"].values():
+        backend.setdefault("tasks", ["chat", "embedding", "reranking"])  # unknown, so it may have any
     return record
 
 
@@ -200,6 +203,7 @@ def refresh_watchdogs(own_code: Callable[[], bytes]) -> None:
         name, arguments, _ = files.load(path).get("call", ["", [], {}])
         if name == "serving.watchdog:check" and "routes" not in arguments[0]:
             arguments[0].update(routes=ROUTES, login="root", opens_ports=False, progress="", any_answer=False)
+            arguments[0].update(task_flags={})
             files.write(path.with_name("watch.pyz"), own_code())
             files.store(path, {"call": ["monitor.watchdog:check", arguments, {}]})
 

@@ -103,6 +103,7 @@ class Candidates:
         running = target.service_facts["release"]
         assert running
         service = service_of(steps_of(with_changes(target.entry, {**changes, "host": "127.0.0.1"}), target.host))
+        target.suit(service)
         builder = service.builder_for(target.facts[service.name])
         paths = paths_of(target.plans)
         return {

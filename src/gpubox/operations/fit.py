@@ -6,6 +6,7 @@ from typing import Any
 
 from gpubox.delivery.via_controller import read_model_info
 from gpubox.engine.sizing import Fit, usable
+from gpubox.onhost.artifacts import model_traits
 from gpubox.onhost.artifacts.model_info import Quant
 from gpubox.onhost.runtime.errors import NEEDS_PERSON, USAGE, Failure
 from gpubox.onhost.runtime.files import size_text
@@ -58,18 +59,22 @@ def for_described_cards(
         raise Failure("model.path is a file on a host, so give --host in place of --gpus", code=USAGE)
     driver = fitting.driver_of(steps)
     room = memory_of_described(gpus, driver.cards.devices if driver else [])
-    fit = fitting.fit_of(service_of(steps).engine, read_model_info(model, host, emit), room)
+    info = read_model_info(model, host, emit)
+    service = service_of(steps)
+    service.suit(model_traits.of_header(info["header"]), entry.given.get("serve", {}))
+    fit = fitting.fit_of(service.engine, info, room)
     return report(fit, room, model, emit, provision)
 
 
 def on_host(target: Target, via: Via, provision: Provision) -> None:
     target.observe()
-    engine = target.service.engine
     room = fitting.free_memory(target)
     if not room:
         fix = "describe them with --gpus in place of --host, or see why: {inv} preflight"
         raise Failure("the host's driver does not show the cards, or their memory", fix, code=NEEDS_PERSON)
-    fit = fitting.fit_of(engine, fitting.model_info_on(target, at_hub=True, via=via), room)
+    info = fitting.model_info_on(target, at_hub=True, via=via)
+    engine = target.service.engine
+    fit = fitting.fit_of(engine, info, room)
     target.result.data |= report(fit, room, fitting.gguf_of(engine), target.emit, provision)
 
 

@@ -113,6 +113,8 @@ def job_for(target: Target, options: TuneOptions, confirm: Confirm) -> Job:
     require_server(target)
     engine = target.service.engine
     server = target.service.server
+    if engine.task() != "chat":
+        raise Failure(f"tune times chat answers, and this model is for {engine.task()}", code=USAGE)
     load: Load = {**options.load, "clients": options.load["clients"] or engine.slots()}
     context = getattr(engine.serve, "max_context", math.inf)
     if load["prompt_tokens"] + load["output_tokens"] >= context:

@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 from gpubox.engine.engine import Engine
 from gpubox.engine.installed import installed_settings
 from gpubox.engine.sizing import Fit, usable
-from gpubox.onhost.artifacts import model_info
+from gpubox.onhost.artifacts import model_info, model_traits
 from gpubox.onhost.artifacts.model_info import ModelInfo
 from gpubox.onhost.runtime import files
 from gpubox.onhost.runtime.errors import USAGE, Failure
@@ -68,7 +68,7 @@ def fit_of(engine: Engine, found: ModelInfo, room: FreeMemory) -> Fit:
 
 
 def model_info_on(target: Target, at_hub: bool, via: Via = DIRECT) -> ModelInfo:
-    """Read the model's header: at the hub, or from the file on the host."""
+    """Read the model's header: at the hub, or from the file on the host. The steps are planned again for it."""
     model = gguf_of(target.service.engine)
     target.emit(Progressed("fit", {"label": "reading the model's header", "done": 0, "total": 0, "unit": ""}))
     try:
@@ -78,6 +78,7 @@ def model_info_on(target: Target, at_hub: bool, via: Via = DIRECT) -> ModelInfo:
             info = target.session.ask(call(model_info.of_files, target.plans[model.name].path))
     finally:
         target.emit(Progressed("fit", None))
+    target.plan(model_traits.of_header(info["header"]))
     projector = model.projector(target.host, paths_of(target.plans))
     if projector and not info["projector"]:
         info["projector"] = target.session.ask(call(files.size, projector))

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Collection, Iterator
 
 from gpubox.diagnosis.checks import Finding, warning
+from gpubox.engine.engine import Engine
 from gpubox.engine.sizing import Fit, Serving
 from gpubox.onhost.runtime.errors import FAILED, Failure
 from gpubox.runner import fitting
@@ -19,12 +20,15 @@ NAME = "gpu-memory"
 class MemoryCheck:
     def __init__(self, target: Target, chosen: Collection[str], skipped: Collection[str], via: Via = DIRECT) -> None:
         self.target = target
-        self.engine = target.service.engine
         self.via = via
         self.driver = fitting.driver_of(target.steps)
         self.is_due = bool(self.engine.sizing) and target.service.name in chosen and NAME not in skipped
         # Where the header has been looked for. One that was out of reach at the hub is read once it is on the host.
         self.tried = {"hub"} if via.is_offline else set()
+
+    @property
+    def engine(self) -> Engine:
+        return self.target.service.engine
 
     def findings(self) -> list[Finding]:
         """Make the check if it is due and can be made now. No finding is returned twice."""
@@ -45,7 +49,8 @@ class MemoryCheck:
             return []
         self.tried.add(place)
         try:
-            fit = fitting.fit_of(self.engine, fitting.model_info_on(target, at_hub, self.via), room)
+            info = fitting.model_info_on(target, at_hub, self.via)
+            fit = fitting.fit_of(self.engine, info, room)
         except Failure as failure:
             if failure.code != FAILED:
                 raise

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from typing import Any
 
 from gpubox.diagnosis.reading import Diagnosis, Reader
+from gpubox.onhost.artifacts.model_traits import Traits
 from gpubox.onhost.net import proxies
 from gpubox.onhost.releases.service import Facts as ServiceFacts
 from gpubox.onhost.runtime import jobs, permissions
@@ -23,6 +24,7 @@ from gpubox.runner.assemble import service_of, steps_of
 from gpubox.runner.plan import Steps, context_for, plan_all
 from gpubox.settings.inventory import Entry
 from gpubox.step import Context, Job, Plan, Step
+from gpubox.steps.service import Service
 
 
 class Target:
@@ -47,6 +49,7 @@ class Target:
         self.steps = steps_of(entry, self.host)
         self.reader = Reader(entry.settings.log_format)
         self.service = service_of(self.steps)
+        self.traits: Traits | None = None
 
     def observe(
         self,
@@ -71,7 +74,19 @@ class Target:
         self.context = Context(
             host, chosen=chosen, neighbours=self.neighbours, skipped_checks=skipped_checks, facts=self.facts
         )
-        self.plans = plan_all(steps, self.facts, self.context, forced)
+        model = self.service.engine.serves
+        self.plan(model.traits(self.facts[model.name]) if model and model.name in self.facts else None)
+
+    def plan(self, traits: Traits | None) -> None:
+        """Plan the steps that were probed, for a model with these traits, or else with those last known."""
+        self.traits = traits or self.traits
+        self.suit(self.service)
+        steps = [step for step in self.steps if step.name in self.facts]
+        self.plans = plan_all(steps, self.facts, self.context, self.forced)
+
+    def suit(self, service: Service) -> None:
+        if self.traits:
+            service.suit(self.traits, self.entry.given.get("serve", {}))
 
     def context_for(self, step: Step[Any]) -> Context:
         return context_for(step, self.plans, self.context, self.forced)

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from gpubox.diagnosis.checks import Finding
 from gpubox.onhost.artifacts import model, own_model
 from gpubox.onhost.artifacts.model_info import Quant
+from gpubox.onhost.artifacts.model_traits import Traits
 from gpubox.onhost.net import gguf, hub
 from gpubox.onhost.runtime.files import size_text
 from gpubox.remote.calls import Call, call
@@ -93,6 +94,9 @@ class HubGguf(HubModel):
             return host.path(own)
         return self.settings.mmproj and paths.get(f"{self.name}.last", f"{self.folder}/{self.settings.mmproj}")
 
+    def traits(self, facts: model.Facts) -> Traits | None:
+        return facts["traits"]
+
     def flags_for(self, quant: Quant) -> list[str]:
         """Return the flags that choose this quant on the command line."""
         if quant["name"] == quant["file"]:
@@ -129,6 +133,9 @@ class OwnGguf(Step[own_model.Facts]):
     def probe(self, host: Host) -> Call[own_model.Facts]:
         paths = [*gguf.shards(self.folder), *filter(None, [self.projector(host, {})])]
         return call(own_model.inspect, host.instance, paths)
+
+    def traits(self, facts: own_model.Facts) -> Traits | None:
+        return facts["traits"]
 
     def plan(self, facts: own_model.Facts, context: Context) -> Plan:
         artifact = facts["artifact"]

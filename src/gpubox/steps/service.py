@@ -1,6 +1,7 @@
 """A systemd service that runs a release."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import Any
@@ -13,6 +14,7 @@ from gpubox.engine.engine import Engine, Paths
 from gpubox.engine.installed import cards_of, installed_settings
 from gpubox.engine.release_builder import ReleaseBuilder
 from gpubox.engine.templates import SHARED, prepare, template
+from gpubox.onhost.artifacts.model_traits import Traits
 from gpubox.onhost.gateway.state import Frontend
 from gpubox.onhost.releases import adoption, cutover, precheck, service
 from gpubox.onhost.runtime import redaction
@@ -21,6 +23,7 @@ from gpubox.onhost.server import isolation
 from gpubox.onhost.server.records import Release, settings_digest
 from gpubox.onhost.server.spec import Server, Watch
 from gpubox.remote.calls import Call, call
+from gpubox.settings.common import Serve
 from gpubox.step import GB, Context, Host, Job, Needs, Plan, Requirements, Step, paths_of
 
 GATEWAY_STEP = "gateway"
@@ -54,10 +57,19 @@ class Service(Step[service.Facts]):
         self.needs = [*self.needs, *(step for step in held_steps if step not in self.needs)]
         self.named_variables = set(self.engine.serve.environment)
         self.engine = without_removed_secrets(self.engine)
-        self.settings = self.engine.serve
+        self.engine_as_given = self.engine
         self.server = self.engine.server()
         self.frontend = gateway_rules.wanted_frontend(self.engine.host, self.settings)
         self.templates = {path.format(unit=self.server["unit"]): name for path, name in SUPPORT_FILES.items()}
+
+    @property
+    def settings(self) -> Serve:
+        return self.engine.serve
+
+    def suit(self, traits: Traits, given: Collection[str]) -> None:
+        """Take the settings that the model's header calls for. `given` names the user's own."""
+        engine = self.engine_as_given
+        self.engine = replace(engine, serve=structs.replace(engine.serve, **engine.suited_to(traits, given)))
 
     def probe(self, host: Host) -> Call[service.Facts]:
         prepare([host.template, *(SHARED / name for name in SUPPORT_FILES.values())])  # while the host answers
@@ -127,7 +139,8 @@ class Service(Step[service.Facts]):
         return builder.release(context)
 
     def drift(self, facts: service.Facts, context: Context) -> Drift:
-        return Drift(self.engine, self.server, facts, self.wanted_release(facts, context), self.frontend_for(facts))
+        wanted = self.wanted_release(facts, context)
+        return Drift(self.engine, self.server, facts, wanted, self.frontend_for(facts), self.engine_as_given.serve)
 
     def running_program(self, facts: service.Facts, context: Context) -> str:
         """Return the digest of the running program's inputs, or "" if that is unknown."""

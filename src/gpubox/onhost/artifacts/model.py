@@ -14,8 +14,10 @@ from ..net.part import Item, Part, require_space
 from ..net.web import Client, NetworkOptions
 from ..runtime import files, ownership, stamps
 from ..system import processes
+from . import model_traits
 from .artifact import Artifact, File, Offer, unknown
 from .ledger import Ledger, content
+from .model_traits import Traits
 
 
 class Facts(TypedDict):
@@ -25,6 +27,7 @@ class Facts(TypedDict):
     lacking: int
     artifact: Artifact
     ours: list[str]  # verified copies and partial files
+    traits: Traits | None  # of a GGUF model that is there
 
 
 def lacking(item: Item, path: Path) -> int:
@@ -39,7 +42,13 @@ def inspect(stamp: str, wanted: Wanted, path: str) -> Facts:
     if not manifest:
         size = wanted["size"]
         return Facts(
-            path=path, verified=False, size=size, lacking=size or 0, artifact=unknown(path), ours=ledger.ours()
+            path=path,
+            verified=False,
+            size=size,
+            lacking=size or 0,
+            artifact=unknown(path),
+            ours=ledger.ours(),
+            traits=None,
         )
     place = ledger.choose(manifest)
     verified = ledger.is_intact(manifest, place) and ledger.is_recorded(manifest, place)
@@ -60,6 +69,7 @@ def inspect(stamp: str, wanted: Wanted, path: str) -> Facts:
         "lacking": 0 if verified else sum(lacking(item, file) for item, file in layout),
         "artifact": artifact,
         "ours": ledger.ours(),
+        "traits": model_traits.of_file(artifact["path"]) if wanted["gguf"] else None,
     }
 
 

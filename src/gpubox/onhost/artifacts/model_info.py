@@ -13,6 +13,7 @@ from ..net.part import Item
 from ..net.plain_http import by_urllib
 from ..net.transfer import MIB, start_of_range
 from ..net.web import AttemptFailed, Client, GaveUp, NetworkOptions, Retry, Source
+from . import model_traits
 
 FIRST_PIECE = MIB // 8  # enough for the header of a later shard
 LARGEST_PIECE = 8 * MIB  # the first shard's header is large, since it holds the tokenizer
@@ -38,12 +39,8 @@ def joined(headers: list[Header]) -> Header:
 
 
 def of_files(path: str) -> ModelInfo:
-    def header_of(shard: str) -> Header:
-        with open(shard, "rb") as file:
-            return gguf_header.parse(shard, os.path.getsize(shard), iter(lambda: file.read(MIB), b""))
-
     shards = gguf.shards(path)
-    header = joined([header_of(shard) for shard in shards])
+    header = joined([model_traits.read(shard, gguf_header.parse) for shard in shards])
     name = os.path.basename(path)
     selected: Quant = {"name": gguf.quant_of(name) or name, "file": path, "size": sum(map(os.path.getsize, shards))}
     return {"header": header, "selected": selected, "quants": [selected], "projector": 0}

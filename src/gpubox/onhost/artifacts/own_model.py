@@ -5,12 +5,15 @@ from __future__ import annotations
 from typing import TypedDict
 
 from ..runtime import files
+from . import model_traits
 from .artifact import Artifact, File
 from .ledger import verified_files
+from .model_traits import Traits
 
 
 class Facts(TypedDict):
     artifact: Artifact
+    traits: Traits | None
     problems: list[str]
     downloaded: list[str]  # the files of models that this instance fetched earlier
 
@@ -29,6 +32,7 @@ def inspect(instance: str, paths: list[str]) -> Facts:
     listed: dict[str, File] = {path: {"size": signature[0], "hash": ""} for path, signature in signatures.items()}
     return {
         "artifact": {"content": files.digest(list(signatures.values())), "path": paths[0], "files": listed, "since": 0},
+        "traits": model_traits.of_file(paths[0]),
         "problems": list(filter(None, map(problem_with, paths))),
         "downloaded": [path for path in verified_files(instance) if path not in paths],
     }

@@ -9,6 +9,7 @@ import base64
 import json
 import re
 
+from ..artifacts.model_traits import TASKS, Task
 from ..server.spec import engine_socket
 from .state import AUTO, MODEL_SCRIPT, PEOPLE_MAP, ROUTES_MAP, Backend, Frontend, State, certificate_key
 
@@ -19,6 +20,12 @@ MOST_HELD = 100_000
 MOST_QUICK = 16  # requests at once to an engine's routes that take no slot
 RETRY_AFTER = 10
 REQUESTS = "gateway:requests"  # the table of requests in progress, each as KEY_HASH/CLIENT_ADDRESS:PORT
+HAS_INSTANCE = "{ var(txn.instance) -m found }"
+TASK_PATHS: dict[Task, str] = {
+    "chat": "/(completions?|responses|messages|infill)(/|$)",
+    "embedding": "/embeddings?$",
+    "reranking": "/rerank(ing)?$",
+}
 
 
 def error(kind: str, code: str, message: str) -> str:
@@ -158,7 +165,9 @@ def one_model(name: str) -> list[str]:
 
 
 def several_models(port: int) -> list[str]:
-    """Choose the instance by the model that the request names."""
+    """Choose the instance: the only one that has the route's task, or else the one whose model the request names."""
+    only_chat = f"str(only:{port}:chat),map({ROUTES_MAP})"  # for a route of no task, such as /tokenize
+    only = f"str(only:{port}:),concat(,txn.task),map({ROUTES_MAP})"
     return [
         f"http-request return {table_reply(200, f'str(list:{port})')} if METH_GET {{ path_reg ^(/v1)?/models/?$ }}",
         f"http-request return {TOO_LARGE} if {{ req.hdr_val(content-length) gt {BODY_LIMIT} }}",
@@ -166,7 +175,10 @@ def several_models(port: int) -> list[str]:
         f"http-request return {TOO_LARGE} if {{ req.body_len gt {BODY_LIMIT} }}",
         "http-request lua.find_model",
         f"http-request set-var(txn.instance) str(model:{port}:),concat(,txn.model),map({ROUTES_MAP})",
-        f"http-request return {table_reply(404, f'str(unknown:{port})')} unless {{ var(txn.instance) -m found }}",
+        *(f"http-request set-var(txn.task) str({task}) if {{ path_reg {path} }}" for task, path in TASK_PATHS.items()),
+        f"http-request set-var(txn.instance) {only} if {{ var(txn.task) -m found }}",
+        f"http-request set-var(txn.instance) {only_chat} unless {HAS_INSTANCE} || {{ var(txn.task) -m found }}",
+        f"http-request return {table_reply(404, f'str(unknown:{port})')} unless {HAS_INSTANCE}",
     ]
 
 
@@ -261,6 +273,10 @@ def in_hex(name: str) -> str:
     return name.encode().hex().upper()
 
 
+def with_task(backends: dict[str, Backend], task: Task) -> list[str]:
+    return [name for name, backend in backends.items() if task in backend["tasks"]]
+
+
 def routes(state: State) -> dict[str, str]:
     """Return the table of routes: each port's models, their instances, and the replies about them."""
     table = {}
@@ -269,6 +285,10 @@ def routes(state: State) -> dict[str, str]:
         message = f"the request names no model that is served here; those are: {', '.join(m['id'] for m in models)}"
         table[f"list:{port}"] = encoded(json.dumps({"object": "list", "data": models, "has_more": False}))
         table[f"unknown:{port}"] = encoded(error("not_found_error", "model_not_found", message))
+        for task in TASKS:
+            able = with_task(backends, task)
+            if len(able) == 1:
+                table[f"only:{port}:{task}"] = able[0]
         for name, backend in backends.items():
             for model in backend["models"]:
                 table[f"model:{port}:{in_hex(model['id'])}"] = name

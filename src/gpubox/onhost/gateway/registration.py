@@ -12,7 +12,7 @@ from ..runtime import files, worker
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..server import access, engine_api, instances, isolation, records
 from ..server.records import Release
-from ..server.running import Process, process_of
+from ..server.running import Process, process_of, tasks_of
 from ..server.spec import Server, endpoint_of
 from ..system import systemd, units
 from . import (
@@ -85,13 +85,15 @@ def listed_models(process: Process) -> list[dict[str, Any]]:
 
 def describe_backend(server: Server, frontend: Frontend, process: Process | None) -> Backend:
     """Describe the instance by its process, or else by its unit."""
-    command = process.command if process else units.on_disk(server["unit"]).argv
+    unit = units.on_disk(server["unit"])
+    command = process.command if process else unit.argv
     slots = units.flag_value(command, *server["slot_flags"])
     return {
         "frontend": frontend,
         "ready": server["ready"],
         "slots": int(slots) if slots.isdigit() and int(slots) else server["slots"],
         "routes": server["routes"],
+        "tasks": process.tasks if process else tasks_of(server, command, records.named_in(server, unit)),
         "keyed": bool(migrate.loopback_port(server["unit"])),
         "models": (listed_models(process) if process else []) or last_known_models(server, command),
     }

@@ -9,6 +9,7 @@ import time
 from typing import Any, ContextManager, Iterator, TypedDict, cast
 
 from .. import migrate
+from ..artifacts.model_traits import Task
 from ..runtime import files, posix
 from ..runtime.errors import LOCKED, Failure
 from ..runtime.meter import meter
@@ -46,6 +47,7 @@ class Backend(TypedDict):
     ready: str  # the route that its health is checked by
     slots: int
     routes: Routes
+    tasks: list[Task]
     keyed: bool  # the engine has a key, which is in the table of routes; only an earlier release's engine has one
     models: list[dict[str, Any]]  # as its /v1/models lists them
 

@@ -10,10 +10,9 @@ from typing import Any, TypedDict
 
 from ..net import plain_http
 from ..runtime.errors import Failure
-from ..server import engine_api, spec
-from ..server.running import Process, process_of
+from ..server import engine_api
+from ..server.running import Process
 from ..server.spec import Server
-from ..system import systemd
 
 SAMPLE_WORDS = 32
 
@@ -126,10 +125,5 @@ def one_round(server: Server, process: Process, load: Sized) -> Round:
 
 
 def of_running_server(server: Server, load: Load) -> Round:
-    state = systemd.state(server["unit"])
-    if not state.running:
-        raise Failure(f"{server['unit']}.service is not running", "start it first")
-    if spec.is_on_trial(server):
-        raise Failure("the server is on trial, for tuning or a change", "wait for that to end: {inv} status")
-    process = process_of(server, state)
+    process = engine_api.chat_process(server)
     return one_round(server, process, sized(server, process, load))

@@ -69,8 +69,8 @@ class Reader:
         self.skip(count * struct.calcsize(NUMBERS[kind]))
         return None
 
-    def key(self) -> tuple[str | None, Any]:
-        name = self.text()
+    def key(self, name: str | None) -> tuple[str | None, Any]:
+        """Read the value that follows this name, and return both."""
         (kind,) = self.numbers("I")
         if kind == STRING:
             return name, self.text()
@@ -78,6 +78,15 @@ class Reader:
             return name, self.array()
         self.require(kind in NUMBERS, f"a key has the type {kind}")
         return name, self.numbers(NUMBERS[kind])[0]
+
+    def counts(self) -> tuple[int, int]:
+        """Read the header's first fields, and return how many keys and tensors follow."""
+        self.require(self.numbers("4s") == (b"GGUF",), "it does not begin with GGUF")
+        version, tensor_count, key_count = self.numbers("IQQ")
+        self.require(version in (2, 3), f"its version is {version}")
+        self.require(key_count <= MOST_KEYS, f"it claims {key_count} keys")
+        self.require(tensor_count <= MOST_TENSORS, f"it claims {tensor_count} tensors")
+        return key_count, tensor_count
 
     def tensor(self) -> tuple[int, str]:
         """Read a tensor's offset and name."""
@@ -87,15 +96,24 @@ class Reader:
         return self.numbers(f"{rank}QIQ")[-1], str(name)
 
 
+def parse_start(name: str, size: int, pieces: Iterator[bytes]) -> Header:
+    """Read only the keys before the tokenizer's vocabulary. Converters put the model's own keys there."""
+    reader = Reader(name, size, pieces)
+    key_count, _ = reader.counts()
+    keys = []
+    for _ in range(key_count):
+        key = reader.text()
+        if key == "tokenizer.ggml.tokens":
+            break
+        keys.append(reader.key(key))
+    return {"keys": {key: value for key, value in keys if key}, "tensors": {}}
+
+
 def parse(name: str, size: int, pieces: Iterator[bytes]) -> Header:
     """Read the header. A tensor's size is the distance to the next one, so its type does not matter."""
     reader = Reader(name, size, pieces)
-    reader.require(reader.numbers("4s") == (b"GGUF",), "it does not begin with GGUF")
-    version, tensor_count, key_count = reader.numbers("IQQ")
-    reader.require(version in (2, 3), f"its version is {version}")
-    reader.require(key_count <= MOST_KEYS, f"it claims {key_count} keys")
-    reader.require(tensor_count <= MOST_TENSORS, f"it claims {tensor_count} tensors")
-    keys = [reader.key() for _ in range(key_count)]
+    key_count, tensor_count = reader.counts()
+    keys = [reader.key(reader.text()) for _ in range(key_count)]
     tensors = sorted(reader.tensor() for _ in range(tensor_count))
     ends = [*(offset for offset, _ in tensors[1:]), size - reader.at]
     sizes = {tensor: end - offset for (offset, tensor), end in zip(tensors, ends)}

@@ -109,6 +109,7 @@ def as_release(
         "commit": commit,
         "by_hand": True,
         "artifacts": {"program": saved},
+        "task": "chat",
         "promises": [],
         "uses": instances.absolute_paths(unit.argv, unit.workdir, unit.log),
     }

@@ -8,16 +8,18 @@ import re
 import time
 from typing import Any
 
+from ..artifacts.model_traits import Task
 from ..runtime import files
-from ..runtime.errors import Failure
+from ..runtime.errors import USAGE, Failure
 from ..runtime.meter import meter
 from ..system import processes, systemd
-from . import answers, logs
+from . import answers, logs, vectors
 from .isolation import PRIVATE
 from .running import Process, process_of
-from .spec import ExpectedValue, Server, answer_stamp, load_stamp
+from .spec import ExpectedValue, Server, answer_stamp, is_on_trial, load_stamp
 
 CHAT = "/v1/chat/completions"
+VERBS = {"chat": "generate", "embedding": "embed", "reranking": "rerank"}
 
 
 def request(process: Process, path: str, body: object = None, seconds: float = 3) -> tuple[int, str]:
@@ -36,8 +38,24 @@ def json_at(text: str, *keys: str | int) -> Any:
     return value
 
 
-def complete(server: Server, process: Process) -> tuple[int, str]:
-    return request(process, CHAT, {"model": process.model, **server["request"]}, seconds=90)
+def complete(server: Server, process: Process, task: Task | None = None) -> tuple[int, str]:
+    """Send the small request that proves this task, or else the process's own."""
+    proof = vectors.PROOFS.get(task or process.tasks[0])
+    route, body = (proof.route, proof.request) if proof else (CHAT, server["request"])
+    return request(process, route, {"model": process.model, **body}, seconds=90)
+
+
+def chat_process(server: Server) -> Process:
+    """Return the running process, or say why it cannot take a chat request now."""
+    state = systemd.state(server["unit"])
+    if not state.running:
+        raise Failure(f"{server['unit']}.service is not running", "start it first: {inv} start")
+    if is_on_trial(server):
+        raise Failure("the server is on trial, for tuning or a change", "wait for that to end: {inv} status")
+    process = process_of(server, state)
+    if "chat" not in process.tasks:
+        raise Failure(f"{process.model} is for {process.tasks[0]}, and does not chat", code=USAGE)
+    return process
 
 
 def wants_key(process: Process) -> bool:
@@ -109,13 +127,16 @@ def is_ready(server: Server, process: Process) -> bool:
 
 def try_completion(server: Server, process: Process) -> str:
     """Return the answer, or "" if the server is busy."""
-    status, reply = complete(server, process)
-    answer = answer_in(reply)
-    if status == 200 and answer and server["expect"] in answer:
-        return answer
-    if is_busy(server, status, reply):
-        return ""
-    raise failure_with_log(server, "the server listens but does not generate", f"error: HTTP {status}: {reply[:300]}")
+    errors = []
+    for task in process.tasks:
+        status, reply = complete(server, process, task)
+        answer = answer_in(reply) if task == "chat" else vectors.answer_in(task, reply)
+        if status == 200 and answer and (task != "chat" or server["expect"] in answer):
+            return answer
+        if is_busy(server, status, reply):
+            return ""
+        errors.append(f"error: HTTP {status}: {reply[:300]}")
+    raise failure_with_log(server, f"the server listens but does not {VERBS[process.tasks[0]]}", errors[0])
 
 
 def answer_in(reply: str) -> str:

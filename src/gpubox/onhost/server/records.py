@@ -10,6 +10,7 @@ from typing import Sequence, TypedDict, cast
 from .. import migrate
 from ..artifacts import artifact, program
 from ..artifacts.artifact import Artifact
+from ..artifacts.model_traits import Task
 from ..runtime import files, redaction
 from ..system import processes, systemd, units
 from . import access, engine_key, environment_file, isolation
@@ -42,6 +43,7 @@ class Release(Launch):
     commit: str
     by_hand: bool
     artifacts: dict[str, Artifact]  # "program" and "model", as far as they are known
+    task: Task  # what its model is for
     promises: list[ExpectedValue]
     uses: list[str]  # the paths that it was made from, which other instances must spare
 

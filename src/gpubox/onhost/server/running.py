@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from .. import migrate
+from ..artifacts.model_traits import Task
 from ..net.plain_http import LocalServer
 from ..runtime import redaction
 from ..system import processes, systemd, units
 from . import access, engine_key, isolation, records
 from .records import Release
-from .spec import ExpectedValue, Server, endpoint_of, engine_socket
+from .spec import ExpectedValue, Server, endpoint_of, engine_socket, flagged_tasks
 
 
 class Process(NamedTuple):
@@ -19,6 +20,7 @@ class Process(NamedTuple):
     port: int
     model: str
     keys: list[str]  # those that the engine itself checks
+    tasks: list[Task]  # that it may have, the likeliest first
     promises: list[ExpectedValue]
     network: str  # as in `isolation.Placement`
     closed: bool
@@ -60,11 +62,19 @@ def process_of(server: Server, state: systemd.State) -> Process:
         port=port,
         model=endpoint["model"],
         keys=keys,
+        tasks=tasks_of(server, command, release),
         promises=promises,
         network=network,
         closed=environment.get(isolation.AUTH) == access.KEY,
         socket=engine_socket(server["unit"]) if network else "",
     )
+
+
+def tasks_of(server: Server, command: list[str], release: Release | None) -> list[Task]:
+    """Return what the engine's model may be for. Only a release of gpubox's own making says that for certain."""
+    flagged = flagged_tasks(server, command)
+    tasks: list[Task] = [release["task"], *flagged] if release and not release["by_hand"] else [*flagged, "chat"]
+    return list(dict.fromkeys(tasks))
 
 
 def with_references(command: list[str], environment: dict[str, str], release: Release | None) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any, TypedDict
 
+from ..artifacts.model_traits import Task
 from ..runtime import files
 from ..system import units
 from .engine_key import KeyStyle
@@ -42,6 +43,7 @@ class Server(Endpoint):
     port_flags: list[str]
     model_flags: list[str]
     slot_flags: list[str]
+    task_flags: dict[Task, list[str]]  # the flags that open the routes of each task other than chat
     slots: int  # how many requests it serves at once
     key: KeyStyle
     routes: Routes
@@ -80,6 +82,10 @@ def endpoint_of(server: Server, argv: list[str]) -> Endpoint:
         "port": int(port) if port.isdigit() else server["port"],
         "model": units.flag_value(argv, *server["model_flags"], default=server["model"]),
     }
+
+
+def flagged_tasks(server: Server, argv: list[str]) -> list[Task]:
+    return [task for task, flags in server["task_flags"].items() if set(flags).intersection(argv)]
 
 
 def log_path(server: Server) -> str:

@@ -1,6 +1,7 @@
 """How llama-server is started, read back and checked."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
@@ -16,13 +17,15 @@ from gpubox.api import (
     OwnGguf,
     Paths,
     Routes,
+    Task,
+    Traits,
     Tuning,
     Workload,
     format_flags,
     parse_flags,
 )
 
-from .memory import LlamaSizing
+from .memory import BATCH, MICROBATCH, LlamaSizing
 from .settings import KEY, TABLE, LlamaServe
 from .tuning import tuning
 
@@ -32,6 +35,7 @@ QUEUED = """/completion /completions /v1/completions /chat/completions /v1/chat/
 QUICK = """/tokenize /detokenize /apply-template /v1/messages/count_tokens /v1/*/input_tokens
 /chat/completions/input_tokens /responses/input_tokens /v1/chat/completions/control /v1/streams/lookup""".split()
 READ = "/props /models /v1/models /lora-adapters /metrics /v1/stream".split()
+STRETCHING = ("--rope-", "--yarn-", "--override-kv")  # flags that may give a model more context than it was trained for
 # Left out: /slots, which shows and erases other people's work; setting /props or /lora-adapters; /tools; /cors-proxy.
 ROUTES = Routes(
     queued=[f"POST {path}" for path in QUEUED],
@@ -51,6 +55,7 @@ class LlamaEngine(Engine):
     routes = ROUTES
     health = Health(progress="/slots")
     slots_flag = "--parallel -np"
+    task_flags = {"embedding": "--embeddings --embedding", "reranking": "--reranking --rerank"}
     bench_options = {"ignore_eos": True}
     copied = True
     on_nvidia = True
@@ -78,8 +83,28 @@ class LlamaEngine(Engine):
             "cache_type_v": cache_type,
             "fit": "off",
         }
-        argv = [paths[self.runs.name], *format_flags(self.table, values), *serve.extra_args]
+        argv = [paths[self.runs.name], *format_flags(self.table, values), *self.flag_for_task(), *serve.extra_args]
         return Command(argv, self.environment() if devices else serve.environment)
+
+    def flag_for_task(self) -> list[str]:
+        spellings = self.task_flags.get(self.task(), "").split()
+        return [] if set(spellings).intersection(self.serve.extra_args) else spellings[:1]
+
+    def task(self) -> Task:
+        return self.serve.task or "chat"
+
+    def suited_to(self, traits: Traits, given: Collection[str]) -> dict[str, Any]:
+        """Take the task from the header, and the context if that is shorter than the default."""
+        task = self.serve.task or traits["task"]
+        extra_args = self.serve.extra_args
+        context = self.serve.max_context
+        is_stretched = any(word.startswith(STRETCHING) for word in extra_args)
+        if traits["context"] and "max_context" not in given and not is_stretched:
+            context = min(context, traits["context"])
+        if task != "chat" and traits["is_encoder"]:  # then an input must fit in one batch
+            unset = [flag for flag in (BATCH, MICROBATCH) if not set(flag.names).intersection(extra_args)]
+            extra_args = [*format_flags(unset, {flag.setting: context for flag in unset}), *extra_args]
+        return {"task": None if task == "chat" else task, "max_context": context, "extra_args": extra_args}
 
     def read(self, command: Command) -> dict[str, Any]:
         """Leave out what the command leaves to the engine, so that it does not count as the user's decision."""

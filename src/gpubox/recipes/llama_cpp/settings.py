@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from gpubox.api import Flag, GitRef, GitUrl, Invalid, KeyStyle, Port, RemotePath, Section, Serve, text
+from gpubox.api import Flag, GitRef, GitUrl, Invalid, KeyStyle, Port, RemotePath, Section, Serve, Task, text
 
 TABLE = [
     Flag("model", "--model -m", ""),
@@ -70,6 +70,7 @@ class LlamaServe(Serve, frozen=True):
     gpu_layers: Annotated[str, text(r"all|\d{1,4}", "all, or a number of layers")] = "all"
     cpu_experts: Layers = 0
     cache_type: CacheType = "f16"
+    task: Task | None = None
     model_name: (
         Annotated[str, text(r"[^\s,]([^,]*[^\s,])?", "a name with no comma, and no space at either end")] | None
     ) = None
