@@ -30,7 +30,7 @@ class Recipe(Settings, frozen=True):
         folders = [Path(inspect.getfile(kind)).parent for kind in classes]
         return templates.unit_template([self.recipe, self.name], folders)
 
-    def host_of(self, user: str, group: str, home: str, secrets: Secrets, address: str = "") -> Host:
+    def host_of(self, user: str, group: str, home: str, secrets: Secrets) -> Host:
         return Host(
             user=user,
             group=group,
@@ -42,5 +42,4 @@ class Recipe(Settings, frozen=True):
             alerts=self.alerts,
             secrets=secrets,
             template=self.unit_template(),
-            address=address,
         )

@@ -12,6 +12,7 @@ from gpubox.onhost.artifacts.model_traits import Traits
 from gpubox.onhost.net import hub, web
 from gpubox.onhost.runtime.files import STATE
 from gpubox.onhost.server.instances import Neighbour, holds_any
+from gpubox.onhost.server.remembered import Remembered
 from gpubox.remote.calls import Call
 from gpubox.settings.common import Alerts, GatewaySettings, Network
 from gpubox.settings.secrets import Secrets
@@ -36,7 +37,10 @@ class Host:
     alerts: Alerts
     secrets: Secrets
     template: Path  # of the server's unit
-    address: str = ""  # by which the controller reaches it, once it has connected
+    # These are known once the controller has connected.
+    address: str = ""  # by which it reaches the host
+    name: str = ""  # what the user calls the box
+    to_remember: Remembered | None = None
 
     def path(self, path: str, *more: str) -> str:
         """Join the parts of a path on the host, and expand a leading ~."""

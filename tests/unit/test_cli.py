@@ -23,6 +23,16 @@ from tests.lab.system import CHECKOUT
         ("provision", "say which host"),
         ("provision --dryrun", "did you mean --dry-run?"),
         ("provison", "did you mean provision?"),
+        ("run", "gpubox chat --host"),
+        ("ps", "gpubox status --host"),
+        ("rm", "gpubox uninstall --host"),
+        ("lgos", "did you mean logs?"),
+        ("xyzzy", "choose from: provision, chat, status"),
+        ("provision --host 127.0.0.1:1 --set context=32k", "did you mean serve.max_context?"),
+        ("provision --host 127.0.0.1:1 --set serve.slot=2", "did you mean slots?"),
+        ("provision --host 127.0.0.1:1 --unset serve.prot", "did you mean port?"),
+        ("provision --host 127.0.0.1:1 --add", "--add goes with --model"),
+        ("chat --host 127.0.0.1:1", "give a text"),
         ("provision gpu1", "gpu1 needs a flag before it, such as --host"),
         ("--host gpu1 provision", "name a task before --host"),
         ("provision --inventory", "needed value"),
@@ -134,13 +144,14 @@ def test_a_closed_pipe_ends_it_quietly(tmp_path, args):
 )
 def test_a_printed_command_keeps_the_settings_that_its_task_uses(task, kept):
     request = Request(None, ["a.yml", "b.yml"], "", "", ["instance=b", "serve.port=1"], False, "", False)
-    assert request.command(task, "h").endswith(f" {task} --host h --inventory a.yml --inventory b.yml {kept}")
+    assert request.spelled(task, "h").endswith(f" {task} --host h --inventory a.yml --inventory b.yml {kept}")
 
 
 def test_help_opens_with_the_main_command_and_lists_each_task_once_in_its_group():
     said = gpubox("--help").out
     assert said.splitlines()[2].startswith("  gpubox provision --host ") and "--echo" not in said
-    _, *parts = re.split(r"(?m)^([A-Z][a-z ]+):\n", said[said.index("Set up:") :])
+    _, *parts = re.split(r"(?m)^([A-Z][a-z ]+):\n", said[said.index("Every day:") :])
     groups = {title: re.findall(r"(?m)^  (\w+)", text) for title, text in zip(parts[::2], parts[1::2], strict=True)}
-    assert list(groups) == ["Set up", "Single steps", "Operate", "Offline"] and groups["Set up"][0] == "provision"
+    assert list(groups) == ["Every day", "Operate", "Plan and measure", "Offline", "Single steps"]
+    assert groups["Every day"][:3] == ["provision", "chat", "status"]
     assert sorted(name for names in groups.values() for name in names) == sorted(namespace.task_names)

@@ -110,7 +110,7 @@ class Drift:
             != (access.KEY if self.frontend else access.NONE),
             "remove what is left of the gateway": not self.frontend and gateway_rules.has_leftovers(facts, host),
             "update the watchdog": facts["watch"] != watch,
-            "update the alerts": alerts.differ(facts["alerts"], host.alerts.command, host.user),
+            "update the alerts": alerts.differ(facts["alerts"], host.alerts.command, host.user, host.name),
             "keep its settings from the host's other users": facts["exposed"],
             f"drop all but the last {keep} of {facts['kept']} releases (serve.keep_releases)": facts["kept"] > keep,
             "enable the service": not facts["enabled"],

@@ -136,6 +136,10 @@ class Engine:
         """Return the `serve` settings that a GGUF model's header calls for. `given` names those of the user's."""
         return {}
 
+    def model_id(self) -> str:
+        """Return the model's id for clients, as far as the settings tell."""
+        return getattr(self.serve, "model_name", None) or self.server()["model"] or self.host.recipe
+
     def task(self) -> Task:
         return "chat"
 

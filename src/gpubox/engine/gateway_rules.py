@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from gpubox.diagnosis.checks import Finding
-from gpubox.onhost.gateway import server_keys
+from gpubox.diagnosis.checks import Finding, warning
+from gpubox.onhost.artifacts.model_traits import Task
+from gpubox.onhost.gateway import config, server_keys
 from gpubox.onhost.gateway.server_keys import Auth
 from gpubox.onhost.gateway.state import AUTO, Backend, Frontend, has_user_certificate
 from gpubox.onhost.releases.service import Facts
@@ -42,7 +43,7 @@ def wanted_frontend(host: Host, serve: Serve) -> Frontend:
         return {"host": serve.host, "port": serve.port, "tls": [], "names": [], "drain": drain, "own_port": False}
     paths = [host.path(tls["certificate"]), host.path(tls["key"])] if isinstance(tls, dict) else []
     return {
-        "host": "0.0.0.0" if serve.is_local else serve.host,
+        "host": "0.0.0.0" if serve.is_local and port != serve.port else serve.host,
         "port": port,
         "tls": AUTO if tls == "auto" else paths,
         "names": list(dict.fromkeys(name.lower() for name in host.gateway.names)),
@@ -104,7 +105,7 @@ def omitted_port(backend: Backend | None, host: Host) -> Iterator[Finding]:
         yield Finding("service", message, fix, keep={"gateway": settings_of(backend["frontend"])})
 
 
-def findings(facts: Facts, host: Host, serve: Serve, model: str) -> Iterator[Finding]:
+def findings(facts: Facts, host: Host, serve: Serve, model: str, task: Task) -> Iterator[Finding]:
     backend = own_backend(facts, host)
     is_closed = needs_key(host, serve, facts["auth"])
     if facts["auth"] == "left open" and key_setting(host, serve) is None:
@@ -113,7 +114,14 @@ def findings(facts: Facts, host: Host, serve: Serve, model: str) -> Iterator[Fin
         yield Finding("service", server_keys.LOST, server_keys.FIX)
     yield from omitted_port(backend, host)
     frontend = wanted_frontend(host, serve)
-    for name, other in others_on_port(backends_of(facts), host, frontend["port"]).items():
+    others = others_on_port(backends_of(facts), host, frontend["port"])
+    rivals = [others[name] for name in config.with_task(others, task)]
+    is_there = backend and backend["frontend"]["port"] == frontend["port"] and task in backend["tasks"]
+    if is_closed and len(rivals) == 1 and not is_there:
+        ids = " or ".join(each["id"] for each in rivals[0]["models"])
+        message = f"any model name has reached {ids} for {task}, and after this run a request must name its model"
+        yield warning("model-name", message, f"have its clients send {ids}")
+    for name, other in others.items():
         is_shared = is_closed and (frontend["own_port"] or other["frontend"]["own_port"])
         if is_shared and model in (each["id"] for each in other["models"]):
             message = f"the instance {name} serves a model named {model} on port {frontend['port']} too"

@@ -22,7 +22,8 @@ def findings(drift: Drift, ports: list[int], context: Context) -> Iterator[Findi
     """Yield all findings. `ports` are those that the server is to take on the host."""
     yield from of_unit(drift)
     yield from of_shared_resources(drift, ports, context)
-    yield from gateway_rules.findings(drift.facts, context.host, drift.engine.serve, drift.wanted["endpoint"]["model"])
+    model = drift.wanted["endpoint"]["model"]
+    yield from gateway_rules.findings(drift.facts, context.host, drift.engine.serve, model, drift.wanted["task"])
     if not context.force:
         yield from drift.user_decisions()
     yield from warnings(drift)

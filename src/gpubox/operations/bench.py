@@ -51,7 +51,7 @@ def table(results: Sequence[Result]) -> list[list[str]]:
     rows = []
     for result in results:
         if figures := result.data.get("bench"):
-            rows.append([result.host, "median", *cells(figures), f"{figures['tokens_per_second']:.1f}"])
-            rows.append([result.host, "p95", *cells(figures["p95"]), ""])
+            rows.append([result.label, "median", *cells(figures), f"{figures['tokens_per_second']:.1f}"])
+            rows.append([result.label, "p95", *cells(figures["p95"]), ""])
     titles = ["HOST", "", *(title for title, _ in COLUMNS.values()), "TOK/S IN ALL"]
     return [titles, *rows] if rows else []

@@ -33,7 +33,7 @@ def with_changes(entry: Entry[Recipe], changes: Changes) -> Entry[Recipe]:
     """Return the entry as if the command line had set these too."""
     layer = {"serve": changes} if changes else {}
     settings = msgspec.convert(merge(msgspec.to_builtins(entry.settings), layer), type(entry.settings))
-    return replace(entry, settings=settings, overrides=merge(entry.overrides, layer))
+    return replace(entry, settings=settings, given=merge(entry.given, layer), overrides=merge(entry.overrides, layer))
 
 
 def label_of(changes: Changes) -> str:

@@ -1,6 +1,7 @@
 """The inventory entry that reproduces a host."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import PurePosixPath
 from typing import Any
 
 from gpubox.onhost.artifacts import model, prebuilt
@@ -10,33 +11,44 @@ from gpubox.remote.calls import call
 from gpubox.report.events import Note, Progressed, Result
 from gpubox.runner.target import Target
 from gpubox.settings.document import plain
-from gpubox.settings.layers import as_inventory, merge
+from gpubox.settings.draft import name_of_second
+from gpubox.settings.layers import as_yaml, merge
 from gpubox.settings.secrets import SECRET_SECTION, without_secrets
 from gpubox.steps.git import Clone
 from gpubox.steps.model import HubModel
 
 
 def collect(target: Target) -> None:
-    """Put the settings as they were given, overlaid with what the host really has, into the result."""
     target.observe()
-    facts = target.service_facts
-    if not facts["launch"]["command"]:
+    if not target.service_facts["launch"]["command"]:
         message = f"{target.host.instance}.service is not installed, so there is nothing to export"
         raise Failure(message, "{inv} provision")
+    left_out: list[str] = []
+    entry = settings_of(target, left_out)
+    if target.service_facts["auth"] == "engine":
+        read_keys = call(server_keys.hashes_of_engine, target.service.server)
+        entry.setdefault("gateway", {})["keys"] = target.session.ask(read_keys) or target.session.as_root(read_keys)
+    target.result.data["entry"] = entry
+    for text in warnings(target, entry, left_out):
+        target.emit(Note(text, "warning"))
+
+
+def settings_of(target: Target, left_out: list[str]) -> dict[str, Any]:
+    """Return the settings as they were given, overlaid with what the host really has.
+
+    They have no secret. The keys that had one are added to `left_out`.
+    """
+    facts = target.service_facts
     entry = plain(target.entry.given)
     entry.pop(SECRET_SECTION, None)
-    left_out = ["alerts.command"] if facts["alerts"]["present"] else []
+    if facts["alerts"]["present"]:
+        left_out.append("alerts.command")
     without_secrets(entry, left_out)  # only to name them, since the host keeps some of them nowhere
     entry = with_program(target, with_steps(target, entry))
     model_path = target.service.engine.model_in(facts["launch"]["command"])
     if served := model_of(target, entry.get("model", {}), model_path):
         entry["model"] = served
-    if facts["auth"] == "engine":
-        read_keys = call(server_keys.hashes_of_engine, target.service.server)
-        entry.setdefault("gateway", {})["keys"] = target.session.ask(read_keys) or target.session.as_root(read_keys)
-    target.result.data["entry"] = without_secrets(entry, left_out)
-    for text in warnings(target, entry, left_out):
-        target.emit(Note(text, "warning"))
+    return dict(without_secrets(entry, left_out))
 
 
 def with_steps(target: Target, entry: dict[str, Any]) -> dict[str, Any]:
@@ -63,6 +75,9 @@ def with_program(target: Target, entry: dict[str, Any]) -> dict[str, Any]:
         return merge(entry, {"build": {"archives": archives}})
     if clone and facts["release"] and facts["release"]["commit"]:
         entry[clone]["ref"] = facts["release"]["commit"]
+        workdir = PurePosixPath(facts["release"]["workdir"])
+        if not facts["release"]["by_hand"] and str(workdir) != target.service.engine.workdir:
+            entry[clone]["dir"] = target.service.engine.path_setting(workdir)
     return entry
 
 
@@ -97,6 +112,14 @@ def model_of(target: Target, written: dict[str, Any], path: str) -> dict[str, An
     return exported
 
 
-def inventory(results: Sequence[Result]) -> str:
-    entries = {result.host: result.data["entry"] for result in results if "entry" in result.data}
-    return as_inventory(entries) if entries else ""
+def inventory(results: Sequence[Result], groups: Mapping[str, Collection[str]]) -> str:
+    """Return the text of an inventory with these entries, in the groups that their hosts are in."""
+    exported = [result for result in results if "entry" in result.data]
+    hosts = {entry_name(result): result.data["entry"] for result in exported}
+    members = {group: [name for name in names if name in hosts] for group, names in groups.items()}
+    kept_groups = {group: {"hosts": names} for group, names in members.items() if names}
+    return as_yaml({"hosts": hosts} | ({"groups": kept_groups} if kept_groups else {})) if hosts else ""
+
+
+def entry_name(result: Result) -> str:
+    return name_of_second(result.host, result.instance) if result.instance else result.host

@@ -47,7 +47,11 @@ def model_of(steps: Steps) -> HubGguf | OwnGguf:
 
 
 def require_model(entry: Entry[Recipe], secrets: Secrets) -> None:
-    model_of(from_settings(entry, secrets)[1])
+    steps = from_settings(entry, secrets)[1]
+    if entry.asks_host:  # which may remember the model
+        fitting.gguf_of(service_of(steps).engine)
+    else:
+        model_of(steps)
 
 
 def for_described_cards(

@@ -1,6 +1,7 @@
-"""Showing a log, and following it."""
+"""Showing logs, and following them."""
 
 import time
+from collections.abc import Sequence
 
 from gpubox.onhost.server import logs
 from gpubox.remote.calls import call
@@ -10,19 +11,32 @@ from gpubox.runner.options import Options
 from gpubox.runner.target import Target
 
 
-def show(target: Target, step: str, lines: int, follow: bool) -> None:
-    plan.choose(target.steps, Options(start=step), target.host.recipe)
-    offset = None
-    while True:
-        text, reached = target.session.ask(
-            call(logs.read, target.service.server, target.host.instance, step, offset, lines)
+class Tails:
+    """The last lines of each server's log, or of a step's, and how far each log has been read."""
+
+    def __init__(self, step: str, lines: int) -> None:
+        self.step = step
+        self.lines = lines
+        self.offsets: dict[Target, int] = {}
+
+    def show(self, target: Target) -> None:
+        plan.choose(target.steps, Options(start=self.step), target.host.recipe)
+        text = self.show_more(target)
+        target.result.data["lines"] = text.splitlines()
+        if not text:
+            target.emit(Note(f"the log of {self.step or 'the server'} is empty", "warning"))
+
+    def show_more(self, target: Target) -> str:
+        read = call(
+            logs.read, target.service.server, target.host.instance, self.step, self.offsets.get(target), self.lines
         )
-        if offset is None:
-            target.result.data["lines"] = text.splitlines()
-            if not text:
-                target.emit(Note(f"the log of {step or 'the server'} is empty", "warning"))
+        text, self.offsets[target] = target.session.ask(read)
         target.emit(Output(text))
-        if not follow:
-            return
-        offset = reached
-        time.sleep(0.5)
+        return text
+
+    def follow(self, targets: Sequence[Target]) -> None:
+        """Go on showing the logs of one box."""
+        while readable := [target for target in targets if target in self.offsets]:
+            time.sleep(0.5)
+            for target in readable:
+                self.show_more(target)

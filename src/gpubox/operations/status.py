@@ -13,8 +13,11 @@ from gpubox.onhost.runtime.files import size_text
 from gpubox.onhost.system import gpu_metrics, units
 from gpubox.remote.calls import call
 from gpubox.report.console import amount, duration
-from gpubox.report.events import Note, Result, Rows
+from gpubox.report.events import Event, Note, Result, Rows, Table
+from gpubox.runner.summary import client_address, url_of
 from gpubox.runner.target import Target
+
+NOTE = "JOBS, OR LAST ERROR"
 
 
 def last_failure(target: Target) -> tuple[str, Failure] | None:
@@ -67,6 +70,22 @@ def flags_of(engine: Engine, argv: list[str]) -> list[str]:
     return [*argv[first : at - has_flag], *argv[at + 1 :]]
 
 
+def base_url(target: Target, facts: service.Facts) -> str | None:
+    backend = gateway_rules.own_backend(facts, target.host)
+    frontend = backend["frontend"] if backend else None
+    listen = frontend or facts["launch"]["listen"]
+    port = listen["port"] or (facts["process"] and facts["process"]["port"])
+    if not (port and facts["launch"]["command"]):
+        return None
+    return f"{url_of(client_address(target, listen['host']), port, frontend)}/v1"
+
+
+def model_id(target: Target, facts: service.Facts) -> str | None:
+    """Return the name by which clients ask for the model."""
+    running = facts["process"] and facts["process"]["model"]
+    return (running or facts["launch"]["endpoint"]["model"]) if facts["launch"]["command"] else None
+
+
 def collect(target: Target, find_problems: bool = False) -> dict[str, Any]:
     target.observe()
     facts = target.service_facts
@@ -83,6 +102,10 @@ def collect(target: Target, find_problems: bool = False) -> dict[str, Any]:
         "uptime_seconds": round(process["uptime"]) if process else None,
         "release": release["id"] if release else None,
         "commit": release["commit"] if release else None,
+        "instance": target.host.instance,
+        "url": base_url(target, facts),
+        "model_id": model_id(target, facts),
+        "task": process["task"] if process else release and release["task"],
         "model": model,
         "flags": flags_of(target.service.engine, argv),
         "needs_key": facts["auth"] in ("gateway", "engine"),
@@ -131,37 +154,59 @@ def check(target: Target, alert: bool) -> None:
         target.emit(Note("alerts.command has taken a trial message"))
 
 
-def show(target: Target) -> None:
-    status = collect(target)
-    rows = [
+def details(status: dict[str, Any]) -> list[tuple[str, str]]:
+    return [
         ("Service", f"{status['service']}, {'starts' if status['enabled'] else 'does not start'} at boot"),
         ("Uptime", uptime_text(status)),
         ("Restarts", f"{status['restarts']} since the last change"),
         ("Release", (status["release"] or "-") + (f", commit {status['commit'][:12]}" if status["commit"] else "")),
+        ("Base URL", status["url"] or "-"),
+        ("Model id", f"{status['model_id']}, for {status['task']}" if status["model_id"] else "-"),
         ("Model", status["model"] or "-"),
         ("Flags", units.command_line(status["flags"]) or "-"),
         ("API key", "required" if status["needs_key"] else "none"),
         *([("Gateway", gateway_text(status["gateway"]))] if status["gateway"] else []),
-        *(row for gpu in status["gpus"] for row in gpu_rows(gpu)),
-        ("Free disk", ", ".join(f"{size_text(free)} on {mount}" for mount, free in status["free_bytes"].items())),
+        *box_rows(status),
         *(("Job", text) for text in jobs_text(status) or ["none running"]),
         ("Last error", status["last_error"] or "none"),
     ]
-    target.emit(Rows(rows))
 
 
-def table(results: Sequence[Result]) -> list[list[str]]:
-    def row(result: Result) -> list[str]:
-        if not (status := result.data.get("status")):
-            return [result.host, "unknown", "-", "-", "-", result.failure.message[:60] if result.failure else ""]
-        note = "; ".join(jobs_text(status)) or status["last_error"][:60]
-        return [
-            result.host,
-            status["service"],
-            uptime_text(status),
-            status["release"] or "-",
-            str(len(status["gpus"])),
-            note,
-        ]
+def box_rows(status: dict[str, Any]) -> list[tuple[str, str]]:
+    disks = ", ".join(f"{size_text(free)} on {mount}" for mount, free in status["free_bytes"].items())
+    return [*(row for gpu in status["gpus"] for row in gpu_rows(gpu)), ("Free disk", disks)]
 
-    return [["HOST", "SERVICE", "UPTIME", "RELEASE", "GPUS", "JOBS, OR LAST ERROR"], *map(row, results)]
+
+def cells(result: Result) -> dict[str, str]:
+    """Return one server's row, by the titles of its columns."""
+    if not (status := result.data.get("status")):
+        reason = result.failure.message[:60] if result.failure else ""
+        return {"HOST": result.label, "INSTANCE": result.instance, "SERVICE": "unknown", NOTE: reason}
+    return {
+        "HOST": result.label,
+        "INSTANCE": status["instance"],
+        "SERVICE": status["service"],
+        "MODEL ID": status["model_id"] or "-",
+        "FOR": status["task"] or "-",
+        "BASE URL": status["url"] or "-",
+        "UPTIME": uptime_text(status),
+        "RELEASE": status["release"] or "-",
+        "GPUS": str(len(status["gpus"])),
+        NOTE: "; ".join(jobs_text(status)) or status["last_error"][:60],
+    }
+
+
+def table(results: Sequence[Result], titles: list[str]) -> Table:
+    return Table([titles, *([row.get(title, "-") for title in titles] for row in map(cells, results))])
+
+
+def report(results: Sequence[Result]) -> list[Event]:
+    """Return all of one server, or a row for each model of one box, or a row for each server of a rack."""
+    statuses = [result.data["status"] for result in results if "status" in result.data]
+    if len(results) == 1:
+        return [Rows(details(status)) for status in statuses]
+    if len({result.host for result in results}) > 1:
+        return [table(results, ["HOST", "SERVICE", "MODEL ID", "BASE URL", "UPTIME", "RELEASE", "GPUS", NOTE])]
+    models = table(results, ["INSTANCE", "SERVICE", "MODEL ID", "FOR", "BASE URL", "UPTIME", NOTE])
+    with_most_cards = sorted(statuses, key=lambda status: len(status["gpus"]))[-1:]
+    return [models, *(Rows([("", ""), *box_rows(status)]) for status in with_most_cards)]

@@ -1,5 +1,7 @@
 """What the trials came to: a table, the inventory lines, and the JSON."""
 
+import json
+import shlex
 import statistics
 from typing import Any
 
@@ -67,7 +69,10 @@ def show(target: Target, trials: list[Trial], with_lines: bool) -> Changes:
         target.emit(Output("\nThere is no gain: nothing was clearly faster than the present settings.\n"))
         return {}
     target.emit(Output(f"\n{label_of(changes)} is {gain:.2f} times as fast as the present settings.\n"))
-    if with_lines:
+    if with_lines and target.entry.remembered is not None:
+        flags = [word for key, value in changes.items() for word in ("--set", f"serve.{key}={json.dumps(value)}")]
+        target.emit(Note(f"To use it: {{inv}} provision {shlex.join(flags)}"))
+    elif with_lines:
         lines = as_inventory({target.entry.name: merge(target.entry.overrides, {"serve": changes})})
         target.emit(Output(f"To use it, put this in the inventory, and provision:\n{lines}"))
     return changes

@@ -7,7 +7,7 @@ import textwrap
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, TextIO
+from typing import Any, Protocol, TextIO
 
 from gpubox.onhost.runtime.errors import FAILED, NEEDS_PERSON, Failure
 from gpubox.onhost.runtime.files import size_text
@@ -48,13 +48,21 @@ def wrap(head: str, text: str, width: int) -> list[str]:
     )
 
 
-class Console:
-    """`command(task, host)` spells a command that the user could type next, or with no task the present one."""
+class Commands(Protocol):
+    """What the user could type next."""
 
-    def __init__(self, out: TextIO, redact: Callable[[str], str], command: Callable[[str, str], str]) -> None:
+    def command(self, task: str, host: str) -> str:
+        """Spell the command for this task on this host, or with no task the present command."""
+
+    def can_repeat(self, fix: str, host: str) -> bool:
+        """Whether the present command could work, unchanged, once this fix has been made."""
+
+
+class Console:
+    def __init__(self, out: TextIO, redact: Callable[[str], str], commands: Commands) -> None:
         self.out = out
         self.redact = redact
-        self.command = command
+        self.commands = commands
         self.width = 0  # of the host column, which is there only with several hosts
         self.lock = threading.RLock()
         self.bars: dict[tuple[str, str], tuple[object, Any]] = {}
@@ -93,7 +101,7 @@ class Console:
 
     def spell(self, text: str, host: str) -> str:
         """Put a real command in place of each "{inv} TASK". Messages do not know how the user calls this tool."""
-        return re.sub(r"\{inv\} (\w+)", lambda found: self.command(found[1], host), text)
+        return re.sub(r"\{inv\} (\w+)", lambda found: self.commands.command(found[1], host), text)
 
     def say(self, host: str, head: str, text: str, lines: Sequence[str] = (), stream: TextIO | None = None) -> None:
         """Write the text after its heading, and the lines indented under it."""
@@ -120,9 +128,9 @@ class Console:
         self.say(host, "error: ", failure.message, failure.evidence, sys.stderr)
         if failure.fix:
             self.say(host, "fix: ", failure.fix, stream=sys.stderr)
-        if host and failure.code in (FAILED, NEEDS_PERSON):
+        if host and failure.code in (FAILED, NEEDS_PERSON) and self.commands.can_repeat(failure.fix, host):
             label = "after that" if failure.fix else "to go on"
-            self.write(f"{self.prefix(host)}{label}: {self.command('', host)}\n", sys.stderr)
+            self.write(f"{self.prefix(host)}{label}: {self.commands.command('', host)}\n", sys.stderr)
 
     def line(self, host: str, step: str, progress: Progress) -> None:
         now = time.monotonic()

@@ -65,7 +65,12 @@ class Result(Struct):
     failure: Failure | None = None
     code: int = 0
     seconds: float = 0
+    instance: str = ""  # set if the box has others, and no inventory entry says which is meant
     reached: bool = False  # False for a host that an earlier batch's failure left out
+
+    @property
+    def label(self) -> str:
+        return f"{self.host}/{self.instance}" if self.instance else self.host
 
     @property
     def ok(self) -> bool:

@@ -22,6 +22,7 @@ def document(results: Sequence[Result]) -> dict[str, Any]:
         steps = [asdict(step) for step in result.steps]
         return {
             "host": result.host,
+            **({"instance": result.instance} if result.instance else {}),
             "ok": result.ok,
             "steps": steps,
             "warnings": result.warnings,
@@ -38,7 +39,7 @@ def table(results: Sequence[Result]) -> list[list[str]]:
         status = busy[0].status if busy else "ok"
         detail = result.failure.message.partition("\n")[0] if result.failure else ", ".join(step.name for step in busy)
         if not result.reached:
-            return [result.host, "skipped", "", "an earlier batch failed"]
-        return [result.host, "failed" if result.code else status, duration(result.seconds), detail[:100]]
+            return [result.label, "skipped", "", "an earlier batch failed"]
+        return [result.label, "failed" if result.code else status, duration(result.seconds), detail[:100]]
 
     return [["HOST", "RESULT", "TIME", "DETAIL"], *map(row, results)]

@@ -1,21 +1,25 @@
 """Taking one host through its steps: preflight, then each step's job, then a second probe."""
 
+import contextlib
 import time
 from dataclasses import replace
 from typing import Any
 
 from gpubox.diagnosis.checks import Finding
+from gpubox.engine import gateway_rules
 from gpubox.onhost.runtime.errors import NEEDS_PERSON, Failure
+from gpubox.onhost.server import remembered
 from gpubox.onhost.system import apt
 from gpubox.remote.calls import call
 from gpubox.report.events import Note, Outcome, Status
-from gpubox.runner import plan, preflight
+from gpubox.runner import fitting, plan, preflight
 from gpubox.runner.jobs import Jobs, value_of
 from gpubox.runner.memory_check import MemoryCheck
 from gpubox.runner.options import Options, require_consent
 from gpubox.runner.target import Target
 from gpubox.runner.via import DIRECT, Via
 from gpubox.step import IndexDownloads, Job, Step
+from gpubox.steps.gguf import HubGguf
 from gpubox.steps.model import HubModel
 
 PREFLIGHT = "preflight"
@@ -75,7 +79,9 @@ class Run:
         sudo_findings = preflight.of_sudo(target) if has_work else []
         if has_work and not sudo_findings and target.machine["systemd"]:
             self.take_lock()
-        findings = [*sudo_findings, *self.findings(), *self.memory_check.findings()]
+        memory_findings = self.memory_check.findings()
+        self.learn_task()
+        findings = [*sudo_findings, *self.findings(), *memory_findings]
         preflight.enforce(target, findings, self.options.skipped_checks)
         for step in self.chosen.values():
             if has_work:
@@ -83,6 +89,7 @@ class Run:
             self.require_dependencies(step)
         if has_work:
             self.ask_questions()
+            self.remember_first_run()
         if has_work and self.via is not DIRECT:
             self.verify_existing()
         self.via.prepare(target, list(self.chosen.values()), self.options.dry_run)
@@ -97,6 +104,33 @@ class Run:
         self.changed_early.update(self.jobs.wait_out())
         self.began[PREFLIGHT] = time.monotonic()
         self.observe()  # another run may have ended just before the lock was ours
+
+    def learn_task(self) -> None:
+        """Read a new model's header if it is to share a port, since its task decides what that does to clients."""
+        target = self.target
+        service = target.service
+        model = service.engine.serves
+        if target.traits or not isinstance(model, HubGguf) or service.name not in self.chosen or self.via.is_offline:
+            return
+        backends = gateway_rules.backends_of(target.service_facts)
+        if gateway_rules.others_on_port(backends, target.host, service.frontend["port"]):
+            with contextlib.suppress(Failure):  # the download will say what is wrong
+                fitting.model_info_on(target, at_hub=True, via=self.via)
+
+    def remember_first_run(self) -> None:
+        """Record the settings of a server that has no release of gpubox's yet."""
+        host = self.target.host
+        facts = self.target.facts.get(self.target.service.name)
+        if host.to_remember and facts and (not facts["release"] or facts["release"]["by_hand"]):
+            self.target.session.as_root(call(remembered.store_first, host.instance, host.user, host.to_remember))
+
+    def remember(self) -> None:
+        """Record settings that have changed without making another release, such as a mirror."""
+        host = self.target.host
+        facts = self.target.service_facts
+        if host.to_remember and facts["release"] and facts["remembered"] != host.to_remember:
+            self.target.session.lock()
+            self.target.session.as_root(call(remembered.store, host.instance, facts["release"]["id"], host.to_remember))
 
     def findings(self) -> list[Finding]:
         waiting = [step for step in self.chosen.values() if step.name not in self.jobs.watched]
@@ -234,6 +268,8 @@ class Run:
     def finish(self, step: Step[Any], status: Status) -> None:
         if check := step.final_check(self.target.context_for(step)):
             self.target.session.ask(check)
+        if step is self.target.service:
+            self.remember()
         self.report(step.name, status, self.target.plans[step.name].detail)
 
     def step_that_needs_reboot(self) -> str:

@@ -6,7 +6,7 @@ import getpass
 import queue
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from gpubox.onhost.runtime.errors import FAILED, Failure
 from gpubox.recipe import Recipe
@@ -19,13 +19,17 @@ from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets
 
 Work = Callable[[Target], object]
+# It finds the servers that an entry means, each with whether commands must name its instance.
+Resolve = Callable[[Entry[Recipe], Session], list[tuple[Entry[Recipe], bool]]]
 
 
 class Fleet:
     """Hosts run in threads. The main thread only waits and asks for passwords, so Ctrl-C always reaches it."""
 
-    def __init__(self, entries: Sequence[Entry[Recipe]], secrets: Secrets, console: Console) -> None:
+    def __init__(self, entries: Sequence[Entry[Recipe]], resolve: Resolve, secrets: Secrets, console: Console) -> None:
         self.entries = entries
+        self.resolve = resolve
+        self.afterwards: Callable[[Sequence[Target]], object] = lambda targets: None  # with all of one connection's
         self.secrets = secrets
         self.console = console
         self.results = [Result(entry.name, warnings=list(entry.warnings)) for entry in entries]
@@ -72,22 +76,53 @@ class Fleet:
                 prompt()
 
     def work_on(self, work: Work, entry: Entry[Recipe], result: Result) -> None:
-        emit = functools.partial(self.console.show, entry.name)
-        began = time.monotonic()
-        target = None
-        result.reached = True
-        with contextlib.ExitStack() as closing:
-            try:
-                session = Session(entry.settings.ssh, self.secrets, lambda text: emit(Note(text)))
-                closing.callback(session.close)
+        """Connect, and do the work for each server that the entry means."""
+        with contextlib.ExitStack() as closing, self.reporting(result):
+            session = Session(entry.settings.ssh, self.secrets, lambda text: self.console.show(entry.name, Note(text)))
+            closing.callback(session.close)
+            servers = self.resolve(entry, session)
+            targets = []
+            for (server, _), own_result in zip(servers, self.results_for(servers, result), strict=True):
+                with self.reporting(own_result):
+                    emit = functools.partial(self.console.show, own_result.label)
+                    targets.append(Target(server, session, emit, own_result))
+                    work_explained(work, targets[-1])
+            self.afterwards(targets)
 
-                target = Target(entry, session, emit, result)
-                work(target)
-            except BrokenPipeError:
-                result.code = FAILED
-            except Exception as error:
-                result.failure = target.explain(Failure.of(error)) if target else Failure.of(error)
-                result.code = result.failure.code
-                emit(Stopped(result.failure))
-            finally:
-                result.seconds = time.monotonic() - began
+    def results_for(self, servers: list[tuple[Entry[Recipe], bool]], first: Result) -> list[Result]:
+        """Give each further server of a host a result, after the host's own."""
+        results = [first, *(Result(first.host) for _ in servers[1:])]
+        with self.console.lock:
+            for result, (entry, has_others) in zip(results, servers, strict=True):
+                result.instance = entry.settings.instance_name if has_others else ""
+                if self.console.width or len(servers) > 1:
+                    self.console.width = max(self.console.width, len(result.label))
+            place = self.results.index(first) + 1
+            self.results[place:place] = results[1:]
+        return results
+
+    @contextlib.contextmanager
+    def reporting(self, result: Result) -> Iterator[None]:
+        """Time the block, and put its failure into the result."""
+        began = time.monotonic()
+        result.reached = True
+        try:
+            yield
+        except BrokenPipeError:
+            result.code = FAILED
+        except Exception as error:
+            result.failure = Failure.of(error)
+            result.code = result.failure.code
+            self.console.show(result.label, Stopped(result.failure))
+        finally:
+            result.seconds = time.monotonic() - began
+
+
+def work_explained(work: Work, target: Target) -> None:
+    """Do the work, and add the root cause to its failure."""
+    try:
+        work(target)
+    except BrokenPipeError:
+        raise
+    except Exception as error:
+        raise target.explain(Failure.of(error)) from None

@@ -12,8 +12,7 @@ from gpubox.report.events import Note, Output, Rows
 from gpubox.runner.first_key import FirstKey, is_needed
 from gpubox.runner.target import Target
 from gpubox.settings.common import is_loopback
-from gpubox.settings.draft import dotted
-from gpubox.settings.layers import as_inventory
+from gpubox.settings.layers import as_inventory, dotted
 from gpubox.settings.save import Saver
 from gpubox.steps.verify import Verify
 
@@ -28,10 +27,18 @@ def show(target: Target, brief: bool, first_key: FirstKey | None, saver: Saver[R
         first_key.issue(target, lambda key: target.emit(Rows([("API key", key)])))
     if saver:
         add_to_save(target, saver)
-    elif target.entry.overrides:
+    elif target.entry.overrides and target.entry.remembered is None:
         lines = as_inventory({target.entry.name: target.secrets.redact_settings(target.entry.overrides)})
         lead = "What the command line sets lasts for one run, without --save. To keep it, put this in the inventory:"
         target.emit(Output(f"\n{lead}\n{lines}"))
+
+
+def show_remembered(target: Target) -> None:
+    """Name the settings that come from the host, since the command line does not show them."""
+    typed = set(dotted(target.entry.overrides))
+    keys = [key for key in dotted(target.entry.remembered or {}) if key not in (*typed, "serve.auth", "instance")]
+    if keys:
+        target.emit(Note(f"from the host: {', '.join(keys)}", "settings"))
 
 
 def add_to_save(target: Target, saver: Saver[Recipe]) -> None:
@@ -49,7 +56,7 @@ def show_server(target: Target, answer: liveness.Facts, brief: bool, first_key: 
     facts = target.service_facts
     backend = gateway_rules.own_backend(facts, target.host)
     host, port = listening_address(facts, answer, backend)
-    address = target.address if host in ("0.0.0.0", "::") else host
+    address = client_address(target, host)
     url = url_of(address, port, backend["frontend"] if backend else None)
     target.result.data["server"] = {
         "url": f"{url}/v1",
@@ -85,6 +92,10 @@ def listening_address(facts: service.Facts, answer: liveness.Facts, backend: Bac
     if facts["process"] and facts["process"]["network"]:
         return facts["launch"]["listen"]["host"], facts["launch"]["listen"]["port"]
     return answer["host"], answer["port"]
+
+
+def client_address(target: Target, listening: str) -> str:
+    return target.address if listening in ("0.0.0.0", "::") else listening
 
 
 def url_of(address: str, port: int, gateway: Frontend | None) -> str:

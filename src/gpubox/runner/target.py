@@ -4,6 +4,7 @@ import contextlib
 import shlex
 import time
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 from gpubox.diagnosis.reading import Diagnosis, Reader
@@ -23,6 +24,7 @@ from gpubox.report.events import Emit, Note, Result
 from gpubox.runner.assemble import service_of, steps_of
 from gpubox.runner.plan import Steps, context_for, plan_all
 from gpubox.settings.inventory import Entry
+from gpubox.settings.remembered import to_remember
 from gpubox.step import Context, Job, Plan, Step
 from gpubox.steps.service import Service
 
@@ -45,7 +47,9 @@ class Target:
     def use(self, entry: Entry[Recipe]) -> None:
         """Go on with these settings, on the same connection."""
         self.entry = entry
-        self.host = entry.settings.host_of(*self.session.account, self.secrets, self.address)
+        host = entry.settings.host_of(*self.session.account, self.secrets)
+        name = "" if entry.name == "local" else entry.name.rpartition("@")[2]
+        self.host = replace(host, address=self.address, name=name, to_remember=to_remember(entry))
         self.steps = steps_of(entry, self.host)
         self.reader = Reader(entry.settings.log_format)
         self.service = service_of(self.steps)

@@ -3,7 +3,7 @@
 import collections
 import functools
 import itertools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, Generic, NamedTuple
 
@@ -42,12 +42,16 @@ class Draft(Generic[S]):
         """Work out what to save of this entry. `instances` are the others that its host has."""
         inventory = self.inventory
         recipe = entry.given["recipe"] if self.with_recipe or "recipe" in entry.overrides else ""
-        wanted = inventory.entry(entry.name, recipe, entry.overrides)
+        has_base = bool(entry.remembered) or entry.asks_host  # then an entry needs more than the command line sets
+        wanted = entry if has_base else inventory.entry(entry.name, recipe, entry.overrides)
         name = inventory.known_as(entry.name)
         is_second = self.describes_another(name, wanted, instances)
         if is_second:
             name = self.name_for_second(name, wanted)
-            values = differences(plain(inventory.entry(name, "", {}).given), plain(wanted.given))
+        if is_second or has_base:
+            values = differences(plain(inventory.entry(name, wanted.given["recipe"], {}).given), plain(wanted.given))
+            if wanted.given["recipe"] != inventory.usual_recipe:
+                values = {"recipe": wanted.given["recipe"], **values}
         else:
             values = plain(entry.overrides) | ({"recipe": recipe} if recipe else {})
         return Addition(name, *self.secrets.split(values), wanted.settings, is_second)
@@ -71,7 +75,7 @@ class Draft(Generic[S]):
         instance = wanted.settings.instance_name
         if name := self.names_by_server.get(server_of(wanted)):
             return name
-        stem = f"{host.rpartition('@')[2].replace(':', '-')}-{instance}"
+        stem = name_of_second(host, instance)
         names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
         return next(name for name in names if name not in self.inventory.names and name not in self.inventory.members)
 
@@ -124,6 +128,11 @@ class Draft(Generic[S]):
         return paths[-1], {}
 
 
+def name_of_second(host: str, instance: str) -> str:
+    """Return the usual name of the entry for one of a host's several servers."""
+    return f"{host.rpartition('@')[2].replace(':', '-')}-{instance}"
+
+
 def shared_addition(additions: list[Addition | None]) -> Addition | None:
     """Return the first, if all are to add the same values to entries that exist."""
     first = additions[0]
@@ -163,11 +172,3 @@ def differences(old: Values, new: Values) -> Values:
         if value not in (old.get(key), {}):
             found[key] = value
     return found
-
-
-def dotted(values: Values) -> Iterator[str]:
-    for key, value in values.items():
-        if isinstance(value, dict):
-            yield from (f"{key}.{inner}" for inner in dotted(value))
-        else:
-            yield key

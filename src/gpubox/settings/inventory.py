@@ -1,9 +1,13 @@
-"""Which hosts are meant, and each one's settings: recipe defaults < defaults < group < host < --set."""
+"""Which hosts are meant, and each one's settings: recipe defaults < defaults < group < host < --set.
+
+For a host with no entry, what the host remembers stands in place of the group and the host.
+"""
 
 import contextlib
+import functools
 import os
 import posixpath
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -14,11 +18,13 @@ from gpubox.onhost.runtime.errors import Failure
 from gpubox.settings import document, inventory_files, references
 from gpubox.settings.common import Invalid, Serve, Settings, split_destination
 from gpubox.settings.document import plain, usage_error
-from gpubox.settings.layers import folder_of, layered, merge, only, with_absolute_paths, written_key
+from gpubox.settings.layers import folder_of, layered, merge, only, with_absolute_paths, without, written_key
 from gpubox.settings.validation import fields, keys_of, validate
 
 S = TypeVar("S", bound=Settings)
 EVERY = "all"
+OF_THE_BOX = ("ssh", "network", "alerts")  # what an entry gives to a server of its box that it does not describe
+SSH_PORT = 22
 
 
 class Entry(msgspec.Struct, Generic[S], frozen=True):
@@ -27,6 +33,8 @@ class Entry(msgspec.Struct, Generic[S], frozen=True):
     given: dict[str, Any]  # all that was written, without the recipe's defaults
     overrides: dict[str, Any]  # the part of it that came from --set
     warnings: list[str]
+    remembered: dict[str, Any] | None = None  # what it has from the host. None if the inventory is the whole truth
+    asks_host: bool = False  # it is only good for connecting, and the host has to say which server is meant
 
 
 class Named(msgspec.Struct, Generic[S], frozen=True):
@@ -147,7 +155,7 @@ class Inventory(Generic[S]):
     def implied(self, name: str, chosen: str, wanted: str, why: str) -> str:
         """Return `wanted`, which the flag `why` implies. Fail if --recipe, a group or the host names another."""
         written = self.written(self.known_as(name))
-        recipe = locate(chosen, Path(), *self.folders) or self.last_named(written)
+        recipe = self.located(chosen) or self.last_named(written)
         if recipe and self.find(recipe, "--recipe").name == wanted:
             return recipe
         if chosen or self.last_named(written[1:]):
@@ -156,9 +164,55 @@ class Inventory(Generic[S]):
         return wanted
 
     def known_as(self, name: str) -> str:
-        """Return the name of the entry that USER@NAME:PORT means."""
-        address: str = split_destination(name)["address"]
-        return name if name in self.names or address not in self.names else address
+        """Return the name of the entry that USER@NAME:PORT or USER@ADDRESS:PORT means, or else the name as it is."""
+        if name in self.names or not name:
+            return name
+        destination = split_destination(name)
+        address: str = destination["address"]
+        return address if address in self.names else next(iter(self.names_at(destination)), name)
+
+    @functools.cached_property
+    def destinations(self) -> dict[str, dict[str, Any]]:
+        """The `ssh` settings of each entry."""
+        found = {}
+        for name in self.names:
+            ssh: dict[str, Any] = {}
+            for layer in self.validated(self.written(name)):
+                ssh |= layer.values.get("ssh", {})
+            found[name] = ssh if "address" in ssh else split_destination(name) | ssh
+        return found
+
+    def names_at(self, destination: dict[str, Any]) -> list[str]:
+        """Return the entries for this address and port. With no port, the only one that entries have there counts."""
+        address = destination["address"].lower()
+        there = {name: ssh for name, ssh in self.destinations.items() if ssh["address"].lower() == address}
+        ports = {ssh.get("port", SSH_PORT) for ssh in there.values()}
+        port = destination.get("port") or (min(ports) if len(ports) == 1 else SSH_PORT)
+        return [name for name, ssh in there.items() if ssh.get("port", SSH_PORT) == port]
+
+    def names_for(self, name: str, whole_box: bool) -> list[str]:
+        """Return what --host NAME means in the inventory. An address, or `whole_box`, means every entry of the box."""
+        known = self.known_as(name)
+        if known not in self.names:
+            return []
+        is_by_name = known in (name, split_destination(name)["address"])
+        if is_by_name and not whole_box:
+            return [name]
+        user = "" if name in self.names else split_destination(name).get("user")
+        names = self.names_at({"port": SSH_PORT, **self.destinations[known]})
+        return [name] if len(names) == 1 else [f"{user}@{each}" if user else each for each in names]
+
+    @property
+    def usual_recipe(self) -> str:
+        """The recipe of a host that has no entry."""
+        return self.last_named(self.written("")) or self.default
+
+    def located(self, recipe: str) -> str:
+        """Return a recipe of the command line by its name, or by its file's full path."""
+        return locate(recipe, Path(), *self.folders)
+
+    def named(self, recipe: str) -> Named[S]:
+        return self.find(self.located(recipe), "--recipe")
 
     def others(self, names: Sequence[str]) -> Iterator[Entry[S]]:
         """Yield the entries besides these.
@@ -171,10 +225,29 @@ class Inventory(Generic[S]):
                 with contextlib.suppress(Failure):
                     yield self.entry(name, "", {})
 
-    def entry(self, name: str, chosen: str, overrides: dict[str, Any]) -> Entry[S]:
-        """Return a host's settings. `chosen` is the recipe that the command line names, if any."""
+    def layers_of(self, name: str, remembered: Layer | None, unset: Collection[str]) -> list[Layer]:
+        """Return the defaults and then the host's own layers, which lose the keys that are `unset`."""
         layers = self.validated(self.written(self.known_as(name)))
-        on_command_line = locate(chosen or str(overrides.get("recipe", "")), Path(), *self.folders)
+        defaults = layers[: len(self.files)]
+        own = [replace(layer, values=without(layer.values, unset)) for layer in layers[len(self.files) :]]
+        if not remembered:
+            return [*defaults, *own]
+        of_box = [replace(layer, values=only(layer.values, OF_THE_BOX)) for layer in own]
+        kind = self.find(remembered.recipe, self.where).kind
+        values = validate(without(remembered.values, unset), kind, f"what {name} remembers")
+        return [*defaults, *of_box, Layer(remembered.recipe, values)]
+
+    def entry(
+        self,
+        name: str,
+        chosen: str,
+        overrides: dict[str, Any],
+        remembered: Layer | None = None,
+        unset: Collection[str] = (),
+    ) -> Entry[S]:
+        """Return a host's settings. `chosen` is the recipe that the command line names, if any."""
+        layers = self.layers_of(name, remembered, unset)
+        on_command_line = self.located(chosen or str(overrides.get("recipe", "")))
         written_recipe = on_command_line or layers[-1].recipe
         recipe = self.find(written_recipe, "--recipe")
         given, left_out = self.merged(layers, recipe)
@@ -185,7 +258,8 @@ class Inventory(Generic[S]):
         warnings = []
         if name and left_out:
             warnings.append(f"leaving out settings written for another recipe: {', '.join(dict.fromkeys(left_out))}")
-        return Entry(name, self.to_settings(given, recipe), given, changes, warnings)
+        from_host = layers[-1].values if remembered else None
+        return Entry(name, self.to_settings(given, recipe), given, changes, warnings, from_host)
 
     def with_destination(self, name: str, given: dict[str, Any]) -> dict[str, Any]:
         """Take the address from the entry's name if it has none. A user or a port that --host adds outranks its own."""

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -56,11 +56,7 @@ def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
         value: Any = written if is_raw else document.parse(written, f"--set {path}")
         if value is None:
             raise usage_error("--set", f"{path} has no value")
-        for name in reversed(path.split(".")):
-            key = Key(name)
-            key.origin = "--set"
-            value = {key: value}
-        layer = merge(layer, value)
+        layer = merge(layer, nested(path, value))
     return layer
 
 
@@ -82,6 +78,34 @@ def only(values: dict[str, Any], keys: Collection[str], prefix: str = "") -> dic
         elif isinstance(value, dict) and (inner := only(value, keys, f"{prefix}{name}.")):
             kept[name] = inner
     return kept
+
+
+def without(values: dict[str, Any], keys: Collection[str], prefix: str = "") -> dict[str, Any]:
+    """Return the values but for these dotted keys, and for any section that they leave empty."""
+    kept = {}
+    for name, value in values.items():
+        rest = without(value, keys, f"{prefix}{name}.") if isinstance(value, dict) else value
+        is_emptied = value != {} and rest == {}
+        if prefix + name not in keys and not is_emptied:
+            kept[name] = rest
+    return kept
+
+
+def nested(dotted_key: str, value: Any) -> dict[str, Any]:
+    """Return the layer of the command line that sets only this key."""
+    for name in reversed(dotted_key.split(".")):
+        key = Key(name)
+        key.origin = "--set"
+        value = {key: value}
+    return dict(value)
+
+
+def dotted(values: dict[str, Any]) -> Iterator[str]:
+    for key, value in values.items():
+        if isinstance(value, dict):
+            yield from (f"{key}.{inner}" for inner in dotted(value))
+        else:
+            yield key
 
 
 def written_key(data: Any, dotted: str) -> str:

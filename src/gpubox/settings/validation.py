@@ -17,6 +17,15 @@ from gpubox.settings.common import Section
 from gpubox.settings.document import plain, usage_error
 from gpubox.settings.secrets import SECRET_SECTION, VARIABLES
 
+# What other programs call a setting.
+SYNONYMS = {
+    **dict.fromkeys(["ctx", "ctx_size", "n_ctx", "num_ctx", "context_length", "context_size"], "context"),
+    **dict.fromkeys(["parallel", "np", "num_parallel", "concurrency"], "slots"),
+    **dict.fromkeys(["ngl", "n_gpu_layers", "num_gpu"], "gpu_layers"),
+    **dict.fromkeys(["gpu", "gpus", "cards"], "devices"),
+    "alias": "model_name",
+}
+SIZES = r"context|tokens|_len$"  # the settings that take a number such as 32k
 SECRETS = r"password|passwd|api.?key|^token$"
 
 
@@ -59,7 +68,7 @@ def validate(data: Any, section: type, where: str, prefix: str = "") -> dict[str
         here = getattr(name, "origin", where)
         key = prefix + name
         if name not in known:
-            raise usage_error(here, f"unknown key {key}; {suggestion(name, section)}")
+            raise usage_error(here, f"unknown key {key}; {suggestion(name, section, here)}")
         if key == SECRET_SECTION:
             checked[name] = validate_secret(value, known[name], here)
         elif is_section(known[name]):
@@ -78,16 +87,35 @@ def validate_secret(data: Any, section: type, where: str) -> dict[str, Any]:
         raise usage_error(where, f"expected {form}; what is there is not shown, since it may hold a token") from None
 
 
-def suggestion(name: str, section: type) -> str:
+def require_key(key: str, section: type, where: str) -> None:
+    """Refuse a dotted key that is no setting, no section, and no part of a setting such as serve.environment."""
+    for name in key.split("."):
+        if not is_section(section):
+            return
+        if name not in fields(section):
+            raise usage_error(where, f"unknown key {key}; {suggestion(name, section, where)}")
+        section = fields(section)[name]
+
+
+def expanded(size: str) -> str:
+    """Spell out a count such as 32k or 1M, in which k is 1024."""
+    found = re.fullmatch(r"(?i)([0-9]{1,9})([km])", size)
+    return str(int(found[1]) << {"k": 10, "m": 20}[found[2].lower()]) if found else size
+
+
+def suggestion(name: str, section: type, where: str) -> str:
     if re.search(SECRETS, name):
         return f"secrets stay out of the inventory; use one of {', '.join(VARIABLES.values())}"
     if name.startswith("ansible_"):
         return "that is Ansible's; here a host has ssh: {address: ..., user: ..., port: ...}"
     if ":" in name:
         return "a colon needs a space after it"
-    deeper = [key for key in keys_of(section) if key == name or key.endswith(f".{name}")]
-    if deeper:
-        return f"did you mean {' or '.join(deeper)}, indented under its section?"
+    word = SYNONYMS.get(name.replace("-", "_"), name.replace("-", "_"))
+    keys = [key for key in keys_of(section) if f".{key}".endswith(f".{word}")]
+    keys = keys or [key for key in keys_of(section) if word in key.rpartition(".")[2].split("_")]
+    if keys:
+        is_misplaced = "." in keys[0] and not where.startswith("--")
+        return f"did you mean {' or '.join(keys)}{', indented under its section' if is_misplaced else ''}?"
     return nearest(name, fields(section))
 
 
@@ -112,6 +140,8 @@ def reshaped(value: Any, types: list[Any], key: str) -> Any:
     """Split a text where a list is wanted, and prefer a number where a text would do too."""
     if isinstance(value, str) and any(typing.get_origin(kind) is list for kind in types):
         return shlex.split(value) if key.endswith("_args") else re.split(r"[,\s]+", value.strip())
+    if isinstance(value, str) and int in types and re.search(SIZES, key):
+        return expanded(value)
     if isinstance(value, str) and value.isdecimal() and int in types and str in types:
         return int(value)
     if isinstance(value, list):

@@ -193,6 +193,8 @@ class Service(Step[service.Facts]):
             "may_open": self.settings.auth == "none",
             "watch": self.watch(context, drift.wanted),
             "alert": host.alerts.command,
+            "box": host.name,
+            "settings": host.to_remember,
             "keep": self.settings.keep_releases,
             "force": context.force,
             "restart": restart,

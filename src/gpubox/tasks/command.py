@@ -16,11 +16,14 @@ from invoke.tasks import Task
 from gpubox.onhost.runtime.errors import FAILED
 
 HELP = {  # by the flag, or by the task and the flag
-    "host": "An inventory name or group, all, an ssh_config alias, [user@]address[:port], local, or a comma list.",
+    "host": "An inventory name or group, all, an ssh_config alias, [user@]address[:port], local, or a comma list. "
+    "Default: GPUBOX_HOST.",
+    "instance": "Which of the box's servers, if it has several.",
     "inventory": "An inventory file. Repeatable; later ones win. Default: GPUBOX_INVENTORY, or inventories/hosts.yml.",
-    "recipe": "An installed recipe's name, or a FILE.py. Default: the inventory's, or ninfer.",
+    "recipe": "An installed recipe's name, or a FILE.py. Default: the inventory's, or the host's, or ninfer.",
     "model": "Serve this GGUF model with llama.cpp: OWNER/NAME, OWNER/NAME:QUANT, a link, or a path on the host.",
     "set": "Override a setting: key.path=value, the value being YAML. Repeatable.",
+    "unset": "Take a setting back to its default, on a host that remembers it. Repeatable.",
     "json": "Write one JSON document to stdout, and nothing else there.",
     "forks": "How many hosts to work on at once. Default: 10.",
     "batch": "Change this many hosts at a time, and stop after the first batch that fails.",
@@ -53,7 +56,9 @@ HELP = {  # by the flag, or by the task and the flag
     "prompt_tokens": "How long a prompt to send, by the engine's count. Default: 1024.",
     "output_tokens": "How long an answer to ask for. Default: 256.",
     "gpus": "With no host: how many cards, and the GiB of each, as 2x16.",
-    "add": "Make a key for the person of this name, and print it. It cannot be shown again.",
+    "add": "Serve --model beside the box's other models, at the same address and with the same keys.",
+    "text": "What to ask. It needs no flag before it. Default: standard input, or a conversation.",
+    "keys add": "Make a key for the person of this name, and print it. It cannot be shown again.",
     "revoke": "Stop this person's key from working.",
     "ca": "Print the box's certificate authority, for clients to trust.",
     "fetch to": "Also put the model's files, under their own names, in this folder.",
@@ -61,14 +66,16 @@ HELP = {  # by the flag, or by the task and the flag
 }
 COMMON: dict[str, object] = {
     "host": None,
+    "instance": "",
     "inventory": None,
     "recipe": "",
     "model": "",
     "set": None,
+    "unset": None,
     "json": False,
     "forks": "",
 }
-REPEATABLE = ["host", "inventory", "set", "skip_check"]
+REPEATABLE = ["host", "inventory", "set", "unset", "skip_check"]
 
 
 class Described(Task[Any]):

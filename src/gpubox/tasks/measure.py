@@ -6,37 +6,39 @@ import functools
 from typing import TYPE_CHECKING
 
 from gpubox.onhost.runtime.errors import USAGE, Failure
+from gpubox.operations.scope import Scope
 from gpubox.tasks.command import command
 from gpubox.tasks.provision import via_of
 
 if TYPE_CHECKING:
     from gpubox.onhost.measure.bench import Load
+    from gpubox.runner.target import Target
     from gpubox.tasks.request import Request
 
 MOST_CLIENTS = 256
 
 
 @command
-def fit(request: Request, gpus: str = "", via: str = "") -> None:
+def fit(request: Request, gpus: str = "", via: str = "", add: bool = False) -> None:
     """Say which quants of a GGUF model fit the cards, before any download. Changes nothing."""
     from gpubox.operations import fit
 
     if via not in ("", "controller"):
         raise Failure(f"--via takes only controller, not {via!r}", code=USAGE)
-    if bool(gpus) == bool(request.host):
+    if (gpus and request.host) or not (gpus or request.hosts):
         raise Failure("say which cards: those of a --host, or else by --gpus, as --gpus 2x16", code=USAGE)
     if gpus:
         emit = functools.partial(request.console.show, "")
-        provision = functools.partial(request.provision, "")
+        provision = functools.partial(request.provision, "", "")
         request.document = fit.for_described_cards(request.entry(), request.secrets, gpus, emit, provision)
         return
     way = via_of(via, offline=False, force=False, hosts=0)
-    entries = request.entries()
-    for entry in entries:
-        fit.require_model(entry, request.secrets)
-    request.on_hosts(
-        lambda target: fit.on_host(target, way, functools.partial(request.provision, target.entry.name)), entries
-    )
+    request.adds = add
+
+    def work(target: Target) -> None:
+        fit.on_host(target, way, functools.partial(request.provision, target.result.host, target.result.instance))
+
+    request.on_hosts(work, request.entries(Scope.NEW_OR_ONE, lambda entry: fit.require_model(entry, request.secrets)))
 
 
 def load_of(clients: int, prompt_tokens: str, output_tokens: str) -> Load:
@@ -59,7 +61,7 @@ def bench(
 
     count = number("runs", runs, 3)
     load = load_of(number("clients", clients, 1, MOST_CLIENTS), prompt_tokens, output_tokens)
-    request.on_hosts(lambda target: bench.measure(target, count, load), table=False)
+    request.on_hosts(lambda target: bench.measure(target, count, load), Scope.ONE_THAT_CHATS, table=False)
     if rows := bench.table(request.results):
         request.console.table(rows)
 
@@ -81,6 +83,6 @@ def tune(
 
     load = load_of(number("clients", clients, 0, MOST_CLIENTS), prompt_tokens, output_tokens)
     wish = tune.TuneOptions(load, number("minutes", minutes, 10, most=24 * 60), lossy)
-    entries = request.changing().entries(may_create=save)
+    entries = request.changing().entries(Scope.ONE, may_create=save)
     with request.saving(entries, save) as saver:
         request.on_hosts(lambda target: tune.tune(target, wish, None if yes else request.confirm, saver), entries)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from gpubox.operations.scope import Scope
 from gpubox.tasks.command import command, split
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ def _fetch(request: Request, only: str = "", force: bool = False, to: str = "") 
     from gpubox.operations import fetch
 
     fetch.fill(
-        request.changing().entries(needs_host=False),
+        request.changing().entries(Scope.OFFLINE),
         request.secrets,
         request.console,
         request.results,

@@ -7,6 +7,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from gpubox.onhost.runtime.errors import USAGE, Failure
+from gpubox.operations.scope import Scope
 from gpubox.tasks.command import command
 
 if TYPE_CHECKING:
@@ -17,29 +18,29 @@ if TYPE_CHECKING:
 
 @command
 def status(request: Request, check: bool = False, alert: bool = False) -> None:
-    """Show the service, its release, model and flags, the GPUs, free disk, running jobs and the last error."""
+    """Show each model with its base URL and state, the GPUs, free disk, running jobs and the last error."""
     from gpubox.operations import status
 
     if alert and not check:
         raise Failure("--alert goes with --check", code=USAGE)
     if check:
-        return request.on_hosts(lambda target: status.check(target, alert), table=False)
-    entries = request.entries()
-    request.on_hosts(status.show if len(entries) == 1 else status.collect, entries, table=False)
-    if len(entries) > 1:
-        request.console.table(status.table(request.results))
+        return request.on_hosts(lambda target: status.check(target, alert), Scope.ALL, table=False)
+    request.on_hosts(status.collect, Scope.ALL, table=False)
+    for event in status.report(request.results):
+        request.console.width = 0
+        request.console.show(request.results[0].label, event)
 
 
 @command
 def logs(request: Request, follow: bool = False, step: str = "", lines: str = "") -> None:
     """Show the server's log, or a step's."""
-    from gpubox.operations.logs import show
+    from gpubox.operations.logs import Tails
     from gpubox.tasks.request import number
 
-    count = number("lines", lines, 50)
+    tails = Tails(step, number("lines", lines, 50))
     if follow and not request.forks:
         request.forks = "1000"  # or the hosts past the tenth would never get a turn
-    request.on_hosts(lambda target: show(target, step, count, follow), table=False)
+    request.on_hosts(tails.show, Scope.ALL, table=False, afterwards=tails.follow if follow else None)
 
 
 @command
@@ -51,14 +52,14 @@ def doctor(request: Request, log: str = "") -> None:
         request.document = doctor.of_logs(log, request.recipes(), lambda event: request.console.show("", event))
         request.code = int(request.document["fault"])
     else:
-        request.on_hosts(doctor.of_host)
+        request.on_hosts(doctor.of_host, Scope.ALL)
 
 
 def control(verb: str, purpose: str) -> Task[Any]:
     def run(request: Request, batch: str = "") -> None:
         from gpubox.operations import control
 
-        request.changing().on_hosts(lambda target: control.service(target, verb), batch=batch)
+        request.changing().on_hosts(lambda target: control.service(target, verb), Scope.ONE, batch)
 
     run.__doc__ = purpose
     return command(run, verb)
@@ -76,7 +77,7 @@ def releases(request: Request) -> None:
     """List the kept releases, what each changed, and which one runs."""
     from gpubox.operations import releases
 
-    request.on_hosts(releases.show, table=False)
+    request.on_hosts(releases.show, Scope.ALL, table=False)
 
 
 @command
@@ -86,7 +87,7 @@ def rollback(request: Request, batch: str = "", to: str | None = None) -> None:
 
     if to == "":
         raise Failure("--to needs a release's id", code=USAGE)
-    request.changing().on_hosts(lambda target: control.service(target, "rollback", to or ""), batch=batch)
+    request.changing().on_hosts(lambda target: control.service(target, "rollback", to or ""), Scope.ONE, batch)
 
 
 @command
@@ -94,7 +95,7 @@ def cancel(request: Request) -> None:
     """Stop the host's jobs, keeping their progress. dpkg and a cutover are left to finish."""
     from gpubox.operations import control
 
-    request.changing().on_hosts(control.cancel)
+    request.changing().on_hosts(control.cancel, Scope.ONE)
 
 
 @command
@@ -102,7 +103,7 @@ def disk(request: Request) -> None:
     """Show what gpubox holds on a host, with sizes, and what each thing is still needed by."""
     from gpubox.operations import disk
 
-    request.on_hosts(disk.show, table=False)
+    request.on_hosts(disk.show, Scope.ALL, table=False)
 
 
 @command
@@ -118,7 +119,7 @@ def prune(request: Request, yes: bool = False, dry_run: bool = False, cache: boo
     else:
         from gpubox.operations import disk
 
-        request.on_hosts(lambda target: disk.prune(target, confirm, dry_run))
+        request.on_hosts(lambda target: disk.prune(target, confirm, dry_run), Scope.ONE)
 
 
 @command
@@ -126,7 +127,7 @@ def uninstall(request: Request, purge: bool = False, yes: bool = False) -> None:
     """Remove the service and what was added for it. The driver and apt's packages stay."""
     from gpubox.operations.uninstall import uninstall
 
-    request.changing().on_hosts(lambda target: uninstall(target, purge, None if yes else request.confirm))
+    request.changing().on_hosts(lambda target: uninstall(target, purge, None if yes else request.confirm), Scope.ONE)
 
 
 @command
@@ -142,12 +143,12 @@ def keys(request: Request, add: str | None = None, revoke: str | None = None, ca
     if add is not None:
         keys.require_name(add)
         key = new_key()
-        request.changing().on_hosts(lambda target: keys.add(target, add, key))
+        request.changing().on_hosts(lambda target: keys.add(target, add, key), Scope.ANY)
     elif revoke is not None:
         keys.require_name(revoke)
-        request.changing().on_hosts(lambda target: keys.revoke(target, revoke))
+        request.changing().on_hosts(lambda target: keys.revoke(target, revoke), Scope.ANY)
     else:
-        request.on_hosts(keys.authority if ca else keys.show, table=False)
+        request.on_hosts(keys.authority if ca else keys.show, Scope.ANY, table=False)
     if not request.json:
         request.console.write(keys.printed(request.results), sys.stdout)
 
@@ -158,6 +159,6 @@ def export(request: Request) -> None:
     from gpubox.operations import export
 
     request.console.out = sys.stderr  # stdout is the inventory alone
-    request.on_hosts(export.collect, table=False)
+    request.on_hosts(export.collect, Scope.ALL, table=False)
     if not request.json:
-        request.console.write(export.inventory(request.results), sys.stdout)
+        request.console.write(export.inventory(request.results, request.read_inventory().members), sys.stdout)

@@ -6,6 +6,7 @@ import contextlib
 from typing import TYPE_CHECKING, Any
 
 from gpubox.onhost.runtime.errors import USAGE, Failure
+from gpubox.operations.scope import Scope
 from gpubox.tasks.command import command, split
 
 if TYPE_CHECKING:
@@ -46,7 +47,8 @@ def check_steps(request: Request, entry: Entry[Recipe], options: Options, save: 
 
     _, steps = assemble.from_settings(entry, request.secrets)
     chosen = plan.choose(steps, options, entry.settings.recipe)
-    plan.require_settings(steps, chosen)
+    if not entry.asks_host:
+        plan.require_settings(steps, chosen)
     if save and assemble.service_of(steps) not in chosen:
         message = "--save writes settings only once the server runs them, so the service must be among the steps"
         raise Failure(message, code=USAGE)
@@ -89,6 +91,7 @@ def run_steps(
     batch: str = "",
     save: bool = False,
     yes: bool = False,
+    add: bool = False,
 ) -> None:
     """Take a box from a bare OS to a server that has answered a request. Safe to run again at any time."""
     from gpubox.runner.first_key import FirstKey
@@ -104,15 +107,15 @@ def run_steps(
         skipped_checks=known_checks(skip_check),
         confirm=None if yes else request.confirm,
     )
-    entries = request.entries(may_create=save)
-    for entry in entries:
-        check_steps(request, entry, options, save)
+    request.adds = add
+    entries = request.entries(Scope.NEW_OR_ONE, lambda entry: check_steps(request, entry, options, save), save)
     way = via_of(via, offline, force, len(entries))
     first_key = None if options.dry_run else FirstKey()
 
     def work(target: Target) -> None:
         from gpubox.runner import apply, summary
 
+        summary.show_remembered(target)
         apply.Run(target, options, way).run()
         summary.show(target, len(entries) > 1, first_key, None if options.dry_run else saver)
 
@@ -130,7 +133,7 @@ def step_task(name: str) -> Task[Any]:
         return help.of_step(name)
 
     run.__wrapped__ = run_steps  # type: ignore[attr-defined]
-    unused = [flag for flag in ("only", "from_", "serial", "reboot", "save", "yes") if flag not in STEPS[name]]
+    unused = [flag for flag in ("only", "from_", "serial", "reboot", "save", "yes", "add") if flag not in STEPS[name]]
     task = command(run, name, without=tuple(unused))
     task.describe = describe
     return task
@@ -148,9 +151,10 @@ STEP_TASKS = [step_task(name) for name in STEPS]
 
 
 @command
-def preflight(request: Request, skip_check: list[str] | None = None) -> None:
+def preflight(request: Request, skip_check: list[str] | None = None, add: bool = False) -> None:
     """Say whether a host is fit, with every problem and its fix. Changes nothing."""
     from gpubox.runner.preflight import check_host
 
     skipped = known_checks(skip_check)
-    request.on_hosts(lambda target: check_host(target, skipped))
+    request.adds = add
+    request.on_hosts(lambda target: check_host(target, skipped), Scope.NEW_OR_ONE)

@@ -3,32 +3,42 @@
 import contextlib
 import functools
 import json
+import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from gpubox.onhost.runtime.errors import INTERRUPTED, USAGE, Failure
+from gpubox.operations import by_inventory
+from gpubox.operations.scope import Scope
+from gpubox.operations.wish import Wish
 from gpubox.recipe import Recipe
-from gpubox.registry import DEFAULT, MODEL_FLAG_RECIPE, RECIPES
+from gpubox.registry import DEFAULT, RECIPES
 from gpubox.report import results
 from gpubox.report.console import Console, ask_user
 from gpubox.report.events import Note, Output, Result, Stopped
 from gpubox.runner import boxes
 from gpubox.settings import inventory_files
 from gpubox.settings.inventory import Entry, Inventory
-from gpubox.settings.layers import merge, parse_overrides
+from gpubox.settings.layers import parse_overrides
 from gpubox.settings.model_flag import parse_model
 from gpubox.settings.save import Saver
 from gpubox.settings.secrets import Secrets
+from gpubox.settings.validation import expanded
 from gpubox.tasks.command import split
 from gpubox.tasks.flags import Flags
 
 if TYPE_CHECKING:
+    from gpubox.remote.session import Session
     from gpubox.runner.fleet import Fleet, Work
+    from gpubox.runner.target import Target
+
+HOST_VARIABLE = "GPUBOX_HOST"
 
 
 def number(flag: str, written: str, default: int, most: int = 10**9 - 1) -> int:
+    written = expanded(written) if flag.endswith("tokens") else written
     if written and not re.fullmatch(r"[1-9][0-9]{0,8}", written):
         raise Failure(f"--{flag} takes a whole number from 1 up, not {written!r}", code=USAGE)
     if int(written or 0) > most:
@@ -42,11 +52,13 @@ class Request(Flags):
         self.results: list[Result] = []
         self.document: dict[str, Any] | None = None  # for a task whose JSON is not about a list of hosts
         self.fleet: Fleet | None = None
+        self.unlisted: set[str] = set()  # the hosts that the inventory does not name
+        self.may_start_jobs = False
         self.code = 0
         failure = None
         for stream in (sys.stdout, sys.stderr):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
-        self.console = Console(sys.stderr if self.json else sys.stdout, str, self.command)
+        self.console = Console(sys.stderr if self.json else sys.stdout, str, self)
         try:
             self.secrets = Secrets()
             self.console.redact = self.secrets.redact
@@ -56,11 +68,8 @@ class Request(Flags):
         except KeyboardInterrupt:
             self.console.drop_bars("")
             print(file=sys.stderr)  # past the terminal's ^C
-            failure = Failure(
-                "interrupted",
-                f"the host's jobs are still running; to attach to them:\n{self.command('', '')}",
-                code=INTERRUPTED,
-            )
+            to_go_on = f"the host's jobs are still running; to attach to them:\n{self.command('', '')}"
+            failure = Failure("interrupted", to_go_on if self.may_start_jobs else "", code=INTERRUPTED)
             for result in self.results:
                 if not (result.code or result.seconds):  # it has not ended
                     result.code = INTERRUPTED
@@ -79,7 +88,9 @@ class Request(Flags):
     def for_output(self, value: Any, host: str = "") -> Any:
         """Return the JSON document with its commands spelt out and its secrets redacted."""
         if isinstance(value, dict):
-            return {key: self.for_output(item, value.get("host", host)) for key, item in value.items()}
+            if "ok" in value:  # a host's result
+                host = Result(value["host"], instance=value.get("instance", "")).label
+            return {key: self.for_output(item, host) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return [self.for_output(item, host) for item in value]
         return self.console.redact(self.console.spell(value, host)) if isinstance(value, str) else value
@@ -100,71 +111,132 @@ class Request(Flags):
         if not save:
             yield None
             return
+        if self.unset and not all(entry.asks_host for entry in entries):
+            raise Failure("--save does not remove a setting", "take it out of the inventory yourself", code=USAGE)
         read_inventory = functools.partial(self.read_inventory, may_create=True)
-        saver = Saver(read_inventory, split(self.host), self.secrets, with_recipe=bool(self.recipe))
+        saver = Saver(read_inventory, self.hosts, self.secrets, with_recipe=bool(self.recipe))
         saver.require_savable(entries)
         try:
             yield saver
         finally:
             saver.save(lambda text: self.console.show("", Output(text)))
 
-    def entries(self, needs_host: bool = True, may_create: bool = False) -> list[Entry[Recipe]]:
-        inventory = self.read_inventory(may_create)
-        names = inventory.select(self.host or ())
-        if needs_host and not names:
+    def wish(self, scope: Scope, may_create: bool = False) -> Wish:
+        if self.adds and not self.model:
+            raise Failure("--add goes with --model", code=USAGE)
+        return Wish(
+            inventory=self.read_inventory(may_create),
+            scope=scope,
+            recipe=self.recipe,
+            model=parse_model(self.model) if self.model else {},
+            overrides=parse_overrides(self.set or ()),
+            unset=split(self.unset),
+            instance=self.instance,
+            add=self.adds,
+        )
+
+    @property
+    def hosts(self) -> list[str]:
+        return split(self.host or [os.environ.get(HOST_VARIABLE, "")])
+
+    def entries(
+        self, scope: Scope, check: by_inventory.Check = lambda entry: None, may_create: bool = False
+    ) -> list[Entry[Recipe]]:
+        """Return an entry for each host. That of a host which the inventory lacks is settled once it is connected."""
+        wish = self.wish(scope, may_create)
+        inventory = wish.inventory
+        names = inventory.select(self.hosts)
+        if not names and scope is not Scope.OFFLINE:
             known = ", ".join([*inventory.hosts, *inventory.members][:20])
-            raise Failure("say which host, with --host", f"{inventory.where} has: {known}" if known else "", code=USAGE)
-        entries = [self.entry_of(inventory, name) for name in names or [""]]
-        for entry, warning in list(boxes.duplicates(entries, inventory.others(names) if names else ())):
+            message = f"say which host, with --host or {HOST_VARIABLE}"
+            raise Failure(message, f"{inventory.where} has: {known}" if known else "", code=USAGE)
+        entries = [entry for name in names or [""] for entry in by_inventory.before_connecting(wish, name, check)]
+        settled = [entry for entry in entries if not entry.asks_host]
+        others = inventory.others([entry.name for entry in settled]) if names and settled else ()
+        for entry, warning in list(boxes.duplicates(settled, others)):
             entry.warnings.append(warning)
         for entry in entries:
-            self.secrets.learn(entry.given)
-            for warning in entry.warnings:
-                self.console.show(entry.name, Note(warning, "warning"))
+            self.take(entry)
+        self.may_start_jobs = scope in (Scope.NEW_OR_ONE, Scope.ONE)
+        self.unlisted = {entry.name for entry in entries if entry.asks_host}
+        self.resolve = functools.partial(self.resolved, wish, check)
         return entries
+
+    def take(self, entry: Entry[Recipe]) -> None:
+        self.secrets.learn(entry.given)
+        for warning in entry.warnings:
+            self.console.show(entry.name, Note(warning, "warning"))
+
+    def resolved(
+        self, wish: Wish, check: by_inventory.Check, entry: Entry[Recipe], session: "Session"
+    ) -> list[tuple[Entry[Recipe], bool]]:
+        if not entry.asks_host or wish.scope is Scope.ANY:
+            return [(entry, False)]
+        from gpubox.operations import by_host
+
+        found = by_host.servers(wish, entry.name, session)
+        for each, _ in found:
+            check(each)
+            self.take(each)
+        return found
+
+    def command(self, task: str, host: str) -> str:
+        result = self.result_of(host)
+        return self.spelled(task, result.host, result.instance)
+
+    def can_repeat(self, fix: str, host: str) -> bool:
+        return self.outlasts(fix, has_entry=self.result_of(host).host not in self.unlisted)
+
+    def result_of(self, label: str) -> Result:
+        return next((result for result in self.results if result.label == label), Result(label))
 
     def every_entry(self) -> list[Entry[Recipe]]:
         """Return all the inventory's entries as they are written, and those that the command line describes."""
         inventory = self.read_inventory()
         if not (inventory.files or self.host):
             raise Failure("there is no inventory here to say what is needed", "name it with --inventory", code=USAGE)
-        described = self.entries(needs_host=False) if self.host or self.set or self.model or self.recipe else []
+        described = self.entries(Scope.OFFLINE) if self.host or self.set or self.model or self.recipe else []
         return [*(inventory.entry(name, "", {}) for name in inventory.names or [""]), *described]
 
-    def entry_of(self, inventory: Inventory[Recipe], name: str) -> Entry[Recipe]:
-        overrides = parse_overrides(self.set or ())
-        if not self.model:
-            return inventory.entry(name, self.recipe, overrides)
-        recipe = inventory.implied(name, self.recipe or str(overrides.get("recipe", "")), MODEL_FLAG_RECIPE, "--model")
-        return inventory.entry(name, recipe, merge({"recipe": recipe, **parse_model(self.model)}, overrides))
-
     def entry(self) -> Entry[Recipe]:
-        first, *more = self.entries(needs_host=False)
+        """Return the one entry of a task that does not connect."""
+        first, *more = self.entries(Scope.OFFLINE)
         if more:
             raise Failure("this task takes one host", code=USAGE)
         return first
 
     def on_hosts(
-        self, work: "Work", entries: list[Entry[Recipe]] | None = None, batch: str = "", table: bool = True
+        self,
+        work: "Work",
+        which: Scope | list[Entry[Recipe]],
+        batch: str = "",
+        table: bool = True,
+        afterwards: "Callable[[Sequence[Target]], object] | None" = None,
     ) -> None:
         forks = number("forks", self.forks, 10)
         size = number("batch", batch, 0)
         from gpubox.runner.fleet import Fleet
 
-        self.fleet = Fleet(entries or self.entries(), self.secrets, self.console)
+        entries = self.entries(which) if isinstance(which, Scope) else which
+        self.fleet = Fleet(entries, self.resolve, self.secrets, self.console)
+        self.fleet.afterwards = afterwards or self.fleet.afterwards
         self.results = self.fleet.results
         self.fleet.run(work, forks, size)
         self.console.drop_bars("")
         if table and len(self.results) > 1:
             self.console.table([[""] * 4, *results.table(self.results)])
 
-    def confirm(self, question: str) -> bool:
-        def read(question: str) -> str:
-            print(question, end="", file=sys.stderr, flush=True)
+    def read_line(self, prompt: str) -> str | None:
+        """Return what the user types, or None if there is no terminal or its input has ended."""
+
+        def read(prompt: str) -> str:
+            print(prompt, end="", file=sys.stderr, flush=True)
             return input()
 
-        answer = self.fleet.prompt(question, read) if self.fleet else ask_user(question, read)
-        return (answer or "").strip().lower() in ("y", "yes")
+        return self.fleet.prompt(prompt, read) if self.fleet else ask_user(prompt, read)
+
+    def confirm(self, question: str) -> bool:
+        return (self.read_line(question) or "").strip().lower() in ("y", "yes")
 
     def changing(self) -> "Request":
         """Refuse --dry, for a task that has no dry run."""

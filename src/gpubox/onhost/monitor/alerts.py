@@ -18,7 +18,7 @@ SECONDS = 20
 
 class Facts(TypedDict):
     present: bool  # the host has had a command
-    digest: str  # of that command and its user; "" if unknown or lost
+    digest: str  # of that command, its user and the box's name; "" if unknown or lost
     lost: bool
 
 
@@ -34,21 +34,21 @@ def inspect(server: Server) -> Facts:
     return {"present": bool(size or known), "digest": "" if lost else known.get("digest", ""), "lost": lost}
 
 
-def differ(facts: Facts, command: str | None, user: str) -> bool:
+def differ(facts: Facts, command: str | None, user: str, box: str) -> bool:
     if command == NONE:
         return facts["present"]
-    return bool(command) and facts["digest"] != files.digest(command, user)
+    return bool(command) and facts["digest"] != files.digest(command, user, box)
 
 
-def store(server: Server, command: str | None, user: str) -> None:
+def store(server: Server, command: str | None, user: str, box: str) -> None:
     """Store or remove the command. With None, the host keeps the one that it has."""
     if command == NONE:
         files.remove(alerts_file(server))
         files.remove(digest_file(server))
     elif command:
-        files.store(alerts_file(server), {"command": command, "user": user}, mode=0o600)
+        files.store(alerts_file(server), {"command": command, "user": user, "box": box}, mode=0o600)
         files.store(
-            digest_file(server), {"digest": files.digest(command, user), "size": files.size(alerts_file(server))}
+            digest_file(server), {"digest": files.digest(command, user, box), "size": files.size(alerts_file(server))}
         )
 
 
@@ -56,7 +56,8 @@ def send(server: Server, lines: list[str]) -> None:
     record = files.load(alerts_file(server))
     if not record:
         raise Failure("the host has no alerts.command", "set it, then: {inv} provision", code=NEEDS_PERSON)
-    message = "".join(f"{os.uname().nodename} {server['unit']}: {line}\n" for line in lines)
+    box = record.get("box") or os.uname().nodename
+    message = "".join(f"{box} {server['unit']}: {line}\n" for line in lines)
     error, output = run_command(record["command"], record["user"], message)
     if error:
         evidence = redaction.redact_output(output, record["command"]).splitlines()[-10:]

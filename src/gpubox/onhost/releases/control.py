@@ -8,7 +8,7 @@ from ..monitor import alerts, watchdog_state
 from ..runtime import backups, commands, files, permissions, stamps
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.redaction import NONE
-from ..server import access, engine_api, isolation, records
+from ..server import access, engine_api, isolation, records, remembered
 from ..server.spec import Server, restarts_stamp, stop_stamp
 from ..system import systemd, units
 from . import adoption, cutover, downtime, trial
@@ -103,7 +103,8 @@ def save_engine_keys(server: Server) -> None:
 
 def remove_state(server: Server, shared: bool) -> None:
     migrate.forget_key(server["state"])
-    alerts.store(server, NONE, "")
+    alerts.store(server, NONE, "", "")
+    files.remove(remembered.path_of(server["unit"], ""))
     files.remove(access.record_path(server["unit"]))
     files.remove(backups.record_of(server["state"]))
     if shared:

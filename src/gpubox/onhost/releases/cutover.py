@@ -12,8 +12,9 @@ from ..gateway.state import Frontend
 from ..monitor import alerts, watchdog_state
 from ..runtime import backups, commands, files, worker
 from ..runtime.errors import NEEDS_PERSON, Failure
-from ..server import access, engine_api, environment_file, isolation, logs, records
+from ..server import access, engine_api, environment_file, isolation, logs, records, remembered
 from ..server.records import Release
+from ..server.remembered import Remembered
 from ..server.running import process_of
 from ..server.spec import Server, Watch, restarts_stamp
 from ..system import apt_sources, systemd, units
@@ -34,6 +35,8 @@ class Change(TypedDict):
     may_open: bool  # serve.auth is none
     watch: Watch
     alert: str | None  # alerts.command
+    box: str  # its name in alerts
+    settings: Remembered | None
     keep: int  # releases
     force: bool
     restart: bool  # False when the running process is already right
@@ -58,6 +61,8 @@ def install(server: Server, change: Change, prerequisites: Prerequisites) -> Non
     variables = {**change["variables"], **held_secrets.values(server, change["kept_secrets"])}
     environment_file.write(server["state"], release["id"], variables)
     records.stage(server, release, change["origin"])
+    if not remembered.load(server["unit"], release["id"]):  # so that no commit is without them
+        remember(server, change)
     write_support_files(server, change)
     with discarding_on_failure(server, release):
         if restart:
@@ -70,9 +75,15 @@ def install(server: Server, change: Change, prerequisites: Prerequisites) -> Non
     tidy(server, change)
 
 
+def remember(server: Server, change: Change) -> None:
+    if change["settings"]:
+        remembered.store(server["unit"], change["release"]["id"], change["settings"])
+
+
 def tidy(server: Server, change: Change) -> None:
     """Do what follows a commit. The watchdog is told of the new release's cards only now."""
-    alerts.store(server, change["alert"], change["release"]["user"])
+    remember(server, change)
+    alerts.store(server, change["alert"], change["release"]["user"], change["box"])
     watchdog_state.install(server, change["watch"])
     if not change["frontend"]:
         registration.leave(server)  # an earlier, failed run may have set the gateway up for it

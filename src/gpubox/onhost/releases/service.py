@@ -8,11 +8,13 @@ import time
 from typing import Iterator, TypedDict
 
 from .. import migrate
+from ..artifacts.model_traits import Task
 from ..gateway import probe, server_keys
 from ..monitor import alerts, liveness, watchdog_state
 from ..runtime import files, permissions
-from ..server import access, engine_api, engine_key, environment_file, instances, isolation, records, spec
+from ..server import access, engine_api, engine_key, environment_file, instances, isolation, records, remembered, spec
 from ..server.records import Launch, Release
+from ..server.remembered import Remembered
 from ..server.running import process_of, variables_of
 from ..server.spec import ExpectedValue, Server, Watch, stop_stamp
 from ..system import card_order, firewall, processes, systemd, units
@@ -22,6 +24,8 @@ from . import adoption, held_secrets
 class Running(TypedDict):
     command: list[str]  # without the key
     port: int
+    model: str  # its id for clients
+    task: Task
     network: str  # as in `isolation.Placement`
     closed: bool  # it was started behind the gateway
     reported: dict[str, int]  # settings, as a person's server gives them
@@ -46,6 +50,7 @@ class Facts(TypedDict):
     recorded: access.Record  # whether the host has it as closed
     key_lost: bool  # the engine has had a key, and it cannot be found
     release: Release | None  # None when the unit is absent, or a person's
+    remembered: Remembered | None  # that release's settings
     intact: bool  # the release's program is there
     kept: int  # releases
     rejected: list[str]  # as in `History`
@@ -89,6 +94,8 @@ def inspect_process(
     return {
         "command": process.command,
         "port": process.port,
+        "model": process.model or ("" if is_frozen else engine_api.listed_model(process)),
+        "task": process.tasks[0],
         "network": process.network,
         "closed": process.closed,
         "reported": {} if process.promises or is_frozen else engine_api.read_settings(process, promises),
@@ -146,6 +153,7 @@ def inspect(
         "recorded": access.recorded(name),
         "key_lost": auth == "engine" and not can_find_key(server, unit, process),
         "release": release,
+        "remembered": remembered.load(name, release["id"]) if release else None,
         "intact": records.is_intact(release),
         "kept": len(past["releases"]),
         "rejected": past["rejected"],

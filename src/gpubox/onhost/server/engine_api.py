@@ -77,6 +77,11 @@ def models_in(reply: str) -> list[str]:
     return [entry.get("id") for entry in json_at(reply, "data") or []]
 
 
+def listed_model(process: Process) -> str:
+    """Return the id that the engine lists for its model, or "" if it does not answer."""
+    return "".join(models_in(request(process, "/v1/models")[1])[:1])
+
+
 def port_owner(server: Server, process: Process) -> str:
     """Say who listens on the engine's port. Nobody else can, in the engine's own network."""
     return server["unit"] if process.network == PRIVATE else processes.port_owner(process.port, server["unit"])

@@ -13,11 +13,12 @@ from ..artifacts.artifact import Artifact
 from ..artifacts.model_traits import Task
 from ..runtime import files, redaction
 from ..system import processes, systemd, units
-from . import access, engine_key, environment_file, isolation
+from . import access, engine_key, environment_file, isolation, remembered
 from .isolation import Placement
 from .spec import Address, Endpoint, ExpectedValue, Server, endpoint_of
 
 NAME = r"[0-9a-f]{12}|hand-[0-9a-f]{7}"
+RECORDS = ("release.json", remembered.FILE, "secrets.env")
 SCRATCH_FORMS = ("{}", "{}.new", ".{}.new")
 
 
@@ -283,7 +284,7 @@ def own_files(server: Server, name: str) -> list[str]:
         return []
     known = filter(None, (find(server, name), *kept(server)))
     programs = {Path(path).name for release in known for path in release["artifacts"]["program"]["files"]}
-    names = [form.format(each) for each in ("release.json", "secrets.env", *programs) for form in SCRATCH_FORMS]
+    names = [form.format(each) for each in (*RECORDS, *programs) for form in SCRATCH_FORMS]
     return files.existing([str(folder(server, name) / each) for each in names])
 
 

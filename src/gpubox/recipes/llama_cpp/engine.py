@@ -74,7 +74,7 @@ class LlamaEngine(Engine):
         cache_type = None if serve.cache_type == "f16" else serve.cache_type
         values = self.values(paths) | {
             "mmproj": self.serves.projector(self.host, paths),
-            "model_name": serve.model_name or self.serves.settings.title.replace(",", " "),
+            "model_name": self.model_id(),
             "max_context": serve.max_context * serve.slots,
             "devices": [f"CUDA{index}" for index in devices] or "none",
             "gpu_layers": serve.gpu_layers if devices or serve.gpu_layers != "all" else None,
@@ -89,6 +89,9 @@ class LlamaEngine(Engine):
     def flag_for_task(self) -> list[str]:
         spellings = self.task_flags.get(self.task(), "").split()
         return [] if set(spellings).intersection(self.serve.extra_args) else spellings[:1]
+
+    def model_id(self) -> str:
+        return self.serve.model_name or self.serves.settings.title.replace(",", " ")
 
     def task(self) -> Task:
         return self.serve.task or "chat"

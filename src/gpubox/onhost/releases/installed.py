@@ -1,0 +1,66 @@
+"""The box's instances, for a command that knows nothing of the box but its address."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TypedDict, cast
+
+from .. import migrate
+from ..gateway import state
+from ..gateway.state import Backend
+from ..runtime import files, jobs, permissions
+from ..server import access, remembered
+from ..server.records import Release
+from ..server.remembered import Remembered
+from ..system import units
+
+UNIT_FOLDERS = ("/etc/systemd/system", "/usr/local/lib/systemd/system", "/lib/systemd/system")
+
+
+class Instance(TypedDict):
+    name: str
+    recipe: str
+    is_present: bool  # it has a unit, or a job that runs. Otherwise it was uninstalled, or never finished
+    release: Release | None  # the latest, unless that is a hand-built server's
+    remembered: Remembered | None
+    backend: Backend | None  # if it is behind the gateway
+
+
+def unit_text(name: str) -> str | None:
+    paths = [f"{folder}/{name}.service" for folder in UNIT_FOLDERS]
+    return next(map(files.read, filter(os.path.isfile, paths)), None)
+
+
+def latest_release(name: str, unit: str) -> Release | None:
+    """Return the release that the unit names, or else the one that was committed last."""
+    for release in filter(None, (units.environment(unit).get(units.RELEASE), "current")):
+        if record := files.load(Path(files.STATE, name, "releases", release, "release.json")):
+            return cast(Release, migrate.release(record, name))
+    return None
+
+
+def describe(name: str, backend: Backend | None) -> Instance:
+    unit = unit_text(name)
+    release = latest_release(name, unit or "")
+    own_release = release if release and not release["by_hand"] else None
+    settings = remembered.load(name, own_release["id"] if own_release else "")
+    with_recipe = settings or release
+    return {
+        "name": name,
+        "recipe": with_recipe["recipe"] if with_recipe else name,
+        "is_present": unit is not None or any(job["running"] for job in jobs.reports(name).values()),
+        "release": own_release,
+        "remembered": settings,
+        "backend": backend if access.has_gateway(name) else None,
+    }
+
+
+def instances(recipes: list[str]) -> list[Instance]:
+    """Return those that have a record here, and any hand-built server that is named after one of these recipes."""
+    permissions.require_readable()
+    records = [*Path(files.STATE).glob("*/releases"), *Path(files.STATE).glob(f"*/{remembered.FILE}")]
+    names = {*(path.parent.name for path in records), *(name for name in recipes if unit_text(name) is not None)}
+    backends = state.load()["backends"]
+    described = [describe(name, backends.get(name)) for name in sorted(names)]
+    return [each for each in described if each["is_present"] or each["release"] or each["remembered"]]

@@ -1,0 +1,58 @@
+"""Which servers a command means, as far as the inventory tells."""
+
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from gpubox.onhost.runtime.errors import USAGE, Failure
+from gpubox.operations.scope import Scope
+from gpubox.operations.wish import Wish
+from gpubox.recipe import Recipe
+from gpubox.registry import RECIPES
+from gpubox.settings.inventory import Entry, Layer
+
+Check = Callable[[Entry[Recipe]], None]  # it refuses an entry that the task cannot use
+
+
+def before_connecting(wish: Wish, name: str, check: Check) -> list[Entry[Recipe]]:
+    """Return the inventory's entries for this host, or else one entry that only says how to connect."""
+    inventory = wish.inventory
+    names = inventory.names_for(name, whole_box=bool(wish.instance))
+    if len(names) > 1 or (names and wish.instance):
+        names = chosen_entries(wish, name, names)
+    if wish.scope is not Scope.OFFLINE and (wish.add or not names):
+        return [provisional(wish, name, check)]
+    entries = [wish.entry(each) for each in names or [name]]
+    for entry in entries:
+        check(entry)
+    return entries
+
+
+def chosen_entries(wish: Wish, host: str, names: list[str]) -> list[str]:
+    """Choose among the inventory's entries for one box."""
+    settings = {name: wish.inventory.entry(name, "", {}).settings for name in names}
+    if instance := wish.instance or wish.overrides.get("instance"):
+        return [name for name in names if settings[name].instance_name == instance][:1]
+    names = [name for name in names if settings[name].recipe == wish.recipe_name] or names
+    if wish.scope is Scope.ANY or wish.add:
+        return names[:1]
+    if len(names) > 1 and wish.scope not in (Scope.ALL, Scope.OFFLINE):
+        raise several(host, [f"{settings[name].instance_name}  (the entry {name})" for name in names])
+    return names
+
+
+def several(host: str, lines: Sequence[str]) -> Failure:
+    return Failure(f"{host} has several instances", "say which, with --instance NAME", lines, USAGE)
+
+
+def provisional(wish: Wish, name: str, check: Check) -> Entry[Recipe]:
+    """Refuse a command line that would suit no server, whichever recipe the host turns out to have."""
+    failures = []
+    for recipe in dict.fromkeys([wish.recipe_of_new, *([] if wish.recipe_name else RECIPES)]):
+        try:
+            entry = replace(wish.entry(name, Layer(recipe, {})), asks_host=True)
+            check(entry)
+            return replace(entry, warnings=[])
+        except Failure as failure:
+            failures.append(failure)
+    raise next((failure for failure in failures if "did you mean" in failure.message), failures[0])

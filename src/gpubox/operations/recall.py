@@ -1,0 +1,120 @@
+"""An instance's settings, from what its host remembers."""
+
+import contextlib
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from gpubox.engine import gateway_rules
+from gpubox.onhost.releases.installed import Instance
+from gpubox.onhost.runtime.errors import USAGE, Failure
+from gpubox.operations import export
+from gpubox.operations.scope import Scope
+from gpubox.operations.wish import Wish
+from gpubox.recipe import Recipe
+from gpubox.registry import RECIPES
+from gpubox.remote.session import Session
+from gpubox.report.events import Result
+from gpubox.runner.target import Target
+from gpubox.settings import references
+from gpubox.settings.inventory import Entry, Layer
+from gpubox.settings.layers import dotted, merge, only, without
+from gpubox.settings.remembered import NOT_OF_A_RELEASE
+from gpubox.settings.secrets import texts_in
+from gpubox.settings.validation import keys_of
+
+Values = dict[str, Any]
+
+
+@dataclass
+class Recall:
+    wish: Wish
+    host: str  # as the command line names it
+    session: Session
+
+    def new_entry(self) -> Entry[Recipe]:
+        """Return the entry of a server that the host does not have."""
+        return replace(self.wish.entry(self.host), remembered={})
+
+    def entry(self, instance: Instance) -> Entry[Recipe]:
+        layer = self.layer(instance)
+        repo = self.wish.model.get("model", {}).get("repo")
+        if repo and repo != layer.values.get("model", {}).get("repo"):  # which may not have the same quants
+            layer = replace(layer, values=without(layer.values, ["model.quant"]))
+        return self.wish.entry(self.host, layer)
+
+    def layer(self, instance: Instance) -> Layer:
+        recipe = self.recipe_of(instance)
+        values = without(self.settings_of(instance, recipe), NOT_OF_A_RELEASE)
+        values = self.without_references(only(values, keys_of(RECIPES.find(recipe, self.host).kind)))
+        return Layer(recipe, merge(with_access(values, instance), own_name(instance)))
+
+    def recipe_of(self, instance: Instance) -> str:
+        """Return the recipe's name or file. A file is loaded only if the user names it, since it is a program."""
+        wish = self.wish
+        inventory = wish.inventory
+        name = instance["recipe"]
+        if wish.named_recipe and wish.recipe_name == name:
+            return inventory.located(wish.named_recipe)
+        file = instance["remembered"]["recipe_file"] if instance["remembered"] else ""
+        if (file or name not in RECIPES) and inventory.usual_recipe.endswith(".py"):
+            if inventory.named(inventory.usual_recipe).name == name:
+                return inventory.usual_recipe
+        if name not in RECIPES or (file and wish.scope is Scope.NEW_OR_ONE):
+            message = f"{instance['name']} was provisioned with the recipe {file or name}, which is not installed here"
+            raise Failure(message, "name its file with --recipe FILE.py", code=USAGE)
+        return name
+
+    def settings_of(self, instance: Instance, recipe: str) -> Values:
+        wish = self.wish
+        remembered = instance["remembered"]
+        if instance["release"]:
+            return remembered["settings"] if remembered else self.worked_out(instance, recipe)
+        # A first run failed or is under way. If it can be typed again, it is no base: its settings may be the fault.
+        is_typed_again = wish.recipe_name or instance["name"] == wish.inventory.named(wish.inventory.usual_recipe).name
+        if not remembered or (wish.scope is Scope.NEW_OR_ONE and is_typed_again):
+            return {}
+        return remembered["settings"]
+
+    def worked_out(self, instance: Instance, recipe: str) -> Values:
+        """Return the settings of a release that records none, as `export` finds them, less those that say nothing."""
+
+        def entry_with(values: Values) -> Entry[Recipe]:
+            return self.wish.inventory.entry(self.host, "", {}, Layer(recipe, merge(values, own_name(instance))))
+
+        target = Target(entry_with({}), self.session, lambda event: None, Result(self.host))
+        target.observe()
+        if instance["release"] and not target.service_facts["launch"]["command"]:
+            target.service_facts["launch"] = instance["release"]
+        values = without(export.settings_of(target, []), NOT_OF_A_RELEASE)
+        values = self.without_references(values)
+        whole = entry_with(values).settings
+        for key in list(dotted(values)):
+            with contextlib.suppress(Failure):
+                if entry_with(without(values, [key])).settings == whole:
+                    values = without(values, [key])
+        return values
+
+    def without_references(self, values: Values) -> Values:
+        """Leave out what refers to a variable of this machine's. A host must not choose which secrets it is sent."""
+        keys = [key for key, text in texts_in(values) if references.names_in(text)]
+        typed = {*dotted(self.wish.overrides), *self.wish.unset}
+        needed = [key for key in keys if key not in typed and not key.startswith("serve.environment.")]
+        if needed and self.wish.scope is Scope.NEW_OR_ONE:
+            message = f"{needed[0]} was given with a secret in it, which is taken only from you and not from the host"
+            raise Failure(message, f"give it again with --set, or drop it with --unset {needed[0]}", code=USAGE)
+        return without(values, keys)
+
+
+def own_name(instance: Instance) -> Values:
+    return {} if instance["name"] == instance["recipe"] else {"instance": instance["name"]}
+
+
+def with_access(values: Values, instance: Instance) -> Values:
+    """Put in how clients reach the instance now. A rollback leaves that alone, so the release's word is not enough."""
+    backend = instance["backend"]
+    if not backend:
+        return without(values, ["serve.auth"]) if values.get("serve", {}).get("auth") == "key" else values
+    gateway = gateway_rules.settings_of(backend["frontend"])
+    return merge(values, {"serve": {"auth": "key"}, **({"gateway": gateway} if gateway else {})})
