@@ -2,7 +2,7 @@
 
 from gpubox.diagnosis.checks import Cards, Finding
 from gpubox.diagnosis.signatures import BAD_FLAGS_FIX, LogFormat, Rank, Signature, noise, ranked, symptom
-from gpubox.engine.engine import Command, Engine, Health, Paths, Routes
+from gpubox.engine.engine import Command, Engine, Health, Paths, Routes, Takeover
 from gpubox.engine.flags import Flag, format_flags, parse_flags, to_number
 from gpubox.engine.sizing import Need, Serving, Sizing
 from gpubox.engine.tuning import Knob, Tuning, Workload
@@ -91,6 +91,7 @@ __all__ = [
     "Signature",
     "Sizing",
     "Step",
+    "Takeover",
     "Task",
     "Toolkit",
     "ToolkitSettings",

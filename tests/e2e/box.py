@@ -6,6 +6,7 @@ import hashlib
 import json
 import re
 import subprocess
+import tempfile
 import urllib.error
 import urllib.request
 
@@ -53,6 +54,14 @@ class Box:
     def plain(self, task, *args, code=0, host="lab", **options):
         """Without --json: what a person sees."""
         return self.running(task, host, *args, **options).wait(code)
+
+    def direct(self, task, *args, code=0, wait=True, **options):
+        """With no inventory, from a new folder."""
+        ssh = {"ssh.identity_file": packages.keys() / "id_ed25519", "ssh.known_hosts": self.folder / "known_hosts"}
+        env = {"GPUBOX_HOST": f"ocadmin@{self.guest.address}", **options.pop("env", {})}
+        folder = tempfile.mkdtemp(dir=self.folder)
+        running = Running(task, *as_flags(ssh), *args, forked=not REAL, cwd=folder, env=env, **options)
+        return running.wait(code) if wait else running
 
     def terminal(self, task, *args, env=None):
         """The command in a terminal. Its JSON goes to the file `stdout`."""

@@ -184,7 +184,7 @@ def test_what_the_replaced_server_holds_is_free_and_what_serves_is_never_refused
         )
         bare.put("/etc/lab/gpu-users", users)
         bare.run(card(10240, 6800 + others))
-        settings = {"model.path": model, "serve.max_context": context}
+        settings = {"model.path": model, "serve.max_context": context, "serve.auth": "key"}
         ran = bare.inv("provision", "--dry-run", "--force", "--recipe", "llama-cpp", settings=settings, code=None)
         assert ran.code == (3 if "[gpu-memory]" in json.dumps(ran.host.get("error")) else 0), ran.err
         return bool(ran.code)

@@ -109,5 +109,7 @@ def test_a_unit_that_starts_the_engine_through_a_script_is_not_another_program(h
     box.run(f"chmod +x /usr/local/bin/serve; sed -i 's|^ExecStart=.*|ExecStart=/usr/local/bin/serve|' {UNIT}")
     box.run("systemctl daemon-reload; systemctl stop ninfer")
     assert "edited by hand" in box.inv("provision", code=3).err
+    assert "cannot be asked whether it needs a key" in box.inv("provision", "--force", code=3).err
+    box.inv("start")
     box.inv("provision", "--force")
     assert box.post() == GREETING

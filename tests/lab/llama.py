@@ -14,6 +14,8 @@ TAG = "b12651"
 SOURCE = "ggml-org/llama.cpp.git"
 SDIST = "llama_cpp_python", "0.3.38", "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"
 WEIGHTS = "HuggingFaceTB/SmolLM2-135M-Instruct"
+EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 NAME = "SmolLM2-135M-Instruct"
 REPO = f"lab/{NAME}-GGUF"
 QUICK_BUILD = {"CMAKE_CXX_FLAGS_RELEASE": "-Og -DNDEBUG"}  # the C kernels stay fully optimised
@@ -61,6 +63,26 @@ def older():
     return cached("llama-older", specs, lambda folder: images.conda(specs, folder / "prefix")) / "prefix"
 
 
+def download(repo, names, folder):
+    for name in names:
+        urllib.request.urlretrieve(f"https://huggingface.co/{repo}/resolve/main/{name}", folder / name)
+
+
+def encoder(repo):
+    """{path: content} of a repository with this BERT model as one GGUF file."""
+    name = repo.partition("/")[2]
+
+    def make(folder):
+        from .convert_bert import convert
+
+        download(repo, ["config.json", "vocab.txt", "model.safetensors"], folder)
+        convert(folder, folder / "model.gguf")
+        (folder / "model.safetensors").unlink()
+
+    made = cached(name, [Path(__file__).with_name("convert_bert.py")], make)
+    return {f"{name}-F16.gguf": OnDisk(made / "model.gguf")}
+
+
 def models():
     """{path: content} of the hub's repository: three quants, one of them in shards in a subfolder."""
 
@@ -70,8 +92,7 @@ def models():
         weights, files, tools = folder / "weights", folder / "files", older() / "bin"
         for made in (weights, files / "Q8_0"):
             made.mkdir(parents=True)
-        for name in ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"):
-            urllib.request.urlretrieve(f"https://huggingface.co/{WEIGHTS}/resolve/main/{name}", weights / name)
+        download(WEIGHTS, ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"], weights)
         convert(weights, full := weights / "F16.gguf")
         for quant, place in (("Q4_K_M", files), ("Q4_0", files), ("Q8_0", weights)):
             sh(tools / "llama-quantize", full, place / f"{NAME}-{quant}.gguf", quant)

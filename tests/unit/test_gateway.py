@@ -74,7 +74,7 @@ def test_a_unit_that_format_1_moved_to_loopback_is_read_at_its_own_address(line,
 def state_with(name):
     front = {"host": "0.0.0.0", "port": 1, "tls": [], "names": [], "drain": 1, "own_port": True}
     member = {"frontend": front, "ready": "/r", "slots": 1, "routes": migrate.ROUTES, "keyed": False}
-    member["models"] = [{"id": name}]
+    member |= {"models": [{"id": name}], "tasks": ["chat"]}
     return {"backends": {"a": member, "b": member}, "certificates": {}, "address": ""}
 
 

@@ -65,6 +65,7 @@ NVIDIA = {
     "gpus": [gpu(0), gpu(1)],
     "serving": False,
     "others": [],
+    "has_strangers": False,
     "module": "",
     "linked": True,
     "installed": False,
@@ -351,10 +352,11 @@ def serving(closed=True, **settings):
         bench.context({"model": replace(bench.earlier["model"], artifact=ARTIFACT)})
     )
     placement = records.placement_of(bench.step.server, release, closed)
-    members = {"ninfer": {"frontend": bench.step.frontend, "models": []}} if closed else {}
+    members = {"ninfer": {"frontend": bench.step.frontend, "models": [], "tasks": ["chat"]}} if closed else {}
     process = {
         "command": release["command"],
         "port": 8080,
+        "model": "",
         "executable": "",
         "started": 5,
         "frozen": False,
@@ -370,6 +372,9 @@ def serving(closed=True, **settings):
         "unreadable": False,
         "foreign": "",
         "launch": release,
+        "shows_engine": True,
+        "unit_command": [],
+        "unmanaged": [],
         "secrets": {},
         "release": release,
         "auth": "gateway" if closed else "none",
@@ -430,6 +435,20 @@ ORDER, VISIBLE = "CUDA_DEVICE_ORDER", "CUDA_VISIBLE_DEVICES"
         ({"enabled": False}, {}, "enable the service", CUTOVER),
         (MOVED | {"release": None}, {}, "refused: the unit was written or edited by hand", CUTOVER),
         (MOVED | {"release": None}, {"force": True}, "restart for new flags", CUTOVER),
+        (
+            {"release": None, "unit_command": ["x", "-y"]},
+            {},
+            "refused: the unit has been edited by hand since",
+            CUTOVER,
+        ),
+        (
+            {"release": None, "launch": NOW["launch"] | {"user": ""}},
+            {},
+            "refused: the hand-built server runs as root",
+            CUTOVER,
+        ),
+        ({"release": None, "auth": "unknown"}, {"force": True}, "refused: the hand-built server is down", CUTOVER),
+        ({"unmanaged": ["a@b.service"]}, {"force": True}, "refused: ninfer-serve runs here already, as a@b", None),
         (MOVED | {"rejected": [COMMIT]}, {}, "refused: this run would put back", CUTOVER),
         (OPEN_BOX | {"strangers": [(8080, "nginx")]}, {"force": True}, "refused: port 8080 is held by nginx", None),
         (

@@ -74,7 +74,7 @@ def of_cards(facts: gpus.Facts, cards: Cards, maker: str) -> Iterator[Finding]:
             message = f"{name} has {gpu['used']} of {gpu['memory']} MiB in use by {users or 'another process'}"
             yield Finding("gpu-busy", message, "stop what is using it")
             return
-    if users:
+    if facts["has_strangers"]:
         yield warning("gpu-busy", f"the GPUs are also used by {users}", "stop it if the model does not fit")
 
 

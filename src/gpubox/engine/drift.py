@@ -1,11 +1,9 @@
-"""How a host's service differs from the wanted release, and whether a run may undo that difference."""
+"""How a host's service differs from the wanted release."""
 
 import difflib
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from gpubox.diagnosis.checks import Finding
 from gpubox.engine import gateway_rules
 from gpubox.engine.engine import Command, Engine
 from gpubox.engine.installed import (
@@ -24,7 +22,6 @@ from gpubox.onhost.server import access, engine_api, environment_file, records
 from gpubox.onhost.server.isolation import Placement
 from gpubox.onhost.server.records import Launch, Release
 from gpubox.onhost.server.spec import Server, Watch
-from gpubox.onhost.system import card_order, units
 from gpubox.settings.common import Serve
 
 CLOCK_TICK = 0.05  # seconds. A process's start time is known only this well
@@ -119,53 +116,6 @@ class Drift:
 
     def gateway_has(self, key: str) -> bool:
         return bool(api_keys.name_of(self.facts["gateway"]["key_store"], api_keys.hashed(key)))
-
-    def user_decisions(self) -> Iterator[Finding]:
-        """Find a rollback or a hand edit that this run would undo."""
-        release = self.facts["release"]
-        is_hand_written = not release or release["by_hand"]
-        if records.identifiers_of(self.wanted).intersection(self.facts["rejected"]):
-            message = "this run would put back a release, program or commit that somebody rolled back from"
-            fix = "change the settings to those of the release that runs ({inv} export), or put it back with --force"
-            yield Finding("service", message, fix)
-        elif is_hand_written and (keep := self.settings_that_keep_the_unit()):
-            installed_flags = units.command_line(self.facts["launch"]["command"][1:])
-            wanted_flags = units.command_line(self.wanted["command"][1:])
-            message = "the unit was written or edited by hand, and its flags differ from the wanted ones"
-            fix = "to overrule it, add --force. To keep it, put this in the inventory:"
-            yield Finding("service", message, fix, evidence=[f"- {installed_flags}", f"+ {wanted_flags}"], keep=keep)
-        elif keep := self.settings_that_keep_the_cards():
-            message = "the cards are now numbered as nvidia-smi does, which would move the server to other cards"
-            fix = "to move it, add --force. To keep it on its cards, put this in the inventory:"
-            yield Finding("service", message, fix, keep={"serve": keep})
-        elif release:
-            yield from self.engine.check_change(settings_of(self.engine, release)["serve"], self.wanted_serve)
-
-    def settings_that_keep_the_unit(self) -> dict[str, Any]:
-        """Return the settings that would make the wanted flags equal to the installed ones."""
-        installed = installed_settings(self.engine, self.facts)
-        wanted = settings_of(self.engine, self.wanted)
-        if installed and installed["serve"].get("extra_args") == self.given.extra_args:
-            wanted["serve"]["extra_args"] = self.given.extra_args
-        keep = {}
-        for section, values in installed.items():
-            differing = {key: value for key, value in values.items() if wanted.get(section, {}).get(key) != value}
-            if differing:
-                keep[section] = differing
-        if self.engine.base_setting in keep.get("serve", {}):  # the other flags are relative to it
-            keep["serve"]["extra_args"] = installed["serve"]["extra_args"]
-        return keep
-
-    def settings_that_keep_the_cards(self) -> dict[str, Any]:
-        """Return the settings that keep the server on its cards, where the same serve.devices would move it."""
-        process = self.facts["process"]
-        if not process or self.wanted["environment"].get(card_order.VARIABLE) != card_order.BY_BUS:
-            return {}
-        running = self.running_serve(process)
-        if running.get("devices") != self.wanted_serve.get("devices"):
-            return {}
-        renumbered = with_bus_order(self.engine, running, process)
-        return {key: renumbered[key] for key in changed_settings(running, renumbered)}
 
     def diff(self) -> list[str]:
         """List the changed settings, since one flag is lost in a long line, and then the unit's changed lines."""

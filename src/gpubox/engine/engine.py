@@ -28,6 +28,14 @@ class Command(NamedTuple):
     workdir: str = ""  # where relative paths in a hand-written command start
 
 
+class Takeover(NamedTuple):
+    """What it means to serve with gpubox's engine in place of a hand-built one."""
+
+    serve: dict[str, Any]  # the settings that come nearest
+    differences: Sequence[str] = ()  # what changes all the same
+    obstacle: str = ""  # why it cannot be done
+
+
 class Health(NamedTuple):
     """How an engine shows that it is ready, busy or dead. All but the routes are regular expressions."""
 
@@ -104,6 +112,10 @@ class Engine:
         values, extra_args = parse_flags(self.table, command.argv[1:])
         values.pop("model", None)
         return {"serve": {**values, "extra_args": extra_args, "environment": self.user_variables(command)}}
+
+    def takeover(self, argv: list[str], serve: dict[str, Any]) -> Takeover:
+        """Describe the takeover of a hand-built server, from its command and the settings that were read from it."""
+        return Takeover(serve)
 
     def user_variables(self, command: Command) -> dict[str, str]:
         """Return the part of a command's environment that is serve.environment."""
@@ -195,6 +207,7 @@ class Engine:
             "host_flags": host_flag.names,
             "port_flags": port_flag.names,
             "model_flags": model_name_flag.names,
+            "flag_variables": {flag.variable: flag.names for flag in self.table if flag.variable},
             "slot_flags": self.slots_flag.split(),
             "task_flags": {task: flags.split() for task, flags in self.task_flags.items()},
             "slots": 1 if self.slots_flag else self.slots(),

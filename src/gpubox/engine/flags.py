@@ -9,6 +9,7 @@ class Flag(NamedTuple):
     setting: str
     spellings: str  # as "--port -p". The first is the one that is written
     default: Any = None  # the engine's own. False makes it a switch, and text keeps a value from being read as a number
+    variable: str = ""  # by which a hand-built server may give the value in place of the flag
 
     @property
     def names(self) -> list[str]:

@@ -16,6 +16,8 @@ LEFT_OPEN = "an earlier gpubox left this server open to anybody who can reach it
 LEFT_OPEN_FIX = """run one of these, and the host remembers the answer. The first restarts the server, and prints a key:
     {inv} provision --set serve.auth=key
     {inv} provision --set serve.auth=none"""
+UNKNOWN = "the hand-built server is down or does not answer, so it cannot be asked whether it needs a key"
+UNKNOWN_FIX = "start it ({inv} start) and run again; or say which it is to be: --set serve.auth=key, or none"
 
 
 def key_setting(host: Host, serve: Serve) -> bool | None:
@@ -110,6 +112,8 @@ def findings(facts: Facts, host: Host, serve: Serve, model: str, task: Task) -> 
     is_closed = needs_key(host, serve, facts["auth"])
     if facts["auth"] == "left open" and key_setting(host, serve) is None:
         yield Finding("service", LEFT_OPEN, LEFT_OPEN_FIX)
+    if facts["auth"] == "unknown" and key_setting(host, serve) is None:
+        yield Finding("service", UNKNOWN, UNKNOWN_FIX)
     if facts["key_lost"] and is_closed and not host.secrets.known("api"):
         yield Finding("service", server_keys.LOST, server_keys.FIX)
     yield from omitted_port(backend, host)

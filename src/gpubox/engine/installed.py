@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from gpubox.engine.engine import Command, Engine
+from gpubox.engine.flags import find_flag
 from gpubox.onhost.releases import service
 from gpubox.onhost.server.records import Launch
 from gpubox.onhost.server.spec import Cards
@@ -28,20 +29,32 @@ def with_client_address(serve: dict[str, Any], launch: Launch) -> dict[str, Any]
     return {**serve, **listen} if endpoint["port"] and differs else serve
 
 
+def is_hand_written(facts: service.Facts) -> bool:
+    return not facts["release"] or facts["release"]["by_hand"]
+
+
 def installed_settings(engine: Engine, facts: service.Facts) -> dict[str, Any]:
     """Return the settings of the host's unit. What the unit leaves to the engine is taken from the process."""
     launch = facts["launch"]
-    process = facts["process"]
     settings = settings_of(engine, launch)
-    if not (settings and process):
+    if not settings:
         return settings
-    reported = {name.removeprefix("serve."): value for name, value in process["reported"].items()}
-    serve = reported | settings["serve"]
+    serve = settings["serve"]
+    if process := facts["process"]:
+        serve = with_reported(engine, serve, launch, process)
+    if is_hand_written(facts):
+        serve = engine.takeover(launch["command"], serve).serve
+    return {**settings, "serve": serve}
+
+
+def with_reported(engine: Engine, serve: dict[str, Any], launch: Launch, process: service.Running) -> dict[str, Any]:
+    reported: dict[str, Any] = {name.removeprefix("serve."): value for name, value in process["reported"].items()}
+    if process["model"] and find_flag(engine.table, "model_name").names:
+        reported["model_name"] = process["model"]
+    serve = reported | serve
     if process["port"] and not launch["endpoint"]["port"]:
         serve["port"] = process["port"]
-    if card_order.VARIABLE not in launch["environment"]:
-        serve = with_bus_order(engine, serve, process)
-    return {**settings, "serve": serve}
+    return serve if card_order.VARIABLE in launch["environment"] else with_bus_order(engine, serve, process)
 
 
 def with_bus_order(engine: Engine, serve: dict[str, Any], process: service.Running) -> dict[str, Any]:

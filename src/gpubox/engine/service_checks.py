@@ -1,15 +1,17 @@
 """What stops the service step, and what it warns of."""
 
+import re
 from collections.abc import Iterator
 
 from gpubox.diagnosis import firewall
 from gpubox.diagnosis.checks import Finding, warning
-from gpubox.engine import gateway_rules
+from gpubox.engine import decisions, gateway_rules
 from gpubox.engine.drift import Drift
 from gpubox.onhost.releases import service
 from gpubox.onhost.runtime import redaction
 from gpubox.onhost.server import isolation
 from gpubox.onhost.system import units
+from gpubox.settings.common import INSTANCE
 from gpubox.step import Context
 
 
@@ -21,11 +23,12 @@ def foreign_unit(instance: str, facts: service.Facts) -> Finding:
 def findings(drift: Drift, ports: list[int], context: Context) -> Iterator[Finding]:
     """Yield all findings. `ports` are those that the server is to take on the host."""
     yield from of_unit(drift)
+    yield from of_other_servers(drift)
     yield from of_shared_resources(drift, ports, context)
     model = drift.wanted["endpoint"]["model"]
     yield from gateway_rules.findings(drift.facts, context.host, drift.engine.serve, model, drift.wanted["task"])
     if not context.force:
-        yield from drift.user_decisions()
+        yield from decisions.findings(drift)
     yield from warnings(drift)
 
 
@@ -37,6 +40,16 @@ def of_unit(drift: Drift) -> Iterator[Finding]:
         if drift.engine.serve.environment.get(name) == redaction.NONE:
             message = f"serve.environment.{name} would get the value none, since its name is not that of a secret"
             yield Finding("service", message, "to clear it, set it to ''. It is gone once you then leave it out")
+
+
+def of_other_servers(drift: Drift) -> Iterator[Finding]:
+    """Refuse to install a server beside one that gpubox does not manage, since that is rarely what is meant."""
+    for other in drift.facts["unmanaged"]:
+        name = other.removesuffix(".service")
+        is_adoptable = name != other and re.fullmatch(INSTANCE, name)
+        way = f"to take it over, add --instance {name}" if is_adoptable else "it cannot be taken over, so stop it first"
+        message = f"{drift.server['program']} runs here already, as {other}"
+        yield Finding("other-server", message, f"{way}; or, to run both, add --skip-check other-server")
 
 
 def of_shared_resources(drift: Drift, ports: list[int], context: Context) -> Iterator[Finding]:

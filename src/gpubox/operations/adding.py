@@ -11,6 +11,7 @@ from gpubox.onhost.server.isolation import PRIVATE
 from gpubox.operations.recall import Recall
 from gpubox.recipe import Recipe
 from gpubox.runner.assemble import from_settings, service_of
+from gpubox.settings.common import INSTANCE
 from gpubox.settings.inventory import Entry, Layer
 from gpubox.settings.layers import merge, only
 
@@ -73,8 +74,7 @@ def as_instance_name(text: str) -> str:
     name = "-".join(re.findall(r"[a-z0-9]+", text.lower()))
     if len(name) > LONGEST_NAME:
         name = f"{name[: LONGEST_NAME - 10].rstrip('-')}-{name[-9:].lstrip('-')}"
-    is_allowed = re.match(r"[a-z]", name) and not name.endswith("-watch")
-    return name if is_allowed else f"model-{name}".replace("-watch", "watch").rstrip("-")
+    return name if re.fullmatch(INSTANCE, name) else f"model-{name}".replace("-watch", "watch").rstrip("-")
 
 
 def address_beside(nearest: Instance, others: list[Instance]) -> Values:

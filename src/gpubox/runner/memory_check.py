@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 
 from gpubox.diagnosis.checks import Finding, warning
 from gpubox.engine.engine import Engine
+from gpubox.engine.installed import is_hand_written
 from gpubox.engine.sizing import Fit, Serving
 from gpubox.onhost.runtime.errors import FAILED, Failure
 from gpubox.runner import fitting
@@ -64,7 +65,11 @@ class MemoryCheck:
         facts = target.service_facts
         wanted = self.engine.command(paths_of(target.plans)).argv
         is_same = self.engine.models_in(facts["launch"]["command"]) == self.engine.models_in(wanted)
-        return fitting.installed_serve(target) if is_same and (facts["process"] or facts["release"]) else None
+        if not (is_same and (facts["process"] or facts["release"])):
+            return None
+        serve = fitting.installed_serve(target)
+        may_grow = is_hand_written(facts) and self.engine.takeover(facts["launch"]["command"], serve).differences
+        return None if may_grow else serve
 
 
 def verdict(fit: Fit, room: FreeMemory, model: HubGguf | OwnGguf, served: Serving | None) -> Iterator[Finding]:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from gpubox.diagnosis.reading import Diagnosis, Reader
+from gpubox.engine.installed import is_hand_written
 from gpubox.onhost.artifacts.model_traits import Traits
 from gpubox.onhost.net import proxies
 from gpubox.onhost.releases.service import Facts as ServiceFacts
@@ -74,12 +75,19 @@ class Target:
         probes = [step.probe(host) for step in steps]
         _, self.machine, self.jobs, self.neighbours, *facts = self.session.gather([*general, *probes])
         self.facts = {step.name: answer for step, answer in zip(steps, facts, strict=True)}
+        if self.session.root and self.is_server_hidden():
+            self.facts[self.service.name] = self.session.as_root(self.service.probe(host))
         self.forced = set(forced)
         self.context = Context(
             host, chosen=chosen, neighbours=self.neighbours, skipped_checks=skipped_checks, facts=self.facts
         )
         model = self.service.engine.serves
         self.plan(model.traits(self.facts[model.name]) if model and model.name in self.facts else None)
+
+    def is_server_hidden(self) -> bool:
+        """Whether another user runs a hand-built server, so that only root can see its folder and variables."""
+        facts = self.facts.get(self.service.name)
+        return bool(facts and facts["process"] and not facts["process"]["executable"] and is_hand_written(facts))
 
     def plan(self, traits: Traits | None) -> None:
         """Plan the steps that were probed, for a model with these traits, or else with those last known."""

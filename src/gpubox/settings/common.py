@@ -26,10 +26,8 @@ Word = Annotated[str, text(r"[^\s-]\S*", "one word that does not start with -")]
 Package = Annotated[str, text(r"[a-z0-9][a-z0-9+.-]*[a-z0-9]|g\+\+", "a Debian package name")]
 Variable = Annotated[str, text(r"[A-Za-z_][A-Za-z0-9_]*", "a name of letters, digits and _")]
 Address = Annotated[str, text(r"[\w.:%][\w.:%-]*", "an address or a host name")]
-Instance = Annotated[
-    str,
-    text(r"[a-z][a-z0-9-]{0,63}(?<!-watch)", "up to 64 of a-z, 0-9 and -, from a letter on, and not ending in -watch"),
-]
+INSTANCE = r"[a-z][a-z0-9-]{0,63}(?<!-watch)"
+Instance = Annotated[str, text(INSTANCE, "up to 64 of a-z, 0-9 and -, from a letter on, and not ending in -watch")]
 PERSON = r"[a-z0-9][a-z0-9._@-]{0,79}", "a name of up to 80 of a-z, 0-9 and ._@-, from a letter or a digit on"
 Person = Annotated[str, text(*PERSON)]
 LABEL = r"[A-Za-z0-9](?:[A-Za-z0-9-]{0,61}[A-Za-z0-9])?"

@@ -28,12 +28,16 @@ Auth = Literal[
     "gateway",  # it is behind the gateway
     "engine",  # its engine checks a key
     "none",  # its owner has it open
+    "unknown",  # it is hand-built and shows no key, but is down or gives no answer
     "left open",  # an earlier gpubox set it up with no key, and the user has not yet chosen whether it needs one
 ]
 
 
-def engine_wants_key(server: Server) -> bool:
-    """Whether the engine checks a key itself. A hand-built one is also asked, since its key may not be in sight."""
+def engine_wants_key(server: Server) -> bool | None:
+    """Whether the engine checks a key itself.
+
+    A hand-built one is asked, since its key may not be in sight. If it gives no answer, return None.
+    """
     unit = records.unit_of(server)
     state = systemd.state(server["unit"])
     process = process_of(server, state)
@@ -42,8 +46,9 @@ def engine_wants_key(server: Server) -> bool:
     if migrate.has_had_key(server["state"]) and records.history(server)["releases"]:
         return True
     release = records.installed(server, unit)
-    is_known = release and (not release["by_hand"] or access.recorded(server["unit"])["auth"])
-    return state.running and not is_known and engine_api.wants_key(process)
+    if release and (not release["by_hand"] or access.recorded(server["unit"])["auth"]):
+        return False
+    return engine_api.wants_key(process) if state.running else None
 
 
 @cached
@@ -52,13 +57,16 @@ def auth_of(server: Server) -> Auth:
     instance = server["unit"]
     if access.has_gateway(instance):
         return "gateway"
-    if engine_wants_key(server):
+    wants_key = engine_wants_key(server)
+    if wants_key:
         return "engine"
     if access.recorded(instance)["auth"] == access.NONE:
         return "none"
     if not (records.unit_of(server).text or systemd.state(instance).running):
         return "new"
-    return "left open" if records.history(server)["releases"] else "none"
+    if records.history(server)["releases"]:
+        return "left open"
+    return "unknown" if wants_key is None else "none"
 
 
 def of_engine(server: Server) -> list[str]:
@@ -67,7 +75,8 @@ def of_engine(server: Server) -> list[str]:
     unit = records.unit_of(server)
     in_unit = engine_key.of_unit(style, unit._replace(text=migrate.without_key(unit.text)))
     stored = engine_key.split(style, migrate.stored_key(server["state"]))
-    return in_unit or stored or process_of(server, systemd.state(server["unit"])).keys
+    running = process_of(server, systemd.state(server["unit"])).keys
+    return (in_unit or stored) if stored else list(dict.fromkeys([*running, *in_unit]))
 
 
 def numbered_hashes(name: str, keys: list[str]) -> dict[str, str]:

@@ -10,27 +10,60 @@ from .. import migrate
 from ..artifacts import artifact, program
 from ..artifacts.artifact import Artifact
 from ..gateway import server_keys
-from ..runtime import files, worker
+from ..runtime import files, redaction, worker
 from ..runtime.backups import keep_copy
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.meter import meter
-from ..server import access, engine_key, environment_file, instances, records
+from ..server import access, engine_key, environment_file, hand_built, instances, records
 from ..server.records import Launch, Release
-from ..server.running import process_of
-from ..server.spec import Server
+from ..server.running import Process, process_of, variables_of, workdir_of
+from ..server.spec import Server, endpoint_of
 from ..system import processes, systemd, units
+from . import limits
 
 SEARCH_PATH = "LD_LIBRARY_PATH"
 
 
 def launch_of(server: Server, unit: units.Unit) -> Launch:
-    """Return what a hand-written unit starts. An edited release's unit keeps its listen address and network."""
-    launch = records.launch_of(server, records.without_placement(server, unit))
+    """Return what a hand-written unit runs, or would run. An edited release's unit is taken by its text."""
+    launch = written_launch(server, unit)
     edited = records.named_in(server, unit)
+    state = systemd.state(server["unit"])
+    if unit.text and state.running and (not edited or edited["by_hand"]):
+        launch = running_launch(server, unit, process_of(server, state)) or launch
     if edited and edited["endpoint"] == launch["endpoint"]:
         launch["listen"] = edited["listen"]
         launch["network"] = edited["network"]
     return launch
+
+
+def written_launch(server: Server, unit: units.Unit) -> Launch:
+    launch = records.launch_of(server, records.without_placement(server, unit))
+    if records.named_in(server, unit) or not launch["command"]:
+        return launch
+    command = hand_built.plain_command(server, launch["command"], unit.variables, unit.workdir)
+    variables = hand_built.own_variables(server, unit, unit.variables, engine_key.of_unit(server["key"], unit))
+    return with_command(server, launch, command, variables)
+
+
+def running_launch(server: Server, unit: units.Unit, process: Process) -> Launch | None:
+    """Return the launch of the engine's process, or None if that has written over its own command."""
+    if len(list(filter(None, process.command))) < 2 and unit.argv[1:]:
+        return None
+    variables = hand_built.own_variables(server, unit, variables_of(server, process.pid), process.keys)
+    launch = with_command(server, written_launch(server, unit), process.command, variables)
+    return {**launch, "workdir": workdir_of(server, process.pid), "user": processes.user_of(process.pid)}
+
+
+def with_command(server: Server, launch: Launch, command: list[str], variables: dict[str, str]) -> Launch:
+    endpoint = endpoint_of(server, command)
+    return {
+        **launch,
+        "command": command,
+        "environment": redaction.redact_variables(variables),
+        "endpoint": endpoint,
+        "listen": {"host": endpoint["host"], "port": endpoint["port"]},
+    }
 
 
 def adopt(server: Server, program_name: str, inputs: str, commit: str) -> None:
@@ -49,6 +82,8 @@ def adopt(server: Server, program_name: str, inputs: str, commit: str) -> None:
     if not unit.argv:
         return
     migrate.refresh_watchdogs(worker.own_code)
+    if not records.named_in(server, unit):
+        unit = limits.move_to_drop_in(server, unit)
     release = as_release(server, unit, state, program_name, inputs, commit)
     new_text = adopted_text(server, unit, release)
     records.store_without_variables(server, release)
@@ -111,7 +146,7 @@ def as_release(
         "artifacts": {"program": saved},
         "task": "chat",
         "promises": [],
-        "uses": instances.absolute_paths(unit.argv, unit.workdir, unit.log),
+        "uses": instances.absolute_paths([*unit.argv, *launch["command"]], unit.workdir, unit.log),
     }
 
 

@@ -8,6 +8,7 @@ from ..runtime import redaction
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..server import records
 from ..server.records import Launch
+from ..server.running import process_of
 from ..server.spec import Server
 from ..system import processes, systemd, units
 
@@ -26,7 +27,7 @@ def is_placeholder(value: str) -> bool:
 def values(server: Server, names: list[str]) -> dict[str, str]:
     """Read the values from the unit's files, which only root can, or else from the running process."""
     unit = records.unit_of(server)
-    known = processes.environment(systemd.state(server["unit"]).pid)
+    known = processes.environment(process_of(server, systemd.state(server["unit"])).pid)
     if unit.text:
         known.update(unit.variables)
     elif kept := records.kept(server):

@@ -12,7 +12,18 @@ from ..artifacts.model_traits import Task
 from ..gateway import probe, server_keys
 from ..monitor import alerts, liveness, watchdog_state
 from ..runtime import files, permissions
-from ..server import access, engine_api, engine_key, environment_file, instances, isolation, records, remembered, spec
+from ..server import (
+    access,
+    engine_api,
+    engine_key,
+    environment_file,
+    hand_built,
+    instances,
+    isolation,
+    records,
+    remembered,
+    spec,
+)
 from ..server.records import Launch, Release
 from ..server.remembered import Remembered
 from ..server.running import process_of, variables_of
@@ -29,7 +40,7 @@ class Running(TypedDict):
     network: str  # as in `isolation.Placement`
     closed: bool  # it was started behind the gateway
     reported: dict[str, int]  # settings, as a person's server gives them
-    executable: str
+    executable: str  # "" if the process is another user's
     started: float
     uptime: float
     frozen: bool  # by a signal
@@ -45,6 +56,9 @@ class Facts(TypedDict):
     unreadable: bool
     foreign: str  # the other program that a unit of this name runs, if it does
     launch: Launch  # what it starts
+    shows_engine: bool  # that is the engine's own command, and not a script's or a container's
+    unit_command: list[str]  # what a hand-written unit would start now, if its process has another command
+    unmanaged: list[str]  # this engine's processes of no instance. They are looked for only if there is no unit
     secrets: dict[str, str]  # its secret variables, masked
     auth: server_keys.Auth
     recorded: access.Record  # whether the host has it as closed
@@ -87,10 +101,10 @@ def inspect_process(
     server: Server, state: systemd.State, variables: dict[str, str], promises: list[ExpectedValue]
 ) -> Running:
     process = process_of(server, state)
-    executable = f"/proc/{state.pid}/exe"
-    started = processes.started(state.pid)
-    environment = variables_of(server, state.pid)
-    is_frozen = processes.is_frozen(state.pid)
+    executable = f"/proc/{process.pid}/exe"
+    started = processes.started(process.pid)
+    environment = variables_of(server, process.pid)
+    is_frozen = processes.is_frozen(process.pid)
     return {
         "command": process.command,
         "port": process.port,
@@ -124,6 +138,17 @@ def missing_files(server: Server, release: Release, variables: dict[str, str]) -
     yield from isolation.damaged(server, records.placement_of(server, release, access.is_closed(server["unit"])))
 
 
+def shows_engine(server: Server, launch: Launch, process: Running | None) -> bool:
+    """Whether the launch is the engine's. A program of another name counts if it answers as an engine does."""
+    has_answered = process and process["command"] == launch["command"] and process["reported"]
+    return hand_built.is_program(server, launch["command"]) or bool(has_answered)
+
+
+def other_command(server: Server, unit: units.Unit, launch: Launch) -> list[str]:
+    written = adoption.written_launch(server, unit)["command"]
+    return written if hand_built.is_program(server, written) and written[1:] != launch["command"][1:] else []
+
+
 def can_find_key(server: Server, unit: units.Unit, process: Running | None) -> bool:
     if (process and process["keyed"]) or migrate.has_key_file(server["state"]):
         return True
@@ -148,6 +173,9 @@ def inspect(
         "unreadable": os.path.exists(unit.path) and not os.access(unit.path, os.R_OK),
         "foreign": foreign_program(server, unit, state),
         "launch": launch,
+        "shows_engine": shows_engine(server, launch, process),
+        "unit_command": [] if records.named_in(server, unit) else other_command(server, unit, launch),
+        "unmanaged": [] if unit.text else hand_built.strangers(server),
         "secrets": secrets,
         "auth": auth,
         "recorded": access.recorded(name),

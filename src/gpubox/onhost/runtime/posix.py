@@ -38,6 +38,10 @@ def user(name: str) -> pwd.struct_passwd:
     return pwd.getpwnam(name)
 
 
+def user_name(uid: int) -> str:
+    return pwd.getpwuid(uid).pw_name
+
+
 def group_id(name: str) -> int:
     return grp.getgrnam(name).gr_gid
 

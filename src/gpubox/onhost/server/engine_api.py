@@ -58,9 +58,10 @@ def chat_process(server: Server) -> Process:
     return process
 
 
-def wants_key(process: Process) -> bool:
-    """Ask with no key and with nothing to do, so that the request takes no slot."""
-    return request(process._replace(keys=[]), CHAT, {"messages": None})[0] in (401, 403)
+def wants_key(process: Process) -> bool | None:
+    """Ask with no key and with nothing to do, so that the request takes no slot. None means that it is not ready."""
+    status, _ = request(process._replace(keys=[]), CHAT, {"messages": None})
+    return None if status in (0, 503) else status in (401, 403)
 
 
 def matches(pattern: str, text: str) -> bool:

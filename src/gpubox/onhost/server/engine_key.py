@@ -86,16 +86,13 @@ def key_variables(style: KeyStyle, unit: units.Unit) -> set[str]:
 def is_in(style: KeyStyle, unit: units.Unit) -> bool:
     """Whether the unit gives its engine a key, as far as this user can see."""
     in_command = re.findall(flag_pattern(style), "\n".join([unit.last("ExecStart"), *units.scripts_in(unit.argv)]))
-    return any(value not in ('""', "''") for value in in_command) or any(
-        map(unit.variables.get, key_variables(style, unit))
-    )
+    has_flag = any(value not in ('""', "''") for value in in_command)
+    return has_flag or any(map(unit.variables.get, key_variables(style, unit))) or bool(of_unit(style, unit))
 
 
 def of_unit(style: KeyStyle, unit: units.Unit) -> list[str]:
     """Return the keys in the unit, or in a file that it names."""
-    known = unit.variables
-    argv = [re.sub(r"^\$(\w+)$|\$\{(\w+)\}", lambda at: known.get(at[1] or at[2], ""), word) for word in unit.argv]
-    return given(style, argv, known, unit.workdir)
+    return given(style, unit.expanded_argv, unit.variables, unit.workdir)
 
 
 def unit_without_key(style: KeyStyle, unit: units.Unit) -> str:

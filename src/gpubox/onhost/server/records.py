@@ -61,7 +61,7 @@ def launch_of(server: Server, unit: units.Unit) -> Launch:
 
     Of its drop-ins only the command counts, since the rest stays in force under any release.
     """
-    argv = engine_key.without(server["key"], unit.argv)
+    argv = engine_key.without(server["key"], unit.expanded_argv)
     own = unit._replace(drop_ins={})
     environment = units.environment(unit.text)
     environment.pop(units.RELEASE, None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import NamedTuple
 
 from .. import migrate
@@ -9,12 +10,13 @@ from ..artifacts.model_traits import Task
 from ..net.plain_http import LocalServer
 from ..runtime import redaction
 from ..system import processes, systemd, units
-from . import access, engine_key, isolation, records
+from . import access, engine_key, hand_built, isolation, records
 from .records import Release
 from .spec import ExpectedValue, Server, endpoint_of, engine_socket, flagged_tasks
 
 
 class Process(NamedTuple):
+    pid: int  # the engine's, which a script may have started
     command: list[str]  # without any key
     host: str
     port: int
@@ -34,16 +36,28 @@ class Process(NamedTuple):
 def variables_of(server: Server, pid: int) -> dict[str, str]:
     """Return the process's variables. Another user's process hides them, so then return its unit's."""
     environment = processes.environment(pid)
-    return environment if any(environment) or not pid else units.environment(units.on_disk(server["unit"]).whole)
+    return environment if any(environment) or not pid else units.on_disk(server["unit"]).variables
+
+
+def workdir_of(server: Server, pid: int) -> str:
+    """Return the process's folder, or that of its unit if the process is another user's."""
+    try:
+        return os.readlink(f"/proc/{pid}/cwd")
+    except OSError:
+        return units.on_disk(server["unit"]).workdir
 
 
 def process_of(server: Server, state: systemd.State) -> Process:
     """Describe the unit's process. Its release says where it listens, unless the user has changed its command."""
     release = records.launched(server, state)
-    argv = processes.argv(state.pid)
-    environment = variables_of(server, state.pid)
-    keys = engine_key.given(server["key"], argv, environment, f"/proc/{state.pid}/cwd")
+    is_hand_built = not release or release["by_hand"]
+    pid = hand_built.engine_pid(server, state.pid) if is_hand_built else state.pid
+    argv = processes.argv(pid)
+    environment = variables_of(server, pid)
+    keys = engine_key.given(server["key"], argv, environment, f"/proc/{pid}/cwd")
     command = with_references(engine_key.without(server["key"], argv), environment, release)
+    if is_hand_built and command:
+        command = hand_built.plain_command(server, command, environment, workdir_of(server, pid))
     has_renamed_itself = len(list(filter(None, argv))) == 1  # as gunicorn can
     if release and has_renamed_itself:
         command = release["command"]
@@ -54,9 +68,10 @@ def process_of(server: Server, state: systemd.State) -> Process:
     else:
         endpoint = endpoint_of(server, command)
         promises = []
-    port = migrate.loopback_port_in(environment) or endpoint["port"] or min(processes.ports_of(state.pid), default=0)
+    port = migrate.loopback_port_in(environment) or endpoint["port"] or min(processes.ports_of(pid), default=0)
     network = environment.get(isolation.NETWORK, "")
     return Process(
+        pid=pid,
         command=command,
         host=endpoint["host"],
         port=port,

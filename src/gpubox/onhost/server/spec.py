@@ -42,6 +42,7 @@ class Server(Endpoint):
     host_flags: list[str]  # the first that is given counts
     port_flags: list[str]
     model_flags: list[str]
+    flag_variables: dict[str, list[str]]  # the variables that stand for flags, each with its flag's spellings
     slot_flags: list[str]
     task_flags: dict[Task, list[str]]  # the flags that open the routes of each task other than chat
     slots: int  # how many requests it serves at once

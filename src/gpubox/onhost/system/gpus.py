@@ -41,6 +41,7 @@ class Facts(TypedDict):
     gpus: list[Gpu]
     serving: bool  # our own unit has processes
     others: list[str]  # what else computes on the cards
+    has_strangers: bool  # some of that is no instance of gpubox's
 
 
 class NvidiaFacts(Facts):
@@ -100,6 +101,11 @@ def held_by(ours: list[int], users: list[list[str]], gpus: list[Gpu]) -> int:
     return sum(held.get(pid, 0) for pid in ours) or (rest if ours else 0)
 
 
+def is_of_instance(pid: int) -> bool:
+    unit = processes.unit_of(pid)
+    return bool(unit) and os.path.isdir(f"{files.STATE}/{unit}/releases")
+
+
 def nvidia(unit: str) -> NvidiaFacts:
     result = query(["nvidia-smi"], FIELDS)
     gpus = table(result.text)
@@ -117,6 +123,7 @@ def nvidia(unit: str) -> NvidiaFacts:
         "gpus": gpus,
         "serving": bool(ours),
         "others": sorted({f"{row[1]} (pid {row[0]}, {row[-1]} MiB)" for row in rows if int(row[0]) not in ours}),
+        "has_strangers": any(not is_of_instance(int(row[0])) for row in rows if int(row[0]) not in ours),
         "held": held_by(ours, rows, gpus),
         "module": files.read("/proc/driver/nvidia/version").partition("\n")[0],
         "linked": bool(re.search(r"(?m)^GPU\d.*\bNV\d", topology)),
@@ -169,5 +176,6 @@ def corex(unit: str, folders: list[str]) -> CorexFacts:
         "gpus": table(result.text),
         "serving": bool(processes.of_unit(unit)),
         "others": [],
+        "has_strangers": False,
         "sdk": sdk,
     }

@@ -8,7 +8,7 @@ import re
 import time
 from typing import NamedTuple
 
-from ..runtime import commands, files
+from ..runtime import commands, files, posix
 from ..runtime.probe_cache import cached
 
 ESTABLISHED = "01"
@@ -151,6 +151,14 @@ def port_owner(port: int, unit: str) -> str:
 def uid_of(pid: int) -> str:
     found = re.search(r"Uid:\s+(\d+)", files.read(f"/proc/{pid}/status"))
     return found[1] if found else ""
+
+
+def user_of(pid: int) -> str:
+    uid = uid_of(pid)
+    try:
+        return posix.user_name(int(uid))
+    except (KeyError, ValueError):
+        return uid
 
 
 def connections_to(pid: int, port: int) -> int:

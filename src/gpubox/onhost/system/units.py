@@ -133,6 +133,23 @@ class Unit(NamedTuple):
         return [command[0].lstrip("-@+!"), *map(unescaped, command[1:])]
 
     @property
+    def expanded_argv(self) -> list[str]:
+        """The command with its variables filled in, as systemd does that."""
+        variables = self.variables
+
+        def value(found: re.Match[str]) -> str:
+            is_reference = not found[1] or found[1].startswith(redaction.PREFIX)
+            return unescaped(found[0]) if is_reference else variables.get(found[1], "")
+
+        command = self.argv[:1]
+        for word in words(self.last("ExecStart"))[1:]:
+            if re.fullmatch(r"\$\w+", word):
+                command += words(variables.get(word[1:], ""))
+            else:
+                command.append(re.sub(r"\$\$|\$\{(\w+)\}", value, word))
+        return command
+
+    @property
     def workdir(self) -> str:
         return self.last("WorkingDirectory").lstrip("-").replace("%%", "%")
 

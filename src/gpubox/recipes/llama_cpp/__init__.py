@@ -77,7 +77,8 @@ class LlamaCpp(Recipe, frozen=True):
             most_jobs=32,
             runs_with=["libgomp1"],
         )
-        engine = LlamaEngine(host, self.serve, project["source"], driver, runs=build, serves=model)
+        is_pinned = self.source.ref == Source().ref
+        engine = LlamaEngine(host, self.serve, project["source"], driver, runs=build, serves=model, is_pinned=is_pinned)
         service = Service("service", engine, needs=present(driver, model, build))
         verify = Verify("verify", service)
         return present(driver, tools, cuda, model, source, configure, build, service, verify)

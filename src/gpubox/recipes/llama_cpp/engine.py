@@ -17,6 +17,7 @@ from gpubox.api import (
     OwnGguf,
     Paths,
     Routes,
+    Takeover,
     Task,
     Traits,
     Tuning,
@@ -27,6 +28,7 @@ from gpubox.api import (
 
 from .memory import BATCH, MICROBATCH, LlamaSizing
 from .settings import KEY, TABLE, LlamaServe
+from .takeover import takeover
 from .tuning import tuning
 
 QUEUED = """/completion /completions /v1/completions /chat/completions /v1/chat/completions /responses /v1/responses
@@ -48,6 +50,7 @@ class LlamaEngine(Engine):
     serve: LlamaServe
     driver: NvidiaDriver | None
     serves: HubGguf | OwnGguf = field(kw_only=True)
+    is_pinned: bool = field(default=True, kw_only=True)  # source.ref is the default tag
 
     table = TABLE
     key = KEY
@@ -132,6 +135,9 @@ class LlamaEngine(Engine):
             "serve": {key: value for key, value in serve.items() if value is not None},
             "model": self.model_settings(given, command.workdir),
         }
+
+    def takeover(self, argv: list[str], serve: dict[str, Any]) -> Takeover:
+        return takeover(argv, serve, self.is_pinned)
 
     def models_in(self, argv: list[str]) -> list[str]:
         given, _ = parse_flags(self.table, argv[1:])

@@ -7,21 +7,22 @@ from msgspec import Meta
 from gpubox.api import Flag, GitRef, GitUrl, Invalid, KeyStyle, Port, RemotePath, Section, Serve, Task, text
 
 TABLE = [
-    Flag("model", "--model -m", ""),
-    Flag("mmproj", "--mmproj -mm", ""),
-    Flag("model_name", "--alias -a", ""),
-    Flag("host", "--host", "127.0.0.1"),
-    Flag("port", "--port"),  # its default differs between builds
-    Flag("max_context", "--ctx-size -c"),  # the flag is the total of all slots
-    Flag("slots", "--parallel -np"),
-    Flag("devices", "--device -dev", ""),
-    Flag("gpu_layers", "--gpu-layers -ngl --n-gpu-layers", "all"),
-    Flag("cpu_experts", "--n-cpu-moe -ncmoe", 0),
-    Flag("cache_type", "--cache-type-k -ctk", "f16"),
-    Flag("cache_type_v", "--cache-type-v -ctv", "f16"),  # follows cache_type, unless extra_args has it
-    Flag("fit", "--fit -fit"),
+    Flag("model", "--model -m", "", variable="LLAMA_ARG_MODEL"),
+    Flag("mmproj", "--mmproj -mm", "", variable="LLAMA_ARG_MMPROJ"),
+    Flag("model_name", "--alias -a", "", variable="LLAMA_ARG_ALIAS"),
+    Flag("host", "--host", "127.0.0.1", variable="LLAMA_ARG_HOST"),
+    Flag("port", "--port", variable="LLAMA_ARG_PORT"),  # its default differs between builds
+    Flag("max_context", "--ctx-size -c", variable="LLAMA_ARG_CTX_SIZE"),  # the flag is the total of all slots
+    Flag("slots", "--parallel -np", variable="LLAMA_ARG_N_PARALLEL"),
+    Flag("devices", "--device -dev", "", variable="LLAMA_ARG_DEVICE"),
+    Flag("gpu_layers", "--gpu-layers -ngl --n-gpu-layers", "all", variable="LLAMA_ARG_N_GPU_LAYERS"),
+    Flag("cpu_experts", "--n-cpu-moe -ncmoe", 0, variable="LLAMA_ARG_N_CPU_MOE"),
+    Flag("cache_type", "--cache-type-k -ctk", "f16", variable="LLAMA_ARG_CACHE_TYPE_K"),
+    # This follows cache_type, unless extra_args has it.
+    Flag("cache_type_v", "--cache-type-v -ctv", "f16", variable="LLAMA_ARG_CACHE_TYPE_V"),
+    Flag("fit", "--fit -fit", variable="LLAMA_ARG_FIT"),
     Flag("unified", "--kv-unified -kvu", False),
-    Flag("hub", "--hf-repo -hf -hfr", ""),
+    Flag("hub", "--hf-repo -hf -hfr", "", variable="LLAMA_ARG_HF_REPO"),
 ]
 KEY: KeyStyle = {
     "flag": "--api-key",
