@@ -37,18 +37,18 @@ def test_settings_outlast_the_command_and_a_rollback_takes_them_along(box, world
 
     assert provision(box, "--set", "network.patience=77").busy == []
     assert box.direct("export", "--json").host["entry"]["network"] == {"patience": 77}
-    assert "--greedy" not in box.inv("provision", host=f"ocadmin@{box.guest.address}", code=2).out  # three entries
+    assert "paddleocr-vl  (the entry" in box.inv("provision", host=f"ocadmin@{box.guest.address}", code=2).err
     box.inv("provision", "--instance", "ninfer", host=f"ocadmin@{box.guest.address}")
     assert "--greedy" not in box.argv and world.requests == []
 
 
 def test_a_rollback_opens_nothing_and_the_host_is_given_no_secret_that_it_asks_for(opened):
     box = opened
-    secrets = ["--set", "serve.environment.MY_TOKEN=hunter2", "--set", "network.proxy=http://me:hunter2@proxy:1"]
+    secrets = ["--set", "serve.environment.MY_TOKEN=hunter2", "--set", "model.endpoints=https://me:hunter2@hub.test"]
     provision(box, "--set", "serve.auth=key", "--set", "serve.max_context=512", *secrets)
     assert box.run("grep -rl hunter2 /var/lib/gpubox", "ocadmin", check=False) == ""
     assert provision(box).busy == []
-    provision(box, "--unset", "serve.environment.MY_TOKEN", "--unset", "network")
+    provision(box, "--unset", "serve.environment.MY_TOKEN", "--unset", "model.endpoints")
     assert "hunter2" not in box.run(f"cat /proc/{box.show('MainPID')}/environ")
 
     first = box.direct("releases", "--json").host["releases"][0]["id"]
@@ -66,7 +66,7 @@ def test_with_several_instances_a_look_covers_all_and_a_change_needs_a_name(lab,
     box = boot(over=snapshots.of_the_second_release(lab))
     assert box.chat(key=snapshots.RELEASED_KEY) == GREETING
     before = box.files()
-    rows = [line.split() for line in box.direct("status").out.splitlines()[1:3]]
+    rows = [line.split() for line in box.direct("status").out.splitlines() if "/v1" in line]
     assert [(row[0], row[3], row[5][-7:]) for row in rows] == [
         ("ninfer", "qwen3.8-27b", "8080/v1"),
         ("second", "two", "9000/v1"),

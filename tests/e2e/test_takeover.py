@@ -25,7 +25,8 @@ def theirs(lab, boot):
     box.run(
         f"mkdir /opt/llama; cp {HOME}/llama.cpp/build-gpubox/bin/llama-server /opt/llama; cp {model} /opt/llama/m.gguf"
     )
-    box.run("systemctl stop llama-cpp; useradd llm")
+    box.llama("uninstall")
+    box.run("useradd llm")
     return box
 
 
@@ -58,7 +59,7 @@ def offered(ran):
     [
         pytest.param(
             f"{OWN}\nExecStart=/opt/llama/start.sh",
-            f"echo '{{{{ messages[0].content }}}}' > ~/t.jinja; cd; export LLAMA_ARG_TEMPERATURE=0.3\n"
+            "echo '{{ messages[0].content }} It is' > ~/t.jinja; cd; export LLAMA_ARG_TEMPERATURE=0.3\n"
             f"{PROGRAM} -m ../../opt/llama/m.gguf --host 0.0.0.0 --port 8090 -c 512 --api-key hunter2-key "
             "--chat-template-file t.jinja",
             "hunter2-key",
@@ -66,7 +67,8 @@ def offered(ran):
         ),
         pytest.param(
             f"User=llm\nWorkingDirectory=/opt/llama\n{LIMITS}\nEnvironmentFile=/etc/llama.env\n"
-            f"Environment=LLAMA_ARG_MODEL=m.gguf LLAMA_ARG_HOST=0.0.0.0 LLAMA_ARG_ALIAS=mine\nExecStart={PROGRAM} $ARGS",
+            f"Environment=LLAMA_ARG_MODEL=m.gguf LLAMA_ARG_HOST=0.0.0.0 LLAMA_ARG_ALIAS=mine\n"
+            f"ExecStart={PROGRAM} $ARGS",
             "",
             "sk-none",
             id="variables, limits and another user",
@@ -106,7 +108,7 @@ def test_a_server_that_cannot_be_taken_over_is_named_and_left(theirs):
 
     start(box, f"{OWN}\nExecStart={PROGRAM} --port 8090 --models-dir /opt/llama")
     said = refusal()
-    assert "cannot be taken over" in said and "--models-dir" in said and "inventory" not in said
+    assert "cannot be taken over" in said and "router" in said and "inventory" not in said
 
     start(box, f"{OWN}\nExecStart={PROGRAM} {FLAGS}")
     box.run("sed -i 's/-c 512/-c 256/' /etc/systemd/system/llama-server.service")

@@ -69,11 +69,13 @@ def of_hand_written_unit(drift: Drift) -> Iterator[Finding]:
 def obstacle_to(drift: Drift, installed: dict[str, Any]) -> str:
     """Say why no settings could describe the server, if none could."""
     serve = drift.engine.serve
+    if obstacle := drift.engine.takeover(drift.facts["launch"]["command"], installed["serve"]).obstacle:
+        return obstacle
     try:
         msgspec.convert({**msgspec.to_builtins(serve), **installed["serve"]}, type(serve))
     except (Invalid, msgspec.ValidationError) as error:
         return str(error)
-    return drift.engine.takeover(drift.facts["launch"]["command"], installed["serve"]).obstacle
+    return ""
 
 
 def settings_that_keep_the_unit(drift: Drift, installed: dict[str, Any]) -> dict[str, Any]:

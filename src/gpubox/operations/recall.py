@@ -89,6 +89,8 @@ class Recall:
             target.service_facts["launch"] = instance["release"]
         values = without(export.settings_of(target, []), NOT_OF_A_RELEASE)
         values = self.without_references(values)
+        if values["serve"].get("auth") == "key":  # which `export` also says of a server that was left open
+            values = without(values, ["serve.auth"])
         whole = entry_with(values).settings
         for key in list(dotted(values)):
             with contextlib.suppress(Failure):
@@ -115,6 +117,6 @@ def with_access(values: Values, instance: Instance) -> Values:
     """Put in how clients reach the instance now. A rollback leaves that alone, so the release's word is not enough."""
     backend = instance["backend"]
     if not backend:
-        return without(values, ["serve.auth"]) if values.get("serve", {}).get("auth") == "key" else values
+        return values
     gateway = gateway_rules.settings_of(backend["frontend"])
     return merge(values, {"serve": {"auth": "key"}, **({"gateway": gateway} if gateway else {})})

@@ -118,10 +118,8 @@ class Run:
                 fitting.model_info_on(target, at_hub=True, via=self.via)
 
     def remember_first_run(self) -> None:
-        """Record the settings of a server that has no release of gpubox's yet."""
         host = self.target.host
-        facts = self.target.facts.get(self.target.service.name)
-        if host.to_remember and facts and (not facts["release"] or facts["release"]["by_hand"]):
+        if host.to_remember:
             self.target.session.as_root(call(remembered.store_first, host.instance, host.user, host.to_remember))
 
     def remember(self) -> None:

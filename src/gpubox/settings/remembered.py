@@ -17,10 +17,13 @@ NOT_OF_A_RELEASE = ("ssh", "recipe", "instance", "gateway", "alerts")
 
 def to_remember(entry: Entry[Any]) -> Remembered:
     recipe = entry.given["recipe"]
+    settings = without(plain(entry.given), NOT_OF_A_RELEASE)
+    if settings.get("serve", {}).get("auth") != "none":  # that a server needs a key is the instance's too
+        settings = without(settings, ["serve.auth"])
     return {
         "recipe": entry.settings.recipe,
         "recipe_file": Path(recipe).name if recipe.endswith(".py") else "",
-        "settings": public(without(plain(entry.given), NOT_OF_A_RELEASE)),
+        "settings": public(settings),
     }
 
 

@@ -96,11 +96,10 @@ def adopt(server: Server, program_name: str, inputs: str, commit: str) -> None:
     for path in unit.overriding:  # their command line now stands in the unit itself
         files.write(path, re.sub(units.START_LINE + r"\n?", "", unit.drop_ins[path]))
     systemd.systemctl("daemon-reload")
-    meter.note(
-        f"the hand-made server is saved as release {release['id']}; its unit changes, with no restart:\n"
-        f"    -ExecStart={re.sub(engine_key.flag_pattern(server['key']), '', unit.last('ExecStart'))}\n"
-        f"    +ExecStart={units.settings(release['unit'], 'ExecStart')[-1]}"
-    )
+    old_line = re.sub(engine_key.flag_pattern(server["key"]), "", unit.last("ExecStart"))
+    new_line = units.settings(release["unit"], "ExecStart")[-1]
+    change = f"; its unit changes, with no restart:\n    -ExecStart={old_line}\n    +ExecStart={new_line}"
+    meter.note(f"the hand-made server is saved as release {release['id']}{change if new_line != old_line else ''}")
 
 
 def require_key_outside_shell(server: Server, unit: units.Unit) -> None:

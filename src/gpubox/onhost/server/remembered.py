@@ -32,5 +32,7 @@ def store(instance: str, release: str, remembered: Remembered) -> None:
 
 def store_first(instance: str, login: str, remembered: Remembered) -> None:
     """Record what a first run is installing, so that other tasks can find its jobs and a later run can go on."""
-    permissions.make_private(login)
-    store(instance, "", remembered)
+    current = files.load(path_of(instance, "current").with_name("release.json"))
+    if not current or current["by_hand"]:
+        permissions.make_private(login)
+        store(instance, "", remembered)
