@@ -1,12 +1,13 @@
 """Other people's llama-servers. The lines that a run offers are used, and then clients must see no change."""
 
 import json
+import shlex
 
 import pytest
 import yaml
 
 from tests.e2e import snapshots
-from tests.e2e.box import HOME, with_llama
+from tests.e2e.box import HOME, as_flags, with_llama
 from tests.e2e.team import Person
 from tests.lab import llama
 from tests.lab.system import until
@@ -93,6 +94,17 @@ def test_clients_see_no_change(theirs, service, script, key):
     assert box.llama("provision", settings=settings).busy == []
     limits = [box.show(name, "llama-server") for name in ("LimitNOFILE", "ProtectSystem", "NoNewPrivileges")]
     assert (limits == ["5000", "strict", "yes"]) == is_limited
+
+
+def test_with_no_inventory_the_offered_flags_take_it_over(theirs):
+    box = theirs
+    start(box, f"{OWN}\nExecStart=/opt/llama/start.sh", f"exec {PROGRAM} {FLAGS} --alias 'my model' --temp 0.3")
+    before = as_clients_see(box, "sk-none")
+    quick = as_flags({"serve.devices": "[]", **{f"build.defines.{k}": v for k, v in llama.QUICK_BUILD.items()}})
+    command = ["provision", "--instance", "llama-server", *quick]
+    offered_flags = box.direct(*command, code=3).err.partition("with no inventory, add: ")[2].splitlines()[0]
+    box.direct(*command, *shlex.split(offered_flags))
+    assert as_clients_see(box, "sk-none") == before and box.direct("provision", "--json").busy == []
 
 
 def test_a_server_that_cannot_be_taken_over_is_named_and_left(theirs):

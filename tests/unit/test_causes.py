@@ -211,7 +211,7 @@ def test_a_message_of_several_lines_is_shown_whole():
 
 def test_no_finding_of_preflight_is_dropped_or_given_another_fix():
     findings = [Finding(f"c{n}", f"m{n}", f"f{n}", evidence=[NO_SMI]) for n in range(5)]
-    for failure in (refusal("box", findings), refusal("box", findings[:1])):
+    for failure in (refusal(None, findings), refusal(None, findings[:1])):
         assert Reader().explain(failure).as_json() == failure.as_json()
 
 

@@ -11,6 +11,7 @@ from invoke import Context
 from gpubox import __version__
 from gpubox.runner.fleet import Fleet
 from gpubox.tasks import namespace, request
+from gpubox.tasks.chat import with_text_flag
 from gpubox.tasks.command import HELP
 from gpubox.tasks.request import Request
 from tests.cli import GPUBOX, gpubox
@@ -155,3 +156,35 @@ def test_help_opens_with_the_main_command_and_lists_each_task_once_in_its_group(
     assert list(groups) == ["Every day", "Operate", "Plan and measure", "Offline", "Single steps"]
     assert groups["Every day"][:3] == ["provision", "chat", "status"]
     assert sorted(name for names in groups.values() for name in names) == sorted(namespace.task_names)
+
+
+@pytest.mark.parametrize(
+    "fix, typed, has_entry, repeats",
+    [
+        ("make room", {}, False, True),
+        ("sudo dpkg --configure -a", {}, False, True),
+        ("on a bad network try again, or try other model.endpoints", {"model": "a/b"}, False, True),
+        ("choose one: --model a/b:QUANT", {"model": "a/b:X"}, True, False),
+        ("reboot the host: {inv} provision --reboot", {}, True, False),
+        ("lower serve.max_context", {}, True, True),
+        ("lower serve.max_context", {}, False, False),
+        ("lower serve.max_context", {"set": ["serve.max_context=1m"]}, True, False),
+    ],
+)
+def test_a_command_is_repeated_only_if_it_can_work(fix, typed, has_entry, repeats):
+    request = Request(None, None, "", typed.get("model", ""), typed.get("set"), False, "", False)
+    assert request.outlasts(fix, has_entry) == repeats
+
+
+@pytest.mark.parametrize(
+    "typed, passed",
+    [
+        (["--host", "a", "Why", "not?"], ["--host", "a", "--text=Why not?"]),
+        (["status", "--json", "--host=a"], ["--json", "--host=a", "--text=status"]),
+        (["- a list", "--host", "a"], ["--host", "a", "--text=- a list"]),
+        (["--host", "a", "--", "--help"], ["--host", "a", "--text=--help"]),
+        (["--host", "a"], ["--host", "a"]),
+    ],
+)
+def test_chats_words_need_no_flag(typed, passed):
+    assert with_text_flag(typed) == passed

@@ -7,6 +7,7 @@ import tracemalloc
 import pytest
 
 from gpubox.engine.sizing import Fit
+from gpubox.onhost.artifacts import model_traits
 from gpubox.onhost.net import gguf_header
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.recipes.llama_cpp.layers import Model
@@ -111,3 +112,21 @@ def test_any_damage_gives_figures_or_a_message():
         assert min(sizing.need(quant, SERVE)) >= 0 and 0 <= fit.max_context(quant) <= sizing.longest_context
         sized += 1
     assert 200 < sized < 1800
+
+
+@pytest.mark.parametrize(
+    "architecture, keys, tensors, task, is_encoder",
+    [
+        ("llama", {}, [], "chat", False),
+        ("pangu-embedded", {}, [], "chat", False),
+        ("bert", {"pooling_type": 2}, [], "embedding", True),
+        ("nomic-bert", {}, [], "embedding", True),
+        ("bert", {}, ["cls.weight"], "reranking", True),
+        ("qwen3", {"pooling_type": 3}, [], "embedding", False),
+        ("qwen3", {"pooling_type": 4}, ["cls.output.weight"], "reranking", False),
+    ],
+)
+def test_a_header_tells_the_task(architecture, keys, tensors, task, is_encoder):
+    own = {f"{architecture}.{key}": value for key, value in {**keys, "context_length": 512}.items()}
+    header = {"keys": {"general.architecture": architecture, **own}, "tensors": dict.fromkeys(tensors, 1)}
+    assert model_traits.of_header(header) == {"task": task, "context": 512, "is_encoder": is_encoder}

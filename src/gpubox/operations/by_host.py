@@ -1,8 +1,11 @@
 """Which servers a command means on a host that the inventory does not name."""
 
+import contextlib
+
 from gpubox.onhost.net import gguf
 from gpubox.onhost.releases import installed
 from gpubox.onhost.releases.installed import Instance
+from gpubox.onhost.runtime.errors import USAGE, Failure
 from gpubox.onhost.server.records import model_of
 from gpubox.operations import adding
 from gpubox.operations.by_inventory import several
@@ -13,20 +16,42 @@ from gpubox.recipe import Recipe
 from gpubox.registry import RECIPES
 from gpubox.remote.calls import call
 from gpubox.remote.session import Session
+from gpubox.runner.assemble import from_settings, service_of
 from gpubox.settings.inventory import Entry
+from gpubox.settings.secrets import Secrets
+from gpubox.settings.validation import nearest
 
 
 def servers(wish: Wish, host: str, session: Session) -> list[tuple[Entry[Recipe], bool]]:
     """Return the entry of each server that is meant, and whether further commands must name its instance."""
-    instances = session.ask(call(installed.instances, list(RECIPES)))
+    instances = session.ask(call(installed.instances, [*RECIPES, *filter(None, [wish.instance])]))
+    instances = [with_known_recipe(wish, instance) for instance in instances]
     recall = Recall(wish, host, session)
     chosen = chosen_instances(wish, host, instances)
+    if wish.instance and not chosen and wish.scope is not Scope.NEW_OR_ONE:
+        known = [instance["name"] for instance in instances]
+        advice = nearest(wish.instance, known) if known else "it has none"
+        raise Failure(f"{host} has no instance {wish.instance}; {advice}", code=USAGE)
     if wish.add and not (chosen and chosen[0]["release"]):
         entries = [adding.new_entry(recall, instances, chosen[0]["name"] if chosen else wish.instance)]
     else:
         entries = [recall.entry(instance) for instance in chosen] or [recall.new_entry()]
     names = {instance["name"] for instance in instances if instance["is_present"]}
     return [(each, bool(names - {each.settings.instance_name})) for each in entries]
+
+
+def with_known_recipe(wish: Wish, instance: Instance) -> Instance:
+    """Find the recipe of a hand-built server that is not named after one: the given one, or that of its program."""
+    if instance["release"] or instance["remembered"] or instance["recipe"] in RECIPES:
+        return instance
+    if wish.recipe_name:
+        return {**instance, "recipe": wish.recipe_name}
+    for name in RECIPES.working():
+        with contextlib.suppress(Failure):  # a recipe may have no steps without settings
+            entry = wish.inventory.entry("", name, {})
+            if service_of(from_settings(entry, Secrets())[1]).server["program"] in instance["starts"]:
+                return {**instance, "recipe": name}
+    return {**instance, "recipe": wish.inventory.named(wish.recipe_of_new).name}
 
 
 def chosen_instances(wish: Wish, host: str, instances: list[Instance]) -> list[Instance]:

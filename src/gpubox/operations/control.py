@@ -27,7 +27,7 @@ def probe_own_service(target: Target) -> Facts:
     target.observe()
     facts = target.service_facts
     if facts["foreign"]:
-        raise refusal(target.entry.name, [service_checks.foreign_unit(target.host.instance, facts)])
+        raise refusal(target.entry, [service_checks.foreign_unit(target.host.instance, facts)])
     return facts
 
 

@@ -110,7 +110,7 @@ def of_preflight(target: Target, facts: service.Facts) -> list[Diagnosis]:
     for planned in target.plans.values():
         if planned.reboot:
             findings.append(Finding("driver", planned.reboot, "{inv} provision --reboot"))
-    return [as_diagnosis(finding, target.entry.name) for finding in findings]
+    return [as_diagnosis(finding, target) for finding in findings]
 
 
 def of_process(target: Target, facts: service.Facts, seen: liveness.Facts) -> Diagnosis | None:
@@ -177,9 +177,9 @@ def diagnose(target: Target) -> Diagnosis:
     return found
 
 
-def as_diagnosis(finding: Finding, host: str) -> Diagnosis:
+def as_diagnosis(finding: Finding, target: Target) -> Diagnosis:
     rank = RANKS.get(finding.check, Rank.ENGINE)
-    fix = preflight.fix_of(host, finding)
+    fix = preflight.fix_of(target.entry, finding)
     signature = Signature(pattern="", cause=finding.message, fix=fix, kind="symptom", rank=rank)
     return Diagnosis(signature, list(finding.evidence) or [f"the {finding.check} check"])
 

@@ -1,12 +1,14 @@
 """An instance's settings, from what its host remembers."""
 
 import contextlib
+import functools
 from dataclasses import dataclass
 from typing import Any
 
 from msgspec.structs import replace
 
 from gpubox.engine import gateway_rules
+from gpubox.engine.installed import installed_settings
 from gpubox.onhost.releases.installed import Instance
 from gpubox.onhost.runtime.errors import USAGE, Failure
 from gpubox.operations import export
@@ -71,19 +73,33 @@ class Recall:
         remembered = instance["remembered"]
         if instance["release"]:
             return remembered["settings"] if remembered else self.worked_out(instance, recipe)
+        if instance["starts"] and wish.scope is Scope.NEW_OR_ONE:
+            return self.missing_model(instance, recipe)
         # A first run failed or is under way. If it can be typed again, it is no base: its settings may be the fault.
         is_typed_again = wish.recipe_name or instance["name"] == wish.inventory.named(wish.inventory.usual_recipe).name
         if not remembered or (wish.scope is Scope.NEW_OR_ONE and is_typed_again):
             return {}
         return remembered["settings"]
 
+    def entry_with(self, instance: Instance, recipe: str, values: Values) -> Entry[Recipe]:
+        """Return the entry without the command line's settings."""
+        return self.wish.inventory.entry(self.host, "", {}, Layer(recipe, merge(values, own_name(instance))))
+
+    def silent_target(self, instance: Instance, recipe: str) -> Target:
+        return Target(self.entry_with(instance, recipe, {}), self.session, lambda event: None, Result(self.host))
+
+    def missing_model(self, instance: Instance, recipe: str) -> Values:
+        """Return a hand-built server's model, if the recipe has no default for it."""
+        target = self.silent_target(instance, recipe)
+        if not any(step.missing_setting for step in target.steps):
+            return {}
+        target.observe()
+        return only(installed_settings(target.service.engine, target.service_facts), ["model"])
+
     def worked_out(self, instance: Instance, recipe: str) -> Values:
         """Return the settings of a release that records none, as `export` finds them, less those that say nothing."""
-
-        def entry_with(values: Values) -> Entry[Recipe]:
-            return self.wish.inventory.entry(self.host, "", {}, Layer(recipe, merge(values, own_name(instance))))
-
-        target = Target(entry_with({}), self.session, lambda event: None, Result(self.host))
+        entry_with = functools.partial(self.entry_with, instance, recipe)
+        target = self.silent_target(instance, recipe)
         target.observe()
         if instance["release"] and not target.service_facts["launch"]["command"]:
             target.service_facts["launch"] = instance["release"]

@@ -1,6 +1,5 @@
 """What the trials came to: a table, the inventory lines, and the JSON."""
 
-import json
 import shlex
 import statistics
 from typing import Any
@@ -11,7 +10,7 @@ from gpubox.onhost.runtime.errors import Failure
 from gpubox.operations.candidates import Changes, label_of
 from gpubox.report.events import Note, Output, Table
 from gpubox.runner.target import Target
-from gpubox.settings.layers import as_inventory, merge
+from gpubox.settings.layers import as_flags, as_inventory, merge
 
 TITLES = ["SETTINGS", "TOK/S IN ALL", "", "PER CLIENT", "FIRST TOKEN", "MEMORY", "TRIALS"]
 BAR = 20
@@ -70,8 +69,7 @@ def show(target: Target, trials: list[Trial], with_lines: bool) -> Changes:
         return {}
     target.emit(Output(f"\n{label_of(changes)} is {gain:.2f} times as fast as the present settings.\n"))
     if with_lines and target.entry.remembered is not None:
-        flags = [word for key, value in changes.items() for word in ("--set", f"serve.{key}={json.dumps(value)}")]
-        target.emit(Note(f"To use it: {{inv}} provision {shlex.join(flags)}"))
+        target.emit(Note(f"To use it: {{inv}} provision {shlex.join(as_flags({'serve': changes}))}"))
     elif with_lines:
         lines = as_inventory({target.entry.name: merge(target.entry.overrides, {"serve": changes})})
         target.emit(Output(f"To use it, put this in the inventory, and provision:\n{lines}"))

@@ -1,15 +1,18 @@
 """Preflight: saying everything that is wrong with a host at once, and stopping if any of it is fatal."""
 
+import shlex
 from collections.abc import Collection, Sequence
 
 from gpubox.diagnosis.checks import NAMES, Finding
 from gpubox.diagnosis.reading import Explained
 from gpubox.onhost.runtime.errors import NEEDS_PERSON, Failure
+from gpubox.recipe import Recipe
 from gpubox.report.events import Note, Outcome
 from gpubox.runner import plan
 from gpubox.runner.memory_check import MemoryCheck
 from gpubox.runner.target import Target
-from gpubox.settings.layers import as_inventory
+from gpubox.settings.inventory import Entry
+from gpubox.settings.layers import as_flags, as_inventory
 
 
 def of_sudo(target: Target) -> list[Finding]:
@@ -35,23 +38,28 @@ def enforce(target: Target, findings: Sequence[Finding], skipped: Collection[str
             target.result.warnings.append(f"{finding.check}: {finding.message}; {finding.fix}")
             target.emit(Note(f"{finding.message}; {finding.fix} [{finding.check}]", "warning"))
     if fatal:
-        raise refusal(target.entry.name, fatal)
+        raise refusal(target.entry, fatal)
 
 
-def fix_of(host: str, finding: Finding) -> str:
-    return finding.fix + (f"\n{as_inventory({host: finding.keep})}".rstrip() if finding.keep else "")
+def fix_of(entry: Entry[Recipe], finding: Finding) -> str:
+    if not finding.keep:
+        return finding.fix
+    lines = [finding.fix, as_inventory({entry.name: finding.keep}).rstrip()]
+    if entry.remembered is not None:
+        lines.append(f"# or, with no inventory, add: {shlex.join(as_flags(finding.keep))}")
+    return "\n".join(lines)
 
 
-def refusal(host: str, fatal: Sequence[Finding]) -> Failure:
+def refusal(entry: Entry[Recipe], fatal: Sequence[Finding]) -> Failure:
     if len(fatal) == 1:
         (finding,) = fatal
         name = f" [{finding.check}]" if finding.check in NAMES else ""  # only those can be skipped
-        return Explained(finding.message + name, fix_of(host, finding), finding.evidence, NEEDS_PERSON)
+        return Explained(finding.message + name, fix_of(entry, finding), finding.evidence, NEEDS_PERSON)
     lines = []
     for finding in fatal:
         lines.append(f"[{finding.check}] {finding.message}")
         lines += [f"  {line}" for line in finding.evidence]
-        lines.append(f"  fix: {fix_of(host, finding)}")
+        lines.append(f"  fix: {fix_of(entry, finding)}")
     names = ", ".join(finding.check for finding in fatal)
     return Explained(f"{len(fatal)} things need a person: {names}", "", lines, NEEDS_PERSON)
 

@@ -43,6 +43,16 @@ def as_inventory(entries: dict[str, dict[str, Any]]) -> str:
     return as_yaml({"hosts": entries})
 
 
+def as_flags(sections: dict[str, dict[str, Any]]) -> list[str]:
+    """Spell the settings as --set flags."""
+    flags = []
+    for section, values in sections.items():
+        for key, value in values.items():
+            written = yaml.safe_dump([plain(value)], default_flow_style=True, allow_unicode=True, width=10**6)
+            flags += ["--set", f"{section}.{key}={written.strip()[1:-1]}"]
+    return flags
+
+
 def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
     layer: dict[str, Any] = {}
     for assignment in assignments:

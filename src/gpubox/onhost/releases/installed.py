@@ -9,7 +9,7 @@ from typing import TypedDict, cast
 from .. import migrate
 from ..gateway import state
 from ..gateway.state import Backend
-from ..runtime import files, jobs, permissions
+from ..runtime import files, jobs, permissions, redaction
 from ..server import access, remembered
 from ..server.records import Release
 from ..server.remembered import Remembered
@@ -21,6 +21,7 @@ UNIT_FOLDERS = ("/etc/systemd/system", "/usr/local/lib/systemd/system", "/lib/sy
 class Instance(TypedDict):
     name: str
     recipe: str
+    starts: str  # the text of a hand-written unit's command and scripts, without any key
     is_present: bool  # it has a unit, or a job that runs. Otherwise it was uninstalled, or never finished
     release: Release | None  # the latest, unless that is a hand-built server's
     remembered: Remembered | None
@@ -30,6 +31,11 @@ class Instance(TypedDict):
 def unit_text(name: str) -> str | None:
     paths = [f"{folder}/{name}.service" for folder in UNIT_FOLDERS]
     return next(map(files.read, filter(os.path.isfile, paths)), None)
+
+
+def command_text(unit: str) -> str:
+    argv = units.Unit("", unit, {}).argv
+    return "\n".join([" ".join(argv), *units.scripts_in(argv)])
 
 
 def latest_release(name: str, unit: str) -> Release | None:
@@ -49,6 +55,7 @@ def describe(name: str, backend: Backend | None) -> Instance:
     return {
         "name": name,
         "recipe": with_recipe["recipe"] if with_recipe else name,
+        "starts": "" if with_recipe else redaction.redact(command_text(unit or "")),
         "is_present": unit is not None or any(job["running"] for job in jobs.reports(name).values()),
         "release": own_release,
         "remembered": settings,
@@ -56,11 +63,11 @@ def describe(name: str, backend: Backend | None) -> Instance:
     }
 
 
-def instances(recipes: list[str]) -> list[Instance]:
-    """Return those that have a record here, and any hand-built server that is named after one of these recipes."""
+def instances(likely_names: list[str]) -> list[Instance]:
+    """Return those that have a record here, and any hand-built server whose unit has one of these names."""
     permissions.require_readable()
     records = [*Path(files.STATE).glob("*/releases"), *Path(files.STATE).glob(f"*/{remembered.FILE}")]
-    names = {*(path.parent.name for path in records), *(name for name in recipes if unit_text(name) is not None)}
+    names = {*(path.parent.name for path in records), *(name for name in likely_names if unit_text(name) is not None)}
     backends = state.load()["backends"]
     described = [describe(name, backends.get(name)) for name in sorted(names)]
     return [each for each in described if each["is_present"] or each["release"] or each["remembered"]]

@@ -1,0 +1,177 @@
+"""Which servers a command means, and the settings that a host remembers for them."""
+
+import pytest
+
+from gpubox.onhost.runtime.errors import Failure
+from gpubox.operations import adding, by_host, export
+from gpubox.operations.scope import Scope
+from gpubox.report.events import Result
+from gpubox.settings.remembered import to_remember
+from gpubox.settings.secrets import Secrets
+from gpubox.tasks.request import Request
+
+INVENTORY = """
+defaults: {network: {connections: 2, patience: 9}}
+hosts:
+  gpu1: {ssh: {address: 192.0.2.1}, serve: {port: 1}}
+  me@192.0.2.2: {serve: {port: 2}}
+  nat-a: {ssh: {address: Nat.test, port: 2201}, serve: {port: 3}}
+  nat-b: {ssh: {address: nat.test, port: 2202}, serve: {port: 4}}
+"""
+
+
+@pytest.fixture
+def wish(tmp_path):
+    def wish(scope=Scope.NEW_OR_ONE, model="", recipe="", settings=(), **more):
+        (tmp_path / "hosts.yml").write_text(INVENTORY)
+        return Request(
+            None, [str(tmp_path / "hosts.yml")], recipe, model, list(settings), False, "", False, **more
+        ).wish(scope)
+
+    return wish
+
+
+def instance(name, recipe="llama-cpp", model=None, task="chat", is_present=True, closed=True, **settings):
+    path = f"/home/me/models/{model['repo']}/m-{model.get('quant', 'Q4_K_M')}.gguf" if model else "/m"
+    listen = {"host": "127.0.0.1", "port": 8081}
+    release = {"task": task, "artifacts": {"model": {"path": path}}, "listen": listen, "network": "private"}
+    frontend = {**listen, "tls": [], "names": [], "drain": 300, "own_port": False}
+    return {
+        "name": name,
+        "recipe": recipe,
+        "is_present": is_present,
+        "release": {**release, "endpoint": {"model": model["repo"][2:] if model else "qwen"}},
+        "remembered": {"recipe": recipe, "recipe_file": "", "settings": settings | ({"model": model} if model else {})},
+        "backend": {"frontend": frontend} if closed else None,
+    }
+
+
+class Session:
+    """It answers the one call that lists a host's instances."""
+
+    def __init__(self, *instances):
+        self.ask = lambda call: list(instances)
+        self.secrets = Secrets()
+
+
+CHAT = instance(
+    "llama-cpp", model={"repo": "a/Chat", "quant": "Q8_0"}, serve={"slots": 3, "devices": [1]}, source={"ref": "b1"}
+)
+EMBED = instance("embed", model={"repo": "a/Embed"}, task="embedding")
+NINFER = instance("ninfer", "ninfer", network={"patience": 77})
+
+
+@pytest.mark.parametrize(
+    "typed, port",
+    [
+        ("192.0.2.1", 1),
+        ("root@192.0.2.1", 1),
+        ("192.0.2.1:22", 1),
+        ("192.0.2.2", 2),
+        ("you@192.0.2.2", 2),
+        ("nat.test:2202", 4),
+        ("NAT.test:2201", 3),
+        ("nat.test", None),
+        ("192.0.2.1:2222", None),
+        ("192.0.2.9", None),
+    ],
+)
+def test_an_entry_is_found_by_its_address(wish, typed, port):
+    asked = wish()
+    names = asked.inventory.names_for(typed, whole_box=False)
+    assert [asked.entry(name).settings.serve.port for name in names] == ([port] if port else [])
+    assert asked.entry(typed).settings.ssh.user == (typed.rpartition("@")[0] or ("me" if port == 2 else None))
+
+
+@pytest.mark.parametrize(
+    "instances, options, names",
+    [
+        ([], {}, ["ninfer"]),
+        ([CHAT], {}, ["llama-cpp"]),
+        ([CHAT], {"recipe": "ninfer"}, ["ninfer"]),
+        ([NINFER], {"model": "a/b"}, ["llama-cpp"]),
+        ([NINFER, CHAT | {"is_present": False}], {}, ["ninfer"]),
+        ([CHAT | {"is_present": False}], {"scope": Scope.ONE}, ["llama-cpp"]),
+        ([CHAT, EMBED], {"scope": Scope.ALL}, ["llama-cpp", "embed"]),
+        ([CHAT, EMBED], {"scope": Scope.ONE_THAT_CHATS}, ["llama-cpp"]),
+        ([CHAT, EMBED], {"instance": "embed"}, ["embed"]),
+        ([CHAT, EMBED], {"settings": ["instance=embed"]}, ["embed"]),
+        ([CHAT, EMBED], {"model": "a/Embed:q4_k_m"}, ["embed"]),
+        ([CHAT, EMBED], {"model": "a/Chat", "adds": True}, ["llama-cpp"]),
+        ([CHAT, EMBED], {"model": "b/Embed", "adds": True}, ["embed-2"]),
+        ([CHAT], {"model": "b/7B_模型.v2-GGUF", "adds": True}, ["model-7b-v2"]),
+        ([], {"model": "a/b", "adds": True}, ["llama-cpp"]),
+    ],
+)
+def test_the_instances_that_a_command_means(wish, instances, options, names):
+    found = by_host.servers(wish(**options), "box", Session(*instances))
+    assert [entry.settings.instance_name for entry, _ in found] == names
+
+
+@pytest.mark.parametrize("options", [{"scope": Scope.ONE}, {}, {"model": "a/Other"}, {"model": "a/Chat:Q2_K"}])
+def test_a_change_to_one_of_several_needs_a_name(wish, options):
+    with pytest.raises(Failure, match="several instances") as raised:
+        by_host.servers(wish(**options), "box", Session(CHAT, EMBED))
+    assert raised.value.code == 2 and raised.value.evidence == [
+        "llama-cpp  (llama-cpp, Chat)",
+        "embed  (llama-cpp, Embed)",
+    ]
+
+
+def test_an_instance_that_the_host_lacks_is_an_error_for_a_task_that_installs_nothing(wish):
+    with pytest.raises(Failure, match="has no instance emb; did you mean embed"):
+        by_host.servers(wish(Scope.ONE, instance="emb"), "box", Session(CHAT, EMBED))
+
+
+def settings_on(session, wish):
+    ((entry, _),) = by_host.servers(wish, "box", session)
+    return entry.settings
+
+
+def test_the_host_is_over_the_defaults_and_under_the_command_line(wish):
+    networks = [
+        settings_on(Session(NINFER), wish(**options)).network
+        for options in ({}, {"settings": ["network.patience=5"]}, {"unset": ["network.patience"]})
+    ]
+    assert [(network.connections, network.patience) for network in networks] == [(2, 77), (2, 5), (2, 9)]
+
+
+def test_another_model_keeps_the_settings_but_not_the_quant(wish):
+    settings = settings_on(Session(CHAT), wish(model="a/Other"))
+    assert (settings.model.repo, settings.model.quant, settings.serve.slots) == ("a/Other", None, 3)
+
+
+def test_an_added_model_shares_the_build_the_cards_and_the_address(wish):
+    settings = settings_on(Session(CHAT), wish(model="a/Chat:Q4_0", adds=True))
+    assert (settings.source.ref, settings.serve.devices, settings.serve.slots) == ("b1", [1], 1)
+    assert (settings.serve.host, settings.gateway.port, settings.gateway.tls) == ("127.0.0.1", 8081, "none")
+    assert (settings.instance, settings.serve.model_name) == ("chat", "Chat:Q4_0")
+    beside_open = settings_on(Session(CHAT | {"backend": None}), wish(model="a/b", adds=True))
+    assert (beside_open.serve.port, beside_open.gateway.port) == (8082, None)
+
+
+def test_a_long_name_keeps_its_end():
+    assert adding.as_instance_name(f"{'Long.' * 20}Q4_K_M") == "long-long-long-long-long-long-ng-q4-k-m"
+
+
+def test_a_host_cannot_choose_the_login_or_a_program_to_run_here(wish):
+    hostile = instance("ninfer", "ninfer", ssh={"address": "elsewhere"})
+    assert settings_on(Session(hostile), wish()).ssh.address == "box"
+    for changed in ({"recipe": "/tmp/evil.py"}, {"remembered": hostile["remembered"] | {"recipe_file": "mine.py"}}):
+        with pytest.raises(Failure, match="not installed here"):
+            settings_on(Session(hostile | changed), wish())
+
+
+def test_no_secret_is_remembered(wish, monkeypatch):
+    monkeypatch.setenv("MINE", "hunter2")
+    settings = ["serve.environment={A: b, MY_TOKEN: hunter2, C: '${env:MINE}'}", "alerts.command=curl hunter2"]
+    settings += ["network.proxy=http://me:hunter2@proxy:1", "serve.auth=key", "gateway.port=8443"]
+    remembered = to_remember(wish(settings=settings).entry("me@box"))["settings"]
+    assert remembered["serve"] == {"environment": {"A": "b"}} and remembered["network"]["proxy"] == "http://proxy:1"
+    assert remembered.keys() == {"serve", "network"}
+
+
+def test_export_keeps_the_groups_of_its_hosts():
+    results = [Result(name, data={"entry": {"serve": {"port": 1}}}) for name in "ab"] + [Result("down")]
+    text = export.inventory(results, {"rack": ["a", "b", "down"], "other": ["c"]})
+    assert text.endswith("groups:\n  rack:\n    hosts:\n    - a\n    - b\n")
