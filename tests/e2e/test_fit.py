@@ -92,9 +92,9 @@ def test_shards_experts_and_an_unknown_architecture(world):
 
 def test_only_the_same_model_on_the_cards_that_would_serve_is_recommended(world):
     files = {f"m-{quant}.gguf": hollow("llama_8b", quant) for quant in ("Q4_0", "Q8_0")}
-    world.publish("a/b", {**files, "m-LoRA-f16.gguf": Hollow(b"", MIB), "m-Q4_K_M-00001-of-00002.gguf": Blob(MIB)})
+    world.publish("a/b", {**files, "m-tiny-f16.gguf": Hollow(b"", MIB), "m-Q4_K_M-00001-of-00002.gguf": Blob(MIB)})
     ran = on_paper(world, "a/b", gpus="4")
-    assert "None fits" in ran.out and "fits (estimate)" in ran.out and "\n    m-LoRA-f16.gguf" in ran.err
+    assert "None fits" in ran.out and "fits (estimate)" in ran.out and "\n    m-tiny-f16.gguf" in ran.err
     assert "a/b:Q8_0" in on_paper(world, "a/b", "--json", gpus="2x8").json["command"]
     settings = {"serve.devices": 1, "model.sha256": files["m-Q8_0.gguf"].sha256}
     command = on_paper(world, "a/b:Q8_0", "--json", gpus="2x8", settings=settings).json["command"]

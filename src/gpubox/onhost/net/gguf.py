@@ -11,7 +11,7 @@ from .part import Item
 
 SHARD = r"-(\d{5})-of-(\d{5})(?=\.gguf$)"
 QUANT_TYPE = r"[IT]?Q\d[A-Z\d]*|B?FP?16|FP?32|(?:MX|NV)FP4(?:_MOE)?"
-QUANT_SUFFIX = r"_(?:\d+|K[A-Z]{0,2}|X{0,2}[SML]|NL|[GR]\d+|P)(?=[-./_ ])"
+QUANT_SUFFIX = r"_(?:\d+|K[A-Z]{0,2}|X{1,2}[SML]|NL|[A-Z]\d*)(?=[-./_ ])"
 QUANT = rf"(?i)(?:^|[-./_ ])((?:UD-)?(?:{QUANT_TYPE})(?:{QUANT_SUFFIX})*)(?=[-./_ ])"
 NO_MODEL = r"(?i)mmproj|(^|/)(imatrix|mtp|dflash|eagle3|dspark)[-_.][^/]*$"
 # A file with one of these words is most often a small helper, but may be a whole model that includes the helper.
