@@ -83,7 +83,7 @@ def test_it_is_not_stopped_for_a_successor_that_cannot_start(request, which, key
     started, programs = box.show("InvocationID"), "/var/lib/gpubox/ninfer/releases"
     for damage, cure, said in [
         (f"mv {MODEL_PATH} {HOME}/away", f"mv {HOME}/away {MODEL_PATH}", "is missing"),
-        (f"chmod 0 {MODEL_PATH}", f"chmod 644 {MODEL_PATH}", "closed to ocadmin"),
+        (f"chmod 0 {MODEL_PATH}", f"chmod 644 {MODEL_PATH}", "ocadmin cannot read it"),
         (f"echo >> {MODEL_PATH}", f"truncate -s -1 {MODEL_PATH}", "has changed"),
         (
             f"for p in {programs}/*/ninfer-serve; do head -c 1000 $p > $p.cut; chmod +x $p.cut; mv $p.cut $p; done",

@@ -66,7 +66,7 @@ def test_format_1_of_the_key_a_job_and_the_stamps(monkeypatch):
     (item,) = next(iter(json.loads(stamp.read_text())["asked"].values()))["files"]
     host, steps, _ = recipe_of("ninfer", model={"size": item["size"], "sha256": item["hash"]})
     ledger = Ledger(str(stamp), steps["model"].wanted(host), model_path)
-    assert ledger.is_recorded(ledger.asked[ledger.request], Path(model_path))
+    assert ledger.is_recorded(ledger.manifests[ledger.request], Path(model_path))
 
 
 def test_format_1_of_a_partial_download(tmp_path):

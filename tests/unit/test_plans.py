@@ -394,7 +394,7 @@ def serving(closed=True, **settings):
         "watchdog_damage": [],
         "alerts": {"present": False, "digest": "", "lost": False},
         "gateway": {"state": {"backends": members}, "present": closed, "key_store": {"keys": {}, "revoked": {}}},
-        "strangers": [],
+        "port_owners": [],
         "process": process | {"network": placement.network, "closed": closed},
     }
 
@@ -450,7 +450,7 @@ ORDER, VISIBLE = "CUDA_DEVICE_ORDER", "CUDA_VISIBLE_DEVICES"
         ({"release": None, "auth": "unknown"}, {"force": True}, "refused: the hand-built server is down", CUTOVER),
         ({"unmanaged": ["a@b.service"]}, {"force": True}, "refused: ninfer-serve runs here already, as a@b", None),
         (MOVED | {"rejected": [COMMIT]}, {}, "refused: this run would put back", CUTOVER),
-        (OPEN_BOX | {"strangers": [(8080, "nginx")]}, {"force": True}, "refused: port 8080 is held by nginx", None),
+        (OPEN_BOX | {"port_owners": [(8080, "nginx")]}, {"force": True}, "refused: port 8080 is held by nginx", None),
         (
             OPEN_BOX,
             {"neighbours": [NEIGHBOUR | {"port": 8080}]},
@@ -525,7 +525,7 @@ def test_who_needs_a_key(facts, settings, said, closed):
 )
 def test_numbering_by_the_bus_moves_no_running_server(order, held, serve, keep):
     facts = serving(serve=serve)
-    facts["process"]["numbering"] = {"order": order, "held": held}
+    facts["process"]["numbering"] = {"order": order, "in_use": held}
     plan = Bench("service", serve=serve).plan(facts)
     assert [finding.keep["serve"] for finding in plan.findings if finding.fatal] == ([keep] if keep else [])
     kept = Bench("service", serve=serve | (keep or {})).plan(facts)

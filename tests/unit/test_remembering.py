@@ -22,7 +22,7 @@ hosts:
 
 @pytest.fixture
 def wish(tmp_path):
-    def wish(scope=Scope.NEW_OR_ONE, model="", recipe="", settings=(), **more):
+    def wish(scope=Scope.ONE_OR_NEW, model="", recipe="", settings=(), **more):
         (tmp_path / "hosts.yml").write_text(INVENTORY)
         return Request(
             None, [str(tmp_path / "hosts.yml")], recipe, model, list(settings), False, "", False, **more

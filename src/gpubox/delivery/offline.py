@@ -14,7 +14,10 @@ from gpubox.onhost.runtime.errors import NEEDS_PERSON, Failure
 from gpubox.runner.target import Target
 from gpubox.step import Job, Step
 
-FILL = "where there is a network, provision a like box with these settings, this GPUBOX_CACHE and --via controller-only"
+FILL = (
+    "where there is a network, provision a box that has the same system, "
+    "with these settings, this GPUBOX_CACHE and --via controller-only"
+)
 
 
 class OfflineCache(Cache):
@@ -47,7 +50,7 @@ def wheels_request(target: Target, job: Job) -> list[object]:
 
 
 def lacking(cache: Cache, target: Target, step: Step[Any], job: Job) -> list[str]:
-    """Name what the cache lacks for this job. A program is never lacking, since the host can build it."""
+    """Name what the cache lacks for this job. The engine need not be cached, since the host can build it."""
     _, repository, wheels = job.from_indexes
     if repository or will_download(step, target.plans[step.name]):
         step.resolved(target.facts[step.name]).fetch(cache, target.host)

@@ -70,8 +70,8 @@ def with_bus_order(engine: Engine, serve: dict[str, Any], process: service.Runni
     if visible:
         return serve
     cards = [order[index] for index in devices if index < len(order)]
-    if len(numbering["held"]) == len(devices) and set(numbering["held"]) != set(cards):
-        cards = numbering["held"]  # what the driver shows counts for more than the guessed order
+    if len(numbering["in_use"]) == len(devices) and set(numbering["in_use"]) != set(cards):
+        cards = numbering["in_use"]  # what the driver shows counts for more than the guessed order
     return serve if set(cards) == set(devices) else {**serve, "devices": cards}
 
 

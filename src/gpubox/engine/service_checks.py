@@ -34,12 +34,12 @@ def findings(drift: Drift, ports: list[int], context: Context) -> Iterator[Findi
 
 def of_unit(drift: Drift) -> Iterator[Finding]:
     if drift.facts["unreadable"]:
-        message = "the unit is closed to this user, so its flags cannot be compared with the wanted ones"
+        message = "this user cannot read the unit, so its flags cannot be compared with the wanted ones"
         yield Finding("service", message, f"sudo chmod 644 {units.own_path(drift.server['unit'])}")
     for name in drift.facts["secrets"]:
         if drift.engine.serve.environment.get(name) == redaction.NONE:
-            message = f"serve.environment.{name} would get the value none, since its name is not that of a secret"
-            yield Finding("service", message, "to clear it, set it to ''. It is gone once you then leave it out")
+            message = f"none removes only a secret, so serve.environment.{name} would be set to the text none"
+            yield Finding("service", message, "to remove it, provision once with it set to '', and then without it")
 
 
 def of_other_servers(drift: Drift) -> Iterator[Finding]:
@@ -54,7 +54,7 @@ def of_other_servers(drift: Drift) -> Iterator[Finding]:
 
 def of_shared_resources(drift: Drift, ports: list[int], context: Context) -> Iterator[Finding]:
     """Find a port or a log that somebody else has."""
-    owners = dict(drift.facts["strangers"])
+    owners = dict(drift.facts["port_owners"])
     for name, backend in gateway_rules.backends_of(drift.facts).items():
         owners[backend["frontend"]["port"]] = f"the instance {name}"
     for other in context.neighbours:

@@ -19,7 +19,7 @@ class Workload(NamedTuple):
 
     serve: Serving  # with the cards that are in use
     clients: int
-    lossy: bool
+    lossy: bool  # options that may lower the answers' quality are allowed
     cores: int
 
 
@@ -30,8 +30,8 @@ class Tuning(NamedTuple):
 
 def with_option(serve: Serving, option: Option) -> dict[str, Any]:
     """Return the settings with the option's values in them."""
-    table = [key for key in option if isinstance(key, Flag)]
-    _, others = parse_flags(table, serve["extra_args"])
-    words = format_flags(table, {flag.setting: option[flag] for flag in table})
+    flags = [key for key in option if isinstance(key, Flag)]
+    _, others = parse_flags(flags, serve["extra_args"])
+    words = format_flags(flags, {flag.setting: option[flag] for flag in flags})
     named = {key: value for key, value in option.items() if isinstance(key, str)}
     return {**serve, "extra_args": [*others, *words], **named}

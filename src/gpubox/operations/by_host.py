@@ -28,7 +28,7 @@ def servers(wish: Wish, host: str, session: Session) -> list[tuple[Entry[Recipe]
     instances = [with_known_recipe(wish, instance) for instance in instances]
     recall = Recall(wish, host, session)
     chosen = chosen_instances(wish, host, instances)
-    if wish.instance and not chosen and wish.scope is not Scope.NEW_OR_ONE:
+    if wish.instance and not chosen and wish.scope is not Scope.ONE_OR_NEW:
         known = [instance["name"] for instance in instances]
         advice = nearest(wish.instance, known) if known else "it has none"
         raise Failure(f"{host} has no instance {wish.instance}; {advice}", code=USAGE)
@@ -64,7 +64,7 @@ def chosen_instances(wish: Wish, host: str, instances: list[Instance]) -> list[I
     if same_model or wish.add:
         return sorted(same_model, key=lambda instance: not instance["is_present"])[:1]
     present = [instance for instance in instances if instance["is_present"]]
-    if not present and wish.recipe_name and wish.scope is Scope.NEW_OR_ONE:
+    if not present and wish.recipe_name and wish.scope is Scope.ONE_OR_NEW:
         return [instance for instance in instances if instance["name"] == wish.recipe_name]
     chosen = present or instances
     if wish.scope is Scope.ONE_THAT_CHATS:

@@ -50,7 +50,7 @@ def provisional(wish: Wish, name: str, check: Check) -> Entry[Recipe]:
     failures = []
     for recipe in dict.fromkeys([wish.recipe_of_new, *([] if wish.recipe_name else RECIPES)]):
         try:
-            entry = replace(wish.entry(name, Layer(recipe, {})), asks_host=True)
+            entry = replace(wish.entry(name, Layer(recipe, {})), is_provisional=True)
             check(entry)
             return replace(entry, warnings=[])
         except Failure as failure:

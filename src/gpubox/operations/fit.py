@@ -48,7 +48,7 @@ def model_of(steps: Steps) -> HubGguf | OwnGguf:
 
 def require_model(entry: Entry[Recipe], secrets: Secrets) -> None:
     steps = from_settings(entry, secrets)[1]
-    if entry.asks_host:  # which may remember the model
+    if entry.is_provisional:  # which may remember the model
         fitting.gguf_of(service_of(steps).engine)
     else:
         model_of(steps)

@@ -63,7 +63,7 @@ class Recall:
         if (file or name not in RECIPES) and inventory.usual_recipe.endswith(".py"):
             if inventory.named(inventory.usual_recipe).name == name:
                 return inventory.usual_recipe
-        if name not in RECIPES or (file and wish.scope is Scope.NEW_OR_ONE):
+        if name not in RECIPES or (file and wish.scope is Scope.ONE_OR_NEW):
             message = f"{instance['name']} was provisioned with the recipe {file or name}, which is not installed here"
             raise Failure(message, "name its file with --recipe FILE.py", code=USAGE)
         return name
@@ -73,11 +73,11 @@ class Recall:
         remembered = instance["remembered"]
         if instance["release"]:
             return remembered["settings"] if remembered else self.worked_out(instance, recipe)
-        if instance["starts"] and wish.scope is Scope.NEW_OR_ONE:
+        if instance["starts"] and wish.scope is Scope.ONE_OR_NEW:
             return self.missing_model(instance, recipe)
         # A first run failed or is under way. If it can be typed again, it is no base: its settings may be the fault.
         is_typed_again = wish.recipe_name or instance["name"] == wish.inventory.named(wish.inventory.usual_recipe).name
-        if not remembered or (wish.scope is Scope.NEW_OR_ONE and is_typed_again):
+        if not remembered or (wish.scope is Scope.ONE_OR_NEW and is_typed_again):
             return {}
         return remembered["settings"]
 
@@ -119,7 +119,7 @@ class Recall:
         keys = [key for key, text in texts_in(values) if references.names_in(text)]
         typed = {*dotted(self.wish.overrides), *self.wish.unset}
         needed = [key for key in keys if key not in typed and not key.startswith("serve.environment.")]
-        if needed and self.wish.scope is Scope.NEW_OR_ONE:
+        if needed and self.wish.scope is Scope.ONE_OR_NEW:
             message = f"{needed[0]} was given with a secret in it, which is taken only from you and not from the host"
             raise Failure(message, f"give it again with --set, or drop it with --unset {needed[0]}", code=USAGE)
         return without(values, keys)

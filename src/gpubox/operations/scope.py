@@ -4,7 +4,7 @@ from enum import Enum, auto
 
 
 class Scope(Enum):
-    NEW_OR_ONE = auto()  # it installs or plans a server
+    ONE_OR_NEW = auto()  # one server, which the task may have to install
     ONE = auto()
     ONE_THAT_CHATS = auto()
     ALL = auto()

@@ -42,7 +42,7 @@ class Draft(Generic[S]):
         """Work out what to save of this entry. `instances` are the others that its host has."""
         inventory = self.inventory
         recipe = entry.given["recipe"] if self.with_recipe or "recipe" in entry.overrides else ""
-        has_base = bool(entry.remembered) or entry.asks_host  # then an entry needs more than the command line sets
+        has_base = bool(entry.remembered) or entry.is_provisional  # then an entry needs more than the command line sets
         wanted = entry if has_base else inventory.entry(entry.name, recipe, entry.overrides)
         name = inventory.known_as(entry.name)
         is_second = self.describes_another(name, wanted, instances)

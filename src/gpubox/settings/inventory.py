@@ -34,7 +34,7 @@ class Entry(msgspec.Struct, Generic[S], frozen=True):
     overrides: dict[str, Any]  # the part of it that came from --set
     warnings: list[str]
     remembered: dict[str, Any] | None = None  # what it has from the host. None if the inventory is the whole truth
-    asks_host: bool = False  # it is only good for connecting, and the host has to say which server is meant
+    is_provisional: bool = False  # it serves only to connect. The real entries then come from the host
 
 
 class Named(msgspec.Struct, Generic[S], frozen=True):

@@ -17,7 +17,7 @@ Versions = dict[str, str] | None  # by package; None if there is no environment,
 class PythonPackages(Step[Versions]):
     name: str
     pins: list[venv.Pin]
-    never: list[str]  # names that must not be installed, whichever package asks for them
+    forbidden: list[str]  # names that must not be installed, whichever package asks for them
     index: str  # for dependencies; "" leaves it to pip
     parent: str  # the folder that holds environments
     base: str  # the Python that makes them
@@ -66,7 +66,9 @@ class PythonPackages(Step[Versions]):
         wheels = [f"{pin['name']} {pin['version']} from {public_url(pin['index'])}" for pin in self.pins]
         wheels += [*more, f"the rest from {public_url(self.index) or 'the usual index'}"]
         return Job(
-            call(venv.ensure, self.folder, self.base, self.pins, self.index, self.never, host.network_options, more),
+            call(
+                venv.ensure, self.folder, self.base, self.pins, self.index, self.forbidden, host.network_options, more
+            ),
             low_priority=True,
             requires=Requirements(disk=6 * GB),
             from_indexes=IndexDownloads(wheels=wheels),

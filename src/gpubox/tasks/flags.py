@@ -29,7 +29,7 @@ class Flags:
     dry: bool  # Invoke's own --dry, which it accepts after any task
     instance: str = ""
     unset: list[str] | None = None
-    adds: bool = False  # --add, of the tasks that take it
+    adds: bool = False  # --add: the command is for a further instance
 
     def spelled(self, task: str, host: str, instance: str = "") -> str:
         """Spell the command for this task on this host and instance, or with no task the present command."""

@@ -38,7 +38,7 @@ def fit(request: Request, gpus: str = "", via: str = "", add: bool = False) -> N
     def work(target: Target) -> None:
         fit.on_host(target, way, functools.partial(request.provision, target.result.host, target.result.instance))
 
-    request.on_hosts(work, request.entries(Scope.NEW_OR_ONE, lambda entry: fit.require_model(entry, request.secrets)))
+    request.on_hosts(work, request.entries(Scope.ONE_OR_NEW, lambda entry: fit.require_model(entry, request.secrets)))
 
 
 def load_of(clients: int, prompt_tokens: str, output_tokens: str) -> Load:

@@ -47,7 +47,7 @@ def check_steps(request: Request, entry: Entry[Recipe], options: Options, save: 
 
     _, steps = assemble.from_settings(entry, request.secrets)
     chosen = plan.choose(steps, options, entry.settings.recipe)
-    if not entry.asks_host:
+    if not entry.is_provisional:
         plan.require_settings(steps, chosen)
     if save and assemble.service_of(steps) not in chosen:
         message = "--save writes settings only once the server runs them, so the service must be among the steps"
@@ -108,7 +108,7 @@ def run_steps(
         confirm=None if yes else request.confirm,
     )
     request.adds = add
-    entries = request.entries(Scope.NEW_OR_ONE, lambda entry: check_steps(request, entry, options, save), save)
+    entries = request.entries(Scope.ONE_OR_NEW, lambda entry: check_steps(request, entry, options, save), save)
     way = via_of(via, offline, force, len(entries))
     first_key = None if options.dry_run else FirstKey()
 
@@ -157,4 +157,4 @@ def preflight(request: Request, skip_check: list[str] | None = None, add: bool =
 
     skipped = known_checks(skip_check)
     request.adds = add
-    request.on_hosts(lambda target: check_host(target, skipped), Scope.NEW_OR_ONE)
+    request.on_hosts(lambda target: check_host(target, skipped), Scope.ONE_OR_NEW)

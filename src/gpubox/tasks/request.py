@@ -111,7 +111,7 @@ class Request(Flags):
         if not save:
             yield None
             return
-        if self.unset and not all(entry.asks_host for entry in entries):
+        if self.unset and not all(entry.is_provisional for entry in entries):
             raise Failure("--save does not remove a setting", "take it out of the inventory yourself", code=USAGE)
         read_inventory = functools.partial(self.read_inventory, may_create=True)
         saver = Saver(read_inventory, self.hosts, self.secrets, with_recipe=bool(self.recipe))
@@ -151,14 +151,14 @@ class Request(Flags):
             message = f"say which host, with --host or {HOST_VARIABLE}"
             raise Failure(message, f"{inventory.where} has: {known}" if known else "", code=USAGE)
         entries = [entry for name in names or [""] for entry in by_inventory.before_connecting(wish, name, check)]
-        settled = [entry for entry in entries if not entry.asks_host]
+        settled = [entry for entry in entries if not entry.is_provisional]
         others = inventory.others([entry.name for entry in settled]) if names and settled else ()
         for entry, warning in list(boxes.duplicates(settled, others)):
             entry.warnings.append(warning)
         for entry in entries:
             self.take(entry)
-        self.may_start_jobs = scope in (Scope.NEW_OR_ONE, Scope.ONE)
-        self.unlisted = {entry.name for entry in entries if entry.asks_host}
+        self.may_start_jobs = scope in (Scope.ONE_OR_NEW, Scope.ONE)
+        self.unlisted = {entry.name for entry in entries if entry.is_provisional}
         self.resolve = functools.partial(self.resolved, wish, check)
         return entries
 
@@ -170,7 +170,7 @@ class Request(Flags):
     def resolved(
         self, wish: Wish, check: by_inventory.Check, entry: Entry[Recipe], session: "Session"
     ) -> list[tuple[Entry[Recipe], bool]]:
-        if not entry.asks_host or wish.scope is Scope.ANY:
+        if not entry.is_provisional or wish.scope is Scope.ANY:
             return [(entry, False)]
         from gpubox.operations import by_host
 

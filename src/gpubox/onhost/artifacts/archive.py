@@ -80,7 +80,7 @@ def put_in_place(scratch: Path, final: Path) -> None:
     if os.path.lexists(final):
         kept = files.set_aside(final)
         meter.note(f"{final} differed from the tarball; it is kept as {kept}")
-    ownership.note(final, grows=True, now_at=scratch)
+    ownership.note(final, may_change=True, now_at=scratch)
     scratch.rename(final)
 
 

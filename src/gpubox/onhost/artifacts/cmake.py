@@ -89,7 +89,7 @@ def configure(stamp: str, project: Project) -> None:
     defined_before = stamps.merged(stamp).get(build, {}).get("defined", [])
     if not os.path.lexists(build):
         os.makedirs(build)
-        ownership.note(build, grows=True)
+        ownership.note(build, may_change=True)
     cache = Path(build, "CMakeCache.txt")
     if cache.exists() and needs_new_cache(stamp, project):
         kept = files.set_aside(cache)

@@ -30,7 +30,7 @@ class Facts(Tree):
     resolved: str  # what the wanted ref means in this clone
     full_id: str  # the commit, if the ref is a short id that the clone or a kept release knows
     origin: str
-    exposed: bool  # a login lies where anybody can read it
+    exposed: bool  # git credentials are in a file that anybody can read
     fetched: dict[str, str]  # the url, ref and commit of the last fetch
     fetched_here: bool  # by this instance
 
@@ -132,8 +132,8 @@ def ensure(
 ) -> None:
     """Clone the repository, or move the clone to the ref.
 
-    `urls` ends with the repository's own. `programs` are put back if the new commit turns out to be bad. `manifest` is
-    the hash of a tarball in the controller's cache, which then takes the place of the URLs.
+    `urls` ends with the repository's own. `programs` are put back if the new commit turns out to be bad. A clone's
+    `manifest` is the hash of its one tarball in the controller's cache, which then takes the place of the URLs.
     """
     remote = Remote(Client(network), urls, manifest, scratch=Path(path).with_name(f".{Path(path).name}.parcel"))
     head = tree(path)["commit"]
@@ -166,7 +166,7 @@ def clone_anew(remote: Remote, final: Path, ref: str, damaged: bool, last_commit
     if damaged and commit == last_commit:
         repair.replace_git_folder(final, fresh)
         return commit
-    ownership.note(final, grows=True, now_at=fresh)
+    ownership.note(final, may_change=True, now_at=fresh)
     if damaged:
         repair.replace_clone(final, fresh)
     else:

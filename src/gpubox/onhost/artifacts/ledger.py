@@ -36,13 +36,13 @@ class Ledger:
         self.home = Path(path)
         shared = stamps.merged(stamp)
         self.own = {"asked": {}, "copies": {}, **files.load(stamp)}
-        self.asked: dict[str, Manifest] = {**shared.get("asked", {}), **self.own["asked"]}
+        self.manifests: dict[str, Manifest] = {**shared.get("asked", {}), **self.own["asked"]}  # by request
         self.copies: dict[str, dict[str, Any]] = {**shared.get("copies", {}), **self.own["copies"]}
         self.known = files_of(self.copies)
         self.request = files.digest(hub.identity(wanted))
 
     def known_manifest(self) -> Manifest | None:
-        return hub.pinned(self.wanted) or self.asked.get(self.request)
+        return hub.pinned(self.wanted) or self.manifests.get(self.request)
 
     def remember(self, manifest: Manifest) -> None:
         self.own["asked"][self.request] = manifest

@@ -77,7 +77,7 @@ def offer(stamp: str, wanted: Wanted, path: str) -> Offer:
     ledger = Ledger(stamp, wanted, path)
     facts = inspect(stamp, wanted, path)
     listed = facts["artifact"]["files"] if facts["verified"] else {}
-    manifest = ledger.asked.get(ledger.request) or hub.pinned(wanted)
+    manifest = ledger.manifests.get(ledger.request) or hub.pinned(wanted)
     return {
         "kind": ledger.request,
         "files": {file["hash"]: path for path, file in listed.items()},
@@ -104,7 +104,7 @@ def ensure(
     if pinned and ledger.find(pinned, downloader):
         return
     if not (force or downloader.cache):  # the controller has only the files of its own manifest
-        manifest = ledger.asked.get(ledger.request) or manifest
+        manifest = ledger.manifests.get(ledger.request) or manifest
     manifest = manifest or hub.resolve(downloader.client, wanted)
     ledger.remember(manifest)
     if not ledger.find(manifest, downloader):

@@ -53,7 +53,8 @@ def of_header(header: Header) -> Traits:
 def of_file(path: str) -> Traits | None:
     """Return the traits, or None if the header cannot be read.
 
-    Every probe asks, so the tokenizer is read only if the tensors behind it have to tell the task.
+    This runs in every probe. So it reads past the large tokenizer only if the tensors' names are needed, to tell
+    embedding from reranking.
     """
     try:
         start = read(path, gguf_header.parse_start)

@@ -62,19 +62,19 @@ def ensure(
     base: str,
     pins: list[Pin],
     index: str,
-    never: list[str],
+    forbidden: list[str],
     network: NetworkOptions,
     requirements: list[str],
 ) -> None:
     """Make the environment, or repair it. It is named by its pins, so one that a server runs from never changes."""
     meter.progress("making the environment")
     if not is_damaged(folder):
-        return install(folder, base, pins, index, never, network, requirements)
+        return install(folder, base, pins, index, forbidden, network, requirements)
     if in_use.has_process_in(folder):
         message = f"files of {folder} are missing or cut short, and a program is running from it"
         raise Failure(message, "stop every server that uses it, and run again", code=NEEDS_PERSON)
     with set_aside(Path(folder)):
-        install(folder, base, pins, index, never, network, requirements)
+        install(folder, base, pins, index, forbidden, network, requirements)
 
 
 @contextlib.contextmanager
@@ -97,15 +97,15 @@ def install(
     base: str,
     pins: list[Pin],
     index: str,
-    never: list[str],
+    forbidden: list[str],
     network: NetworkOptions,
     requirements: list[str],
 ) -> None:
     if versions(folder) is None:
         must_stay = in_use.InUse().runs_from(Path(folder)) or authorship.user_changes(folder)
         commands.check_output(base, "-m", "venv", *(() if must_stay else ["--clear"]), folder)
-        ownership.note(folder, grows=True)
-    files.write(Path(folder, "never.txt"), "".join(f"{name}<0\n" for name in never))
+        ownership.note(folder, may_change=True)
+    files.write(Path(folder, "never.txt"), "".join(f"{name}<0\n" for name in forbidden))
     pip = Pip(f"{folder}/bin/python", network)
     for pin in pins:
         # The other requirements go with the last pin, so that pip settles on versions that suit them all.

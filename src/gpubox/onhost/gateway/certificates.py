@@ -131,7 +131,7 @@ def can_sign(authority: str, names: list[str]) -> bool:
 
 
 def trusted(now: State) -> list[str]:
-    """Return the authority that clients hold a copy of. If the record is lost, it may be any that is there."""
+    """Return the authority that clients hold a copy of. If gateway.json is lost, it may be any that is there."""
     if files.load(state.RECORD):
         return list(filter(None, [now["authority"]]))
     return sorted(glob.glob(f"{TLS}/authority-*.pem"), key=os.path.getmtime, reverse=True)
@@ -153,7 +153,7 @@ def authority_for(now: State, names: list[str], may_replace: bool) -> str:
     authorities = trusted(now)
     for authority in authorities:
         if can_sign(authority, names):
-            state.write(authority, files.read(authority))  # the record of its signature may have been lost
+            state.write(authority, files.read(authority))  # this notes its size and time again, in case those were lost
             return authority
     if authorities and not (may_replace and can_sign(NEXT_AUTHORITY, names)):
         return ""
@@ -166,7 +166,7 @@ def authority_for(now: State, names: list[str], may_replace: bool) -> str:
 def issue(now: State, names: list[str], earlier: Certificate | None, may_replace: bool) -> tuple[Certificate, str]:
     """Return a certificate and its authority.
 
-    With no authority, the certificate in use serves for as long as it lasts.
+    If no authority can sign these names, keep the present certificate until it expires.
     """
     if authority := authority_for(now, names, may_replace):
         return save(sign(names, authority), list(names)), authority
@@ -185,7 +185,7 @@ def names_for(now: State, frontends: list[Frontend]) -> list[str]:
 def is_current(now: State, frontend: Frontend, frontends: list[Frontend]) -> bool:
     """Whether the frontend, which is one of these, has its certificate.
 
-    A file that cannot be seen counts as unchanged.
+    A certificate file of the user's that is missing or unreadable counts as unchanged.
     """
     certificate = now["certificates"].get(state.certificate_key(frontend))
     if not (certificate and state.is_as_written(certificate["path"])):

@@ -17,7 +17,7 @@ from ..server import engine_api, logs, spec
 from ..server.running import process_of
 from ..server.spec import Server, Watch, alerts_file, answer_stamp, log_path, restarts_stamp
 from ..system import processes, systemd, units
-from . import health, liveness, problems, stalls
+from . import alert_changes, health, liveness, stalls
 from .watchdog_state import Memory, load_memory, store_memory
 
 HANG_SECONDS = 120
@@ -106,7 +106,7 @@ def restart_gateway_if_silent(server: Server, memory: Memory) -> str:
     was_silent = memory["gateway_silent"]
     is_running = systemd.state(gateway.UNIT).running
     memory["gateway_silent"] = bool(frontend and is_running and not frontend_check.answers(frontend, health.PATIENCE))
-    if not (was_silent and memory["gateway_silent"]) or problems.is_changing(server):
+    if not (was_silent and memory["gateway_silent"]) or alert_changes.is_changing(server):
         return ""
     memory["gateway_silent"] = False
     haproxy.restart()
@@ -124,6 +124,6 @@ def check(server: Server, watch: Watch) -> None:
     gateway_restart = restart_gateway_if_silent(server, memory)
     store_memory(server, memory)  # first, since the health check reads it
     if os.path.exists(alerts_file(server)):
-        lines = [*filter(None, [server_restart, gateway_restart]), *problems.changes(server, watch, memory)]
-        problems.send_alert(server, lines, memory)
+        lines = [*filter(None, [server_restart, gateway_restart]), *alert_changes.changes(server, watch, memory)]
+        alert_changes.send_alert(server, lines, memory)
         store_memory(server, memory)

@@ -174,7 +174,7 @@ class Downloader:
         part = Part(target, item)
         if not part.inherited:
             part.path.touch()
-            ownership.note(part.path, grows=True)
+            ownership.note(part.path, may_change=True)
         found = self.transfer(part, retry)
         if found == item["hash"]:
             if not part.inherited or ownership.was_noted(target):  # a download that the user began is theirs

@@ -51,7 +51,7 @@ def of_model(launch: Launch, release: Release | None, models: list[str]) -> Iter
     in_named_folders = [path for path in verified if os.path.dirname(path) in named]
     for path in dict.fromkeys([*named, *recorded, *in_named_folders]):
         if commands.run("runuser", "-u", user, "--", "test", "-r", path).code:
-            yield f"its model {path} is missing, or closed to {user}"
+            yield f"its model {path} is missing, or {user} cannot read it"
         elif path not in verified:
             continue
         elif verified[path]["signature"][0] != files.size(path):

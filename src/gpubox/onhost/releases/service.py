@@ -80,7 +80,7 @@ class Facts(TypedDict):
     died: bool  # it has failed, is about to be started again, or has exited though nobody stopped it
     lacks_namespace: bool  # it could not be made, so the engine was not started
     on_trial: bool
-    strangers: list[tuple[int, str]]  # who else holds a wanted port
+    port_owners: list[tuple[int, str]]  # who else holds a wanted port
     firewall: firewall.Facts
     gateway: probe.Facts
     process: Running | None
@@ -175,7 +175,7 @@ def inspect(
         "launch": launch,
         "shows_engine": shows_engine(server, launch, process),
         "unit_command": [] if records.named_in(server, unit) else other_command(server, unit, launch),
-        "unmanaged": [] if unit.text else hand_built.strangers(server),
+        "unmanaged": [] if unit.text else hand_built.unmanaged(server),
         "secrets": secrets,
         "auth": auth,
         "recorded": access.recorded(name),
@@ -197,7 +197,7 @@ def inspect(
         "died": state.died and files.load(stop_stamp(server)).get("exited") != state.exited,
         "lacks_namespace": not state.running and isolation.has_failed(name),
         "on_trial": spec.is_on_trial(server),
-        "strangers": [(port, owner) for port in ports if (owner := instances.stranger_on(name, port))],
+        "port_owners": [(port, owner) for port in ports if (owner := instances.stranger_on(name, port))],
         "firewall": firewall.inspect(),
         "gateway": probe.inspect(),
         "process": process,

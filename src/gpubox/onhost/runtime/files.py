@@ -39,7 +39,7 @@ def write(
 ) -> None:
     """Replace the file in one step: a reader, or the next boot, sees the old content or the new.
 
-    Whatever `mode` says, a file in gpubox's state is closed to other users.
+    Whatever `mode` says, other users cannot read a file in gpubox's state.
     """
     path = Path(path)
     if Path(STATE) in path.parents:

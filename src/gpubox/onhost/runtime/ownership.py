@@ -31,16 +31,16 @@ def stamp_name(path: str | Path) -> str:
     return f"made-{files.digest(str(path))}.json"
 
 
-def identity(path: str | Path, grows: bool) -> list[int]:
-    """Return what tells a file from another that takes its name: its inode, and unless it `grows` its size and time."""
+def identity(path: str | Path, may_change: bool) -> list[int]:
+    """Return what tells a file from another of its name: its inode, and unless it `may_change` its size and time."""
     size, mtime, inode = files.signature(path) or [0, 0, 0]
-    return [inode] if grows else [size, mtime, inode]
+    return [inode] if may_change else [size, mtime, inode]
 
 
-def note(path: str | Path, grows: bool = False, now_at: Path | None = None) -> None:
+def note(path: str | Path, may_change: bool = False, now_at: Path | None = None) -> None:
     """Record that gpubox made this path. With `now_at`, it has yet to be renamed from there."""
     if _stamps_folder:
-        record = {"identity": identity(now_at or path, grows), "grows": grows}
+        record = {"identity": identity(now_at or path, may_change), "grows": may_change}
         files.store(_stamps_folder / stamp_name(path), {str(path): record})
 
 

@@ -63,7 +63,7 @@ def own_variables(server: Server, unit: units.Unit, environment: dict[str, str],
     return found
 
 
-def strangers(server: Server) -> list[str]:
+def unmanaged(server: Server) -> list[str]:
     """Name this engine's processes that belong to no instance, each by its unit or else by its pid."""
     instances = {path.parent.name for path in Path(files.STATE).glob("*/releases")} | {server["unit"], server["recipe"]}
     found = []

@@ -100,7 +100,7 @@ def create(path: str, user: str) -> None:
     commands.check_output("runuser", "-u", user, "--", "mkdir", "-p", os.path.dirname(path))
     if not os.path.lexists(path):
         files.write(path, "", mode=0o600)
-        ownership.note(path, grows=True)
+        ownership.note(path, may_change=True)
     if not os.path.isfile(path):
         raise Failure(f"{path} is not a plain file", "correct serve.log")
     commands.check_output("chown", "--no-dereference", f"{user}:", path)

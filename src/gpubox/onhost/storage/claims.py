@@ -79,7 +79,7 @@ def real_paths(paths: list[str], models: dict[str, list[str]]) -> list[str]:
     """Resolve the paths. One that names a model stands for all of that model's files."""
     found = set()
     for path in paths:
-        with contextlib.suppress(OSError):  # a link under /proc may be closed to this user
+        with contextlib.suppress(OSError):  # this user may not be allowed to read a link under /proc
             found |= in_use.real_paths([path])
     return [*found, *(file for entry in found & models.keys() for file in models[entry])]
 

@@ -15,7 +15,7 @@ class Numbering(TypedDict):
     """How CUDA has numbered the cards for a server that was given no order. Each card is nvidia-smi's number."""
 
     order: list[int]  # a guess, since CUDA's measure of speed is its own
-    held: list[int]  # the cards that it is seen on, if the driver says
+    in_use: list[int]  # the cards on which nvidia-smi shows the server's processes
 
 
 def of_server(unit: str) -> Numbering | None:
@@ -28,7 +28,7 @@ def of_server(unit: str) -> Numbering | None:
     uuids = {uuid for pid, uuid in pairs("--query-compute-apps=pid,gpu_uuid") if pid in ours}
     return {
         "order": [gpu["index"] for gpu in sorted(found, key=lambda gpu: -memory[gpu["name"]])],
-        "held": [int(index) for index, uuid in pairs("--query-gpu=index,uuid") if uuid in uuids],
+        "in_use": [int(index) for index, uuid in pairs("--query-gpu=index,uuid") if uuid in uuids],
     }
 
 

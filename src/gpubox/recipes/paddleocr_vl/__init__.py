@@ -51,7 +51,7 @@ class PaddleOcrVl(Recipe, frozen=True):
         packages = PythonPackages(
             "packages",
             pins=[self.paddle.pin("paddle"), self.fastdeploy.pin("fastdeploy")],
-            never=["fastdeploy"],  # an unrelated project has this name
+            forbidden=["fastdeploy"],  # an unrelated project has this name
             index=python.index or "",
             parent=f"{home}/environments",
             base=f"{base}/bin/python3",
