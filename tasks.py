@@ -11,7 +11,7 @@ from invoke.exceptions import Exit
 from invoke.tasks import task
 
 from gpubox import tasks
-from gpubox.tasks.program import main
+from gpubox.__main__ import main
 
 HERE = Path(__file__).parent
 

@@ -1,6 +1,10 @@
 """The installed command."""
 
-from gpubox.tasks.program import main
+import gc
+
+gc.set_threshold(100_000)  # a command is short, and most of its objects, those of its imports too, last to its end
+
+from gpubox.tasks.program import main  # noqa: E402
 
 if __name__ == "__main__":
     main()

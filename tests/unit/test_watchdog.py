@@ -51,7 +51,7 @@ def test_a_hang(monkeypatch, looks, restarts):
 def test_a_card_at_its_limit_is_not_reported_at_every_look(monkeypatch):
     memory, shown = watchdog.load_memory(SERVER), ""
     for minute, seen in enumerate("h.h.h" + "." * 11):
-        monkeypatch.setattr(problems, "time", SimpleNamespace(time=lambda minute=minute: 1000 + 60 * minute))
+        monkeypatch.setattr(alert_changes, "time", SimpleNamespace(time=lambda minute=minute: 1000 + 60 * minute))
         memory["troubles"] = alert_changes.with_lingering_heat({"hot 0": ""} if seen == "h" else {}, memory)
         shown += "h" if memory["troubles"] else "."
     assert shown == "h." + "h" * 12 + ".."

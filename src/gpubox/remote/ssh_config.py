@@ -4,6 +4,7 @@ import functools
 import os
 import re
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 from msgspec import Struct
 
@@ -127,6 +128,14 @@ def options_of(ssh: Ssh) -> Options:
 @functools.cache
 def defaults() -> Options:
     return options_of(Ssh(address="any", config_file=os.devnull))
+
+
+def resolve_ahead(ssh: Ssh) -> None:
+    """Have OpenSSH work in the background. A failure is raised when `resolve` is called."""
+    pool = ThreadPoolExecutor()
+    pool.submit(resolve, ssh)
+    pool.submit(defaults)
+    pool.shutdown(wait=False)
 
 
 @functools.cache

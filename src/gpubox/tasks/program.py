@@ -92,7 +92,6 @@ class Gpubox(Program):
 
 
 def main(namespace: Collection = tasks.namespace, binary: str = "gpubox") -> None:
-    gc.set_threshold(100_000)  # a command is short, and most of its objects last to its end
     sys.argv[0] = binary
     if sys.argv[1:2] == ["chat"]:
         sys.argv[2:] = with_text_flag(sys.argv[2:])

@@ -15,6 +15,7 @@ from gpubox.operations.scope import Scope
 from gpubox.operations.wish import Wish
 from gpubox.recipe import Recipe
 from gpubox.registry import DEFAULT, RECIPES
+from gpubox.remote import ssh_config
 from gpubox.report import results
 from gpubox.report.console import Console, ask_user
 from gpubox.report.events import Note, Output, Result, Stopped
@@ -215,9 +216,10 @@ class Request(Flags):
     ) -> None:
         forks = number("forks", self.forks, 10)
         size = number("batch", batch, 0)
+        entries = self.entries(which) if isinstance(which, Scope) else which
+        ssh_config.resolve_ahead(entries[0].settings.ssh)  # while Fabric is imported
         from gpubox.runner.fleet import Fleet
 
-        entries = self.entries(which) if isinstance(which, Scope) else which
         self.fleet = Fleet(entries, self.resolve, self.secrets, self.console)
         self.fleet.afterwards = afterwards or self.fleet.afterwards
         self.results = self.fleet.results

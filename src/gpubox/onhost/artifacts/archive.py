@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import tarfile
 import zlib
 from pathlib import Path
 from typing import TypedDict
@@ -64,6 +63,7 @@ def is_unpacked_in(tree: Path, tarball: str, pin: str) -> bool:
 
     Only the last file can be cut short; others may be edited.
     """
+    import tarfile  # heavy, and no probe needs it
 
     try:
         with tarfile.open(tarball) as archive:

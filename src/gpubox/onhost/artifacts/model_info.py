@@ -10,8 +10,8 @@ from typing import Iterator, TypedDict
 from ..net import gguf, gguf_header, hub
 from ..net.gguf_header import Header
 from ..net.part import Item
-from ..net.plain_http import by_urllib
 from ..net.transfer import MIB, start_of_range
+from ..net.urllib_client import by_urllib
 from ..net.web import AttemptFailed, Client, GaveUp, NetworkOptions, Retry, Source
 from . import model_traits
 

@@ -18,7 +18,6 @@ from typing import Iterator, Sequence
 from ..runtime import files, ownership
 from ..runtime.errors import FAILED, Failure
 from .part import UNKNOWN, Item, Part, require_space
-from .plain_http import by_urllib
 from .transfer import HEAD, MIB, Transfer, checked_body, hasher, start_of_range
 from .web import Client, Response, Retry, Source
 
@@ -29,6 +28,8 @@ CACHE = "GPUBOX_JOB_CACHE"
 
 @contextlib.contextmanager
 def open_store(method: str, url: str, headers: dict[str, str], stall: float) -> Iterator[Response]:
+    from .urllib_client import by_urllib  # heavy, and most runs have no store
+
     with by_urllib("", method, url, headers, stall) as response:
         response.headers.pop("content-type", "")  # busybox calls every slice text/html
         yield response

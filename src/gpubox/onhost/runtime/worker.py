@@ -8,7 +8,6 @@ import marshal
 import os
 import signal
 import sys
-import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +20,8 @@ from .meter import meter
 def code_archive() -> str:
     """Write this package as a zip that Python can run, unless it is there, and return its path."""
     if not is_intact(ARCHIVE):
+        import zipfile  # heavy, and needed once for each version
+
         header = importlib.util.MAGIC_NUMBER + b"\1".ljust(12, b"\0")  # bytecode that is not checked against its source
         archive = io.BytesIO()
         with zipfile.ZipFile(archive, "w") as out:
