@@ -134,13 +134,13 @@ CAUSES = {
         "/usr/include/c++/11/bits/std_function.h:530:146: error: parameter packs not expanded"
     ],
     "no longer accepts": ["W: sqv: Signing key on 0A1B is not bound: SHA1 is not considered secure\nE: not signed."],
+    "a process was killed": [f"{SERVING}\nKilled", f"{SERVING}\nrun.sh: line 9:  77 Killed      llama-server"],
     "has lost it": ["[ 9.0] NVRM: _issueRpcAndWait: rpcSendMessage failed with status 0x0000000f for fn 76!"],
     "gpubox does not know": [
         *(
             f"{SERVING}\nsrv  send_error: task id = 4, error: a bad request\n{ending}"
             for ending in (
                 "Aborted (core dumped)",
-                "run.sh: line 9:  77 Killed      llama-server",
                 "Bus error",
                 "llama.service: Main process exited, code=killed, status=11/SEGV",
                 "llama.service: Main process exited, code=exited, status=1/FAILURE",

@@ -13,7 +13,7 @@ ERROR = re.compile(
 # A program's end, as a shell, systemd, Docker or the program reports it. A signal that asks for a stop is no crash.
 CRASH = re.compile(
     r"Segmentation fault|Illegal instruction|Bus error|Floating point exception|\bAborted\b|core dumped"
-    r"|段错误|核心已转储|\d Killed\b|code=(dumped|killed), (status=\d+/|signal=)(?!TERM|HUP|INT)"
+    r"|段错误|核心已转储|code=(dumped|killed), (status=\d+/|signal=)(?!TERM|HUP|INT)"
     r"|exiting due to|^panic: |Assertion .* failed\."
     r"|(code=exited, status=|exited with (code|status) |exit status )(?!0\b|129|130|143)\d"
 )
