@@ -18,7 +18,7 @@ MIRROR = "https://hf-mirror.com"
 USE_MIRROR = f"if the hub is blocked, this trusts a stranger's mirror in its place: --set model.endpoints={MIRROR}"
 FIX = "on a bad network try again, or try other model.endpoints, network.proxy, or --via controller"
 NAME_FIX = (
-    "check the name in --model, or model.repo, model.file and model.revision. "
+    "check the name in --model, or model.repo, model.file, model.revision and model.endpoints. "
     "A private model needs HF_TOKEN, and a file on the host is model.path"
 )
 
