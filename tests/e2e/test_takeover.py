@@ -101,7 +101,7 @@ def test_with_no_inventory_the_offered_flags_take_it_over(theirs):
     start(box, f"{OWN}\nExecStart=/opt/llama/start.sh", f"exec {PROGRAM} {FLAGS} --alias 'my model' --temp 0.3")
     before = as_clients_see(box, "sk-none")
     quick = as_flags({"serve.devices": "[]", **{f"build.defines.{k}": v for k, v in llama.QUICK_BUILD.items()}})
-    command = ["provision", "--instance", "llama-server", *quick]
+    command = ["provision", *quick]
     offered_flags = box.direct(*command, code=3).err.partition("with no inventory, add: ")[2].splitlines()[0]
     box.direct(*command, *shlex.split(offered_flags))
     assert as_clients_see(box, "sk-none") == before and box.direct("provision", "--json").busy == []

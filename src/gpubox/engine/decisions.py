@@ -69,6 +69,8 @@ def of_hand_written_unit(drift: Drift) -> Iterator[Finding]:
 def obstacle_to(drift: Drift, installed: dict[str, Any]) -> str:
     """Say why no settings could describe the server, if none could."""
     serve = drift.engine.serve
+    if drift.frontend and units.settings(drift.facts["unit"], "IPAddressDeny"):
+        return "its unit limits the addresses of its clients, and the gateway would not"
     if obstacle := drift.engine.takeover(drift.facts["launch"]["command"], installed["serve"]).obstacle:
         return obstacle
     try:

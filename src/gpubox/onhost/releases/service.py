@@ -144,7 +144,11 @@ def shows_engine(server: Server, launch: Launch, process: Running | None) -> boo
     return hand_built.is_program(server, launch["command"]) or bool(has_answered)
 
 
-def other_command(server: Server, unit: units.Unit, launch: Launch) -> list[str]:
+def other_command(server: Server, unit: units.Unit, launch: Launch, process: Running | None) -> list[str]:
+    """Return the unit's command, if the unit has been edited since its process started and now has another."""
+    edited = max(files.mtime_ns(path) for path in (unit.path, *unit.overriding)) / 1e9
+    if not process or edited < process["started"] or records.named_in(server, unit):
+        return []
     written = adoption.written_launch(server, unit)["command"]
     return written if hand_built.is_program(server, written) and written[1:] != launch["command"][1:] else []
 
@@ -174,7 +178,7 @@ def inspect(
         "foreign": foreign_program(server, unit, state),
         "launch": launch,
         "shows_engine": shows_engine(server, launch, process),
-        "unit_command": [] if records.named_in(server, unit) else other_command(server, unit, launch),
+        "unit_command": other_command(server, unit, launch, process),
         "unmanaged": [] if unit.text else hand_built.unmanaged(server),
         "secrets": secrets,
         "auth": auth,

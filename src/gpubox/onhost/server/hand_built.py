@@ -15,6 +15,7 @@ from .spec import Server
 AUTOMATIC = r"""(?x) PATH | HOME | USER | LOGNAME | SHELL | TERM | MAIL | PWD | OLDPWD | SHLVL | _ | LANG(UAGE)?
     | INVOCATION_ID | JOURNAL_STREAM | NOTIFY_SOCKET | PIDFILE | (LC|SYSTEMD|MEMORY_PRESSURE|LISTEN|XDG|SUDO|DBUS)_\w+
     | (RUNTIME|STATE|CACHE|LOGS|CONFIGURATION|CREDENTIALS)_DIRECTORY | GPUBOX_\w+"""
+USE = r"\$\{?(\w+)"  # of a variable, in a unit's command
 
 
 def is_program(server: Server, argv: list[str]) -> bool:
@@ -53,7 +54,8 @@ def own_variables(server: Server, unit: units.Unit, environment: dict[str, str],
     managers = dict(line.split("=", 1) for line in commands.run("systemctl", "show-environment").lines if "=" in line)
     in_own_file = unit._replace(drop_ins={}).variables
     in_drop_ins = unit._replace(text="").variables
-    in_command = re.findall(r"\$\{?(\w+)", unit.last("ExecStart"))
+    hooks = " ".join(units.settings(unit.whole, "Exec(?:StartPre|StartPost|StopPost|Condition)"))
+    in_command = set(re.findall(USE, unit.last("ExecStart"))) - set(re.findall(USE, hooks))
     accounted_for = {*server["flag_variables"], *engine_key.variables(server["key"]), *in_command, *in_drop_ins}
     found = {}
     for name, value in environment.items():
