@@ -93,7 +93,10 @@ def test_with_several_instances_a_look_covers_all_and_a_change_needs_a_name(lab,
     assert box.run("curl -s localhost:9000/v1/models | grep -o two") == "two"
 
     provision(box, *SECOND, "--save", "--inventory", str(box.folder / "saved.yml"))
-    assert provision(box, "--inventory", str(box.folder / "saved.yml")).busy == []
+    saved = ["--inventory", str(box.folder / "saved.yml")]
+    assert len(yaml.safe_load((box.folder / "saved.yml").read_text())["hosts"]) == 2
+    assert provision(box, *SECOND, *saved).busy == []
+    assert box.direct("status", *saved).out.count("/v1") == 2
 
 
 def test_a_first_run_that_is_cut_short_can_be_found_and_gone_on_with(bare, world):

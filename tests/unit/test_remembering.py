@@ -3,7 +3,7 @@
 import pytest
 
 from gpubox.onhost.runtime.errors import Failure
-from gpubox.operations import adding, by_host, export
+from gpubox.operations import adding, by_host, by_inventory, export
 from gpubox.operations.scope import Scope
 from gpubox.report.events import Result
 from gpubox.settings.remembered import to_remember
@@ -15,6 +15,8 @@ defaults: {network: {connections: 2, patience: 9}}
 hosts:
   gpu1: {ssh: {address: 192.0.2.1}, serve: {port: 1}}
   me@192.0.2.2: {serve: {port: 2}}
+  far-a: {ssh: {address: 10.0.0.1, config_file: a}}
+  far-b: {ssh: {address: 10.0.0.1, config_file: b}}
   nat-a: {ssh: {address: Nat.test, port: 2201}, serve: {port: 3}}
   nat-b: {ssh: {address: nat.test, port: 2202}, serve: {port: 4}}
 """
@@ -42,6 +44,10 @@ def instance(name, recipe="llama-cpp", model=None, task="chat", is_present=True,
         "is_present": is_present,
         "release": {**release, "endpoint": {"model": model["repo"][2:] if model else "qwen"}},
         "remembered": {"recipe": recipe, "recipe_file": "", "settings": settings | ({"model": model} if model else {})},
+        "starts": "",
+        "has_failed": False,
+        "is_closed": closed,
+        "gateway": {},
         "backend": {"frontend": frontend} if closed else None,
     }
 
@@ -50,7 +56,7 @@ class Session:
     """It answers the one call that lists a host's instances."""
 
     def __init__(self, *instances):
-        self.ask = lambda call: list(instances)
+        self.ask = lambda call: list(instances) if call.name.endswith(":instances") else []
         self.secrets = Secrets()
 
 
@@ -58,6 +64,7 @@ CHAT = instance(
     "llama-cpp", model={"repo": "a/Chat", "quant": "Q8_0"}, serve={"slots": 3, "devices": [1]}, source={"ref": "b1"}
 )
 EMBED = instance("embed", model={"repo": "a/Embed"}, task="embedding")
+FAILED = EMBED | {"is_present": False, "has_failed": True, "release": None, "backend": None, "is_closed": False}
 NINFER = instance("ninfer", "ninfer", network={"patience": 77})
 
 
@@ -100,6 +107,10 @@ def test_an_entry_is_found_by_its_address(wish, typed, port):
         ([CHAT, EMBED], {"model": "a/Chat", "adds": True}, ["llama-cpp"]),
         ([CHAT, EMBED], {"model": "b/Embed", "adds": True}, ["embed-2"]),
         ([CHAT], {"model": "b/7B_模型.v2-GGUF", "adds": True}, ["model-7b-v2"]),
+        ([CHAT | {"release": None, "remembered": None}], {"model": "a/b", "adds": True}, ["b"]),
+        ([CHAT, FAILED], {"scope": Scope.ALL}, ["llama-cpp"]),
+        ([CHAT, FAILED], {"scope": Scope.ALL_AND_FAILED}, ["llama-cpp", "embed"]),
+        ([CHAT, FAILED], {"model": "a/Embed", "adds": True}, ["embed"]),
         ([], {"model": "a/b", "adds": True}, ["llama-cpp"]),
     ],
 )
@@ -123,6 +134,31 @@ def test_an_instance_that_the_host_lacks_is_an_error_for_a_task_that_installs_no
         by_host.servers(wish(Scope.ONE, instance="emb"), "box", Session(CHAT, EMBED))
 
 
+@pytest.mark.parametrize(
+    "options, said",
+    [
+        ({"scope": Scope.ONE, "model": "a/Gone"}, "no instance of box has that model"),
+        ({"model": "a/Other", "adds": True, "instance": "llama-cpp"}, "has another model"),
+    ],
+)
+def test_a_model_is_not_taken_for_another(wish, options, said):
+    with pytest.raises(Failure, match=said):
+        by_host.servers(wish(**options), "box", Session(CHAT))
+
+
+def test_an_uninstalled_server_comes_back_closed_and_with_its_tls(wish):
+    gone = instance("ninfer", "ninfer", is_present=False, serve={"auth": "none"})
+    settings = settings_on(Session(gone | {"backend": None, "gateway": {"port": 8443}}), wish())
+    assert (settings.serve.auth, settings.gateway.port, settings.gateway.tls) == ("key", 8443, "auto")
+
+
+def test_one_address_behind_two_jump_hosts_is_two_boxes(wish):
+    asked = wish(Scope.ONE, instance="ninfer")
+    assert [entry.name for entry in by_inventory.before_connecting(asked, "far-b", id)] == ["far-b"]
+    with pytest.raises(Failure, match="far-a and far-b"):
+        by_inventory.before_connecting(asked, "10.0.0.1", id)
+
+
 def settings_on(session, wish):
     ((entry, _),) = by_host.servers(wish, "box", session)
     return entry.settings
@@ -139,6 +175,9 @@ def test_the_host_is_over_the_defaults_and_under_the_command_line(wish):
 def test_another_model_keeps_the_settings_but_not_the_quant(wish):
     settings = settings_on(Session(CHAT), wish(model="a/Other"))
     assert (settings.model.repo, settings.model.quant, settings.serve.slots) == ("a/Other", None, 3)
+    with_projector = instance("llama-cpp", model={"repo": "a/Chat", "mmproj": "p.gguf", "dir": "/d"})
+    model = settings_on(Session(with_projector), wish(model="/m.gguf")).model
+    assert (model.repo, model.mmproj, model.dir) == (None, None, "/d")
 
 
 def test_an_added_model_shares_the_build_the_cards_and_the_address(wish):
@@ -146,7 +185,7 @@ def test_an_added_model_shares_the_build_the_cards_and_the_address(wish):
     assert (settings.source.ref, settings.serve.devices, settings.serve.slots) == ("b1", [1], 1)
     assert (settings.serve.host, settings.gateway.port, settings.gateway.tls) == ("127.0.0.1", 8081, "none")
     assert (settings.instance, settings.serve.model_name) == ("chat", "Chat:Q4_0")
-    beside_open = settings_on(Session(CHAT | {"backend": None}), wish(model="a/b", adds=True))
+    beside_open = settings_on(Session(CHAT | {"backend": None, "is_closed": False}), wish(model="a/b", adds=True))
     assert (beside_open.serve.port, beside_open.gateway.port) == (8082, None)
 
 
@@ -165,10 +204,10 @@ def test_a_host_cannot_choose_the_login_or_a_program_to_run_here(wish):
 def test_no_secret_is_remembered(wish, monkeypatch):
     monkeypatch.setenv("MINE", "hunter2")
     settings = ["serve.environment={A: b, MY_TOKEN: hunter2, C: '${env:MINE}'}", "alerts.command=curl hunter2"]
-    settings += ["network.proxy=http://me:hunter2@proxy:1", "serve.auth=key", "gateway.port=8443"]
+    settings += ["network.proxy=http://me:hunter2@proxy:1", "serve.auth=key", "build.defines.A_TOKEN=hunter2"]
     remembered = to_remember(wish(settings=settings).entry("me@box"))["settings"]
     assert remembered["serve"] == {"environment": {"A": "b"}} and remembered["network"]["proxy"] == "http://proxy:1"
-    assert remembered.keys() == {"serve", "network"}
+    assert remembered.keys() == {"serve", "network", "build"} and "hunter2" not in str(remembered)
 
 
 def test_export_keeps_the_groups_of_its_hosts():

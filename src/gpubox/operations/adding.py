@@ -32,20 +32,21 @@ def new_entry(recall: Recall, instances: list[Instance], name: str) -> Entry[Rec
     wish = recall.wish
     recipe = wish.recipe_of_new
     others = [each for each in instances if each["release"] and each["is_present"] and each["name"] != name]
-    if not others:
-        return wish.entry(recall.host, Layer(recipe, {}))
-    nearest = max(others, key=lambda each: (bool(each["backend"]), each["recipe"] == wish.recipe_name))
-    values = shared_with(recall, nearest)
+    if not any(each["is_present"] and each["name"] != name for each in instances):
+        return wish.entry(recall.host, Layer(recipe, {"instance": name} if name not in ("", wish.recipe_name) else {}))
+    values: Values = {}
+    if others:
+        nearest = max(others, key=lambda each: (bool(each["backend"]), each["recipe"] == wish.recipe_name))
+        values = merge(shared_with(recall, nearest), address_beside(nearest, others))
     alone = wish.entry(recall.host, Layer(recipe, values))
-    service = service_of(from_settings(alone, recall.session.secrets)[1])
-    title = service.engine.model_id()
+    title = service_of(from_settings(alone, recall.session.secrets)[1]).engine.model_id()
     quant = wish.model["model"].get("quant", "")
     names = (as_instance_name(each) for each in candidates(title, quant, "-"))
     values["instance"] = name or first_free(names, [each["name"] for each in instances])
     free_id = first_free(candidates(title, quant, ":"), list(map(model_id, others)))
     if free_id != title:
         values = merge(values, {"serve": {"model_name": free_id}})
-    return wish.entry(recall.host, Layer(recipe, merge(values, address_beside(nearest, others))))
+    return wish.entry(recall.host, Layer(recipe, values))
 
 
 def shared_with(recall: Recall, instance: Instance) -> Values:

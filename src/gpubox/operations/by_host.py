@@ -1,6 +1,7 @@
 """Which servers a command means on a host that the inventory does not name."""
 
 import contextlib
+import re
 
 from gpubox.onhost.net import gguf
 from gpubox.onhost.releases import installed
@@ -17,6 +18,7 @@ from gpubox.registry import RECIPES
 from gpubox.remote.calls import call
 from gpubox.remote.session import Session
 from gpubox.runner.assemble import from_settings, service_of
+from gpubox.settings.common import INSTANCE
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets
 from gpubox.settings.validation import nearest
@@ -24,54 +26,80 @@ from gpubox.settings.validation import nearest
 
 def servers(wish: Wish, host: str, session: Session) -> list[tuple[Entry[Recipe], bool]]:
     """Return the entry of each server that is meant, and whether further commands must name its instance."""
-    instances = session.ask(call(installed.instances, [*RECIPES, *filter(None, [wish.instance])]))
-    instances = [with_known_recipe(wish, instance) for instance in instances]
+    instances = instances_on(wish, session)
     recall = Recall(wish, host, session)
     chosen = chosen_instances(wish, host, instances)
-    if wish.instance and not chosen and wish.scope is not Scope.ONE_OR_NEW:
-        known = [instance["name"] for instance in instances]
-        advice = nearest(wish.instance, known) if known else "it has none"
-        raise Failure(f"{host} has no instance {wish.instance}; {advice}", code=USAGE)
     if wish.add and not (chosen and chosen[0]["release"]):
         entries = [adding.new_entry(recall, instances, chosen[0]["name"] if chosen else wish.instance)]
     else:
         entries = [recall.entry(instance) for instance in chosen] or [recall.new_entry()]
-    names = {instance["name"] for instance in instances if instance["is_present"]}
+    names = {instance["name"] for instance in instances if instance["is_present"] or instance in chosen}
     return [(each, bool(names - {each.settings.instance_name})) for each in entries]
 
 
-def with_known_recipe(wish: Wish, instance: Instance) -> Instance:
-    """Find the recipe of a hand-built server that is not named after one: the given one, or that of its program."""
-    if instance["release"] or instance["remembered"] or instance["recipe"] in RECIPES:
-        return instance
-    if wish.recipe_name:
-        return {**instance, "recipe": wish.recipe_name}
+def instances_on(wish: Wish, session: Session) -> list[Instance]:
+    """Return the host's instances. A box with none may still run one of the engines, in a unit of any name."""
+    names = [*RECIPES, *filter(None, [wish.instance])]
+    instances = session.ask(call(installed.instances, names))
+    if not any(instance["is_present"] for instance in instances):
+        units = session.ask(call(installed.running_units, list(recipes_by_program(wish))))
+        if adoptable := [unit for unit in units if re.fullmatch(INSTANCE, unit)]:
+            instances = session.ask(call(installed.instances, [*names, *adoptable]))
+    return [with_known_recipe(wish, instance) for instance in instances]
+
+
+def recipes_by_program(wish: Wish) -> dict[str, str]:
+    found: dict[str, str] = {}
     for name in RECIPES.working():
         with contextlib.suppress(Failure):  # a recipe may have no steps without settings
-            entry = wish.inventory.entry("", name, {})
-            if service_of(from_settings(entry, Secrets())[1]).server["program"] in instance["starts"]:
-                return {**instance, "recipe": name}
+            steps = from_settings(wish.inventory.entry("", name, {}), Secrets())[1]
+            found.setdefault(service_of(steps).server["program"], name)
+    return found
+
+
+def with_known_recipe(wish: Wish, instance: Instance) -> Instance:
+    """Find the recipe of a hand-built server that is not named after one: by its program, or as it is given."""
+    if instance["release"] or instance["remembered"] or instance["recipe"] in RECIPES:
+        return instance
+    by_program = [name for program, name in recipes_by_program(wish).items() if program in instance["starts"]]
+    if by_program and not (wish.recipe_name and wish.instance):
+        return {**instance, "recipe": by_program[0]}
     return {**instance, "recipe": wish.inventory.named(wish.recipe_of_new).name}
 
 
 def chosen_instances(wish: Wish, host: str, instances: list[Instance]) -> list[Instance]:
     """Return those that the command means, or none if it means a new one."""
     if name := wish.instance or wish.overrides.get("instance"):
-        return [instance for instance in instances if instance["name"] == name]
+        return named_instance(wish, host, instances, name)
     if wish.recipe_name:
         instances = [instance for instance in instances if instance["recipe"] == wish.recipe_name]
     same_model = [instance for instance in instances if has_model(instance, wish.model.get("model", {}))]
     if same_model or wish.add:
         return sorted(same_model, key=lambda instance: not instance["is_present"])[:1]
-    present = [instance for instance in instances if instance["is_present"]]
+    if wish.model and wish.scope is Scope.ONE:
+        raise Failure(f"no instance of {host} has that model", "see them with {inv} status", code=USAGE)
+    shows_failed = wish.scope is Scope.ALL_AND_FAILED
+    present = [each for each in instances if each["is_present"] or (shows_failed and each["has_failed"])]
     if not present and wish.recipe_name and wish.scope is Scope.ONE_OR_NEW:
         return [instance for instance in instances if instance["name"] == wish.recipe_name]
     chosen = present or instances
     if wish.scope is Scope.ONE_THAT_CHATS:
         chosen = [each for each in chosen if not each["release"] or each["release"]["task"] == "chat"] or chosen
-    if len(chosen) > 1 and wish.scope is not Scope.ALL:
+    if len(chosen) > 1 and not wish.scope.covers_several:
         raise several(host, [f"{each['name']}  ({each['recipe']}, {adding.model_id(each)})" for each in chosen])
     return chosen
+
+
+def named_instance(wish: Wish, host: str, instances: list[Instance], name: str) -> list[Instance]:
+    found = [instance for instance in instances if instance["name"] == name]
+    if wish.instance and not found and wish.scope is not Scope.ONE_OR_NEW:
+        known = [instance["name"] for instance in instances]
+        raise Failure(f"{host} has no instance {name}; {nearest(name, known) if known else 'it has none'}", code=USAGE)
+    if wish.add and any(each["is_present"] and not has_model(each, wish.model["model"]) for each in found):
+        raise Failure(
+            f"the instance {name} has another model", "give --instance a new name, or leave it out", code=USAGE
+        )
+    return found
 
 
 def has_model(instance: Instance, wanted: dict[str, str]) -> bool:
@@ -80,6 +108,8 @@ def has_model(instance: Instance, wanted: dict[str, str]) -> bool:
     served = model_of(instance["release"])["path"]
     if "repo" not in wanted:
         return bool(wanted) and wanted["path"] in (remembered.get("path"), served)
+    if remembered.get("path"):
+        return False
     if wanted["repo"] != remembered.get("repo") and f"/{wanted['repo']}/" not in served:
         return False
     if "file" in wanted:

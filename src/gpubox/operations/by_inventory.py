@@ -32,11 +32,16 @@ def chosen_entries(wish: Wish, host: str, names: list[str]) -> list[str]:
     """Choose among the inventory's entries for one box."""
     settings = {name: wish.inventory.entry(name, "", {}).settings for name in names}
     if instance := wish.instance or wish.overrides.get("instance"):
-        return [name for name in names if settings[name].instance_name == instance][:1]
+        names = [name for name in names if settings[name].instance_name == instance]
+        if len(names) > 1:
+            raise Failure(
+                f"{' and '.join(names)} all have that address and instance", "name one with --host", code=USAGE
+            )
+        return names
     names = [name for name in names if settings[name].recipe == wish.recipe_name] or names
     if wish.scope is Scope.ANY or wish.add:
         return names[:1]
-    if len(names) > 1 and wish.scope not in (Scope.ALL, Scope.OFFLINE):
+    if len(names) > 1 and not wish.scope.covers_several:
         raise several(host, [f"{settings[name].instance_name}  (the entry {name})" for name in names])
     return names
 

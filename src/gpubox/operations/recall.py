@@ -18,15 +18,18 @@ from gpubox.recipe import Recipe
 from gpubox.registry import RECIPES
 from gpubox.remote.session import Session
 from gpubox.report.events import Result
+from gpubox.runner.assemble import service_of, steps_of
 from gpubox.runner.target import Target
 from gpubox.settings import references
 from gpubox.settings.inventory import Entry, Layer
 from gpubox.settings.layers import dotted, merge, only, without
-from gpubox.settings.remembered import NOT_OF_A_RELEASE
+from gpubox.settings.remembered import NOT_REMEMBERED
 from gpubox.settings.secrets import texts_in
 from gpubox.settings.validation import keys_of
+from gpubox.steps.git import Clone
 
 Values = dict[str, Any]
+OF_ONE_MODEL = [f"model.{key}" for key in "repo revision quant file size sha256 path mmproj".split()]
 
 
 @dataclass
@@ -41,14 +44,15 @@ class Recall:
 
     def entry(self, instance: Instance) -> Entry[Recipe]:
         layer = self.layer(instance)
-        repo = self.wish.model.get("model", {}).get("repo")
-        if repo and repo != layer.values.get("model", {}).get("repo"):  # which may not have the same quants
-            layer = replace(layer, values=without(layer.values, ["model.quant"]))
+        wanted = self.wish.model.get("model", {})
+        before = layer.values.get("model", {})
+        if wanted and any(wanted.get(key) != before.get(key) for key in ("repo", "path")):
+            layer = replace(layer, values=without(layer.values, OF_ONE_MODEL))
         return self.wish.entry(self.host, layer)
 
     def layer(self, instance: Instance) -> Layer:
         recipe = self.recipe_of(instance)
-        values = without(self.settings_of(instance, recipe), NOT_OF_A_RELEASE)
+        values = without(self.settings_of(instance, recipe), [*NOT_REMEMBERED, "gateway"])
         values = self.without_references(only(values, keys_of(RECIPES.find(recipe, self.host).kind)))
         return Layer(recipe, merge(with_access(values, instance), own_name(instance)))
 
@@ -103,10 +107,11 @@ class Recall:
         target.observe()
         if instance["release"] and not target.service_facts["launch"]["command"]:
             target.service_facts["launch"] = instance["release"]
-        values = without(export.settings_of(target, []), NOT_OF_A_RELEASE)
+        values = without(export.settings_of(target, []), [*NOT_REMEMBERED, "gateway"])
         values = self.without_references(values)
         if values["serve"].get("auth") == "key":  # which `export` also says of a server that was left open
             values = without(values, ["serve.auth"])
+        values = without(values, needless_pins(target, entry_with(without(values, ["serve.model_name"])), values))
         whole = entry_with(values).settings
         for key in list(dotted(values)):
             with contextlib.suppress(Failure):
@@ -125,6 +130,18 @@ class Recall:
         return without(values, keys)
 
 
+def needless_pins(target: Target, unnamed: Entry[Recipe], values: Values) -> list[str]:
+    """Name what `export` pins although it came from a default: the model's id, and the source's commit."""
+    keys = []
+    if service_of(steps_of(unnamed, target.host)).engine.model_id() == values["serve"].get("model_name"):
+        keys.append("serve.model_name")
+    for clone in (step for step in target.steps if isinstance(step, Clone)):
+        fetched = target.facts[clone.name]["fetched"]
+        if fetched.get("ref") == clone.ref and fetched.get("commit") == values.get(clone.name, {}).get("ref"):
+            keys.append(f"{clone.name}.ref")
+    return keys
+
+
 def own_name(instance: Instance) -> Values:
     return {} if instance["name"] == instance["recipe"] else {"instance": instance["name"]}
 
@@ -132,7 +149,7 @@ def own_name(instance: Instance) -> Values:
 def with_access(values: Values, instance: Instance) -> Values:
     """Put in how clients reach the instance now. A rollback leaves that alone, so the release's word is not enough."""
     backend = instance["backend"]
-    if not backend:
-        return values
-    gateway = gateway_rules.settings_of(backend["frontend"])
-    return merge(values, {"serve": {"auth": "key"}, **({"gateway": gateway} if gateway else {})})
+    gateway = gateway_rules.settings_of(backend["frontend"]) if backend else instance["gateway"]
+    if gateway and (backend or instance["release"] or values):
+        values = merge(values, {"gateway": without(gateway, ["keys"])})
+    return merge(values, {"serve": {"auth": "key"}}) if instance["is_closed"] else values

@@ -128,7 +128,9 @@ class Run:
         facts = self.target.service_facts
         if host.to_remember and facts["release"] and facts["remembered"] != host.to_remember:
             self.target.session.lock()
-            self.target.session.as_root(call(remembered.store, host.instance, facts["release"]["id"], host.to_remember))
+            self.target.session.as_root(
+                call(remembered.store_committed, host.instance, facts["release"]["id"], host.to_remember)
+            )
 
     def findings(self) -> list[Finding]:
         waiting = [step for step in self.chosen.values() if step.name not in self.jobs.watched]

@@ -42,7 +42,10 @@ def show_remembered(target: Target) -> None:
 
 
 def add_to_save(target: Target, saver: Saver[Recipe]) -> None:
+    others = target.find_unlisted()
     addition = saver.add(target.entry, [other["name"] for other in target.neighbours])
+    for other in others:  # an entry for the box would hide them
+        saver.add(other, [target.host.instance])
     if addition.secrets:
         keys = " and ".join(dotted(addition.secrets))
         target.warn(

@@ -3,7 +3,7 @@
 import contextlib
 import shlex
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 
@@ -43,6 +43,8 @@ class Target:
         self.emit = emit
         self.result = result
         self.secrets = session.secrets
+        # It returns the entries of the box's other servers, if the inventory has no entry for the box.
+        self.find_unlisted: Callable[[], list[Entry[Recipe]]] = list
         self.use(entry)
 
     def use(self, entry: Entry[Recipe]) -> None:

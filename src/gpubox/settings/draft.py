@@ -45,7 +45,7 @@ class Draft(Generic[S]):
         has_base = bool(entry.remembered) or entry.is_provisional  # then an entry needs more than the command line sets
         wanted = entry if has_base else inventory.entry(entry.name, recipe, entry.overrides)
         name = inventory.known_as(entry.name)
-        is_second = self.describes_another(name, wanted, instances)
+        is_second = self.describes_another(name, wanted, instances) or self.is_one_of_several(entry, instances)
         if is_second:
             name = self.name_for_second(name, wanted)
         if is_second or has_base:
@@ -55,6 +55,10 @@ class Draft(Generic[S]):
         else:
             values = plain(entry.overrides) | ({"recipe": recipe} if recipe else {})
         return Addition(name, *self.secrets.split(values), wanted.settings, is_second)
+
+    def is_one_of_several(self, entry: Entry[S], instances: Collection[str]) -> bool:
+        """Whether its host has no entry, and has other servers."""
+        return bool(instances) and self.inventory.known_as(entry.name) not in self.inventory.names
 
     def describes_another(self, name: str, wanted: Entry[S], instances: Collection[str]) -> bool:
         """Whether the entry stands for another server: one that is on the host, or that it has settings for."""

@@ -199,7 +199,10 @@ class Inventory(Generic[S]):
         if is_by_name and not whole_box:
             return [name]
         user = "" if name in self.names else split_destination(name).get("user")
-        names = self.names_at({"port": SSH_PORT, **self.destinations[known]})
+        own = self.destinations[known]
+        names = self.names_at({"port": SSH_PORT, **own})
+        if is_by_name:  # another ssh_config may lead from the same address to another machine
+            names = [each for each in names if self.destinations[each].get("config_file") == own.get("config_file")]
         return [name] if len(names) == 1 else [f"{user}@{each}" if user else each for each in names]
 
     @property

@@ -3,27 +3,35 @@
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import asdict
+
 from gpubox.onhost.runtime import redaction
 from gpubox.onhost.server.remembered import Remembered
 from gpubox.settings import references
+from gpubox.settings.common import GatewaySettings
 from gpubox.settings.document import plain
 from gpubox.settings.inventory import Entry
 from gpubox.settings.layers import without
 from gpubox.settings.secrets import variable_name
 
-# ssh is the controller's. The others belong to the box or the instance, which keeps them through every release.
-NOT_OF_A_RELEASE = ("ssh", "recipe", "instance", "gateway", "alerts")
+# ssh is the controller's. The host keeps the others in places of their own.
+NOT_REMEMBERED = ("ssh", "recipe", "instance", "alerts", "gateway.keys")
 
 
 def to_remember(entry: Entry[Any]) -> Remembered:
     recipe = entry.given["recipe"]
-    settings = without(plain(entry.given), NOT_OF_A_RELEASE)
-    if settings.get("serve", {}).get("auth") != "none":  # that a server needs a key is the instance's too
+    settings = without(plain(entry.given), NOT_REMEMBERED)
+    if settings.get("serve", {}).get("auth") != "none":  # the host has its own record that a server needs a key
         settings = without(settings, ["serve.auth"])
+    gateway = settings.get("gateway", {})
+    # The defaults are left out, so that settings which are read back from the gateway give the same record.
+    needless = [f"gateway.{key}" for key, usual in asdict(GatewaySettings()).items() if gateway.get(key) == usual]
+    if gateway.get("port") == "none":
+        needless.append("gateway.port")
     return {
         "recipe": entry.settings.recipe,
         "recipe_file": Path(recipe).name if recipe.endswith(".py") else "",
-        "settings": public(settings),
+        "settings": public(without(settings, needless)),
     }
 
 
@@ -34,6 +42,8 @@ def public(value: Any, key: str = "") -> Any:
         return {name: public(item, f"{key}.{name}") for name, item in items.items()}
     if isinstance(value, list):
         return [public(item, key) for item in value]
+    if key.startswith(".build.defines.") and redaction.is_named_secret(key.rpartition(".")[2], value):
+        return redaction.reference(key.rpartition(".")[2])  # so that a later run asks for it again
     return redaction.public_url(value) if isinstance(value, str) else value
 
 

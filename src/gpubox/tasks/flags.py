@@ -11,6 +11,8 @@ from gpubox.settings.secrets import redact_argument
 # Of the settings, these tasks use only those that say which server is meant.
 TASKS_WITHOUT_SETTINGS = "cancel disable enable keys logs stop".split()
 WHICH_SERVER = r"(ssh|instance|recipe)[.=]"
+# With no inventory entry, these go by what is installed, which may not be the model that was asked for.
+OPERATING_TASKS = "cancel disable enable prune restart rollback start status stop tune uninstall".split()
 TASKS_THAT_ADD = "provision preflight fit".split()
 # A fix that has one of these is a change to the command.
 OTHER_COMMAND = r"\{inv\} provision|--(set|unset|model|force|reboot|skip-check|instance|add|yes|recipe)\b"

@@ -25,7 +25,7 @@ def status(request: Request, check: bool = False, alert: bool = False) -> None:
         raise Failure("--alert goes with --check", code=USAGE)
     if check:
         return request.on_hosts(lambda target: status.check(target, alert), Scope.ALL, table=False)
-    request.on_hosts(status.collect, Scope.ALL, table=False)
+    request.on_hosts(status.collect, Scope.ALL_AND_FAILED, table=False)
     for event in status.report(request.results):
         request.console.width = 0
         request.console.show(request.results[0].label, event)
@@ -40,7 +40,12 @@ def logs(request: Request, follow: bool = False, step: str = "", lines: str = ""
     tails = Tails(step, number("lines", lines, 50))
     if follow and not request.forks:
         request.forks = "1000"  # or the hosts past the tenth would never get a turn
-    request.on_hosts(tails.show, Scope.ALL, table=False, afterwards=tails.follow if follow else None)
+    request.on_hosts(
+        tails.show,
+        Scope.ALL_AND_FAILED if step else Scope.ALL,
+        table=False,
+        afterwards=tails.follow if follow else None,
+    )
 
 
 @command
@@ -52,7 +57,7 @@ def doctor(request: Request, log: str = "") -> None:
         request.document = doctor.of_logs(log, request.recipes(), lambda event: request.console.show("", event))
         request.code = int(request.document["fault"])
     else:
-        request.on_hosts(doctor.of_host, Scope.ALL)
+        request.on_hosts(doctor.of_host, Scope.ALL_AND_FAILED)
 
 
 def control(verb: str, purpose: str) -> Task[Any]:

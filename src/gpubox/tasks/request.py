@@ -1,6 +1,7 @@
 """One invocation of a task: reading its flags, working on its hosts, and reporting its end."""
 
 import contextlib
+import dataclasses
 import functools
 import json
 import os
@@ -22,13 +23,13 @@ from gpubox.report.events import Note, Output, Result, Stopped
 from gpubox.runner import boxes
 from gpubox.settings import inventory_files
 from gpubox.settings.inventory import Entry, Inventory
-from gpubox.settings.layers import parse_overrides
+from gpubox.settings.layers import only, parse_overrides
 from gpubox.settings.model_flag import parse_model
 from gpubox.settings.save import Saver
 from gpubox.settings.secrets import Secrets
 from gpubox.settings.validation import expanded
 from gpubox.tasks.command import split
-from gpubox.tasks.flags import Flags
+from gpubox.tasks.flags import OPERATING_TASKS, Flags
 
 if TYPE_CHECKING:
     from gpubox.remote.session import Session
@@ -181,9 +182,23 @@ class Request(Flags):
             self.take(each)
         return found
 
+    def unlisted_beside(self, target: "Target") -> list[Entry[Recipe]]:
+        """Return the entries of the box's other servers, if the inventory has none for the box."""
+        from gpubox.operations import by_host
+
+        inventory = self.read_inventory(may_create=True)
+        if not target.result.instance or inventory.names_for(target.entry.name, whole_box=False):
+            return []
+        ssh = only(parse_overrides(self.set or ()), ["ssh"])
+        everything = Wish(inventory, Scope.ALL, recipe="", model={}, overrides=ssh, unset=[], instance="", add=False)
+        entries = [entry for entry, _ in by_host.servers(everything, target.entry.name, target.session)]
+        return [entry for entry in entries if entry.settings.instance_name != target.host.instance]
+
     def command(self, task: str, host: str) -> str:
         result = self.result_of(host)
-        return self.spelled(task, result.host, result.instance)
+        goes_by_host = task in OPERATING_TASKS and result.host in self.unlisted
+        flags = dataclasses.replace(self, model="") if goes_by_host else self
+        return flags.spelled(task, result.host, result.instance)
 
     def can_repeat(self, fix: str, host: str) -> bool:
         return self.outlasts(fix, has_entry=self.result_of(host).host not in self.unlisted)
@@ -223,7 +238,12 @@ class Request(Flags):
         self.fleet = Fleet(entries, self.resolve, self.secrets, self.console)
         self.fleet.afterwards = afterwards or self.fleet.afterwards
         self.results = self.fleet.results
-        self.fleet.run(work, forks, size)
+
+        def with_others(target: "Target") -> object:
+            target.find_unlisted = functools.partial(self.unlisted_beside, target)
+            return work(target)
+
+        self.fleet.run(with_others, forks, size)
         self.console.drop_bars("")
         if table and len(self.results) > 1:
             self.console.table([[""] * 4, *results.table(self.results)])

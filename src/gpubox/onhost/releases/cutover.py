@@ -61,8 +61,8 @@ def install(server: Server, change: Change, prerequisites: Prerequisites) -> Non
     variables = {**change["variables"], **held_secrets.values(server, change["kept_secrets"])}
     environment_file.write(server["state"], release["id"], variables)
     records.stage(server, release, change["origin"])
-    if not remembered.load(server["unit"], release["id"]):  # so that no commit is without them
-        remember(server, change)
+    if change["settings"] and not remembered.load(server["unit"], release["id"]):  # so that no commit lacks them
+        remembered.store(server["unit"], release["id"], change["settings"])
     write_support_files(server, change)
     with discarding_on_failure(server, release):
         if restart:
@@ -75,14 +75,10 @@ def install(server: Server, change: Change, prerequisites: Prerequisites) -> Non
     tidy(server, change)
 
 
-def remember(server: Server, change: Change) -> None:
-    if change["settings"]:
-        remembered.store(server["unit"], change["release"]["id"], change["settings"])
-
-
 def tidy(server: Server, change: Change) -> None:
     """Do what follows a commit. The watchdog is told of the new release's cards only now."""
-    remember(server, change)
+    if change["settings"]:
+        remembered.store_committed(server["unit"], change["release"]["id"], change["settings"])
     alerts.store(server, change["alert"], change["release"]["user"], change["box"])
     watchdog_state.install(server, change["watch"])
     if not change["frontend"]:

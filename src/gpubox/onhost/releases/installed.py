@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import TypedDict, cast
+from typing import Any, TypedDict, cast
 
 from .. import migrate
 from ..gateway import state
@@ -13,7 +13,7 @@ from ..runtime import files, jobs, permissions, redaction
 from ..server import access, remembered
 from ..server.records import Release
 from ..server.remembered import Remembered
-from ..system import units
+from ..system import processes, units
 
 UNIT_FOLDERS = ("/etc/systemd/system", "/usr/local/lib/systemd/system", "/lib/systemd/system")
 
@@ -25,7 +25,10 @@ class Instance(TypedDict):
     is_present: bool  # it has a unit, or a job that runs. Otherwise it was uninstalled, or never finished
     release: Release | None  # the latest, unless that is a hand-built server's
     remembered: Remembered | None
-    backend: Backend | None  # if it is behind the gateway
+    has_failed: bool  # its first run did, and left no release
+    is_closed: bool
+    backend: Backend | None  # if it is behind the gateway now
+    gateway: dict[str, Any]  # the settings of that section that it was given last
 
 
 def unit_text(name: str) -> str | None:
@@ -51,15 +54,21 @@ def describe(name: str, backend: Backend | None) -> Instance:
     release = latest_release(name, unit or "")
     own_release = release if release and not release["by_hand"] else None
     settings = remembered.load(name, own_release["id"] if own_release else "")
+    last_given = remembered.load(name, "")
     with_recipe = settings or release
+    reports = jobs.reports(name).values()
+    is_closed = access.has_gateway(name)
     return {
         "name": name,
         "recipe": with_recipe["recipe"] if with_recipe else name,
         "starts": "" if with_recipe else redaction.redact(command_text(unit or "")),
-        "is_present": unit is not None or any(job["running"] for job in jobs.reports(name).values()),
+        "is_present": unit is not None or any(job["running"] for job in reports),
         "release": own_release,
         "remembered": settings,
-        "backend": backend if access.has_gateway(name) else None,
+        "has_failed": not release and any("failure" in job["result"] for job in reports),
+        "is_closed": is_closed,
+        "backend": backend if is_closed else None,
+        "gateway": last_given["settings"].get("gateway", {}) if last_given else {},
     }
 
 
@@ -71,3 +80,14 @@ def instances(likely_names: list[str]) -> list[Instance]:
     backends = state.load()["backends"]
     described = [describe(name, backends.get(name)) for name in sorted(names)]
     return [each for each in described if each["is_present"] or each["release"] or each["remembered"]]
+
+
+def running_units(programs: list[str]) -> list[str]:
+    """Name the units that run one of these programs, and whose own command or script names it."""
+    found = set()
+    for pid in processes.all_pids():
+        for program in set(programs).intersection(map(os.path.basename, processes.argv(pid)[:3])):
+            unit = processes.unit_of(pid)
+            if program in command_text(unit_text(unit) or ""):
+                found.add(unit)
+    return sorted(found)

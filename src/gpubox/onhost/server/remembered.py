@@ -17,7 +17,7 @@ class Remembered(TypedDict):
 
 
 def path_of(instance: str, release: str) -> Path:
-    """Return the release's record, or with no release the record of a first run that has not made one."""
+    """Return the release's record, or with no release the instance's, which has the settings that were given last."""
     state = Path(files.STATE, instance)
     return state / "releases" / release / FILE if release else state / FILE
 
@@ -28,6 +28,11 @@ def load(instance: str, release: str) -> Remembered | None:
 
 def store(instance: str, release: str, remembered: Remembered) -> None:
     files.store(path_of(instance, release), remembered)
+
+
+def store_committed(instance: str, release: str, remembered: Remembered) -> None:
+    store(instance, release, remembered)
+    store(instance, "", remembered)
 
 
 def store_first(instance: str, login: str, remembered: Remembered) -> None:
