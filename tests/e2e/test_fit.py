@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import shlex
 import subprocess
 from pathlib import Path
@@ -193,3 +194,9 @@ def test_what_the_replaced_server_holds_is_free_and_what_serves_is_never_refused
     assert not refused(16384, others=3300) and not refused(15000, others=3300) and refused(16640, others=3300)
     bare.run(f"ln {HOME}/m.gguf {HOME}/other.gguf")
     assert refused(16384, others=3300, model="~/other.gguf") and hub.requests == []
+
+    bare.put("/etc/lab/gpu-users", f"{bare.show('MainPID', 'llama-cpp')}, llama-server, 6800\n")
+    for memory, code in [(10240, 3), (16384, 0)]:
+        bare.run(card(memory, 6800))
+        ran = bare.direct("provision", "--dry-run", "--add", "--model", f"{REPO}:Q4_0", code=code)
+        assert bool(re.search(r"beside llama.*\[gpu-memory\]", ran.err, re.S)) == bool(code), ran.err
