@@ -9,6 +9,7 @@ from gpubox.report.events import Result
 from gpubox.settings.remembered import to_remember
 from gpubox.settings.secrets import Secrets
 from gpubox.tasks.request import Request
+from tests.cli import gpubox
 
 INVENTORY = """
 defaults: {network: {connections: 2, patience: 9}}
@@ -214,3 +215,11 @@ def test_export_keeps_the_groups_of_its_hosts():
     results = [Result(name, data={"entry": {"serve": {"port": 1}}}) for name in "ab"] + [Result("down")]
     text = export.inventory(results, {"rack": ["a", "b", "down"], "other": ["c"]})
     assert text.endswith("groups:\n  rack:\n    hosts:\n    - a\n    - b\n")
+
+
+@pytest.mark.parametrize(
+    "args, warns",
+    [(["--host", "192.0.2.9"], True), (["--host", "192.0.2.9", "--model", "a/b"], False), ([], False)],
+)
+def test_a_task_that_does_not_connect_says_that_it_has_not_asked_the_host(tmp_path, args, warns):
+    assert ("gpubox export --host 192.0.2.9" in gpubox("config", *args, cwd=tmp_path).err) == warns

@@ -12,6 +12,7 @@ from gpubox.registry import RECIPES
 from gpubox.settings.inventory import Entry, Layer
 
 Check = Callable[[Entry[Recipe]], None]  # it refuses an entry that the task cannot use
+NOT_ASKED = "this task does not connect, so it uses the defaults. See what the host remembers with {inv} export"
 
 
 def before_connecting(wish: Wish, name: str, check: Check) -> list[Entry[Recipe]]:
@@ -25,6 +26,8 @@ def before_connecting(wish: Wish, name: str, check: Check) -> list[Entry[Recipe]
     entries = [wish.entry(each) for each in names or [name]]
     for entry in entries:
         check(entry)
+        if name and not (names or wish.recipe_name):
+            entry.warnings.append(NOT_ASKED)
     return entries
 
 
