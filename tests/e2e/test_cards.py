@@ -8,6 +8,7 @@ import yaml
 from tests.e2e.test_preflight import MODULE, NO_DRIVER, cards
 from tests.lab import packages
 from tests.lab.guest import V100
+from tests.lab.hollow import hollow
 from tests.lab.system import CHECKOUT
 
 RTX_5090 = "0x10de,0x2b85,NVIDIA GeForce RTX 5090,32607,2,12.0\n"
@@ -23,7 +24,9 @@ def test_a_blackwell_box_gets_the_open_driver_and_cublas_from_the_china_mirrors(
     china["cuda"] |= inventory["defaults"]["cuda"]
     bare.inventory.write_text(yaml.safe_dump({**inventory, "defaults": {**china, "ssh": inventory["defaults"]["ssh"]}}))
 
+    world.publish("a/b", {"b-Q4_0.gguf": hollow("llama_8b")})
     assert bare.inv("provision", *GGUF, "--dry-run").busy[:3] == ["driver", "tools", "cuda"]
+    world.requests.clear()
     ran = bare.inv("provision", *GGUF, "--only", "driver,tools,cuda", "--reboot")
     assert "nvcc 12.8 builds for sm_120" in ran.err and "leaving out" not in ran.err
     assert "Open Kernel Module" in bare.run(f"cat {MODULE}")
