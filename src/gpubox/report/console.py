@@ -12,7 +12,7 @@ from typing import Any, Protocol, TextIO
 from gpubox.onhost.runtime.errors import FAILED, NEEDS_PERSON, Failure
 from gpubox.onhost.runtime.files import size_text
 from gpubox.onhost.runtime.meter import Progress
-from gpubox.report.events import Event, Note, Outcome, Output, Progressed, Rows, Stopped, Table
+from gpubox.report.events import Aside, Event, Note, Outcome, Output, Progressed, Rows, Stopped, Table
 
 PLAIN_EVERY = 10  # seconds between progress lines, where there is no terminal
 BARS = {
@@ -85,6 +85,8 @@ class Console:
                     self.say(host, "warning: ", text, lines, sys.stderr)
                 case Note(text, label, lines):
                     self.say(host, f"{'':8}{label:10} " if label else "", text, lines)
+                case Aside(text):
+                    self.say(host, "", text, stream=sys.stderr)
                 case Rows(rows):
                     for label, value in rows:
                         self.say(host, f"{label:{max(len(label) for label, _ in rows)}}  ", value)

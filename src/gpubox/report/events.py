@@ -29,6 +29,12 @@ class Note(Struct, frozen=True):
     lines: Sequence[str] = ()  # shown under it, as they are
 
 
+class Aside(Struct, frozen=True):
+    """A remark about the connection. It is kept out of the output, which may go to a file."""
+
+    text: str
+
+
 class Rows(Struct, frozen=True):
     """Labels and values, in two columns."""
 
@@ -51,7 +57,7 @@ class Stopped(Struct, frozen=True):
     failure: Failure
 
 
-Event = Outcome | Progressed | Note | Rows | Table | Output | Stopped
+Event = Outcome | Progressed | Note | Aside | Rows | Table | Output | Stopped
 Emit = Callable[[Event], None]
 
 

@@ -12,7 +12,7 @@ from gpubox.onhost.runtime.errors import FAILED, Failure
 from gpubox.recipe import Recipe
 from gpubox.remote.session import Session
 from gpubox.report.console import Console, ask_user
-from gpubox.report.events import Note, Result, Stopped
+from gpubox.report.events import Aside, Result, Stopped
 from gpubox.runner.boxes import by_box
 from gpubox.runner.target import Target
 from gpubox.settings.inventory import Entry
@@ -78,7 +78,7 @@ class Fleet:
     def work_on(self, work: Work, entry: Entry[Recipe], result: Result) -> None:
         """Connect, and do the work for each server that the entry means."""
         with contextlib.ExitStack() as closing, self.reporting(result):
-            session = Session(entry.settings.ssh, self.secrets, lambda text: self.console.show(entry.name, Note(text)))
+            session = Session(entry.settings.ssh, self.secrets, lambda text: self.console.show(entry.name, Aside(text)))
             closing.callback(session.close)
             servers = self.resolve(entry, session)
             targets = []
