@@ -69,7 +69,8 @@ def test_further_models_share_the_address_and_the_keys(served, world):
 def test_a_rollback_from_an_embedder_is_verified_as_a_chat_model_and_chat_needs_no_key(served, world):
     box = served
     world.publish("a/embedder", llama.encoder(llama.EMBEDDER))
-    ran = box.direct("provision", "--json", "--model", "a/embedder")
+    assert "to serve both, use --add" in box.direct("provision", "--model", "a/embedder", code=3).err
+    ran = box.direct("provision", "--json", "--model", "a/embedder", "--skip-check", "task")
     assert ran.host["server"]["answer"] == "a vector of 384 numbers for each text" and "max_context 512" in ran.err
     box.direct("rollback")
 

@@ -8,7 +8,7 @@ from gpubox.onhost.runtime.files import size_text
 from gpubox.onhost.system import gpus, machine
 
 NAMES = """os arch systemd sudo disk ram driver gpu-fault gpu-count gpu-capability gpu-memory gpu-busy
-nvlink port api-key exposure answer model-name user other-server""".split()
+nvlink port api-key exposure answer model-name task user other-server""".split()
 
 
 @dataclass(frozen=True)

@@ -80,8 +80,8 @@ class Run:
         if has_work and not sudo_findings and target.machine["systemd"]:
             self.take_lock()
         memory_findings = self.memory_check.findings()
-        self.learn_task()
-        findings = [*sudo_findings, *self.findings(), *memory_findings]
+        task_findings = self.check_task() if target.service.name in self.chosen else []
+        findings = [*sudo_findings, *self.findings(), *memory_findings, *task_findings]
         preflight.enforce(target, findings, self.options.skipped_checks)
         for step in self.chosen.values():
             if has_work:
@@ -105,17 +105,18 @@ class Run:
         self.began[PREFLIGHT] = time.monotonic()
         self.observe()  # another run may have ended just before the lock was ours
 
-    def learn_task(self) -> None:
-        """Read a new model's header if it is to share a port, since its task decides what that does to clients."""
+    def check_task(self) -> list[Finding]:
+        """Read a new model's header if it replaces or joins another, since its task decides what clients will see."""
         target = self.target
         service = target.service
         model = service.engine.serves
-        if target.traits or not isinstance(model, HubGguf) or service.name not in self.chosen or self.via.is_offline:
-            return
         backends = gateway_rules.backends_of(target.service_facts)
-        if gateway_rules.others_on_port(backends, target.host, service.frontend["port"]):
+        joins = gateway_rules.others_on_port(backends, target.host, service.frontend["port"])
+        is_unread = isinstance(model, HubGguf) and not target.traits
+        if is_unread and (joins or target.service_facts["release"]) and not self.via.is_offline:
             with contextlib.suppress(Failure):  # the download will say what is wrong
                 fitting.model_info_on(target, at_hub=True, via=self.via)
+        return preflight.of_task(target)
 
     def remember_first_run(self) -> None:
         host = self.target.host

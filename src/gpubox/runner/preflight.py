@@ -25,6 +25,17 @@ def of_sudo(target: Target) -> list[Finding]:
     return []
 
 
+def of_task(target: Target) -> list[Finding]:
+    """Refuse to replace a model with one for another task, which none of its clients could use."""
+    facts = target.service_facts
+    release = facts["release"]
+    task = target.service.engine.task()
+    if not (target.traits and facts["unit"] and release) or release["task"] == task:
+        return []
+    message = f"this run would replace the {release['task']} model {release['endpoint']['model']} with one for {task}"
+    return [Finding("task", message, "to serve both, use --add; to replace it, add --skip-check task")]
+
+
 def enforce(target: Target, findings: Sequence[Finding], skipped: Collection[str], warn: bool = True) -> None:
     """Show the warnings, and raise the fatal findings as one failure."""
     distinct = {finding.message: finding for finding in findings}  # two steps may find the same thing
