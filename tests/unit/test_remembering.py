@@ -102,6 +102,8 @@ def test_an_entry_is_found_by_its_address(wish, typed, port):
         ([CHAT | {"is_present": False}], {"scope": Scope.ONE}, ["llama-cpp"]),
         ([CHAT, EMBED], {"scope": Scope.ALL}, ["llama-cpp", "embed"]),
         ([CHAT, EMBED], {"scope": Scope.ONE_THAT_CHATS}, ["llama-cpp"]),
+        ([CHAT, EMBED], {"scope": Scope.ONE_THAT_CHATS, "model": "embed"}, ["embed"]),
+        ([CHAT, EMBED], {"scope": Scope.ONE_THAT_CHATS, "model": "a/Embed"}, ["embed"]),
         ([CHAT, EMBED], {"instance": "embed"}, ["embed"]),
         ([CHAT, EMBED], {"settings": ["instance=embed"]}, ["embed"]),
         ([CHAT, EMBED], {"model": "a/Embed:q4_k_m"}, ["embed"]),
@@ -124,10 +126,23 @@ def test_the_instances_that_a_command_means(wish, instances, options, names):
 def test_a_change_to_one_of_several_needs_a_name(wish, options):
     with pytest.raises(Failure, match="several instances") as raised:
         by_host.servers(wish(**options), "box", Session(CHAT, EMBED))
+    assert ("--add" in raised.value.fix) == ("model" in options)
     assert raised.value.code == 2 and raised.value.evidence == [
         "llama-cpp  (llama-cpp, Chat)",
         "embed  (llama-cpp, Embed)",
     ]
+
+
+@pytest.mark.parametrize("model", ["Other", "a/Other", "a/Chat:Q2_K"])
+def test_chat_asks_no_other_model_than_the_one_that_is_named(wish, model):
+    assert by_inventory.before_connecting(wish(Scope.ONE_THAT_CHATS, model=model), "gpu1", id)[0].is_provisional
+    with pytest.raises(Failure, match="does not serve that model"):
+        by_host.servers(wish(Scope.ONE_THAT_CHATS, model=model), "box", Session(CHAT))
+
+
+def test_a_models_id_is_no_instance(wish):
+    with pytest.raises(Failure, match="--instance: 'MiniLM' is no instance's name"):
+        wish(instance="MiniLM")
 
 
 def test_an_instance_that_the_host_lacks_is_an_error_for_a_task_that_installs_nothing(wish):

@@ -69,6 +69,8 @@ def with_known_recipe(wish: Wish, instance: Instance) -> Instance:
 
 def chosen_instances(wish: Wish, host: str, instances: list[Instance]) -> list[Instance]:
     """Return those that the command means, or none if it means a new one."""
+    if wish.scope is Scope.ONE_THAT_CHATS and (wish.model or wish.model_id):
+        instances = serving_model(wish, host, instances)
     if name := wish.instance or wish.overrides.get("instance"):
         return named_instance(wish, host, instances, name)
     if wish.recipe_name:
@@ -86,8 +88,21 @@ def chosen_instances(wish: Wish, host: str, instances: list[Instance]) -> list[I
     if wish.scope is Scope.ONE_THAT_CHATS:
         chosen = [each for each in chosen if not each["release"] or each["release"]["task"] == "chat"] or chosen
     if len(chosen) > 1 and not wish.scope.covers_several:
-        raise several(host, [f"{each['name']}  ({each['recipe']}, {adding.model_id(each)})" for each in chosen])
+        raise several(wish, host, [f"{each['name']}  ({each['recipe']}, {adding.model_id(each)})" for each in chosen])
     return chosen
+
+
+def serving_model(wish: Wish, host: str, instances: list[Instance]) -> list[Instance]:
+    """Return those that serve the model which --model names, by its id or by where it came from."""
+    serving = [each for each in instances if each["is_present"] and each["release"]]
+    if wish.model_id:
+        found = [each for each in serving if adding.model_id(each).lower() == wish.model_id.lower()]
+    else:
+        found = [each for each in serving if has_model(each, wish.model["model"])]
+    if not found:
+        ids = list(map(adding.model_id, serving))
+        raise Failure(f"{host} does not serve that model", "see its models with {inv} status", ids, USAGE)
+    return found
 
 
 def named_instance(wish: Wish, host: str, instances: list[Instance], name: str) -> list[Instance]:

@@ -21,7 +21,8 @@ def before_connecting(wish: Wish, name: str, check: Check) -> list[Entry[Recipe]
     names = inventory.names_for(name, whole_box=bool(wish.instance))
     if len(names) > 1 or (names and wish.instance):
         names = chosen_entries(wish, name, names)
-    if wish.scope is not Scope.OFFLINE and (wish.add or not names):
+    asks_for_model = wish.scope is Scope.ONE_THAT_CHATS and bool(wish.model or wish.model_id)
+    if wish.scope is not Scope.OFFLINE and (wish.add or asks_for_model or not names):
         return [provisional(wish, name, check)]
     entries = [wish.entry(each) for each in names or [name]]
     for entry in entries:
@@ -45,12 +46,15 @@ def chosen_entries(wish: Wish, host: str, names: list[str]) -> list[str]:
     if wish.scope is Scope.ANY or wish.add:
         return names[:1]
     if len(names) > 1 and not wish.scope.covers_several:
-        raise several(host, [f"{settings[name].instance_name}  (the entry {name})" for name in names])
+        raise several(wish, host, [f"{settings[name].instance_name}  (the entry {name})" for name in names])
     return names
 
 
-def several(host: str, lines: Sequence[str]) -> Failure:
-    return Failure(f"{host} has several instances", "say which, with --instance NAME", lines, USAGE)
+def several(wish: Wish, host: str, lines: Sequence[str]) -> Failure:
+    fix = "say which, with --instance NAME"
+    if wish.model and wish.scope is Scope.ONE_OR_NEW:
+        fix = "to serve this model too, use --add. To replace one, say which, with --instance NAME"
+    return Failure(f"{host} has several instances", fix, lines, USAGE)
 
 
 def provisional(wish: Wish, name: str, check: Check) -> Entry[Recipe]:

@@ -27,6 +27,7 @@ class Wish:
     unset: list[str]
     instance: str
     add: bool
+    model_id: str = ""  # --model, if it names a model as the server's clients do
 
     @property
     def named_recipe(self) -> str:

@@ -22,6 +22,7 @@ from gpubox.report.console import Console, ask_user
 from gpubox.report.events import Note, Output, Result, Stopped
 from gpubox.runner import boxes
 from gpubox.settings import inventory_files
+from gpubox.settings.common import INSTANCE
 from gpubox.settings.inventory import Entry, Inventory
 from gpubox.settings.layers import only, parse_overrides
 from gpubox.settings.model_flag import parse_model
@@ -126,11 +127,16 @@ class Request(Flags):
     def wish(self, scope: Scope, may_create: bool = False) -> Wish:
         if self.adds and not self.model:
             raise Failure("--add goes with --model", code=USAGE)
+        if self.instance and not re.fullmatch(INSTANCE, self.instance):
+            fix = "a name has lower-case letters, digits and hyphens. `status` shows it beside the model's id"
+            raise Failure(f"--instance: {self.instance!r} is no instance's name", fix, code=USAGE)
+        is_id = scope is Scope.ONE_THAT_CHATS and "/" not in self.model
         return Wish(
             inventory=self.read_inventory(may_create),
             scope=scope,
             recipe=self.recipe,
-            model=parse_model(self.model) if self.model else {},
+            model=parse_model(self.model) if self.model and not is_id else {},
+            model_id=self.model if is_id else "",
             overrides=parse_overrides(self.set or ()),
             unset=split(self.unset),
             instance=self.instance,
@@ -197,7 +203,8 @@ class Request(Flags):
     def command(self, task: str, host: str) -> str:
         result = self.result_of(host)
         goes_by_host = task in OPERATING_TASKS and result.host in self.unlisted
-        flags = dataclasses.replace(self, model="") if goes_by_host else self
+        is_id = "/" not in self.model
+        flags = dataclasses.replace(self, model="") if goes_by_host or is_id else self
         return flags.spelled(task, result.host, result.instance)
 
     def can_repeat(self, fix: str, host: str) -> bool:
