@@ -41,9 +41,9 @@ def new_entry(recall: Recall, instances: list[Instance], name: str) -> Entry[Rec
     alone = wish.entry(recall.host, Layer(recipe, values))
     title = service_of(from_settings(alone, recall.session.secrets)[1]).engine.model_id()
     quant = wish.model["model"].get("quant", "")
-    names = (as_instance_name(each) for each in candidates(title, quant, "-"))
+    free_id = first_free(ids_for(title, quant), list(map(model_id, others)))
+    names = map(as_instance_name, ids_for(free_id, ""))
     values["instance"] = name or first_free(names, [each["name"] for each in instances])
-    free_id = first_free(candidates(title, quant, ":"), list(map(model_id, others)))
     if free_id != title:
         values = merge(values, {"serve": {"model_name": free_id}})
     return wish.entry(recall.host, Layer(recipe, values))
@@ -59,10 +59,10 @@ def shared_with(recall: Recall, instance: Instance) -> Values:
     return recall.without_references(only(settings, SHARED if is_same_recipe else ["network", *inherited]))
 
 
-def candidates(title: str, quant: str, joint: str) -> Iterable[str]:
+def ids_for(title: str, quant: str) -> Iterable[str]:
     yield title
     if quant:
-        yield f"{title}{joint}{quant}"
+        yield f"{title}:{quant}"
     yield from (f"{title}-{number}" for number in itertools.count(2))
 
 
