@@ -50,7 +50,7 @@ def test_an_installed_toolkit_counts_and_the_largest_cards_are_chosen(box, world
     "fitted, settings, said",
     [
         (RTX_5090, {}, "Blackwell needs the open one"),
-        ("", {}, "to serve from the CPU, set serve.devices=[]"),
+        ("", {}, "to serve from the CPU, add --set 'serve.devices=[]'"),
         (V100, {"serve.devices": 1}, "the host has 1 NVIDIA card"),
     ],
 )

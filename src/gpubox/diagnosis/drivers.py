@@ -32,7 +32,9 @@ def of_count(facts: gpus.Facts, cards: Cards, maker: str) -> Iterator[Finding]:
     seated = "check that the cards are seated and powered (lspci)"
     if cards.devices is None and not count:
         yield Finding(
-            "gpu-count", f"the host has no {maker} card", f"{seated}; to serve from the CPU, set serve.devices=[]"
+            "gpu-count",
+            f"the host has no {maker} card",
+            f"{seated}; to serve from the CPU, add --set 'serve.devices=[]'",
         )
     elif devices and max(devices) >= len(facts["cards"]) and max(devices) >= count:
         message = f"serve.devices is {devices}, and the host has {count} {maker} card{'' if count == 1 else 's'}"
