@@ -10,6 +10,7 @@ from gpubox.report.events import Note
 from gpubox.runner.target import Target
 
 Messages = list[dict[str, str]]
+HELP = "Type a message. /clear starts afresh, and /bye or Ctrl-D ends."
 FAREWELLS = ("/bye", "/exit", "/quit")
 CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"  # by which a model's text could command the terminal
 
@@ -50,11 +51,13 @@ def ask_once(target: Target, question: str, out: TextIO, aside: TextIO) -> None:
 
 def converse(target: Target, read: Callable[[str], str | None], out: TextIO, aside: TextIO) -> None:
     """Answer each line with the earlier ones in mind. `read` gives None once the user has ended the input."""
-    target.emit(Note("Type a message. /clear starts afresh, and /bye or Ctrl-D ends."))
+    target.emit(Note(HELP))
     messages: Messages = []
     while (line := read(">>> ")) is not None and line.strip() not in FAREWELLS:
         if line.strip() == "/clear":
             messages = []
+        elif line.strip() in ("/?", "/help"):
+            target.emit(Note(HELP))
         elif line.strip():
             messages.append({"role": "user", "content": line})
             messages.append({"role": "assistant", "content": answer(target, messages, out, aside)})
