@@ -62,6 +62,7 @@ def test_further_models_share_the_address_and_the_keys(served, world):
     assert ran.host["server"]["model"] == f"{llama.NAME}:Q4_0"
     assert [owner.status(name) for name in (llama.NAME, f"{llama.NAME}:Q4_0", "gpt-4o")] == [200, 200, 404]
     assert box.direct("provision", "--json", "--model", f"{llama.REPO}:Q4_K_M").busy == []
+    assert box.direct("chat", "--json", "--model", llama.NAME, FRANCE).host["instance"] == "llama-cpp"
     box.direct("uninstall", "--purge", "--yes", "--instance", ran.host["instance"])
     assert owner.status("gpt-4o") == 200 and box.started() == started
 
@@ -82,7 +83,7 @@ def test_a_rollback_from_an_embedder_is_verified_as_a_chat_model_and_chat_needs_
     ssh = {"ssh.identity_file": packages.keys() / "id_ed25519", "ssh.known_hosts": box.folder / "known_hosts"}
     argv = ["chat", "--host", f"ocadmin@{box.guest.address}", *as_flags(ssh)]
     terminal = pexpect.spawn(GPUBOX, argv, env=environment(), cwd=box.folder, encoding="utf-8", timeout=100)
-    for line in ("My name is Zoltan.", "What is my name?"):
+    for line in ("/?", "My name is Zoltan.", "What is my name?"):
         terminal.expect_exact(">>> ")
         terminal.sendline(line)
     terminal.expect_exact(">>> ")

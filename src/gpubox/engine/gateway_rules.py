@@ -123,8 +123,8 @@ def findings(facts: Facts, host: Host, serve: Serve, model: str, task: Task) -> 
     is_there = backend and backend["frontend"]["port"] == frontend["port"] and task in backend["tasks"]
     if is_closed and len(rivals) == 1 and not is_there:
         ids = " or ".join(each["id"] for each in rivals[0]["models"])
-        message = f"any model name has reached {ids} for {task}, and after this run a request must name its model"
-        yield warning("model-name", message, f"have its clients send {ids}")
+        message = f"there will be two {task} models on this port, so each request must name its model"
+        yield warning("model-name", message, f"have the present clients send {ids}")
     for name, other in others.items():
         is_shared = is_closed and (frontend["own_port"] or other["frontend"]["own_port"])
         if is_shared and model in (each["id"] for each in other["models"]):

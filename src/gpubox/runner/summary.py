@@ -13,6 +13,7 @@ from gpubox.runner.first_key import FirstKey, is_needed
 from gpubox.runner.target import Target
 from gpubox.settings.common import is_loopback
 from gpubox.settings.layers import as_inventory, dotted
+from gpubox.settings.remembered import to_remember
 from gpubox.settings.save import Saver
 from gpubox.steps.verify import Verify
 
@@ -36,7 +37,8 @@ def show(target: Target, brief: bool, first_key: FirstKey | None, saver: Saver[R
 def show_remembered(target: Target) -> None:
     """Name the settings that come from the host, since the command line does not show them."""
     typed = set(dotted(target.entry.overrides))
-    keys = [key for key in dotted(target.entry.remembered or {}) if key not in (*typed, "serve.auth", "instance")]
+    recorded = set(dotted(to_remember(target.entry)["settings"]))
+    keys = [key for key in dotted(target.entry.remembered or {}) if key in recorded - typed]
     if keys:
         target.emit(Note(f"from the host: {', '.join(keys)}", "settings"))
 
@@ -74,7 +76,8 @@ def show_server(target: Target, answer: liveness.Facts, brief: bool, first_key: 
         target.warn(f"cannot reach {address}:{port} from here ({error}); {firewall.to_open(facts['firewall'], port)}")
 
     base_url = ("Base URL", f"{url}/v1")
-    details = [*certificate_rows(backend), ("Model", answer["model"]), *target.entry.settings.advice(url)]
+    advice = target.entry.settings.advice(url) if target.service.engine.task() == "chat" else []
+    details = [*certificate_rows(backend), ("Model", answer["model"]), *advice]
 
     def show_rows(key: str) -> None:
         rows = [base_url, ("API key", key)]

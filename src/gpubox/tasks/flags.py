@@ -12,7 +12,7 @@ from gpubox.settings.secrets import redact_argument
 TASKS_WITHOUT_SETTINGS = "cancel disable enable keys logs stop".split()
 WHICH_SERVER = r"(ssh|instance|recipe)[.=]"
 # With no inventory entry, these go by what is installed, which may not be the model that was asked for.
-OPERATING_TASKS = "cancel disable enable prune restart rollback start status stop tune uninstall".split()
+OPERATING_TASKS = "cancel disable enable keys prune restart rollback start status stop tune uninstall".split()
 TASKS_THAT_ADD = "provision preflight fit".split()
 # A fix that has one of these is a change to the command.
 OTHER_COMMAND = r"\{inv\} provision|--(set|unset|model|force|reboot|skip-check|instance|add|yes|recipe)\b"
@@ -41,7 +41,8 @@ class Flags:
         adds = self.adds and task in TASKS_THAT_ADD
         is_named_by_set = any(item.startswith("instance=") for item in self.set or ())
         flags = [("--host", host or "HOST"), *(("--inventory", path) for path in self.inventory or ())]
-        flags += [("--instance", self.instance or ("" if adds or is_named_by_set else instance))]
+        if task != "keys":  # which are the whole box's
+            flags += [("--instance", self.instance or ("" if adds or is_named_by_set else instance))]
         flags += [("--recipe", self.recipe), ("--model", self.model)]
         used = [item for item in self.set or () if task not in TASKS_WITHOUT_SETTINGS or re.match(WHICH_SERVER, item)]
         flags += [("--set", redact_argument(item)) for item in used]
