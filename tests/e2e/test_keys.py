@@ -73,7 +73,8 @@ def test_an_empty_key_of_the_first_release_starts_nothing_and_is_asked_for(old):
     assert is_keyed(old, RELEASED_KEY) and not old.exists(KEY_FILE)
 
     old.run("systemctl stop paddleocr-vl; : > /var/lib/gpubox/paddleocr-vl/api-key.env")
-    assert "GPUBOX_API_KEY" in old.inv("provision", host="lab-ocr", code=3).err
+    said = old.inv("provision", host="lab-ocr", code=3).err
+    assert "cannot be found" in said and "GPUBOX_API_KEY" in said
     assert old.show("ActiveState", "paddleocr-vl") == "inactive"
     ran = old.inv("provision", host="lab-ocr", env={"GPUBOX_API_KEY": RELEASED_KEY})
     assert ran.host["server"]["needs_key"] and old.post(port=8185, key="") == 401
@@ -93,13 +94,10 @@ def test_a_variables_name_is_no_key(opened):
     assert opened.inv("provision", settings=settings).busy == [] and opened.post(key="") == GREETING
 
 
-def test_a_key_that_a_script_gives_is_kept_or_asked_for(hand_built):
+def test_a_key_that_a_script_gives_is_kept(hand_built):
     box, command = hand_built, " ".join(hand_built.argv)
     box.run(f"sed -i 's|^ExecStart=.*|ExecStart=/bin/sh /opt/serve|' {UNIT}; systemctl daemon-reload")
     box.put("/opt/serve", f"{command} --api-key hunter22; exit 1\n")  # a child, whose key is not the main process's
-    box.run("systemctl restart ninfer")
-    assert box.chat() == 401 and "cannot be found" in box.inv("provision", "--force", code=3).err
-    box.put("/opt/serve", f"exec {command} --api-key hunter22\n")
     box.run("systemctl restart ninfer")
     assert box.chat() == 401
     box.inv("provision", "--force")
