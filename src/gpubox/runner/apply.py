@@ -89,10 +89,11 @@ class Run:
             self.require_dependencies(step)
         if has_work:
             self.ask_questions()
-            self.remember_first_run()
         if has_work and self.via is not DIRECT:
             self.verify_existing()
         self.via.prepare(target, list(self.chosen.values()), self.options.dry_run)
+        if has_work:
+            self.remember_first_run()
         if len(self.chosen) == len(target.steps):
             self.report(PREFLIGHT, "ok", target.machine["system"])
 
