@@ -8,6 +8,7 @@ from tests.lab.content import MIB, Bytes
 from tests.lab.world import FILE, MODEL
 
 SAVED = "/var/lib/gpubox/*/saved"
+KEYLESS = ["--set", "serve.auth=none"]  # which a stopped server cannot be asked
 
 
 def test_an_edit_to_any_of_gpuboxs_files_is_kept_as_a_copy(box):
@@ -60,7 +61,7 @@ def test_a_model_that_cannot_load_leaves_the_old_one_in_place(request, world, ki
     box, bad = request.getfixturevalue(kind), Bytes(b"no model" * MIB)
     settings = {"model.revision": world.publish(MODEL, {FILE: bad}), "model.size": bad.size, "model.sha256": bad.sha256}
     box.run(f"touch {MODEL_PATH}" + ("; systemctl stop ninfer" if stop else ""))
-    box.inv("provision", settings=settings, code=1)
+    box.inv("provision", *(KEYLESS if stop and kind == "hand_built" else ()), settings=settings, code=1)
     assert box.sha256() == world.model.sha256
     box.guest.reboot()
     assert box.chat() == GREETING
@@ -68,13 +69,15 @@ def test_a_model_that_cannot_load_leaves_the_old_one_in_place(request, world, ki
 
 def test_a_partial_model_that_a_unit_names_is_resumed_beside_it(hand_built, world):
     hand_built.run(f"systemctl stop ninfer; truncate -s 20M {MODEL_PATH}")
-    assert "resuming" in hand_built.inv("provision").err and world.sent() < 14 * MIB
+    assert "resuming" in hand_built.inv("provision", *KEYLESS).err and world.sent() < 14 * MIB
     assert hand_built.post() == GREETING and hand_built.run(f"stat -c %s {MODEL_PATH}") == str(20 * MIB)
 
 
 def test_a_damaged_clone_that_holds_the_served_model_stays_where_it_is(hand_built):
     box = hand_built
     box.run(f"mv {MODEL_PATH} {CLONE}; : > {CLONE}/.git/HEAD; sed -i s,{MODEL_PATH},{CLONE}/{FILE}, {UNIT}")
+    box.run("systemctl daemon-reload; systemctl restart ninfer")
+    assert box.chat() == GREETING
     assert "cannot be set aside" in box.inv("provision", settings={"model.dir": CLONE}, code=3).err
     box.guest.reboot()
     assert box.chat() == GREETING
