@@ -39,7 +39,8 @@ def test_a_colleague_with_an_export_leaves_the_hosts_secrets_as_they_are(box):
     box.inv("provision", settings={"serve.max_context": 2048, "serve.environment.HF_TOKEN": "hunter22"})
     box.inv("rollback")
     assert "rolled back from" in box.inv("provision", settings={"serve.max_context": 2048}, code=3).err
-    assert "set it to ''" in box.inv("provision", settings={"serve.environment.FROM": "none"}, code=3).err
+    said = box.inv("provision", settings={"serve.environment.FROM": "none"}, code=3).err
+    assert "serve.environment.FROM=''" in said and "after that" not in said
 
     box.settings = {"serve.max_context": 4096}
     said = box.inv("provision").text

@@ -39,7 +39,8 @@ def of_unit(drift: Drift) -> Iterator[Finding]:
     for name in drift.facts["secrets"]:
         if drift.engine.serve.environment.get(name) == redaction.NONE:
             message = f"none removes only a secret, so serve.environment.{name} would be set to the text none"
-            yield Finding("service", message, "to remove it, provision once with it set to '', and then without it")
+            fix = f"to remove it, provision once with --set \"serve.environment.{name}=''\", and then without it"
+            yield Finding("service", message, fix)
 
 
 def of_other_servers(drift: Drift) -> Iterator[Finding]:
