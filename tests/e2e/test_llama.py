@@ -54,10 +54,12 @@ def test_both_clients_get_paris_and_a_second_run_is_one_command(served, world):
 
 def test_another_quant_then_shards_then_rollback_and_export(served, world):
     assert served.llama("provision", "--model", f"{llama.REPO}:q4_0").busy == ["model", "service", "verify"]
-    assert props(served)["model_path"] == f"{FOLDER}/{Q4_0}" and world.sent() == world.gguf[Q4_0].size
+    assert props(served)["model_path"] == f"{FOLDER}/{Q4_0}"
+    assert 0 <= world.sent() - world.gguf[Q4_0].size < 3 * MIB  # its header is read beforehand
 
     world.reset()
     cuts = world.misbehave(CDN, cut=5 * MIB, times=4)
+    served.llama("model", "--model", f"{llama.REPO}:Q8_0")
     served.llama("provision", "--model", f"{llama.REPO}:Q8_0")
     shards = [path for path in world.gguf if path.startswith("Q8_0/")]
     assert len(shards) == 3 and props(served)["model_path"] == f"{FOLDER}/{shards[0]}" and knows_paris(served)
