@@ -9,6 +9,7 @@ from gpubox.diagnosis.checks import Finding
 from gpubox.engine import gateway_rules
 from gpubox.onhost.runtime.errors import NEEDS_PERSON, Failure
 from gpubox.onhost.server import remembered
+from gpubox.onhost.server.records import model_of
 from gpubox.onhost.system import apt
 from gpubox.remote.calls import call
 from gpubox.report.events import Note, Outcome, Status
@@ -111,12 +112,14 @@ class Run:
         target = self.target
         service = target.service
         model = service.engine.serves
-        backends = gateway_rules.backends_of(target.service_facts)
-        joins = gateway_rules.others_on_port(backends, target.host, service.frontend["port"])
-        is_unread = isinstance(model, HubGguf) and not target.traits
-        if is_unread and (joins or target.service_facts["release"]) and not self.via.is_offline:
-            with contextlib.suppress(Failure):  # the download will say what is wrong
-                fitting.model_info_on(target, at_hub=True, via=self.via)
+        if isinstance(model, HubGguf) and not (target.traits or self.via.is_offline):
+            served = model_of(target.service_facts["release"])["path"]
+            backends = gateway_rules.backends_of(target.service_facts)
+            replaces = served and target.plans[model.name].path != served
+            joins = not served and gateway_rules.others_on_port(backends, target.host, service.frontend["port"])
+            if replaces or joins:
+                with contextlib.suppress(Failure):  # the download will say what is wrong
+                    fitting.model_info_on(target, at_hub=True, via=self.via)
         return preflight.of_task(target)
 
     def remember_first_run(self) -> None:
