@@ -151,3 +151,9 @@ def test_a_fault_far_back_in_a_long_log_is_over_once_the_engine_has_started_agai
 )
 def test_keys_are_masked(line):
     assert "hunter2" not in logs.clean(line)
+
+
+def test_an_empty_log_is_not_called_healthy(tmp_path):
+    (tmp_path / "server.log").write_text("\n")
+    for where in (tmp_path / "server.log", tmp_path, "-"):
+        assert "is empty" in gpubox("doctor", "--log", where, stdin="", code=2).err

@@ -51,7 +51,9 @@ def show(found: Diagnosis, emit: Emit) -> dict[str, Any]:
 def of_logs(where: str, recipes: Iterable[type[Recipe]], emit: Emit) -> dict[str, Any]:
     reader = Reader(*(recipe.log_format for recipe in recipes))
     if where == "-":
-        return show(reader.read(logs.excerpt(sys.stdin.buffer, reader.landmarks)), emit)
+        lines = logs.excerpt(sys.stdin.buffer, reader.landmarks)
+        require_text("standard input", lines)
+        return show(reader.read(lines), emit)
     top = Path(where).expanduser()
     excerpts = {}
     try:
@@ -62,7 +64,13 @@ def of_logs(where: str, recipes: Iterable[type[Recipe]], emit: Emit) -> dict[str
         raise Failure(f"{error.filename} cannot be read: {error.strerror}", code=USAGE) from None
     if looks_binary(excerpts.get(str(top), [])):
         raise Failure(f"{top} is not UTF-8 text (UTF-16 or compressed, perhaps); save it as UTF-8", code=USAGE)
+    require_text(where, [line for lines in excerpts.values() for line in lines])
     return show(reader.read_all(excerpts), emit)
+
+
+def require_text(where: str, lines: list[str]) -> None:
+    if not any(line.strip() for line in lines):
+        raise Failure(f"{where} is empty, so it shows neither a fault nor a healthy server", code=USAGE)
 
 
 def looks_binary(lines: list[str]) -> bool:
