@@ -13,7 +13,6 @@ from gpubox.runner.first_key import FirstKey, is_needed
 from gpubox.runner.target import Target
 from gpubox.settings.common import is_loopback
 from gpubox.settings.layers import as_inventory, dotted
-from gpubox.settings.remembered import to_remember
 from gpubox.settings.save import Saver
 from gpubox.steps.verify import Verify
 
@@ -36,8 +35,9 @@ def show(target: Target, brief: bool, first_key: FirstKey | None, saver: Saver[R
 
 def show_remembered(target: Target) -> None:
     """Name the settings that come from the host, since the command line does not show them."""
+    assert target.host.to_remember
     typed = set(dotted(target.entry.overrides))
-    recorded = set(dotted(to_remember(target.entry)["settings"]))
+    recorded = set(dotted(target.host.to_remember["settings"]))
     keys = [key for key in dotted(target.entry.remembered or {}) if key in recorded - typed]
     if keys:
         target.emit(Note(f"from the host: {', '.join(keys)}", "settings"))
