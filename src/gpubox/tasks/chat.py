@@ -21,9 +21,7 @@ def chat(request: Request, text: str = "") -> None:
     """Ask the model something, or with no text have a conversation. It goes over SSH, so it needs no key."""
     from gpubox.operations import chat
 
-    entries = request.entries(Scope.ONE_THAT_CHATS)
-    if len(entries) > 1:
-        raise Failure("this task takes one host", code=USAGE)
+    entries = [request.entry(Scope.ONE_THAT_CHATS)]
     out = request.console.out
     request.console.out = sys.stderr  # stdout is the answer alone
     if not text and sys.stdin.isatty():

@@ -33,6 +33,11 @@ class Flags:
     unset: list[str] | None = None
     adds: bool = False  # --add: the command is for a further instance
 
+    @property
+    def is_model_id(self) -> bool:
+        """Whether --model names a model as its clients do, and not by where it comes from."""
+        return "/" not in self.model
+
     def spelled(self, task: str, host: str, instance: str = "") -> str:
         """Spell the command for this task on this host and instance, or with no task the present command."""
         program = sys.argv[0] if sys.argv[0].startswith("./") else os.path.basename(sys.argv[0])

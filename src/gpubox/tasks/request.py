@@ -130,7 +130,7 @@ class Request(Flags):
         if self.instance and not re.fullmatch(INSTANCE, self.instance):
             fix = "a name has lower-case letters, digits and hyphens. `status` shows it beside the model's id"
             raise Failure(f"--instance: {self.instance!r} is no instance's name", fix, code=USAGE)
-        is_id = scope is Scope.ONE_THAT_CHATS and "/" not in self.model
+        is_id = scope is Scope.ONE_THAT_CHATS and self.is_model_id
         return Wish(
             inventory=self.read_inventory(may_create),
             scope=scope,
@@ -203,8 +203,7 @@ class Request(Flags):
     def command(self, task: str, host: str) -> str:
         result = self.result_of(host)
         goes_by_host = task in OPERATING_TASKS and result.host in self.unlisted
-        is_id = "/" not in self.model
-        flags = dataclasses.replace(self, model="") if goes_by_host or is_id else self
+        flags = dataclasses.replace(self, model="") if goes_by_host or self.is_model_id else self
         return flags.spelled(task, result.host, result.instance)
 
     def can_repeat(self, fix: str, host: str) -> bool:
@@ -221,9 +220,9 @@ class Request(Flags):
         described = self.entries(Scope.OFFLINE) if self.host or self.set or self.model or self.recipe else []
         return [*(inventory.entry(name, "", {}) for name in inventory.names or [""]), *described]
 
-    def entry(self) -> Entry[Recipe]:
-        """Return the one entry of a task that does not connect."""
-        first, *more = self.entries(Scope.OFFLINE)
+    def entry(self, scope: Scope = Scope.OFFLINE) -> Entry[Recipe]:
+        """Return the entry of a task that takes one host."""
+        first, *more = self.entries(scope)
         if more:
             raise Failure("this task takes one host", code=USAGE)
         return first
