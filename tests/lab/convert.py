@@ -38,14 +38,18 @@ def add_tokenizer(writer, folder, config):
     writer.add_chat_template(json.loads((folder / "tokenizer_config.json").read_text("utf-8"))["chat_template"])
 
 
-def convert(folder, path):
-    config, writer = json.loads((folder / "config.json").read_text()), gguf.GGUFWriter(path, "llama")
-    heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
+def add_shape(writer, config):
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
     writer.add_feed_forward_length(config["intermediate_size"])
-    writer.add_head_count(heads["q_proj"])
+    writer.add_head_count(config["num_attention_heads"])
+
+
+def convert(folder, path):
+    config, writer = json.loads((folder / "config.json").read_text()), gguf.GGUFWriter(path, "llama")
+    heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
+    add_shape(writer, config)
     writer.add_head_count_kv(heads["k_proj"])
     writer.add_rope_freq_base(config["rope_theta"])
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])

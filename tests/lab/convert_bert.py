@@ -6,6 +6,8 @@ import struct
 import gguf
 import numpy as np
 
+from .convert import add_shape
+
 SPECIAL = {"unk": "[UNK]", "sep": "[SEP]", "pad": "[PAD]", "mask": "[MASK]", "bos": "[CLS]"}
 HEAD = {"pooler.dense": "cls", "classifier": "cls.output"}
 
@@ -39,11 +41,7 @@ def convert(folder, path):
     weights = dict(tensors(folder / "model.safetensors"))
     is_reranker = "classifier.weight" in weights
     writer = gguf.GGUFWriter(path, "bert")
-    writer.add_block_count(config["num_hidden_layers"])
-    writer.add_context_length(config["max_position_embeddings"])
-    writer.add_embedding_length(config["hidden_size"])
-    writer.add_feed_forward_length(config["intermediate_size"])
-    writer.add_head_count(config["num_attention_heads"])
+    add_shape(writer, config)
     writer.add_layer_norm_eps(config["layer_norm_eps"])
     writer.add_causal_attention(False)
     if not is_reranker:

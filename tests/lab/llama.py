@@ -79,7 +79,7 @@ def encoder(repo):
         convert(folder, folder / "model.gguf")
         (folder / "model.safetensors").unlink()
 
-    made = cached(name, [Path(__file__).with_name("convert_bert.py")], make)
+    made = cached(name, [Path(__file__).with_name(each) for each in ("convert_bert.py", "convert.py")], make)
     return {f"{name}-F16.gguf": OnDisk(made / "model.gguf")}
 
 
