@@ -33,7 +33,7 @@ def slots(run: RunOptions, clients: int) -> Knob:
 
 
 def split_modes(run: RunOptions) -> Knob:
-    modes = ("layer", "tensor", "row") if run.cards > 1 else ()
+    modes = ("layer", "tensor") if run.cards > 1 else ()  # the pinned CUDA back end has no "row"
     return Knob([{SPLIT: mode} for mode in modes if mode != run.extra["split"]])
 
 
