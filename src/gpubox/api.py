@@ -4,7 +4,7 @@ from gpubox.diagnosis.checks import Cards, Finding
 from gpubox.diagnosis.signatures import BAD_FLAGS_FIX, LogFormat, Rank, Signature, noise, ranked, symptom
 from gpubox.engine.engine import Command, Engine, Health, Paths, Routes, Takeover
 from gpubox.engine.flags import Flag, format_flags, parse_flags, to_number
-from gpubox.engine.sizing import Need, Serving, Sizing
+from gpubox.engine.sizing import Card, Fit, Need, Serving, Sizing
 from gpubox.engine.tuning import Knob, Tuning, Workload
 from gpubox.onhost.artifacts.cmake import Project
 from gpubox.onhost.artifacts.model_info import Quant
@@ -40,6 +40,7 @@ __all__ = [
     "BAD_FLAGS_FIX",
     "Build",
     "BuildSettings",
+    "Card",
     "Cards",
     "Clone",
     "Command",
@@ -54,6 +55,7 @@ __all__ = [
     "Failure",
     "File",
     "Finding",
+    "Fit",
     "Flag",
     "GgufSettings",
     "GitRef",

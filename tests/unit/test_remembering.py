@@ -198,7 +198,7 @@ def test_another_model_keeps_the_settings_but_not_the_quant(wish):
 
 def test_an_added_model_shares_the_build_the_cards_and_the_address(wish):
     settings = settings_on(Session(CHAT), wish(model="a/Chat:Q4_0", adds=True))
-    assert (settings.source.ref, settings.serve.devices, settings.serve.slots) == ("b1", [1], 1)
+    assert (settings.source.ref, settings.serve.devices, settings.serve.slots) == ("b1", [1], None)
     assert (settings.serve.host, settings.gateway.port, settings.gateway.tls) == ("127.0.0.1", 8081, "none")
     assert (settings.instance, settings.serve.model_name) == ("chat-q4-0", "Chat:Q4_0")
     beside_open = settings_on(Session(CHAT | {"backend": None, "is_closed": False}), wish(model="a/b", adds=True))

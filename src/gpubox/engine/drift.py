@@ -34,7 +34,7 @@ class Drift:
     facts: service.Facts
     wanted: Release
     frontend: Frontend | None  # None for a server that is to need no key
-    given: Serve  # before the model's header has added to it
+    given: Serve  # before gpubox has added to it
 
     @property
     def placement(self) -> Placement:

@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 
 from gpubox.diagnosis.checks import Finding
 from gpubox.engine.flags import Flag, find_flag, format_flags, parse_flags
-from gpubox.engine.sizing import Sizing
+from gpubox.engine.sizing import Serving, Sizing
 from gpubox.engine.tuning import Tuning, Workload
 from gpubox.onhost.artifacts.model_traits import Task, Traits
 from gpubox.onhost.server.engine_key import KeyStyle
@@ -146,6 +146,10 @@ class Engine:
 
     def suited_to(self, traits: Traits, given: Collection[str]) -> dict[str, Any]:
         """Return the `serve` settings that a GGUF model's header calls for. `given` names those of the user's."""
+        return {}
+
+    def kept_from(self, earlier: Serving) -> dict[str, Any]:
+        """Return what `Sizing.chosen` would otherwise choose again, out of the settings that it has run with."""
         return {}
 
     def model_id(self) -> str:

@@ -52,7 +52,7 @@ def memory_limit(target: Target) -> Fit | None:
         if failure.code != FAILED:
             raise
         return None
-    fit.room = max(fit.room, fit.sizing.need(fit.sizing.info["selected"], fit.serve).total)
+    fit.room = max(fit.room, fit.need.total)
     return None if fit.sizing.uncertainty(fit.serve) else fit
 
 
@@ -62,7 +62,7 @@ class Candidates:
         engine = target.service.engine
         self.serve = msgspec.structs.asdict(engine.serve)
         self.limit = memory_limit(target)
-        serve = {**self.serve, "devices": fitting.installed_serve(target).get("devices", [])}
+        serve = {**self.serve, "devices": target.installed_serve.get("devices", [])}
         knobs, hint = engine.tuning(Workload(serve, clients, lossy, target.session.ask(call(machine.cores))))
         if hint and not lossy:
             target.emit(Note(f"--lossy would also try {hint}"))
@@ -86,7 +86,7 @@ class Candidates:
         return {key: value for key, value in serve.items() if value != self.serve[key] or key in named}
 
     def fits(self, changes: Changes) -> bool:
-        return not self.limit or self.limit.fits(self.limit.sizing.info["selected"], **changes)
+        return not self.limit or self.limit.fits(self.limit.selected, **changes)
 
     def allows(self, changes: Changes) -> bool:
         with contextlib.suppress(Invalid, msgspec.ValidationError):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gpubox.delivery.via_controller import read_model_info
-from gpubox.engine.sizing import Fit, usable
+from gpubox.engine.sizing import Card, Fit, usable
 from gpubox.onhost.artifacts import model_traits
 from gpubox.onhost.artifacts.model_info import Quant
 from gpubox.onhost.runtime.errors import NEEDS_PERSON, USAGE, Failure
@@ -23,7 +23,7 @@ from gpubox.settings.secrets import Secrets
 from gpubox.steps.gguf import HubGguf, OwnGguf
 
 Provision = Callable[[list[str]], str]  # spells the command, with these flags
-TITLES = ["QUANT", "DOWNLOAD", "WEIGHTS", "CACHE", "OVERHEAD", "MAX CONTEXT", "VERDICT"]
+TITLES = ["QUANT", "DOWNLOAD", "WEIGHTS", "CACHE", "OVERHEAD", "MAX CONTEXT", "SLOTS", "VERDICT"]
 
 
 def memory_of_described(gpus: str, devices: Sequence[int] | None = None) -> FreeMemory:
@@ -36,7 +36,8 @@ def memory_of_described(gpus: str, devices: Sequence[int] | None = None) -> Free
     chosen = list(range(count) if devices is None else devices)
     if not chosen or max(chosen) >= count:
         raise Failure(f"serve.devices is {chosen}, which does not go with --gpus {gpus}", code=USAGE)
-    return FreeMemory(chosen, len(chosen) * usable(memory), f"on {len(chosen)} x {found[2]} GiB")
+    card = Card(memory=usable(memory), free=usable(memory))
+    return FreeMemory(chosen, len(chosen) * card.free, f"on {len(chosen)} x {found[2]} GiB", card)
 
 
 def model_of(steps: Steps) -> HubGguf | OwnGguf:
@@ -65,7 +66,7 @@ def for_described_cards(
     room = memory_of_described(gpus, driver.cards.devices if driver else [])
     info = read_model_info(model, host, emit)
     service = service_of(steps)
-    service.suit(model_traits.of_header(info["header"]), entry.given.get("serve", {}))
+    service.suit(model_traits.of_header(info["header"]), entry.given.get("serve", {}), earlier={})
     fit = fitting.fit_of(service.engine, info, room)
     return report(fit, room, model, emit, provision)
 
@@ -77,6 +78,7 @@ def on_host(target: Target, via: Via, provision: Provision) -> None:
         fix = "describe them with --gpus in place of --host, or see why: {inv} preflight"
         raise Failure("the host's driver does not show the cards, or their memory", fix, code=NEEDS_PERSON)
     info = fitting.model_info_on(target, at_hub=True, via=via)
+    target.size({})
     engine = target.service.engine
     fit = fitting.fit_of(engine, info, room)
     target.result.data |= report(fit, room, fitting.gguf_of(engine), target.emit, provision)
@@ -86,12 +88,14 @@ def figures(fit: Fit, quant: Quant) -> dict[str, Any]:
     need = fit.sizing.need(quant, fit.serve)._asdict()
     most = fit.max_context(quant)
     fits = fit.fits(quant)
-    return {"quant": quant["name"], "size": quant["size"], **need, "max_context": most, "fits": fits}
+    slots = {**fit.serve, **fit.sizing.chosen(fit, quant)}["slots"] if fits else 0
+    return {"quant": quant["name"], "size": quant["size"], **need, "max_context": most, "slots": slots, "fits": fits}
 
 
 def cap_context_to_model(fit: Fit, emit: Emit) -> list[str]:
     """Lower the wanted context to the model's longest, and return the flags that do so."""
-    if fit.serve["max_context"] <= (longest := fit.sizing.longest_context):
+    longest = fit.sizing.longest_context
+    if (fit.serve["max_context"] or 0) <= longest:
         return []
     emit(Note(f"the model was trained for a context of {longest}, so these figures are for that", "warning"))
     fit.serve = {**fit.serve, "max_context": longest}
@@ -104,7 +108,8 @@ def cells(row: dict[str, Any], economies: dict[str, Any], is_estimate: bool) -> 
     verdict = "fits" if row["fits"] else refusal
     sizes = [f"{row[part]} MiB" for part in ("weights", "cache", "overhead")]
     verdict += " (estimate)" if is_estimate else ""
-    return [row["quant"], size_text(row["size"]), *sizes, str(row["max_context"] or "-"), verdict]
+    counts = [str(row[name] or "-") for name in ("max_context", "slots")]
+    return [row["quant"], size_text(row["size"]), *sizes, *counts, verdict]
 
 
 def report(fit: Fit, room: FreeMemory, model: HubGguf | OwnGguf, emit: Emit, provision: Provision) -> dict[str, Any]:
@@ -115,9 +120,10 @@ def report(fit: Fit, room: FreeMemory, model: HubGguf | OwnGguf, emit: Emit, pro
     rows = [figures(fit, quant) for quant in quants]
     others = [quant for quant in quants if not fit.is_same_model(quant)]
     economies = {quant["name"]: fit.economies(quant) for quant in quants if not fit.fits(quant)}
-    context = fit.serve["max_context"]
-    slots = fit.serve["slots"]
-    emit(Note(f"serve.max_context is {context} and serve.slots is {slots}; there are {room.free} MiB {room.place}"))
+    context = fit.serve["max_context"] or "as long as fits"
+    slots = fit.serve["slots"] or "as many as fit"
+    free = fit.room_for(fit.serve)
+    emit(Note(f"serve.max_context is {context} and serve.slots is {slots}; there are {free} MiB {room.place}"))
     table = [
         cells(row, economies.get(quant["name"], {}), is_estimate=bool(uncertainty) or quant in others)
         for quant, row in zip(quants, rows, strict=True)
@@ -131,9 +137,13 @@ def report(fit: Fit, room: FreeMemory, model: HubGguf | OwnGguf, emit: Emit, pro
     best = fit.largest_quant()
     command = best and provision([*(model.flags_for(best) if isinstance(model, HubGguf) else []), *flags])
     emit(Output(f"\nThe largest that fits:\n{command}\n" if command else "\nNone fits with these settings.\n"))
+    advice = fit.sizing.advice(fit)
+    if advice:
+        emit(Output(f"\n{advice}\n"))
     return {
         "fit": rows,
-        "room": room.free,
+        "room": free,
+        "advice": advice or None,
         "estimate": uncertainty or None,
         "would_fit_with": economies,
         "command": command,

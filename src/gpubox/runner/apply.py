@@ -36,7 +36,7 @@ class Run:
         self.forced = set(self.chosen) if options.force else set()
         self.jobs = Jobs(target, via)
         self.queued: dict[str, Job] = {}  # by step, while another host fetches or builds what they want
-        self.memory_check = MemoryCheck(target, self.chosen, options.skipped_checks, via)
+        self.memory_check = MemoryCheck(target, self.chosen, via)
         self.outcomes: dict[str, Outcome] = {}
         self.began = {PREFLIGHT: time.monotonic()}
         self.current = PREFLIGHT  # the step that a failure belongs to

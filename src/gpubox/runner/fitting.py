@@ -1,13 +1,11 @@
 """Bringing together a model's header, an engine's arithmetic and a host's cards."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from msgspec.structs import asdict
 
 from gpubox.engine.engine import Engine
-from gpubox.engine.installed import installed_settings
-from gpubox.engine.sizing import Fit, usable
+from gpubox.engine.sizing import Card, Fit, usable
 from gpubox.onhost.artifacts import model_info, model_traits
 from gpubox.onhost.artifacts.model_info import ModelInfo
 from gpubox.onhost.runtime import files
@@ -28,6 +26,7 @@ class FreeMemory:
     devices: list[int]
     free: int  # MiB
     place: str  # as "on 2 x Tesla V100"
+    card: Card = Card()
 
 
 def gguf_of(engine: Engine) -> HubGguf | OwnGguf:
@@ -50,21 +49,20 @@ def free_memory(target: Target) -> FreeMemory | None:
     cards = [gpu for gpu in facts["gpus"] if gpu["index"] in devices and gpu["memory"]]
     if not cards or len(cards) < len(devices):
         return None
-    present_devices = installed_serve(target).get("devices", devices)
-    ours_on_these = facts["held"] * len(set(present_devices) & set(devices)) // max(1, len(present_devices))
-    taken = max(0, sum(gpu["used"] for gpu in cards) - ours_on_these)
+    present_devices = target.installed_serve.get("devices", devices)
+    share = facts["held"] // max(1, len(present_devices))
+    taken_by_card = [gpu["used"] - (share if gpu["index"] in present_devices else 0) for gpu in cards]
+    taken = max(0, sum(taken_by_card))
     free = max(0, sum(usable(gpu["memory"]) for gpu in cards) - taken)
     others = f", beside {', '.join(facts['others'])}" if facts["others"] else ""
-    return FreeMemory(devices, free, f"on {len(cards)} x {cards[0]['name']}{others}")
-
-
-def installed_serve(target: Target) -> dict[str, Any]:
-    return dict(installed_settings(target.service.engine, target.service_facts).get("serve", {}))
+    memory = usable(min(gpu["memory"] for gpu in cards))
+    card = Card(memory, max(0, memory - max(0, *taken_by_card)), min(map(gpus.capability_of, cards)))
+    return FreeMemory(devices, free, f"on {len(cards)} x {cards[0]['name']}{others}", card)
 
 
 def fit_of(engine: Engine, found: ModelInfo, room: FreeMemory) -> Fit:
     assert engine.sizing
-    return Fit(engine.sizing(found), {**asdict(engine.serve), "devices": room.devices}, room.free)
+    return Fit(engine.sizing(found, room.card), {**asdict(engine.serve), "devices": room.devices}, room.free)
 
 
 def model_info_on(target: Target, at_hub: bool, via: Via = DIRECT) -> ModelInfo:

@@ -1,4 +1,4 @@
-"""Preflight's gpu-memory check of a GGUF model, made as soon as the cards can be seen and the header read."""
+"""Suiting a server to its cards, and the check gpu-memory. Both wait until the cards and the model can be seen."""
 
 import shlex
 from collections.abc import Collection, Iterator
@@ -7,6 +7,7 @@ from gpubox.diagnosis.checks import Finding, warning
 from gpubox.engine.engine import Engine
 from gpubox.engine.installed import is_hand_written
 from gpubox.engine.sizing import Fit, Serving
+from gpubox.onhost.artifacts.model_info import ModelInfo
 from gpubox.onhost.runtime.errors import FAILED, Failure
 from gpubox.runner import fitting
 from gpubox.runner.fitting import FreeMemory
@@ -19,11 +20,11 @@ NAME = "gpu-memory"
 
 
 class MemoryCheck:
-    def __init__(self, target: Target, chosen: Collection[str], skipped: Collection[str], via: Via = DIRECT) -> None:
+    def __init__(self, target: Target, chosen: Collection[str], via: Via = DIRECT) -> None:
         self.target = target
         self.via = via
         self.driver = fitting.driver_of(target.steps)
-        self.is_due = bool(self.engine.sizing) and target.service.name in chosen and NAME not in skipped
+        self.is_due = bool(self.engine.sizing) and target.service.name in chosen
         # Where the header has been looked for. One that was out of reach at the hub is read once it is on the host.
         self.tried = {"hub"} if via.is_offline else set()
 
@@ -57,30 +58,51 @@ class MemoryCheck:
                 raise
             return [warning(NAME, f"whether the model fits is unknown: {failure.message}", "the run goes on")]
         self.is_due = False
-        return list(verdict(fit, room, model, self.served()))
+        served = self.served(room)
+        if not (served and is_enough(fit, served)):
+            fit = self.choose(info, room)
+        return list(verdict(fit, room, model, served))
 
-    def served(self) -> Serving | None:
-        """Return the settings with which this very model has served here, if it has."""
+    def choose(self, info: ModelInfo, room: FreeMemory) -> Fit:
+        """Choose afresh the settings that the user has left to gpubox."""
+        self.target.size({})
+        least = fitting.fit_of(self.engine, info, room)
+        self.target.size(least.sizing.chosen(least, least.selected))
+        return fitting.fit_of(self.engine, info, room)
+
+    def served(self, room: FreeMemory) -> Serving | None:
+        """Return the settings with which this very model has served on these cards, if it has."""
         target = self.target
         facts = target.service_facts
         wanted = self.engine.command(paths_of(target.plans)).argv
         is_same = self.engine.models_in(facts["launch"]["command"]) == self.engine.models_in(wanted)
         if not (is_same and (facts["process"] or facts["release"])):
             return None
-        serve = fitting.installed_serve(target)
+        serve = target.installed_serve
+        if serve.get("devices", room.devices) != room.devices:
+            return None
         may_grow = is_hand_written(facts) and self.engine.takeover(facts["launch"]["command"], serve).differences
         return None if may_grow else serve
 
 
+def needs_no_more(fit: Fit, served: Serving) -> bool:
+    """Whether the settings take no more memory than those that have served."""
+    earlier = fit.sizing.need(fit.selected, {**fit.serve, **served})
+    return fit.need.total <= earlier.total
+
+
+def is_enough(fit: Fit, served: Serving) -> bool:
+    return fit.fits(fit.selected) or needs_no_more(fit, served)
+
+
 def verdict(fit: Fit, room: FreeMemory, model: HubGguf | OwnGguf, served: Serving | None) -> Iterator[Finding]:
-    quant = fit.sizing.info["selected"]
-    uncertainty = fit.sizing.uncertainty(fit.serve)
-    need = fit.sizing.need(quant, fit.serve)
-    earlier = {**fit.serve, **(served or {})}
-    if served and earlier["devices"] == room.devices and need.total <= fit.sizing.need(quant, earlier).total:
+    if served and needs_no_more(fit, served):
         return
+    quant = fit.selected
+    uncertainty = fit.sizing.uncertainty(fit.serve)
+    need = fit.need
     parts = f"weights {need.weights}, cache {need.cache}, overhead {need.overhead}"
-    message = f"{quant['name']} needs {need.total} MiB ({parts}), and there are {room.free} {room.place}"
+    message = f"{quant['name']} needs {need.total} MiB ({parts}), and there are {fit.room_for(fit.serve)} {room.place}"
     message += f"; that is an estimate, since {uncertainty}" if uncertainty else ""
     if not fit.fits(quant):
         yield Finding(NAME, message, remedies(fit, model), fatal=not uncertainty)
@@ -89,7 +111,7 @@ def verdict(fit: Fit, room: FreeMemory, model: HubGguf | OwnGguf, served: Servin
 
 
 def remedies(fit: Fit, model: HubGguf | OwnGguf) -> str:
-    selected = fit.sizing.info["selected"]
+    selected = fit.selected
     ways = []
     if isinstance(model, HubGguf) and (quant := fit.largest_quant()):
         ways.append(model.flags_for(quant))

@@ -78,10 +78,11 @@ def refusal(entry: Entry[Recipe], fatal: Sequence[Finding]) -> Failure:
 def check_host(target: Target, skipped: Collection[str]) -> None:
     """Run the task `preflight`. Unlike a run, it tries sudo even when there is no work to do."""
     target.observe()
-    memory = MemoryCheck(target, target.plans, skipped)
+    memory = MemoryCheck(target, target.plans)
     try:
+        memory_findings = memory.findings()  # first, since it may change the plans
         findings = plan.findings(target.steps, target.plans, target.machine)
-        enforce(target, [*of_sudo(target), *findings, *memory.findings()], skipped)
+        enforce(target, [*of_sudo(target), *findings, *memory_findings], skipped)
         for step in target.steps:
             target.check_as_root(step)
     except Failure as failure:

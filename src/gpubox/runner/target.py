@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from gpubox.diagnosis.reading import Diagnosis, Reader
-from gpubox.engine.installed import is_hand_written
+from gpubox.engine.installed import installed_settings, is_hand_written
+from gpubox.engine.sizing import Serving
 from gpubox.onhost.artifacts.model_traits import Traits
 from gpubox.onhost.net import proxies
 from gpubox.onhost.releases.service import Facts as ServiceFacts
@@ -57,6 +58,7 @@ class Target:
         self.reader = Reader(entry.settings.log_format)
         self.service = service_of(self.steps)
         self.traits: Traits | None = None
+        self.sized: Serving | None = None  # what this run has chosen for the cards, in place of what the host has
 
     def observe(
         self,
@@ -99,8 +101,21 @@ class Target:
         self.plans = plan_all(steps, self.facts, self.context, self.forced)
 
     def suit(self, service: Service) -> None:
-        if self.traits:
-            service.suit(self.traits, self.entry.given.get("serve", {}))
+        earlier = self.installed_serve if self.sized is None else self.sized
+        service.suit(self.traits, self.entry.given.get("serve", {}), earlier)
+
+    def size(self, chosen: Serving) -> None:
+        """Plan again, with these values for the settings that the user has left to gpubox."""
+        self.sized = chosen
+        self.plan(None)
+
+    @property
+    def installed_serve(self) -> dict[str, Any]:
+        """The `serve` settings of the host's unit, if it has been probed."""
+        facts = self.facts.get(self.service.name)
+        if not facts or facts["foreign"]:
+            return {}
+        return dict(installed_settings(self.service.engine, facts).get("serve", {}))
 
     def context_for(self, step: Step[Any]) -> Context:
         return context_for(step, self.plans, self.context, self.forced)

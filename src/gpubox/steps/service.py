@@ -13,6 +13,7 @@ from gpubox.engine.drift import Drift
 from gpubox.engine.engine import Engine, Paths
 from gpubox.engine.installed import cards_of, installed_settings
 from gpubox.engine.release_builder import ReleaseBuilder
+from gpubox.engine.sizing import Serving
 from gpubox.engine.templates import SHARED, prepare, template
 from gpubox.onhost.artifacts.model_traits import Traits
 from gpubox.onhost.gateway.state import Frontend
@@ -66,10 +67,12 @@ class Service(Step[service.Facts]):
     def settings(self) -> Serve:
         return self.engine.serve
 
-    def suit(self, traits: Traits, given: Collection[str]) -> None:
-        """Take the settings that the model's header calls for. `given` names the user's own."""
+    def suit(self, traits: Traits | None, given: Collection[str], earlier: Serving) -> None:
+        """Add to the user's settings, which `given` names: what the model calls for, and what was chosen earlier."""
         engine = self.engine_as_given
-        self.engine = replace(engine, serve=structs.replace(engine.serve, **engine.suited_to(traits, given)))
+        if traits:
+            engine = with_settings(engine, engine.suited_to(traits, given))
+        self.engine = with_settings(engine, engine.kept_from(earlier))
 
     def probe(self, host: Host) -> Call[service.Facts]:
         prepare([host.template, *(SHARED / name for name in SUPPORT_FILES.values())])  # while the host answers
@@ -222,6 +225,8 @@ def without_removed_secrets(engine: Engine) -> Engine:
     """Take out the secret variables that the settings give as `none`."""
     variables = engine.serve.environment
     kept = {name: value for name, value in variables.items() if not redaction.is_removal(name, value)}
-    if kept == variables:
-        return engine
-    return replace(engine, serve=structs.replace(engine.serve, environment=kept))
+    return with_settings(engine, {} if kept == variables else {"environment": kept})
+
+
+def with_settings(engine: Engine, changes: dict[str, Any]) -> Engine:
+    return replace(engine, serve=structs.replace(engine.serve, **changes)) if changes else engine

@@ -90,6 +90,11 @@ def table(text: str) -> list[Gpu]:
     return gpus
 
 
+def capability_of(gpu: Gpu) -> float:
+    """Return the card's compute capability, or 0 if the driver does not say."""
+    return float(gpu["capability"]) if re.fullmatch(r"\d+\.\d", gpu["capability"]) else 0
+
+
 def held_by(ours: list[int], users: list[list[str]], gpus: list[Gpu]) -> int:
     """Return the MiB that our processes hold on the cards.
 

@@ -17,6 +17,7 @@ from gpubox.api import (
     OwnGguf,
     Paths,
     Routes,
+    Serving,
     Takeover,
     Task,
     Traits,
@@ -26,7 +27,7 @@ from gpubox.api import (
     parse_flags,
 )
 
-from .memory import BATCH, MICROBATCH, LlamaSizing
+from .memory import BATCH, LARGE_BATCH, MICROBATCH, LlamaSizing, sets_batch
 from .settings import KEY, TABLE, LlamaServe
 from .takeover import takeover
 from .tuning import tuning
@@ -78,7 +79,8 @@ class LlamaEngine(Engine):
         values = self.values(paths) | {
             "mmproj": self.serves.projector(self.host, paths),
             "model_name": self.model_id(),
-            "max_context": serve.max_context * serve.slots,
+            "max_context": serve.max_context * self.slots(),
+            "slots": self.slots(),
             "devices": [f"CUDA{index}" for index in devices] or "none",
             "gpu_layers": serve.gpu_layers if devices or serve.gpu_layers != "all" else None,
             "cpu_experts": serve.cpu_experts or None,
@@ -111,6 +113,15 @@ class LlamaEngine(Engine):
             unset = [flag for flag in (BATCH, MICROBATCH) if not set(flag.names).intersection(extra_args)]
             extra_args = [*format_flags(unset, {flag.setting: context for flag in unset}), *extra_args]
         return {"task": None if task == "chat" else task, "max_context": context, "extra_args": extra_args}
+
+    def kept_from(self, earlier: Serving) -> dict[str, Any]:
+        if not self.driver:
+            return {}
+        extra_args = self.serve.extra_args
+        had_large_batch = earlier.get("extra_args", [])[: len(LARGE_BATCH)] == LARGE_BATCH
+        if had_large_batch and not sets_batch(extra_args):
+            extra_args = [*LARGE_BATCH, *extra_args]
+        return {"slots": self.serve.slots or earlier.get("slots"), "extra_args": extra_args}
 
     def read(self, command: Command) -> dict[str, Any]:
         """Leave out what the command leaves to the engine, so that it does not count as the user's decision."""
@@ -161,12 +172,12 @@ class LlamaEngine(Engine):
             fix="lower serve.max_context: llama.cpp caps it at what the model was trained for",
         )
         slots = ExpectedValue(
-            setting="serve.slots", least=self.serve.slots, route="/props", keys=["total_slots"], fix="lower serve.slots"
+            setting="serve.slots", least=self.slots(), route="/props", keys=["total_slots"], fix="lower serve.slots"
         )
         return [context, slots]
 
     def slots(self) -> int:
-        return self.serve.slots
+        return self.serve.slots or 1
 
     def tuning(self, workload: Workload) -> Tuning:
         return tuning(workload)

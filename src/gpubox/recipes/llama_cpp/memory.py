@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from gpubox.api import Flag, Need, Quant, Serving, Sizing, parse_flags
+from gpubox.api import Fit, Flag, Need, Quant, Serving, Sizing, parse_flags
 
 from .layers import Layer, Model
 
@@ -28,6 +28,8 @@ EXTRAS = [
     Flag("experts_in_ram", "--cpu-moe -cmoe", False),
     Flag("projector_in_ram", "--no-mmproj-offload", False),
 ]
+MOST_CHOSEN_SLOTS = 8
+LARGE_BATCH = ["--ubatch-size", "2048", "--batch-size", "8192"]  # it reads prompts faster, and takes more memory
 # These flags and variables move memory in ways that are not counted here.
 UNCOUNTED = ("-ot", "--override-", "-ts", "--tensor-split", "-md", "--model-draft", "--spec-", "--dflash", "--lora")
 UNCOUNTED_VARIABLES = ("LLAMA_ARG_", "GGML_CUDA_ENABLE_UNIFIED_MEMORY")
@@ -37,13 +39,17 @@ def padded(tokens: int) -> int:
     return math.ceil(tokens / 256) * 256
 
 
+def sets_batch(extra_args: Sequence[str]) -> bool:
+    return not {*BATCH.names, *MICROBATCH.names}.isdisjoint(extra_args)
+
+
 class RunOptions:
     """The options that bear on memory, from the settings and from serve.extra_args."""
 
     def __init__(self, serve: Serving) -> None:
         self.extra, _ = parse_flags(EXTRAS, serve["extra_args"])
         self.context = padded(serve["max_context"])
-        self.slots = serve["slots"]
+        self.slots = serve["slots"] or 1
         self.cards = len(serve["devices"])
         sizes = [self.extra["batch"], self.extra["microbatch"], self.context * self.slots]
         self.batch: int = min(size for size in sizes if isinstance(size, int) and size > 0)
@@ -93,6 +99,23 @@ class LlamaSizing(Sizing):
             weights = weights + self.info["projector"]
             overhead = overhead + IMAGES
         return Need(*(math.ceil(size / MIB) for size in (weights, cache, overhead)))
+
+    def chosen(self, fit: Fit, quant: Quant) -> dict[str, Any]:
+        """Take as many slots as fit, and then a large batch if that fits too. On a CPU, take neither."""
+        serve = fit.serve
+        cards = len(serve["devices"])
+        if self.uncertainty(serve):  # then count on only half of the spare memory
+            fit = replace(fit, room=(fit.room + self.need(quant, serve).total) // 2)
+        counts = range(1, MOST_CHOSEN_SLOTS + 1) if cards else ()
+        slots = serve["slots"] or max((count for count in counts if fit.fits(quant, slots=count)), default=1)
+        extra_args = [*LARGE_BATCH, *serve["extra_args"]]
+        may_enlarge = cards == 1 and not sets_batch(serve["extra_args"])  # several cards overlap small batches
+        if may_enlarge and fit.fits(quant, slots=slots, extra_args=extra_args):
+            return {"slots": slots, "extra_args": extra_args}
+        return {"slots": slots}
+
+    def concessions(self, serve: Serving) -> Mapping[str, Sequence[Any]]:
+        return {"slots": range(RunOptions(serve).slots - 1, 0, -1)}
 
     def in_ram(self, run: RunOptions, scale: float) -> tuple[float, float, float]:
         model = self.model

@@ -67,7 +67,7 @@ class LlamaServe(Serve, frozen=True):
     log: RemotePath = "~/llama-cpp.log"
     devices: list[Annotated[int, Meta(ge=0, le=63)]] | None = None
     max_context: Annotated[int, Meta(ge=1, le=2**24)] = 8192
-    slots: Annotated[int, Meta(ge=1, le=256)] = 1
+    slots: Annotated[int, Meta(ge=1, le=256)] | None = None
     gpu_layers: Annotated[str, text(r"all|\d{1,4}", "all, or a number of layers")] = "all"
     cpu_experts: Layers = 0
     cache_type: CacheType = "f16"
@@ -79,7 +79,7 @@ class LlamaServe(Serve, frozen=True):
     def __post_init__(self) -> None:
         if self.devices and len(set(self.devices)) < len(self.devices):
             raise Invalid("serve.devices", "a card is named twice")
-        if self.max_context * self.slots >= 2**31:
+        if self.max_context * (self.slots or 1) >= 2**31:
             raise Invalid("serve.slots", "times serve.max_context, it must be under 2**31")
         for word in self.extra_args:
             name, equals, _ = word.partition("=")
