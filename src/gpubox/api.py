@@ -30,6 +30,7 @@ from gpubox.steps.git import Clone
 from gpubox.steps.model import HubModel
 from gpubox.steps.packages import Packages
 from gpubox.steps.python import PythonPackages
+from gpubox.steps.safetensors import HubSafetensors, OwnSafetensors, SafetensorsSettings, safetensors_model
 from gpubox.steps.service import Service
 from gpubox.steps.shell import Shell
 from gpubox.steps.toolkit import Toolkit, ToolkitSettings
@@ -65,6 +66,7 @@ __all__ = [
     "Host",
     "HubGguf",
     "HubModel",
+    "HubSafetensors",
     "Invalid",
     "KeyStyle",
     "Knob",
@@ -73,6 +75,7 @@ __all__ = [
     "Need",
     "NvidiaDriver",
     "OwnGguf",
+    "OwnSafetensors",
     "Packages",
     "Paths",
     "Pin",
@@ -84,6 +87,7 @@ __all__ = [
     "Recipe",
     "RemotePath",
     "Routes",
+    "SafetensorsSettings",
     "Section",
     "Serve",
     "Service",
@@ -109,6 +113,7 @@ __all__ = [
     "noise",
     "parse_flags",
     "ranked",
+    "safetensors_model",
     "symptom",
     "text",
     "to_number",

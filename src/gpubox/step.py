@@ -208,7 +208,7 @@ class Step(Generic[F]):
         return None
 
     def traits(self, facts: F) -> Traits | None:
-        """Return what the header says, if the result is a GGUF model that is on the host."""
+        """Return what the model says of itself, if the result is a model that is on the host."""
         return None
 
     def resolved(self, facts: F) -> "Step[F]":

@@ -109,7 +109,7 @@ def test_what_fit_refuses(world):
     assert "RepoNotFound" in on_paper(world, "a/absent", code=1).err
     assert "--gpus takes" in on_paper(world, "a/cut", gpus="V100", code=2).err
     assert "say which cards" in gpubox("fit", "--model", "a/b", code=2).err
-    assert "fit is for GGUF models" in gpubox("fit", "--gpus", "2x16", code=2).err
+    assert "fit is for GGUF and safetensors models" in gpubox("fit", "--gpus", "2x16", code=2).err
     assert "say which model" in gpubox("fit", "--gpus", "2x16", "--recipe", "llama-cpp", code=2).err
 
 

@@ -129,4 +129,4 @@ def test_any_damage_gives_figures_or_a_message():
 def test_a_header_tells_the_task(architecture, keys, tensors, task, is_encoder):
     own = {f"{architecture}.{key}": value for key, value in {**keys, "context_length": 512}.items()}
     header = {"keys": {"general.architecture": architecture, **own}, "tensors": dict.fromkeys(tensors, 1)}
-    assert model_traits.of_header(header) == {"task": task, "context": 512, "is_encoder": is_encoder}
+    assert model_traits.of_header(header).items() >= {"task": task, "context": 512, "is_encoder": is_encoder}.items()

@@ -18,7 +18,6 @@ from gpubox.report.events import Emit, Progressed
 from gpubox.runner.target import Target
 from gpubox.runner.via import ORIGINS, Supply, Via
 from gpubox.step import Host, Job, Plan, Step
-from gpubox.steps.gguf import HubGguf
 from gpubox.steps.model import HubModel
 
 PIECE = 1 << 15  # paramiko slows down sharply on larger buffers
@@ -46,7 +45,7 @@ class ViaController(Via):
             raise Failure(f"--offline, and {folder()} lacks {', '.join(cache.lacking)}", code=NEEDS_PERSON)
         return Supply(manifest, cache=url)
 
-    def model_info(self, target: Target, model: HubGguf) -> ModelInfo:
+    def model_info(self, target: Target, model: HubModel) -> ModelInfo:
         return read_model_info(model, target.host, target.emit)
 
     def require_at_hub(self, target: Target, model: HubModel) -> str:
@@ -73,7 +72,7 @@ def will_download(step: Step[Any], plan: Plan) -> bool:
     return step.downloads and not (plan.present and plan.identity)
 
 
-def read_model_info(model: HubGguf, host: Host, emit: Emit) -> ModelInfo:
+def read_model_info(model: HubModel, host: Host, emit: Emit) -> ModelInfo:
     """Read the model's header at the hub, from the controller."""
     client = web.Client(host.network_options, by_requests, Reporter("fit", emit))
     try:

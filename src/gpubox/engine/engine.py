@@ -82,7 +82,7 @@ class Engine:
 
     copied: ClassVar[bool] = False  # each release has its own copy of the program
     on_nvidia: ClassVar[bool] = False  # it is told to number the cards as nvidia-smi and serve.devices do
-    sizing: ClassVar[type[Sizing] | None] = None  # for a GGUF model: how much memory it takes
+    sizing: ClassVar[type[Sizing] | None] = None  # how much memory it takes for a model that the user names
 
     # From settings to a command.
 
@@ -145,7 +145,7 @@ class Engine:
         return PurePosixPath(self.runs.result).name
 
     def suited_to(self, traits: Traits, given: Collection[str]) -> dict[str, Any]:
-        """Return the `serve` settings that a GGUF model's header calls for. `given` names those of the user's."""
+        """Return the `serve` settings that the model calls for. `given` names those of the user's."""
         return {}
 
     def kept_from(self, earlier: Serving) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Which quants of a GGUF model fit: on a host, or on cards that are only described."""
+"""Whether a model fits, and which of its quants do: on a host, or on cards that are only described."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -6,7 +6,6 @@ from typing import Any
 
 from gpubox.delivery.via_controller import read_model_info
 from gpubox.engine.sizing import Card, Fit, usable
-from gpubox.onhost.artifacts import model_traits
 from gpubox.onhost.artifacts.model_info import Quant
 from gpubox.onhost.runtime.errors import NEEDS_PERSON, USAGE, Failure
 from gpubox.onhost.runtime.files import size_text
@@ -20,7 +19,8 @@ from gpubox.runner.target import Target
 from gpubox.runner.via import Via
 from gpubox.settings.inventory import Entry
 from gpubox.settings.secrets import Secrets
-from gpubox.steps.gguf import HubGguf, OwnGguf
+from gpubox.steps.gguf import HubGguf
+from gpubox.steps.named_model import OwnModel, RepoModel
 
 Provision = Callable[[list[str]], str]  # spells the command, with these flags
 TITLES = ["QUANT", "DOWNLOAD", "WEIGHTS", "CACHE", "OVERHEAD", "MAX CONTEXT", "SLOTS", "VERDICT"]
@@ -40,8 +40,8 @@ def memory_of_described(gpus: str, devices: Sequence[int] | None = None) -> Free
     return FreeMemory(chosen, len(chosen) * card.free, f"on {len(chosen)} x {found[2]} GiB", card)
 
 
-def model_of(steps: Steps) -> HubGguf | OwnGguf:
-    model = fitting.gguf_of(service_of(steps).engine)
+def model_of(steps: Steps) -> RepoModel | OwnModel:
+    model = fitting.model_of(service_of(steps).engine)
     if model.missing_setting:
         raise Failure(model.missing_setting, code=USAGE)
     return model
@@ -50,7 +50,7 @@ def model_of(steps: Steps) -> HubGguf | OwnGguf:
 def require_model(entry: Entry[Recipe], secrets: Secrets) -> None:
     steps = from_settings(entry, secrets)[1]
     if entry.is_provisional:  # which may remember the model
-        fitting.gguf_of(service_of(steps).engine)
+        fitting.model_of(service_of(steps).engine)
     else:
         model_of(steps)
 
@@ -60,13 +60,13 @@ def for_described_cards(
 ) -> dict[str, Any]:
     host, steps = from_settings(entry, secrets)
     model = model_of(steps)
-    if not isinstance(model, HubGguf):
-        raise Failure("model.path is a file on a host, so give --host in place of --gpus", code=USAGE)
+    if not isinstance(model, RepoModel):
+        raise Failure("model.path is on a host, so give --host in place of --gpus", code=USAGE)
     driver = fitting.driver_of(steps)
     room = memory_of_described(gpus, driver.cards.devices if driver else [])
     info = read_model_info(model, host, emit)
     service = service_of(steps)
-    service.suit(model_traits.of_header(info["header"]), entry.given.get("serve", {}), earlier={})
+    service.suit(info["traits"], entry.given.get("serve", {}), earlier={})
     fit = fitting.fit_of(service.engine, info, room)
     return report(fit, room, model, emit, provision)
 
@@ -81,7 +81,7 @@ def on_host(target: Target, via: Via, provision: Provision) -> None:
     target.size({})
     engine = target.service.engine
     fit = fitting.fit_of(engine, info, room)
-    target.result.data |= report(fit, room, fitting.gguf_of(engine), target.emit, provision)
+    target.result.data |= report(fit, room, fitting.model_of(engine), target.emit, provision)
 
 
 def figures(fit: Fit, quant: Quant) -> dict[str, Any]:
@@ -112,7 +112,7 @@ def cells(row: dict[str, Any], economies: dict[str, Any], is_estimate: bool) -> 
     return [row["quant"], size_text(row["size"]), *sizes, *counts, verdict]
 
 
-def report(fit: Fit, room: FreeMemory, model: HubGguf | OwnGguf, emit: Emit, provision: Provision) -> dict[str, Any]:
+def report(fit: Fit, room: FreeMemory, model: RepoModel | OwnModel, emit: Emit, provision: Provision) -> dict[str, Any]:
     """Show the table and the command, and return the JSON."""
     flags = cap_context_to_model(fit, emit)
     quants = fit.sizing.info["quants"]
@@ -136,7 +136,8 @@ def report(fit: Fit, room: FreeMemory, model: HubGguf | OwnGguf, emit: Emit, pro
         emit(Note(text, "warning", [quant["file"] for quant in others]))
     best = fit.largest_quant()
     command = best and provision([*(model.flags_for(best) if isinstance(model, HubGguf) else []), *flags])
-    emit(Output(f"\nThe largest that fits:\n{command}\n" if command else "\nNone fits with these settings.\n"))
+    lead = "The largest that fits" if len(quants) > 1 else "It fits"
+    emit(Output(f"\n{lead}:\n{command}\n" if command else "\nNone fits with these settings.\n"))
     advice = fit.sizing.advice(fit)
     if advice:
         emit(Output(f"\n{advice}\n"))

@@ -20,8 +20,8 @@ from gpubox.runner.options import Options, require_consent
 from gpubox.runner.target import Target
 from gpubox.runner.via import DIRECT, Via
 from gpubox.step import IndexDownloads, Job, Step
-from gpubox.steps.gguf import HubGguf
 from gpubox.steps.model import HubModel
+from gpubox.steps.named_model import RepoModel
 
 PREFLIGHT = "preflight"
 
@@ -112,7 +112,7 @@ class Run:
         target = self.target
         service = target.service
         model = service.engine.serves
-        if isinstance(model, HubGguf) and not (target.traits or self.via.is_offline):
+        if isinstance(model, RepoModel) and not (target.traits or self.via.is_offline):
             served = model_of(target.service_facts["release"])["path"]
             backends = gateway_rules.backends_of(target.service_facts)
             replaces = served and target.plans[model.name].path != served

@@ -6,7 +6,7 @@ from msgspec.structs import asdict
 
 from gpubox.engine.engine import Engine
 from gpubox.engine.sizing import Card, Fit, usable
-from gpubox.onhost.artifacts import model_info, model_traits
+from gpubox.onhost.artifacts import model_info
 from gpubox.onhost.artifacts.model_info import ModelInfo
 from gpubox.onhost.runtime import files
 from gpubox.onhost.runtime.errors import USAGE, Failure
@@ -19,6 +19,7 @@ from gpubox.runner.via import DIRECT, Via
 from gpubox.step import paths_of
 from gpubox.steps.drivers import NvidiaDriver
 from gpubox.steps.gguf import HubGguf, OwnGguf
+from gpubox.steps.named_model import OwnModel, RepoModel
 
 
 @dataclass(frozen=True)
@@ -29,10 +30,10 @@ class FreeMemory:
     card: Card = Card()
 
 
-def gguf_of(engine: Engine) -> HubGguf | OwnGguf:
-    if not (engine.sizing and isinstance(engine.serves, HubGguf | OwnGguf)):
-        message = f"fit is for GGUF models, and the recipe {engine.host.recipe} does not size one"
-        raise Failure(message, "add --model OWNER/NAME-GGUF", code=USAGE)
+def model_of(engine: Engine) -> RepoModel | OwnModel:
+    if not (engine.sizing and isinstance(engine.serves, RepoModel | OwnModel)):
+        message = f"fit is for GGUF and safetensors models, and the recipe {engine.host.recipe} does not size one"
+        raise Failure(message, "add --model OWNER/NAME", code=USAGE)
     return engine.serves
 
 
@@ -67,17 +68,17 @@ def fit_of(engine: Engine, found: ModelInfo, room: FreeMemory) -> Fit:
 
 def model_info_on(target: Target, at_hub: bool, via: Via = DIRECT) -> ModelInfo:
     """Read the model's header: at the hub, or from the file on the host. The steps are planned again for it."""
-    model = gguf_of(target.service.engine)
+    model = model_of(target.service.engine)
     target.emit(Progressed("fit", {"label": "reading the model's header", "done": 0, "total": 0, "unit": ""}))
     try:
-        if isinstance(model, HubGguf) and at_hub:
+        if isinstance(model, RepoModel) and at_hub:
             info = via.model_info(target, model)
         else:
             info = target.session.ask(call(model_info.of_files, target.plans[model.name].path))
     finally:
         target.emit(Progressed("fit", None))
-    target.plan(model_traits.of_header(info["header"]))
-    projector = model.projector(target.host, paths_of(target.plans))
+    target.plan(info["traits"])
+    projector = isinstance(model, HubGguf | OwnGguf) and model.projector(target.host, paths_of(target.plans))
     if projector and not info["projector"]:
         info["projector"] = target.session.ask(call(files.size, projector))
     return info

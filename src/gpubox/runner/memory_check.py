@@ -14,7 +14,8 @@ from gpubox.runner.fitting import FreeMemory
 from gpubox.runner.target import Target
 from gpubox.runner.via import DIRECT, Via
 from gpubox.step import paths_of
-from gpubox.steps.gguf import HubGguf, OwnGguf
+from gpubox.steps.gguf import HubGguf
+from gpubox.steps.named_model import OwnModel, RepoModel
 
 NAME = "gpu-memory"
 
@@ -37,7 +38,7 @@ class MemoryCheck:
         target = self.target
         if not (self.is_due and self.driver) or target.plans[target.service.name].identity:
             return []
-        model = fitting.gguf_of(self.engine)
+        model = fitting.model_of(self.engine)
         room = fitting.free_memory(target)
         at_hub = bool(target.plans[model.name].job)
         place = "hub" if at_hub else "host"
@@ -95,7 +96,7 @@ def is_enough(fit: Fit, served: Serving) -> bool:
     return fit.fits(fit.selected) or needs_no_more(fit, served)
 
 
-def verdict(fit: Fit, room: FreeMemory, model: HubGguf | OwnGguf, served: Serving | None) -> Iterator[Finding]:
+def verdict(fit: Fit, room: FreeMemory, model: RepoModel | OwnModel, served: Serving | None) -> Iterator[Finding]:
     if served and needs_no_more(fit, served):
         return
     quant = fit.selected
@@ -110,7 +111,7 @@ def verdict(fit: Fit, room: FreeMemory, model: HubGguf | OwnGguf, served: Servin
         yield warning(NAME, message, "the run goes on")
 
 
-def remedies(fit: Fit, model: HubGguf | OwnGguf) -> str:
+def remedies(fit: Fit, model: RepoModel | OwnModel) -> str:
     selected = fit.selected
     ways = []
     if isinstance(model, HubGguf) and (quant := fit.largest_quant()):

@@ -8,7 +8,6 @@ from gpubox.onhost.net import proxies
 from gpubox.remote.calls import call
 from gpubox.runner.target import Target
 from gpubox.step import Job, Step
-from gpubox.steps.gguf import HubGguf
 from gpubox.steps.model import HubModel
 
 
@@ -42,7 +41,7 @@ class Via:
         """Say where the job's files are. None means that it should wait for another host."""
         return ORIGINS
 
-    def model_info(self, target: Target, model: HubGguf) -> model_info.ModelInfo:
+    def model_info(self, target: Target, model: HubModel) -> model_info.ModelInfo:
         """Read the model's header at the hub, from the side that would download the model."""
         host = target.host
         read = call(model_info.of_hub, model.wanted(host), host.network_options, host.network.proxy or "")

@@ -4,21 +4,18 @@ import posixpath
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Annotated, Any
+from typing import Annotated
 
-from gpubox.diagnosis.checks import Finding
 from gpubox.onhost.artifacts import model, own_model
 from gpubox.onhost.artifacts.model_info import Quant
-from gpubox.onhost.artifacts.model_traits import Traits
 from gpubox.onhost.net import gguf, hub
-from gpubox.onhost.runtime.files import size_text
 from gpubox.remote.calls import Call, call
-from gpubox.settings.common import Invalid, Model, RemotePath, text
-from gpubox.step import Context, Host, Plan, Step
-from gpubox.steps.model import HubModel
+from gpubox.settings.common import Invalid, text
+from gpubox.step import Context, Host, Plan
+from gpubox.steps.named_model import OwnModel, RepoModel, RepoOrPath
 
 
-class GgufSettings(Model, frozen=True):
+class GgufSettings(RepoOrPath, frozen=True):
     displaces = {
         "repo": ["path"],
         "quant": ["file", "path", "size", "sha256"],
@@ -27,7 +24,6 @@ class GgufSettings(Model, frozen=True):
     outdates = {"repo": ["revision", "file", "size", "sha256", "mmproj"]}
 
     quant: Annotated[str, text(r"\w[\w.-]*", "a quant such as Q4_K_M")] | None = None
-    path: RemotePath | None = None
     mmproj: str | None = None  # a file beside the model, or a path on the host
 
     def __post_init__(self) -> None:
@@ -56,7 +52,7 @@ class GgufSettings(Model, frozen=True):
 
 
 @dataclass
-class HubGguf(HubModel):
+class HubGguf(RepoModel):
     """Download and verify the model."""
 
     settings: GgufSettings
@@ -67,10 +63,6 @@ class HubGguf(HubModel):
         settings = self.settings
         return f"{self.folder}/{settings.file or f'{settings.title}-{settings.quant or gguf.USUAL[0]}.gguf'}"
 
-    @property
-    def missing_setting(self) -> str:
-        return "" if self.settings.repo else "say which model, with --model OWNER/NAME:QUANT, model.repo or model.path"
-
     def wanted(self, host: Host) -> hub.Wanted:
         settings = self.settings
         projector = None if settings.own_projector else settings.mmproj
@@ -79,7 +71,7 @@ class HubGguf(HubModel):
 
     def plan(self, facts: model.Facts, context: Context) -> Plan:
         if self.missing_setting:
-            return Plan("no model is named", owns=facts["ours"])
+            return super().plan(facts, context)
         if self.needs_listing(facts):
             planned = super().plan(facts | {"path": self.result}, context)
             named = self.settings.file or self.settings.quant or "the usual quant"
@@ -94,32 +86,20 @@ class HubGguf(HubModel):
             return host.path(own)
         return self.settings.mmproj and paths.get(f"{self.name}.last", f"{self.folder}/{self.settings.mmproj}")
 
-    def traits(self, facts: model.Facts) -> Traits | None:
-        return facts["traits"]
-
     def flags_for(self, quant: Quant) -> list[str]:
         """Return the flags that choose this quant on the command line."""
         if quant["name"] == quant["file"]:
             return ["--model", f"{self.settings.repo}", "--set", f"model.file={quant['file']}"]
         return ["--model", f"{self.settings.repo}:{quant['name']}"]
 
-    def exported(self, written: dict[str, Any], seen: dict[str, Any]) -> dict[str, Any]:
-        """Return the settings that name the model. The path in `written` stays only if the file is not from a hub."""
-        given = {key: value for key, value in written.items() if value}
-        if "repo" not in seen:
-            return {key: value for key, value in given.items() if key in ("path", "mmproj")}
-        folder = given.pop("path", "").rpartition(f"/{seen['repo']}")[0] or self.settings.dir
-        given.pop("quant", None)
-        return given | {"dir": folder} | seen
-
 
 @dataclass
-class OwnGguf(Step[own_model.Facts]):
+class OwnGguf(OwnModel):
     """Look at the model that model.path names."""
 
-    name: str
     settings: GgufSettings
-    folder: str  # the file itself
+
+    fix = "correct model.path or model.mmproj"
 
     @property
     def result(self) -> str:
@@ -133,18 +113,6 @@ class OwnGguf(Step[own_model.Facts]):
     def probe(self, host: Host) -> Call[own_model.Facts]:
         paths = [*gguf.shards(self.folder), *filter(None, [self.projector(host, {})])]
         return call(own_model.inspect, host.instance, paths)
-
-    def traits(self, facts: own_model.Facts) -> Traits | None:
-        return facts["traits"]
-
-    def plan(self, facts: own_model.Facts, context: Context) -> Plan:
-        artifact = facts["artifact"]
-        size = size_text(sum(file["size"] or 0 for file in artifact["files"].values()))
-        findings = [
-            Finding(self.name, problem, "correct model.path or model.mmproj") for problem in facts["problems"][:1]
-        ]
-        detail = f"{self.result}, {size}, yours"
-        return Plan(detail, path=self.result, findings=findings, owns=facts["downloaded"], artifact=artifact)
 
 
 def gguf_model(name: str, settings: GgufSettings, host: Host) -> HubGguf | OwnGguf:

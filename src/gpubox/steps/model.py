@@ -31,6 +31,7 @@ class HubModel(Step[model.Facts]):
             "revision": settings.revision or "main",
             "file": settings.file,
             "gguf": None,
+            "safetensors": None,
             "size": settings.size,
             "sha256": settings.sha256,
             "endpoints": [endpoint.rstrip("/") for endpoint in settings.hubs],

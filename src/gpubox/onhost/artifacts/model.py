@@ -14,7 +14,7 @@ from ..net.part import Item, Part, require_space
 from ..net.web import Client, NetworkOptions
 from ..runtime import files, ownership, stamps
 from ..system import processes
-from . import model_traits
+from . import model_config, model_traits
 from .artifact import Artifact, File, Offer, unknown
 from .ledger import Ledger, content
 from .model_traits import Traits
@@ -27,7 +27,7 @@ class Facts(TypedDict):
     lacking: int
     artifact: Artifact
     ours: list[str]  # verified copies and partial files
-    traits: Traits | None  # of a GGUF model that is there
+    traits: Traits | None  # of a model that is there
 
 
 def lacking(item: Item, path: Path) -> int:
@@ -69,8 +69,14 @@ def inspect(stamp: str, wanted: Wanted, path: str) -> Facts:
         "lacking": 0 if verified else sum(lacking(item, file) for item, file in layout),
         "artifact": artifact,
         "ours": ledger.ours(),
-        "traits": model_traits.of_file(artifact["path"]) if wanted["gguf"] else None,
+        "traits": traits_of(wanted, artifact["path"], verified),
     }
+
+
+def traits_of(wanted: Wanted, path: str, verified: bool) -> Traits | None:
+    if wanted["gguf"]:
+        return model_traits.of_file(path)
+    return model_config.of_folder_if_sound(path) if wanted["safetensors"] and verified else None
 
 
 def offer(stamp: str, wanted: Wanted, path: str) -> Offer:

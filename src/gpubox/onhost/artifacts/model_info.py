@@ -1,19 +1,22 @@
-"""What a GGUF model is made of, read from its header alone: on a hub, or on this disk."""
+"""What a model is made of, read from its GGUF header or its config.json alone: on a hub, or on this disk."""
 
 from __future__ import annotations
 
 import functools
 import os
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Iterator, TypedDict
 
-from ..net import gguf, gguf_header, hub
+from ..net import gguf, gguf_header, hub, safetensors
 from ..net.gguf_header import Header
 from ..net.part import Item
 from ..net.transfer import MIB, start_of_range
 from ..net.urllib_client import by_urllib
 from ..net.web import AttemptFailed, Client, GaveUp, NetworkOptions, Retry, Source
-from . import model_traits
+from ..runtime import files
+from . import model_config, model_traits
+from .model_traits import Traits
 
 FIRST_PIECE = MIB // 8  # enough for the header of a later shard
 LARGEST_PIECE = 8 * MIB  # the first shard's header is large, since it holds the tokenizer
@@ -27,7 +30,8 @@ class Quant(TypedDict):
 
 
 class ModelInfo(TypedDict):
-    header: Header  # with the tensors of all shards
+    header: Header  # with the tensors of all shards. That of a safetensors model is empty
+    traits: Traits
     selected: Quant  # whose header that is
     quants: list[Quant]  # all that there are to choose from, the smallest first
     projector: int  # bytes
@@ -38,12 +42,43 @@ def joined(headers: list[Header]) -> Header:
     return {"keys": headers[0]["keys"], "tensors": tensors}
 
 
+def of_gguf(header: Header, selected: Quant, quants: list[Quant], projector: int) -> ModelInfo:
+    traits = model_traits.of_header(header)
+    return {"header": header, "traits": traits, "selected": selected, "quants": quants, "projector": projector}
+
+
+def of_safetensors(traits: Traits, sizes: gguf.Sizes) -> ModelInfo:
+    """Describe the model as its only quant, which is named for its quantisation or its data type."""
+    config = traits["config"]
+    quantisation = config.get("quantization_config")
+    method = quantisation.get("quant_method") if isinstance(quantisation, dict) else ""
+    name = str(method or config.get("dtype") or config.get("torch_dtype") or "the model")
+    size = sum(size for path, size in sizes.items() if safetensors.is_weights(path))
+    quant = Quant(name=name, file=name, size=size)
+    return {
+        "header": {"keys": {}, "tensors": {}},
+        "traits": traits,
+        "selected": quant,
+        "quants": [quant],
+        "projector": 0,
+    }
+
+
+def of_folder(folder: str) -> ModelInfo:
+    traits = model_config.of_folder(folder)
+    listing = [Item(path=name, size=files.size(Path(folder, name)), hash="") for name in os.listdir(folder)]
+    read = functools.partial(model_config.read_in, folder)
+    return of_safetensors(traits, gguf.sizes_in(safetensors.choose(folder, listing, {"with_code": False}, read)))
+
+
 def of_files(path: str) -> ModelInfo:
+    if os.path.isdir(path):
+        return of_folder(path)
     shards = gguf.shards(path)
     header = joined([model_traits.read(shard, gguf_header.parse) for shard in shards])
     name = os.path.basename(path)
     selected: Quant = {"name": gguf.quant_of(name) or name, "file": path, "size": sum(map(os.path.getsize, shards))}
-    return {"header": header, "selected": selected, "quants": [selected], "projector": 0}
+    return of_gguf(header, selected, [selected], 0)
 
 
 def pieces(client: Client, sources: list[Source], item: Item) -> Iterator[bytes]:
@@ -106,19 +141,26 @@ def check_hub(wanted: hub.Wanted, network: NetworkOptions, proxy: str) -> str:
 
 def require_at_hub(client: Client, wanted: hub.Wanted) -> str:
     """Fail if the hub lacks the model or keeps it back. Return why no hub could be asked, if none could."""
+    client = impatient(client)
     try:
-        hub.wanted_files(wanted, hub.browse(impatient(client), wanted)["files"])
+        hub.wanted_files(client, wanted, hub.browse(client, wanted))
     except GaveUp as failure:
         return failure.message
     return ""
 
 
 def read_from_hub(client: Client, wanted: hub.Wanted) -> ModelInfo:
-    """List the repository, and read the header of the wanted quant only."""
     client = impatient(client)
     manifest = hub.browse(client, wanted)
-    choice = wanted["gguf"]
-    assert choice
+    if wanted["gguf"]:
+        return read_gguf(client, wanted, manifest, wanted["gguf"])
+    sizes = gguf.sizes_in(hub.wanted_files(client, wanted, manifest))
+    read = functools.partial(hub.read_text, client, wanted, manifest)
+    return of_safetensors(model_config.traits_of(wanted["repo"], list(sizes), read), sizes)
+
+
+def read_gguf(client: Client, wanted: hub.Wanted, manifest: hub.Manifest, choice: gguf.Choice) -> ModelInfo:
+    """Read the header of the wanted quant only."""
 
     def header_of(item: Item) -> Header:
         sources = hub.sources(wanted, manifest, item["path"])
@@ -136,4 +178,4 @@ def read_from_hub(client: Client, wanted: hub.Wanted) -> ModelInfo:
     first = shards[0]["path"]
     name = next((quant["name"] for quant in quants if quant["file"] == first), first)
     selected = Quant(name=name, file=first, size=hub.total_size(shards))
-    return {"header": header, "selected": selected, "quants": quants, "projector": hub.total_size(projector)}
+    return of_gguf(header, selected, quants, hub.total_size(projector))

@@ -1,10 +1,10 @@
-"""What a GGUF model's header says of how to serve it."""
+"""What a model says of how to serve it, and reading that from a GGUF header."""
 
 from __future__ import annotations
 
 import os
 import re
-from typing import Callable, Iterator, Literal, TypedDict
+from typing import Any, Callable, Iterator, Literal, TypedDict
 
 from ..net import gguf_header
 from ..net.gguf_header import Header
@@ -25,6 +25,9 @@ class Traits(TypedDict):
     task: Task
     context: int  # that it was trained for; 0 if the header does not say
     is_encoder: bool  # it reads all of an input at once
+    # Only a safetensors model has these.
+    config: dict[str, Any]  # config.json, with the keys of its language model at the top
+    template: str  # for chat
 
 
 def of_header(header: Header) -> Traits:
@@ -47,6 +50,8 @@ def of_header(header: Header) -> Traits:
         "task": task,
         "context": context if isinstance(context, int) and context > 0 else 0,
         "is_encoder": is_encoder or value("attention.causal") is False,
+        "config": {},
+        "template": "",
     }
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import re
 from pathlib import PurePosixPath
@@ -9,9 +10,10 @@ from typing import Any, Callable, Iterable, TypedDict
 from urllib.parse import quote, urlsplit
 
 from ..runtime.errors import Failure
-from . import gguf
+from . import gguf, safetensors
 from .gguf import Choice
 from .part import Item
+from .transfer import hasher
 from .web import AttemptFailed, Client, Gated, Retry, Source
 
 MIRROR = "https://hf-mirror.com"
@@ -26,8 +28,9 @@ NAME_FIX = (
 class Wanted(TypedDict):
     repo: str
     revision: str
-    file: str | None  # None for the whole repository, or for what `gguf` chooses of it
+    file: str | None  # None for the whole repository, or for what one of the next two chooses of it
     gguf: Choice | None
+    safetensors: safetensors.Choice | None
     size: int | None
     sha256: str | None
     endpoints: list[str]
@@ -46,7 +49,8 @@ def total_size(items: Iterable[Item]) -> int:
 
 def identity(wanted: Wanted) -> list[object]:
     """Return what tells one request for a model from another."""
-    return [wanted["repo"], wanted["revision"], wanted["file"] or wanted["gguf"], wanted["size"], wanted["sha256"]]
+    part = wanted["file"] or wanted["gguf"] or wanted["safetensors"]
+    return [wanted["repo"], wanted["revision"], part, wanted["size"], wanted["sha256"]]
 
 
 def pinned(wanted: Wanted) -> Manifest | None:
@@ -142,7 +146,7 @@ def resolve(client: Client, wanted: Wanted) -> Manifest:
         return {"commit": commit, "files": listing, "versions": {}}
 
     manifest = ask_hubs(client, wanted, ask)
-    manifest["files"] = wanted_files(wanted, manifest["files"])
+    manifest["files"] = wanted_files(client, wanted, manifest)
     first = manifest["files"][0]
     first["size"] = wanted["size"] or first["size"]
     first["hash"] = wanted["sha256"] or first["hash"]
@@ -151,7 +155,11 @@ def resolve(client: Client, wanted: Wanted) -> Manifest:
     return manifest
 
 
-def wanted_files(wanted: Wanted, listing: list[Item]) -> list[Item]:
+def wanted_files(client: Client, wanted: Wanted, manifest: Manifest) -> list[Item]:
+    listing = manifest["files"]
+    if wanted["safetensors"]:
+        read = functools.partial(read_text, client, wanted, manifest)
+        listing = safetensors.choose(wanted["repo"], listing, wanted["safetensors"], read)
     if wanted["gguf"]:
         listing = gguf.choose(wanted["repo"], listing, wanted["gguf"])
     chosen = [item for item in listing if wanted["file"] in (None, item["path"])]
@@ -159,6 +167,29 @@ def wanted_files(wanted: Wanted, listing: list[Item]) -> list[Item]:
         names = ", ".join(item["path"] for item in listing[:20])
         raise Failure(f"{wanted['repo']} has no file {wanted['file'] or 'at all'}; it has: {names}", NAME_FIX)
     return chosen
+
+
+def read_text(client: Client, wanted: Wanted, manifest: Manifest, path: str) -> str:
+    """Download one of the repository's small files into memory, and verify it."""
+    item = next(item for item in manifest["files"] if item["path"] == path)
+    size = item["size"] or 0
+    if size > safetensors.MOST_JSON_BYTES:
+        raise Failure(f"{path} of {wanted['repo']} is absurdly large: {size} bytes", "choose another repository")
+
+    def download(source: Source) -> str:
+        data = bytearray()
+        with client.get(source) as response:
+            for chunk in response.body:
+                data += chunk
+                if len(data) > size:
+                    break
+        state = hasher(item["hash"], size)
+        state.update(data)
+        if state.hexdigest() != item["hash"]:
+            raise AttemptFailed("other bytes than the listing promises", answered=True)
+        return data.decode("utf-8-sig", errors="replace")
+
+    return Retry(client, sources(wanted, manifest, path), path, FIX, NAME_FIX).run(download)
 
 
 def require_safe(item: Item) -> None:
