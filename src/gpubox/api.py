@@ -27,6 +27,7 @@ from gpubox.steps.drivers import CorexDriver, NvidiaDriver
 from gpubox.steps.file import File
 from gpubox.steps.gguf import GgufSettings, HubGguf, OwnGguf, gguf_model
 from gpubox.steps.git import Clone
+from gpubox.steps.locked_python import LockedPackages, read_lock
 from gpubox.steps.model import HubModel
 from gpubox.steps.packages import Packages
 from gpubox.steps.python import PythonPackages
@@ -70,6 +71,7 @@ __all__ = [
     "Invalid",
     "KeyStyle",
     "Knob",
+    "LockedPackages",
     "LogFormat",
     "Model",
     "Need",
@@ -113,6 +115,7 @@ __all__ = [
     "noise",
     "parse_flags",
     "ranked",
+    "read_lock",
     "safetensors_model",
     "symptom",
     "text",

@@ -10,6 +10,7 @@ from gpubox.diagnosis.checks import Finding
 from gpubox.onhost.artifacts.artifact import Artifact, Offer
 from gpubox.onhost.artifacts.model_traits import Traits
 from gpubox.onhost.net import hub, web
+from gpubox.onhost.net.part import Item
 from gpubox.onhost.runtime.files import STATE
 from gpubox.onhost.server.instances import Neighbour, holds_any
 from gpubox.onhost.server.remembered import Remembered
@@ -145,6 +146,7 @@ class Cache(Protocol):
 
     def file(self, urls: list[str], sha256: str, hash_setting: str) -> None: ...
     def model(self, wanted: hub.Wanted) -> hub.Manifest: ...
+    def wheels(self, wheels: list[Item], index: str) -> None: ...
     def commit(self, urls: list[str], ref: str) -> str: ...
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import sys
 import tarfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +14,8 @@ import platformdirs
 import requests
 
 from gpubox.diagnosis.reading import Explained
-from gpubox.onhost.net import git_fetch, hub, web
+from gpubox.onhost.artifacts import pip
+from gpubox.onhost.net import git_fetch, hub, package_index, web
 from gpubox.onhost.net.download import Downloader
 from gpubox.onhost.net.part import Item, Part, require_space
 from gpubox.onhost.runtime import commands, files, redaction
@@ -157,6 +159,19 @@ class Cache:
                 self.obtain(downloader, item, hub.sources(wanted, manifest, item["path"]))
                 downloader.bytes_before += item["size"] or 0
             return manifest
+
+    def wheels(self, wheels: list[Item], index: str) -> None:
+        """Fetch the wheels. An empty `index` means the one that pip would use on this machine."""
+        with self.lock:
+            absent = [wheel for wheel in wheels if not self.has(wheel)]
+            if absent and not index:
+                index = pip.usual_index(sys.executable)
+            require_space(self.root / "files", sum(Part(self.path(wheel), wheel).lacking for wheel in absent))
+            downloader = self.downloader("check this machine's network, or set python.index to a mirror")
+            downloader.bytes_in_all = hub.total_size(absent)
+            for wheel in absent:
+                self.obtain(downloader, wheel, package_index.sources(self.client, index, wheel))
+                downloader.bytes_before += wheel["size"] or 0
 
     def commit(self, urls: list[str], ref: str) -> str:
         """Fetch the ref. Return the SHA-256 of a tarball of a bare repository, whose branch `wanted` is the ref."""

@@ -37,6 +37,10 @@ class OfflineCache(Cache):
         self.lacking += [item["path"] for item in manifest["files"] if not self.has(item)]
         return manifest
 
+    def wheels(self, wheels: list[Item], index: str) -> None:
+        if absent := [wheel["path"] for wheel in wheels if not self.has(wheel)]:
+            self.lacking.append(f"{len(absent)} of {len(wheels)} wheels, such as {absent[0]}")
+
     def commit(self, urls: list[str], ref: str) -> str:
         known = files.load(record_of(urls[-1], ref))
         if not (known and self.has(tarball_of(known))):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from gpubox.delivery import cache
 from gpubox.onhost.net import hub
+from gpubox.onhost.net.part import Item
 from gpubox.onhost.runtime import files
 from gpubox.onhost.storage.usage import Usage
 from gpubox.operations.disk import list_and_confirm, outcome
@@ -40,6 +41,9 @@ class NeededFiles:
         items = [*files.load(record).get("files", []), *(pinned["files"] if pinned else [])]
         self.names.update([record.stem, *(item["hash"] for item in items)])
         return {"commit": "", "files": items, "versions": {}}
+
+    def wheels(self, wheels: list[Item], index: str) -> None:
+        self.names.update(wheel["hash"] for wheel in wheels)
 
     def commit(self, urls: list[str], ref: str) -> str:
         """Note the lookups of this ref, and of any commit that it abbreviates."""

@@ -31,9 +31,13 @@ class PythonPackages(Step[Versions]):
     blocked_by_dependencies = False
 
     def __post_init__(self) -> None:
-        pinned = [(pin["name"], pin["version"]) for pin in self.pins]
-        self.identity = digest(self.interpreter or self.base, [*pinned, *sorted(self.more)])
+        self.identity = self.inputs()
         self.folder = f"{self.parent}/env-{self.identity}"
+
+    def inputs(self) -> str:
+        """Return a digest of what the environment is made from."""
+        pinned = [(pin["name"], pin["version"]) for pin in self.pins]
+        return digest(self.interpreter or self.base, [*pinned, *sorted(self.more)])
 
     @property
     def result(self) -> str:
@@ -94,7 +98,9 @@ class PythonPackages(Step[Versions]):
             if not has_pin(facts, pin):
                 installed = installed_version(facts, pin) or "none"
                 message = f"{self.interpreter} lacks {pin['name']} {pin['version']}; it has {installed}"
-                fix = f"set {pin['setting']}.package and .version to what it has, or unset python.interpreter"
+                fix = f"set {pin['setting']}.version to what it has, or unset python.interpreter"
+                if not installed:
+                    fix = f"install it there, correct the settings under {pin['setting']}, or unset python.interpreter"
                 findings.append(Finding(self.name, message, fix))
         return findings
 

@@ -17,6 +17,13 @@ TRANSIENT_ERRORS = (
 )
 INDEX_SETTINGS = """index_url extra_index_url find_links no_index trusted_host proxy cert client_cert keyring_provider
 cache_dir no_cache_dir""".split()
+ASK_INDEX = """from pip._internal.commands import create_command
+print(create_command("install").parse_args([])[0].index_url)"""
+
+
+def usual_index(python: str) -> str:
+    """Return the index that this Python's pip would use, by its configuration or else by default."""
+    return commands.check_output(python, "-c", ASK_INDEX)
 
 
 def normal(name: str) -> str:

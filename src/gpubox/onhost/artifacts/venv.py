@@ -22,7 +22,7 @@ VERSIONS = "import importlib.metadata as m\nfor d in m.distributions(): print(d.
 class Pin(TypedDict):
     name: str
     version: str
-    index: str
+    index: str  # "" leaves it to pip
     setting: str
 
 
@@ -66,15 +66,30 @@ def ensure(
     network: NetworkOptions,
     requirements: list[str],
 ) -> None:
-    """Make the environment, or repair it. It is named by its pins, so one that a server runs from never changes."""
+    with making(folder):
+        create(folder, base)
+        files.write(Path(folder, "never.txt"), "".join(f"{name}<0\n" for name in forbidden))
+        pip = Pip(f"{folder}/bin/python", network)
+        for pin in pins:
+            # The other requirements go with the last pin, so that pip settles on versions that suit them all.
+            install_pin(pip, folder, pin, index, requirements if pin is pins[-1] else [])
+
+
+@contextlib.contextmanager
+def making(folder: str) -> Iterator[None]:
+    """Let the block make the environment, or repair it, and then mark it as finished.
+
+    It is named by its pins, so one that a server runs from never changes.
+    """
     meter.progress("making the environment")
-    if not is_damaged(folder):
-        return install(folder, base, pins, index, forbidden, network, requirements)
-    if in_use.has_process_in(folder):
+    needs_repair = is_damaged(folder)
+    if needs_repair and in_use.has_process_in(folder):
         message = f"files of {folder} are missing or cut short, and a program is running from it"
         raise Failure(message, "stop every server that uses it, and run again", code=NEEDS_PERSON)
-    with set_aside(Path(folder)):
-        install(folder, base, pins, index, forbidden, network, requirements)
+    with set_aside(Path(folder)) if needs_repair else contextlib.nullcontext():
+        yield
+        commands.check_output("sync", "--file-system", folder)
+        files.write(Path(folder, "finished"), str(size_of(folder)))
 
 
 @contextlib.contextmanager
@@ -92,26 +107,12 @@ def set_aside(folder: Path) -> Iterator[None]:
     meter.note(f"files of {folder} were missing or cut short; it is made again, and kept as {kept}")
 
 
-def install(
-    folder: str,
-    base: str,
-    pins: list[Pin],
-    index: str,
-    forbidden: list[str],
-    network: NetworkOptions,
-    requirements: list[str],
-) -> None:
+def create(folder: str, base: str) -> None:
+    """Make an empty environment, unless a finished one is there."""
     if versions(folder) is None:
         must_stay = in_use.InUse().runs_from(Path(folder)) or authorship.user_changes(folder)
         commands.check_output(base, "-m", "venv", *(() if must_stay else ["--clear"]), folder)
         ownership.note(folder, may_change=True)
-    files.write(Path(folder, "never.txt"), "".join(f"{name}<0\n" for name in forbidden))
-    pip = Pip(f"{folder}/bin/python", network)
-    for pin in pins:
-        # The other requirements go with the last pin, so that pip settles on versions that suit them all.
-        install_pin(pip, folder, pin, index, requirements if pin is pins[-1] else [])
-    commands.check_output("sync", "--file-system", folder)
-    files.write(Path(folder, "finished"), str(size_of(folder)))
 
 
 def install_pin(pip: Pip, folder: str, pin: Pin, index: str, requirements: list[str]) -> None:
@@ -123,9 +124,10 @@ def install_pin(pip: Pip, folder: str, pin: Pin, index: str, requirements: list[
     wanted = f"{pin['name']}=={pin['version']}"
     fix = f"check {pin['setting']}.version and .index; on a bad network set python.index or network.proxy"
     files.remove(wheels)
-    indexes = {"PIP_EXTRA_INDEX_URL": pin["index"]}
+    indexes = {"PIP_EXTRA_INDEX_URL": pin["index"]} if pin["index"] else {}
     download = ["download", "--no-deps", "--only-binary=:all:", f"--dest={wheels}", wanted]
-    pip.run(wanted, pin["index"], fix, {**indexes, "PIP_INDEX_URL": pin["index"]}, *download)
+    only_its_own = {**indexes, "PIP_INDEX_URL": pin["index"]} if pin["index"] else {}
+    pip.run(wanted, pin["index"] or "pip", fix, only_its_own, *download)
     if index:
         indexes["PIP_INDEX_URL"] = index
     if requirements:
