@@ -5,8 +5,8 @@ The wheels stay in the environment, for its repair, for the next version and for
 
 from __future__ import annotations
 
-import contextlib
 import os
+import shutil
 from pathlib import Path
 
 from ..net import hub, package_index
@@ -43,19 +43,18 @@ def download(folder: str, wheels: list[Item], index: str, network: NetworkOption
     for wheel in wheels:
         path = path_of(folder, wheel)
         if not path.exists():
-            link_existing(downloader, wheel, path)
+            copy_existing(downloader, wheel, path)
         if not (downloader.is_whole(wheel, path) or downloader.try_stores(wheel, path)):
             origins = [] if downloader.cache else package_index.sources(downloader.client, index, wheel)
             downloader.obtain(wheel, origins, path)
         downloader.bytes_before += wheel["size"] or 0
 
 
-def link_existing(downloader: Downloader, wheel: Item, path: Path) -> None:
-    """Spare a download if another environment has the very wheel."""
+def copy_existing(downloader: Downloader, wheel: Item, path: Path) -> None:
+    """Spare a download if another environment has the very wheel. A hard link would make that one look edited."""
     for other in path.parents[2].glob(f"*/{WHEELS}"):
         if downloader.is_whole(wheel, other / path.name):
-            with contextlib.suppress(OSError):
-                os.link(other / path.name, path)
+            shutil.copyfile(other / path.name, path)
             return
 
 

@@ -21,7 +21,7 @@ ENCODERS = r"bert|mpnet|electra|^new$"  # of model types
 def traits_of(name: str, paths: list[str], read: ReadText) -> Traits:
     """Describe the repository or the folder of this name, which has these files."""
     outer = json_object(safetensors.config_among(name, paths), read)
-    inner = next((outer[key] for key in LANGUAGE_MODEL_KEYS if isinstance(outer.get(key), dict)), {})
+    inner: dict[str, Any] = next((outer[key] for key in LANGUAGE_MODEL_KEYS if isinstance(outer.get(key), dict)), {})
     config = {**outer, **inner}
     is_encoder = bool(re.search(ENCODERS, str(config.get("model_type"))))
     task: Task = "chat"

@@ -14,8 +14,8 @@ CONFIG = "config.json"
 MISTRAL_CONFIG = "params.json"
 MOST_JSON_BYTES = 64 << 20
 # The configuration, the tokenizer, the chat template, and an embedding model's further modules.
-COMPANIONS = r"""(?x) [^/]+\.(json|jinja|model|tiktoken) (?<!\.index\.json) | (vocab|merges)\.txt | tokenizer\.model\.v\d+
-    | \d+_\w+/(config\.json|model\.safetensors)"""
+COMPANIONS = r"""(?x) [^/]+\.(json|jinja|model|tiktoken) (?<!\.index\.json) | (vocab|merges)\.txt
+    | tokenizer\.model\.v\d+ | \d+_\w+/(config\.json|model\.safetensors)"""
 CODE = r"[^/]+\.py"
 
 ReadText = Callable[[str], str]  # by a file's path in the repository
