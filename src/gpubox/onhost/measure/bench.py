@@ -85,7 +85,7 @@ def sample(server: Server, process: Process, load: Sized) -> Sample:
         for line in response:
             event = line.decode(errors="replace").partition("data:")[2]
             delta = (engine_api.json_at(event, "choices", 0, "delta") or {}) if event else {}
-            if delta.get("content") or delta.get("reasoning_content"):
+            if delta.get("content") or engine_api.reasoning_in(delta):
                 arrivals.append(time.perf_counter() - began)
             if '"usage"' in event:
                 usage = engine_api.json_at(event, "usage") or usage

@@ -64,7 +64,8 @@ def part_in(event: str) -> Part:
     choice = engine_api.json_at(event, "choices", 0) or {}
     delta = choice.get("delta") or {}
     pieces = [
-        Piece(text=delta.get(key) or "", is_reasoning=key != "content") for key in ("reasoning_content", "content")
+        Piece(text=engine_api.reasoning_in(delta), is_reasoning=True),
+        Piece(text=delta.get("content") or "", is_reasoning=False),
     ]
     ending = "stop" if event == "[DONE]" else choice.get("finish_reason") or ""
     return {"pieces": [piece for piece in pieces if piece["text"]], "ending": ending}

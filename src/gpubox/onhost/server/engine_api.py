@@ -146,7 +146,14 @@ def try_completion(server: Server, process: Process) -> str:
 
 
 def answer_in(reply: str) -> str:
-    return str(json_at(reply, "choices", 0, "message", "content") or "").strip()
+    """Return the answer, or the reasoning of a model that has not come to its answer yet."""
+    message = json_at(reply, "choices", 0, "message") or {}
+    return str(message.get("content") or reasoning_in(message)).strip()
+
+
+def reasoning_in(message: dict[str, Any]) -> str:
+    """Return the reasoning in a message, or in a piece of one. Engines have two names for it."""
+    return str(message.get("reasoning_content") or message.get("reasoning") or "")
 
 
 def record_load_time(server: Server, seconds: float) -> None:
