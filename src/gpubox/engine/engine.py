@@ -45,6 +45,7 @@ class Health(NamedTuple):
     dying: str = ""  # a log line after which the watchdog asks whether it is dead
     alive: str = ""  # a log line that clears that suspicion
     progress: str = ""  # a route whose reply changes while it works, so that a long answer is not taken for a stall
+    shows_all_progress: bool = False  # in that reply, so that the watchdog may restart it when it stalls
 
 
 class Routes(NamedTuple):
@@ -229,6 +230,7 @@ class Engine:
             "alive": self.health.alive,
             "dying": self.health.dying,
             "progress": self.health.progress,
+            "shows_all_progress": self.health.shows_all_progress,
             "start_seconds": self.serve.start_timeout,
             "drain": None if self.host.gateway == GatewaySettings() else self.host.gateway.drain,
         }

@@ -203,7 +203,7 @@ def refresh_watchdogs(own_code: Callable[[], bytes]) -> None:
         name, arguments, _ = files.load(path).get("call", ["", [], {}])
         if name == "serving.watchdog:check" and "routes" not in arguments[0]:
             arguments[0].update(routes=ROUTES, login="root", opens_ports=False, progress="", any_answer=False)
-            arguments[0].update(task_flags={}, flag_variables={})
+            arguments[0].update(task_flags={}, flag_variables={}, shows_all_progress=False)
             files.write(path.with_name("watch.pyz"), own_code())
             files.store(path, {"call": ["monitor.watchdog:check", arguments, {}]})
 

@@ -50,7 +50,7 @@ def of_server(server: Server) -> str:
     if seen["answer_problem"]:
         return seen["answer_problem"]
     if not seen["listening"]:
-        return f"{name}.service runs, but is {'frozen' if processes.is_frozen(state.pid) else 'loading or hung'}"
+        return f"{name}.service runs, but is {'frozen' if processes.is_frozen(name) else 'loading or hung'}"
     if liveness.dying_line(server, state.pid):
         return "its log shows a dead engine"
     return stalls.of_server(server)

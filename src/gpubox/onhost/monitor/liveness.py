@@ -62,7 +62,7 @@ def inspect(server: Server, seconds: float = 3) -> Facts:
     process = process_of(server, state)
     status = 0
     reply = ""
-    if state.running and port_owner(server, process) == server["unit"] and not processes.is_frozen(state.pid):
+    if state.running and port_owner(server, process) == server["unit"] and not processes.is_frozen(server["unit"]):
         status, reply = request(process, server["ready"], seconds=seconds)
     listening = status in (200, 401)  # it may have a key that this user cannot see
     stamp = files.load(answer_stamp(server))

@@ -1,6 +1,7 @@
-"""Noticing an engine that has requests and makes no progress on any. That raises an alert, and never a restart.
+"""Noticing an engine that has requests and makes no progress on any.
 
-From outside, a long answer that is not streamed looks the same, unless the engine shows its progress.
+From outside, a long answer that is not streamed looks the same, unless the engine shows its progress. So a stall raises
+an alert, and leads to a restart only if the engine shows all of its work.
 """
 
 from __future__ import annotations
@@ -18,6 +19,11 @@ from .watchdog_state import Stall, load_memory
 
 SILENCE = 6  # seconds, after which a connection counts as a request that waits. Engines close an idle one after 5
 LIMIT = 600  # seconds. OpenAI's and Anthropic's clients give up then
+SHORT_LIMIT = 120  # for an engine that shows all of its work
+
+
+def limit_of(server: Server) -> int:
+    return SHORT_LIMIT if server["shows_all_progress"] else LIMIT
 
 
 def progress_of(server: Server, process: Process, pid: int) -> str:
@@ -44,7 +50,7 @@ def check(server: Server, state: systemd.State, earlier: Stall | None) -> Stall 
     is_streaming = any(count > earlier["sent"].get(peer, count) for peer, count in sent.items())
     if is_streaming or progress_of(server, process, state.pid) not in ("", earlier["progress"]):
         return None
-    is_due = time.monotonic() - earlier["since"] >= LIMIT
+    is_due = time.monotonic() - earlier["since"] >= limit_of(server)
     if is_due and not engine_api.is_busy(server, *engine_api.complete(server, process)):
         return None
     return {**earlier, "sent": sent, "confirmed": is_due}
@@ -55,4 +61,4 @@ def of_server(server: Server) -> str:
     stall = load_memory(server)["stall"]
     if not (stall and stall["confirmed"] and stall["invocation"] == systemd.state(server["unit"]).invocation):
         return ""
-    return f"it has had requests for over {LIMIT // 60} minutes, and has moved none"
+    return f"it has had requests for over {limit_of(server) // 60} minutes, and has moved none"

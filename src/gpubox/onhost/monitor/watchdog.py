@@ -58,7 +58,8 @@ def has_hung(server: Server, state: systemd.State, memory: Memory) -> bool:
     if has_answered and memory["answered"] != state.invocation:
         memory["answered"] = state.invocation
         memory["silent_since"] = 0
-    if status or memory["answered"] != state.invocation:
+    is_silent = not status or processes.is_frozen(server["unit"])
+    if not is_silent or memory["answered"] != state.invocation:
         memory["silent_since"] = 0
         return False
     work = last_work(server, state)
@@ -71,16 +72,24 @@ def has_hung(server: Server, state: systemd.State, memory: Memory) -> bool:
     return time.monotonic() - memory["silent_since"] >= HANG_SECONDS
 
 
+def hang_of(server: Server, state: systemd.State, memory: Memory) -> str:
+    """Say how the engine hangs, if it does. A stall counts only if the engine's progress shows all of its work."""
+    if has_hung(server, state, memory):
+        return f"it had not answered for {HANG_SECONDS // 60} minutes"
+    return stalls.of_server(server) if server["shows_all_progress"] else ""
+
+
 def restart_reason(server: Server, state: systemd.State, memory: Memory) -> str:
     if sign := confirmed_death(server, state, memory):
         return f"its engine was dead: {sign}"
-    if not has_hung(server, state, memory):
+    reason = hang_of(server, state, memory)
+    if not reason:
         return ""
     memory["revivals"] = [timestamp for timestamp in memory["revivals"] if timestamp > time.time() - 3600]
     if len(memory["revivals"]) >= MOST_RESTARTS_AN_HOUR:
         return ""
     memory["revivals"].append(time.time())
-    return f"it had not answered for {HANG_SECONDS // 60} minutes"
+    return reason
 
 
 def restart_if_needed(server: Server, state: systemd.State, memory: Memory) -> str:

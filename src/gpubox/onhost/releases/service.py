@@ -104,7 +104,7 @@ def inspect_process(
     executable = f"/proc/{process.pid}/exe"
     started = processes.started(process.pid)
     environment = variables_of(server, process.pid)
-    is_frozen = processes.is_frozen(process.pid)
+    is_frozen = processes.is_frozen(server["unit"])
     return {
         "command": process.command,
         "port": process.port,

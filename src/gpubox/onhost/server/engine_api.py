@@ -184,7 +184,7 @@ def require_settings(process: Process) -> dict[str, int]:
         least = expected["least"]
         if setting not in given:
             raise Failure(
-                f"{expected['route']} does not give {'.'.join(expected['keys'])}, so {setting} is unconfirmed"
+                f"{expected['route']} does not give {'.'.join(map(str, expected['keys']))}, so {setting} is unconfirmed"
             )
         if given[setting] < least:
             raise Failure(f"{setting} is {least}, and the server gives only {given[setting]}", expected["fix"])

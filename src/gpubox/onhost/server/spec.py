@@ -17,7 +17,7 @@ class ExpectedValue(TypedDict):
     setting: str
     least: int
     route: str
-    keys: list[str]
+    keys: list[str | int]
     fix: str
 
 
@@ -60,6 +60,7 @@ class Server(Endpoint):
     alive: str  # patterns of log lines that show the engine working, and that suggest it has died
     dying: str
     progress: str  # a route whose reply changes while it works
+    shows_all_progress: bool  # in that reply, so that a stall is certain
     start_seconds: float
     drain: float | None  # gateway.drain; None leaves it to what the gateway was last told
 

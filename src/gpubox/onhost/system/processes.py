@@ -43,8 +43,9 @@ def started(pid: int) -> float:
     return time.time() - age
 
 
-def is_frozen(pid: int) -> bool:
-    return bool(re.search(r"(?m)^State:\s+[Tt]", files.read(f"/proc/{pid}/status")))
+def is_frozen(unit: str) -> bool:
+    """Whether a signal has stopped any of the unit's processes. The others may go on saying that all is well."""
+    return any(re.search(r"(?m)^State:\s+[Tt]", files.read(f"/proc/{pid}/status")) for pid in of_unit(unit))
 
 
 def is_in_any_command(path: str) -> bool:
