@@ -1,6 +1,6 @@
 """What a recipe's author imports. See docs/recipes.md."""
 
-from gpubox.diagnosis.checks import Cards, Finding
+from gpubox.diagnosis.checks import Cards, Finding, Minimum
 from gpubox.diagnosis.signatures import BAD_FLAGS_FIX, LogFormat, Rank, Signature, noise, ranked, symptom
 from gpubox.engine.engine import Command, Engine, Health, Paths, Routes, Takeover
 from gpubox.engine.flags import Flag, format_flags, parse_flags, to_number
@@ -73,6 +73,7 @@ __all__ = [
     "Knob",
     "LockedPackages",
     "LogFormat",
+    "Minimum",
     "Model",
     "Need",
     "NvidiaDriver",

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpubox.onhost.runtime.files import size_text
 from gpubox.onhost.system import gpus, machine
@@ -25,6 +25,14 @@ def warning(check: str, message: str, fix: str) -> Finding:
     return Finding(check, message, fix, fatal=False)
 
 
+class Minimum(NamedTuple):
+    """The oldest cards and driver that an engine can use."""
+
+    capability: float
+    branch: int
+    otherwise: str  # what to do on older ones
+
+
 @dataclass(frozen=True)
 class Cards:
     """What a recipe needs of the cards."""
@@ -33,6 +41,7 @@ class Cards:
     memory: int  # MiB on each, for the weights alone. Whether a context fits is for the engine to say.
     capability: str = ""
     nvlink: bool = True  # the engine is much slower without it
+    minimum: Minimum | None = None
 
     def chosen(self, found: Sequence[gpus.Gpu]) -> list[int]:
         """Return the indexes of the cards to serve from."""

@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 
-from gpubox.diagnosis.checks import Cards, Finding, warning
+from gpubox.diagnosis.checks import Cards, Finding, Minimum, warning
 from gpubox.diagnosis.nvidia_signatures import POWER_CYCLE
 from gpubox.onhost.runtime import commands
 from gpubox.onhost.system import gpus
@@ -14,6 +14,7 @@ VOLTA = {f"0x1d{n}" for n in "b0 b1 b2 b3 b4 b5 b6 b7 b8 ba bd be c1 f0 f2 f4 f5
 VOLTA_BRANCH = 580
 OLDEST_BRANCH = 525
 FIRST_BLACKWELL = 0x2900  # PCI ids rise from one generation to the next
+FIRST_TURING = 0x1E00
 
 
 def of_faults(facts: gpus.Facts, cards: Cards) -> Iterator[Finding]:
@@ -34,7 +35,7 @@ def of_count(facts: gpus.Facts, cards: Cards, maker: str) -> Iterator[Finding]:
         yield Finding(
             "gpu-count",
             f"the host has no {maker} card",
-            f"{seated}; to serve from the CPU, add --set 'serve.devices=[]'",
+            f"{seated}; to serve {'a GGUF model ' if cards.minimum else ''}from the CPU, add --set 'serve.devices=[]'",
         )
     elif devices and max(devices) >= len(facts["cards"]) and max(devices) >= count:
         message = f"serve.devices is {devices}, and the host has {count} {maker} card{'' if count == 1 else 's'}"
@@ -145,11 +146,34 @@ def of_module(facts: gpus.NvidiaFacts) -> Finding | None:
     return warning("driver", held or "the cards have no driver", fix)
 
 
+def are_before_turing(facts: gpus.Facts) -> bool:
+    return bool(facts["cards"]) and all(int(card["device"], 16) < FIRST_TURING for card in facts["cards"])
+
+
+def of_minimum(facts: gpus.NvidiaFacts, cards: Cards, minimum: Minimum) -> Iterator[Finding]:
+    chosen = [gpu for gpu in facts["gpus"] if gpu["index"] in cards.chosen(facts["gpus"])]
+    too_old = [gpu for gpu in chosen if 0 < gpus.capability_of(gpu) < minimum.capability]
+    needed = f"this engine needs {minimum.capability} or more"
+    branch = chosen[0]["driver"].partition(".")[0] if chosen else ""
+    if too_old:
+        gpu = too_old[0]
+        message = f"GPU {gpu['index']} ({gpu['name']}) has compute capability {gpu['capability']}, and {needed}"
+        yield Finding("gpu-capability", message, minimum.otherwise)
+    elif not facts["gpus"] and are_before_turing(facts) and minimum.capability > 7.0:
+        message = f"by their PCI ids, the cards have a compute capability of 7.0 or less, and {needed}"
+        yield Finding("gpu-capability", message, minimum.otherwise)
+    elif branch.isdigit() and int(branch) < minimum.branch:
+        message = f"the driver is branch {branch}, and this engine needs {minimum.branch} or newer"
+        yield Finding("driver", message, f"{replacement(facts)}\nor keep the driver, and {minimum.otherwise}")
+
+
 def of_nvidia(facts: gpus.NvidiaFacts, cards: Cards) -> Iterator[Finding]:
     found = facts["gpus"]
     if finding := of_module(facts):
         yield finding
     yield from of_cards(facts, cards, "NVIDIA")
+    if cards.minimum:
+        yield from of_minimum(facts, cards, cards.minimum)
     if not found and cards.capability == "7.0" and facts["cards"] and not has_volta(facts):
         yield Finding("gpu-capability", "by their PCI ids, the cards are not Volta", "set cuda.architecture (86 or 89)")
     if cards.nvlink and len(cards.chosen(found)) > 1 and len(found) > 1 and not facts["linked"]:
