@@ -77,6 +77,9 @@ def warnings(drift: Drift) -> Iterator[Finding]:
     if engine.serve.network == isolation.HOST and engine.exposure():
         other_ports = [port for port in engine.ports() if port != engine.serve.port]
         client_port = gateway_rules.wanted_frontend(engine.host, engine.serve)["port"]
-        yield warning("exposure", engine.exposure(), firewall.to_close(facts["firewall"], other_ports, client_port))
+        fix = "they change with each start, so take out serve.network, or let a firewall pass only the ports you need"
+        if other_ports:
+            fix = firewall.to_close(facts["firewall"], other_ports, client_port)
+        yield warning("exposure", engine.exposure(), fix)
     if facts["alerts"]["lost"] and not engine.host.alerts.command:
         yield warning("alerts", "the host's alerts.command is damaged, so no alert is sent", "give it again")
