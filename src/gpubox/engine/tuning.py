@@ -26,6 +26,7 @@ class Workload(NamedTuple):
 class Tuning(NamedTuple):
     knobs: Sequence[Knob]  # the one with the most effect first
     hint: str = ""  # what else --lossy would try
+    compile_seconds: float = 0  # how much longer a start may take under settings that are new to the engine
 
 
 def with_option(serve: Serving, option: Option) -> dict[str, Any]:

@@ -53,6 +53,8 @@ def memory_limit(target: Target) -> Fit | None:
             raise
         return None
     fit.room = max(fit.room, fit.need.total)
+    if not fit.serve["max_context"]:  # the engine takes what fits, and that must not shrink
+        fit.serve = {**fit.serve, "max_context": fit.max_context(fit.selected)}
     return None if fit.sizing.uncertainty(fit.serve) else fit
 
 
@@ -63,7 +65,9 @@ class Candidates:
         self.serve = msgspec.structs.asdict(engine.serve)
         self.limit = memory_limit(target)
         serve = {**self.serve, "devices": target.installed_serve.get("devices", [])}
-        knobs, hint = engine.tuning(Workload(serve, clients, lossy, target.session.ask(call(machine.cores))))
+        knobs, hint, self.compile_seconds = engine.tuning(
+            Workload(serve, clients, lossy, target.session.ask(call(machine.cores)))
+        )
         if hint and not lossy:
             target.emit(Note(f"--lossy would also try {hint}"))
         alone = [self.changes([option]) for knob in knobs for option in knob.options]

@@ -27,13 +27,15 @@ from gpubox.step import Job, paths_of
 
 NAME = "tune"
 FEWEST_TRIALS = 3  # the present settings, others, and the present again
+USUAL_TRIALS = 8
+USUAL_MINUTES = 10
 SLOW_DISK = 150e6  # bytes a second
 
 
 @dataclass(frozen=True)
 class TuneOptions:
     load: Load  # 0 clients are as many as the server has slots
-    minutes: int
+    minutes: int  # 0 leaves it to the time that a start takes
     lossy: bool
 
 
@@ -116,26 +118,37 @@ def job_for(target: Target, options: TuneOptions, confirm: Confirm) -> Job:
     if engine.task() != "chat":
         raise Failure(f"tune times chat answers, and this model is for {engine.task()}", code=USAGE)
     load: Load = {**options.load, "clients": options.load["clients"] or engine.slots()}
-    context = getattr(engine.serve, "max_context", math.inf)
+    context = getattr(engine.serve, "max_context", None) or math.inf
     if load["prompt_tokens"] + load["output_tokens"] >= context:
         message = f"such a prompt and answer do not fit in serve.max_context, which is {context}"
         raise Failure(message, "lower --prompt-tokens or --output-tokens", code=USAGE)
-    candidates = Candidates(target, load["clients"], options.lossy).all()
+    space = Candidates(target, load["clients"], options.lossy)
+    candidates = space.all()
     if len(candidates) < 2:
         raise Failure(f"the recipe {target.host.recipe} has nothing to vary here", code=USAGE)
 
     loading, basis = load_seconds(target)
-    seconds = 60 * options.minutes
-    trial_seconds = loading + on_host.USUAL_TRIAL
-    restoring = on_host.restore_seconds(loading)
-    count = max(0, int((seconds - restoring) / trial_seconds))
-    outlook = f"{basis} {duration(loading)}, so {options.minutes} min allow about {count} trials"
+    minutes = options.minutes or usual_minutes(loading)
+    count = trials_in(minutes, loading)
+    outlook = f"{basis} {duration(loading)}, so {minutes} min allow about {count} trials"
     if count < FEWEST_TRIALS:
-        fix = f"add --minutes {math.ceil((restoring + FEWEST_TRIALS * trial_seconds) / 60)}, or more"
+        fix = f"add --minutes {minutes_for(FEWEST_TRIALS, loading)}, or more"
         raise Failure(f"{outlook}, and {FEWEST_TRIALS} are the fewest", fix, code=USAGE)
     target.emit(Note(f"{outlook}, with {load['clients']} requests at once"))
-    require_consent(
-        confirm, f"Take {target.entry.name} out of service for up to {options.minutes} min?", "nothing was tried"
-    )
-    work = call(on_host.run, server, candidates, load, seconds, loading)
-    return Job(work, root=True, stoppable=False)
+    require_consent(confirm, f"Take {target.entry.name} out of service for up to {minutes} min?", "nothing was tried")
+    times: on_host.Times = {"allowed": 60 * minutes, "loading": loading, "compiling": space.compile_seconds}
+    return Job(call(on_host.run, server, candidates, load, times), root=True, stoppable=False)
+
+
+def trials_in(minutes: int, loading: float) -> int:
+    return max(0, int((60 * minutes - on_host.restore_seconds(loading)) / (loading + on_host.USUAL_TRIAL)))
+
+
+def minutes_for(trials: int, loading: float) -> int:
+    return math.ceil((on_host.restore_seconds(loading) + trials * (loading + on_host.USUAL_TRIAL)) / 60)
+
+
+def usual_minutes(loading: float) -> int:
+    """Return ten minutes, unless the server starts so slowly that they would allow no comparison."""
+    is_enough = trials_in(USUAL_MINUTES, loading) >= FEWEST_TRIALS
+    return USUAL_MINUTES if is_enough else minutes_for(USUAL_TRIALS, loading)

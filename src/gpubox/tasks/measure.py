@@ -20,7 +20,7 @@ MOST_CLIENTS = 256
 
 @command
 def fit(request: Request, gpus: str = "", via: str = "", add: bool = False) -> None:
-    """Say which quants of a GGUF model fit the cards, before any download. Changes nothing."""
+    """Say whether a model fits the cards, and which of its quants do, before any download. Changes nothing."""
     from gpubox.operations import fit
 
     if via not in ("", "controller"):
@@ -82,7 +82,7 @@ def tune(
     from gpubox.tasks.request import number
 
     load = load_of(number("clients", clients, 0, MOST_CLIENTS), prompt_tokens, output_tokens)
-    wish = tune.TuneOptions(load, number("minutes", minutes, 10, most=24 * 60), lossy)
+    wish = tune.TuneOptions(load, number("minutes", minutes, 0, most=24 * 60), lossy)
     entries = request.changing().entries(Scope.ONE, may_create=save)
     with request.saving(entries, save) as saver:
         request.on_hosts(lambda target: tune.tune(target, wish, None if yes else request.confirm, saver), entries)

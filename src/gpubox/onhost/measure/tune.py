@@ -42,6 +42,14 @@ class Trial(search.Timing):
     failure: dict[str, Any] | None
 
 
+class Times(TypedDict):
+    """In seconds."""
+
+    allowed: float  # for the whole job
+    loading: float  # that a start is expected to take
+    compiling: float  # that a start may take besides, under settings that are new to the engine
+
+
 class Halt(BaseException):
     """Time is up, or the user has cancelled. It is no failure of the trial that it ends."""
 
@@ -86,13 +94,14 @@ def failed(number: int, candidate: Candidate, failure: Failure) -> Trial:
 
 
 class Tuner:
-    def __init__(self, server: Server, candidates: list[Candidate], load: Load, seconds: float, loading: float) -> None:
+    def __init__(self, server: Server, candidates: list[Candidate], load: Load, times: Times) -> None:
         self.server = server
         self.candidates = candidates
         self.load = load
-        self.loading = loading
+        self.loading = times["loading"]
+        self.compiling = times["compiling"]
         self.closed = access.is_closed(server["unit"])
-        self.end = time.monotonic() + seconds
+        self.end = time.monotonic() + times["allowed"]
         self.trials: list[Trial] = []
         self.lengths: list[float] = []  # of the trials that worked
         self.answer = ""  # of the present settings
@@ -124,7 +133,7 @@ class Tuner:
     def start(self, release: Release) -> Process:
         began = time.monotonic()
         trial.start(self.server, release, self.closed)
-        patience = 30 + 3 * self.loading if self.trials else self.server["start_seconds"]
+        patience = 30 + 3 * self.loading + self.compiling if self.trials else self.server["start_seconds"]
         process = engine_api.require_working({**self.server, "start_seconds": patience})
         engine_api.require_settings(process._replace(promises=release["promises"]))
         self.loading = max(self.loading, time.monotonic() - began)
@@ -169,10 +178,10 @@ class Tuner:
         return done
 
 
-def run(server: Server, candidates: list[Candidate], load: Load, seconds: float, loading: float) -> list[Trial]:
+def run(server: Server, candidates: list[Candidate], load: Load, times: Times) -> list[Trial]:
     """Time the candidates, of which the first has the present settings."""
-    with downtime.requests_kept_out(server, hold=False, extra_seconds=seconds):
-        tuner = Tuner(server, candidates, load, seconds, loading)
+    with downtime.requests_kept_out(server, hold=False, extra_seconds=times["allowed"]):
+        tuner = Tuner(server, candidates, load, times)
         with trial.guarded(server), tuner.in_time():
             search.search([candidate["choice"] for candidate in candidates], tuner.measure, tuner.allowed)
         engine_api.verify(server)
