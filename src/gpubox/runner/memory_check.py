@@ -9,7 +9,7 @@ from gpubox.engine.installed import is_hand_written
 from gpubox.engine.sizing import Fit, Serving
 from gpubox.onhost.artifacts.model_info import ModelInfo
 from gpubox.onhost.runtime.errors import FAILED, Failure
-from gpubox.runner import fitting
+from gpubox.runner import fitting, making_room
 from gpubox.runner.fitting import FreeMemory
 from gpubox.runner.target import Target
 from gpubox.runner.via import DIRECT, Via
@@ -62,7 +62,23 @@ class MemoryCheck:
         served = self.served(room)
         if not (served and is_enough(fit, served)):
             fit = self.choose(info, room)
-        return list(verdict(fit, room, model, served))
+        if served and needs_no_more(fit, served):
+            return []
+        return list(self.verdict(fit, room))
+
+    def verdict(self, fit: Fit, room: FreeMemory) -> Iterator[Finding]:
+        uncertainty = fit.sizing.uncertainty(fit.serve)
+        need = fit.need
+        free = fit.room_for(fit.serve)
+        parts = f"weights {need.weights}, cache {need.cache}, overhead {need.overhead}"
+        message = f"{fit.selected['name']} needs {need.total} MiB ({parts}), and there are {free} {room.place}"
+        message += f"; that is an estimate, since {uncertainty}" if uncertainty else ""
+        if need.total > free:
+            own_ways = remedies(fit, fitting.model_of(self.engine))
+            others_ways = making_room.ways(self.target, room.devices, need.total - free)
+            yield Finding(NAME, message, "\n".join([*others_ways, own_ways]), fatal=not uncertainty)
+        elif uncertainty:
+            yield warning(NAME, message, "the run goes on")
 
     def choose(self, info: ModelInfo, room: FreeMemory) -> Fit:
         """Choose afresh the settings that the user has left to gpubox."""
@@ -94,21 +110,6 @@ def needs_no_more(fit: Fit, served: Serving) -> bool:
 
 def is_enough(fit: Fit, served: Serving) -> bool:
     return fit.fits(fit.selected) or needs_no_more(fit, served)
-
-
-def verdict(fit: Fit, room: FreeMemory, model: RepoModel | OwnModel, served: Serving | None) -> Iterator[Finding]:
-    if served and needs_no_more(fit, served):
-        return
-    quant = fit.selected
-    uncertainty = fit.sizing.uncertainty(fit.serve)
-    need = fit.need
-    parts = f"weights {need.weights}, cache {need.cache}, overhead {need.overhead}"
-    message = f"{quant['name']} needs {need.total} MiB ({parts}), and there are {fit.room_for(fit.serve)} {room.place}"
-    message += f"; that is an estimate, since {uncertainty}" if uncertainty else ""
-    if not fit.fits(quant):
-        yield Finding(NAME, message, remedies(fit, model), fatal=not uncertainty)
-    elif uncertainty:
-        yield warning(NAME, message, "the run goes on")
 
 
 def remedies(fit: Fit, model: RepoModel | OwnModel) -> str:

@@ -44,7 +44,8 @@ def show_remembered(target: Target) -> None:
 
 
 def add_to_save(target: Target, saver: Saver[Recipe]) -> None:
-    others = target.find_unlisted()
+    is_listed = saver.read_inventory().names_for(target.entry.name, whole_box=False)
+    others = target.other_servers() if target.result.instance and not is_listed else []
     addition = saver.add(target.entry, [other["name"] for other in target.neighbours])
     for other in others:  # an entry for the box would hide them
         saver.add(other, [target.host.instance])

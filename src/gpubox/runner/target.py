@@ -44,8 +44,8 @@ class Target:
         self.emit = emit
         self.result = result
         self.secrets = session.secrets
-        # It returns the entries of the box's other servers, if the inventory has no entry for the box.
-        self.find_unlisted: Callable[[], list[Entry[Recipe]]] = list
+        # It returns the entries of the box's other servers, as the host remembers them.
+        self.other_servers: Callable[[], list[Entry[Recipe]]] = list
         self.use(entry)
 
     def use(self, entry: Entry[Recipe]) -> None:

@@ -188,13 +188,10 @@ class Request(Flags):
             self.take(each)
         return found
 
-    def unlisted_beside(self, target: "Target") -> list[Entry[Recipe]]:
-        """Return the entries of the box's other servers, if the inventory has none for the box."""
+    def servers_beside(self, target: "Target") -> list[Entry[Recipe]]:
         from gpubox.operations import by_host
 
         inventory = self.read_inventory(may_create=True)
-        if not target.result.instance or inventory.names_for(target.entry.name, whole_box=False):
-            return []
         ssh = only(parse_overrides(self.set or ()), ["ssh"])
         everything = Wish(inventory, Scope.ALL, recipe="", model={}, overrides=ssh, unset=[], instance="", add=False)
         entries = [entry for entry, _ in by_host.servers(everything, target.entry.name, target.session)]
@@ -246,7 +243,7 @@ class Request(Flags):
         self.results = self.fleet.results
 
         def with_others(target: "Target") -> object:
-            target.find_unlisted = functools.partial(self.unlisted_beside, target)
+            target.other_servers = functools.partial(self.servers_beside, target)
             return work(target)
 
         self.fleet.run(with_others, forks, size)
