@@ -5,6 +5,7 @@ defaults:
   recipe: ninfer    # --model overrides this, and keeps the mirrors
   network:
     apt_mirror: https://mirrors.tuna.tsinghua.edu.cn/ubuntu
+    pip_mirror: https://mirrors.tuna.tsinghua.edu.cn/pypi/web/simple
     # A prefix for github.com URLs. These are run by strangers: CUTLASS is checked by its hash,
     # and the source only if source.ref is a whole commit id.
     # github_proxy: https://ghfast.top

@@ -20,7 +20,9 @@ from gpubox.settings.validation import fields, nearest, validate_value
 
 GROUP = "gpubox.recipes"
 DEFAULT = "ninfer"
-MODEL_FLAG_RECIPE = "llama-cpp"  # the one that --model means
+# The two that --model may mean.
+GGUF_RECIPE = "llama-cpp"
+SAFETENSORS_RECIPE = "vllm"
 
 
 @contextlib.contextmanager

@@ -167,7 +167,7 @@ class Cache:
             if absent and not index:
                 index = pip.usual_index(sys.executable)
             require_space(self.root / "files", sum(Part(self.path(wheel), wheel).lacking for wheel in absent))
-            downloader = self.downloader("check this machine's network, or set python.index to a mirror")
+            downloader = self.downloader("check this machine's network, or set network.pip_mirror")
             downloader.bytes_in_all = hub.total_size(absent)
             for wheel in absent:
                 self.obtain(downloader, wheel, package_index.sources(self.client, index, wheel))

@@ -48,6 +48,11 @@ class ViaController(Via):
     def model_info(self, target: Target, model: HubModel) -> ModelInfo:
         return read_model_info(model, target.host, target.emit)
 
+    def paths_at_hub(self, target: Target, model: HubModel) -> list[str]:
+        if self.is_offline:
+            return [item["path"] for item in self.cache(target, model.name).model(model.wanted(target.host))["files"]]
+        return list_paths(model, target.host, target.emit)
+
     def require_at_hub(self, target: Target, model: HubModel) -> str:
         client = web.Client(target.host.network_options, by_requests, Reporter(model.name, target.emit))
         return model_info.require_at_hub(client, model.wanted(target.host))
@@ -79,6 +84,15 @@ def read_model_info(model: HubModel, host: Host, emit: Emit) -> ModelInfo:
         return model_info.read_from_hub(client, model.wanted(host))
     finally:
         emit(Progressed("fit", None))
+
+
+def list_paths(model: HubModel, host: Host, emit: Emit) -> list[str]:
+    """List the repository's files, from the controller."""
+    client = web.Client(host.network_options, by_requests, Reporter(model.name, emit))
+    try:
+        return model_info.list_paths(client, model.wanted(host))
+    finally:
+        emit(Progressed(model.name, None))
 
 
 def read_head(channel: Any) -> str:

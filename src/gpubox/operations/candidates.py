@@ -65,9 +65,8 @@ class Candidates:
         self.serve = msgspec.structs.asdict(engine.serve)
         self.limit = memory_limit(target)
         serve = {**self.serve, "devices": target.installed_serve.get("devices", [])}
-        knobs, hint, self.compile_seconds = engine.tuning(
-            Workload(serve, clients, lossy, target.session.ask(call(machine.cores)))
-        )
+        cores = target.session.ask(call(machine.cores))
+        knobs, hint, self.compile_seconds = engine.tuning(Workload(serve, clients, lossy, cores))
         if hint and not lossy:
             target.emit(Note(f"--lossy would also try {hint}"))
         alone = [self.changes([option]) for knob in knobs for option in knob.options]

@@ -1,13 +1,13 @@
 """What the command line says of a server and its settings."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gpubox.onhost.runtime import redaction
 from gpubox.operations.scope import Scope
 from gpubox.recipe import Recipe
-from gpubox.registry import MODEL_FLAG_RECIPE, RECIPES
+from gpubox.registry import GGUF_RECIPE, RECIPES, SAFETENSORS_RECIPE
 from gpubox.settings.document import usage_error
 from gpubox.settings.inventory import Entry, Inventory, Layer
 from gpubox.settings.layers import merge, nested
@@ -28,6 +28,18 @@ class Wish:
     instance: str
     add: bool
     model_id: str = ""  # --model, if it names a model as the server's clients do
+    model_recipe: str = GGUF_RECIPE  # the name of the recipe that --model is taken to mean
+
+    def readings(self) -> list["Wish"]:
+        """Return a wish for each recipe that --model may mean. Its name does not always tell a model's format."""
+        if not self.model:
+            return [self]
+        as_safetensors = replace(self, model_recipe=SAFETENSORS_RECIPE)
+        if self.named_recipe:
+            return [as_safetensors if self.recipe_name == SAFETENSORS_RECIPE else self]
+        model = self.model["model"]
+        is_gguf = "quant" in model or any("gguf" in model.get(key, "").lower() for key in ("repo", "file"))
+        return [self] if is_gguf or model.get("path", "").lower().endswith(".gguf") else [self, as_safetensors]
 
     @property
     def named_recipe(self) -> str:
@@ -39,13 +51,13 @@ class Wish:
         """The name of the recipe that the command line gives or implies, if it does."""
         if self.named_recipe:
             return self.inventory.named(self.named_recipe).name
-        return MODEL_FLAG_RECIPE if self.model else ""
+        return self.model_recipe if self.model else ""
 
     @property
     def recipe_of_new(self) -> str:
         """The recipe of a server that neither the inventory nor the host describes: a name, or a file's path."""
         if self.model:
-            return self.inventory.implied("", self.named_recipe, MODEL_FLAG_RECIPE, "--model")
+            return self.inventory.implied("", self.named_recipe, self.model_recipe, "--model")
         return self.inventory.located(self.named_recipe) or self.inventory.usual_recipe
 
     def entry(self, name: str, remembered: Layer | None = None) -> Entry[Recipe]:
@@ -56,7 +68,7 @@ class Wish:
             layer = merge({"instance": self.instance}, layer)
         if self.model:
             named = self.named_recipe or (remembered.recipe if remembered and self.suits_model(remembered) else "")
-            recipe = self.inventory.implied("" if remembered else name, named, MODEL_FLAG_RECIPE, "--model")
+            recipe = self.inventory.implied("" if remembered else name, named, self.model_recipe, "--model")
             layer = merge({"recipe": recipe}, layer)
         entry = self.inventory.entry(name, recipe, merge(self.removals(), layer), remembered, self.unset)
         for key in self.unset:
@@ -64,7 +76,7 @@ class Wish:
         return entry
 
     def suits_model(self, remembered: Layer) -> bool:
-        return RECIPES.find(remembered.recipe, "the host").name == MODEL_FLAG_RECIPE
+        return RECIPES.find(remembered.recipe, "the host").name == self.model_recipe
 
     def removals(self) -> dict[str, Any]:
         """Return the settings by which --unset removes what the host would otherwise keep."""

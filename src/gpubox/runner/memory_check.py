@@ -60,7 +60,7 @@ class MemoryCheck:
             return [warning(NAME, f"whether the model fits is unknown: {failure.message}", "the run goes on")]
         self.is_due = False
         served = self.served(room)
-        if not (served and is_enough(fit, served)):
+        if not (served and self.target.service.engine_as_given.kept_from(served) and is_enough(fit, served)):
             fit = self.choose(info, room)
         if served and needs_no_more(fit, served):
             return []

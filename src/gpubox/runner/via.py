@@ -47,6 +47,12 @@ class Via:
         read = call(model_info.of_hub, model.wanted(host), host.network_options, host.network.proxy or "")
         return target.session.ask(read)
 
+    def paths_at_hub(self, target: Target, model: HubModel) -> list[str]:
+        """List the repository's files, from that side too."""
+        host = target.host
+        ask = call(model_info.paths_at_hub, model.wanted(host), host.network_options, host.network.proxy or "")
+        return target.session.ask(ask)
+
     def require_at_hub(self, target: Target, model: HubModel) -> str:
         """Ask the hub, from that side too, whether it has the model. Return why it could not be asked, if so."""
         host = target.host

@@ -68,6 +68,7 @@ class Network(Section, frozen=True):
     connections: Annotated[int, Meta(ge=1, le=16)] = 4
     patience: Seconds = 600
     apt_mirror: Url | None = None
+    pip_mirror: Url | None = None
     github_proxy: Url | None = None
     proxy: Url | None = None
     peer_port: Annotated[int, Meta(ge=1024, le=65535)] | None = None

@@ -28,11 +28,13 @@ def fit(request: Request, gpus: str = "", via: str = "", add: bool = False) -> N
     if (gpus and request.host) or not (gpus or request.hosts):
         raise Failure("say which cards: those of a --host, or else by --gpus, as --gpus 2x16", code=USAGE)
     if gpus:
+        request.asks_hub = True
         emit = functools.partial(request.console.show, "")
         provision = functools.partial(request.provision, "", "")
         request.document = fit.for_described_cards(request.entry(), request.secrets, gpus, emit, provision)
         return
     way = via_of(via, offline=False, force=False, hosts=0)
+    request.via = way
     request.adds = add
 
     def work(target: Target) -> None:

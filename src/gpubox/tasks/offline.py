@@ -38,6 +38,7 @@ def _fetch(request: Request, only: str = "", force: bool = False, to: str = "") 
     """Fill this machine's cache with the recipe's downloads, verified, for `provision --via controller`."""
     from gpubox.operations import fetch
 
+    request.asks_hub = True
     fetch.fill(
         request.changing().entries(Scope.OFFLINE),
         request.secrets,

@@ -110,6 +110,7 @@ def run_steps(
     request.adds = add
     entries = request.entries(Scope.ONE_OR_NEW, lambda entry: check_steps(request, entry, options, save), save)
     way = via_of(via, offline, force, len(entries))
+    request.via = way
     first_key = None if options.dry_run else FirstKey()
 
     def work(target: Target) -> None:

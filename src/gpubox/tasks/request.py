@@ -36,8 +36,10 @@ if TYPE_CHECKING:
     from gpubox.remote.session import Session
     from gpubox.runner.fleet import Fleet, Work
     from gpubox.runner.target import Target
+    from gpubox.runner.via import Via
 
 HOST_VARIABLE = "GPUBOX_HOST"
+TAKEN_AS_GGUF = "this task asks no hub, so it takes the model for GGUF. For safetensors, add --recipe vllm"
 
 
 def number(flag: str, written: str, default: int, most: int = 10**9 - 1) -> int:
@@ -57,6 +59,8 @@ class Request(Flags):
         self.fleet: Fleet | None = None
         self.unlisted: set[str] = set()  # the hosts that the inventory does not name
         self.may_start_jobs = False
+        self.via: Via | None = None  # by which the hub is asked for a model's format
+        self.asks_hub = False  # for that, although the task connects to no host
         self.code = 0
         failure = None
         for stream in (sys.stdout, sys.stderr):
@@ -158,7 +162,7 @@ class Request(Flags):
             known = ", ".join([*inventory.hosts, *inventory.members][:20])
             message = f"say which host, with --host or {HOST_VARIABLE}"
             raise Failure(message, f"{inventory.where} has: {known}" if known else "", code=USAGE)
-        entries = [entry for name in names or [""] for entry in by_inventory.before_connecting(wish, name, check)]
+        entries = [entry for name in names or [""] for entry in self.first_reading(wish, name, check).entries]
         settled = [entry for entry in entries if not entry.is_provisional]
         others = inventory.others([entry.name for entry in settled]) if names and settled else ()
         for entry, warning in list(boxes.duplicates(settled, others)):
@@ -170,6 +174,27 @@ class Request(Flags):
         self.resolve = functools.partial(self.resolved, wish, check)
         return entries
 
+    def first_reading(self, wish: Wish, name: str, check: by_inventory.Check) -> by_inventory.Reading:
+        """Return how to take the command line until the host is connected, or for good if it will not be."""
+        first, *others = by_inventory.readings(wish, name, check)
+        if not (others and wish.scope is Scope.OFFLINE):
+            return first
+        if not self.asks_hub:
+            first.entries[0].warnings.append(TAKEN_AS_GGUF)
+            return first
+        from gpubox.operations import model_format
+
+        return model_format.from_controller(first, others[0], self.secrets, functools.partial(self.console.show, ""))
+
+    def final_reading(
+        self, wish: Wish, name: str, check: by_inventory.Check, session: "Session"
+    ) -> by_inventory.Reading:
+        from gpubox.operations import model_format
+        from gpubox.runner.via import DIRECT
+
+        first, *others = by_inventory.readings(wish, name, check)
+        return model_format.on_host(first, others[0], session, self.via or DIRECT) if others else first
+
     def take(self, entry: Entry[Recipe]) -> None:
         self.secrets.learn(entry.given)
         for warning in entry.warnings:
@@ -178,6 +203,9 @@ class Request(Flags):
     def resolved(
         self, wish: Wish, check: by_inventory.Check, entry: Entry[Recipe], session: "Session"
     ) -> list[tuple[Entry[Recipe], bool]]:
+        wish, *other_readings = wish.readings()
+        if other_readings:
+            wish, (entry, *_) = self.final_reading(wish, entry.name, check, session)
         if not entry.is_provisional or wish.scope is Scope.ANY:
             return [(entry, False)]
         from gpubox.operations import by_host

@@ -135,6 +135,14 @@ def impatient(client: Client) -> Client:
     return client._replace(network={**client.network, "patience": min(client.network["patience"], PATIENCE)})
 
 
+def paths_at_hub(wanted: hub.Wanted, network: NetworkOptions, proxy: str) -> list[str]:
+    return list_paths(Client(network, functools.partial(by_urllib, proxy)), wanted)
+
+
+def list_paths(client: Client, wanted: hub.Wanted) -> list[str]:
+    return [item["path"] for item in hub.browse(impatient(client), wanted)["files"]]
+
+
 def check_hub(wanted: hub.Wanted, network: NetworkOptions, proxy: str) -> str:
     return require_at_hub(Client(network, functools.partial(by_urllib, proxy)), wanted)
 

@@ -122,7 +122,7 @@ def install_pin(pip: Pip, folder: str, pin: Pin, index: str, requirements: list[
     """
     wheels = Path(folder, ".gpubox-wheels")
     wanted = f"{pin['name']}=={pin['version']}"
-    fix = f"check {pin['setting']}.version and .index; on a bad network set python.index or network.proxy"
+    fix = f"check {pin['setting']}.version and .index; on a bad network set network.pip_mirror or network.proxy"
     files.remove(wheels)
     indexes = {"PIP_EXTRA_INDEX_URL": pin["index"]} if pin["index"] else {}
     download = ["download", "--no-deps", "--only-binary=:all:", f"--dest={wheels}", wanted]

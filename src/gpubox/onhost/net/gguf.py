@@ -17,6 +17,7 @@ NO_MODEL = r"(?i)mmproj|(^|/)(imatrix|mtp|dflash|eagle3|dspark)[-_.][^/]*$"
 # A file with one of these words is most often a small helper, but may be a whole model that includes the helper.
 HELPER_WORD = r"(?i)(^|[-./_])(mtp|nextn|draft|drafter|dflash|eagle3?|dspark|assistant|projector|vocoder|lora)[-./_]"
 CUT_FILE = r"(?i)\.gguf[.-](part\d+of\d+|part-?[a-z\d]+|split-[a-z]+)$"
+NO_GGUF_FIX = "give --model a repository of GGUF files, as those that end in -GGUF; for safetensors, use --recipe vllm"
 USUAL = ("Q4_K_M", "Q8_0")
 
 Sizes = Mapping[str, int]  # of a repository's files, by path
@@ -121,7 +122,7 @@ def first_file_of_quant(repo: str, sizes: Sizes, quant: str | None) -> str:
 def require_model(repo: str, sizes: Sizes) -> None:
     if not models_among(repo, sizes):
         refuse_cut_files(repo, [path for path in sizes if re.search(CUT_FILE, path)])
-        raise Failure(f"{repo} has no GGUF model", "give --model a repository of GGUF files; theirs often end in -GGUF")
+        raise Failure(f"{repo} has no GGUF model", NO_GGUF_FIX)
 
 
 def refuse_cut_files(repo: str, parts: list[str]) -> None:

@@ -9,8 +9,8 @@ from urllib.parse import unquote, urldefrag, urljoin
 from .part import Item
 from .web import AttemptFailed, Client, Retry, Source
 
-FIX = "on a bad network try again, or set python.index to a mirror, set network.proxy, or use --via controller"
-ABSENT_FIX = "set python.index to an index that has it"
+FIX = "on a bad network try again, or set network.pip_mirror or network.proxy, or use --via controller"
+ABSENT_FIX = "set network.pip_mirror to an index that has it"
 
 
 def project_of(wheel: str) -> str:

@@ -1,6 +1,7 @@
 """How much memory llama-server takes. docs/fit.md says what this was checked against."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -37,6 +38,12 @@ UNCOUNTED_VARIABLES = ("LLAMA_ARG_", "GGML_CUDA_ENABLE_UNIFIED_MEMORY")
 
 def padded(tokens: int) -> int:
     return math.ceil(tokens / 256) * 256
+
+
+def nominal_bits(quant: str) -> float:
+    """Estimate the bits of a weight from the quant's name. Its scales add about half a bit."""
+    number = re.search(r"Q([1-8])|FP(4)", quant)
+    return int(number[1] or number[2]) + 0.5 if number else 16
 
 
 def sets_batch(extra_args: Sequence[str]) -> bool:
@@ -113,6 +120,16 @@ class LlamaSizing(Sizing):
         if may_enlarge and fit.fits(quant, slots=slots, extra_args=extra_args):
             return {"slots": slots, "extra_args": extra_args}
         return {"slots": slots}
+
+    def advice(self, fit: Fit) -> str:
+        """Point to vLLM if the cards suit it, and hold the weights in 16 bits with a quarter to spare."""
+        bits = nominal_bits(fit.selected["name"])
+        unquantised = fit.selected["size"] * 16 / bits / MIB
+        is_too_old = 0 < self.card.capability < 8
+        if not fit.serve["devices"] or is_too_old or unquantised + 4096 > 0.75 * fit.room:
+            return ""
+        cards = "These cards" if self.card.capability else "From the RTX 30 series or the A100 on, such cards"
+        return f"{cards} would serve many clients much faster with vLLM: give --model its safetensors repository."
 
     def concessions(self, serve: Serving) -> Mapping[str, Sequence[Any]]:
         return {"slots": range(RunOptions(serve).slots - 1, 0, -1)}

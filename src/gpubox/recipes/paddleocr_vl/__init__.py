@@ -52,7 +52,7 @@ class PaddleOcrVl(Recipe, frozen=True):
             "packages",
             pins=[self.paddle.pin("paddle"), self.fastdeploy.pin("fastdeploy")],
             forbidden=["fastdeploy"],  # an unrelated project has this name
-            index=python.index or "",
+            index=python.index or self.network.pip_mirror or "",
             parent=f"{home}/environments",
             base=f"{base}/bin/python3",
             interpreter=users_python,

@@ -1,0 +1,181 @@
+"""How much memory vLLM takes, and how to suit it to the cards. docs/fit.md says what this was checked against.
+
+vLLM takes a share of each card, and fills what the weights and its work leave of that with one cache for all requests.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gpubox.api import Fit, Flag, Need, Quant, Serving, Sizing, parse_flags
+
+from .shape import RECURRENT, SLIDING, Shape
+
+MIB = 1 << 20
+# On each card:
+OUTSIDE_SHARE = 800  # MiB for CUDA's context and for kernels that are loaded later
+GRAPHS = 400 * MIB  # CUDA graphs, and libraries' own buffers
+LINKS = 500 * MIB  # NCCL's buffers, with several cards
+IMAGES = 2048 * MIB  # an allowance for a vision encoder's work
+SAMPLING = 36  # bytes for each request and each token of the vocabulary
+
+USUAL_SHARE = 0.92  # vLLM's own default
+SLOT_COUNTS = (256, 128, 64, 32, 16, 8)
+USUAL_REQUEST = 1024  # tokens of cache that a slot must have to be worth its memory
+LEAST_CONTEXT = 4096
+LARGE_CARD = 70 * 1024  # MiB, from which vLLM's batch is larger
+NO_FLOAT16 = ("gemma2", "gemma3", "gemma3_text", "plamo2", "glm4")  # these take float32 on a card without bfloat16
+BATCH = Flag("batch", "--max-num-batched-tokens")
+# These flags move memory in ways that are not counted here.
+UNCOUNTED = """--cpu-offload --offload --speculative --quantization -q --kv-cache-memory --num-gpu-blocks --enable-lora
+--data-parallel -dp --hf-overrides""".split()
+
+
+@dataclass
+class VllmSizing(Sizing):
+    def __post_init__(self) -> None:
+        self.traits = self.info["traits"]
+        self.shape = Shape(self.traits["config"])
+
+    @property
+    def longest_context(self) -> int:
+        return self.traits["context"] or 2048
+
+    def generates(self, serve: Serving) -> bool:
+        return bool((serve["task"] or self.traits["task"]) == "chat")
+
+    def split(self, serve: Serving) -> tuple[int, int]:
+        """Return over how many cards each layer is split, and into how many stages the layers are."""
+        stages = serve["pipeline_parallel"]
+        cards = 1 if self.traits["is_encoder"] else len(serve["devices"])
+        per_stage = max(1, cards // (stages or 1))
+        counts = (count for count in range(per_stage, 0, -1) if per_stage % count == 0)
+        tensor = serve["tensor_parallel"] or next(filter(self.shape.splits_over, counts))
+        return tensor, stages or max(1, cards // tensor)
+
+    def card_count(self, serve: Serving) -> int:
+        return math.prod(self.split(serve))
+
+    def value_bytes(self, serve: Serving) -> int:
+        lacks_bfloat16 = 0 < self.card.capability < 8
+        is_forced = serve["dtype"] == "auto" and lacks_bfloat16 and self.shape.config.get("model_type") in NO_FLOAT16
+        return 4 if serve["dtype"] == "float32" or is_forced else 2
+
+    def batch(self, serve: Serving) -> int:
+        """Return how many tokens it computes at once."""
+        given = parse_flags([BATCH], serve["extra_args"])[0].get("batch")
+        is_large = self.card.memory >= LARGE_CARD and self.card.capability != 8.0  # not on an A100
+        return given if isinstance(given, int) else 8192 if is_large else 2048
+
+    def weights(self, quant: Quant, serve: Serving) -> float:
+        """Return their bytes on the cards. Weights that are not quantised are converted as they load."""
+        if self.shape.is_quantised:
+            return quant["size"]
+        return quant["size"] * self.value_bytes(serve) / (4 if quant["name"] == "float32" else 2)
+
+    def cache(self, serve: Serving, tokens: int) -> float:
+        """Return the bytes of cache for one request of so many tokens, and for every slot's recurrent state."""
+        shape = self.shape
+        if self.traits["is_encoder"]:
+            return 0
+        value_bytes = self.value_bytes(serve) if serve["cache_type"] == "auto" else 1
+        per_token = shape.cached_values(self.split(serve)[0]) * value_bytes
+        in_window = min(tokens, shape.window + self.batch(serve)) if shape.window else tokens
+        total = 0
+        for layer in shape.layers:
+            if layer in RECURRENT:
+                total += 4 * shape.state_values() * (serve["slots"] or SLOT_COUNTS[-1])
+            else:
+                total += per_token * (in_window if layer == SLIDING else tokens)
+        return total
+
+    def work(self, serve: Serving) -> float:
+        """Return the bytes of one card's share that are for neither weights nor cache."""
+        activations = self.batch(serve) * self.shape.activations(self.split(serve)[0]) * self.value_bytes(serve)
+        slots = serve["slots"] or SLOT_COUNTS[-1]
+        sampling = slots * self.shape.vocabulary * SAMPLING if self.generates(serve) else 0
+        images = IMAGES if self.shape.has_vision and "--language-model-only" not in serve["extra_args"] else 0
+        links = LINKS if self.card_count(serve) > 1 else 0
+        return max(activations, sampling) + images + links + GRAPHS
+
+    def context(self, serve: Serving) -> int:
+        return int(serve["max_context"] or min(self.longest_context, LEAST_CONTEXT))
+
+    def need(self, quant: Quant, serve: Serving) -> Need:
+        cards = self.card_count(serve)
+        weights = math.ceil(self.weights(quant, serve) / MIB)
+        work = cards * math.ceil(self.work(serve) / MIB)
+        cache = math.ceil(self.cache(serve, self.context(serve)) / MIB)
+        if serve["memory_share"]:
+            cache = max(cache, cards * self.mib_of(serve["memory_share"]) - weights - work)
+        return Need(weights, cache, work + cards * OUTSIDE_SHARE)
+
+    def mib_of(self, share: float) -> int:
+        return int(share * self.card.memory)
+
+    def limit(self, serve: Serving) -> float:
+        on_each = min(self.card.free, self.mib_of(serve["memory_share"] or USUAL_SHARE) + OUTSIDE_SHARE)
+        return min(self.card_count(serve), len(serve["devices"])) * on_each
+
+    def chosen(self, fit: Fit, quant: Quant) -> dict[str, Any]:
+        tensor, stages = self.split(fit.serve)
+        slots = fit.serve["slots"] or self.most_slots(fit, quant)
+        return {
+            "tensor_parallel": tensor,
+            "pipeline_parallel": stages,
+            "slots": slots,
+            "memory_share": self.share({**fit.serve, "slots": slots}, quant),
+            "attention": self.attention(),
+        }
+
+    def most_slots(self, fit: Fit, quant: Quant) -> int:
+        for slots in SLOT_COUNTS:
+            tokens = max(self.context(fit.serve), slots * USUAL_REQUEST)
+            if fit.fits(quant, slots=slots, max_context=tokens):
+                return slots
+        return SLOT_COUNTS[-1]
+
+    def share(self, serve: Serving, quant: Quant) -> float:
+        """Return the share of each card to take: what is free, but no more than all slots could fill."""
+        free = (self.card.free - OUTSIDE_SHARE) / self.card.memory
+        most = max(1, math.floor(1000 * min(USUAL_SHARE, free))) / 1000
+        if self.uncertainty(serve):
+            return most
+        requests = serve["slots"] if self.generates(serve) else 2
+        cache = requests * self.cache(serve, serve["max_context"] or self.longest_context)
+        on_each = (self.weights(quant, serve) + cache) / self.card_count(serve) + self.work(serve)
+        useful = math.ceil(1000 * 1.2 * on_each / MIB / self.card.memory) / 1000
+        return min(most, useful)
+
+    def attention(self) -> str | None:
+        """Name an attention back end for the cards on which vLLM would choose one that needs the CUDA toolkit."""
+        if 0 < self.card.capability < 8:
+            return "TRITON_ATTN"
+        return "FLASH_ATTN" if int(self.card.capability) == 10 and not self.shape.has_latent_cache else None
+
+    def uncertainty(self, serve: Serving) -> str:
+        flags = (word.replace("_", "-") for word in serve["extra_args"])
+        return next((f"{flag} is not reckoned with" for flag in flags if flag.startswith(tuple(UNCOUNTED))), "")
+
+    def economies(self, serve: Serving) -> Mapping[str, Sequence[Any]]:
+        share = serve["memory_share"]
+        shares = sorted(shares_below(0.97), key=lambda other: abs(other - share)) if share else []
+        has_fp8 = serve["cache_type"] == "auto" and not 0 < self.card.capability < 8.9
+        return {
+            "memory_share": shares,
+            "slots": [count for count in SLOT_COUNTS if count < (serve["slots"] or 0)],
+            "cache_type": ["fp8"] if has_fp8 else [],
+        }
+
+    def concessions(self, serve: Serving) -> Mapping[str, Sequence[Any]]:
+        return {"memory_share": shares_below(serve["memory_share"] or USUAL_SHARE)}
+
+    def advice(self, fit: Fit) -> str:
+        if fit.fits(fit.selected) or self.shape.is_quantised:
+            return ""
+        return "A 4-bit quant has about a third of these weights: look for its AWQ repository, or a GGUF one."
+
+
+def shares_below(share: float) -> list[float]:
+    return [percent / 100 for percent in range(99, 0, -1) if percent / 100 < share]
