@@ -213,7 +213,8 @@ def test_fetch_lays_out_a_model_from_a_hub_that_does_not_redirect(bare, world):
 
 def test_a_module_that_the_wheel_does_not_bring_is_named_before_the_service_and_can_be_added(card, world, monkeypatch):
     server = {"fastdeploy/entrypoints/openai/api_server.py": (HERE / "standins/api_server.py").read_text()}
-    monkeypatch.setitem(world.wheels["stable/ixuca"], *wheel("fastdeploy_iluvatar_gpu", "2.6.0", server))
+    name, data = wheel("fastdeploy_iluvatar_gpu", "2.6.0", server)
+    monkeypatch.setitem(world.wheels["stable/ixuca"], name, Bytes(data))
     settings = {"fastdeploy.version": "2.6.0"}
     for _ in range(2):
         ran = card.ocr("provision", settings=settings, code=1)

@@ -99,7 +99,7 @@ def wheel(name, version, files, requires=()):
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as out:
         for path, text in files.items():
-            out.writestr(path, text)
+            out.writestr(zipfile.ZipInfo(path), text)  # with no date, so that its hash is always the same
     return f"{name}-{version}-py310-none-any.whl", archive.getvalue()
 
 
@@ -107,7 +107,7 @@ def wheels():
     """{index: {file name: bytes}}. The general index has a look-alike and the unrelated fastdeploy."""
     server = {"fastdeploy/entrypoints/openai/api_server.py": (HERE / "standins/api_server.py").read_text()}
     impostor = {"fastdeploy/__init__.py": "raise SystemExit('the wrong fastdeploy')"}
-    return {
+    indexes = {
         "nightly/ixuca": dict([wheel("paddlepaddle_iluvatar", "3.4.0.dev20260326", {"paddle/__init__.py": ""})]),
         "stable/ixuca": dict(
             [
@@ -124,6 +124,7 @@ def wheels():
             ]
         ),
     }
+    return {index: {name: Bytes(data) for name, data in files.items()} for index, files in indexes.items()}
 
 
 class OnDisk(Blob):

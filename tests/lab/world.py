@@ -126,10 +126,10 @@ class World:
             (rf"developer.download.nvidia.(?:com|cn)/{packages.NVIDIA_PATH}/(.*)", self.cuda),
             (r"(?i)github.com/nvidia/cutlass/archive/refs/tags/v4.4.2.tar.gz", self.archive),
             (r"(?i)codeload.github.com/nvidia/cutlass/tar.gz/refs/tags/v4.4.2", self.codeload),
-            (r"github.com/astral-sh/python-build-standalone/releases/download/.*", self.python),
+            (r"github.com/astral-sh/python-build-standalone/releases/download/\d+/cpython-(3\.\d+).*", self.python),
             (r"github.com(/.*)", self.git),
             (r"www.paddlepaddle.org.cn/packages/(\w+/\w+)/([^/]+)/?", self.index),
-            (r"wheels.test/(simple)/([^/]+)/?", self.index),
+            (r"wheels.test/(\w+)/([^/]+)/?", self.index),
             (rf"{CDN}/(\w+)", self.cdn),
             (r"modelscope.cn/api/v1/models/([^/]+/[^/]+)/repo/files", self.modelscope_files),
             (r"modelscope.cn/models/([^/]+/[^/]+)/resolve/([^/]+)/(.*)", self.modelscope_file),
@@ -156,8 +156,8 @@ class World:
     def codeload(self, request):
         return Reply(200, on_disk(self.github / "cutlass.tar.gz"))
 
-    def python(self, request):
-        return Reply(200, on_disk(images.python()), ranges=True)
+    def python(self, request, version):
+        return Reply(200, on_disk(images.python(version)), ranges=True)
 
     def git(self, request, path):
         environment = {
@@ -179,8 +179,9 @@ class World:
     def index(self, request, index, name):
         files = self.wheels.get(index, {})
         if name in files:
-            return Reply(200, Bytes(files[name]))
-        links = [f'<a href="../{file}">{file}</a>' for file in files if file.startswith(name.replace("-", "_") + "-")]
+            return Reply(200, files[name], ranges=True)
+        start = name.replace("-", "_") + "-"
+        links = [f'<a href="../{file}">{file}</a>' for file in files if file.lower().startswith(start)]
         return Reply(200 if links else 404, Bytes("".join(links).encode()), {"Content-Type": "text/html"})
 
     def checkout(self, request, repo, revision):

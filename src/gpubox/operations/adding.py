@@ -18,7 +18,7 @@ from gpubox.settings.layers import merge, only
 Values = dict[str, Any]
 
 # What a further server takes from one of its recipe, so that it shares the build and uses the same ways and cards.
-SHARED = """network driver cuda source build model.dir model.endpoints model.token_endpoint
+SHARED = """network driver cuda source build python vllm model.dir model.endpoints model.token_endpoint
 serve.devices serve.start_timeout""".split()
 LONGEST_NAME = 40
 
