@@ -87,6 +87,8 @@ def sample(server: Server, process: Process, load: Sized) -> Sample:
             delta = (engine_api.json_at(event, "choices", 0, "delta") or {}) if event else {}
             if delta.get("content") or engine_api.reasoning_in(delta):
                 arrivals.append(time.perf_counter() - began)
+            if '"error"' in event and engine_api.json_at(event, "error"):
+                raise Failure("the server failed in the middle of an answer", "{inv} doctor", [event.strip()])
             if '"usage"' in event:
                 usage = engine_api.json_at(event, "usage") or usage
     if len(arrivals) < 2 or not usage:

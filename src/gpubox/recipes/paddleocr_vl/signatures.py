@@ -17,7 +17,7 @@ SIGNATURES = [
     Signature(r"should be larger ?than", "the batch and length limits contradict each other", "correct serve.max_num_batched_tokens, serve.max_model_len or serve.max_num_seqs"),
     Signature(r"already in use", "a port is taken", "free it, or change serve.port, serve.metrics_port or serve.queue_port"),
     Signature(r"Iluvatar does not support", "a feature is switched on that this card lacks", BAD_FLAGS_FIX),
-    Signature(r"unrecognized arguments", "FastDeploy does not accept a flag", BAD_FLAGS_FIX),
+    Signature(r"unrecognized arguments", "the engine does not accept a flag", BAD_FLAGS_FIX),
     Signature(r"image_features is None|shape mismatch: value tensor", "a known FastDeploy bug: image features and image tokens differ", "try another fastdeploy.version"),
     symptom(r"Failed to launch worker processes|Worker process has died", "the worker failed, and only its own log says why", "give `doctor --log` the log folder, which holds workerlog.0"),
 ]

@@ -13,14 +13,17 @@ from gpubox.api import Fit, Flag, Need, Quant, Serving, Sizing, parse_flags
 from .shape import RECURRENT, SLIDING, Shape
 
 MIB = 1 << 20
-# On each card:
-OUTSIDE_SHARE = 800  # MiB for CUDA's context and for kernels that are loaded later
-GRAPHS = 400 * MIB  # CUDA graphs, and libraries' own buffers
+# On each card, outside the share, in MiB:
+CONTEXT = 800  # CUDA's context, and the kernels that the first requests load
+GRAPHS = 200  # the least for CUDA graphs, which grow with the slots and the layers
+# On each card, inside the share:
+LIBRARIES = 256 * MIB
 LINKS = 500 * MIB  # NCCL's buffers, with several cards
 IMAGES = 2048 * MIB  # an allowance for a vision encoder's work
-SAMPLING = 36  # bytes for each request and each token of the vocabulary
+SAMPLING = 10  # bytes for each request and each token of the vocabulary
 
 USUAL_SHARE = 0.92  # vLLM's own default
+LEAST_SHARE = 0.001
 SLOT_COUNTS = (256, 128, 64, 32, 16, 8)
 USUAL_REQUEST = 1024  # tokens of cache that a slot must have to be worth its memory
 LEAST_CONTEXT = 4096
@@ -97,7 +100,12 @@ class VllmSizing(Sizing):
         sampling = slots * self.shape.vocabulary * SAMPLING if self.generates(serve) else 0
         images = IMAGES if self.shape.has_vision and "--language-model-only" not in serve["extra_args"] else 0
         links = LINKS if self.card_count(serve) > 1 else 0
-        return max(activations, sampling) + images + links + GRAPHS
+        return activations + sampling + images + links + LIBRARIES
+
+    def outside(self, serve: Serving) -> int:
+        """Return the MiB that it takes of a card besides its share. vLLM itself leaves no room for those."""
+        graphed_requests = min(serve["slots"] or SLOT_COUNTS[-1], SLOT_COUNTS[0])
+        return int(CONTEXT + GRAPHS + graphed_requests * self.shape.layer_count // 16)
 
     def context(self, serve: Serving) -> int:
         return int(serve["max_context"] or min(self.longest_context, LEAST_CONTEXT))
@@ -109,13 +117,19 @@ class VllmSizing(Sizing):
         cache = math.ceil(self.cache(serve, self.context(serve)) / MIB)
         if serve["memory_share"]:
             cache = max(cache, cards * self.mib_of(serve["memory_share"]) - weights - work)
-        return Need(weights, cache, work + cards * OUTSIDE_SHARE)
+        return Need(weights, cache, work + cards * self.outside(serve))
 
     def mib_of(self, share: float) -> int:
         return int(share * self.card.memory)
 
+    def free_share(self, serve: Serving) -> float:
+        """Return the largest share that gpubox would choose on these cards."""
+        free = (self.card.free - self.outside(serve)) / self.card.memory
+        return max(LEAST_SHARE, min(USUAL_SHARE, math.floor(10_000 * free) / 10_000))
+
     def limit(self, serve: Serving) -> float:
-        on_each = min(self.card.free, self.mib_of(serve["memory_share"] or USUAL_SHARE) + OUTSIDE_SHARE)
+        share = serve["memory_share"] or self.free_share(serve)
+        on_each = min(self.card.free, self.mib_of(share) + self.outside(serve))
         return min(self.card_count(serve), len(serve["devices"])) * on_each
 
     def chosen(self, fit: Fit, quant: Quant) -> dict[str, Any]:
@@ -138,15 +152,13 @@ class VllmSizing(Sizing):
 
     def share(self, serve: Serving, quant: Quant) -> float:
         """Return the share of each card to take: what is free, but no more than all slots could fill."""
-        free = (self.card.free - OUTSIDE_SHARE) / self.card.memory
-        most = max(1, math.floor(1000 * min(USUAL_SHARE, free))) / 1000
         if self.uncertainty(serve):
-            return most
+            return self.free_share(serve)
         requests = serve["slots"] if self.generates(serve) else 2
         cache = requests * self.cache(serve, serve["max_context"] or self.longest_context)
         on_each = (self.weights(quant, serve) + cache) / self.card_count(serve) + self.work(serve)
         useful = math.ceil(1000 * 1.2 * on_each / MIB / self.card.memory) / 1000
-        return min(most, useful)
+        return min(self.free_share(serve), useful)
 
     def attention(self) -> str | None:
         """Name an attention back end for the cards on which vLLM would choose one that needs the CUDA toolkit."""

@@ -36,6 +36,7 @@ LIBRARIES = ranked(
 )
 
 NOISE = [
+    noise(r"\bWARNING \d\d-\d\d .*No module named", "an optional part of vLLM is absent"),
     noise(r"maximum context length is|VLLMValidationError|Error in preprocessing prompt inputs", "one request was refused"),
     noise(r"Error with model error=|The model `.*` does not exist", "one request named another model"),
     noise(r"destroy_process_group\(\) was not called|leaked (semaphore|shared_memory) objects", "clean-up at its end"),
@@ -56,7 +57,7 @@ FLAGS = [
     Signature(r"World size \(\d+\) is larger than", "there are fewer cards than serve.tensor_parallel and .pipeline_parallel need", "unset both"),
     Signature(r"invalid (tool call|reasoning) parser|[Pp]arser .*(could not locate|not found)", "the parser is unknown, or does not suit the model", "correct serve.tool_parser or serve.reasoning_parser, or set it to none"),
     Signature(r"Address already in use", "the port is taken", "free it, or change serve.port"),
-    Signature(r"error: (unrecognized arguments|argument --|ambiguous option)", "vLLM does not accept a flag", BAD_FLAGS_FIX),
+    Signature(r"error: (unrecognized arguments|argument --|ambiguous option)", "the engine does not accept a flag", BAD_FLAGS_FIX),
 ]
 
 SYMPTOMS = [
