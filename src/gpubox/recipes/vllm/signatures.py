@@ -61,7 +61,7 @@ FLAGS = [
 ]
 
 SYMPTOMS = [
-    symptom(r"EngineCore encountered (an issue|a fatal error)|Engine core proc .* died unexpectedly|EngineDeadError", "vLLM's core process died", "the lines before may say why; systemd starts it again"),
+    symptom(r"EngineCore encountered (an issue|a fatal error)|engine core exited unexpectedly|EngineDeadError", "vLLM's core process died", "the lines before may say why; systemd starts it again"),
     symptom(r"Engine core initialization failed|EngineCore failed to start", "vLLM's core process did not start", "the first error in its log is the cause: {inv} logs --lines 300"),
 ]
 # fmt: on
