@@ -11,6 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks.card_load import ANY_ANSWER
 from benchmarks.real_card import gpubox, memory_used, run
 from tests.lab import shapes
 
@@ -56,7 +57,7 @@ def at_the_edge(filler, settings, slots):
     assert "[gpu-memory]" in gpubox("provision", settings=settings, code=3)[0]["error"]["message"]
     filler.free(1)
     room = gpubox("fit", settings=settings)[0]["room"]
-    gpubox("provision", settings=settings)
+    gpubox("provision", *ANY_ANSWER, settings=settings)
     load = "--clients", str(slots), "--runs", "1", "--prompt-tokens", "400", "--output-tokens", "16"
     gpubox("bench", *load, settings=settings)
     filler.free(1)
@@ -71,7 +72,7 @@ def main():
             if not (path := Path(folder, f"{shape}.gguf")).exists():
                 shapes.write(path, *shapes.header(*shapes.SHAPES[shape]()))
             settings = [f"model.path={path}", "serve.devices=0", f"serve.max_context={context}"]
-            settings += [f"serve.slots={slots}", f"serve.cache_type={kind}"]
+            settings += [f"serve.slots={slots}", f"serve.cache_type={kind}", "serve.extra_args=-ub 512"]
             said = "too large for this card"
             if figures := at_the_edge(filler, settings, slots):
                 need, room, used = figures

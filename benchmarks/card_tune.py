@@ -5,46 +5,23 @@
 It serves as real_card does. The rivals are that release's program, started from here and timed as `bench` does.
 """
 
-import contextlib
 import itertools
 import statistics
-import subprocess
-import time
 
+from benchmarks import card_load
+from benchmarks.card_load import load_of
 from benchmarks.real_card import gpubox, run
-from gpubox.onhost.measure import bench
-from gpubox.onhost.server import engine_api
-from gpubox.onhost.server.running import Process
-from gpubox.recipes.llama_cpp.engine import LlamaEngine
 
-PROGRAM = "/var/lib/gpubox/card-check/releases/current/llama-server"
 CONTEXT, TURNS = 8192, 3
-USUAL = {"clients": 8, "prompt_tokens": 1024, "output_tokens": 256}
-SHORT, ALONE = USUAL | {"prompt_tokens": 32}, USUAL | {"clients": 1}
+USUAL, SHORT, ALONE = load_of(8), load_of(8, prompt_tokens=32), load_of(1)
 GRID = list(itertools.product((1, 2, 4, 8, 16), ((256, 2048), (512, 2048), (2048, 8192)), ("on", "off")))
-SERVER = {"request": LlamaEngine.request, "timed": {"ignore_eos": True}}
-PROCESS = Process([], "127.0.0.1", 18082, "any", [], [], network="", closed=False, socket="")
-
-
-@contextlib.contextmanager
-def serving(argv):
-    with subprocess.Popen(argv, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
-        try:
-            while engine_api.request(PROCESS, "/v1/models")[0] != 200:
-                assert server.poll() is None, f"it did not start: {argv}"
-                time.sleep(0.05)
-            yield
-        finally:
-            server.kill()
+ONE_SLOT = ["serve.slots=1", "serve.extra_args=--ubatch-size 512"]  # where the search starts
 
 
 def speeds(argv, loads, rounds):
     """Tokens a second under each load, on one fresh start."""
-    with serving(argv):
-        loads = [bench.sized(SERVER, PROCESS, load) for load in loads]
-        bench.one_round(SERVER, PROCESS, loads[0] | {"output_tokens": 16})
-        each = ([bench.one_round(SERVER, PROCESS, load)["tokens_per_second"] for _ in range(rounds)] for load in loads)
-        return [statistics.median(rates) for rates in each]
+    with card_load.rival(argv) as process:
+        return card_load.speeds(process, loads, rounds)
 
 
 def in_turns(commands, loads, rounds):
@@ -57,17 +34,17 @@ def in_turns(commands, loads, rounds):
 
 
 def goal(what, figures, ours, theirs, least):
-    ratio = figures[ours] / figures[theirs]
-    verdict = "met" if ratio >= least else "MISSED"
-    print(
-        f"{what}: {ours} {figures[ours]:.0f}, {theirs} {figures[theirs]:.0f}: {ratio:.2f}; {least} is {verdict}",
-        flush=True,
-    )
+    card_load.goal(f"{what}, {ours} against {theirs}", figures[ours], figures[theirs], least)
 
 
 def main():
     print(
-        *(step["detail"] for step in gpubox("provision")[0]["steps"] if step["name"] in ("driver", "model")), sep="; "
+        *(
+            step["detail"]
+            for step in gpubox("provision", settings=ONE_SLOT)[0]["steps"]
+            if step["name"] in ("driver", "model")
+        ),
+        sep="; ",
     )
     host, seconds = gpubox("tune", "--yes", *(f"--{name.replace('_', '-')}={value}" for name, value in USUAL.items()))
     found, status = host["tune"], gpubox("status")[0]["status"]
@@ -76,14 +53,12 @@ def main():
     )
     gpubox("stop")
 
-    start, best = [PROGRAM, "--model", status["model"]], found["best"].get("serve", {})
+    start, best = [card_load.installed_program(), "--model", status["model"]], found["best"].get("serve", {})
 
     def ours(slots, flags):
         return [
             *start,
             *status["flags"],
-            "--port",
-            str(PROCESS.port),
             "-c",
             str(CONTEXT * slots),
             "-np",
@@ -91,7 +66,7 @@ def main():
             *flags,
         ]
 
-    own = [*start, "--port", str(PROCESS.port), "-c"]  # left alone, it has four slots that share the context
+    own = [*start, "-c"]  # left alone, it has four slots that share the context
     (alone,) = in_turns({"untuned": ours(1, []), "its own": [*own, str(CONTEXT)]}, [ALONE], 3)
     goal("one client", alone, "untuned", "its own", 0.98)
 

@@ -1,6 +1,7 @@
-"""The llama-cpp recipe on a real NVIDIA card. It needs no lab, only Ubuntu 24.04 with a card and sudo:
+"""The llama-cpp or the vllm recipe on a real NVIDIA card. It needs no lab, only Ubuntu 24.04 with a card and sudo:
 
     .venv/bin/python -m benchmarks.real_card --host BOX --model OWNER/NAME-GGUF:QUANT [more of gpubox's flags]
+    .venv/bin/python -m benchmarks.real_card --host BOX --recipe vllm --model OWNER/NAME
 
 It serves as the instance card-check, on port 18081, beside whatever the box has. That is uninstalled at the end, and
 its build and model are kept. `--host local` is the machine where it is typed.
@@ -14,7 +15,9 @@ import time
 
 from tests.lab.clients import answers, status_with_no_key
 
-OWN = ["instance=card-check", "serve.port=18081", "source.dir=~/card-check"]
+OWN = ["instance=card-check", "serve.port=18081"]
+IS_VLLM = "vllm" in sys.argv
+OWN += [] if IS_VLLM else ["source.dir=~/card-check"]
 VERBOSE = "serve.extra_args=-lv 4"  # only then does the log say where the layers are
 
 
@@ -58,8 +61,8 @@ def main():
     idle = memory_used()
     host, seconds = gpubox("provision")
     steps = {step["name"]: step for step in host["steps"]}
-    print(f"{steps['driver']['detail']}; {steps['cuda']['detail']}; {steps['model']['detail']}")
-    print(f"provision took {seconds:.0f} s, of which the build took {steps['build']['seconds']:.0f} s")
+    print(*(f"{name}, {step['seconds']:.0f} s: {step['detail']}" for name, step in steps.items()), sep="\n")
+    print(f"provision took {seconds:.0f} s")
     check("it answers", "Paris" in host["server"]["answer"], steps["verify"]["detail"])
     check_clients(host["server"])
     check("it holds memory on the card", (used := memory_used() - idle) > 0, f"{used} MiB")
@@ -68,7 +71,11 @@ def main():
     check("a re-run changes nothing", {step["status"] for step in host["steps"]} == {"ok"}, f"{seconds:.2f} s")
     speed = gpubox("bench")[0]["bench"]
     print("tokens/s: prompt {prompt_tokens_per_second:.0f}, decode {decode_tokens_per_second:.0f}".format(**speed))
+    if not IS_VLLM:
+        check_layers()
 
+
+def check_layers():
     error = gpubox("provision", settings=["serve.environment.CUDA_VISIBLE_DEVICES=-1"], code=1)[0]["error"]
     said = " / ".join([*error["message"].splitlines(), *error["evidence"]])
     check("a hidden card fails the change", "no GPU is visible" in said and "is back, and answers" in said, said)
