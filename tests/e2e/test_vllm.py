@@ -4,9 +4,12 @@ import functools
 import json
 
 import openai
+import yaml
 
+from gpubox.recipes.vllm.engine import PROGRESS
 from tests.cli import REAL
 from tests.e2e.box import HOME, as_flags
+from tests.e2e.test_health import age_the_stall, ask_aside, look
 from tests.e2e.test_preflight import NO_DRIVER, cards
 from tests.lab import clients, images, llama, vllm
 from tests.lab.content import Bytes
@@ -46,9 +49,10 @@ def host_of(box, task, *args, code=0):
     return box.direct(task, "--json", *args, wait=False).wait(code, seconds=LONG).host
 
 
-def flag(box, name, unit="vllm"):
-    argv = box.run(f"cat /proc/{box.show('MainPID', unit)}/cmdline").split("\0")
-    return argv[argv.index(name) + 1]
+def flag(box, name, before=False):
+    """The word after this one in the running server's command, or the one before it."""
+    argv = box.run(f"cat /proc/{box.show('MainPID', 'vllm')}/cmdline").split("\0")
+    return argv[argv.index(name) + (-1 if before else 1)]
 
 
 def core_of(box):
@@ -89,6 +93,11 @@ def test_a_safetensors_repository_from_one_command_to_daily_use(bare, world):
     timed = run("bench", "--clients", "2", "--runs", "1", "--prompt-tokens", "64", "--output-tokens", "8")["bench"]
     assert (timed["output_tokens"], len(timed["samples"])) == (8, 2)
     check_frozen_and_dead_core(bare)
+    check_stalled_core(bare)
+    exported = run("export")["entry"]
+    assert (exported["model"]["repo"], exported["serve"]["slots"]) == (CHAT, 256)
+    (bare.folder / "export.yml").write_text(yaml.safe_dump({"hosts": {"box": exported}}))
+    assert bare.direct("provision", "--json", "--inventory", bare.folder / "export.yml", "--host", "box").busy == []
 
     error = run("provision", "--set", "serve.max_context=9000", code=1)["error"]
     assert "longer than the model was trained for" in error["message"] and "is back, and answers" in error["message"]
@@ -172,6 +181,24 @@ def check_frozen_and_dead_core(box):
     assert box.show("ExecMainStatus", "vllm") == "0"
     assert "core process died" in box.direct("doctor", code=None).text
     until(lambda: box.show("InvocationID", "vllm") not in ("", first) and is_well(box), LONG, "its restart")
+
+
+def check_stalled_core(box):
+    """A core that hangs in a kernel is not stopped by a signal. A frozen control group is the nearest to that."""
+    first = box.show("InvocationID", "vllm")
+    progress = f"curl -gs --unix-socket /run/gpubox/vllm.sock 'http://vllm{PROGRESS}'"
+    idle = box.run(progress)
+    assert box.run(progress) == idle and box.direct("chat", clients.QUESTION).out and box.run(progress) != idle
+    group = "/sys/fs/cgroup/hung"
+    box.run(f"mkdir {group}; echo {core_of(box)} > {group}/cgroup.procs; echo 1 > {group}/cgroup.freeze")
+    ask_aside(box, {"messages": [{"role": "user", "content": "Hello"}]}, "vllm")
+    look(box, "vllm")
+    assert box.show("InvocationID", "vllm") == first
+    age_the_stall(box, "vllm")
+    look(box, "vllm")
+    box.run(f"echo 1 > {group}/cgroup.kill")
+    assert box.journal_count("restarted vllm.service.*has moved none") and box.show("InvocationID", "vllm") != first
+    until(lambda: is_well(box), LONG, "its restart")
 
 
 def test_cards_that_vllm_cannot_use_and_a_model_too_large_are_refused_before_any_download(bare, world):

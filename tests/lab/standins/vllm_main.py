@@ -108,5 +108,5 @@ steps = 0
 threading.Thread(target=ThreadingHTTPServer((args.host, args.port), Api).serve_forever, daemon=True).start()
 print("INFO:     Application startup complete.", flush=True)
 core.wait()
-print("ERROR [core_client.py:1] Engine core proc EngineCore died unexpectedly, shutting down client.", flush=True)
+print("WARNING [core_client.py:702] [shutdown] MPClient: engine core exited unexpectedly; starting cleanup", flush=True)
 os._exit(0)
