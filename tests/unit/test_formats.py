@@ -83,7 +83,8 @@ def test_format_1_of_a_verified_model(tmp_path):
     known = {str(path): {"signature": files.signature(path), "hash": HASH}}
     copy = {"content": "93cb98aff401", "repo": "a/b", "revision": "main", "file": "m.ninfer", "files": known}
     files.store(stamp, {"asked": {}, "copies": {str(path): copy}})
-    wanted = {"repo": "a/b", "revision": "main", "file": "m.ninfer", "gguf": None, "size": 3, "sha256": HASH}
+    wanted = {"gguf": None, "safetensors": None}
+    wanted |= {"repo": "a/b", "revision": "main", "file": "m.ninfer", "size": 3, "sha256": HASH}
     assert model.inspect(str(stamp), wanted, str(path))["verified"]
 
 

@@ -34,9 +34,10 @@ def run(tmp_path):
     [
         ("render", {"ninfer"}),
         ("render --recipe paddleocr-vl", {"paddleocr_vl"}),
-        ("render --model a/b", {"llama_cpp"}),
-        ("provision --host 127.0.0.1:1 --model a/b", {"llama_cpp"}),
-        ("--help", {"ninfer", "paddleocr_vl", "llama_cpp"}),
+        ("render --model a/b-GGUF", {"llama_cpp"}),
+        ("render --model a/b", {"llama_cpp", "vllm"}),
+        ("provision --host 127.0.0.1:1 --model a/b:Q4_0", {"llama_cpp"}),
+        ("--help", {"ninfer", "paddleocr_vl", "llama_cpp", "vllm"}),
     ],
 )
 def test_a_run_imports_only_the_recipes_that_it_names(tmp_path, args, imported):

@@ -7,7 +7,7 @@ import pytest
 from gpubox.onhost.monitor import alert_changes, watchdog
 from gpubox.onhost.system import gpu_metrics
 
-SERVER = {"unit": "none", "state": "/nowhere", "ready": "/", "dying": ""}
+SERVER = {"unit": "none", "state": "/nowhere", "ready": "/", "dying": "", "shows_all_progress": False}
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,6 @@
 """Which servers a command means, as far as the inventory tells."""
 
-import re
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -14,29 +12,7 @@ from gpubox.registry import RECIPES
 from gpubox.settings.inventory import Entry, Layer
 
 Check = Callable[[Entry[Recipe]], None]  # it refuses an entry that the task cannot use
-OF_ANOTHER_RECIPE = "unknown key|it means the recipe"  # such an error says little if the other reading has one too
 NOT_ASKED = "this task does not connect, so it uses the defaults. See what the host remembers with {inv} export"
-
-
-class Reading(NamedTuple):
-    """One way to take the command line, and the entries that it gives for a host."""
-
-    wish: Wish
-    entries: list[Entry[Recipe]]
-
-
-def readings(wish: Wish, name: str, check: Check) -> list[Reading]:
-    """Return the readings that suit this host's settings. There are two if only the model's files can decide."""
-    found = []
-    failures = []
-    for each in wish.readings():
-        try:
-            found.append(Reading(each, before_connecting(each, name, check)))
-        except Failure as failure:
-            failures.append(failure)
-    if not found:
-        raise min(failures, key=lambda failure: bool(re.search(OF_ANOTHER_RECIPE, failure.message)))
-    return found
 
 
 def before_connecting(wish: Wish, name: str, check: Check) -> list[Entry[Recipe]]:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from gpubox.onhost.runtime.errors import INTERRUPTED, USAGE, Failure
-from gpubox.operations import by_inventory
+from gpubox.operations import by_inventory, readings
 from gpubox.operations.scope import Scope
 from gpubox.operations.wish import Wish
 from gpubox.recipe import Recipe
@@ -174,26 +174,31 @@ class Request(Flags):
         self.resolve = functools.partial(self.resolved, wish, check)
         return entries
 
-    def first_reading(self, wish: Wish, name: str, check: by_inventory.Check) -> by_inventory.Reading:
+    def first_reading(self, wish: Wish, name: str, check: by_inventory.Check) -> readings.Reading:
         """Return how to take the command line until the host is connected, or for good if it will not be."""
-        first, *others = by_inventory.readings(wish, name, check)
-        if not (others and wish.scope is Scope.OFFLINE):
-            return first
+        found = readings.of_host(wish, name, check)
+        usable = readings.with_entries(found)
+        if len(found) == 1 or wish.scope is not Scope.OFFLINE:
+            return usable
+        as_gguf, as_safetensors = found
         if not self.asks_hub:
-            first.entries[0].warnings.append(TAKEN_AS_GGUF)
-            return first
-        from gpubox.operations import model_format
+            as_gguf.checked().entries[0].warnings.append(TAKEN_AS_GGUF)
+            return as_gguf
+        from gpubox.operations.model_format import is_safetensors_at_hub
 
-        return model_format.from_controller(first, others[0], self.secrets, functools.partial(self.console.show, ""))
+        is_safetensors = is_safetensors_at_hub(usable, self.secrets, functools.partial(self.console.show, ""))
+        return (as_safetensors if is_safetensors else as_gguf).checked()
 
-    def final_reading(
-        self, wish: Wish, name: str, check: by_inventory.Check, session: "Session"
-    ) -> by_inventory.Reading:
-        from gpubox.operations import model_format
+    def final_reading(self, wish: Wish, name: str, check: by_inventory.Check, session: "Session") -> readings.Reading:
+        from gpubox.operations.model_format import is_safetensors_for_host
         from gpubox.runner.via import DIRECT
 
-        first, *others = by_inventory.readings(wish, name, check)
-        return model_format.on_host(first, others[0], session, self.via or DIRECT) if others else first
+        found = readings.of_host(wish, name, check)
+        if len(found) == 1:
+            return found[0]
+        as_gguf, as_safetensors = found
+        is_safetensors = is_safetensors_for_host(readings.with_entries(found), session, self.via or DIRECT)
+        return (as_safetensors if is_safetensors else as_gguf).checked()
 
     def take(self, entry: Entry[Recipe]) -> None:
         self.secrets.learn(entry.given)
@@ -205,7 +210,9 @@ class Request(Flags):
     ) -> list[tuple[Entry[Recipe], bool]]:
         wish, *other_readings = wish.readings()
         if other_readings:
-            wish, (entry, *_) = self.final_reading(wish, entry.name, check, session)
+            reading = self.final_reading(wish, entry.name, check, session)
+            wish = reading.wish
+            entry = reading.entries[0]
         if not entry.is_provisional or wish.scope is Scope.ANY:
             return [(entry, False)]
         from gpubox.operations import by_host

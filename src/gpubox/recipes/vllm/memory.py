@@ -17,10 +17,10 @@ MIB = 1 << 20
 CONTEXT = 800  # CUDA's context, and the kernels that the first requests load
 GRAPHS = 200  # the least for CUDA graphs, which grow with the slots and the layers
 # On each card, inside the share:
-LIBRARIES = 256 * MIB
+LIBRARIES = 512 * MIB  # their own buffers, and tables of positions
 LINKS = 500 * MIB  # NCCL's buffers, with several cards
 IMAGES = 2048 * MIB  # an allowance for a vision encoder's work
-SAMPLING = 10  # bytes for each request and each token of the vocabulary
+SAMPLING = 20  # bytes for each request and each token of the vocabulary
 
 USUAL_SHARE = 0.92  # vLLM's own default
 LEAST_SHARE = 0.001
@@ -100,7 +100,7 @@ class VllmSizing(Sizing):
         sampling = slots * self.shape.vocabulary * SAMPLING if self.generates(serve) else 0
         images = IMAGES if self.shape.has_vision and "--language-model-only" not in serve["extra_args"] else 0
         links = LINKS if self.card_count(serve) > 1 else 0
-        return activations + sampling + images + links + LIBRARIES
+        return max(activations, sampling) + images + links + LIBRARIES
 
     def outside(self, serve: Serving) -> int:
         """Return the MiB that it takes of a card besides its share. vLLM itself leaves no room for those."""

@@ -70,7 +70,7 @@ class Shape:
     def activations(self, tensor_parallel: int) -> int:
         """Return the values that one token takes on a card while it is computed."""
         experts = self.number("num_experts_per_tok") * (self.number("moe_intermediate_size") or self.feed_forward)
-        return 4 * self.width + 3 * max(self.feed_forward, experts) // tensor_parallel
+        return 6 * self.width + 3 * max(self.feed_forward, experts) // tensor_parallel
 
     def splits_over(self, cards: int) -> bool:
         """Whether each layer can be split over this many cards."""

@@ -16,7 +16,6 @@ MEMORY = ranked(
     Signature(r"No available memory for the cache blocks|Cannot auto-fit max_model_len", "the weights leave no GPU memory for the cache", f"raise serve.memory_share, or {SMALLER}"),
     Signature(r"larger than the available KV cache memory", "the context does not fit in GPU memory", "lower serve.max_context, or unset it to take the longest that fits"),
     Signature(r"exceeds available Mamba cache blocks", "the slots' states do not fit in GPU memory", "lower serve.slots"),
-    Signature(r"CUDA out of memory|torch\.OutOfMemoryError", "the model does not fit in GPU memory", SMALLER),
 )
 
 DRIVER = ranked(
@@ -27,7 +26,6 @@ DRIVER = ranked(
 
 LIBRARIES = ranked(
     Rank.LIBRARY,
-    Signature(r"no kernel image is available", "this vLLM has no kernels for the card", USE_GGUF),
     Signature(r"Could not find nvcc", "vLLM chose kernels that it must compile with the CUDA toolkit", "set serve.attention=TRITON_ATTN, or install the toolkit"),
     Signature(r"Failed to find C compiler", "Triton finds no C compiler", "{inv} tools"),
     Signature(r"Python\.h: No such file", "Triton needs the headers of python.interpreter", "install them, as with python3-dev, or unset python.interpreter"),

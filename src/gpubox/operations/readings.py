@@ -1,0 +1,44 @@
+"""The ways to take a command line whose --model does not show whether it is GGUF or safetensors."""
+
+import re
+from typing import NamedTuple
+
+from gpubox.onhost.runtime.errors import Failure
+from gpubox.operations.by_inventory import Check, before_connecting
+from gpubox.operations.wish import Wish
+from gpubox.recipe import Recipe
+from gpubox.settings.inventory import Entry
+
+MEANT_FOR_THE_OTHER = (
+    "unknown key|it means the recipe|has no step"  # errors that show which recipe the user has in mind
+)
+
+
+class Reading(NamedTuple):
+    wish: Wish
+    entries: list[Entry[Recipe]]
+    failure: Failure | None = None  # what is wrong with the settings, if this reading turns out to be the right one
+
+    def checked(self) -> "Reading":
+        if self.failure:
+            raise self.failure
+        return self
+
+
+def of_host(wish: Wish, name: str, check: Check) -> list[Reading]:
+    """Return the one reading, or else that as GGUF and that as safetensors. One at least has entries."""
+    found = []
+    for each in wish.readings():
+        try:
+            found.append(Reading(each, before_connecting(each, name, check)))
+        except Failure as failure:
+            found.append(Reading(each, [], failure))
+    likely = [each for each in found if not (each.failure and re.search(MEANT_FOR_THE_OTHER, each.failure.message))]
+    if any(each.entries for each in likely):
+        return likely
+    return [(likely or found)[0].checked()]
+
+
+def with_entries(readings: list[Reading]) -> Reading:
+    """Return one that says how to reach the host and the hub."""
+    return next(each for each in readings if each.entries)
