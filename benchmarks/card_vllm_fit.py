@@ -15,10 +15,8 @@ from benchmarks import zeros
 from benchmarks.card_fit import Filler
 from benchmarks.card_load import ANY_ANSWER
 from benchmarks.real_card import gpubox, memory_used, run
-from tests.lab.vllm import LLAMA_8B
+from tests.lab.vllm import LLAMA_3B, LLAMA_8B
 
-LLAMA_3B = LLAMA_8B | {"num_hidden_layers": 28, "hidden_size": 3072, "intermediate_size": 8192}
-LLAMA_3B |= {"num_attention_heads": 24}
 # Shape, context and slots.
 CASES = [(LLAMA_3B, 32768, 256), (LLAMA_8B, 4096, 8), (LLAMA_8B, 65536, 64)]
 FIGURES = r"GPU KV cache size|Actual usage is"

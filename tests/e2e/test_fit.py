@@ -63,12 +63,12 @@ def test_twenty_quants_cost_one_header_and_the_command_names_the_largest_that_fi
     assert 15 * MIB < len(read.header) < world.sent(world.address) < 40e6
     assert {request.url.rpartition("/")[2] for request in world.seen("/resolve/")} == {"m-Q4_K_M.gguf"}
     assert [row["size"] for row in rows] == [file.size for file in (read, *others.values())]
-    assert list(rows[0]) == "quant size weights cache overhead max_context fits".split()
+    assert list(rows[0]) == "quant size weights cache overhead max_context slots fits".split()
     assert [row["quant"] for row in rows if row["fits"]] == ["Q4_K_M", "Q9_X", "Q10_X", "Q11_X"]
     assert all(row["fits"] == (row["max_context"] >= 8192) for row in rows)
 
     shown = on_paper(world, "a/b", settings={"serve.slots": 2}).out.splitlines()
-    assert shown[2].split() == "Q4_K_M 4.5 GB 4027 MiB 2048 MiB 968 MiB 11776 fits".split()
+    assert shown[2].split() == "Q4_K_M 4.5 GB 4027 MiB 2048 MiB 968 MiB 11776 2 fits".split()
     sets = ["--set", f"model.endpoints=http://{world.address}", "--set", "serve.slots=2"]
     assert shlex.split(shown[-1]) == ["gpubox", "provision", "--host", "HOST", "--model", "a/b:Q9_X", *sets]
     seeing = on_paper(world, "a/b", "--json", settings={"model.mmproj": "mmproj-F16.gguf"}).json["fit"]

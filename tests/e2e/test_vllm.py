@@ -9,11 +9,12 @@ import yaml
 from gpubox.recipes.vllm.engine import PROGRESS
 from tests.cli import REAL
 from tests.e2e.box import HOME, as_flags
+from tests.e2e.test_fit import on_paper
 from tests.e2e.test_health import age_the_stall, ask_aside, look
 from tests.e2e.test_preflight import NO_DRIVER, cards
 from tests.lab import clients, images, llama, vllm
 from tests.lab.content import Bytes
-from tests.lab.hollow import Hollow
+from tests.lab.hollow import Hollow, hollow
 from tests.lab.lab import sha256
 from tests.lab.system import until
 
@@ -107,7 +108,26 @@ def test_a_safetensors_repository_from_one_command_to_daily_use(bare, world):
     assert [len(each.embedding) for each in vectors] == [384, 384] and vectors[0].embedding != vectors[1].embedding
     assert bare.run(f"ls {HOME}/vllm-server/environments").count("env-") == 1
     if REAL:
+        check_reranker(bare, client)
         check_tool_calls_and_reasoning(bare, needed, client)
+        check_rollback_and_tune(bare)
+
+
+def check_reranker(box, client):
+    box.world.publish("lab/Reranker", vllm.real_repository(llama.RERANKER))
+    host_of(box, "provision", "--add", "--model", "lab/Reranker", *as_flags(vllm.ON_CPU))
+    asked = {"query": clients.QUESTION, "documents": ["Bananas are yellow.", "Paris is the capital of France."]}
+    assert client.post("/rerank", body=asked, cast_to=object)["results"][0]["index"] == 1
+    host_of(box, "uninstall", "--instance", "reranker")
+
+
+def check_rollback_and_tune(box):
+    host_of(box, "rollback", "--instance", "vllm")
+    assert flag(box, "--served-model-name") == "SmolLM2"
+    load = "--clients 2 --prompt-tokens 64 --output-tokens 8 --minutes 12".split()
+    trials = host_of(box, "tune", "--yes", "--instance", "vllm", *load)["tune"]["trials"]
+    assert len({str(trial["settings"]) for trial in trials if trial["tokens_per_second"]}) > 1
+    assert not any(trial["error"] for trial in trials)
 
 
 def check_tool_calls_and_reasoning(box, files, client):
@@ -195,6 +215,7 @@ def check_stalled_core(box):
     look(box, "vllm")
     assert box.show("InvocationID", "vllm") == first
     age_the_stall(box, "vllm")
+    look(box, "vllm")  # its own request gets no turn either
     look(box, "vllm")
     box.run(f"echo 1 > {group}/cgroup.kill")
     assert box.journal_count("restarted vllm.service.*has moved none") and box.show("InvocationID", "vllm") != first
@@ -220,3 +241,22 @@ def test_cards_that_vllm_cannot_use_and_a_model_too_large_are_refused_before_any
     bare.run(f"{cards(RTX_3090.replace('0x2204', '0x1db1'))}; {NO_DRIVER}")
     assert "by their PCI ids" in refusal()
     assert not world.seen("safetensors") and not world.seen("github.com")
+
+
+def test_the_models_files_choose_the_engine_and_settings_are_held_to_that_one(bare, world):
+    bare.run(f"{cards(RTX_3090)}; mkdir /models; echo '{json.dumps(vllm.SMALL)}' > /models/config.json")
+    bare.run("touch /models/model.safetensors")
+    world.publish("a/tensors", vllm.repository(vllm.SMALL))
+    world.publish("a/both", {**vllm.repository(vllm.SMALL), "m-Q4_0.gguf": hollow("llama_8b")})
+
+    def planned(model, *flags):
+        return {step["name"] for step in host_of(bare, "provision", "--dry-run", "--model", model, *flags)["steps"]}
+
+    assert "packages" in planned("a/tensors") & planned("/models") & planned("a/both", "--recipe", "vllm")
+    assert "build" in planned("a/both")
+    assert "packages" in bare.inv("provision", "--dry-run", "--model", "a/tensors").statuses
+    only_for_vllm = "--set", "serve.cache_type=fp8"
+    assert "packages" in planned("a/tensors", *only_for_vllm)
+    assert "q8_0" in bare.direct("provision", "--dry-run", "--model", "a/both", *only_for_vllm, code=2).err
+    assert "--recipe vllm" in bare.direct("fit", "--recipe", "llama-cpp", "--model", "a/tensors", code=1).err
+    assert on_paper(world, "a/tensors", "--json").json["fit"][0]["quant"] == "bfloat16"

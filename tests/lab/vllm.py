@@ -40,10 +40,13 @@ LLAMA_8B = {
     "rope_theta": 500000.0,
     "dtype": "bfloat16",
 }
+LLAMA_3B = LLAMA_8B | {"num_hidden_layers": 28, "hidden_size": 3072, "intermediate_size": 8192}
+LLAMA_3B |= {"num_attention_heads": 24}
 LLAMA_8B_BYTES = 16_060_556_376
 UNNEEDED = ["README.md", "pytorch_model.bin", "onnx/model.onnx", "original/consolidated.00.pth", "modeling.py"]
 REAL_FILES = {
     llama.WEIGHTS: "config.json generation_config.json tokenizer.json tokenizer_config.json model.safetensors",
+    llama.RERANKER: "config.json tokenizer.json tokenizer_config.json model.safetensors",
     llama.EMBEDDER: "config.json modules.json sentence_bert_config.json 1_Pooling/config.json tokenizer.json "
     "tokenizer_config.json model.safetensors",
 }

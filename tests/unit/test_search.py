@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 from gpubox.engine.tuning import Workload, with_option
 from gpubox.onhost.measure import search
 from gpubox.operations.bench import p95
-from gpubox.recipes.llama_cpp.memory import FLASH, MICROBATCH
+from gpubox.recipes.llama_cpp.memory import FLASH, MICROBATCH, SPLIT
 from gpubox.recipes.llama_cpp.settings import LlamaServe
 from gpubox.recipes.llama_cpp.tuning import tuning
 from gpubox.recipes.ninfer.engine import NinferEngine
@@ -71,6 +71,12 @@ def test_an_option_replaces_a_flag_in_any_spelling_and_keeps_the_others():
         "slots": 2,
         "extra_args": ["--temp", "0", "--ubatch-size", "8", "--flash-attn", "off"],
     }
+
+
+def test_no_split_mode_is_tried_that_the_pinned_cuda_back_end_lacks():
+    serve = asdict(LlamaServe(devices=[0, 1]))
+    options = [option for knob in tuning(Workload(serve, 8, False, cores=8)).knobs for option in knob.options]
+    assert [option[SPLIT] for option in options if SPLIT in option] == ["tensor"]
 
 
 def varied(tuning):

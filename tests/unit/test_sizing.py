@@ -5,7 +5,7 @@ import functools
 import pytest
 from msgspec.structs import asdict
 
-from gpubox.engine.sizing import Fit
+from gpubox.engine.sizing import Card, Fit
 from gpubox.onhost.artifacts import model_info
 from gpubox.onhost.net import gguf_header
 from gpubox.onhost.runtime.errors import Failure
@@ -116,3 +116,32 @@ def test_cards_as_people_type_them():
 )
 def test_what_the_server_holds(ours, users, held):
     assert gpus.held_by(ours, [[str(pid), "name", str(memory)] for pid, memory in users], [{"used": 100}]) == held
+
+
+@pytest.mark.parametrize(
+    "room, serve, slots, has_large_batch",
+    [
+        (140_000, {}, 8, True),
+        (13_300, {}, 8, False),
+        (9_000, {}, 3, True),
+        (5_000, {}, 1, False),
+        (140_000, {"slots": 2}, 2, True),
+        (140_000, {"extra_args": ["-ub", "256"]}, 8, False),
+        (140_000, {"devices": [0, 1]}, 8, False),
+        (140_000, {"devices": []}, 1, False),
+        (14_000, {"extra_args": ["--lora", "a"]}, 4, True),
+    ],
+)
+def test_the_slots_and_the_batch_that_are_chosen(room, serve, slots, has_large_batch):
+    fit = Fit(LlamaSizing(surveyed("llama_8b")), SERVE | serve, room)
+    chosen = fit.sizing.chosen(fit, fit.selected)
+    assert (chosen["slots"], "--batch-size" in chosen.get("extra_args", [])) == (slots, has_large_batch)
+
+
+@pytest.mark.parametrize(
+    "memory, capability, said", [(32, 7.0, False), (16, 8.6, False), (40, 8.0, True), (40, 0, True)]
+)
+def test_vllm_is_advised_where_it_would_hold_the_unquantised_model(memory, capability, said):
+    card = Card(memory << 10, memory << 10, capability)
+    fit = Fit(LlamaSizing(surveyed("llama_8b"), card), SERVE, card.free)
+    assert ("vLLM" in fit.sizing.advice(fit)) == said
