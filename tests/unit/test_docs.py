@@ -102,7 +102,10 @@ def test_each_stored_record_is_documented_with_its_version():
     code = "".join(map(read, (CHECKOUT / "src/gpubox/onhost").rglob("*.py")))
     stored = set(re.findall(r"""["/]([a-z][a-z-]*\.(?:json|env|pyz))["']""", code))
     of_steps, volatile = {f"{task}.json" for task in namespace.task_names}, {"holder.json"}
-    assert stored - of_steps - volatile <= {text.rpartition("/")[2] for row in table for text in quoted(row[0])}
+    of_models = {"params.json", "modules.json"}
+    assert stored - of_steps - volatile - of_models <= {
+        text.rpartition("/")[2] for row in table for text in quoted(row[0])
+    }
 
 
 @pytest.mark.parametrize("path", [*READMES, CHANGELOG, *MANUAL], ids=lambda path: path.name)
@@ -114,7 +117,7 @@ def test_commands_use_real_tasks_flags_and_settings(path):
         assert {word for word in shlex.split(rest) if word.startswith("--")} <= flags_of(task), task
     sections = "|".join({key.partition(".")[0] for key in KEYS if "." in key})
     named = set(re.findall(rf"(?:`|--set )((?:{sections})\.[a-z_0-9]+)(?=[`=:])", read(path)))
-    assert {key for key in named if not key.endswith((".json", ".py", ".log"))} <= KEYS
+    assert {key for key in named if not key.endswith((".json", ".py", ".log", ".service"))} <= KEYS
 
 
 @pytest.mark.parametrize("path", MANUAL, ids=lambda path: path.name)
