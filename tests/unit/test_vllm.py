@@ -137,6 +137,19 @@ def test_the_task_and_the_context(config, files, task, context):
     assert (traits["task"], traits["context"]) == (task, context)
 
 
+def test_what_gemma_3_leaves_out_of_its_configuration_is_filled_in():
+    text = {"model_type": "gemma3_text", "hidden_size": 2560, "num_hidden_layers": 34, "sliding_window": 1024}
+    fit = fit_of({"model_type": "gemma3", "text_config": text}, 1, RTX_3090, max_context=65536)
+    assert fit.sizing.longest_context == 131072
+    assert fit.need.cache == (5 * 65536 + 29 * (1024 + 2048)) * 2 * 4 * 256 * 2 / MIB
+
+
+def test_mistrals_own_format_takes_its_context_from_the_other_and_has_its_own_parser():
+    files = {"params.json": '{"dim": 576, "n_kv_heads": 3}', "consolidated.safetensors": ""}
+    traits = traits_of(SMALL, **files, **{"chat_template.jinja": "[INST]"})
+    assert (traits["context"], parsers.tool_parser(traits)) == (8192, "mistral")
+
+
 SHARDS = "model-00001-of-00002.safetensors model-00002-of-00002.safetensors"
 INDEX = "model.safetensors.index.json"
 
@@ -146,7 +159,7 @@ INDEX = "model.safetensors.index.json"
     [
         ("config.json tokenizer.json model.safetensors", "pytorch_model.bin onnx/model.onnx a.py adapter.safetensors"),
         (f"config.json chat_template.jinja {INDEX} {SHARDS}", "old-00001.safetensors pytorch_model.bin.index.json"),
-        ("params.json tekken.json consolidated.safetensors", f"config.json {INDEX} {SHARDS}"),
+        ("params.json config.json tekken.json consolidated.safetensors", f"{INDEX} {SHARDS}"),
         (
             "config.json modules.json 1_Pooling/config.json vocab.txt model.safetensors",
             "original/params.json README.md",

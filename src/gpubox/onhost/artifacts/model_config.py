@@ -16,13 +16,28 @@ from .model_traits import Task, Traits
 LANGUAGE_MODEL_KEYS = ("text_config", "llm_config", "language_config")  # of a model that also sees or hears
 CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
 ENCODERS = r"bert|mpnet|electra|^new$"  # of model types
+# Transformers' own values, for a model type whose published files leave them out.
+DEFAULTS = {
+    "gemma3_text": {
+        "num_attention_heads": 8,
+        "num_key_value_heads": 4,
+        "head_dim": 256,
+        "vocab_size": 262208,
+        "max_position_embeddings": 131072,
+        "sliding_window_pattern": 6,
+    }
+}
 
 
 def traits_of(name: str, paths: list[str], read: ReadText) -> Traits:
     """Describe the repository or the folder of this name, which has these files."""
-    outer = json_object(safetensors.config_among(name, paths), read)
+    own_file = safetensors.config_among(name, paths)
+    outer = json_object(safetensors.CONFIG, read) if safetensors.CONFIG in paths else {}
     inner: dict[str, Any] = next((outer[key] for key in LANGUAGE_MODEL_KEYS if isinstance(outer.get(key), dict)), {})
     config = {**outer, **inner}
+    if own_file == safetensors.MISTRAL_CONFIG:
+        config.update(json_object(own_file, read))
+    config = {**DEFAULTS.get(str(config.get("model_type")), {}), **config}
     is_encoder = bool(re.search(ENCODERS, str(config.get("model_type"))))
     task: Task = "chat"
     if "ForSequenceClassification" in str(outer.get("architectures")):

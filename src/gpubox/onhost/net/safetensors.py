@@ -30,7 +30,7 @@ def choose(repo: str, listing: list[Item], choice: Choice, read: ReadText) -> li
     items = {item["path"]: item for item in listing}
     config = config_among(repo, list(items))
     weights = weights_among(repo, list(items), "consolidated" if config == MISTRAL_CONFIG else "model", read)
-    companions = [path for path in items if re.fullmatch(COMPANIONS, path) and path not in (CONFIG, MISTRAL_CONFIG)]
+    companions = [path for path in items if re.fullmatch(COMPANIONS, path) and path not in (config, MISTRAL_CONFIG)]
     code = [path for path in items if choice["with_code"] and re.fullmatch(CODE, path)]
     return [items[path] for path in (config, *companions, *code, *weights)]
 

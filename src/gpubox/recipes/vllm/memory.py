@@ -27,6 +27,7 @@ LEAST_SHARE = 0.001
 SLOT_COUNTS = (256, 128, 64, 32, 16, 8)
 USUAL_REQUEST = 1024  # tokens of cache that a slot must have to be worth its memory
 LEAST_CONTEXT = 4096
+UNKNOWN_CONTEXT = 1 << 20  # for a model that does not say
 LARGE_CARD = 70 * 1024  # MiB, from which vLLM's batch is larger
 NO_FLOAT16 = ("gemma2", "gemma3", "gemma3_text", "plamo2", "glm4")  # these take float32 on a card without bfloat16
 BATCH = Flag("batch", "--max-num-batched-tokens")
@@ -43,7 +44,7 @@ class VllmSizing(Sizing):
 
     @property
     def longest_context(self) -> int:
-        return self.traits["context"] or 2048
+        return self.traits["context"] or UNKNOWN_CONTEXT
 
     def generates(self, serve: Serving) -> bool:
         return bool((serve["task"] or self.traits["task"]) == "chat")

@@ -29,7 +29,7 @@ THINKS_UNLESS_TOLD = r"enable_thinking is defined and (not enable_thinking|enabl
 
 
 def tool_parser(traits: Traits) -> str | None:
-    if "n_heads" in traits["config"] and not traits["template"]:  # Mistral's own format, which has no template
+    if traits["config"].keys() >= {"dim", "n_kv_heads"}:  # Mistral's own format, for which vLLM uses no template
         return "mistral"
     return next((name for marks, name in TOOL_PARSERS if all(mark in traits["template"] for mark in marks)), None)
 
