@@ -113,7 +113,24 @@ def test_what_changes_the_memory():
         < need({"full_attention_interval": 4}, slots=8).cache
         < need({"full_attention_interval": 4}, slots=64).cache
     )
-    assert [chosen(fit_of(SMALL, 1, card))["attention"] for card in (T4, RTX_3090)] == ["TRITON_ATTN", None]
+
+
+@pytest.mark.parametrize(
+    "capability, changes, cache_type, attention",
+    [
+        (7.5, {}, "auto", "TRITON_ATTN"),
+        (7.5, {"kv_lora_rank": 512}, "auto", None),
+        (8.9, {}, "auto", None),
+        (8.9, {}, "fp8", "TRITON_ATTN"),
+        (9.0, {}, "fp8", None),
+        (10.0, {}, "auto", "FLASH_ATTN"),
+        (10.0, {"head_dim": 256}, "auto", "TRITON_ATTN"),
+        (12.0, {}, "auto", None),
+    ],
+)
+def test_the_attention_back_end_needs_no_toolkit(capability, changes, cache_type, attention):
+    fit = fit_of(SMALL | changes, 1, H200._replace(capability=capability), cache_type=cache_type)
+    assert chosen(fit)["attention"] == attention
 
 
 @pytest.mark.parametrize("change", [{"num_hidden_layers": 10**9}, {"hidden_size": "wide"}, {"num_attention_heads": 0}])

@@ -141,7 +141,7 @@ class VllmSizing(Sizing):
             "pipeline_parallel": stages,
             "slots": slots,
             "memory_share": self.share({**fit.serve, "slots": slots}, quant),
-            "attention": self.attention(),
+            "attention": self.attention(fit.serve),
         }
 
     def most_slots(self, fit: Fit, quant: Quant) -> int:
@@ -161,11 +161,16 @@ class VllmSizing(Sizing):
         useful = math.ceil(1000 * 1.2 * on_each / MIB / self.card.memory) / 1000
         return min(self.free_share(serve), useful)
 
-    def attention(self) -> str | None:
-        """Name an attention back end for the cards on which vLLM would choose one that needs the CUDA toolkit."""
-        if 0 < self.card.capability < 8:
+    def attention(self, serve: Serving) -> str | None:
+        """Name an attention back end where vLLM would choose FlashInfer, which needs the CUDA toolkit."""
+        generation = int(self.card.capability)
+        if not generation or self.shape.has_latent_cache:
+            return None
+        lacks_fp8 = serve["cache_type"] != "auto" and generation != 9
+        lacks_large_heads = self.shape.head_size > 128 and generation == 10
+        if generation < 8 or lacks_fp8 or lacks_large_heads:  # FlashAttention cannot serve it
             return "TRITON_ATTN"
-        return "FLASH_ATTN" if int(self.card.capability) == 10 and not self.shape.has_latent_cache else None
+        return "FLASH_ATTN" if generation == 10 else None
 
     def uncertainty(self, serve: Serving) -> str:
         flags = (word.replace("_", "-") for word in serve["extra_args"])

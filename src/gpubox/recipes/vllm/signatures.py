@@ -54,6 +54,7 @@ FLAGS = [
     Signature(r"must be divisible by tensor parallel size|not aligned with the quantized weight shape", "the model's layers cannot be split over that many cards", "unset serve.tensor_parallel, or set it to 1"),
     Signature(r"World size \(\d+\) is larger than", "there are fewer cards than serve.tensor_parallel and .pipeline_parallel need", "unset both"),
     Signature(r"invalid (tool call|reasoning) parser|[Pp]arser .*(could not locate|not found)", "the parser is unknown, or does not suit the model", "correct serve.tool_parser or serve.reasoning_parser, or set it to none"),
+    Signature(r"Selected backend .* is not valid", "the attention back end does not suit the model or the card", "set serve.attention to another, such as TRITON_ATTN or FLASH_ATTN"),
     Signature(r"Address already in use", "the port is taken", "free it, or change serve.port"),
     Signature(r"error: (unrecognized arguments|argument --|ambiguous option)", "the engine does not accept a flag", BAD_FLAGS_FIX),
 ]
