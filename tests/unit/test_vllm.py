@@ -72,7 +72,7 @@ def test_what_is_chosen_fits_whenever_the_least_does(free):
         (LLAMA_8B, LLAMA_8B_BYTES, H200, 256, 0.92),
         (LLAMA_8B, LLAMA_8B_BYTES, RTX_3090, 32, 0.92),
         (LLAMA_8B, LLAMA_8B_BYTES, H200._replace(free=60_000), 256, 0.4086),
-        (BERT, 90_000_000, RTX_3090, 256, 0.03),
+        (BERT, 90_000_000, RTX_3090, 256, 0.045),
     ],
 )
 def test_the_slots_and_the_share(config, size, card, slots, share):

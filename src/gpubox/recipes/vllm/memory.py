@@ -101,12 +101,18 @@ class VllmSizing(Sizing):
         sampling = slots * self.shape.vocabulary * SAMPLING if self.generates(serve) else 0
         images = IMAGES if self.shape.has_vision and "--language-model-only" not in serve["extra_args"] else 0
         links = LINKS if self.card_count(serve) > 1 else 0
-        return max(activations, sampling) + images + links + LIBRARIES
+        # For other models vLLM has an older runner, which may count the graphs against the share.
+        graphs = 0 if self.shape.is_dense and self.generates(serve) else self.graphs(serve) * MIB
+        return max(activations, sampling) + images + links + graphs + LIBRARIES
+
+    def graphs(self, serve: Serving) -> int:
+        """Return the MiB of one card's CUDA graphs."""
+        graphed_requests = min(serve["slots"] or SLOT_COUNTS[-1], SLOT_COUNTS[0])
+        return int(GRAPHS + graphed_requests * self.shape.layer_count // 16)
 
     def outside(self, serve: Serving) -> int:
-        """Return the MiB that it takes of a card besides its share. vLLM itself leaves no room for those."""
-        graphed_requests = min(serve["slots"] or SLOT_COUNTS[-1], SLOT_COUNTS[0])
-        return int(CONTEXT + GRAPHS + graphed_requests * self.shape.layer_count // 16)
+        """Return the MiB to leave free on a card, beside the share. vLLM itself leaves none."""
+        return CONTEXT + self.graphs(serve)
 
     def context(self, serve: Serving) -> int:
         return int(serve["max_context"] or min(self.longest_context, LEAST_CONTEXT))

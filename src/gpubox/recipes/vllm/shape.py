@@ -34,6 +34,7 @@ class Shape:
         self.has_vision = "vision_config" in config or "vision_encoder" in config
         self.has_latent_cache = bool(self.number("kv_lora_rank"))  # MLA
         self.layers = self.layer_types()
+        self.is_dense = not self.number("num_experts_per_tok") and set(self.layers).isdisjoint(RECURRENT)
 
     def number(self, key: str) -> int:
         """Return the key's value, or 0 if it has no sound one."""
