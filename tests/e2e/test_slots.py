@@ -41,6 +41,10 @@ def test_slots_are_chosen_once_and_kept_and_a_further_model_says_which_to_give_u
     box.direct("provision", "--model", f"{llama.REPO}:Q4_K_M", "--set", "serve.max_context=2048")
     assert serving() == (8, True) and box.direct("provision", "--json").busy == []
 
+    box.direct("provision", "--set", "serve.slots=1")
+    box.direct("provision", "--unset", "serve.slots")
+    assert serving() == (8, True)
+
     box.put("/etc/lab/gpu-users", f"{box.show('MainPID', 'llama-cpp')}, llama-server, 1400\n")
     box.run(card(2400, 1400))
     further = ["provision", "--dry-run", "--add", "--model", f"{llama.REPO}:Q4_0"]

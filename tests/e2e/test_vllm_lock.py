@@ -52,6 +52,7 @@ def test_it_resumes_and_a_version_is_changed_rolled_back_tuned_and_pruned(bare, 
     world.requests.clear()
     bare.direct("provision", *recipe, "--set", f"vllm.version={NEXT}")
     assert flag(bare, "-m", before=True) != python and not world.seen(KERNELS)
+    assert len(environments()) == 2
     world.requests.clear()
     bare.direct("rollback")
     assert flag(bare, "-m", before=True) == python and not world.requests
@@ -60,7 +61,12 @@ def test_it_resumes_and_a_version_is_changed_rolled_back_tuned_and_pruned(bare, 
     best = bare.direct("tune", "--json", "--yes", *recipe, *load).host["tune"]["best"]
     assert best == {"serve": {"extra_args": ["--max-num-batched-tokens", "16384"]}}
 
-    assert len(environments()) == 2
+    usual_share = flag(bare, "--gpu-memory-utilization")
+    bare.direct("provision", *recipe, "--set", "serve.slots=2")
+    assert float(flag(bare, "--gpu-memory-utilization")) < 0.1 < float(usual_share)
+    bare.direct("provision", *recipe, "--unset", "serve.slots")
+    assert (flag(bare, "--max-num-seqs"), flag(bare, "--gpu-memory-utilization")) == ("256", usual_share)
+
     bare.direct("provision", *recipe, "--set", "serve.keep_releases=1")
     bare.direct("prune", "--yes", *recipe)
     assert len(environments()) == 1 and bare.direct("provision", "--json", *recipe).busy == []

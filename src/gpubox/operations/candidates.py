@@ -105,7 +105,8 @@ class Candidates:
         target = self.target
         running = target.service_facts["release"]
         assert running
-        service = service_of(steps_of(with_changes(target.entry, {**changes, "host": "127.0.0.1"}), target.host))
+        entry = with_changes(target.entry, {**target.kept, **changes, "host": "127.0.0.1"})
+        service = service_of(steps_of(entry, target.host))
         target.suit(service)
         builder = service.builder_for(target.facts[service.name])
         paths = paths_of(target.plans)

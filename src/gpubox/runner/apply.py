@@ -75,7 +75,7 @@ class Run:
         """Probe the host, and stop if anything would keep the run from finishing."""
         target = self.target
         self.observe()
-        has_jobs = any(target.plans[name].job for name in self.chosen)
+        has_jobs = any(target.plans[name].job for name in self.chosen) or target.has_unset_choice
         has_work = not self.options.dry_run and (has_jobs or bool(self.jobs.unfinished()))
         sudo_findings = preflight.of_sudo(target) if has_work else []
         if has_work and not sudo_findings and target.machine["systemd"]:

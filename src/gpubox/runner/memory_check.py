@@ -36,7 +36,9 @@ class MemoryCheck:
     def findings(self) -> list[Finding]:
         """Make the check if it is due and can be made now. No finding is returned twice."""
         target = self.target
-        if not (self.is_due and self.driver) or target.plans[target.service.name].identity:
+        if not (self.is_due and self.driver):
+            return []
+        if target.plans[target.service.name].identity and not target.has_unset_choice:  # it goes on as it runs
             return []
         model = fitting.model_of(self.engine)
         room = fitting.free_memory(target)
@@ -60,9 +62,9 @@ class MemoryCheck:
             return [warning(NAME, f"whether the model fits is unknown: {failure.message}", "the run goes on")]
         self.is_due = False
         served = self.served(room)
-        if not (served and self.target.service.engine_as_given.kept_from(served) and is_enough(fit, served)):
+        if not (served and self.may_keep(fit, served)):
             fit = self.choose(info, room)
-        if served and needs_no_more(fit, served):
+        if served and needs_no_more(fit, served) and not self.may_grow(served):
             return []
         return list(self.verdict(fit, room))
 
@@ -80,11 +82,26 @@ class MemoryCheck:
         elif uncertainty:
             yield warning(NAME, message, "the run goes on")
 
+    def may_keep(self, fit: Fit, served: Serving) -> bool:
+        """Whether the values that were chosen before still hold. Those of a hand-built server are its owner's."""
+        target = self.target
+        if is_hand_written(target.service_facts):
+            return True
+        is_enough = fit.fits(fit.selected) or needs_no_more(fit, served)
+        return bool(target.kept) and not target.has_unset_choice and is_enough
+
+    def may_grow(self, served: Serving) -> bool:
+        """Whether a hand-built server may take more memory under gpubox, with the same settings."""
+        facts = self.target.service_facts
+        if not is_hand_written(facts):
+            return False
+        return bool(self.engine.takeover(facts["launch"]["command"], dict(served)).differences)
+
     def choose(self, info: ModelInfo, room: FreeMemory) -> Fit:
         """Choose afresh the settings that the user has left to gpubox."""
         self.target.size({})
         least = fitting.fit_of(self.engine, info, room)
-        self.target.size(least.sizing.chosen(least, least.selected))
+        self.target.size({**least.serve, **least.sizing.chosen(least, least.selected)})
         return fitting.fit_of(self.engine, info, room)
 
     def served(self, room: FreeMemory) -> Serving | None:
@@ -96,20 +113,13 @@ class MemoryCheck:
         if not (is_same and (facts["process"] or facts["release"])):
             return None
         serve = target.installed_serve
-        if serve.get("devices", room.devices) != room.devices:
-            return None
-        may_grow = is_hand_written(facts) and self.engine.takeover(facts["launch"]["command"], serve).differences
-        return None if may_grow else serve
+        return serve if serve.get("devices", room.devices) == room.devices else None
 
 
 def needs_no_more(fit: Fit, served: Serving) -> bool:
     """Whether the settings take no more memory than those that have served."""
     earlier = fit.sizing.need(fit.selected, {**fit.serve, **served})
     return fit.need.total <= earlier.total
-
-
-def is_enough(fit: Fit, served: Serving) -> bool:
-    return fit.fits(fit.selected) or needs_no_more(fit, served)
 
 
 def remedies(fit: Fit, model: RepoModel | OwnModel) -> str:

@@ -104,6 +104,18 @@ class Target:
         earlier = self.installed_serve if self.sized is None else self.sized
         service.suit(self.traits, self.entry.given.get("serve", {}), earlier)
 
+    @property
+    def kept(self) -> dict[str, Any]:
+        """The settings that gpubox would choose, with the values that the host's unit has for them."""
+        return self.service.engine_as_given.kept_from(self.installed_serve)
+
+    @property
+    def has_unset_choice(self) -> bool:
+        """Whether the user had set one of those for the installed release, and now leaves it to gpubox."""
+        remembered = self.facts.get(self.service.name, {}).get("remembered")
+        was_given = remembered["settings"].get("serve", {}) if remembered else {}
+        return any(name in was_given and name not in self.entry.given.get("serve", {}) for name in self.kept)
+
     def size(self, chosen: Serving) -> None:
         """Plan again, with these values for the settings that the user has left to gpubox."""
         self.sized = chosen

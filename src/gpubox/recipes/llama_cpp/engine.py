@@ -117,11 +117,11 @@ class LlamaEngine(Engine):
     def kept_from(self, earlier: Serving) -> dict[str, Any]:
         if not self.driver:
             return {}
-        extra_args = self.serve.extra_args
+        kept = {"slots": self.serve.slots or earlier.get("slots")}
         had_large_batch = earlier.get("extra_args", [])[: len(LARGE_BATCH)] == LARGE_BATCH
-        if had_large_batch and not sets_batch(extra_args):
-            extra_args = [*LARGE_BATCH, *extra_args]
-        return {"slots": self.serve.slots or earlier.get("slots"), "extra_args": extra_args}
+        if had_large_batch and not sets_batch(self.serve.extra_args):
+            return {**kept, "extra_args": [*LARGE_BATCH, *self.serve.extra_args]}
+        return kept
 
     def read(self, command: Command) -> dict[str, Any]:
         """Leave out what the command leaves to the engine, so that it does not count as the user's decision."""

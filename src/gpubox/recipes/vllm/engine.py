@@ -50,8 +50,8 @@ VARIABLES = {
     "VLLM_USE_DEEP_GEMM": "0",
 }
 CONVERSIONS = {"embedding": "embed", "reranking": "classify"}
-OF_CARDS = {"devices", "tensor_parallel", "pipeline_parallel"}
 SIZED = ("slots", "memory_share", "tensor_parallel", "pipeline_parallel", "attention")
+CHOSEN_FOR = ("devices", "tensor_parallel", "pipeline_parallel", "slots", "cache_type", "dtype")
 
 QUEUED = """/v1/chat/completions /v1/completions /v1/responses /v1/messages /v1/embeddings /v1/rerank /v2/rerank /rerank
 /v1/score /score /classify /v1/audio/transcriptions /v1/audio/translations""".split()
@@ -133,11 +133,12 @@ class VllmEngine(Engine):
         }
 
     def kept_from(self, earlier: Serving) -> dict[str, Any]:
-        """Keep nothing if the user has changed the cards or their split, since all of it depends on those."""
-        given = {name: value for name, value in asdict(self.serve).items() if value is not None}
-        if any(earlier.get(name, given[name]) != given[name] for name in given.keys() & OF_CARDS):
+        """Keep nothing if the user has changed something that the choice was made for."""
+        now = asdict(self.serve)
+        is_changed = any(now[name] not in (None, earlier.get(name)) for name in CHOSEN_FOR)
+        if is_changed or now["max_context"] != earlier.get("max_context"):
             return {}
-        return {name: earlier.get(name) for name in SIZED if name not in given}
+        return {name: earlier.get(name) for name in SIZED if now[name] is None}
 
     def read(self, command: Command) -> dict[str, Any]:
         given, extra_args = parse_flags(self.table, arguments_in(command.argv)[1:])
