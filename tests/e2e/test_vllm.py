@@ -231,6 +231,7 @@ def test_cards_that_vllm_cannot_use_and_a_model_too_large_are_refused_before_any
         return json.dumps(error)
 
     assert "compute capability 7.0" in refusal() and "GGUF" in refusal()
+    assert "GGUF" in bare.direct("fit", "--model", "a/b", code=3).err
     bare.run(cards(RTX_3090.replace("24576", "12288")))
     assert "bfloat16 needs 17" in refusal()
     bare.run(cards(2 * RTX_3090.replace("24576", "12288")))

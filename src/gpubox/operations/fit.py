@@ -11,7 +11,7 @@ from gpubox.onhost.runtime.errors import NEEDS_PERSON, USAGE, Failure
 from gpubox.onhost.runtime.files import size_text
 from gpubox.recipe import Recipe
 from gpubox.report.events import Emit, Note, Output, Table
-from gpubox.runner import fitting
+from gpubox.runner import fitting, preflight
 from gpubox.runner.assemble import from_settings, service_of
 from gpubox.runner.fitting import FreeMemory
 from gpubox.runner.plan import Steps
@@ -77,6 +77,8 @@ def on_host(target: Target, via: Via, provision: Provision) -> None:
     if not room:
         fix = "describe them with --gpus in place of --host, or see why: {inv} preflight"
         raise Failure("the host's driver does not show the cards, or their memory", fix, code=NEEDS_PERSON)
+    if driver := fitting.driver_of(target.steps):  # nothing fits on cards that the engine cannot use
+        preflight.enforce(target, target.plans[driver.name].findings, skipped=(), warn=False)
     info = fitting.model_info_on(target, at_hub=True, via=via)
     target.size({})
     engine = target.service.engine
