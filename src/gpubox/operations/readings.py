@@ -7,11 +7,8 @@ from gpubox.onhost.runtime.errors import Failure
 from gpubox.operations.by_inventory import Check, before_connecting
 from gpubox.operations.wish import Wish
 from gpubox.recipe import Recipe
+from gpubox.settings.document import NotOfRecipe
 from gpubox.settings.inventory import Entry
-
-MEANT_FOR_THE_OTHER = (
-    "unknown key|it means the recipe|has no step"  # errors that show which recipe the user has in mind
-)
 
 
 class Reading(NamedTuple):
@@ -33,7 +30,7 @@ def of_host(wish: Wish, name: str, check: Check) -> list[Reading]:
             found.append(Reading(each, before_connecting(each, name, check)))
         except Failure as failure:
             found.append(Reading(each, [], failure))
-    likely = [each for each in found if not (each.failure and re.search(MEANT_FOR_THE_OTHER, each.failure.message))]
+    likely = [each for each in found if not isinstance(each.failure, NotOfRecipe)]
     if any(each.entries for each in likely):
         return likely
     return [(likely or found)[0].checked()]

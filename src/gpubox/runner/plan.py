@@ -11,6 +11,7 @@ from gpubox.diagnosis.checks import Finding
 from gpubox.onhost.runtime.errors import USAGE, Failure
 from gpubox.onhost.system import machine
 from gpubox.runner.options import Options
+from gpubox.settings.document import NotOfRecipe
 from gpubox.step import Context, Plan, Step
 from gpubox.steps.service import Service
 
@@ -41,7 +42,7 @@ def choose(steps: Steps, options: Options, recipe: str) -> list[Step[Any]]:
         if name == "gateway" and name not in names:
             raise Failure("there is no step gateway, since serve.auth is none", code=USAGE)
         if name not in names:
-            raise Failure(f"the {recipe} recipe has no step {name}; it has: {', '.join(names)}", code=USAGE)
+            raise NotOfRecipe(f"the {recipe} recipe has no step {name}; it has: {', '.join(names)}")
     rest = steps[names.index(options.start) :] if options.start else steps
     chosen = [step for step in rest if step.name in (options.only or names)]
     if not chosen:

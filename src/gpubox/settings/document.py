@@ -34,6 +34,13 @@ def plain(data: Any) -> Any:
     return {str(key): plain(value) for key, value in data.items()} if isinstance(data, dict) else data
 
 
+class NotOfRecipe(Failure):
+    """A setting, a step or a model that the recipe does not have, and that another recipe may."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, code=USAGE)
+
+
 def usage_error(where: str, reason: str) -> Failure:
     return Failure(f"{where}: {reason}", code=USAGE)
 

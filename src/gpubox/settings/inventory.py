@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.settings import document, inventory_files, references
 from gpubox.settings.common import Invalid, Serve, Settings, split_destination
-from gpubox.settings.document import plain, usage_error
+from gpubox.settings.document import NotOfRecipe, plain, usage_error
 from gpubox.settings.layers import folder_of, layered, merge, only, with_absolute_paths, without, written_key
 from gpubox.settings.validation import fields, keys_of, validate
 
@@ -160,7 +160,7 @@ class Inventory(Generic[S]):
             return recipe
         if chosen or self.last_named(written[1:]):
             whose = "--recipe" if chosen else f"the recipe of {name}"
-            raise usage_error(why, f"it means the recipe {wanted}, and {whose} is {recipe}")
+            raise NotOfRecipe(f"{why}: it means the recipe {wanted}, and {whose} is {recipe}")
         return wanted
 
     def known_as(self, name: str) -> str:

@@ -14,7 +14,7 @@ from gpubox.onhost.runtime.errors import Failure
 from gpubox.onhost.runtime.redaction import MASK
 from gpubox.settings import references
 from gpubox.settings.common import Section
-from gpubox.settings.document import plain, usage_error
+from gpubox.settings.document import NotOfRecipe, plain, usage_error
 from gpubox.settings.secrets import SECRET_SECTION, VARIABLES
 
 # What other programs call a setting.
@@ -68,7 +68,7 @@ def validate(data: Any, section: type, where: str, prefix: str = "") -> dict[str
         here = getattr(name, "origin", where)
         key = prefix + name
         if name not in known:
-            raise usage_error(here, f"unknown key {key}; {suggestion(name, section, here)}")
+            raise NotOfRecipe(f"{here}: unknown key {key}; {suggestion(name, section, here)}")
         if key == SECRET_SECTION:
             checked[name] = validate_secret(value, known[name], here)
         elif is_section(known[name]):

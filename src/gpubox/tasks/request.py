@@ -182,6 +182,8 @@ class Request(Flags):
             return usable
         as_gguf, as_safetensors = found
         if not self.asks_hub:
+            if as_gguf.failure:
+                as_gguf.failure.fix = TAKEN_AS_GGUF
             as_gguf.checked().entries[0].warnings.append(TAKEN_AS_GGUF)
             return as_gguf
         from gpubox.operations.model_format import is_safetensors_at_hub
