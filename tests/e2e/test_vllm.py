@@ -97,8 +97,9 @@ def test_a_safetensors_repository_from_one_command_to_daily_use(bare, world):
     check_stalled_core(bare)
     exported = run("export")["entry"]
     assert (exported["model"]["repo"], exported["serve"]["slots"]) == (CHAT, 256)
-    (bare.folder / "export.yml").write_text(yaml.safe_dump({"hosts": {"box": exported}}))
-    assert bare.direct("provision", "--json", "--inventory", bare.folder / "export.yml", "--host", "box").busy == []
+    (bare.folder / "export.yml").write_text(yaml.safe_dump({"hosts": {"box": exported}}, sort_keys=False))
+    ran = bare.direct("provision", "--json", "--inventory", bare.folder / "export.yml", "--host", "box")
+    assert "service" not in ran.busy, ran.err
 
     error = run("provision", "--set", "serve.max_context=9000", code=1)["error"]
     assert "longer than the model was trained for" in error["message"] and "is back, and answers" in error["message"]

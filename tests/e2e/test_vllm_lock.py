@@ -76,7 +76,7 @@ def test_it_resumes_and_a_version_is_changed_rolled_back_tuned_and_pruned(bare, 
 
 def test_by_the_controller_from_its_cache_alone_and_from_a_peer(boot, code, world, flags):
     first, second = boot(files=code), boot(files=code)
-    hosts = first.run("cat /etc/hosts")
+    first.run("apt-get update; apt-get install -y busybox")  # by which it will serve its peer
     cut_off(first)
     only = [*flags, "--only", "model,python,packages"]
     lacking = first.inv("provision", *only, "--offline", code=3).host["error"]["evidence"]
@@ -87,7 +87,6 @@ def test_by_the_controller_from_its_cache_alone_and_from_a_peer(boot, code, worl
     world.requests.clear()
     first.run(f"rm -r {HOME}/vllm-server {HOME}/models")
     assert first.inv("provision", *only, "--offline").busy == ["model", "python", "packages"] and not world.requests
-    first.put("/etc/hosts", f"{hosts}\n")  # it needs apt, for the server by which it shares
-    rack(second, first).inv("provision", *only, "--via", "peers", host="rack")
+    ran = rack(second, first).inv("provision", *only, "--via", "peers", host="rack")
     assert second.run(f"ls {HOME}/vllm-server/environments/*/lib/*/site-packages/lab_kernels") == "kernels.so"
-    assert not world.seen("wheels.test")
+    assert not world.seen("wheels.test"), ran.err

@@ -1,6 +1,5 @@
 """The ways to take a command line whose --model does not show whether it is GGUF or safetensors."""
 
-import re
 from typing import NamedTuple
 
 from gpubox.onhost.runtime.errors import Failure

@@ -6,7 +6,7 @@ from .memory import BATCH
 
 MODE = Flag("mode", "--performance-mode", "balanced")
 BATCHES = (16384, 4096)  # tokens that are computed at once. vLLM's own choice is 2048 or 8192
-FP8_CACHES = [{"cache_type": "fp8"}, {"cache_type": "fp8", "attention": "TRITON_ATTN"}]  # the first needs Hopper
+FP8_CACHE = Knob([{"cache_type": "fp8"}, {"cache_type": "fp8", "attention": "TRITON_ATTN"}])  # the first needs Hopper
 FINE_GRAPHS = 32  # requests at once, up to which the mode "interactivity" has a CUDA graph for every count
 COMPILE_SECONDS = 600
 
@@ -19,7 +19,7 @@ def tuning(workload: Workload) -> Tuning:
     knobs = [
         Knob([{"slots": workload.clients}] if workload.clients > (serve["slots"] or 0) else []),
         splits(serve["tensor_parallel"] or 1, serve["pipeline_parallel"] or 1),
-        Knob(FP8_CACHES if has_plain_cache and workload.lossy else []),
+        FP8_CACHE if has_plain_cache and workload.lossy else Knob([]),
         Knob([{BATCH: size} for size in BATCHES if size != given.get("batch")]),
         Knob([{MODE: "interactivity"}] if has_few_clients else []),
     ]
