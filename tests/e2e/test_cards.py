@@ -13,7 +13,7 @@ from tests.lab.system import CHECKOUT
 
 RTX_5090 = "0x10de,0x2b85,NVIDIA GeForce RTX 5090,32607,2,12.0\n"
 DISPLAY = "0x10de,0x1d01,NVIDIA GeForce GT 1030,2048,90,6.1\n"
-GGUF = ["--model", "a/b"]  # over the recipe of the inventory's defaults
+GGUF = ["--model", "a/b-GGUF"]  # over the recipe of the inventory's defaults
 
 
 def test_a_blackwell_box_gets_the_open_driver_and_cublas_from_the_china_mirrors(bare, world):
@@ -24,7 +24,7 @@ def test_a_blackwell_box_gets_the_open_driver_and_cublas_from_the_china_mirrors(
     china["cuda"] |= inventory["defaults"]["cuda"]
     bare.inventory.write_text(yaml.safe_dump({**inventory, "defaults": {**china, "ssh": inventory["defaults"]["ssh"]}}))
 
-    world.publish("a/b", {"b-Q4_0.gguf": hollow("llama_8b")})
+    world.publish("a/b-GGUF", {"b-Q4_0.gguf": hollow("llama_8b")})
     assert bare.inv("provision", *GGUF, "--dry-run").busy[:3] == ["driver", "tools", "cuda"]
     world.requests.clear()
     ran = bare.inv("provision", *GGUF, "--only", "driver,tools,cuda", "--reboot")
