@@ -142,7 +142,8 @@ def check_tool_calls_and_reasoning(box, files, client):
     config = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "<|im_end|>", "chat_template": TEMPLATE}
     changed = {"tokenizer.json": vllm.as_file(tokenizer), "tokenizer_config.json": vllm.as_file(config)}
     box.world.publish("lab/Thinker", files | changed)
-    flags = {"serve.extra_args": f"{vllm.ON_CPU['serve.extra_args']} --logits-processors dictation:Dictation"}
+    dictating = f"{vllm.ON_CPU['serve.extra_args']} --logits-processors dictation:Dictation"
+    flags = {"serve.extra_args": dictating, "serve.model_name": "Thinker"}
     host_of(box, "provision", "--instance", "vllm", "--model", "lab/Thinker", *as_flags(flags))
     assert (flag(box, "--tool-call-parser"), flag(box, "--reasoning-parser")) == ("hermes", "qwen3")
 
