@@ -142,9 +142,10 @@ def test_provision_stops_before_any_download_and_each_of_its_fixes_would_do(bare
     bare.run(card(9728))
     model, before = ["--model", f"{REPO}:Q8_0"], bare.files()
     error = bare.inv("provision", *model, code=3).host["error"]
+    assert hub.sent() < 8 * MIB
     assert "Q8_0 needs" not in bare.inv("provision", *model, "--dry-run", "--skip-check", "gpu-memory").err
     assert error["message"].startswith("Q8_0 needs") and error["message"].endswith("[gpu-memory]")
-    assert hub.sent() < 8 * MIB and all(path.startswith("/run/gpubox") for path in bare.files() - before)
+    assert all(path.startswith("/run/gpubox") for path in bare.files() - before)
     assert "[gpu-memory]" in bare.inv("preflight", *model, code=3).err
     ways = error["fix"].removeprefix("it would fit with ").split(";")[0]
     assert [way.split("=")[0] for way in ways.split(", or ")] == [
