@@ -22,7 +22,7 @@ class Mine(Ninfer):
             File("closed", "/etc/closed", "text", mode=0o600, owner="root:adm"),
             File("hidden", "/root/hidden", "text"),
             Shell("words", run=["touch", "a b;c"], check=["test", "-e", "a b;c"]),
-            Shell("fails", run="echo error: no luck; exit 7", check="false"),
+            Shell("fails", run="echo trying > /dev/stdout; echo error: no luck > /dev/stderr; exit 7", check="false"),
             Shell("idle", run="true", check="false"),
         ]
 """

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import io
 import os
+import select
 import shlex
 import signal
-import socket
 import subprocess
-from typing import Callable, NamedTuple, Sequence
+from typing import Any, Callable, NamedTuple, Sequence
 
 from .errors import Failure
 from .probe_cache import cached
@@ -25,6 +26,23 @@ class Result(NamedTuple):
     @property
     def lines(self) -> list[str]:
         return self.text.splitlines()
+
+
+class Pipe(io.RawIOBase):
+    """The reading end of a pipe. A read raises TimeoutError after `silence` seconds with no data."""
+
+    def __init__(self, descriptor: int, silence: float | None) -> None:
+        self.descriptor = descriptor
+        self.silence = silence
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        ready, _, _ = select.select([self.descriptor], [], [], self.silence)
+        if not ready:
+            raise TimeoutError
+        return os.readv(self.descriptor, [buffer])
 
 
 @cached
@@ -61,24 +79,22 @@ def stream(
     Anybody can read a command's arguments, so a secret goes in `environment`.
     """
     tail: collections.deque[str] = collections.deque(maxlen=400)
-    ours, theirs = socket.socketpair()  # unlike a pipe, it can time out
-    ours.settimeout(silence)
-    with theirs:
-        end = theirs.fileno()
-        process = subprocess.Popen(
-            argv,
-            stdin=subprocess.DEVNULL,
-            stdout=end,
-            stderr=end,
-            start_new_session=True,
-            env={**os.environ, **(environment or {})},
-        )
-    with ours, ours.makefile(encoding="utf-8", errors="replace") as output:
+    process = subprocess.Popen(
+        argv,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,  # and no socket, which a script could not open as /dev/stdout or /dev/stderr
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+        env={**os.environ, **(environment or {})},
+    )
+    assert process.stdout
+    pipe = Pipe(process.stdout.fileno(), silence)
+    with process.stdout, io.TextIOWrapper(io.BufferedReader(pipe), "utf-8", "replace") as output:
         try:
             for line in output:
                 tail.append(line.rstrip())
                 on_line(tail[-1])
-        except socket.timeout:
+        except TimeoutError:
             tail.append(f"{argv[0]} timed out: silent for {silence:g} s")
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
