@@ -21,7 +21,7 @@ from gpubox.settings.sections import BuildSettings, CudaSettings, Driver, GitRef
 from gpubox.settings.validation import nearest
 from gpubox.step import Host, Step
 from gpubox.steps.archive import Archive
-from gpubox.steps.cmake import Build, Configure
+from gpubox.steps.cmake import Build, Configure, Platform
 from gpubox.steps.cuda import Cuda
 from gpubox.steps.drivers import CorexDriver, NvidiaDriver
 from gpubox.steps.file import File
@@ -82,6 +82,7 @@ __all__ = [
     "Packages",
     "Paths",
     "Pin",
+    "Platform",
     "Port",
     "Project",
     "PythonPackages",

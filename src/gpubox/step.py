@@ -14,6 +14,7 @@ from gpubox.onhost.net.part import Item
 from gpubox.onhost.runtime.files import STATE
 from gpubox.onhost.server.instances import Neighbour, holds_any
 from gpubox.onhost.server.remembered import Remembered
+from gpubox.onhost.system.machine import Facts as MachineFacts
 from gpubox.remote.calls import Call
 from gpubox.settings.common import Alerts, GatewaySettings, Network
 from gpubox.settings.secrets import Secrets
@@ -127,6 +128,7 @@ class Context:
     """What a plan may depend on, besides the step's own facts."""
 
     host: Host
+    machine: MachineFacts
     earlier: Mapping[str, Plan] = field(default_factory=dict)  # the plans of the steps before this one
     force: bool = False
     chosen: Collection[str] = ()  # the steps of this run

@@ -18,6 +18,8 @@ from gpubox.step import Context, Job, Plan, Requirements
 
 CLONE, COMMIT = "/home/me/NInfer-V100-Duo", "c" * 40
 NEIGHBOUR = {"name": "other", "port": 9000, "log": "/other.log", "uses": [CLONE], "is_present": True}
+HASWELL = "sse4_2 avx f16c avx2 bmi2 fma".split()
+MACHINE = {"cpu_flags": HASWELL}
 PENDING = Plan("", Job(call(venv.versions, "")))
 
 
@@ -31,8 +33,8 @@ class Bench:
         self.step = steps[name]
         self.earlier = {each: Plan("", path=step.result, identity=COMMIT) for each, step in steps.items()}
 
-    def context(self, earlier=None, **options):
-        return Context(self.host, self.earlier | (earlier or {}), **options)
+    def context(self, earlier=None, machine=None, **options):
+        return Context(self.host, MACHINE | (machine or {}), self.earlier | (earlier or {}), **options)
 
     def plan(self, facts, **options):
         return self.step.plan(facts, self.context(**options))
@@ -280,7 +282,7 @@ def test_clone(ref, facts, options, said, job):
 
 FOR_90 = {"CMAKE_CUDA_COMPILER": "/nvcc", "CMAKE_CUDA_ARCHITECTURES": "90-real"}
 FOR_70 = FOR_90 | {"CMAKE_CUDA_ARCHITECTURES": "70-real"}
-CARDS = {"earlier": {"cuda": Plan("", values=FOR_90)}}
+CARDS = {"earlier": {"cuda": Plan("", values=FOR_90), "configure": Plan("", values=FOR_90)}}
 
 
 @pytest.mark.parametrize(
@@ -297,12 +299,14 @@ CARDS = {"earlier": {"cuda": Plan("", values=FOR_90)}}
             f"refused: the instance other uses {CLONE} too, with other build flags (X)",
             "cmake:configure",
         ),
+        ("ninfer", [], {"DROPPED": ""}, {}, "run CMake for DROPPED", "cmake:configure"),
         ("llama-cpp", [], FOR_90, CARDS, "build-gpubox", None),
+        ("llama-cpp", [], FOR_90, SHARED | {"earlier": {"cuda": PENDING}}, "run CMake", "cmake:configure"),
         ("llama-cpp", [], FOR_70, CARDS, "run CMake for CMAKE_CUDA_ARCHITECTURES", "cmake:configure"),
     ],
 )
 def test_configure(recipe, differences, cached, options, said, job):
-    check(Bench("configure", recipe).plan({"differences": differences, "cached": cached}, **options), said, job)
+    check(Bench("configure", recipe).plan({"differences": differences, "chosen": cached}, **options), said, job)
 
 
 @pytest.mark.parametrize(
@@ -314,13 +318,13 @@ def test_configure(recipe, differences, cached, options, said, job):
         ("ninfer", {"stamped": False, "clean": True}, {}, None, "in"),
         ("ninfer", {"stamped": False, "clean": True}, {"earlier": {"configure": PENDING}}, "shared_build:ensure", "in"),
         ("ninfer", {}, {"earlier": {"source": PENDING}}, "shared_build:ensure", ""),
-        ("llama-cpp", {"cached": FOR_90}, CARDS, None, "in"),
-        ("llama-cpp", {"cached": FOR_70}, CARDS, "shared_build:ensure", ""),
+        ("llama-cpp", {"chosen": FOR_90}, CARDS, None, "in"),
+        ("llama-cpp", {"chosen": FOR_70}, CARDS, "shared_build:ensure", ""),
     ],
 )
 def test_build(recipe, facts, options, job, identity):
     plan = Bench("build", recipe).plan(
-        {"cached": {}, "stamped": True, "clean": False, "inputs": "in"} | facts, **options
+        {"chosen": {}, "stamped": True, "clean": False, "inputs": "in"} | facts, **options
     )
     check(plan, "build " if job else " current", job)
     assert plan.identity == identity

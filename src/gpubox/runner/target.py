@@ -83,7 +83,12 @@ class Target:
             self.facts[self.service.name] = self.session.as_root(self.service.probe(host))
         self.forced = set(forced)
         self.context = Context(
-            host, chosen=chosen, neighbours=self.neighbours, skipped_checks=skipped_checks, facts=self.facts
+            host,
+            self.machine,
+            chosen=chosen,
+            neighbours=self.neighbours,
+            skipped_checks=skipped_checks,
+            facts=self.facts,
         )
         model = self.service.engine.serves
         self.plan(model.traits(self.facts[model.name]) if model and model.name in self.facts else None)

@@ -19,7 +19,6 @@ from gpubox.steps.packages import numbers
 USUAL = CudaSettings()
 NEWER = {103: "12.9", 121: "12.9"}  # architectures that the usual version does not know
 MISCOMPILES = "13.2"  # some quantised kernels, which then answer with nonsense
-DEFINES = ["CMAKE_CUDA_COMPILER", "CMAKE_CUDA_ARCHITECTURES"]
 
 
 class ToolkitSettings(Section, frozen=True):
@@ -99,7 +98,12 @@ class Toolkit(Step[list[toolkits.Found]]):
     def using(self, found: toolkits.Found, architectures: list[int], context: Context) -> Plan:
         nvcc = found["nvcc"]
         targets = " and ".join(f"sm_{each}" for each in architectures)
-        values = dict(zip(DEFINES, [nvcc, ";".join(f"{each}-real" for each in architectures)], strict=True))
+        values = {
+            "CMAKE_CUDA_COMPILER": nvcc,
+            "CMAKE_CUDA_ARCHITECTURES": ";".join(f"{each}-real" for each in architectures),
+            "version": found["version"],
+            "branch": context.of(self.driver).values.get("branch", "0"),
+        }
         if max(architectures) in found["checked"] and not context.force:
             return Plan(f"nvcc {found['version']} builds for {targets}", path=nvcc, values=values)
         fix = f"mend that toolkit, or set cuda.version to another, such as {USUAL.version}, to have it installed"

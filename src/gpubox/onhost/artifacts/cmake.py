@@ -28,11 +28,11 @@ class Project(TypedDict):
 
 class ConfigureFacts(TypedDict):
     differences: list[str]
-    cached: dict[str, str]  # CMake's cached values of the defines that are unknown until an earlier step has run
+    chosen: dict[str, str]  # see chosen_defines
 
 
 class BuildFacts(TypedDict):
-    cached: dict[str, str]
+    chosen: dict[str, str]
     stamped: bool  # we built these very inputs, and the programs are as we left them
     clean: bool  # failing that, Ninja finds nothing to do
     inputs: str  # a digest of the build's inputs, which identifies the program that they produce
@@ -48,7 +48,10 @@ def cache_of(project: Project) -> dict[str, str]:
     return dict(re.findall(r"(?m)^([\w.+-]+):\w+=(.*)$", files.read(f"{project['build']}/CMakeCache.txt")))
 
 
-def cached_values(project: Project, names: list[str]) -> dict[str, str]:
+def chosen_defines(configure_stamp: str, project: Project) -> dict[str, str]:
+    """Return the defines that CMake was last given besides the project's own, such as those for this host's cards."""
+    defined = stamps.merged(configure_stamp).get(project["build"], {}).get("defined", [])
+    names = [name for name in defined if name not in project["defines"]]
     cache = cache_of(project) if names else {}
     return {name: cache.get(name, "") for name in names}
 
@@ -57,9 +60,9 @@ def with_defines(project: Project, defines: dict[str, str]) -> Project:
     return {**project, "defines": {**defines, **project["defines"]}}
 
 
-def inspect(stamp: str, project: Project, found_later: list[str]) -> ConfigureFacts:
-    now = cached_values(project, found_later)
-    return {"differences": differences(stamp, with_defines(project, now)), "cached": now}
+def inspect(stamp: str, project: Project) -> ConfigureFacts:
+    chosen = chosen_defines(stamp, project)
+    return {"differences": differences(stamp, with_defines(project, chosen)), "chosen": chosen}
 
 
 def differences(stamp: str, project: Project) -> list[str]:
@@ -131,15 +134,15 @@ def needs_new_cache(stamp: str, project: Project) -> bool:
     return any(name.endswith(("_COMPILER", "_GENERATOR")) for name in differences(stamp, project))
 
 
-def inspect_build(stamp: str, project: Project, found_later: list[str]) -> BuildFacts:
-    cached = cached_values(project, found_later)
-    project = with_defines(project, cached)
+def inspect_build(stamp: str, project: Project, configure_stamp: str) -> BuildFacts:
+    chosen = chosen_defines(configure_stamp, project)
+    project = with_defines(project, chosen)
     record = stamps.merged(stamp).get(project["build"], {})
     now = inputs(project, record.get("inputs", {}))
     outputs = [files.signature(path) for path in project["outputs"].values()]
     stamped = record == {"inputs": now, "outputs": outputs}
     clean = not stamped and is_up_to_date(project)
-    return {"cached": cached, "stamped": stamped, "clean": clean, "inputs": files.digest(now)}
+    return {"chosen": chosen, "stamped": stamped, "clean": clean, "inputs": files.digest(now)}
 
 
 def job_count(cores: int, available: int, most: int = MOST_JOBS) -> int:

@@ -29,7 +29,7 @@ def hardware(project: Project) -> list[str]:
     if "=native" not in files.read(f"{project['build']}/build.ninja"):
         return []
     cards = commands.run("nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader").lines
-    return sorted({*re.findall(r"(?m)^(?:flags|Features)\s*:.*", files.read("/proc/cpuinfo")), *cards})
+    return sorted({*machine.cpu_flags(), *cards})
 
 
 def portable_build_digest(stamp: str, project: Project) -> str:
@@ -46,11 +46,12 @@ def portable_build_digest(stamp: str, project: Project) -> str:
     return files.digest(tree["commit"], defines, sorted(project["outputs"]), versions, system)
 
 
-def offer(stamp: str, project: Project, found_later: list[str]) -> Offer:
+def offer(stamp: str, project: Project, configure_stamp: str) -> Offer:
     """Offer the built programs, unless they load libraries from the build folder and so are no use elsewhere."""
-    kind = portable_build_digest(stamp, cmake.with_defines(project, cmake.cached_values(project, found_later)))
+    chosen = cmake.chosen_defines(configure_stamp, project)
+    kind = portable_build_digest(stamp, cmake.with_defines(project, chosen))
     outputs = project["outputs"]
-    is_built = kind and cmake.inspect_build(stamp, project, found_later)["stamped"]
+    is_built = kind and cmake.inspect_build(stamp, project, configure_stamp)["stamped"]
     if not is_built or any(f"{project['build']}/" in commands.run("ldd", path).text for path in outputs.values()):
         return {"kind": kind, "files": {}, "manifest": None}
     items: list[Item] = [

@@ -12,6 +12,7 @@ from ..runtime import commands, files
 class Facts(TypedDict):
     system: str  # as "ubuntu 24.04"
     architecture: str
+    cpu_flags: list[str]
     systemd: bool
     apt: bool
     memory: int
@@ -24,12 +25,19 @@ def memory() -> dict[str, int]:
     return {name: int(kib) << 10 for name, kib in re.findall(r"(\w+): +(\d+) kB", files.read("/proc/meminfo"))}
 
 
+def cpu_flags() -> list[str]:
+    """Return the features of the processor, as the kernel names them."""
+    with open("/proc/cpuinfo") as file:
+        return next((line.split()[2:] for line in file if line.startswith(("flags", "Features"))), [])
+
+
 def inspect(paths: list[str]) -> Facts:
     release = dict(re.findall(r'(?m)^(\w+)="?([^"\n]*)', files.read("/etc/os-release")))
     sizes = memory()
     return {
         "system": f"{release.get('ID', os.uname().sysname)} {release.get('VERSION_ID', '')}".strip(),
         "architecture": os.uname().machine,
+        "cpu_flags": cpu_flags(),
         "systemd": os.path.isdir("/run/systemd/system"),
         "apt": os.path.exists("/usr/bin/apt-get"),
         "memory": sizes.get("MemTotal", 0),

@@ -73,7 +73,6 @@ class LlamaCpp(Recipe, frozen=True):
             "llama-server",
             source,
             needs=[source, configure],
-            toolkit=cuda,
             most_jobs=32,
             runs_with=["libgomp1"],
         )
