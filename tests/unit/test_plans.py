@@ -309,6 +309,28 @@ def test_configure(recipe, differences, cached, options, said, job):
     check(Bench("configure", recipe).plan({"differences": differences, "chosen": cached}, **options), said, job)
 
 
+NO_COMPRESSION = {"GGML_CUDA_COMPRESSION_MODE": "none"}
+
+
+@pytest.mark.parametrize(
+    "cpu_flags, toolkit, own, defines",
+    [
+        (HASWELL, "12.8 580", {}, {}),
+        (HASWELL[:3], "12.8 550", {}, {"GGML_AVX2": "OFF", "GGML_BMI2": "OFF", "GGML_FMA": "OFF"}),
+        (HASWELL[:5], "12.8 550", {"GGML_FMA": "ON"}, {}),
+        (HASWELL, "12.8 535", {}, NO_COMPRESSION),
+        (HASWELL, "12.10 545", {}, NO_COMPRESSION),
+        (HASWELL, "12.4 535", {}, {}),
+    ],
+)
+def test_llama_cpp_is_built_for_the_processor_and_the_driver(cpu_flags, toolkit, own, defines):
+    version, branch = toolkit.split()
+    earlier = {"cuda": Plan("", values={"version": version, "branch": branch})}
+    bench = Bench("configure", "llama-cpp", build={"defines": own})
+    plan = bench.plan({"differences": [], "chosen": {}}, earlier=earlier, machine={"cpu_flags": cpu_flags})
+    assert plan.values == defines and bool(plan.job) == bool(defines)
+
+
 @pytest.mark.parametrize(
     "recipe, facts, options, job, identity",
     [

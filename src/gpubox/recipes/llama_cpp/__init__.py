@@ -25,18 +25,12 @@ from gpubox.api import (
     gguf_model,
 )
 
+from .defines import DEFINES, defines_for
 from .engine import LlamaEngine
 from .settings import LlamaServe, Source
 from .signatures import LOG_FORMAT
 
 TOOLS = "cmake ninja-build git curl build-essential ca-certificates".split()
-DEFINES = {
-    "CMAKE_BUILD_TYPE": "Release",
-    # One file, which needs nothing of this very processor, nor libraries that only this box may have.
-    **dict.fromkeys(["BUILD_SHARED_LIBS", "GGML_NATIVE", "GGML_CUDA_NCCL", "LLAMA_OPENSSL"], "OFF"),
-    # The chat page would be downloaded in the middle of the build.
-    **dict.fromkeys(["LLAMA_BUILD_UI", "LLAMA_USE_PREBUILT_UI", "LLAMA_BUILD_TESTS", "LLAMA_BUILD_EXAMPLES"], "OFF"),
-}
 
 
 class LlamaCpp(Recipe, frozen=True):
@@ -65,7 +59,9 @@ class LlamaCpp(Recipe, frozen=True):
         cuda = Toolkit("cuda", self.cuda, driver, needs=[tools]) if driver else None
         model = gguf_model("model", self.model, host)
         source = Clone("source", self.source.url, self.source.ref, project, needs=[tools])
-        configure = Configure("configure", project, needs=present(tools, cuda, source), toolkit=cuda)
+        configure = Configure(
+            "configure", project, needs=present(tools, cuda, source), toolkit=cuda, defines_for=defines_for
+        )
         build = Build(
             "build",
             project,
