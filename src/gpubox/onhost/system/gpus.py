@@ -8,21 +8,13 @@ import re
 from typing import TypedDict
 
 from ..runtime import commands, files
-from . import driver, processes
+from . import driver, pci, processes
 from .machine import boot
 
-NVIDIA = "0x10de"
-ILUVATAR = "0x1e3e"
-NOT_CARDS = ("04", "06", "0c")  # the PCI classes of a card's sound device, a bridge and a USB port
 SMI_SECONDS = 15
 FIELDS = "--query-gpu=index,name,memory.total,memory.used,compute_cap,driver_version"
 LOST = r"Unable to determine the device handle|GPU is lost|fallen off the bus"
 FAULTY_FIELD = r"ERR!|\[(?!N/A|Not Supported|Insufficient Permissions)[^]]+\]"  # NVML's error in place of a value
-
-
-class Card(TypedDict):
-    device: str
-    driver: str
 
 
 class Gpu(TypedDict):
@@ -35,7 +27,7 @@ class Gpu(TypedDict):
 
 
 class Facts(TypedDict):
-    cards: list[Card]  # from the PCI bus, which needs no driver
+    cards: list[pci.Card]
     code: int  # how the vendor's tool exited
     text: str
     gpus: list[Gpu]
@@ -57,15 +49,6 @@ class NvidiaFacts(Facts):
 
 class CorexFacts(Facts):
     sdk: str
-
-
-def cards(vendor: str) -> list[Card]:
-    found: list[Card] = []
-    for slot in sorted(glob.glob("/sys/bus/pci/devices/*")):
-        if files.read(f"{slot}/vendor").strip() == vendor and files.read(f"{slot}/class")[2:4] not in NOT_CARDS:
-            holder = os.path.basename(os.readlink(f"{slot}/driver")) if os.path.islink(f"{slot}/driver") else ""
-            found.append({"device": files.read(f"{slot}/device").strip(), "driver": holder})
-    return found
 
 
 def query(smi: list[str], fields: str) -> commands.Result:
@@ -122,7 +105,7 @@ def nvidia(unit: str) -> NvidiaFacts:
     stamp = files.load(driver.STAMP)
     has_driver = any(re.match(r"nvidia-(utils|driver|headless|dkms)", name) for name in packages)
     return {
-        "cards": cards(NVIDIA),
+        "cards": pci.cards(pci.NVIDIA),
         "code": result.code,
         "text": result.text,
         "gpus": gpus,
@@ -175,7 +158,7 @@ def corex(unit: str, folders: list[str]) -> CorexFacts:
     sdk = next((folder for folder in candidates if os.path.exists(f"{folder}/lib64/libcuda.so.1")), "")
     result = query(ixsmi(sdk), "--query-gpu=index,name,memory.total,memory.used") if sdk else commands.Result(127, "")
     return {
-        "cards": cards(ILUVATAR),
+        "cards": pci.cards(pci.ILUVATAR),
         "code": result.code,
         "text": result.text,
         "gpus": table(result.text),
