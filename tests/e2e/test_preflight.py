@@ -96,6 +96,7 @@ def test_without_the_flag_it_never_reboots(driverless):
     for _ in range(2):
         assert "needs a reboot" in driverless.inv("provision", "--only", "driver,model", code=3).err
     assert driverless.guest.launcher is boot and driverless.sha256()
+    assert not driverless.exists("/tmp/udev-reloads-nvidia")
     driverless.guest.reboot()
     assert driverless.inv("driver").busy == []
 

@@ -55,11 +55,12 @@ def gpu(index, name="V100", memory=16384, capability="7.0", used=0):
     return {"index": index, "name": name, "memory": memory, "used": used, "capability": capability, "driver": "580.1"}
 
 
-def pci(*devices):
-    return [{"device": device, "driver": ""} for device in devices]
+def pci(*devices, driver=""):
+    return [{"device": device, "driver": driver} for device in devices]
 
 
 OPEN = "NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  580.178.04"
+NOUVEAU = {"gpus": [], "cards": pci("0x1db1", "0x1db1", driver="nouveau"), "installed": True}
 NVIDIA = {
     "cards": pci("0x1db1", "0x1db1"),
     "code": 0,
@@ -84,6 +85,7 @@ NVIDIA = {
         ("ninfer", {}, "2 x V100, driver 580.1", None),
         ("ninfer", {"gpus": []}, "install the proprietary 580", "driver:install"),
         ("ninfer", {"gpus": [], "installed_this_boot": True}, "needs a reboot", None),
+        ("ninfer", {**NOUVEAU, "installed_this_boot": True, "module": "NVRM version"}, "needs a reboot", None),
         ("ninfer", {"gpus": [], "installed": True}, "refused: a driver is installed, but reaches no card", None),
         ("ninfer", {"gpus": [gpu(0), gpu(1, used=9000)]}, "refused: GPU 1 (V100) has 9000", None),
         ("llama-cpp", {"gpus": [], "cards": pci("0x2b85")}, "install the open 580", "driver:install"),

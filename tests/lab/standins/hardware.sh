@@ -4,7 +4,11 @@
 set -eu
 if [ "$(basename "$0")" = modprobe ]; then
     [ -e /proc/driver/nvidia ] && exit 0
-    [ -e /run/lab/nouveau ] && { echo "modprobe: ERROR: could not insert 'nvidia': No such device" >&2; exit 1; }
+    if [ -e /run/lab/nouveau ]; then
+        touch /tmp/udev-reloads-nvidia
+        echo "modprobe: ERROR: could not insert 'nvidia': No such device" >&2
+        exit 1
+    fi
 fi
 mkdir -p /run/lab/pci /run/lab/driver
 mountpoint -q /proc/driver || mount --bind /run/lab/driver /proc/driver

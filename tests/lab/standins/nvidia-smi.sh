@@ -2,6 +2,7 @@
 # nvidia-smi for the cards of /etc/lab/cards.
 [ -e /etc/lab/smi-hangs ] && exec sleep 600
 if [ ! -e /proc/driver/nvidia/version ]; then
+    [ -e /run/lab/nouveau ] && /usr/local/sbin/modprobe nvidia 2>/dev/null
     echo "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver."
     exit 9
 fi

@@ -9,7 +9,7 @@ import re
 from .. import migrate
 from ..net.web import NetworkOptions
 from ..runtime import commands, files
-from . import apt, apt_sources
+from . import apt, apt_sources, pci
 from .machine import boot
 
 STAMP = f"{files.STATE}/driver.json"
@@ -68,9 +68,15 @@ def packages(branch: int, open_modules: bool) -> list[str]:
     return [*kernel_packages(kind), f"nvidia-headless-no-dkms-{kind}", f"nvidia-utils-{branch}-server"]
 
 
+def load() -> None:
+    """Load the module if it can get a card, which spares a reboot."""
+    if not pci.are_all_taken(pci.cards(pci.NVIDIA)):
+        commands.run("modprobe", "nvidia")
+
+
 def install(branch: int, network: NetworkOptions, open_modules: bool) -> None:
     replacing = os.path.exists("/proc/driver/nvidia/version")
     files.store(STAMP, {"boot": "unfinished"})
     apt.Apt(network).install(packages(branch, open_modules))
-    commands.run("modprobe", "nvidia")  # this spares the reboot, unless another module holds the card
+    load()
     files.store(STAMP, {"boot": boot(), "replacing": replacing})

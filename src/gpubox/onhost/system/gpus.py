@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import re
+import shutil
 from typing import TypedDict
 
 from ..runtime import commands, files
@@ -94,8 +95,15 @@ def is_of_instance(pid: int) -> bool:
     return bool(unit) and os.path.isdir(f"{files.STATE}/{unit}/releases")
 
 
+def query_cards(cards: list[pci.Card]) -> commands.Result:
+    if pci.are_all_taken(cards) and shutil.which("nvidia-smi"):  # it would try to load the module
+        return commands.Result(1, "nvidia-smi was not run, since another driver holds the cards")
+    return query(["nvidia-smi"], FIELDS)
+
+
 def nvidia(unit: str) -> NvidiaFacts:
-    result = query(["nvidia-smi"], FIELDS)
+    cards = pci.cards(pci.NVIDIA)
+    result = query_cards(cards)
     gpus = table(result.text)
     ours = processes.of_unit(unit)
     users = query(["nvidia-smi"], "--query-compute-apps=pid,process_name,used_memory").lines if gpus else []
@@ -105,7 +113,7 @@ def nvidia(unit: str) -> NvidiaFacts:
     stamp = files.load(driver.STAMP)
     has_driver = any(re.match(r"nvidia-(utils|driver|headless|dkms)", name) for name in packages)
     return {
-        "cards": pci.cards(pci.NVIDIA),
+        "cards": cards,
         "code": result.code,
         "text": result.text,
         "gpus": gpus,
@@ -144,7 +152,8 @@ def reboot_reason(facts: NvidiaFacts) -> str:
         return "the old driver's module is still loaded"
     if "version mismatch" in facts["text"]:
         return "the driver's libraries were updated under the loaded module (library version mismatch)"
-    if facts["installed_this_boot"] and not (facts["gpus"] or facts["module"]):
+    is_loaded = facts["module"] and not pci.are_all_taken(facts["cards"])  # it also shows during a failing try
+    if facts["installed_this_boot"] and not (facts["gpus"] or is_loaded):
         return "the new driver is not loaded yet"
     return ""
 

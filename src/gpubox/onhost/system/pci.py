@@ -25,3 +25,11 @@ def cards(vendor: str) -> list[Card]:
             holder = os.path.basename(os.readlink(f"{slot}/driver")) if os.path.islink(f"{slot}/driver") else ""
             found.append({"device": files.read(f"{slot}/device").strip(), "driver": holder})
     return found
+
+
+def are_all_taken(found: list[Card]) -> bool:
+    """Whether other drivers, such as nouveau, hold all these cards.
+
+    A try to load NVIDIA's module then fails, and udev's rules go on trying until the next boot.
+    """
+    return bool(found) and all(card["driver"] not in ("", "nvidia") for card in found)
