@@ -5,6 +5,7 @@ import re
 import pytest
 import yaml
 
+from tests.e2e import snapshots
 from tests.e2e.test_preflight import MODULE, NO_DRIVER, cards
 from tests.lab import packages
 from tests.lab.guest import V100
@@ -115,3 +116,17 @@ def test_a_display_card_first_on_the_bus_does_not_move_a_released_server(old):
 def test_a_new_box_with_a_display_card_first_is_told_which_cards_suit(bare):
     bare.run(cards(DISPLAY + V100 * 2))
     assert "devices:\n      - 1\n      - 2" in bare.inv("provision", code=3).host["error"]["fix"]
+
+
+def test_a_driver_is_told_by_its_own_packages_and_its_origin_by_the_index(lab, boot):
+    box = boot(over=snapshots.with_toolkit(lab))
+    pin = "/etc/apt/preferences.d/gpubox-keep-driver"
+    box.run(f"rm {pin}; apt-get install -y nvidia-driver-pinning-580")
+    assert box.inv("cuda").busy == ["cuda"] and box.exists(pin)
+
+    box.run(f"rm {pin}; apt-get install -y libnvidia-compute-580; rm /var/lib/apt/lists/*nvidia*")
+    box.inv("cuda")
+    assert box.inv("cuda").busy == [] and not box.exists(pin)
+
+    box.run(f"{NO_DRIVER}; rm -r /proc/driver/nvidia")
+    assert "install the proprietary 580 driver" in box.inv("driver", "--dry-run").err

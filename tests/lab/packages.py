@@ -94,9 +94,10 @@ def nvidia():
         deb(
             folder, "cuda-toolkit-12-8", "12.8.1-1", Depends=", ".join(["cuda-nvcc-12-8", "libcublas-dev-12-8", *parts])
         )
-        deb(folder, "libnvidia-compute-580", f"{VERSION}-1ubuntu1", Maintainer="NVIDIA")
-        deb(folder, "libnvidia-container1", Maintainer="NVIDIA")
-        deb(folder, "nvidia-container-toolkit", Maintainer="NVIDIA", Depends="libnvidia-container1")
+        deb(folder, "libnvidia-compute-580", f"{VERSION}-1ubuntu1")
+        deb(folder, "nvidia-driver-pinning-580")
+        deb(folder, "libnvidia-container1")
+        deb(folder, "nvidia-container-toolkit", Depends="libnvidia-container1")
         (folder / "Packages").write_text(sh("apt-ftparchive", "packages", ".", cwd=folder))
         sign(folder, Label="NVIDIA CUDA", Origin="NVIDIA")
 

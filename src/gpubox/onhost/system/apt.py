@@ -25,10 +25,16 @@ UNPROXIED = Source("apt without its own proxy")
 
 
 @cached
-def installed() -> dict[str, str]:
-    """Return the maintainer of each package that is fully installed."""
-    result = commands.run("dpkg-query", "-W", "-f", "${Package}\t${Status}\t${Maintainer}\n")
-    return dict(re.findall(r"(?m)^(\S+)\t[^\t\n]*ok installed\t(.*)", result.text))
+def installed() -> set[str]:
+    """Return the packages that are fully installed."""
+    result = commands.run("dpkg-query", "-W", "-f", "${Package} ${Status}\n")
+    return set(re.findall(r"(?m)^(\S+) \w+ ok installed$", result.text))
+
+
+def installed_from(origin: str) -> list[str]:
+    """Return the packages whose installed version is in a downloaded list of this origin."""
+    result = commands.run("apt", "list", "-qq", f"?narrow(?installed, ?origin({origin}))")
+    return re.findall(r"(?m)^([\w+.-]+)/", result.text)
 
 
 def missing(packages: Sequence[str]) -> list[str]:

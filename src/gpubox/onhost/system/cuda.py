@@ -94,10 +94,10 @@ def write_list(toolkit: Toolkit) -> None:
 
 
 def ensure(stamp: str, toolkit: Toolkit, network: NetworkOptions) -> None:
-    driver.guard()
     if is_list_cut(toolkit):
         write_list(toolkit)
     installer = apt.Apt(network)
+    driver.guard(installer)
     if apt.missing(["cuda-keyring"]):
         deb = Path(CACHE, toolkit["keyring"])
         downloader = Downloader(Client(network), FIX, "cuda.keyring_sha256")

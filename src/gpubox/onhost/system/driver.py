@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import fnmatch
+import glob
 import os
 import re
+from typing import Iterable
 
 from .. import migrate
 from ..net.web import NetworkOptions
@@ -18,6 +20,11 @@ PACKAGES = """cuda-drivers* nvidia-driver* nvidia-open* nvidia-dkms* nvidia-kern
 nvidia-compute* nvidia-firmware* nvidia-fabric* nvidia-imex* nvidia-modprobe nvidia-persistenced nvidia-powerd
 nvidia-settings nvidia-smi nvidia-xconfig nvidia-[0-9]* libnvidia-[!c]* libnvidia-c[!o]* libnvidia-co[!n]* libxnvctrl*
 xserver-xorg-video-nvidia* linux-*-nvidia-[0-9]*""".split()
+# Those that make a driver. The others may be left over, or may only prepare for one, as nvidia-driver-pinning-580 does.
+MAIN_PACKAGES = """nvidia-driver nvidia-driver-[0-9]* nvidia-driver-cuda nvidia-driver-open nvidia-dkms*
+nvidia-*kernel*-dkms nvidia-headless* nvidia-utils*""".split()
+LIBRARIES = ["libnvidia-compute*", "libcuda1"]  # the packages that have libcuda
+REPOSITORY = "/cuda/repos/"
 GUARD = "/etc/apt/preferences.d/gpubox-keep-driver"
 GUARD_TEXT = f"""\
 # Written by gpubox: NVIDIA's repository supplies the toolkit, and never replaces or upgrades the driver.
@@ -27,9 +34,18 @@ Pin-Priority: -1
 """
 
 
+def matching(globs: list[str], names: Iterable[str]) -> list[str]:
+    pattern = re.compile("|".join(map(fnmatch.translate, globs)))
+    return sorted(filter(pattern.match, names))
+
+
 def installed() -> list[str]:
-    pattern = re.compile("|".join(map(fnmatch.translate, PACKAGES)))
-    return list(filter(pattern.match, apt.installed()))
+    return matching(PACKAGES, apt.installed())
+
+
+def is_among(names: Iterable[str]) -> bool:
+    """Whether these packages include a driver."""
+    return bool(matching(MAIN_PACKAGES, names))
 
 
 def is_guarded() -> bool:
@@ -37,11 +53,13 @@ def is_guarded() -> bool:
     if os.path.exists(GUARD):
         return not (files.is_remnant(GUARD, GUARD_TEXT) or migrate.is_old_driver_pin(GUARD))
     # A driver that came from NVIDIA's repository has to go on coming from there, so it needs no guard.
-    makers = [maker for name, maker in apt.installed().items() if name.startswith("libnvidia-compute")]
-    return any("nvidia" in maker.lower() for maker in makers) and bool(apt_sources.lists_naming("/cuda/repos/"))
+    return bool(apt_sources.lists_naming(REPOSITORY)) and bool(matching(LIBRARIES, apt.installed_from("NVIDIA")))
 
 
-def guard() -> None:
+def guard(installer: apt.Apt) -> None:
+    has_index = glob.glob("/var/lib/apt/lists/*_cuda_repos_*Packages*")
+    if apt_sources.lists_naming(REPOSITORY) and not (has_index or os.path.exists(GUARD)):
+        installer.update()  # only the index can tell whether the driver came from there
     if not is_guarded():
         files.write(GUARD, GUARD_TEXT)
 
@@ -54,7 +72,7 @@ def kernel_packages(kind: str) -> list[str]:
     present = apt.installed()
     held = commands.run("apt-mark", "showhold").lines
     packages = []
-    for flavour in re.findall(r"(?m)^linux-image-([a-z]+(?:-hwe)?(?:-\d\d\.\d\d[a-z]?)?)$", "\n".join(present)):
+    for flavour in re.findall(r"(?m)^linux-image-([a-z]+(?:-hwe)?(?:-\d\d\.\d\d[a-z]?)?)$", "\n".join(sorted(present))):
         names = (f"linux-{part}{flavour}" for part in ("", "image-", "headers-", "image-extra-", "modules-extra-"))
         metapackages = [name for name in names if name in present]
         if not set(metapackages).intersection(held):

@@ -111,7 +111,7 @@ def nvidia(unit: str) -> NvidiaFacts:
     rows = [line.split(", ") for line in users if re.match(r"\d+, ", line)]
     packages = driver.installed()
     stamp = files.load(driver.STAMP)
-    has_driver = any(re.match(r"nvidia-(utils|driver|headless|dkms)", name) for name in packages)
+    has_driver = driver.is_among(packages)
     return {
         "cards": cards,
         "code": result.code,
