@@ -130,3 +130,15 @@ def test_a_driver_is_told_by_its_own_packages_and_its_origin_by_the_index(lab, b
 
     box.run(f"{NO_DRIVER}; rm -r /proc/driver/nvidia")
     assert "install the proprietary 580 driver" in box.inv("driver", "--dry-run").err
+
+
+def test_after_a_kernel_update_the_driver_gets_its_module_and_is_not_purged(box, tmp_path):
+    kernel = box.run("uname -r")
+    wanted = f"linux-modules-nvidia-580-server-{kernel}"
+    packages.deb(tmp_path, wanted, files={"/usr/lib/lab/nvidia.ko": packages.MODULE}, Replaces=packages.DRIVER[0])
+    box.guest.add_repository(tmp_path)
+    box.put(f"/lib/modules/{kernel}/modules.dep", "kernel/drivers/video/nvidiafb.ko:\nkernel/typec_nvidia.ko.zst:\n")
+    box.run("rm -r /usr/lib/lab/nvidia.ko /proc/driver/nvidia")
+    diagnosis = box.inv("doctor", code=1).host["diagnosis"]
+    assert "no module for the running kernel" in diagnosis["cause"] and "purge" not in diagnosis["fix"]
+    assert box.inv("provision").busy == ["driver"] and wanted in box.run("dpkg -l")

@@ -205,6 +205,15 @@ class Guest:
     def show(self, name, unit="ninfer"):
         return self.run(f"systemctl show --value -p {name} {unit}")
 
+    def add_repository(self, folder):
+        """Offer apt the debs that lie in this folder."""
+        debs = [path.name for path in folder.glob("*.deb")]
+        archive = subprocess.check_output(["tar", "-c", *debs], cwd=folder)
+        subprocess.run([*self.enter(), "tar", "-x", "--one-top-level=/opt/debs"], input=archive, check=True)
+        index = "".join(sh("apt-ftparchive", "packages", name, cwd=folder) for name in debs)
+        self.put("/opt/debs/Packages", index)
+        self.put("/etc/apt/sources.list.d/debs.list", "deb [trusted=yes] file:/opt/debs ./\n")
+
     def add_iluvatar(self, sdk="/usr/local/corex-4.3.8"):
         self.put(f"{sdk}/bin/ixsmi", (HERE / "standins/ixsmi.sh").read_text())
         self.run(f"cd {sdk}; chmod +x bin/ixsmi; install -D /usr/lib/x86_64-linux-gnu/libdl.so.2 lib64/libcuda.so.1")

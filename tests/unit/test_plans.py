@@ -75,8 +75,11 @@ NVIDIA = {
     "installed_this_boot": False,
     "module_is_stale": False,
     "packages": [],
+    "lacks_module": False,
+    "module_packages": [],
     "by_installer": False,
 }
+NO_MODULE = {"gpus": [], "installed": True, "lacks_module": True}
 
 
 @pytest.mark.parametrize(
@@ -87,6 +90,9 @@ NVIDIA = {
         ("ninfer", {"gpus": [], "installed_this_boot": True}, "needs a reboot", None),
         ("ninfer", {**NOUVEAU, "installed_this_boot": True, "module": "NVRM version"}, "needs a reboot", None),
         ("ninfer", {"gpus": [], "installed": True}, "refused: a driver is installed, but reaches no card", None),
+        ("ninfer", NO_MODULE | {"module_packages": ["linux-headers-6"]}, "install linux-headers", "driver:add_module"),
+        ("ninfer", NO_MODULE, "refused: the driver has no module for the running kernel", None),
+        ("ninfer", NO_MODULE | {"installed": False, "module_packages": ["a"]}, "proprietary 580", "driver:install"),
         ("ninfer", {"gpus": [gpu(0), gpu(1, used=9000)]}, "refused: GPU 1 (V100) has 9000", None),
         ("llama-cpp", {"gpus": [], "cards": pci("0x2b85")}, "install the open 580", "driver:install"),
         ("llama-cpp", {"gpus": [], "cards": pci("0x2684")}, "install the proprietary 580", "driver:install"),

@@ -119,6 +119,14 @@ def replacement(facts: gpus.NvidiaFacts) -> str:
     return f"remove it ({'; '.join(removals) or 'as it was installed'}), then: {{inv}} provision --reboot"
 
 
+def of_missing_module(facts: gpus.NvidiaFacts) -> Finding:
+    message = "the driver has no module for the running kernel"
+    if facts["module_packages"]:
+        return warning("driver", message, "{inv} driver installs it")
+    rebuild = "run NVIDIA's installer again" if facts["by_installer"] else "run sudo dkms autoinstall, if it uses DKMS"
+    return Finding("driver", message, f"{rebuild}; or boot the kernel that it was installed for")
+
+
 def of_module(facts: gpus.NvidiaFacts) -> Finding | None:
     holders = {card["driver"] for card in facts["cards"]} - {"nvidia", ""}
     held = f"{min(holders)} holds the cards" if holders else ""
@@ -133,6 +141,8 @@ def of_module(facts: gpus.NvidiaFacts) -> Finding | None:
         return None  # another driver would not bring a card back
     if is_present(facts) and facts["module"] and facts["code"] == commands.NOT_FOUND:
         return Finding("driver", "the driver has no nvidia-smi", "install the nvidia-utils package of its branch")
+    if is_present(facts) and facts["lacks_module"]:
+        return of_missing_module(facts)
     if is_present(facts):
         message = "a driver is installed, but reaches no card" + (f" ({held})" if held else "")
         fix = "the kernel's log may say why: {inv} doctor"

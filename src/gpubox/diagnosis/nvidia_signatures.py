@@ -53,7 +53,7 @@ DRIVER = ranked(
     Signature(r"installed in this system is not supported by the\b", "the driver's release does not know this card", "remove the driver's packages, set driver.branch to one that lists the card, then: {inv} provision --reboot"),
     Signature(r"probe routine was not called|obtained ownership of the NVIDIA|request_mem_region failed|NVRM: .*is already bound to", "another driver, such as nouveau or vfio-pci, holds the card", "reboot the host; if it stays so, blacklist that driver (lspci -k names it)"),
     Signature(r"Key was rejected by service|Required key not available|Loading of (unsigned module|module with unavailable key) is rejected|unsigned module loading is restricted", "Secure Boot refused an unsigned driver module", "remove the DKMS driver, then: {inv} driver"),
-    Signature(r"Module nvidia\S* not found in directory", "the driver has no module for the running kernel", "sudo apt-get install linux-modules-nvidia-580-server-$(uname -r), with your driver's branch for 580; or boot the earlier kernel"),
+    Signature(r"Module nvidia\S* not found in directory", "the driver has no module for the running kernel", "{inv} driver installs it; or boot the earlier kernel"),
     Signature(r"nvidia\S*: (disagrees about version of symbol|version magic|Unknown symbol)|could not insert 'nvidia\w*': (Exec format error|Unknown symbol)", "the driver's module was built for another kernel", REPLACE),
     Signature(r"Direct firmware load for nvidia/\S*gsp\S* failed", "the driver's firmware files are missing", REPLACE),
     symptom(r"RmInitAdapter failed|rm_init_adapter failed", "the driver could not start a card", f"{POWER_CYCLE}; in a virtual machine, check the passthrough"),

@@ -113,7 +113,8 @@ def of_preflight(target: Target, facts: service.Facts) -> list[Diagnosis]:
     findings = []
     for finding in plan.findings(target.steps, target.plans, target.machine):
         bears_on_server = not facts["process"] or finding.check in (*RANKS, "port")
-        if finding.fatal and finding.check != target.service.name and bears_on_server:
+        is_fault = finding.fatal or (finding.check == "driver" and facts["unit"])  # even one that a run would mend
+        if is_fault and finding.check != target.service.name and bears_on_server:
             findings.append(finding)
     for planned in target.plans.values():
         if planned.reboot:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from gpubox.diagnosis import drivers
 from gpubox.diagnosis.checks import Cards
-from gpubox.onhost.system import driver, gpus
+from gpubox.onhost.system import apt, driver, gpus
 from gpubox.remote.calls import Call, call
 from gpubox.step import GB, UBUNTU, Context, Host, IndexDownloads, Job, Plan, Requirements, Step
 
@@ -43,6 +43,8 @@ class NvidiaDriver(Step[gpus.NvidiaFacts]):
                 findings=findings,
                 values=self.card_values(facts),
             )
+        if drivers.is_present(facts) and facts["module_packages"]:
+            return replace(self.adding_module(facts["module_packages"], context), findings=findings)
         if drivers.is_present(facts) or not facts["cards"]:
             return Plan(summary(facts), findings=findings)
         is_open = drivers.needs_open_modules(facts)
@@ -54,6 +56,11 @@ class NvidiaDriver(Step[gpus.NvidiaFacts]):
             requires=Requirements(disk=2 * GB, system=UBUNTU),
         )
         return Plan(f"install the {'open' if is_open else 'proprietary'} {self.branch} driver", job, findings=findings)
+
+    def adding_module(self, packages: list[str], context: Context) -> Plan:
+        work = call(driver.add_module, packages, context.host.network_options)
+        job = Job(work, root=True, stoppable=False, from_indexes=IndexDownloads(call(apt.missing, packages)))
+        return Plan(f"install {' '.join(packages)}", job)
 
     def card_values(self, facts: gpus.NvidiaFacts) -> dict[str, str]:
         devices = self.cards.chosen(facts["gpus"])

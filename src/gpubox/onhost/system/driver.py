@@ -48,6 +48,21 @@ def is_among(names: Iterable[str]) -> bool:
     return bool(matching(MAIN_PACKAGES, names))
 
 
+def lacks_module() -> bool:
+    """Whether the running kernel's list of modules has none of NVIDIA's. Debian names it nvidia-current."""
+    modules = files.read(f"/lib/modules/{os.uname().release}/modules.dep")
+    return bool(modules) and not re.search(r"/nvidia(-current|-tesla[-\d]*)?(-open)?\.ko", modules)
+
+
+def module_packages(present: list[str]) -> list[str]:
+    """Return the missing package that would give the running kernel a module of the driver that is present."""
+    kernel = os.uname().release
+    if matching(["*-dkms", "nvidia-dkms*"], present):
+        return apt.missing([f"linux-headers-{kernel}"])  # DKMS builds the module when they arrive
+    kinds = re.findall(r"(?m)^linux-modules-nvidia-(\d+(?:-server)?(?:-open)?)-", "\n".join(present))
+    return apt.missing([f"linux-modules-nvidia-{max(kinds)}-{kernel}"] if kinds else [])
+
+
 def is_guarded() -> bool:
     """Whether apt is kept from replacing the driver with one from NVIDIA's repository."""
     if os.path.exists(GUARD):
@@ -98,3 +113,8 @@ def install(branch: int, network: NetworkOptions, open_modules: bool) -> None:
     apt.Apt(network).install(packages(branch, open_modules))
     load()
     files.store(STAMP, {"boot": boot(), "replacing": replacing})
+
+
+def add_module(packages: list[str], network: NetworkOptions) -> None:
+    apt.Apt(network).install(packages)
+    load()

@@ -44,6 +44,8 @@ class NvidiaFacts(Facts):
     installed_this_boot: bool
     module_is_stale: bool  # the loaded one is of the driver that was there before
     packages: list[str]  # the driver's
+    lacks_module: bool  # for the running kernel
+    module_packages: list[str]  # which would supply it
     by_installer: bool  # NVIDIA's .run file put it there
     held: int  # MiB that our own unit has on the cards
 
@@ -112,6 +114,7 @@ def nvidia(unit: str) -> NvidiaFacts:
     packages = driver.installed()
     stamp = files.load(driver.STAMP)
     has_driver = driver.is_among(packages)
+    lacks_module = bool(cards) and not gpus and driver.lacks_module()
     return {
         "cards": cards,
         "code": result.code,
@@ -124,6 +127,8 @@ def nvidia(unit: str) -> NvidiaFacts:
         "module": files.read("/proc/driver/nvidia/version").partition("\n")[0],
         "linked": bool(re.search(r"(?m)^GPU\d.*\bNV\d", topology)),
         "packages": packages,
+        "lacks_module": lacks_module,
+        "module_packages": driver.module_packages(packages) if lacks_module else [],
         "by_installer": os.path.exists("/usr/bin/nvidia-uninstall"),
         "installed": has_driver and stamp.get("boot") != "unfinished",
         "installed_this_boot": has_driver and stamp.get("boot") == boot(),
