@@ -36,6 +36,8 @@ def test_a_blackwell_box_gets_the_open_driver_and_cublas_from_the_china_mirrors(
         "mirrors.tuna.tsinghua.edu.cn",
         "developer.download.nvidia.cn",
     }
+    bare.run("dpkg -P cuda-nvml-dev-12-8")  # as 0.2.0 left it
+    assert bare.inv("cuda", *GGUF).busy == ["cuda"] and bare.exists("/usr/local/cuda-12.8/include/nvml.h")
 
 
 def test_an_installed_toolkit_counts_and_the_largest_cards_are_chosen(box, world):

@@ -21,6 +21,7 @@ OPEN_DRIVER = ["linux-modules-nvidia-580-server-open-generic", "nvidia-headless-
 NEW_KERNEL = ["linux-image-6.8.0-99-generic", "linux-modules-extra-6.8.0-99-generic"]
 # A guest has these parts of the toolkit from the start, and the package links to them, which keeps apt quick.
 LARGE_PROGRAMS = ["nvvm/bin/cicc", "bin/ptxas", "bin/nvlink", "bin/cudafe++", "bin/nvdisasm"]
+HEADERS = {"libcublas-dev-12-8": ["cublas_v2.h", "cublasLt.h"], "cuda-nvml-dev-12-8": ["nvml.h"]}
 PREINSTALLED = "/usr/lib/lab/cuda"
 
 
@@ -90,10 +91,9 @@ def nvidia():
         parts = ["cuda-cudart-dev-12-8", "cuda-nvtx-12-8", "cuda-cccl-12-8", "cuda-driver-dev-12-8", "libcublas-12-8"]
         for part in parts:
             deb(folder, part)
-        deb(folder, "libcublas-dev-12-8", files={"/usr/local/cuda-12.8/targets/x86_64-linux/include/cublas_v2.h": ""})
-        deb(
-            folder, "cuda-toolkit-12-8", "12.8.1-1", Depends=", ".join(["cuda-nvcc-12-8", "libcublas-dev-12-8", *parts])
-        )
+        for part, headers in HEADERS.items():
+            deb(folder, part, files={f"/usr/local/cuda-12.8/targets/x86_64-linux/include/{h}": "" for h in headers})
+        deb(folder, "cuda-toolkit-12-8", "12.8.1-1", Depends=", ".join(["cuda-nvcc-12-8", *HEADERS, *parts]))
         deb(folder, "libnvidia-compute-580", f"{VERSION}-1ubuntu1")
         deb(folder, "nvidia-driver-pinning-580")
         deb(folder, "libnvidia-container1")

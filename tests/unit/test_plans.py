@@ -172,9 +172,9 @@ def test_cuda(facts, said, job, requires):
     assert requirements_of(plan) == requires
 
 
-def nvcc(version, checked=(), cublas=True, builds=(70, 90, 120)):
+def nvcc(version, checked=(), whole=True, builds=(70, 90, 120)):
     path = f"/usr/local/cuda-{version}/bin/nvcc"
-    return {"nvcc": path, "version": version, "architectures": [*builds], "checked": [*checked], "cublas": cublas}
+    return {"nvcc": path, "version": version, "architectures": [*builds], "checked": [*checked], "has_headers": whole}
 
 
 @pytest.mark.parametrize(
@@ -185,7 +185,7 @@ def nvcc(version, checked=(), cublas=True, builds=(70, 90, 120)):
         ([nvcc("12.4"), nvcc("13.0"), nvcc("13.2")], "90 580", {}, "check that /usr/local/cuda-13.0/", "cuda:check"),
         ([nvcc("13.0", [90])], "90 570", {}, "install cuda-toolkit-12-8", "cuda:ensure"),
         ([nvcc("13.0", builds=[90])], "70 580", {}, "install cuda-toolkit-12-8", "cuda:ensure"),
-        ([nvcc("12.8", [70], cublas=False)], "70 580", {"minimal": True}, "libcublas-dev-12-8", "cuda:ensure"),
+        ([nvcc("12.8", [70], whole=False)], "70 580", {"minimal": True}, "nvml-dev-12-8 libcublas-dev", "cuda:ensure"),
         ([nvcc("13.0", [90])], "90 580", {"version": "12.6"}, "install cuda-toolkit-12-6", "cuda:ensure"),
         ([], "103 580", {}, "install cuda-toolkit-12-9", "cuda:ensure"),
         ([], "120 580", {"version": "12.4"}, "refused: CUDA 12.4 does not know sm_120", "cuda:ensure"),

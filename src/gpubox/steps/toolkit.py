@@ -1,4 +1,4 @@
-"""A CUDA toolkit with cuBLAS, for whichever cards the host has."""
+"""A CUDA toolkit with cuBLAS and NVML, for whichever cards the host has."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -19,6 +19,8 @@ from gpubox.steps.packages import numbers
 USUAL = CudaSettings()
 NEWER = {103: "12.9", 121: "12.9"}  # architectures that the usual version does not know
 MISCOMPILES = "13.2"  # some quantised kernels, which then answer with nonsense
+# What a build needs besides the compiler and the runtime: each header, with NVIDIA's package of it.
+HEADERS = {"cublas_v2.h": "libcublas-dev", "cublasLt.h": "libcublas-dev", "nvml.h": "cuda-nvml-dev"}
 
 
 class ToolkitSettings(Section, frozen=True):
@@ -61,7 +63,7 @@ class Toolkit(Step[list[toolkits.Found]]):
         self.needs = [self.driver, *self.needs]
 
     def probe(self, host: Host) -> Call[list[toolkits.Found]]:
-        return call(toolkits.find, host.stamp(self.name))
+        return call(toolkits.find, host.stamp(self.name), list(HEADERS))
 
     def plan(self, facts: list[toolkits.Found], context: Context) -> Plan:
         driver = context.of(self.driver)
@@ -117,14 +119,14 @@ class Toolkit(Step[list[toolkits.Found]]):
         version = found["version"]
         is_wanted_version = version == self.settings.version if self.settings.version else version != MISCOMPILES
         is_compatible = not any(incompatibilities(version, architectures, branch))
-        return is_wanted_version and is_compatible and found["cublas"] and builds_for(found, architectures)
+        return is_wanted_version and is_compatible and found["has_headers"] and builds_for(found, architectures)
 
     def wanted(self, architectures: list[int]) -> cuda.Toolkit:
         version = self.version(architectures)
         settings = structs.asdict(self.settings) | {"version": version, "architecture": max(architectures)}
         toolkit = structs.replace(USUAL, **settings).toolkit
         if self.settings.minimal:
-            toolkit["packages"].append(f"libcublas-dev-{version.replace('.', '-')}")
+            toolkit["packages"] += [f"{name}-{version.replace('.', '-')}" for name in sorted(set(HEADERS.values()))]
         return toolkit
 
     def installing(self, context: Context, architectures: list[int]) -> Job:
