@@ -4,7 +4,7 @@
 defaults:
   recipe: ninfer    # --model overrides this, and keeps the mirrors
   network:
-    apt_mirror: https://mirrors.tuna.tsinghua.edu.cn/ubuntu
+    apt_mirror: https://mirrors.tuna.tsinghua.edu.cn/ubuntu   # Debian takes /debian beside it
     pip_mirror: https://mirrors.tuna.tsinghua.edu.cn/pypi/web/simple
     # A prefix for github.com URLs. These are run by strangers: CUTLASS is checked by its hash,
     # and the source only if source.ref is a whole commit id.
@@ -12,7 +12,7 @@ defaults:
     # An HTTP proxy for apt, git and downloads, as the box sees it.
     # proxy: http://127.0.0.1:7890
   cuda:
-    repository: https://developer.download.nvidia.cn/compute/cuda/repos/ubuntu2404/x86_64
+    repository: https://developer.download.nvidia.cn/compute/cuda/repos/{system}/x86_64
     minimal: true   # about 82 MB in place of 3.7 GB (llama-cpp adds cuBLAS, 950 MB); false if the build misses a library
   model:
     # The mirror is a stranger's. For a model with no model.sha256, this trusts it for the hash too.

@@ -14,6 +14,8 @@ from gpubox.onhost.net.part import Item
 from gpubox.onhost.runtime.files import STATE
 from gpubox.onhost.server.instances import Neighbour, holds_any
 from gpubox.onhost.server.remembered import Remembered
+from gpubox.onhost.system import distributions
+from gpubox.onhost.system.cuda import Repository
 from gpubox.onhost.system.machine import Facts as MachineFacts
 from gpubox.remote.calls import Call
 from gpubox.settings.common import Alerts, GatewaySettings, Network
@@ -21,7 +23,6 @@ from gpubox.settings.secrets import Secrets
 
 F = TypeVar("F")
 GB = 10**9
-UBUNTU = "ubuntu 24.04"
 CURL = ("curl", "ca-certificates")
 
 
@@ -68,7 +69,7 @@ class Requirements(NamedTuple):
 
     disk: int = 0  # bytes that it will write under the step's folder
     memory: int = 0  # the least RAM and swap, in bytes
-    system: str = ""  # the one OS that it works on
+    known_system: bool = False  # it works only on the systems of distributions.py
     apt: bool = False  # the job is apt.install, which also installs the packages of later jobs
 
 
@@ -76,7 +77,8 @@ class IndexDownloads(NamedTuple):
     """What a job takes from package indexes. With --via controller-only, the controller fetches it."""
 
     apt_packages: Call[list[str]] | None = None  # a call that names them
-    apt_repository: str = ""  # one that the job adds first. The step's `fetch` gets its signing key
+    apt_repository: Repository | None = None  # one that the job adds first
+    apt_components: Sequence[str] = ()  # of the system's own archive, which the job enables first
     wheels: Sequence[str] = ()
 
 
@@ -135,6 +137,10 @@ class Context:
     neighbours: Sequence[Neighbour] = ()  # the box's other instances
     skipped_checks: Collection[str] = ()
     facts: Mapping[str, Any] = field(default_factory=dict)  # of all steps that were probed
+
+    @property
+    def distribution(self) -> distributions.Distribution:
+        return distributions.named(self.machine["base"])
 
     def instances_using(self, path: str) -> list[str]:
         return [other["name"] for other in self.neighbours if holds_any(path, other["uses"])]

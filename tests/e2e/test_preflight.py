@@ -20,7 +20,7 @@ def meminfo(kib):
 
 
 HOPELESS = {
-    "os": ("sed -i s/24.04/22.04/ /etc/os-release", "ubuntu 22.04"),
+    "os": ("sed -i s/24.04/20.04/ /etc/os-release", "ubuntu 20.04"),
     "arch": (
         "mv /usr/bin/python3 /usr/bin/py; "
         "printf '#!/bin/sh\\nexec linux32 py \"$@\"' > /usr/bin/python3; chmod +x /usr/bin/python3",

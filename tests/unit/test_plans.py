@@ -19,7 +19,7 @@ from gpubox.step import Context, Job, Plan, Requirements
 CLONE, COMMIT = "/home/me/NInfer-V100-Duo", "c" * 40
 NEIGHBOUR = {"name": "other", "port": 9000, "log": "/other.log", "uses": [CLONE], "is_present": True}
 HASWELL = "sse4_2 avx f16c avx2 bmi2 fma".split()
-MACHINE = {"cpu_flags": HASWELL}
+MACHINE = {"cpu_flags": HASWELL, "base": "ubuntu 24.04"}
 PENDING = Plan("", Job(call(venv.versions, "")))
 
 
@@ -76,6 +76,8 @@ NVIDIA = {
     "module_is_stale": False,
     "packages": [],
     "lacks_module": False,
+    "rejects_dkms": False,
+    "lacking_components": [],
     "module_packages": [],
     "by_installer": False,
 }
@@ -152,6 +154,14 @@ def test_packages(facts, said, job):
     check(Bench("libs").plan(facts), said, job)
 
 
+def proof(architecture, compiler="", flags=()):
+    return {"architecture": architecture, "compiler": compiler, "flags": [*flags]}
+
+
+CUDA = {"missing": [], "is_unpackaged": False, "guarded": True, "proofs": [proof(70)], "older_compiler": ""}
+BY_RUN_FILE = {"missing": ["cuda-keyring", "cuda-toolkit-12-8"], "is_unpackaged": True, "guarded": False}
+
+
 @pytest.mark.parametrize(
     "facts, said, job, requires",
     [
@@ -160,21 +170,24 @@ def test_packages(facts, said, job):
             {"missing": ["cuda-toolkit-12-8"]},
             "install cuda-",
             "cuda:ensure",
-            Requirements(12_200_000_000, 0, "ubuntu 24.04"),
+            Requirements(12_200_000_000, known_system=True),
         ),
-        ({"compiles": False}, "check that nvcc", "cuda:ensure", Requirements()),
+        ({"proofs": []}, "check that nvcc", "cuda:ensure", Requirements()),
+        (BY_RUN_FILE, "nvcc 12.8 builds for sm_70", None, Requirements()),
+        (BY_RUN_FILE | {"proofs": []}, "check that nvcc", "nvcc:prove", Requirements()),
         ({"guarded": False}, "guard the driver", "cuda:ensure", Requirements()),
     ],
 )
 def test_cuda(facts, said, job, requires):
     bench = Bench("cuda")
-    check(plan := bench.plan({"missing": [], "guarded": True, "compiles": True} | facts), said, job)
+    check(plan := bench.plan(CUDA | facts), said, job)
     assert requirements_of(plan) == requires
 
 
 def nvcc(version, checked=(), whole=True, builds=(70, 90, 120)):
     path = f"/usr/local/cuda-{version}/bin/nvcc"
-    return {"nvcc": path, "version": version, "architectures": [*builds], "checked": [*checked], "has_headers": whole}
+    found = {"nvcc": path, "version": version, "architectures": [*builds], "has_headers": whole, "older_compiler": ""}
+    return found | {"proofs": [proof(architecture) for architecture in checked]}
 
 
 @pytest.mark.parametrize(
@@ -182,7 +195,7 @@ def nvcc(version, checked=(), whole=True, builds=(70, 90, 120)):
     [
         ([nvcc("13.0", [90])], "90 580", {}, "nvcc 13.0 builds for sm_90", None),
         ([nvcc("12.4", [90]), nvcc("13.0")], "90 580", {}, "nvcc 12.4 builds", None),
-        ([nvcc("12.4"), nvcc("13.0"), nvcc("13.2")], "90 580", {}, "check that /usr/local/cuda-13.0/", "cuda:check"),
+        ([nvcc("12.4"), nvcc("13.0"), nvcc("13.2")], "90 580", {}, "check that /usr/local/cuda-13.0/", "nvcc:prove"),
         ([nvcc("13.0", [90])], "90 570", {}, "install cuda-toolkit-12-8", "cuda:ensure"),
         ([nvcc("13.0", builds=[90])], "70 580", {}, "install cuda-toolkit-12-8", "cuda:ensure"),
         ([nvcc("12.8", [70], whole=False)], "70 580", {"minimal": True}, "nvml-dev-12-8 libcublas-dev", "cuda:ensure"),
@@ -201,7 +214,8 @@ def nvcc(version, checked=(), whole=True, builds=(70, 90, 120)):
     ],
 )
 def test_toolkit(found, cards, settings, said, job):
-    driver = Plan("", values=dict(zip(("architectures", "branch"), cards.split(" "), strict=True)))
+    architectures, branch = cards.split(" ")
+    driver = Plan("", values={"architectures": architectures, "branch": branch, "likely_architecture": "86"})
     check(Bench("cuda", "llama-cpp", cuda=settings).plan(found, earlier={"driver": driver}), said, job)
 
 

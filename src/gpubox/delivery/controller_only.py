@@ -22,6 +22,7 @@ from gpubox.report.events import Progressed
 from gpubox.runner.target import Target
 from gpubox.runner.via import Supply
 from gpubox.step import Job, Step
+from gpubox.steps.cuda import fetch_keyring
 
 
 class ControllerOnly(ViaController):
@@ -83,8 +84,10 @@ class ControllerOnly(ViaController):
         mirror = target.host.network_options["apt_mirror"]
         host_relay = self.relays[target]
         lacking = []
+        components = [name for job in jobs for name in job.from_indexes.apt_components]
         for repository, names in packages_by_repository(target, jobs).items():
-            needed = target.session.as_root(call(apt_relay.needed, names, repository, self.relay_url(target), mirror))
+            question = call(apt_relay.needed, names, repository, components, self.relay_url(target), mirror)
+            needed = target.session.as_root(question)
             for url, item in needed["debs"].items():
                 host_relay.prefetch(url, item)
             if needed["unlisted"] and self.is_offline:
@@ -98,7 +101,7 @@ class ControllerOnly(ViaController):
             return super().supply(target, step, job)
         cache = self.cache(target, step.name)
         if job.from_indexes.apt_repository:
-            step.fetch(cache, target.host)  # the repository's signing key
+            fetch_keyring(cache, job.from_indexes.apt_repository)
         if job.from_indexes.wheels and not target.plans[step.name].present:  # pip fetches only what the host lacks
             self.relays[target].served.clear()
             self.wheel_requests[target, step.name] = wheels_request(target, job)
@@ -146,7 +149,8 @@ def packages_by_repository(target: Target, jobs: list[Job]) -> dict[str, list[st
         if job.packages:
             packages[""] += target.session.ask(call(apt.missing, job.packages))
         if job.from_indexes.apt_packages:
-            packages[job.from_indexes.apt_repository] += target.session.ask(job.from_indexes.apt_packages)
+            repository = job.from_indexes.apt_repository
+            packages[repository["url"] if repository else ""] += target.session.ask(job.from_indexes.apt_packages)
     return {repository: list(dict.fromkeys(names)) for repository, names in packages.items() if names}
 
 

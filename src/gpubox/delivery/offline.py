@@ -13,6 +13,7 @@ from gpubox.onhost.runtime import files, redaction
 from gpubox.onhost.runtime.errors import NEEDS_PERSON, Failure
 from gpubox.runner.target import Target
 from gpubox.step import Job, Step
+from gpubox.steps.cuda import fetch_keyring
 
 FILL = (
     "where there is a network, provision a box that has the same system, "
@@ -55,12 +56,14 @@ def wheels_request(target: Target, job: Job) -> list[object]:
 
 def lacking(cache: Cache, target: Target, step: Step[Any], job: Job) -> list[str]:
     """Name what the cache lacks for this job. The engine need not be cached, since the host can build it."""
-    _, repository, wheels = job.from_indexes
-    if repository or will_download(step, target.plans[step.name]):
+    if will_download(step, target.plans[step.name]):
         step.resolved(target.facts[step.name]).fetch(cache, target.host)
-    signed_list = name_of(f"{repository}/InRelease")
-    if repository and not cache.items_for("url", signed_list):
-        cache.lacking.append(signed_list)
+    if repository := job.from_indexes.apt_repository:
+        fetch_keyring(cache, repository)
+        signed_list = name_of(f"{repository['url']}/InRelease")
+        if not cache.items_for("url", signed_list):
+            cache.lacking.append(signed_list)
+    wheels = job.from_indexes.wheels
     if wheels and not has_wheels(cache, wheels_request(target, job)):
         cache.lacking.append(f"the wheels for {', '.join(wheels)}")
     return cache.lacking

@@ -1,13 +1,14 @@
 """Findings, and preflight's rules for the machine and its disks."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from gpubox.onhost.runtime.files import size_text
-from gpubox.onhost.system import gpus, machine
+from gpubox.onhost.system import distributions, gpus, machine
 
-NAMES = """os arch systemd sudo disk ram driver gpu-fault gpu-count gpu-capability gpu-memory gpu-busy
+NAMES = """os arch systemd sudo disk ram driver secure-boot gpu-fault gpu-count gpu-capability gpu-memory gpu-busy
 nvlink port api-key exposure answer model-name task user other-server""".split()
 
 
@@ -19,6 +20,11 @@ class Finding:
     fatal: bool = True
     evidence: Sequence[str] = ()
     keep: dict[str, Any] | None = None  # settings, shown after the fix as inventory lines
+
+
+def numbers(version: str) -> list[int]:
+    """Return a version in a form that can be compared."""
+    return [int(part) for part in re.findall(r"\d+", version)]
 
 
 def warning(check: str, message: str, fix: str) -> Finding:
@@ -52,12 +58,13 @@ class Cards:
         return [gpu["index"] for gpu in found if gpu["name"] == largest["name"] and gpu["memory"] >= least_memory]
 
 
-def of_machine(facts: machine.Facts, system: str, apt: bool, memory: int) -> Iterator[Finding]:
-    if system and facts["system"] != system:
-        message = f"the system is {facts['system']}, and this recipe's packages are for {system}"
-        yield Finding("os", message, f"install {system}")
+def of_machine(facts: machine.Facts, known_system: bool, apt: bool, memory: int) -> Iterator[Finding]:
+    other_system = f"install one of these: {', '.join(distributions.BY_NAME)}"
+    if known_system and not facts["base"]:
+        message = f"the system is {facts['system']}, for which gpubox has no driver and no CUDA toolkit"
+        yield Finding("os", message, other_system)
     elif apt and not facts["apt"]:
-        yield Finding("os", f"{facts['system']} has no apt", "install Ubuntu 24.04")
+        yield Finding("os", f"{facts['system']} has no apt", other_system)
     if facts["architecture"] != "x86_64":
         yield Finding("arch", f"the processor is {facts['architecture']}, not x86_64", "use an x86-64 machine")
     if not facts["systemd"]:

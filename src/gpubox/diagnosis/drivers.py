@@ -5,16 +5,17 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from gpubox.diagnosis.checks import Cards, Finding, Minimum, warning
+from gpubox.diagnosis.driver_install import ENROL, from_nvidia, needs_open_modules, why_too_old
 from gpubox.diagnosis.nvidia_signatures import POWER_CYCLE
 from gpubox.onhost.runtime import commands
-from gpubox.onhost.system import gpus
+from gpubox.onhost.system import driver, gpus
+from gpubox.onhost.system.distributions import Distribution
 from gpubox.onhost.system.gpus import LOST, reboot_reason
 
 VOLTA = {f"0x1d{n}" for n in "b0 b1 b2 b3 b4 b5 b6 b7 b8 ba bd be c1 f0 f2 f4 f5 f6 81 83 84".split()}
 VOLTA_BRANCH = 580
 OLDEST_BRANCH = 525
-FIRST_BLACKWELL = 0x2900  # PCI ids rise from one generation to the next
-FIRST_TURING = 0x1E00
+FIRST_TURING = 0x1E00  # PCI ids rise from one generation to the next
 
 
 def of_faults(facts: gpus.Facts, cards: Cards) -> Iterator[Finding]:
@@ -81,10 +82,6 @@ def of_cards(facts: gpus.Facts, cards: Cards, maker: str) -> Iterator[Finding]:
         yield warning("gpu-busy", f"the GPUs are also used by {users}", "stop it if the model does not fit")
 
 
-def needs_open_modules(facts: gpus.Facts) -> bool:
-    return any(int(card["device"], 16) >= FIRST_BLACKWELL for card in facts["cards"])
-
-
 def has_volta(facts: gpus.Facts) -> bool:
     by_driver = any(gpu["capability"] == "7.0" for gpu in facts["gpus"])
     return by_driver or any(card["device"] in VOLTA for card in facts["cards"])
@@ -113,10 +110,12 @@ def unsuitability(facts: gpus.NvidiaFacts) -> str:
     return ""
 
 
-def replacement(facts: gpus.NvidiaFacts) -> str:
+def replacement(facts: gpus.NvidiaFacts, cards: Cards, system: Distribution) -> str:
+    """Say how to replace the driver with one that suits."""
     removals = ["sudo nvidia-uninstall"] if facts["by_installer"] else []
     removals += [f"sudo apt-get purge {shlex.join(facts['packages'])}"] if facts["packages"] else []
-    return f"remove it ({'; '.join(removals) or 'as it was installed'}), then: {{inv}} provision --reboot"
+    then = f"then {from_nvidia(system)}" if why_too_old(facts, cards, system) else "then: {inv} provision --reboot"
+    return f"remove it ({'; '.join(removals) or 'as it was installed'}), {then}"
 
 
 def of_missing_module(facts: gpus.NvidiaFacts) -> Finding:
@@ -127,7 +126,7 @@ def of_missing_module(facts: gpus.NvidiaFacts) -> Finding:
     return Finding("driver", message, f"{rebuild}; or boot the kernel that it was installed for")
 
 
-def of_module(facts: gpus.NvidiaFacts) -> Finding | None:
+def of_module(facts: gpus.NvidiaFacts, replacing: str) -> Finding | None:
     holders = {card["driver"] for card in facts["cards"]} - {"nvidia", ""}
     held = f"{min(holders)} holds the cards" if holders else ""
     if facts["code"] == commands.TIMED_OUT:
@@ -136,18 +135,20 @@ def of_module(facts: gpus.NvidiaFacts) -> Finding | None:
     if reason := reboot_reason(facts):
         return warning("driver", f"a reboot is needed: {reason}", "--reboot does it, after all that needs no GPU")
     if unsuitability(facts) and (is_present(facts) or facts["gpus"]):
-        return Finding("driver", unsuitability(facts), replacement(facts))
+        return Finding("driver", unsuitability(facts), replacing)
     if facts["gpus"] or not facts["cards"] or re.search(LOST, facts["text"]):
         return None  # another driver would not bring a card back
     if is_present(facts) and facts["module"] and facts["code"] == commands.NOT_FOUND:
         return Finding("driver", "the driver has no nvidia-smi", "install the nvidia-utils package of its branch")
     if is_present(facts) and facts["lacks_module"]:
         return of_missing_module(facts)
+    if facts["rejects_dkms"] and not facts["module"] and driver.uses_dkms(facts["packages"]):
+        return Finding("secure-boot", "Secure Boot is on, and the kernel does not trust the driver's module", ENROL)
     if is_present(facts):
         message = "a driver is installed, but reaches no card" + (f" ({held})" if held else "")
         fix = "the kernel's log may say why: {inv} doctor"
         if not facts["module"]:
-            fix += f"\nif it stays so after a reboot (an open module, a new branch, Secure Boot), {replacement(facts)}"
+            fix += f"\nif it stays so after a reboot (an open module, a new branch, Secure Boot), {replacing}"
         return Finding("driver", message, fix, evidence=facts["text"].splitlines())
     if has_volta(facts) and needs_open_modules(facts):
         message = "Volta needs the proprietary module and Blackwell the open one, and only one can be loaded"
@@ -160,7 +161,14 @@ def are_before_turing(facts: gpus.Facts) -> bool:
     return bool(facts["cards"]) and all(int(card["device"], 16) < FIRST_TURING for card in facts["cards"])
 
 
-def of_minimum(facts: gpus.NvidiaFacts, cards: Cards, minimum: Minimum) -> Iterator[Finding]:
+def likely_architecture(facts: gpus.Facts) -> int:
+    """Return an architecture that needs the same toolkits as the cards do, for while they have no driver."""
+    if needs_open_modules(facts):
+        return 120
+    return 70 if are_before_turing(facts) else 86
+
+
+def of_minimum(facts: gpus.NvidiaFacts, cards: Cards, minimum: Minimum, replacing: str) -> Iterator[Finding]:
     chosen = [gpu for gpu in facts["gpus"] if gpu["index"] in cards.chosen(facts["gpus"])]
     too_old = [gpu for gpu in chosen if 0 < gpus.capability_of(gpu) < minimum.capability]
     needed = f"this engine needs {minimum.capability} or more"
@@ -174,16 +182,17 @@ def of_minimum(facts: gpus.NvidiaFacts, cards: Cards, minimum: Minimum) -> Itera
         yield Finding("gpu-capability", message, minimum.otherwise)
     elif branch.isdigit() and int(branch) < minimum.branch:
         message = f"the driver is branch {branch}, and this engine needs {minimum.branch} or newer"
-        yield Finding("driver", message, f"{replacement(facts)}\nor keep the driver, and {minimum.otherwise}")
+        yield Finding("driver", message, f"{replacing}\nor keep the driver, and {minimum.otherwise}")
 
 
-def of_nvidia(facts: gpus.NvidiaFacts, cards: Cards) -> Iterator[Finding]:
+def of_nvidia(facts: gpus.NvidiaFacts, cards: Cards, system: Distribution) -> Iterator[Finding]:
     found = facts["gpus"]
-    if finding := of_module(facts):
+    replacing = replacement(facts, cards, system)
+    if finding := of_module(facts, replacing):
         yield finding
     yield from of_cards(facts, cards, "NVIDIA")
     if cards.minimum:
-        yield from of_minimum(facts, cards, cards.minimum)
+        yield from of_minimum(facts, cards, cards.minimum, replacing)
     if not found and cards.capability == "7.0" and facts["cards"] and not has_volta(facts):
         yield Finding("gpu-capability", "by their PCI ids, the cards are not Volta", "set cuda.architecture (86 or 89)")
     if cards.nvlink and len(cards.chosen(found)) > 1 and len(found) > 1 and not facts["linked"]:

@@ -77,14 +77,14 @@ TOOLS = ranked(
     Signature(r"object file \S+ is empty|loose object \S+ .*is corrupt|index file (corrupt|smaller than expected)", "the clone is damaged", "{inv} source"),
     Signature(r"Unsupported gpu architecture '(compute|sm)_(8[6-9]|9\d|1\d\d)", "this nvcc is too old for the GPU", "set cuda.version to 12.8 or newer"),
     Signature(r"Unsupported gpu architecture|removed Volta compilation", "this nvcc cannot build for the GPU: CUDA 13 dropped Volta", "set cuda.version to 12.8"),
-    Signature(r"exception specification is incompatible", "glibc 2.41 or newer clashes with CUDA 12's math_functions.h", "use Ubuntu 24.04, or add noexcept(true) to sinpi and cospi in crt/math_functions.h"),
+    Signature(r"exception specification is incompatible", "glibc 2.41 or newer clashes with CUDA 12's math_functions.h", "{inv} cuda --force finds the flag that avoids it; if build.defines sets CMAKE_CUDA_FLAGS, add -isystem CUDA/include there"),
     Signature(r"/c\+\+/\d+/.*parameter packs not expanded|identifier \"_Float(32|64|128)x?\" is undefined", "this nvcc is too old for the system's g++ and its headers", "set cuda.version to 12.8 or newer"),
-    Signature(r"unsupported GNU version", "gcc is too new for this nvcc", "install g++-13, and set build.defines.CMAKE_CUDA_HOST_COMPILER=/usr/bin/g++-13"),
+    Signature(r"unsupported GNU version", "gcc is too new for this nvcc", "{inv} cuda --force installs an older g++; or name one in build.defines.CMAKE_CUDA_HOST_COMPILER"),
     Signature(r"CMake [\d.]+ or higher is required", "CMake is too old", "use Ubuntu 24.04"),
     Signature(r"No CMAKE_C(XX)?_COMPILER could be found|unable to find a build program|Could NOT find PkgConfig|The CMAKE_C(XX)?_COMPILER:|\b(gcc|g\+\+|cc|make)(-\d+)?: (command )?not found", "a build tool is missing", "{inv} tools"),
     Signature(r"No CMAKE_CUDA_COMPILER|Failed to find nvcc|The CMAKE_CUDA_COMPILER:|nvcc.*is not a full path", "nvcc is missing", "{inv} cuda"),
     symptom(r"is not a full path (to an existing compiler|and was not found)", "a compiler that the build names is missing", "install it, or correct build.defines"),
-    Signature(r"cublas\w*\.h: No such file|CUDA::cublas", "the engine needs more of CUDA than the minimal set", "set cuda.minimal=false"),
+    Signature(r"(cublas\w*|nvml)\.h: No such file|CUDA::cublas", "the engine needs more of CUDA than the minimal set", "set cuda.minimal=false"),
 )
 
 ENGINE = [

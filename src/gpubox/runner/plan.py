@@ -98,10 +98,10 @@ def findings(steps: Steps, plans: Mapping[str, Plan], facts: machine.Facts) -> l
         if job := plans[step.name].job:
             requirements.append(job.requires)
             disk_needs.append((step.name, step.folder, job.requires.disk))
-    system = next((each.system for each in requirements if each.system), "")
+    known_system = any(each.known_system for each in requirements)
     memory = max((each.memory for each in requirements), default=0)
     return [
-        *checks.of_machine(facts, system, any(each.apt for each in requirements), memory),
+        *checks.of_machine(facts, known_system, any(each.apt for each in requirements), memory),
         *checks.of_disks(facts, disk_needs),
         *(finding for name in blockers(steps) for finding in plans[name].findings),
     ]

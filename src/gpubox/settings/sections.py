@@ -1,10 +1,10 @@
 """Sections of settings that several recipes share."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal, TypedDict
 
 from msgspec import Meta, field
 
-from gpubox.onhost.system.cuda import Toolkit
 from gpubox.settings.common import FileName, Section, Sha256, Url, Variable, text
 
 Version = Annotated[str, text(r"\d+\.\d+", "a version such as 12.8")]
@@ -13,40 +13,38 @@ GitRef = Annotated[str, text(r"[^\s:+^~*?\[\\-][^\s:^~*?\[\\]*", "a branch, a ta
 
 
 class Driver(Section, frozen=True):
-    branch: Annotated[int, Meta(ge=525, le=999)] = 580
+    branch: Annotated[int, Meta(ge=525, le=999)] | None = None
 
 
-class CudaSettings(Section, frozen=True):
+class CudaSource(Section, frozen=True):
+    """Where a toolkit is installed from, and how much of it."""
+
+    minimal: bool = False
+    repository: Url = "https://developer.download.nvidia.com/compute/cuda/repos/{system}/x86_64"
+    keyring: FileName = "cuda-keyring_1.1-1_all.deb"
+    keyring_sha256: Sha256 | None = None  # None for that of the system's folder
+
+    def packages(self, version: str, more_parts: Sequence[str] = ()) -> list[str]:
+        least = ["cuda-nvcc", "cuda-cudart-dev", "cuda-cccl", "cuda-driver-dev", "cuda-nvtx", *more_parts]
+        parts = least if self.minimal else ["cuda-toolkit"]
+        return [f"{part}-{version.replace('.', '-')}" for part in parts]
+
+
+class CudaSettings(CudaSource, frozen=True):
     version: Version = "12.8"
     architecture: Literal[70, 86, 89] = 70
-    minimal: bool = False
-    repository: Url = "https://developer.download.nvidia.com/compute/cuda/repos/ubuntu2404/x86_64"
-    keyring: FileName = "cuda-keyring_1.1-1_all.deb"
-    keyring_sha256: Sha256 = "d2a6b11c096396d868758b86dab1823b25e14d70333f1dfa74da5ddaf6a06dba"
 
     @property
     def nvcc(self) -> str:
-        return f"/usr/local/cuda-{self.version}/bin/nvcc"
+        return nvcc_of(self.version)
 
     @property
     def capability(self) -> str:
         return ".".join(str(self.architecture))
 
-    @property
-    def packages(self) -> list[str]:
-        parts = ["nvcc", "cudart-dev", "cccl", "driver-dev", "nvtx"] if self.minimal else ["toolkit"]
-        return [f"cuda-{part}-{self.version.replace('.', '-')}" for part in parts]
 
-    @property
-    def toolkit(self) -> Toolkit:
-        return {
-            "repository": self.repository.rstrip("/"),
-            "keyring": self.keyring,
-            "keyring_sha256": self.keyring_sha256,
-            "packages": self.packages,
-            "nvcc": self.nvcc,
-            "architecture": self.architecture,
-        }
+def nvcc_of(version: str) -> str:
+    return f"/usr/local/cuda-{version}/bin/nvcc"
 
 
 class Pinned(TypedDict):

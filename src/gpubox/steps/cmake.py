@@ -4,12 +4,12 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from gpubox.diagnosis.checks import numbers
 from gpubox.onhost.artifacts import cmake, shared_build
 from gpubox.onhost.artifacts.artifact import Offer
 from gpubox.remote.calls import Call, call
 from gpubox.step import GB, Context, Host, Job, Needs, Plan, Requirements, Step
 from gpubox.steps.git import shared_clone_findings
-from gpubox.steps.packages import numbers
 
 
 class Platform(NamedTuple):

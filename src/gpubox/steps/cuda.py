@@ -1,13 +1,25 @@
-"""NVIDIA's repository and the CUDA toolkit."""
+"""One version of the CUDA toolkit, and the jobs that install or prove any toolkit."""
 
+import shlex
 from dataclasses import dataclass, replace
 
-from gpubox.onhost.system import apt, cuda
+from gpubox.diagnosis import toolkits
+from gpubox.onhost.system import apt, cuda, distributions, nvcc
 from gpubox.remote.calls import Call, call
-from gpubox.settings.sections import CudaSettings
-from gpubox.step import CURL, GB, UBUNTU, Cache, Context, Host, IndexDownloads, Job, Needs, Plan, Requirements, Step
+from gpubox.settings.sections import CudaSettings, CudaSource
+from gpubox.step import CURL, GB, Cache, Context, Host, IndexDownloads, Job, Needs, Plan, Requirements, Step
 
 FULL_TOOLKIT_BYTES = 12_200 * 10**6  # the whole toolkit on disk, with its packages
+
+
+def repository_of(source: CudaSource, context: Context) -> cuda.Repository:
+    url = context.distribution.repository(source.repository)
+    made_for = distributions.of_repository(url) or context.distribution
+    return {"url": url, "keyring": source.keyring, "keyring_sha256": source.keyring_sha256 or made_for.keyring_sha256}
+
+
+def fetch_keyring(cache: Cache, repository: cuda.Repository) -> None:
+    cache.file([f"{repository['url']}/{repository['keyring']}"], repository["keyring_sha256"], "cuda.keyring_sha256")
 
 
 def installation(host: Host, step: str, toolkit: cuda.Toolkit) -> Job:
@@ -20,8 +32,24 @@ def installation(host: Host, step: str, toolkit: cuda.Toolkit) -> Job:
     )
 
 
-def fetch_keyring(cache: Cache, toolkit: cuda.Toolkit) -> None:
-    cache.file([f"{toolkit['repository']}/{toolkit['keyring']}"], toolkit["keyring_sha256"], "cuda.keyring_sha256")
+def proving(stamp: str, program: str, architecture: int, older_compiler: str) -> Job:
+    """Return the job that tries a toolkit which somebody else has installed."""
+    work = call(nvcc.prove, stamp, program, architecture, "mend that toolkit, or move it away to have one installed")
+    return Job(work, packages=[older_compiler] if older_compiler else [])
+
+
+def proof_for(architecture: int, proofs: list[nvcc.Proof]) -> nvcc.Proof | None:
+    return next((proof for proof in reversed(proofs) if proof["architecture"] == architecture), None)
+
+
+def defines_of(proof: nvcc.Proof | None) -> dict[str, str]:
+    """Return what makes CMake call nvcc in the way that worked."""
+    defines = {}
+    if proof and proof["compiler"]:
+        defines["CMAKE_CUDA_HOST_COMPILER"] = proof["compiler"]
+    if proof and proof["flags"]:
+        defines["CMAKE_CUDA_FLAGS"] = shlex.join(proof["flags"])
+    return defines
 
 
 @dataclass
@@ -36,21 +64,37 @@ class Cuda(Step[cuda.Facts]):
     uses_apt = True
 
     def probe(self, host: Host) -> Call[cuda.Facts]:
-        return call(cuda.inspect, host.stamp(self.name), self.settings.toolkit)
+        settings = self.settings
+        packages = settings.packages(settings.version)
+        return call(cuda.inspect, host.stamp(self.name), settings.repository, settings.version, packages, settings.nvcc)
 
     def plan(self, facts: cuda.Facts, context: Context) -> Plan:
-        host = context.host
-        target = f"sm_{self.settings.architecture}"
-        job = installation(host, self.name, self.settings.toolkit)
-        if facts["missing"]:
-            size = GB // 2 if self.settings.minimal else FULL_TOOLKIT_BYTES
-            space = 0 if facts["missing"] == ["cuda-keyring"] else size
-            return Plan(
-                f"install {' '.join(facts['missing'])}", replace(job, requires=Requirements(disk=space, system=UBUNTU))
-            )
-        if context.force or not (facts["compiles"] and facts["guarded"]):
-            return Plan(f"check that nvcc builds for {target}, and guard the driver", job, present=True)
-        return Plan(f"nvcc {self.settings.version} builds for {target}")
+        settings = self.settings
+        if facts["missing"] and not facts["is_unpackaged"]:
+            return self.installing(facts["missing"], context)
+        target = f"sm_{settings.architecture}"
+        proof = proof_for(settings.architecture, facts["proofs"])
+        values = {"version": settings.version, **defines_of(proof)}
+        if proof and (facts["guarded"] or facts["is_unpackaged"]) and not context.force:
+            return Plan(f"nvcc {settings.version} builds for {target}", values=values)
+        if facts["is_unpackaged"]:
+            job = proving(context.host.stamp(self.name), settings.nvcc, settings.architecture, facts["older_compiler"])
+            return Plan(f"check that nvcc builds for {target}", job, present=True, values=values)
+        detail = f"check that nvcc builds for {target}, and guard the driver"
+        return Plan(detail, self.job(context), present=True, values=values)
 
-    def fetch(self, cache: Cache, host: Host) -> None:
-        fetch_keyring(cache, self.settings.toolkit)
+    def job(self, context: Context) -> Job:
+        toolkit = cuda.Toolkit(
+            repository=repository_of(self.settings, context),
+            packages=self.settings.packages(self.settings.version),
+            nvcc=self.settings.nvcc,
+            architecture=self.settings.architecture,
+        )
+        return installation(context.host, self.name, toolkit)
+
+    def installing(self, missing: list[str], context: Context) -> Plan:
+        size = GB // 2 if self.settings.minimal else FULL_TOOLKIT_BYTES
+        requires = Requirements(disk=0 if missing == ["cuda-keyring"] else size, known_system=True)
+        url = repository_of(self.settings, context)["url"]
+        findings = list(toolkits.of_repository(url, self.settings.version, context.distribution))
+        return Plan(f"install {' '.join(missing)}", replace(self.job(context), requires=requires), findings=findings)

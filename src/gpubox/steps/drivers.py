@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from gpubox.diagnosis import drivers
+from gpubox.diagnosis import driver_install, drivers
 from gpubox.diagnosis.checks import Cards
 from gpubox.onhost.system import apt, driver, gpus
 from gpubox.remote.calls import Call, call
-from gpubox.step import GB, UBUNTU, Context, Host, IndexDownloads, Job, Plan, Requirements, Step
+from gpubox.step import GB, Context, Host, IndexDownloads, Job, Plan, Requirements, Step
 
 
 def summary(facts: gpus.Facts) -> str:
@@ -21,7 +21,7 @@ class NvidiaDriver(Step[gpus.NvidiaFacts]):
 
     name: str
     cards: Cards
-    branch: int
+    branch: int | None = None  # None for the system's usual one
 
     folder = "/usr"
     uses_apt = True
@@ -31,45 +31,54 @@ class NvidiaDriver(Step[gpus.NvidiaFacts]):
 
     def plan(self, facts: gpus.NvidiaFacts, context: Context) -> Plan:
         planned = self.decide(facts, context)
-        return replace(planned, values={**planned.values, "sdk": ""})  # nvidia-smi is on the PATH
+        findings = [*drivers.of_nvidia(facts, self.cards, context.distribution), *planned.findings]
+        return replace(planned, findings=findings, values=self.values(facts, context))
 
     def decide(self, facts: gpus.NvidiaFacts, context: Context) -> Plan:
-        findings = list(drivers.of_nvidia(facts, self.cards))
         if reason := gpus.reboot_reason(facts):
-            return Plan("installed; it needs a reboot", findings=findings, reboot=reason)
+            return Plan("installed; it needs a reboot", reboot=reason)
         if facts["gpus"]:
-            return Plan(
-                f"{summary(facts)}, driver {facts['gpus'][0]['driver']}",
-                findings=findings,
-                values=self.card_values(facts),
-            )
+            return Plan(f"{summary(facts)}, driver {facts['gpus'][0]['driver']}")
         if drivers.is_present(facts) and facts["module_packages"]:
-            return replace(self.adding_module(facts["module_packages"], context), findings=findings)
+            return self.adding_module(facts["module_packages"], context)
         if drivers.is_present(facts) or not facts["cards"]:
-            return Plan(summary(facts), findings=findings)
-        is_open = drivers.needs_open_modules(facts)
+            return Plan(summary(facts))
+        return self.installing(facts, context)
+
+    def installing(self, facts: gpus.NvidiaFacts, context: Context) -> Plan:
+        system = context.distribution
+        branch = driver_install.branch_for(system, self.branch)
+        is_open = driver_install.needs_open_modules(facts)
         job = Job(
-            call(driver.install, self.branch, context.host.network_options, is_open),
+            call(driver.install, branch, context.host.network_options, is_open),
             root=True,
             stoppable=False,
-            from_indexes=IndexDownloads(call(driver.packages, self.branch, is_open)),
-            requires=Requirements(disk=2 * GB, system=UBUNTU),
+            from_indexes=IndexDownloads(
+                call(driver.packages, branch, is_open), apt_components=system.family.components
+            ),
+            requires=Requirements(disk=2 * GB, known_system=True),
         )
-        return Plan(f"install the {'open' if is_open else 'proprietary'} {self.branch} driver", job, findings=findings)
+        findings = list(driver_install.findings(facts, self.cards, system, branch))
+        return Plan(f"install the {'open' if is_open else 'proprietary'} {branch} driver", job, findings=findings)
 
     def adding_module(self, packages: list[str], context: Context) -> Plan:
         work = call(driver.add_module, packages, context.host.network_options)
         job = Job(work, root=True, stoppable=False, from_indexes=IndexDownloads(call(apt.missing, packages)))
         return Plan(f"install {' '.join(packages)}", job)
 
-    def card_values(self, facts: gpus.NvidiaFacts) -> dict[str, str]:
-        devices = self.cards.chosen(facts["gpus"])
-        capabilities = [gpu["capability"] for gpu in facts["gpus"] if gpu["index"] in devices]
-        return {
-            "devices": " ".join(map(str, devices)),
-            "architectures": " ".join(each.replace(".", "") for each in capabilities if each[:1].isdigit()),
-            "branch": facts["gpus"][0]["driver"].partition(".")[0],
+    def values(self, facts: gpus.NvidiaFacts, context: Context) -> dict[str, str]:
+        values = {
+            "sdk": "",  # nvidia-smi is on the PATH
+            "likely_architecture": str(drivers.likely_architecture(facts)),
+            "installer": "run file" if facts["by_installer"] else "apt",
         }
+        if facts["gpus"] and not gpus.reboot_reason(facts):
+            devices = self.cards.chosen(facts["gpus"])
+            capabilities = [gpu["capability"] for gpu in facts["gpus"] if gpu["index"] in devices]
+            values["devices"] = " ".join(map(str, devices))
+            values["architectures"] = " ".join(each.replace(".", "") for each in capabilities if each[:1].isdigit())
+            values["branch"] = facts["gpus"][0]["driver"].partition(".")[0]
+        return values
 
     def devices(self, paths: Mapping[str, str]) -> list[int]:
         """Return the cards to serve from. Until the host has been probed, that is the first."""

@@ -3,17 +3,13 @@
 import re
 from dataclasses import dataclass, field
 
-from gpubox.diagnosis.checks import Finding
-from gpubox.onhost.system import apt
+from gpubox.diagnosis.checks import Finding, numbers
+from gpubox.onhost.system import apt, distributions
 from gpubox.remote.calls import Call, call
 from gpubox.step import Context, Host, IndexDownloads, Job, Needs, Plan, Requirements, Step
 
 Facts = tuple[list[str], dict[str, str]]
 BYTES_EACH = 80 * 10**6  # a package with its dependencies, on average
-
-
-def numbers(version: str) -> list[int]:
-    return [int(part) for part in re.findall(r"\d+", version)]
 
 
 @dataclass
@@ -48,13 +44,16 @@ class Packages(Step[Facts]):
                 requires=Requirements(disk=BYTES_EACH * len(missing), apt=True),
                 from_indexes=IndexDownloads(call(apt.missing, missing)),
             )
-            return Plan(f"install {' '.join(missing)}", job)
+            expected = context.distribution.libraries if context.machine["base"] else {}
+            present = {module: version for module, version in versions.items() if version != "absent"}
+            return Plan(f"install {' '.join(missing)}", job, findings=self.too_old("os", expected | present))
         detail = "1 package" if len(self.packages) == 1 else f"{len(self.packages)} packages"
-        too_old = []
-        for module, version in versions.items():
-            if numbers(version) < numbers(self.at_least[module]):
-                too_old.append(f"{module} is {version}, and must be {self.at_least[module]} or newer")
-        if not too_old:
-            return Plan(detail)
-        finding = Finding(self.name, "; ".join(too_old), "use Ubuntu 24.04, whose packages are new enough")
-        return Plan(detail, findings=[finding])
+        return Plan(detail, findings=self.too_old(self.name, versions))
+
+    def too_old(self, check: str, versions: dict[str, str]) -> list[Finding]:
+        shortfalls = []
+        for module, least in self.at_least.items():
+            if module in versions and numbers(versions[module]) < numbers(least):
+                shortfalls.append(f"{module} is {versions[module]}, and must be {least} or newer")
+        fix = f"use a system with newer packages, such as {distributions.RUNBOOKS.name}"
+        return [Finding(check, "; ".join(shortfalls), fix)] if shortfalls else []

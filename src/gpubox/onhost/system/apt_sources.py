@@ -8,8 +8,8 @@ from pathlib import Path
 from .. import migrate
 from ..runtime import files, redaction
 from ..runtime.meter import meter
+from . import distributions
 
-ARCHIVE = r"https?://(?:[\w-]+\.)*(?:archive|security)\.ubuntu\.com/ubuntu"
 BACKUP_SUFFIX = ".gpubox.orig"  # apt passes over *.orig in silence
 
 
@@ -37,12 +37,18 @@ def store_login(url: str) -> str:
     return bare
 
 
+def for_this_system(mirror: str) -> str:
+    """Return the mirror's folder for this host. Mirrors keep /ubuntu, /debian and /debian-security side by side."""
+    return re.sub(r"/(ubuntu|debian)$", f"/{distributions.current().family.name}", mirror)
+
+
 def mirrored(text: str, mirror: str) -> str:
-    return re.sub(rf"(?m)^([^#\n]*?){ARCHIVE}", lambda found: found[1] + mirror, text)
+    archive = distributions.current().family.archive
+    return re.sub(rf"(?m)^([^#\n]*?){archive}", lambda found: found[1] + mirror, text)
 
 
 def use_mirror(mirror: str) -> None:
-    """Point Ubuntu's own entries at the mirror. The originals stay beside them."""
+    """Point the system's own entries at the mirror. The originals stay beside them."""
     migrate.hide_apt_logins(store_login)
     mirror = store_login(mirror)
     if not lists_naming(re.escape(mirror)):
@@ -57,7 +63,7 @@ def use_mirror(mirror: str) -> None:
             files.write(path, mirrored(now, mirror))
             meter.note(f"apt now uses {mirror}; the original list is kept as {kept}")
     if not lists_naming(re.escape(mirror)):
-        meter.note("network.apt_mirror is not used, since apt's lists already name another mirror than Ubuntu's own")
+        meter.note("network.apt_mirror is not used, since apt's lists already name another mirror")
 
 
 def restore() -> bool:

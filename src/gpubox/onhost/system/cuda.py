@@ -2,29 +2,29 @@
 
 from __future__ import annotations
 
+import os
 import re
-import tempfile
 from pathlib import Path
 from typing import TypedDict
 
 from .. import migrate
 from ..net.download import Downloader
 from ..net.web import Client, NetworkOptions, Source
-from ..runtime import commands, files, redaction, stamps
-from ..runtime.errors import Failure
-from ..runtime.meter import meter
-from . import apt, apt_sources, driver
-from .machine import toolchain
+from ..runtime import files, redaction
+from . import apt, apt_sources, distributions, driver, nvcc
 
-PROGRAM = "#include <cmath>\n__global__ void twice(float *x) { x[0] *= 2; }\nint main() { twice<<<1, 1>>>(0); }\n"
 CACHE = "/var/cache/gpubox"
 FIX = "from China set cuda.repository to NVIDIA's .cn host (see inventories/china.yml), or set network.proxy"
 
 
-class Toolkit(TypedDict):
-    repository: str
-    keyring: str
+class Repository(TypedDict):
+    url: str
+    keyring: str  # the package that has its signing key
     keyring_sha256: str
+
+
+class Toolkit(TypedDict):
+    repository: Repository | None  # None for the system's own archive
     packages: list[str]
     nvcc: str
     architecture: int
@@ -32,94 +32,91 @@ class Toolkit(TypedDict):
 
 class Facts(TypedDict):
     missing: list[str]
+    is_unpackaged: bool  # nvcc is there, and no package brought it, as after NVIDIA's .run installer
     guarded: bool
-    compiles: bool
+    proofs: list[nvcc.Proof]
+    older_compiler: str
 
 
-def own_list(toolkit: Toolkit) -> Path:
-    system, machine = toolkit["repository"].split("/")[-2:]
-    return Path(f"/etc/apt/sources.list.d/cuda-{system}-{machine}.list")
-
-
-def other_lists(toolkit: Toolkit) -> list[Path]:
-    """Return the lists, other than the keyring package's, that name the same repository on any server."""
-    system, machine = toolkit["repository"].split("/")[-2:]
-    lists = apt_sources.lists_naming(re.escape(f"/cuda/repos/{system}/{machine}"))
-    return [path for path in lists if path != own_list(toolkit)]
-
-
-def checked(stamp: str, nvcc: str) -> list[int]:
-    """Return the architectures that this very nvcc, with this C++ compiler, has been seen to compile for."""
-    compilers = toolchain(nvcc, "/usr/bin/c++")
-    if nvcc not in compilers:
-        return []
-    return [record["architecture"] for record in stamps.of_step(stamp) if compilers.items() <= record.items()]
-
-
-def inspect(stamp: str, toolkit: Toolkit) -> Facts:
+def inspect(stamp: str, repository: str, version: str, packages: list[str], program: str) -> Facts:
+    missing = apt.missing(["cuda-keyring", *packages])
+    proofs = nvcc.proofs(stamp, program)
+    compiler_package = f"cuda-nvcc-{version.replace('.', '-')}"
     return {
-        "missing": apt.missing(["cuda-keyring", *toolkit["packages"]]),
-        "guarded": driver.is_guarded() and not is_list_cut(toolkit),
-        "compiles": toolkit["architecture"] in checked(stamp, toolkit["nvcc"]),
+        "missing": missing,
+        "is_unpackaged": bool(missing) and os.path.exists(program) and not apt.is_known(compiler_package),
+        "guarded": driver.is_guarded() and not is_list_cut(distributions.current().repository(repository)),
+        "proofs": proofs,
+        "older_compiler": nvcc.older_compiler(program),
     }
 
 
-def list_text(toolkit: Toolkit) -> str:
-    url = redaction.split_login(toolkit["repository"]).url
-    return f"deb [signed-by=/usr/share/keyrings/cuda-archive-keyring.gpg] {url}/ /\n"
+def own_list(url: str) -> Path:
+    system, machine = url.split("/")[-2:]
+    return Path(f"/etc/apt/sources.list.d/cuda-{system}-{machine}.list")
 
 
-def is_list_cut(toolkit: Toolkit) -> bool:
+def other_lists(url: str) -> list[Path]:
+    """Return the lists, other than the keyring package's, that name the same repository on any server."""
+    system, machine = url.split("/")[-2:]
+    lists = apt_sources.lists_naming(re.escape(f"/cuda/repos/{system}/{machine}"))
+    return [path for path in lists if path != own_list(url)]
+
+
+def list_text(url: str) -> str:
+    return f"deb [signed-by=/usr/share/keyrings/cuda-archive-keyring.gpg] {redaction.split_login(url).url}/ /\n"
+
+
+def is_list_cut(url: str) -> bool:
     """Whether a power cut has left half a line in the list, which stops apt for the whole box."""
-    return own_list(toolkit).exists() and files.is_remnant(own_list(toolkit), list_text(toolkit))
+    return own_list(url).exists() and files.is_remnant(own_list(url), list_text(url))
 
 
-def write_list(toolkit: Toolkit) -> None:
+def write_list(url: str) -> None:
     """Write gpubox's list.
 
     A repository that is listed twice with different keys makes apt unusable, so any other list wins.
     """
-    own = own_list(toolkit)
-    others = other_lists(toolkit)
+    own = own_list(url)
+    others = other_lists(url)
     migrate.hide_apt_logins(apt_sources.store_login)
-    apt_sources.store_login(toolkit["repository"])
+    apt_sources.store_login(url)
     if others:
         text = f"# This repository is already listed in {others[0]}.\n"
     else:
-        text = list_text(toolkit)
+        text = list_text(url)
     if files.read(own) != text:
         if own.exists():
             own.rename(f"{files.aside_name(own)}.bak")
         files.write(own, text)
 
 
-def ensure(stamp: str, toolkit: Toolkit, network: NetworkOptions) -> None:
-    if is_list_cut(toolkit):
-        write_list(toolkit)
-    installer = apt.Apt(network)
+def add_keyring(repository: Repository, installer: apt.Apt) -> None:
+    """Trust the repository, but not with the driver."""
+    url = repository["url"]
+    if is_list_cut(url):
+        write_list(url)
     driver.guard(installer)
     if apt.missing(["cuda-keyring"]):
-        deb = Path(CACHE, toolkit["keyring"])
-        downloader = Downloader(Client(network), FIX, "cuda.keyring_sha256")
-        source = Source(f"{toolkit['repository']}/{deb.name}")
-        downloader.obtain({"path": deb.name, "size": None, "hash": toolkit["keyring_sha256"]}, [source], deb)
-        if other_lists(toolkit):
-            write_list(toolkit)  # first, so that dpkg keeps this list in place of the package's
+        deb = Path(CACHE, repository["keyring"])
+        downloader = Downloader(Client(installer.network), FIX, "cuda.keyring_sha256")
+        source = Source(f"{url}/{deb.name}")
+        downloader.obtain({"path": deb.name, "size": None, "hash": repository["keyring_sha256"]}, [source], deb)
+        if other_lists(url):
+            write_list(url)  # first, so that dpkg keeps this list in place of the package's
         installer.install([str(deb)], refresh=False)
+
+
+def ensure(stamp: str, toolkit: Toolkit, network: NetworkOptions) -> None:
+    installer = apt.Apt(network)
+    repository = toolkit["repository"]
+    if repository:
+        add_keyring(repository, installer)
     if absent := apt.missing(toolkit["packages"]):
-        write_list(toolkit)
+        if repository:
+            write_list(repository["url"])
         installer.install(absent)
-    check(stamp, toolkit, f"if its files are damaged: sudo apt-get install --reinstall {' '.join(toolkit['packages'])}")
-
-
-def check(stamp: str, toolkit: Toolkit, fix: str) -> None:
-    """Compile a small program for the cards, and stamp the compilers that did."""
-    nvcc = toolkit["nvcc"]
-    target = f"sm_{toolkit['architecture']}"
-    meter.progress(f"compiling a small {target} program")
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "check.cu").write_text(PROGRAM)
-        result = commands.run(nvcc, f"-arch={target}", f"{folder}/check.cu", "-o", f"{folder}/check", seconds=300)
-    if result.code:
-        raise Failure(f"{nvcc} cannot compile a small {target} program", fix, result.lines)
-    files.store(stamp, {"architecture": toolkit["architecture"], **toolchain(nvcc, "/usr/bin/c++")})
+    if compiler := nvcc.older_compiler(toolkit["nvcc"]):
+        apt.install([compiler], network)
+    fix = f"if its files are damaged: sudo apt-get install --reinstall {' '.join(toolkit['packages'])}"
+    nvcc.prove(stamp, toolkit["nvcc"], toolkit["architecture"], fix)

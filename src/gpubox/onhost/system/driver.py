@@ -11,7 +11,7 @@ from typing import Iterable
 from .. import migrate
 from ..net.web import NetworkOptions
 from ..runtime import commands, files
-from . import apt, apt_sources, pci
+from . import apt, apt_sources, distributions, pci
 from .machine import boot
 
 STAMP = f"{files.STATE}/driver.json"
@@ -19,11 +19,15 @@ STAMP = f"{files.STATE}/driver.json"
 PACKAGES = """cuda-drivers* nvidia-driver* nvidia-open* nvidia-dkms* nvidia-kernel-* nvidia-headless* nvidia-utils*
 nvidia-compute* nvidia-firmware* nvidia-fabric* nvidia-imex* nvidia-modprobe nvidia-persistenced nvidia-powerd
 nvidia-settings nvidia-smi nvidia-xconfig nvidia-[0-9]* libnvidia-[!c]* libnvidia-c[!o]* libnvidia-co[!n]* libxnvctrl*
-xserver-xorg-video-nvidia* linux-*-nvidia-[0-9]*""".split()
+xserver-xorg-video-nvidia* linux-*-nvidia-[0-9]* firmware-nvidia-gsp* libcuda1 libcudadebugger1 libnvcuvid1 libnvoptix1
+libegl*-nvidia* libgl*-nvidia* nvidia-alternative nvidia-cuda-mps nvidia-egl* nvidia-installer-cleanup
+nvidia-legacy-check nvidia-libopencl1 nvidia-support nvidia-suspend-common nvidia-vdpau* nvidia-vulkan*""".split()
 # Those that make a driver. The others may be left over, or may only prepare for one, as nvidia-driver-pinning-580 does.
 MAIN_PACKAGES = """nvidia-driver nvidia-driver-[0-9]* nvidia-driver-cuda nvidia-driver-open nvidia-dkms*
 nvidia-*kernel*-dkms nvidia-headless* nvidia-utils*""".split()
 LIBRARIES = ["libnvidia-compute*", "libcuda1"]  # the packages that have libcuda
+FLAVOUR = r"(?m)^linux-image-([a-z]+(?:-hwe)?(?:-\d\d\.\d\d[a-z]?)?|(?:[a-z]+-)?amd64)$"
+DKMS_KEY = "/var/lib/dkms/mok"
 REPOSITORY = "/cuda/repos/"
 GUARD = "/etc/apt/preferences.d/gpubox-keep-driver"
 GUARD_TEXT = f"""\
@@ -48,6 +52,10 @@ def is_among(names: Iterable[str]) -> bool:
     return bool(matching(MAIN_PACKAGES, names))
 
 
+def uses_dkms(names: Iterable[str]) -> bool:
+    return bool(matching(["*-dkms", "nvidia-dkms*"], names))
+
+
 def lacks_module() -> bool:
     """Whether the running kernel's list of modules has none of NVIDIA's. Debian names it nvidia-current."""
     modules = files.read(f"/lib/modules/{os.uname().release}/modules.dep")
@@ -57,7 +65,7 @@ def lacks_module() -> bool:
 def module_packages(present: list[str]) -> list[str]:
     """Return the missing package that would give the running kernel a module of the driver that is present."""
     kernel = os.uname().release
-    if matching(["*-dkms", "nvidia-dkms*"], present):
+    if uses_dkms(present):
         return apt.missing([f"linux-headers-{kernel}"])  # DKMS builds the module when they arrive
     kinds = re.findall(r"(?m)^linux-modules-nvidia-(\d+(?:-server)?(?:-open)?)-", "\n".join(present))
     return apt.missing([f"linux-modules-nvidia-{max(kinds)}-{kernel}"] if kinds else [])
@@ -79,26 +87,39 @@ def guard(installer: apt.Apt) -> None:
         files.write(GUARD, GUARD_TEXT)
 
 
-def kernel_packages(kind: str) -> list[str]:
-    """Return the modules for each kernel series that the host follows, with that series' metapackages.
+def would_reject_dkms() -> bool:
+    """Whether the kernel loads only signed modules, as under Secure Boot, and does not trust the key of DKMS."""
+    if not re.search(r"\[(integrity|confidentiality)\]", files.read("/sys/kernel/security/lockdown")):
+        return False
+    return "already enrolled" not in commands.run("mokutil", "--test-key", f"{DKMS_KEY}.pub").text
 
-    The modules pull in the newest kernel. Only the metapackages pull in its other drivers, such as the network card's.
-    """
+
+def kernel_series() -> dict[str, list[str]]:
+    """Return each series of kernels that the host follows, such as generic or amd64, with its metapackages."""
     present = apt.installed()
     held = commands.run("apt-mark", "showhold").lines
-    packages = []
-    for flavour in re.findall(r"(?m)^linux-image-([a-z]+(?:-hwe)?(?:-\d\d\.\d\d[a-z]?)?)$", "\n".join(sorted(present))):
+    series = {}
+    for flavour in re.findall(FLAVOUR, "\n".join(sorted(present))):
         names = (f"linux-{part}{flavour}" for part in ("", "image-", "headers-", "image-extra-", "modules-extra-"))
         metapackages = [name for name in names if name in present]
         if not set(metapackages).intersection(held):
-            packages += [f"linux-modules-nvidia-{kind}-{flavour.replace('virtual', 'generic')}", *metapackages]
-    return packages or [f"linux-modules-nvidia-{kind}-{os.uname().release}"]
+            series[flavour.replace("virtual", "generic")] = metapackages
+    return series
 
 
 def packages(branch: int, open_modules: bool) -> list[str]:
-    """Return the packages of Ubuntu's prebuilt, signed modules. Unlike DKMS modules, they load under Secure Boot."""
+    """Return the system's packages of the driver, for each series of kernels or else for the running kernel.
+
+    They pull in the newest kernel of a series. Only its metapackages pull in its other drivers, such as the network
+    card's, so those are upgraded too.
+    """
+    family = distributions.current().family
     kind = f"{branch}-server-open" if open_modules else f"{branch}-server"
-    return [*kernel_packages(kind), f"nvidia-headless-no-dkms-{kind}", f"nvidia-utils-{branch}-server"]
+    names = []
+    for kernel, metapackages in (kernel_series() or {os.uname().release: []}).items():
+        names += [family.for_kernel.format(kind=kind, kernel=kernel), *metapackages]
+    names += [name.format(kind=kind, branch=branch) for name in family.driver]
+    return list(dict.fromkeys(names))
 
 
 def load() -> None:
@@ -110,7 +131,7 @@ def load() -> None:
 def install(branch: int, network: NetworkOptions, open_modules: bool) -> None:
     replacing = os.path.exists("/proc/driver/nvidia/version")
     files.store(STAMP, {"boot": "unfinished"})
-    apt.Apt(network).install(packages(branch, open_modules))
+    apt.Apt(network, distributions.current().family.components).install(packages(branch, open_modules))
     load()
     files.store(STAMP, {"boot": boot(), "replacing": replacing})
 

@@ -9,7 +9,7 @@ import shutil
 from typing import TypedDict
 
 from ..runtime import commands, files
-from . import driver, pci, processes
+from . import apt_components, distributions, driver, pci, processes
 from .machine import boot
 
 SMI_SECONDS = 15
@@ -47,6 +47,8 @@ class NvidiaFacts(Facts):
     lacks_module: bool  # for the running kernel
     module_packages: list[str]  # which would supply it
     by_installer: bool  # NVIDIA's .run file put it there
+    rejects_dkms: bool  # these two are looked at only while no card works
+    lacking_components: list[str]  # of the system's archive, where the driver is
     held: int  # MiB that our own unit has on the cards
 
 
@@ -114,7 +116,9 @@ def nvidia(unit: str) -> NvidiaFacts:
     packages = driver.installed()
     stamp = files.load(driver.STAMP)
     has_driver = driver.is_among(packages)
-    lacks_module = bool(cards) and not gpus and driver.lacks_module()
+    is_unusable = bool(cards) and not gpus
+    lacks_module = is_unusable and driver.lacks_module()
+    components = distributions.current().family.components if is_unusable else []
     return {
         "cards": cards,
         "code": result.code,
@@ -130,6 +134,8 @@ def nvidia(unit: str) -> NvidiaFacts:
         "lacks_module": lacks_module,
         "module_packages": driver.module_packages(packages) if lacks_module else [],
         "by_installer": os.path.exists("/usr/bin/nvidia-uninstall"),
+        "rejects_dkms": is_unusable and driver.would_reject_dkms(),
+        "lacking_components": apt_components.lacking(components) if components else [],
         "installed": has_driver and stamp.get("boot") != "unfinished",
         "installed_this_boot": has_driver and stamp.get("boot") == boot(),
         "module_is_stale": stamp.get("boot") == boot() and stamp.get("replacing", False),

@@ -7,10 +7,12 @@ import re
 from typing import TypedDict
 
 from ..runtime import commands, files
+from . import distributions
 
 
 class Facts(TypedDict):
     system: str  # as "ubuntu 24.04"
+    base: str  # the known system that it is, or is derived from, if any
     architecture: str
     cpu_flags: list[str]
     systemd: bool
@@ -32,10 +34,11 @@ def cpu_flags() -> list[str]:
 
 
 def inspect(paths: list[str]) -> Facts:
-    release = dict(re.findall(r'(?m)^(\w+)="?([^"\n]*)', files.read("/etc/os-release")))
+    release = distributions.os_release()
     sizes = memory()
     return {
-        "system": f"{release.get('ID', os.uname().sysname)} {release.get('VERSION_ID', '')}".strip(),
+        "system": distributions.name_of(release),
+        "base": distributions.base_of(release),
         "architecture": os.uname().machine,
         "cpu_flags": cpu_flags(),
         "systemd": os.path.isdir("/run/systemd/system"),

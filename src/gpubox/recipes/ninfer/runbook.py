@@ -41,7 +41,7 @@ def steps(recipe: NinferSettings, host: Host) -> list[Step[Any]]:
     cutlass = Archive("cutlass", recipe.cutlass.address, recipe.cutlass.sha256, cutlass_tarball, cutlass_tree)
     model = HubModel("model", recipe.model, host.path(recipe.model.dir, recipe.model.file or ""))
     source = Clone("source", recipe.source.url, recipe.source.ref, project, needs=[tools])
-    configure = Configure("configure", project, needs=[tools, cuda, libs, cutlass, source])
+    configure = Configure("configure", project, needs=[tools, cuda, libs, cutlass, source], toolkit=cuda)
     build = Build(
         "build", project, recipe.build.jobs, "ninfer-serve", source, needs=[source, configure], runs_with=["ffmpeg"]
     )

@@ -78,7 +78,7 @@ class Vllm(Recipe, frozen=True):
         return Path(__file__).with_name(f"vllm-{self.vllm.version}.lock")
 
     def __post_init__(self) -> None:
-        if self.driver.branch < MINIMUM.branch:
+        if self.driver.branch and self.driver.branch < MINIMUM.branch:
             raise Invalid("driver.branch", f"vLLM needs {MINIMUM.branch} or newer")
 
     def advice(self, url: str) -> list[tuple[str, str]]:
