@@ -102,3 +102,19 @@ def test_archives_come_by_peers_and_from_the_cache(lab, boot, world):
     first.inv("provision", "--via", "controller-only", **options)
     assert boxes[2].chat() == GREETING and not boxes[2].exists("/usr/local/cuda-12.8")
     assert not [path for path in first.folder.glob("cache/*/*.json") if "s3cret" in path.read_text()]
+
+
+def test_gpu_code_that_the_driver_could_not_load_leaves_the_server_as_it_is(lab, box, world):
+    def compiled_with(mode):
+        box.put("/opt/k.cu", "__global__ void twice(float *x) { x[0] *= 2; }")
+        box.run(f"/usr/local/cuda-12.8/bin/nvcc -arch=sm_70 -compress-mode={mode} -c /opt/k.cu -o /opt/kernels")
+        kernels = box.guest.folder / "upper/opt/kernels"
+        return using(packed(world, {"ninfer-serve": stand_in(lab), "kernels": kernels}))
+
+    box.run("sed -i s/580.178.04/535.261.03/ /proc/driver/nvidia/version /usr/lib/lab/nvml")
+    started = box.show("InvocationID")
+    assert (
+        "needs driver 550 or newer, and the host has 535" in box.inv("provision", code=3, **compiled_with("size")).err
+    )
+    assert box.show("InvocationID") == started
+    assert "service" in box.inv("provision", **compiled_with("none")).busy

@@ -1,9 +1,10 @@
 """build.archives: a ready program, in place of the steps that would build it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from gpubox.diagnosis.checks import Finding
 from gpubox.onhost.artifacts import archive, prebuilt
 from gpubox.onhost.artifacts.artifact import Offer
 from gpubox.onhost.runtime.errors import USAGE, Failure
@@ -15,8 +16,16 @@ from gpubox.steps.cmake import Build
 from gpubox.steps.service import Service
 
 
+def of_driver(least: int, context: Context) -> Iterator[Finding]:
+    for earlier in context.earlier.values():
+        branch = earlier.values.get("branch")
+        if branch and int(branch) < least:
+            message = f"the program in build.archives needs driver {least} or newer, and the host has {branch}"
+            yield Finding("driver", message, "take build.archives out, to build for this driver; or update the driver")
+
+
 @dataclass
-class Prebuilt(Step[bool]):
+class Prebuilt(Step[prebuilt.Facts]):
     """Download and unpack the engine."""
 
     build: Build  # the step that it replaces
@@ -44,15 +53,16 @@ class Prebuilt(Step[bool]):
             for each in self.archives
         ]
 
-    def probe(self, host: Host) -> Call[bool]:
-        return call(prebuilt.is_there, host.stamp(self.name), self.folder)
+    def probe(self, host: Host) -> Call[prebuilt.Facts]:
+        return call(prebuilt.inspect, host.stamp(self.name), self.folder)
 
-    def plan(self, facts: bool, context: Context) -> Plan:
+    def plan(self, facts: prebuilt.Facts, context: Context) -> Plan:
         host = context.host
         tarballs = self.tarballs(context.host)
         owns = [self.folder, *(each["path"] for each in tarballs)]
-        if facts and not context.force:
-            return Plan(self.result, path=self.result, identity=self.identity, owns=owns)
+        if facts["is_there"] and not context.force:
+            findings = list(of_driver(facts["least_driver"], context))
+            return Plan(self.result, path=self.result, identity=self.identity, owns=owns, findings=findings)
         work = call(prebuilt.ensure, host.stamp(self.name), tarballs, self.result, host.network_options)
         job = Job(work, packages=[*CURL, *self.build.runs_with], requires=Requirements(disk=2 * GB))
         return Plan(f"download and unpack {self.build.program}", job, self.result, self.identity, owns=owns)

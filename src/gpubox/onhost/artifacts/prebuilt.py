@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import mmap
 import os
+import re
 import shutil
 import tarfile
 import zlib
@@ -19,6 +21,11 @@ from . import archive
 from .program import missing_libraries
 
 HASH_SETTING = "build.archives"
+# What in a program shows the oldest driver branch that can run it, the newest first.
+DRIVER_SIGNS = {
+    580: rb"libcudart\.so\.13",
+    550: rb"(?s)\x50\xed\x55\xba\x01\x00.{,200}\x28\xb5\x2f\xfd",  # the header of GPU code, then that of zstd
+}
 
 
 class Tarball(TypedDict):
@@ -27,9 +34,24 @@ class Tarball(TypedDict):
     path: str
 
 
-def is_there(stamp: str, folder: str) -> bool:
-    sizes = stamps.merged(stamp).get(folder, {}).get("sizes", {})
-    return bool(sizes) and all(files.size(Path(folder, name)) == size for name, size in sizes.items())
+class Facts(TypedDict):
+    is_there: bool
+    least_driver: int
+
+
+def inspect(stamp: str, folder: str) -> Facts:
+    record = stamps.merged(stamp).get(folder, {})
+    sizes = record.get("sizes", {})
+    is_there = bool(sizes) and all(files.size(Path(folder, name)) == size for name, size in sizes.items())
+    return {"is_there": is_there, "least_driver": record.get("least_driver", 0)}
+
+
+def least_driver(path: Path) -> int:
+    """Return the oldest driver branch that can run the file's GPU code, or 0 if it shows no limit."""
+    if path.name.startswith("libcu") or not files.size(path):  # CUDA's own libraries suit any driver of their series
+        return 0
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return next((branch for branch, sign in DRIVER_SIGNS.items() if re.search(sign, content)), 0)
 
 
 def origin(stamp: str, program: str) -> list[dict[str, str]]:
@@ -83,6 +105,7 @@ def ensure(stamp: str, tarballs: list[Tarball], program: str, network: NetworkOp
     unpack(tarballs, folder, Path(program).name)
     record = {
         "sizes": {path.name: files.size(path) for path in folder.iterdir()},
+        "least_driver": max(least_driver(path) for path in folder.iterdir()),
         "archives": [{"url": public_url_of(tarball), "sha256": tarball["sha256"]} for tarball in tarballs],
     }
     stamps.note(stamp, str(folder), record)
