@@ -160,3 +160,22 @@ def test_a_model_that_is_served_by_another_name_is_not_moved(hand_built, world):
 def test_the_controller_does_not_fetch_a_model_that_the_box_has(hand_built, world):
     ran = hand_built.inv("model", "--via", "controller", program=inside_the_lab(hand_built))
     assert ran.statuses == {"model": "changed"} and world.requests == []
+
+
+def test_a_rollback_waits_for_systemd_to_run_the_program_of_a_simple_unit(hand_built):
+    box = hand_built
+    box.run(f"touch /opt/input; sed -i '/^ExecStart=/a StandardInput=file:/opt/input' {UNIT}; systemctl daemon-reload")
+    box.run(f"sed -i '/^ExecStart=/s/$/ --api-key hunter22/' {UNIT}; systemctl daemon-reload; systemctl restart ninfer")
+    box.inv("provision", "--force")
+    box.run("rm /opt/input; mkfifo /opt/input")  # each child of systemd's waits for a writer before it runs its program
+    rollback = box.start("rollback")
+
+    def main_process_waits():
+        if "(" in box.run(f"cat /proc/{box.show('ControlPID')}/comm || true"):
+            box.run(": <> /opt/input")
+        return "(" in box.run(f"cat /proc/{box.show('MainPID')}/comm || true")
+
+    until(main_process_waits)
+    box.run("sleep 2; : <> /opt/input")
+    rollback.wait(0)
+    assert box.chat(key="hunter22") == GREETING

@@ -99,6 +99,9 @@ def wait_for_answer(server: Server) -> str:
     while time.monotonic() < deadline:
         if not (state.running and processes.exists(state.pid)):
             raise failure_with_log(server, f"{unit}.service stopped before it answered")
+        if processes.is_before_exec(state.pid):  # a unit of Type=simple is active by then
+            time.sleep(0.1)
+            continue
         process = process_of(server, state)
         meter.progress("waiting for a free slot" if busy else "waiting for the model to load")
         if is_ready(server, process):

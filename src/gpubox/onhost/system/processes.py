@@ -36,6 +36,11 @@ def environment(pid: int) -> dict[str, str]:
     return {name: value for name, _, value in assignments}
 
 
+def is_before_exec(pid: int) -> bool:
+    """Whether systemd is still preparing the process. It has systemd's arguments and variables until then."""
+    return bool(re.fullmatch(r"\(.*\)|systemd|systemd-executo|\d+", files.read(f"/proc/{pid}/comm").strip()))
+
+
 def started(pid: int) -> float:
     """Return when the process began, in seconds since the epoch."""
     fields = files.read(f"/proc/{pid}/stat").rpartition(")")[2].split()
