@@ -4,7 +4,7 @@ from gpubox.diagnosis.signatures import Rank, Signature, event, noise, ranked, s
 
 ANOTHER_WAY = "on a bad network set network.github_proxy or network.proxy, or use --via controller"
 MIRROR = "set network.apt_mirror, cuda.repository (NVIDIA's .cn host) or network.proxy"
-PREBUILT = "remove the DKMS driver (sudo apt-get purge '^nvidia-dkms'), and let {inv} driver install prebuilt modules"
+PREBUILT = "on Ubuntu, remove the DKMS driver (sudo apt-get purge '^nvidia-dkms') and let {inv} driver install prebuilt modules; on Debian, use the release's own kernel"
 
 # fmt: off
 HARDWARE = ranked(

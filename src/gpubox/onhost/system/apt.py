@@ -91,7 +91,7 @@ class Apt:
     def get(self, *args: str) -> commands.Result:
         self.wait_for_locks()
         options = [
-            "APT::Status-Fd=1",
+            "APT::Status-Fd=3",  # apt closes it for the packages' scripts, so it must not be their output
             "Acquire::Retries=1",
             f"Acquire::http::Timeout={stall_seconds(self.network):.0f}",
             "Dpkg::Use-Pty=0",
@@ -99,13 +99,14 @@ class Apt:
         ]
         if self.retry.current == UNPROXIED:  # it then takes network.proxy, or none
             options += ["Acquire::http::Proxy=", "Acquire::https::Proxy="]
-        argv = ["apt-get", "-y", *(f"-o{option}" for option in options)]
+        argv = ["sh", "-c", 'exec "$@" 3>&1', "sh", "apt-get", "-y", *(f"-o{option}" for option in options)]
         if self.relay:
             argv += apt_relay.options(apt_relay.FOLDER, self.relay, self.network["apt_mirror"])
         result = commands.stream([*argv, *args], self.on_line)
         if self.relay:
             files.remove(f"{apt_relay.FOLDER}/private")  # it may hold a mirror's login
-        return result._replace(text="\n".join(x for x in result.lines if not x.startswith(("dlstatus:", "pmstatus:"))))
+        messages = [line for line in result.lines if not line.startswith(("dlstatus:", "pmstatus:", "pmerror:"))]
+        return result._replace(text="\n".join(messages))
 
     def on_line(self, line: str) -> None:
         status = re.match(r"(dl|pm)status:.*?:([\d.]+):", line)
