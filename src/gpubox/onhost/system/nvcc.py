@@ -70,5 +70,6 @@ def prove(stamp: str, nvcc: str, architecture: int, fix: str) -> None:
         proof["flags"] = ["-isystem", str(include_folder(nvcc))]
         result = try_compiling(nvcc, proof)
     if result.code:
-        raise Failure(f"{nvcc} cannot compile a small sm_{architecture} program", fix, result.lines)
+        error = next((line for line in result.lines if re.search(r"\b(error|fatal)\b", line)), result.text)
+        raise Failure(f"{nvcc} cannot compile a small sm_{architecture} program: {error}", fix, [error])
     files.store(stamp, {**proof, **toolchain(nvcc, CXX)})
