@@ -72,21 +72,22 @@ def sign(folder, **fields):
     gpg(keys(), "--output", folder / "InRelease", "--clearsign", folder / "Release")
 
 
+def keyring(into, system_folder="ubuntu2404"):
+    url = f"https://developer.download.nvidia.com/compute/cuda/repos/{system_folder}/x86_64/"
+    key = "/usr/share/keyrings/cuda-archive-keyring.gpg"
+    files = {
+        key: (keys() / "archive.gpg").read_bytes(),
+        f"/etc/apt/sources.list.d/cuda-{system_folder}-x86_64.list": f"deb [signed-by={key}] {url} /\n",
+        "/etc/apt/preferences.d/cuda-repository-pin-600": "Package: *\nPin: release l=NVIDIA CUDA\nPin-Priority: 600\n",
+    }
+    deb(into, "cuda-keyring", "1.1-1", files)
+
+
 def nvidia():
     """A flat repository. It also offers a newer build of the guest's driver, as NVIDIA's does."""
 
     def make(folder):
-        source = "deb [signed-by=/usr/share/keyrings/cuda-archive-keyring.gpg] "
-        keyring = {
-            "/usr/share/keyrings/cuda-archive-keyring.gpg": (keys() / "archive.gpg").read_bytes(),
-            "/etc/apt/sources.list.d/cuda-ubuntu2404-x86_64.list": (
-                f"{source}https://developer.download.nvidia.com/{NVIDIA_PATH}/ /\n"
-            ),
-            "/etc/apt/preferences.d/cuda-repository-pin-600": (
-                "Package: *\nPin: release l=NVIDIA CUDA\nPin-Priority: 600\n"
-            ),
-        }
-        deb(folder, "cuda-keyring", "1.1-1", keyring)
+        keyring(folder)
         deb(folder, "cuda-nvcc-12-8", "12.8.93-1", tree=images.toolkit())
         parts = ["cuda-cudart-dev-12-8", "cuda-nvtx-12-8", "cuda-cccl-12-8", "cuda-driver-dev-12-8", "libcublas-12-8"]
         for part in parts:
@@ -95,6 +96,7 @@ def nvidia():
             deb(folder, part, files={f"/usr/local/cuda-12.8/targets/x86_64-linux/include/{h}": "" for h in headers})
         deb(folder, "cuda-toolkit-12-8", "12.8.1-1", Depends=", ".join(["cuda-nvcc-12-8", *HEADERS, *parts]))
         deb(folder, "libnvidia-compute-580", f"{VERSION}-1ubuntu1")
+        deb(folder, "libcuda1", VERSION)
         deb(folder, "nvidia-driver-pinning-580")
         deb(folder, "libnvidia-container1")
         deb(folder, "nvidia-container-toolkit", Depends="libnvidia-container1")

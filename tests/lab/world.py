@@ -8,14 +8,14 @@ import re
 import subprocess
 import threading
 
-from . import content, images, llama, packages
+from . import content, images, llama, packages, systems
 from .content import MIB, Blob, Bytes
 from .servers import Fault, Reply, Server
 from .system import sh
 
 NAMES = """archive.ubuntu.com mirrors.tuna.tsinghua.edu.cn developer.download.nvidia.com developer.download.nvidia.cn
 github.com codeload.github.com ghproxy.test hf-mirror.com huggingface.co cas-bridge.xethub.hf.co modelscope.cn
-www.paddlepaddle.org.cn wheels.test""".split()
+www.paddlepaddle.org.cn wheels.test deb.debian.org""".split()
 CDN = "cas-bridge.xethub.hf.co"
 MODEL = "neroued/Qwen3.8-27B-nvfp4-NInfer"
 FILE = "qwen3_8_27b_nvfp4.ninfer"
@@ -64,6 +64,7 @@ class World:
     def reset(self):
         self.behave()
         self.requests, self.proxied = [], []
+        self.has_real_debian = False
         self.repos, self.gated, self.blobs = {}, {}, {}
         self.unlicensed = set()  # gated repositories that are listed with no hashes, and whose files get a bare 403
         self.model = Blob(32 * MIB)
@@ -123,7 +124,8 @@ class World:
         url = request.url.removeprefix("ghproxy.test/https://")
         for pattern, site in [
             (r"(?:archive.ubuntu.com|mirrors.tuna.tsinghua.edu.cn)/ubuntu(?:-(\w+))?/(.*)", self.ubuntu),
-            (rf"developer.download.nvidia.(?:com|cn)/{packages.NVIDIA_PATH}/(.*)", self.cuda),
+            (r"(?:deb.debian.org|mirrors.tuna.tsinghua.edu.cn)/debian/(.*)", self.debian),
+            (r"developer.download.nvidia.(?:com|cn)/compute/cuda/repos/(\w+)/x86_64/(.*)", self.cuda),
             (r"(?i)github.com/nvidia/cutlass/archive/refs/tags/v4.4.2.tar.gz", self.archive),
             (r"(?i)codeload.github.com/nvidia/cutlass/tar.gz/refs/tags/v4.4.2", self.codeload),
             (r"github.com/astral-sh/python-build-standalone/releases/download/\d+/cpython-(3\.\d+).*", self.python),
@@ -145,7 +147,17 @@ class World:
             self.archives[suite] = packages.ubuntu(suite or "trixie")
         return static(self.archives[suite], path)
 
-    def cuda(self, request, path):
+    def debian(self, request, path):
+        if self.has_real_debian:
+            return systems.from_real_archive(path)
+        suite = path.removeprefix("dists/").partition("/")[0]
+        if ("debian", suite) not in self.archives:
+            self.archives["debian", suite] = systems.debian(suite)
+        return static(self.archives["debian", suite], path)
+
+    def cuda(self, request, system_folder, path):
+        if path == packages.KEYRING and system_folder not in packages.NVIDIA_PATH:
+            return Reply(200, on_disk(systems.keyring(system_folder)))
         return static(self.nvidia, path)
 
     def archive(self, request):

@@ -1,0 +1,94 @@
+"""The other four systems. Their drivers are stand-ins, and nvcc is the real 12.8."""
+
+import re
+
+import pytest
+import yaml
+
+from tests.e2e.box import GREETING, cut_off, inside_the_lab
+from tests.e2e.test_preflight import NO_DRIVER
+from tests.lab import images, systems
+from tests.lab.lab import sha256
+from tests.lab.system import CHECKOUT, sh
+
+GGUF = ["--model", "a/b-GGUF"]
+TO_THE_TOOLKIT = [*GGUF, "--only", "driver,tools,cuda"]
+CHINA = yaml.safe_load((CHECKOUT / "inventories/china.yml").read_text())["defaults"]
+MIRRORS = {"network.apt_mirror": CHINA["network"]["apt_mirror"], "cuda.repository": CHINA["cuda"]["repository"]}
+CUDA = "/usr/local/cuda-12.8"
+HEADER = f"{CUDA}/targets/x86_64-linux/include/crt/math_functions.h"
+LOCKDOWN = "/sys/kernel/security/lockdown"
+
+
+@pytest.fixture
+def driverless(boot, code):
+    def driverless(system):
+        options = systems.options(system)
+        box = boot(suite=options["suite"], files=options["files"] | code)
+        box.run(f"{NO_DRIVER}; rm -r /proc/driver/nvidia; lab-hardware")
+        box.settings["cuda.keyring_sha256"] = sha256(systems.keyring(system.replace(" ", "").replace(".", "")))
+        if system.startswith("debian"):
+            box.run("dpkg -P linux-generic linux-image-generic; apt-get update; apt-get install -y linux-image-amd64")
+        box.world.requests.clear()
+        return box
+
+    return driverless
+
+
+def restore_header(box):
+    """Give the guest NVIDIA's own math header, and keep the lab's packages from installing their patched one."""
+    patched = (images.toolkit() / "include/crt/math_functions.h").read_text()
+    box.put(HEADER, re.sub(r"( (?:sin|cos)pif?\(\w+ x\)) noexcept\(true\)", r"\1", patched))
+    box.run(f"dpkg-divert --local --no-rename {HEADER}")
+
+
+def as_the_run_file_does(box):
+    """Put nvcc there with no package."""
+    sh("cp", "-a", images.toolkit(), box.folder / "cuda-12.8")
+    sh("sh", "-c", 'tar -c cuda-12.8 | "$@" tar -xC /usr/local', "-", *box.guest.enter(), cwd=box.folder)
+    restore_header(box)
+
+
+@pytest.mark.parametrize("system, driver", [("ubuntu 22.04", "580"), ("debian 12", "535")])
+def test_an_older_system_refuses_ninfer_and_gets_the_toolkit_of_its_folder(driverless, world, system, driver):
+    box = driverless(system)
+    restore_header(box)
+    assert "must be 60 or newer [os]" in box.inv("provision", code=3).err and world.requests == []
+    said = box.inv("provision", *TO_THE_TOOLKIT, settings=MIRRORS).err
+    assert f"driver {driver}" in said and "nvcc 12.8 builds for sm_70" in said
+    folder = system.replace(" ", "").replace(".", "")
+    places = {"/".join(request.url.split("/")[:2]) for request in world.requests if folder not in request.url}
+    assert [place.split("/")[0] for place in places] == ["mirrors.tuna.tsinghua.edu.cn"]
+    box.run("apt-get upgrade -y")
+    assert box.run("nvidia-smi -L").count(f", {driver}.") == 2
+    assert "580" not in box.run("dpkg-query -W libcuda1 || true")
+    assert box.inv("provision", *TO_THE_TOOLKIT).busy == []
+
+
+def test_ubuntu_26_04_refuses_volta_until_it_has_cuda_12_8_whose_headers_stay_as_they_are(driverless, world):
+    box = driverless("ubuntu 26.04")
+    assert "no longer builds for sm_70" in box.inv("provision", *TO_THE_TOOLKIT, code=3).err
+    assert ".run file" in box.inv("provision", code=3).host["error"]["fix"] and world.requests == []
+    as_the_run_file_does(box)
+    header = box.sha256(HEADER)
+    box.inv("provision")
+    assert box.chat() == GREETING and box.inv("provision").busy == [] and not world.seen("nvidia.com")
+    assert "-isystem" in box.run("grep ^CMAKE_CUDA_FLAGS: ~ocadmin/*/build*/CMakeCache.txt")
+    assert box.sha256(HEADER) == header
+
+
+def test_debian_13_says_what_it_will_do_and_then_installs_its_own_driver_and_toolkit(driverless, world):
+    box = cut_off(driverless("debian 13"))
+    sources = box.run("cat /etc/apt/sources.list")
+    box.run(f"mount -t tmpfs tmpfs /sys/kernel; mkdir /sys/kernel/security; echo 'none [integrity]' > {LOCKDOWN}")
+    assert "mokutil --import" in box.inv("driver", *GGUF, code=3).host["error"]["fix"]
+    box.run(f"echo '[none] integrity' > {LOCKDOWN}")
+    assert "has no CUDA 12.8" in box.inv("provision", code=3).err
+    assert "will add contrib non-free to apt's sources" in box.inv("driver", *GGUF, "--dry-run").err
+    assert world.requests == [] and box.run("cat /etc/apt/sources.list") == sources
+
+    box.inv("provision", *TO_THE_TOOLKIT, "--via", "controller-only", program=inside_the_lab(box))
+    assert {request.url.split("/")[0] for request in world.requests} == {"deb.debian.org"}
+    assert box.run("cat /etc/apt/sources.list /etc/apt/*.bak") == f"{sources} contrib non-free\n{sources}"
+    assert box.run("dpkg-query -W linux-headers-amd64 nvidia-cuda-toolkit")
+    assert box.inv("provision", *TO_THE_TOOLKIT).busy == []
