@@ -119,6 +119,15 @@ def test_settings_mean_what_they_say(served):
     assert served.llama("provision", settings=settings).busy == []
 
 
+def test_a_processor_without_avx2_gets_a_build_without_it(served):
+    served.run(
+        "sed -E 's/ (avx2|bmi2|fma)\\b//g' /proc/cpuinfo > /run/cpuinfo; mount --bind /run/cpuinfo /proc/cpuinfo"
+    )
+    assert served.llama("configure").busy == ["configure"] and served.llama("configure").busy == []
+    flags = served.run("grep -hoE ' -m(avx2?|bmi2|fma|f16c)\\b' ~ocadmin/llama.cpp/build-gpubox/build.ninja | sort -u")
+    assert flags.split() == ["-mavx", "-mf16c"]
+
+
 def test_clients_cannot_tell_that_the_gateway_is_there(served):
     ran = served.llama("provision", env={"GPUBOX_API_KEY": KEY})
     seen = served.run(f"cat /proc/[0-9]*/{{cmdline,environ}} {UNIT}; systemctl show llama-cpp", check=False)
