@@ -163,3 +163,10 @@ def test_one_mirror_serves_every_system(monkeypatch, system, url, mirrored):
     monkeypatch.setattr(distributions, "current", lambda: distributions.BY_NAME[system])
     mirror = apt_sources.for_this_system("https://m/ubuntu")
     assert apt_sources.mirrored(f"deb {url} a main", mirror) == f"deb {mirrored} a main"
+
+
+def test_so_it_does_where_the_list_names_a_file_of_mirrors(monkeypatch, tmp_path):
+    monkeypatch.setattr(distributions, "current", lambda: distributions.BY_NAME["debian 13"])
+    (tmp_path / "debian.list").write_text("# theirs\nhttps://deb.debian.org/debian\n")
+    stanza = f"URIs: mirror+file://{tmp_path}/debian.list\n"
+    assert apt_sources.mirrored(stanza, "https://m/debian") == "URIs: https://m/debian\n"

@@ -49,7 +49,7 @@ def options(folder: str, proxy: str, mirror: str, repository: str = "", componen
         text = apt_components.added_to(text, lacking, distributions.current())
         if mirror:
             text = apt_sources.mirrored(text, apt_sources.for_this_system(mirror))
-        (private / name).write_text(relay.relayed(text))
+        (private / name).write_text(relay.relayed(apt_sources.with_plain_urls(text)))
     logins = "\n".join(map(files.read, [Path("/etc/apt/auth.conf"), *Path("/etc/apt/auth.conf.d").glob("*.conf")]))
     (private / "auth.conf").write_text(relay.relayed(re.sub(r"\bmachine\s+(?!\S*://)", "machine https://", logins)))
     config = CONFIG.format(proxy=proxy, timeout=relay.RESPONSE_TIMEOUT_SECONDS, private=private, folder=folder)

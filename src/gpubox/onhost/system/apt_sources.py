@@ -42,9 +42,20 @@ def for_this_system(mirror: str) -> str:
     return re.sub(r"/(ubuntu|debian)$", f"/{distributions.current().family.name}", mirror)
 
 
+def with_plain_urls(text: str) -> str:
+    """Replace each name of a file of mirrors, as Debian's cloud images have, with the first URL in that file."""
+
+    def first_url(reference: re.Match[str]) -> str:
+        url = re.search(r"(?m)^https?://\S+", files.read(reference[1]))
+        return url[0] if url else reference[0]
+
+    return re.sub(r"mirror\+file:(\S+)", first_url, text)
+
+
 def mirrored(text: str, mirror: str) -> str:
     archive = distributions.current().family.archive
-    return re.sub(rf"(?m)^([^#\n]*?){archive}", lambda found: found[1] + mirror, text)
+    changed, count = re.subn(rf"(?m)^([^#\n]*?){archive}", lambda found: found[1] + mirror, with_plain_urls(text))
+    return changed if count else text
 
 
 def use_mirror(mirror: str) -> None:
