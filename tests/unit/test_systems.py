@@ -128,7 +128,7 @@ KEY = "Signed-By: /usr/share/keyrings/debian-archive-keyring.gpg"
 # A + stands where the lacking components go.
 LISTS = [
     "deb http://deb.debian.org/debian/ trixie main non-free-firmware+\ndeb-src http://a/debian/ trixie main\n",
-    "deb [arch=amd64] https://a/mirror trixie-updates main+  # ours\r\n# deb http://a/debian trixie non-free\r\n",
+    "deb [arch=amd64] https://a/debian trixie main+  # ours\r\n# deb http://a/debian trixie non-free\r\n",
     f"Types: deb deb-src\n# a remark\nURIs: http://a/debian\nSuites: stable\nComponents: main+\n{KEY}\n\n"
     "Types: deb\nURIs: http://a/debian\nSuites: trixie-backports\nComponents: main non-free\nEnabled: no\n",
     "deb http://a/debian trixie main+\n"
@@ -137,6 +137,10 @@ LISTS = [
     "deb cdrom:[Debian GNU/Linux 13 _Trixie_]/ trixie contrib main\n",
     "deb http://a/debian trixie main\ndeb http://a/debian trixie contrib non-free\n",
     "deb https://c/linux/deb/ stable main\n",
+    "deb http://a/debian trixie main+\ndeb http://a/debian trixie-updates main+\n"
+    "deb http://a/debian trixie-backports main contrib non-free\n"
+    "deb http://a/debian-security trixie-security main contrib non-free\n"
+    "deb https://multimedia.example trixie main non-free\ndeb https://b/debian trixie-pgdg main\n",
 ]
 
 

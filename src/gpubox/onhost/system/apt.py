@@ -13,7 +13,7 @@ from ..runtime import commands, files, posix, redaction
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
 from ..runtime.probe_cache import cached
-from . import apt_components, apt_relay, apt_sources
+from . import apt_relay, apt_sources
 
 LOCKS = ["/var/lib/dpkg/lock-frontend", "/var/lib/dpkg/lock", "/var/lib/apt/lists/lock", "/var/cache/apt/archives/lock"]
 ENVIRONMENT = {"DEBIAN_FRONTEND": "noninteractive", "NEEDRESTART_SUSPEND": "1", "NEEDRESTART_MODE": "l"}
@@ -78,10 +78,9 @@ def lock_holder() -> str:
 
 
 class Apt:
-    def __init__(self, network: NetworkOptions, components: Sequence[str] = ()) -> None:
+    def __init__(self, network: NetworkOptions) -> None:
         os.environ.update(ENVIRONMENT)
         self.network = network
-        self.components = components  # of the system's archive, which the packages need
         self.relay = relay.address()
         self.mirror = "" if self.relay else apt_sources.for_this_system(network["apt_mirror"])  # for apt's lists
         has_proxy = re.search(r'(?im)^Acquire::https?::Proxy "http', commands.run("apt-config", "dump").text)
@@ -146,7 +145,6 @@ class Apt:
 
     def update(self) -> list[str]:
         """Refresh the lists, and return apt's warnings. They matter only if the install then fails."""
-        apt_components.enable(self.components)  # each time, since giving up a mirror brings back the old lists
         result = self.get("update")
         # One repository that is gone for good makes apt leave the others' failures out of its summary.
         failures = re.findall(r"(?m)^Err:\d+ (.*)\n +(?!404)(\S.*)", result.text)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from pathlib import Path
 from typing import Sequence
 
 from ..runtime import files
@@ -15,14 +16,21 @@ ENTRY = r"(?im)^[ \t]*deb[ \t].*|^[\w-]+:.*(?:\n[ \t]*\S.*)*"
 COMPONENTS = r"(?im)^(?:[ \t]*deb[ \t]+(?:\[.*?\][ \t]+)?\S+[ \t]+\S+|Components:)([^#\n]*[^#\s])"
 
 
-def components_of(entry: str, system: Distribution) -> list[str]:
-    """Return the entry's components if it takes programs from the system's own archive, and otherwise none."""
+def components_of(entry: str, system: Distribution, updates: str) -> list[str]:
+    """Return the entry's components if it is for this release in the system's own archive, and otherwise none.
+
+    `updates` is a pattern for what may follow the release's name.
+    """
     entry = re.sub(r"#.*", "", entry)
-    is_unused = re.search(r"(?im)^Enabled:\s*no|^Types:\s*deb-src\s*$|cdrom:", entry)
-    has_other_key = "signed-by" in entry.lower() and f"/{system.family.name}-archive-keyring" not in entry
-    names_system = system.codename in entry or f"/{system.family.name}" in entry
+    family = system.family.name
+    if "signed-by" in entry.lower():
+        is_own = f"/{family}-archive-keyring" in entry
+    else:
+        is_own = bool(re.search(rf"/{family}(-security)?/?\s", entry)) and "://ppa." not in entry
+    is_release = re.search(rf"\s({system.codename}|stable|oldstable){updates}(\s|$)", entry)
+    is_unused = re.search(r"(?im)^Enabled:\s*no|^Types:\s*deb-src\s*$", entry)
     found = re.search(COMPONENTS, entry)
-    return found[1].split() if found and names_system and not (is_unused or has_other_key) else []
+    return found[1].split() if found and is_own and is_release and not is_unused else []
 
 
 def lacking_in(texts: Sequence[str], wanted: Sequence[str], system: Distribution) -> list[str]:
@@ -30,18 +38,17 @@ def lacking_in(texts: Sequence[str], wanted: Sequence[str], system: Distribution
     enabled = set()
     for text in texts:
         for entry in re.findall(ENTRY, text):
-            enabled.update(components_of(entry, system))
+            enabled.update(components_of(entry, system, updates=""))
     return [name for name in wanted if name not in enabled] if "main" in enabled else []
 
 
 def added_to(text: str, components: Sequence[str], system: Distribution) -> str:
     """Add the components wherever the list has the system's `main`."""
-    more = "".join(f" {name}" for name in components)
 
     def extend(entry: re.Match[str]) -> str:
-        if "main" not in components_of(entry[0], system):
-            return entry[0]
-        return re.sub(COMPONENTS, lambda found: found[0] + more, entry[0])
+        present = components_of(entry[0], system, updates="(-updates|-security)?")
+        more = "".join(f" {name}" for name in components if name not in present)
+        return re.sub(COMPONENTS, lambda found: found[0] + more, entry[0]) if "main" in present else entry[0]
 
     return re.sub(ENTRY, extend, text)
 
@@ -51,8 +58,10 @@ def lacking(wanted: Sequence[str]) -> list[str]:
 
 
 def enable(wanted: Sequence[str]) -> None:
+    """Add them to the lists, and to the originals that come back if a mirror fails."""
     components = lacking(wanted)
-    for path in apt_sources.lists():
+    originals = [Path(f"{path}{apt_sources.BACKUP_SUFFIX}") for path in apt_sources.lists()]
+    for path in (*apt_sources.lists(), *originals):
         old = files.read(path)
         new = added_to(old, components, distributions.current())
         if new != old:

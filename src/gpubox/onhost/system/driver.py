@@ -11,7 +11,7 @@ from typing import Iterable
 from .. import migrate
 from ..net.web import NetworkOptions
 from ..runtime import commands, files
-from . import apt, apt_sources, distributions, pci
+from . import apt, apt_components, apt_sources, distributions, pci
 from .machine import boot
 
 STAMP = f"{files.STATE}/driver.json"
@@ -131,7 +131,8 @@ def load() -> None:
 def install(branch: int, network: NetworkOptions, open_modules: bool) -> None:
     replacing = os.path.exists("/proc/driver/nvidia/version")
     files.store(STAMP, {"boot": "unfinished"})
-    apt.Apt(network, distributions.current().family.components).install(packages(branch, open_modules))
+    apt_components.enable(distributions.current().family.components)
+    apt.Apt(network).install(packages(branch, open_modules))
     load()
     files.store(STAMP, {"boot": boot(), "replacing": replacing})
 
