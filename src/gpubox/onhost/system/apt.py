@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 import time
@@ -31,10 +32,18 @@ def installed() -> set[str]:
     return set(re.findall(r"(?m)^(\S+) \w+ ok installed$", result.text))
 
 
-def installed_from(origin: str) -> list[str]:
-    """Return the packages whose installed version is in a downloaded list of this origin."""
-    result = commands.run("apt", "list", "-qq", f"?narrow(?installed, ?origin({origin}))")
-    return re.findall(r"(?m)^([\w+.-]+)/", result.text)
+def indexes_of(repository: str) -> list[str]:
+    """Return the downloaded indexes whose URL has this text, apt's own and those that came through the relay."""
+    name = f"*{repository.replace('/', '_')}*Packages*"
+    return [*glob.glob(f"/var/lib/apt/lists/{name}"), *glob.glob(f"{apt_relay.FOLDER}/lists/{name}")]
+
+
+def is_in_index(package: str, index: str) -> bool:
+    """Whether the index has the very version of the package that is installed."""
+    version = commands.run("dpkg-query", "-W", "-f", "${Version}\n", package).lines[0]
+    text = commands.run("/usr/lib/apt/apt-helper", "cat-file", index).text
+    stanzas = re.findall(rf"(?m)^Package: {re.escape(package)}\n(?:.+\n)*", text)
+    return any(f"\nVersion: {version}\n" in stanza for stanza in stanzas)
 
 
 def is_known(package: str) -> bool:

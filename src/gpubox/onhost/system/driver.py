@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import fnmatch
-import glob
 import os
 import re
 from typing import Iterable
@@ -76,12 +75,12 @@ def is_guarded() -> bool:
     if os.path.exists(GUARD):
         return not (files.is_remnant(GUARD, GUARD_TEXT) or migrate.is_old_driver_pin(GUARD))
     # A driver that came from NVIDIA's repository has to go on coming from there, so it needs no guard.
-    return bool(apt_sources.lists_naming(REPOSITORY)) and bool(matching(LIBRARIES, apt.installed_from("NVIDIA")))
+    libraries = matching(LIBRARIES, apt.installed())
+    return any(apt.is_in_index(name, index) for name in libraries for index in apt.indexes_of(REPOSITORY))
 
 
 def guard(installer: apt.Apt) -> None:
-    has_index = glob.glob("/var/lib/apt/lists/*_cuda_repos_*Packages*")
-    if apt_sources.lists_naming(REPOSITORY) and not (has_index or os.path.exists(GUARD)):
+    if apt_sources.lists_naming(REPOSITORY) and not (apt.indexes_of(REPOSITORY) or os.path.exists(GUARD)):
         installer.update()  # only the index can tell whether the driver came from there
     if not is_guarded():
         files.write(GUARD, GUARD_TEXT)
