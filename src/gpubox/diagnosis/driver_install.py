@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gpubox.diagnosis.checks import Cards, Finding, warning
 from gpubox.onhost.system import gpus
 from gpubox.onhost.system.distributions import Distribution
-from gpubox.onhost.system.driver import DKMS_KEY
+from gpubox.onhost.system.driver import DKMS_KEY, GUARD
 
 USUAL_BRANCH = 580
 BLACKWELL_BRANCH = 570
@@ -38,8 +38,9 @@ def why_too_old(facts: gpus.Facts, cards: Cards, system: Distribution) -> str:
 
 def from_nvidia(system: Distribution) -> str:
     return (
-        f"install a driver from the {system.nvidia_folder} folder of NVIDIA's repository (cuda-keyring, then "
-        "linux-headers-amd64, nvidia-kernel-open-dkms and nvidia-driver-cuda), which gpubox then uses"
+        f"install a driver from the {system.nvidia_folder} folder of NVIDIA's repository: remove {GUARD} if it is "
+        "there; install cuda-keyring; then nvidia-driver-pinning-BRANCH; then linux-headers-amd64, "
+        "nvidia-kernel-open-dkms and nvidia-driver-cuda"
     )
 
 
@@ -49,7 +50,7 @@ def findings(facts: gpus.NvidiaFacts, cards: Cards, system: Distribution, branch
         yield Finding("driver", reason, from_nvidia(system) + otherwise)
     elif system.only_branch not in (None, branch):
         message = f"driver.branch is {branch}, and {system.name} has only {system.only_branch}"
-        yield Finding("driver", message, f"take driver.branch out, or {from_nvidia(system)}")
+        yield Finding("driver", message, "take driver.branch out")
     if facts["rejects_dkms"] and not system.family.is_signed:
         message = f"Secure Boot is on, and the kernel would refuse the module that DKMS builds on {system.name}"
         yield Finding("secure-boot", message, ENROL)

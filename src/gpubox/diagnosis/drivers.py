@@ -8,7 +8,7 @@ from gpubox.diagnosis.checks import Cards, Finding, Minimum, warning
 from gpubox.diagnosis.driver_install import ENROL, from_nvidia, needs_open_modules, why_too_old
 from gpubox.diagnosis.nvidia_signatures import POWER_CYCLE
 from gpubox.onhost.runtime import commands
-from gpubox.onhost.system import driver, gpus
+from gpubox.onhost.system import gpus
 from gpubox.onhost.system.distributions import Distribution
 from gpubox.onhost.system.gpus import LOST, reboot_reason
 
@@ -126,7 +126,7 @@ def of_missing_module(facts: gpus.NvidiaFacts) -> Finding:
     return Finding("driver", message, f"{rebuild}; or boot the kernel that it was installed for")
 
 
-def of_module(facts: gpus.NvidiaFacts, replacing: str) -> Finding | None:
+def of_module(facts: gpus.NvidiaFacts, system: Distribution, replacing: str) -> Finding | None:
     holders = {card["driver"] for card in facts["cards"]} - {"nvidia", ""}
     held = f"{min(holders)} holds the cards" if holders else ""
     if facts["code"] == commands.TIMED_OUT:
@@ -142,7 +142,7 @@ def of_module(facts: gpus.NvidiaFacts, replacing: str) -> Finding | None:
         return Finding("driver", "the driver has no nvidia-smi", "install the nvidia-utils package of its branch")
     if is_present(facts) and facts["lacks_module"]:
         return of_missing_module(facts)
-    if facts["rejects_dkms"] and not facts["module"] and driver.uses_dkms(facts["packages"]):
+    if is_present(facts) and not facts["module"] and facts["rejects_dkms"] and not system.family.is_signed:
         return Finding("secure-boot", "Secure Boot is on, and the kernel does not trust the driver's module", ENROL)
     if is_present(facts):
         message = "a driver is installed, but reaches no card" + (f" ({held})" if held else "")
@@ -188,7 +188,7 @@ def of_minimum(facts: gpus.NvidiaFacts, cards: Cards, minimum: Minimum, replacin
 def of_nvidia(facts: gpus.NvidiaFacts, cards: Cards, system: Distribution) -> Iterator[Finding]:
     found = facts["gpus"]
     replacing = replacement(facts, cards, system)
-    if finding := of_module(facts, replacing):
+    if finding := of_module(facts, system, replacing):
         yield finding
     yield from of_cards(facts, cards, "NVIDIA")
     if cards.minimum:

@@ -29,11 +29,10 @@ def is_offered(version: str, repository: str) -> bool:
 
 def ways_out(version: str) -> str:
     systems = [each.name for each in distributions.ALL if is_offered(version, each.nvidia_folder)]
-    move = f", or move to {systems[0]}" if systems else ""
-    return (
-        f"install CUDA {version} with NVIDIA's .run file (--silent --toolkit --override), which gpubox then uses; "
-        f"or give a ready program in build.archives{move}"
-    )
+    ways = [f"use {name}" for name in systems[:1]]
+    ways.append("give a ready program in build.archives")
+    ways.append(f"put CUDA {version} into /usr/local/cuda-{version} yourself, as NVIDIA's .run file does")
+    return ", or ".join(ways)
 
 
 def of_repository(repository: str, version: str, system: Distribution) -> Iterator[Finding]:

@@ -51,10 +51,6 @@ def is_among(names: Iterable[str]) -> bool:
     return bool(matching(MAIN_PACKAGES, names))
 
 
-def uses_dkms(names: Iterable[str]) -> bool:
-    return bool(matching(["*-dkms", "nvidia-dkms*"], names))
-
-
 def lacks_module() -> bool:
     """Whether the running kernel's list of modules has none of NVIDIA's. Debian names it nvidia-current."""
     modules = files.read(f"/lib/modules/{os.uname().release}/modules.dep")
@@ -64,7 +60,7 @@ def lacks_module() -> bool:
 def module_packages(present: list[str]) -> list[str]:
     """Return the missing package that would give the running kernel a module of the driver that is present."""
     kernel = os.uname().release
-    if uses_dkms(present):
+    if matching(["*-dkms", "nvidia-dkms*"], present):
         return apt.missing([f"linux-headers-{kernel}"])  # DKMS builds the module when they arrive
     kinds = re.findall(r"(?m)^linux-modules-nvidia-(\d+(?:-server)?(?:-open)?)-", "\n".join(present))
     return apt.missing([f"linux-modules-nvidia-{max(kinds)}-{kernel}"] if kinds else [])
@@ -139,3 +135,4 @@ def install(branch: int, network: NetworkOptions, open_modules: bool) -> None:
 def add_module(packages: list[str], network: NetworkOptions) -> None:
     apt.Apt(network).install(packages)
     load()
+    files.store(STAMP, {"boot": boot()})
