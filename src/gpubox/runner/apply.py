@@ -298,7 +298,8 @@ class Run:
         self.observe()
         if reason := target.plans[name].reboot:
             raise Failure(f"the reboot did not help: {reason}", "see dmesg on the host", code=NEEDS_PERSON)
-        self.require_no_findings(name)
+        for each in dict.fromkeys([name, *self.chosen]):  # only now can the steps know the driver
+            self.require_no_findings(each)
         self.report(name, "changed", f"{target.plans[name].detail}, after a reboot")
 
     def report(self, name: str, status: Status, detail: str) -> None:
