@@ -56,8 +56,7 @@ class Configure(Step[cmake.ConfigureFacts]):
             return Plan(self.project["build"], owns=[self.folder], values=wanted)
         work = call(cmake.configure, context.host.stamp(self.name), cmake.with_defines(self.project, wanted))
         job = Job(work, low_priority=True)
-        is_toolkit_unknown = toolkit.job and not toolkit.values
-        if not changed or "build.ninja" in changed or is_toolkit_unknown:
+        if not changed or "build.ninja" in changed or toolkit.job:  # the toolkit's job may change the defines again
             return Plan("run CMake", job, values=wanted)
         names = ", ".join(changed)
         clash = shared_clone_findings(context, self.project, f"other build flags ({names})")
