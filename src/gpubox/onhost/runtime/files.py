@@ -56,6 +56,18 @@ def write(
             file.flush()
             os.fsync(file.fileno())
     scratch.replace(path)
+    if durable:
+        sync_folder(path.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    """Write the folder's names to the disk. Until then a power cut can undo a rename."""
+    with contextlib.suppress(OSError):  # Windows cannot open a folder, and some file systems cannot sync one
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def overwrite(path: str | Path, text: str) -> None:
