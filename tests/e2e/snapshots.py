@@ -20,11 +20,11 @@ OLD_VARIABLE = {"serve.environment.tenant": "hush-hush"}
 OLD_SECOND = {"instance": "second", "serve.port": 9000, "serve.extra_args": "--model-id two"}
 
 
-def snapshot(lab, name, inputs, prepare, over=()):
+def snapshot(lab, name, inputs, prepare, over=(), files=None):
     """The layers of a guest after `prepare`, the topmost first."""
 
     def make(folder):
-        guest = lab.guest(over=over)
+        guest = lab.guest(over=over, files=files)
         try:
             prepare(box := Box(guest, folder))
             if key := box.key:

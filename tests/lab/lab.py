@@ -12,6 +12,7 @@ import yaml
 
 from . import images, llama, packages
 from .guest import Guest, layers, remove_cgroup
+from .machine import Machine
 from .system import CACHE, install_tools, locked, sh
 from .world import World
 
@@ -67,8 +68,13 @@ class Lab:
         images.python()
         self.world.add_llama()
 
-    def guest(self, suite="trixie", over=(), files=None):
-        """Boot a guest where the runbook begins, or `over` the saved upper folders of others, the topmost first."""
+    def guest(self, suite="trixie", over=(), files=None, kernel=None):
+        """Boot a guest where the runbook begins, or `over` the saved upper folders of others, the topmost first.
+
+        With `kernel`, a folder that has one and its initrd, the guest runs in qemu.
+        """
+        if kernel:
+            return Machine(self, next(self.numbers), [*over, *layers(suite)], kernel)
         return Guest(self, next(self.numbers), [*over, *layers(suite)], files)
 
     def inventory(self, folder, **guests):

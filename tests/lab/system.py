@@ -53,8 +53,8 @@ def obstacle():
     return None
 
 
-def install_tools():
-    missing = [pkg for tool, pkg in PACKAGES.items() if not (shutil.which(tool) or Path(tool).is_file())]
+def install_tools(packages=PACKAGES):
+    missing = [pkg for tool, pkg in packages.items() if not (shutil.which(tool) or Path(tool).is_file())]
     if missing:
         say(f"installing {', '.join(missing)} with apt")
         env = {**os.environ, "DEBIAN_FRONTEND": "noninteractive"}

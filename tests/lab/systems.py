@@ -28,7 +28,9 @@ def options(system, real_archive=False):
     if system.startswith("debian"):
         files["/etc/apt/sources.list.d/ubuntu.sources"] = ""
         files["/etc/apt/sources.list"] = f"deb http://deb.debian.org/debian/ {suite} main non-free-firmware\n"
-    if system.startswith("debian") and not real_archive:
+    if real_archive:
+        files["/etc/apt/sources.list"] += f"deb http://deb.debian.org/debian-security {suite}-security main\n"
+    elif system.startswith("debian"):
         files["/etc/apt/trusted.gpg.d/lab.gpg"] = (packages.keys() / "archive.gpg").read_bytes()
     return {"suite": suite, "files": files}
 
@@ -74,9 +76,10 @@ def debian(suite):
     return cached(f"debian-{suite}", inputs, make)
 
 
-def from_real_archive(path):
+def from_real_archive(archive, path):
     """Answer as Debian's own archive does. Packages are kept in the cache, and lists are fetched each time."""
-    url, kept = f"http://deb.debian.org/debian/{urllib.request.quote(path)}", CACHE / "debian-pool" / Path(path).name
+    url = f"http://deb.debian.org/{archive}/{urllib.request.quote(path)}"
+    kept = CACHE / "debian-pool" / Path(path).name
     try:
         if not path.startswith("pool/"):
             with urllib.request.urlopen(url) as reply:

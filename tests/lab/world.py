@@ -124,7 +124,7 @@ class World:
         url = request.url.removeprefix("ghproxy.test/https://")
         for pattern, site in [
             (r"(?:archive.ubuntu.com|mirrors.tuna.tsinghua.edu.cn)/ubuntu(?:-(\w+))?/(.*)", self.ubuntu),
-            (r"(?:deb.debian.org|mirrors.tuna.tsinghua.edu.cn)/debian/(.*)", self.debian),
+            (r"(?:deb.debian.org|mirrors.tuna.tsinghua.edu.cn)/(debian|debian-security)/(.*)", self.debian),
             (r"developer.download.nvidia.(?:com|cn)/compute/cuda/repos/(\w+)/x86_64/(.*)", self.cuda),
             (r"(?i)github.com/nvidia/cutlass/archive/refs/tags/v4.4.2.tar.gz", self.archive),
             (r"(?i)codeload.github.com/nvidia/cutlass/tar.gz/refs/tags/v4.4.2", self.codeload),
@@ -147,9 +147,9 @@ class World:
             self.archives[suite] = packages.ubuntu(suite or "trixie")
         return static(self.archives[suite], path)
 
-    def debian(self, request, path):
+    def debian(self, request, archive, path):
         if self.has_real_debian:
-            return systems.from_real_archive(path)
+            return systems.from_real_archive(archive, path)
         suite = path.removeprefix("dists/").partition("/")[0]
         if ("debian", suite) not in self.archives:
             self.archives["debian", suite] = systems.debian(suite)
