@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from gpubox.diagnosis.checks import Cards, Finding, warning
 from gpubox.onhost.system import gpus
 from gpubox.onhost.system.distributions import Distribution
-from gpubox.onhost.system.driver import DKMS_KEY, GUARD
+from gpubox.onhost.system.driver import DKMS_KEY
+from gpubox.onhost.system.driver_pin import GUARD
 
 USUAL_BRANCH = 580
 BLACKWELL_BRANCH = 570

@@ -11,7 +11,7 @@ from .. import migrate
 from ..net.download import Downloader
 from ..net.web import Client, NetworkOptions, Source
 from ..runtime import files, redaction
-from . import apt, apt_sources, distributions, driver, nvcc
+from . import apt, apt_sources, distributions, driver_pin, nvcc
 
 CACHE = "/var/cache/gpubox"
 FIX = "from China set cuda.repository to NVIDIA's .cn host (see inventories/china.yml), or set network.proxy"
@@ -45,7 +45,7 @@ def inspect(stamp: str, repository: str, version: str, packages: list[str], prog
     return {
         "missing": missing,
         "is_unpackaged": bool(missing) and os.path.exists(program) and not apt.is_known(compiler_package),
-        "guarded": driver.is_guarded() and not is_list_cut(distributions.current().repository(repository)),
+        "guarded": driver_pin.is_guarded() and not is_list_cut(distributions.current().repository(repository)),
         "proofs": proofs,
         "older_compiler": nvcc.older_compiler(program),
     }
@@ -96,7 +96,7 @@ def add_keyring(repository: Repository, installer: apt.Apt) -> None:
     url = repository["url"]
     if is_list_cut(url):
         write_list(url)
-    driver.guard(installer)
+    driver_pin.guard(installer)
     if apt.missing(["cuda-keyring"]):
         deb = Path(CACHE, repository["keyring"])
         downloader = Downloader(Client(installer.network), FIX, "cuda.keyring_sha256")

@@ -1,4 +1,4 @@
-"""NVIDIA's driver as apt packages: finding them, installing them, and pinning them against NVIDIA's repository."""
+"""NVIDIA's driver as apt packages: finding them and installing them."""
 
 from __future__ import annotations
 
@@ -7,10 +7,9 @@ import os
 import re
 from typing import Iterable
 
-from .. import migrate
 from ..net.web import NetworkOptions
 from ..runtime import commands, files
-from . import apt, apt_components, apt_sources, distributions, pci
+from . import apt, apt_components, distributions, pci
 from .machine import boot
 
 STAMP = f"{files.STATE}/driver.json"
@@ -24,17 +23,8 @@ nvidia-legacy-check nvidia-libopencl1 nvidia-support nvidia-suspend-common nvidi
 # Those that make a driver. The others may be left over, or may only prepare for one, as nvidia-driver-pinning-580 does.
 MAIN_PACKAGES = """nvidia-driver nvidia-driver-[0-9]* nvidia-driver-cuda nvidia-driver-open nvidia-dkms*
 nvidia-*kernel*-dkms nvidia-headless* nvidia-utils*""".split()
-LIBRARIES = ["libnvidia-compute*", "libcuda1"]  # the packages that have libcuda
 FLAVOUR = r"(?m)^linux-image-([a-z]+(?:-hwe)?(?:-\d\d\.\d\d[a-z]?)?|(?:[a-z]+-)?amd64)$"
 DKMS_KEY = "/var/lib/dkms/mok"
-REPOSITORY = "/cuda/repos/"
-GUARD = "/etc/apt/preferences.d/gpubox-keep-driver"
-GUARD_TEXT = f"""\
-# Written by gpubox: NVIDIA's repository supplies the toolkit, and never replaces or upgrades the driver.
-Package: {" ".join(PACKAGES)}
-Pin: release l=NVIDIA CUDA
-Pin-Priority: -1
-"""
 
 
 def matching(globs: list[str], names: Iterable[str]) -> list[str]:
@@ -64,22 +54,6 @@ def module_packages(present: list[str]) -> list[str]:
         return apt.missing([f"linux-headers-{kernel}"])  # DKMS builds the module when they arrive
     kinds = re.findall(r"(?m)^linux-modules-nvidia-(\d+(?:-server)?(?:-open)?)-", "\n".join(present))
     return apt.missing([f"linux-modules-nvidia-{max(kinds)}-{kernel}"] if kinds else [])
-
-
-def is_guarded() -> bool:
-    """Whether apt is kept from replacing the driver with one from NVIDIA's repository."""
-    if os.path.exists(GUARD):
-        return not (files.is_remnant(GUARD, GUARD_TEXT) or migrate.is_old_driver_pin(GUARD))
-    # A driver that came from NVIDIA's repository has to go on coming from there, so it needs no guard.
-    libraries = matching(LIBRARIES, apt.installed())
-    return any(apt.is_in_index(name, index) for name in libraries for index in apt.indexes_of(REPOSITORY))
-
-
-def guard(installer: apt.Apt) -> None:
-    if apt_sources.lists_naming(REPOSITORY) and not (apt.indexes_of(REPOSITORY) or os.path.exists(GUARD)):
-        installer.update()  # only the index can tell whether the driver came from there
-    if not is_guarded():
-        files.write(GUARD, GUARD_TEXT)
 
 
 def would_reject_dkms() -> bool:
