@@ -12,14 +12,20 @@ from gpubox.step import CURL, GB, Cache, Context, Host, IndexDownloads, Job, Nee
 FULL_TOOLKIT_BYTES = 12_200 * 10**6  # the whole toolkit on disk, with its packages
 
 
-def repository_of(source: CudaSource, context: Context) -> cuda.Repository:
-    url = context.distribution.repository(source.repository)
-    made_for = distributions.of_repository(url) or context.distribution
+def repository_of(source: CudaSource, system: distributions.Distribution) -> cuda.Repository:
+    url = system.repository(source.repository)
+    made_for = distributions.of_repository(url) or system
     return {"url": url, "keyring": source.keyring, "keyring_sha256": source.keyring_sha256 or made_for.keyring_sha256}
 
 
 def fetch_keyring(cache: Cache, repository: cuda.Repository) -> None:
     cache.file([f"{repository['url']}/{repository['keyring']}"], repository["keyring_sha256"], "cuda.keyring_sha256")
+
+
+def fetch_all_keyrings(cache: Cache, source: CudaSource) -> None:
+    """With no host to say which system it has, any system's keyring may be needed."""
+    for system in distributions.ALL:
+        fetch_keyring(cache, repository_of(source, system))
 
 
 def installation(host: Host, step: str, toolkit: cuda.Toolkit) -> Job:
@@ -85,7 +91,7 @@ class Cuda(Step[cuda.Facts]):
 
     def job(self, context: Context) -> Job:
         toolkit = cuda.Toolkit(
-            repository=repository_of(self.settings, context),
+            repository=repository_of(self.settings, context.distribution),
             packages=self.settings.packages(self.settings.version),
             nvcc=self.settings.nvcc,
             architecture=self.settings.architecture,
@@ -95,6 +101,9 @@ class Cuda(Step[cuda.Facts]):
     def installing(self, missing: list[str], context: Context) -> Plan:
         size = GB // 2 if self.settings.minimal else FULL_TOOLKIT_BYTES
         requires = Requirements(disk=0 if missing == ["cuda-keyring"] else size, known_system=True)
-        url = repository_of(self.settings, context)["url"]
+        url = repository_of(self.settings, context.distribution)["url"]
         findings = list(toolkits.of_repository(url, self.settings.version, context.distribution))
         return Plan(f"install {' '.join(missing)}", replace(self.job(context), requires=requires), findings=findings)
+
+    def fetch(self, cache: Cache, host: Host) -> None:
+        fetch_all_keyrings(cache, self.settings)

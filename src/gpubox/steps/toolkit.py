@@ -11,8 +11,16 @@ from gpubox.diagnosis.checks import Finding, numbers
 from gpubox.onhost.system import cuda, toolkits
 from gpubox.remote.calls import Call, call
 from gpubox.settings.sections import CudaSource, Version, nvcc_of
-from gpubox.step import GB, Context, Host, Job, Needs, Plan, Requirements, Step
-from gpubox.steps.cuda import FULL_TOOLKIT_BYTES, defines_of, installation, proof_for, proving, repository_of
+from gpubox.step import GB, Cache, Context, Host, Job, Needs, Plan, Requirements, Step
+from gpubox.steps.cuda import (
+    FULL_TOOLKIT_BYTES,
+    defines_of,
+    fetch_all_keyrings,
+    installation,
+    proof_for,
+    proving,
+    repository_of,
+)
 from gpubox.steps.drivers import NvidiaDriver
 
 MISCOMPILES = "13.2"  # some quantised kernels, which then answer with nonsense
@@ -120,7 +128,7 @@ class Toolkit(Step[list[toolkits.Found]]):
         """Return the first version that the system can install and that suits, or failing that the first on offer."""
         if self.settings.version:
             return self.settings.version
-        url = repository_of(self.settings, context)["url"]
+        url = repository_of(self.settings, context.distribution)["url"]
         own = self.own_version(context)
         offered = [own] if own else []
         offered += [version for version in rules.PREFERRED if rules.is_offered(version, url)]
@@ -149,7 +157,7 @@ class Toolkit(Step[list[toolkits.Found]]):
                 repository=None, packages=["nvidia-cuda-toolkit"], nvcc="/usr/bin/nvcc", architecture=newest
             )
         return cuda.Toolkit(
-            repository=repository_of(self.settings, context),
+            repository=repository_of(self.settings, context.distribution),
             packages=self.settings.packages(version, sorted(set(HEADERS.values()))),
             nvcc=nvcc_of(version),
             architecture=newest,
@@ -159,3 +167,6 @@ class Toolkit(Step[list[toolkits.Found]]):
         nvidias_size = 4 * GB if self.settings.minimal else FULL_TOOLKIT_BYTES
         requires = Requirements(disk=nvidias_size if wanted["repository"] else OWN_TOOLKIT_BYTES, known_system=True)
         return replace(installation(context.host, self.name, wanted), requires=requires)
+
+    def fetch(self, cache: Cache, host: Host) -> None:
+        fetch_all_keyrings(cache, self.settings)
