@@ -215,8 +215,9 @@ def test_a_compiler_killed_for_memory_means_fewer_jobs(box):
 
 
 def test_the_compile_check_catches_a_toolkit_that_cannot_work(box):
-    box.run("sed -i 's/x) noexcept(true);/x);/' /usr/local/cuda-12.8/include/crt/math_functions.h")
-    assert "glibc 2.41" in box.inv("cuda", "--force", code=1).err
+    box.run("echo '#error damaged' >> /usr/local/cuda-12.8/include/crt/math_functions.h")
+    error = box.inv("cuda", "--force", code=1).host["error"]
+    assert "#error damaged" in error["message"] and "--reinstall cuda-toolkit-12-8" in error["fix"]
 
 
 def test_old_ffmpeg_is_refused_by_name(boot):
