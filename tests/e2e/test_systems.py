@@ -88,7 +88,7 @@ def test_debian_13_says_what_it_will_do_and_then_installs_its_own_driver_and_too
     assert world.requests == [] and box.run("cat /etc/apt/sources.list") == sources
 
     box.inv("provision", *TO_THE_TOOLKIT, "--via", "controller-only", program=inside_the_lab(box))
-    assert {request.url.split("/")[0] for request in world.requests} == {"deb.debian.org"}
+    assert {request.url.split("/")[0] for request in world.requests} == {systems.SERVER}
     assert box.run("cat /etc/apt/sources.list /etc/apt/*.bak") == f"{sources} contrib non-free\n{sources}"
     assert box.run("dpkg-query -W linux-headers-amd64 nvidia-cuda-toolkit")
     assert box.inv("provision", *TO_THE_TOOLKIT).busy == []

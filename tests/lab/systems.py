@@ -18,6 +18,7 @@ SYSTEMS = {
     "debian 13": ("trixie", 'ID=debian\nVERSION_ID="13"\nVERSION_CODENAME=trixie\n'),
     "debian 12": ("bookworm", 'ID=debian\nVERSION_ID="12"\nVERSION_CODENAME=bookworm\n'),
 }
+SERVER = "ftp.cn.debian.org"  # the name under which the lab serves Debian
 DEBIAN_DRIVER = {"trixie": "550.163.01", "bookworm": "535.261.03"}
 
 
@@ -27,9 +28,9 @@ def options(system, real_archive=False):
     files = {"/usr/lib/os-release": os_release}
     if system.startswith("debian"):
         files["/etc/apt/sources.list.d/ubuntu.sources"] = ""
-        files["/etc/apt/sources.list"] = f"deb http://deb.debian.org/debian/ {suite} main non-free-firmware\n"
+        files["/etc/apt/sources.list"] = f"deb http://{SERVER}/debian/ {suite} main non-free-firmware\n"
     if real_archive:
-        files["/etc/apt/sources.list"] += f"deb http://deb.debian.org/debian-security {suite}-security main\n"
+        files["/etc/apt/sources.list"] += f"deb http://{SERVER}/debian-security {suite}-security main\n"
     elif system.startswith("debian"):
         files["/etc/apt/trusted.gpg.d/lab.gpg"] = (packages.keys() / "archive.gpg").read_bytes()
     return {"suite": suite, "files": files}
@@ -77,8 +78,10 @@ def debian(suite):
 
 
 def from_real_archive(archive, path):
-    """Answer as Debian's own archive does. Packages are kept in the cache, and lists are fetched each time."""
-    url = f"http://deb.debian.org/{archive}/{urllib.request.quote(path)}"
+    """Answer from the archive that the image was made from. Packages are kept in the cache, and lists are not."""
+    sources = (images.debian("trixie") / "root/etc/apt/sources.list").read_text()
+    origin = next(word for word in sources.split() if word.endswith(f"/{archive}"))
+    url = f"{origin}/{urllib.request.quote(path)}"
     kept = CACHE / "debian-pool" / Path(path).name
     try:
         if not path.startswith("pool/"):

@@ -13,9 +13,12 @@ from .content import MIB, Blob, Bytes
 from .servers import Fault, Reply, Server
 from .system import sh
 
-NAMES = """archive.ubuntu.com mirrors.tuna.tsinghua.edu.cn developer.download.nvidia.com developer.download.nvidia.cn
+NAMES = (
+    """archive.ubuntu.com mirrors.tuna.tsinghua.edu.cn developer.download.nvidia.com developer.download.nvidia.cn
 github.com codeload.github.com ghproxy.test hf-mirror.com huggingface.co cas-bridge.xethub.hf.co modelscope.cn
-www.paddlepaddle.org.cn wheels.test deb.debian.org""".split()
+www.paddlepaddle.org.cn wheels.test""".split()
+    + [systems.SERVER]
+)
 CDN = "cas-bridge.xethub.hf.co"
 MODEL = "neroued/Qwen3.8-27B-nvfp4-NInfer"
 FILE = "qwen3_8_27b_nvfp4.ninfer"
@@ -124,7 +127,7 @@ class World:
         url = request.url.removeprefix("ghproxy.test/https://")
         for pattern, site in [
             (r"(?:archive.ubuntu.com|mirrors.tuna.tsinghua.edu.cn)/ubuntu(?:-(\w+))?/(.*)", self.ubuntu),
-            (r"(?:deb.debian.org|mirrors.tuna.tsinghua.edu.cn)/(debian|debian-security)/(.*)", self.debian),
+            (rf"(?:{systems.SERVER}|mirrors.tuna.tsinghua.edu.cn)/(debian|debian-security)/(.*)", self.debian),
             (r"developer.download.nvidia.(?:com|cn)/compute/cuda/repos/(\w+)/x86_64/(.*)", self.cuda),
             (r"(?i)github.com/nvidia/cutlass/archive/refs/tags/v4.4.2.tar.gz", self.archive),
             (r"(?i)codeload.github.com/nvidia/cutlass/tar.gz/refs/tags/v4.4.2", self.codeload),

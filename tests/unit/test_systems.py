@@ -127,7 +127,7 @@ def test_what_counts_as_a_driver(package, is_driver):
 KEY = "Signed-By: /usr/share/keyrings/debian-archive-keyring.gpg"
 # A + stands where the lacking components go.
 LISTS = [
-    "deb http://deb.debian.org/debian/ trixie main non-free-firmware+\ndeb-src http://a/debian/ trixie main\n",
+    "deb http://a/debian/ trixie main non-free-firmware+\ndeb-src http://a/debian/ trixie main\n",
     "deb [arch=amd64] https://a/debian trixie main+  # ours\r\n# deb http://a/debian trixie non-free\r\n",
     f"Types: deb deb-src\n# a remark\nURIs: http://a/debian\nSuites: stable\nComponents: main+\n{KEY}\n\n"
     "Types: deb\nURIs: http://a/debian\nSuites: trixie-backports\nComponents: main non-free\nEnabled: no\n",
@@ -154,23 +154,24 @@ def test_components_are_added_only_to_the_systems_own_entries(marked):
 
 
 @pytest.mark.parametrize(
-    "system, url, mirrored",
+    "system, server, folder, is_mirrored",
     [
-        ("ubuntu 22.04", "http://cn.archive.ubuntu.com/ubuntu/", "https://m/ubuntu/"),
-        ("debian 13", "http://deb.debian.org/debian", "https://m/debian"),
-        ("debian 12", "http://ftp.cn.debian.org/debian/", "https://m/debian/"),
-        ("debian 12", "http://security.debian.org/debian-security", "https://m/debian-security"),
-        ("debian 12", "http://deb.debian.org/debian-debug", "http://deb.debian.org/debian-debug"),
+        ("ubuntu 22.04", "cn.archive.ubuntu.com", "ubuntu/", True),
+        *(("debian 13", f"{name}.debian.org", "debian", True) for name in ("deb", "ftp", "ftp.cn")),
+        ("debian 12", "ftp.cn.debian.org", "debian/", True),
+        *(("debian 12", f"{name}.debian.org", "debian-security", True) for name in ("deb", "security")),
+        ("debian 12", "ftp.cn.debian.org", "debian-debug", False),
     ],
 )
-def test_one_mirror_serves_every_system(monkeypatch, system, url, mirrored):
+def test_one_mirror_serves_every_system(monkeypatch, system, server, folder, is_mirrored):
     monkeypatch.setattr(distributions, "current", lambda: distributions.BY_NAME[system])
     mirror = apt_sources.for_this_system("https://m/ubuntu")
-    assert apt_sources.mirrored(f"deb {url} a main", mirror) == f"deb {mirrored} a main"
+    line = f"deb http://{server}/{folder} a main"
+    assert apt_sources.mirrored(line, mirror) == (f"deb https://m/{folder} a main" if is_mirrored else line)
 
 
 def test_so_it_does_where_the_list_names_a_file_of_mirrors(monkeypatch, tmp_path):
     monkeypatch.setattr(distributions, "current", lambda: distributions.BY_NAME["debian 13"])
-    (tmp_path / "debian.list").write_text("# theirs\nhttps://deb.debian.org/debian\n")
+    (tmp_path / "debian.list").write_text("# theirs\nhttps://ftp.cn.debian.org/debian\n")
     stanza = f"URIs: mirror+file://{tmp_path}/debian.list\n"
     assert apt_sources.mirrored(stanza, "https://m/debian") == "URIs: https://m/debian\n"
