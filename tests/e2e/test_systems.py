@@ -6,12 +6,12 @@ import pytest
 import yaml
 
 from tests.e2e.box import GREETING, cut_off, inside_the_lab
+from tests.e2e.test_cards import GGUF
 from tests.e2e.test_preflight import NO_DRIVER
 from tests.lab import images, systems
 from tests.lab.lab import sha256
 from tests.lab.system import CHECKOUT, sh
 
-GGUF = ["--model", "a/b-GGUF"]
 TO_THE_TOOLKIT = [*GGUF, "--only", "driver,tools,cuda"]
 CHINA = yaml.safe_load((CHECKOUT / "inventories/china.yml").read_text())["defaults"]
 MIRRORS = {"network.apt_mirror": CHINA["network"]["apt_mirror"], "cuda.repository": CHINA["cuda"]["repository"]}
@@ -20,13 +20,18 @@ HEADER = f"{CUDA}/targets/x86_64-linux/include/crt/math_functions.h"
 LOCKDOWN = "/sys/kernel/security/lockdown"
 
 
+def folder_of(system):
+    """Its folder in NVIDIA's repository."""
+    return system.replace(" ", "").replace(".", "")
+
+
 @pytest.fixture
 def driverless(boot, code):
     def driverless(system):
         options = systems.options(system)
         box = boot(suite=options["suite"], files=options["files"] | code)
         box.run(f"{NO_DRIVER}; rm -r /proc/driver/nvidia; lab-hardware")
-        box.settings["cuda.keyring_sha256"] = sha256(systems.keyring(system.replace(" ", "").replace(".", "")))
+        box.settings["cuda.keyring_sha256"] = sha256(systems.keyring(folder_of(system)))
         if system.startswith("debian"):
             box.run("dpkg -P linux-generic linux-image-generic; apt-get update; apt-get install -y linux-image-amd64")
         box.world.requests.clear()
@@ -44,8 +49,7 @@ def restore_header(box):
 
 def as_the_run_file_does(box):
     """Put nvcc there with no package."""
-    sh("cp", "-a", images.toolkit(), box.folder / "cuda-12.8")
-    sh("sh", "-c", 'tar -c cuda-12.8 | "$@" tar -xC /usr/local', "-", *box.guest.enter(), cwd=box.folder)
+    sh("sh", "-c", f'tar -c . | "$@" tar -x --one-top-level={CUDA}', "-", *box.guest.enter(), cwd=images.toolkit())
     restore_header(box)
 
 
@@ -56,7 +60,7 @@ def test_an_older_system_refuses_ninfer_and_gets_the_toolkit_of_its_folder(drive
     assert "must be 60 or newer [os]" in box.inv("provision", code=3).err and world.requests == []
     said = box.inv("provision", *TO_THE_TOOLKIT, settings=MIRRORS).err
     assert f"driver {driver}" in said and "nvcc 12.8 builds for sm_70" in said
-    folder = system.replace(" ", "").replace(".", "")
+    folder = folder_of(system)
     places = {"/".join(request.url.split("/")[:2]) for request in world.requests if folder not in request.url}
     assert [place.split("/")[0] for place in places] == ["mirrors.tuna.tsinghua.edu.cn"]
     box.run("apt-get upgrade -y")
