@@ -8,15 +8,15 @@ from .. import migrate
 from ..runtime import backups, commands, files, worker
 from ..runtime.agent import is_intact
 from ..system import systemd, units
-from . import model_script
 from .haproxy import PROGRAM
+from .lua import model
 from .state import CONFIG, FOLDER, LOG, MODEL_SCRIPT, SOCKET, UNIT
 
 TIMER = f"{UNIT}.renew.timer"
 CODE = f"{FOLDER}/renew.pyz"
 ORDER = f"{FOLDER}/renew.json"
 TEXTS = {
-    MODEL_SCRIPT: model_script.TEXT,
+    MODEL_SCRIPT: model.TEXT,
     units.own_path(UNIT): f"""\
 # Written by gpubox.
 [Unit]

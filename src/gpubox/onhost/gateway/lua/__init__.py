@@ -1,0 +1,1 @@
+"""The Lua scripts that HAProxy loads, each as a text."""
