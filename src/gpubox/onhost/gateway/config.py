@@ -11,7 +11,7 @@ import re
 
 from ..artifacts.model_traits import TASKS, Task
 from ..server.spec import engine_socket
-from .state import AUTO, MODEL_SCRIPT, PEOPLE_MAP, ROUTES_MAP, Backend, Frontend, State, certificate_key
+from .state import AUTO, PEOPLE_MAP, ROUTES_MAP, Backend, Frontend, State, certificate_key, script
 
 BODY_LIMIT = 32 << 20
 HEADER_ROOM = 128 << 10
@@ -58,7 +58,8 @@ global
     hard-stop-after 2h
     # A request takes a slot only once all of it is here.
     tune.bufsize {BODY_LIMIT + HEADER_ROOM}
-    lua-load {MODEL_SCRIPT}
+    lua-load {script("model")}
+    lua-load {script("turns")}
 
 defaults
     mode http
@@ -114,6 +115,7 @@ KEY_CHECK = [
     "http-request set-var(txn.port) src_port",
     f"http-request track-sc0 var(txn.hash),concat(/,txn.address),concat(:,txn.port) table {REQUESTS}",
 ]
+FAIR_QUEUE = ["http-request lua.join_round", "http-response lua.advance_round"]
 
 
 def frontend_name(port: int) -> str:
@@ -229,6 +231,7 @@ def backend_sections(name: str, backend: Backend) -> list[list[str]]:
     check_headers = "".join(f" hdr {header} {value}" for header, value in headers.items())
     engine = f"server engine {engine_socket(name)}"
     queued = [
+        *FAIR_QUEUE,
         "option httpchk",
         "http-check connect linger",  # or each check ends in a reset, which some engines log as an error
         f"http-check send meth GET uri {backend['ready']} ver HTTP/1.1 hdr Host 127.0.0.1{check_headers}",

@@ -21,7 +21,6 @@ RECORD = f"{FOLDER}/gateway.json"
 CONFIG = f"{FOLDER}/haproxy.cfg"
 PEOPLE_MAP = f"{FOLDER}/people.map"
 ROUTES_MAP = f"{FOLDER}/routes.map"
-MODEL_SCRIPT = f"{FOLDER}/model.lua"
 SIGNATURES = f"{FOLDER}/signatures.json"
 SOCKET = f"/run/{UNIT}/master.sock"
 LOG = f"/var/log/{UNIT}.log"
@@ -68,6 +67,10 @@ class State(TypedDict):
 def load() -> State:
     blank = {"backends": {}, "certificates": {}, "authority": "", "address": ""}
     return cast(State, migrate.gateway({**blank, **files.load(RECORD)}))
+
+
+def script(name: str) -> str:
+    return f"{FOLDER}/{name}.lua"
 
 
 def certificate_key(frontend: Frontend) -> str:

@@ -1,4 +1,4 @@
-"""The files around HAProxy: its unit, its Lua script, the timer for its certificates, and its log's rotation."""
+"""The files around HAProxy: its unit, its Lua scripts, the timer for its certificates, and its log's rotation."""
 
 from __future__ import annotations
 
@@ -9,14 +9,15 @@ from ..runtime import backups, commands, files, worker
 from ..runtime.agent import is_intact
 from ..system import systemd, units
 from .haproxy import PROGRAM
-from .lua import model
-from .state import CONFIG, FOLDER, LOG, MODEL_SCRIPT, SOCKET, UNIT
+from .lua import model, turns
+from .state import CONFIG, FOLDER, LOG, SOCKET, UNIT, script
 
 TIMER = f"{UNIT}.renew.timer"
 CODE = f"{FOLDER}/renew.pyz"
 ORDER = f"{FOLDER}/renew.json"
 TEXTS = {
-    MODEL_SCRIPT: model.TEXT,
+    script("model"): model.TEXT,
+    script("turns"): turns.TEXT,
     units.own_path(UNIT): f"""\
 # Written by gpubox.
 [Unit]
