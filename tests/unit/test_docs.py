@@ -1,5 +1,6 @@
 """The manual against the code, and the READMEs against the manual."""
 
+import functools
 import re
 import shlex
 import sys
@@ -53,8 +54,8 @@ def test_every_setting_is_documented_with_its_default(recipe):
     assert sorted(row[0].strip("`") for row in table) == sorted(set(keys_of(RECIPES[recipe])) - {"recipe"})
     defaults = msgspec.to_builtins(RECIPES[recipe]())
     for key, written, _ in table:
-        part, _, name = key.strip("`").partition(".")
-        default = defaults[part][name] if name else defaults[part]
+        part, *names = key.strip("`").split(".")
+        default = functools.reduce(dict.get, names, defaults[part])
         if written.endswith("…`"):
             assert default.startswith(written.strip("`…")), key
         elif written.startswith("`"):

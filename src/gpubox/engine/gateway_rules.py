@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from msgspec.structs import asdict
+
 from gpubox.diagnosis.checks import Finding, warning
 from gpubox.onhost.artifacts.model_traits import Task
 from gpubox.onhost.gateway import config, server_keys
@@ -40,16 +42,24 @@ def wanted_frontend(host: Host, serve: Serve) -> Frontend:
     """Return where the gateway listens for this server, if the server needs a key."""
     port = host.gateway.port
     tls = host.gateway.tls
-    drain = host.gateway.drain
+    plain: Frontend = {
+        "host": serve.host,
+        "port": serve.port,
+        "tls": [],
+        "names": [],
+        "drain": host.gateway.drain,
+        "limits": {name: value for name, value in asdict(host.gateway.limits).items() if value},
+        "own_port": False,
+    }
     if not isinstance(port, int):
-        return {"host": serve.host, "port": serve.port, "tls": [], "names": [], "drain": drain, "own_port": False}
+        return plain
     paths = [host.path(tls["certificate"]), host.path(tls["key"])] if isinstance(tls, dict) else []
     return {
+        **plain,
         "host": "0.0.0.0" if serve.is_local and port != serve.port else serve.host,
         "port": port,
         "tls": AUTO if tls == "auto" else paths,
         "names": list(dict.fromkeys(name.lower() for name in host.gateway.names)),
-        "drain": drain,
         "own_port": True,
     }
 
@@ -82,12 +92,13 @@ def released_port(facts: Facts, host: Host, frontend: Frontend | None) -> int:
 
 
 def settings_of(frontend: Frontend) -> dict[str, Any]:
+    limits = {"limits": frontend["limits"]} if frontend["limits"] else {}
     if not frontend["own_port"]:
-        return {} if frontend["drain"] == GatewaySettings().drain else {"drain": frontend["drain"]}
+        return limits if frontend["drain"] == GatewaySettings().drain else {"drain": frontend["drain"], **limits}
     tls: object = "auto" if frontend["tls"] else "none"
     if has_user_certificate(frontend):
         tls = dict(zip(("certificate", "key"), frontend["tls"], strict=True))
-    return {"port": frontend["port"], "tls": tls, "names": frontend["names"], "drain": frontend["drain"]}
+    return {"port": frontend["port"], "tls": tls, "names": frontend["names"], "drain": frontend["drain"], **limits}
 
 
 def installed_settings(facts: Facts, host: Host) -> dict[str, Any]:

@@ -154,6 +154,7 @@ def gateway(record: dict[str, Any]) -> dict[str, Any]:
         record["backends"][instance] = backend
     for backend in record["backends"].values():
         backend.setdefault("tasks", ["chat", "embedding", "reranking"])  # unknown, so it may have any
+        backend["frontend"].setdefault("limits", {})
     return record
 
 

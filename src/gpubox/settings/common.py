@@ -124,12 +124,19 @@ class Serve(Section, frozen=True):
         return is_loopback(self.host)
 
 
+class Limits(Section, frozen=True):
+    concurrent: Count | None = None
+    per_minute: Count | None = None
+    people: dict[Person, dict[Literal["concurrent", "per_minute"], Count]] = field(default_factory=dict)
+
+
 class GatewaySettings(Section, frozen=True):
     port: Port | Annotated[str, text("none", "a port's number, or none")] | None = None
     tls: Annotated[str, text("auto|none", TLS)] | dict[str, RemotePath] = "auto"
     names: Annotated[list[BoxName], Meta(max_length=50)] = field(default_factory=list)
     drain: Annotated[float, Meta(ge=0, le=3000)] = 300
     keys: dict[Person, Sha256] = field(default_factory=dict)
+    limits: Limits = field(default_factory=Limits)
 
     def __post_init__(self) -> None:
         if isinstance(self.tls, dict) and self.tls.keys() != {"certificate", "key"}:

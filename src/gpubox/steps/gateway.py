@@ -146,6 +146,10 @@ class Gateway(Step[Facts]):
             elif name in key_store["keys"] and not api_keys.name_of(key_store, key_hash):
                 fix = f"to take the inventory's, first: {{inv}} keys --revoke {name}"
                 yield warning(self.name, f"{name} has another key on this host than in gateway.keys", fix)
+        for name in sorted(host.gateway.limits.people.keys() - key_store["keys"].keys() - host.gateway.keys.keys()):
+            yield warning(
+                self.name, f"{name} is in gateway.limits.people, and has no key", f"{{inv}} keys --add {name}"
+            )
         if self.service.settings.auth == "none":
             yield warning(self.name, "the gateway wants a key whatever serve.auth is", "take out serve.auth")
         if isinstance(host.gateway.tls, dict) and not frontend["own_port"]:

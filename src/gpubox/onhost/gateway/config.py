@@ -20,6 +20,8 @@ MOST_HELD = 100_000
 MOST_QUICK = 16  # requests at once to an engine's routes that take no slot
 RETRY_AFTER = 10
 REQUESTS = "gateway:requests"  # the table of requests in progress, each as KEY_HASH/CLIENT_ADDRESS:PORT
+PEOPLE = "gateway:people"  # the table of how many requests each person has in progress
+LIMITS = ("concurrent", "per_minute")
 HAS_INSTANCE = "{ var(txn.instance) -m found }"
 TASK_PATHS: dict[Task, str] = {
     "chat": "/(completions?|responses|messages|infill)(/|$)",
@@ -35,6 +37,11 @@ def error(kind: str, code: str, message: str) -> str:
 
 def fixed_reply(status: int, body: str) -> str:
     return f"status {status} content-type application/json string '{body}'"
+
+
+def over_limit(limit: str, words: str, retry_after: str) -> str:
+    body = error("rate_limit_error", "rate_limit_exceeded", f"this key may make %[var(txn.{limit})] requests {words}")
+    return f"status 429 content-type application/json lf-string '{body}' hdr Retry-After {retry_after}"
 
 
 def table_reply(status: int, entry: str) -> str:
@@ -58,6 +65,7 @@ global
     hard-stop-after 2h
     # A request takes a slot only once all of it is here.
     tune.bufsize {BODY_LIMIT + HEADER_ROOM}
+    lua-load {script("limits")}
     lua-load {script("model")}
     lua-load {script("turns")}
 
@@ -83,6 +91,9 @@ defaults
 
 backend {REQUESTS}
     stick-table type string len 128 size 100k expire 1s
+
+backend {PEOPLE}
+    stick-table type string len 128 size 100k expire 1s store conn_cur
 """
 
 LOGGING = [
@@ -142,6 +153,8 @@ def frontend_section(port: int, backends: dict[str, Backend], state: State) -> l
         *(one_model(*backends) if len(backends) == 1 else several_models(port)),
         *model_details(port),
         *routing(backends),
+        *limits(port),
+        "use_backend %[var(txn.backend)]",
     ]
 
 
@@ -213,7 +226,28 @@ def routing(backends: dict[str, Backend]) -> list[str]:
     return [
         *lines,
         f"http-request return {NO_ROUTE} unless {{ var(txn.backend) -m found }}",
-        "use_backend %[var(txn.backend)]",
+        f"http-request set-var(txn.takes_slot) bool(1) unless {{ var(txn.backend) -m end {quick_backend('')} }}",
+    ]
+
+
+def limits(port: int) -> list[str]:
+    """Refuse a request that takes a slot and is over the person's own limit, or else over everybody's."""
+    lines = []
+    for limit in LIMITS:
+        entry = f"http-request set-var(txn.{limit}) str({limit}:{port}:)"
+        lines.append(f"{entry},map({ROUTES_MAP})")
+        lines.append(f"{entry},concat(,txn.person),map({ROUTES_MAP})")
+    too_many = over_limit("concurrent", "at once", "1")
+    too_fast = over_limit("per_minute", "a minute", "%[var(txn.retry_after)]")
+    return [
+        *lines,
+        "acl takes_slot var(txn.takes_slot) -m found",
+        f"acl at_limit var(txn.person),table_conn_cur({PEOPLE}),sub(txn.concurrent) ge 0",
+        "http-request lua.pause if takes_slot at_limit",
+        f"http-request return {too_many} if takes_slot at_limit",
+        "http-request lua.count_per_minute if takes_slot { var(txn.per_minute) -m found }",
+        f"http-request return {too_fast} if {{ var(txn.retry_after) -m found }}",
+        f"http-request track-sc1 var(txn.person) table {PEOPLE} if takes_slot",
     ]
 
 
@@ -264,7 +298,8 @@ def frontend_in(text: str, instance: str) -> Frontend | None:
         bind = re.search(r"bind (\S+):(\d+)( ssl)?", section)
         if bind and f"nbsrv({instance})" in section:
             tls = AUTO if bind[3] else []
-            return {"host": bind[1], "port": int(bind[2]), "tls": tls, "names": [], "drain": 0, "own_port": True}
+            port = int(bind[2])
+            return {"host": bind[1], "port": port, "tls": tls, "names": [], "drain": 0, "own_port": True, "limits": {}}
     return None
 
 
@@ -280,10 +315,23 @@ def with_task(backends: dict[str, Backend], task: Task) -> list[str]:
     return [name for name, backend in backends.items() if task in backend["tasks"]]
 
 
+def limit_entries(port: int, backends: dict[str, Backend]) -> dict[str, str]:
+    """Return the port's limits, for everybody and by person. Where its instances differ, the lowest counts."""
+    lowest: dict[str, int] = {}
+    for backend in backends.values():
+        given = backend["frontend"]["limits"]
+        for person, own in {"": given, **given.get("people", {})}.items():
+            for limit in own.keys() & LIMITS:
+                entry = f"{limit}:{port}:{person}"
+                lowest[entry] = min(own[limit], lowest.get(entry, own[limit]))
+    return {entry: str(count) for entry, count in sorted(lowest.items())}
+
+
 def routes(state: State) -> dict[str, str]:
-    """Return the table of routes: each port's models, their instances, and the replies about them."""
+    """Return the table of routes: each port's limits and models, the models' instances, and the replies about them."""
     table = {}
     for port, backends in by_port(state).items():
+        table.update(limit_entries(port, backends))
         models = [model for backend in backends.values() for model in backend["models"]]
         message = f"the request names no model that is served here; those are: {', '.join(m['id'] for m in models)}"
         table[f"list:{port}"] = encoded(json.dumps({"object": "list", "data": models, "has_more": False}))

@@ -36,6 +36,7 @@ class Frontend(TypedDict):
     tls: list[str]  # AUTO, [] for none, or the paths of a certificate and its key
     names: list[str]  # gateway.names
     drain: float  # gateway.drain
+    limits: dict[str, Any]  # gateway.limits, without what is unset
     own_port: bool  # gateway.port is set. Otherwise the address is that of the release that runs
 
 

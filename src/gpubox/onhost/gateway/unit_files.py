@@ -9,13 +9,14 @@ from ..runtime import backups, commands, files, worker
 from ..runtime.agent import is_intact
 from ..system import systemd, units
 from .haproxy import PROGRAM
-from .lua import model, turns
+from .lua import limits, model, turns
 from .state import CONFIG, FOLDER, LOG, SOCKET, UNIT, script
 
 TIMER = f"{UNIT}.renew.timer"
 CODE = f"{FOLDER}/renew.pyz"
 ORDER = f"{FOLDER}/renew.json"
 TEXTS = {
+    script("limits"): limits.TEXT,
     script("model"): model.TEXT,
     script("turns"): turns.TEXT,
     units.own_path(UNIT): f"""\
