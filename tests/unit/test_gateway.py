@@ -111,7 +111,8 @@ def test_llama_cpps_routes(request_line, lane):
 
 def test_the_configuration_has_none_of_the_tempting_words_that_haproxy_2_4_lacks():
     later = r"set-var\([^)]*,|set-var-fmt|http_auth_bearer|filter lua|balance hash|sc-add-gpc|timeout client-hs"
-    assert not re.search(later, config.text(state_with("m")))
+    for_all = re.sub(r"(?s)\.if version_atleast\(2\.5\).*?\.endif", "", config.text(state_with("m")))
+    assert not re.search(later, for_all) and "tokens.lua" not in for_all
 
 
 def test_revoking_a_key_does_not_lengthen_the_table():

@@ -62,6 +62,7 @@ HELP = {  # by the flag, or by the task and the flag
     "keys add": "Make a key for the person of this name, and print it. It cannot be shown again.",
     "revoke": "Stop this person's key from working.",
     "ca": "Print the box's certificate authority, for clients to trust.",
+    "since": "Count only the requests of this last period, such as 30m, 12h, 7d or 4w.",
     "fetch to": "Also put the model's files, under their own names, in this folder.",
     "rollback to": "The release's id, or its start, as `releases` lists them.",
 }

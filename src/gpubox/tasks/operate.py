@@ -136,13 +136,15 @@ def uninstall(request: Request, purge: bool = False, yes: bool = False) -> None:
 
 
 @command
-def keys(request: Request, add: str | None = None, revoke: str | None = None, ca: bool = False) -> None:
+def keys(
+    request: Request, add: str | None = None, revoke: str | None = None, ca: bool = False, since: str | None = None
+) -> None:
     """List the gateway's keys with their use, or add or revoke one. That holds at once, and restarts nothing."""
     from gpubox.operations import keys
     from gpubox.runner.first_key import new_key
 
-    if [add is not None, revoke is not None, ca].count(True) > 1:
-        raise Failure("give only one of --add, --revoke and --ca", code=USAGE)
+    if [add is not None, revoke is not None, ca, since is not None].count(True) > 1:
+        raise Failure("give only one of --add, --revoke, --ca and --since", code=USAGE)
     if add is not None or ca:
         request.console.out = sys.stderr  # stdout is the key or the authority alone
     if add is not None:
@@ -152,8 +154,11 @@ def keys(request: Request, add: str | None = None, revoke: str | None = None, ca
     elif revoke is not None:
         keys.require_name(revoke)
         request.changing().on_hosts(lambda target: keys.revoke(target, revoke), Scope.ANY)
+    elif ca:
+        request.on_hosts(keys.authority, Scope.ANY, table=False)
     else:
-        request.on_hosts(keys.authority if ca else keys.show, Scope.ANY, table=False)
+        seconds = None if since is None else keys.period_seconds(since)
+        request.on_hosts(lambda target: keys.show(target, seconds), Scope.ANY, table=False)
     if not request.json:
         request.console.write(keys.printed(request.results), sys.stdout)
 

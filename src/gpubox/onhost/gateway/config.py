@@ -1,4 +1,4 @@
-"""HAProxy's configuration and its tables, as text. It uses nothing that HAProxy 2.4 lacks.
+"""HAProxy's configuration and its tables, as text. HAProxy 2.4 can run it, but then counts no tokens.
 
 A model's name is only in a table, which changes with no reload, and only in an encoded form.
 """
@@ -22,6 +22,7 @@ RETRY_AFTER = 10
 REQUESTS = "gateway:requests"  # the table of requests in progress, each as KEY_HASH/CLIENT_ADDRESS:PORT
 PEOPLE = "gateway:people"  # the table of how many requests each person has in progress
 LIMITS = ("concurrent", "per_minute")
+WITH_FILTERS = ".if version_atleast(2.5)"
 HAS_INSTANCE = "{ var(txn.instance) -m found }"
 TASK_PATHS: dict[Task, str] = {
     "chat": "/(completions?|responses|messages|infill)(/|$)",
@@ -68,6 +69,9 @@ global
     lua-load {script("limits")}
     lua-load {script("model")}
     lua-load {script("turns")}
+    {WITH_FILTERS}
+    lua-load {script("tokens")}
+    .endif
 
 defaults
     mode http
@@ -98,9 +102,13 @@ backend {PEOPLE}
 
 LOGGING = [
     "log stdout format raw local0",
-    'log-format "%[date,utime(%Y-%m-%dT%H:%M:%SZ)] %[var(txn.person)] %ci %HM %[var(txn.route)] %ST %b %Ta"',
+    'log-format "%[date,utime(%Y-%m-%dT%H:%M:%SZ)] %[var(txn.person)] %ci %HM %[var(txn.route)] %ST %b %Ta'
+    ' %[var(txn.prompt_tokens)] %[var(txn.answer_tokens)]"',
     "# Only the route's own words are logged, since a key may have been put anywhere in a URL.",
     r"""http-request set-var(txn.route) 'path,regsub("^((?:/(?:v1|[a-z_]{1,15})(?=/|$)){0,3}).*","\1")'""",
+    WITH_FILTERS,
+    "filter lua.tokens",
+    ".endif",
 ]
 BROWSERS = [
     "acl from_browser var(txn.origin) -m found",

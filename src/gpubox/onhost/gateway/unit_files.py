@@ -9,7 +9,7 @@ from ..runtime import backups, commands, files, worker
 from ..runtime.agent import is_intact
 from ..system import systemd, units
 from .haproxy import PROGRAM
-from .lua import limits, model, turns
+from .lua import limits, model, tokens, turns
 from .state import CONFIG, FOLDER, LOG, SOCKET, UNIT, script
 
 TIMER = f"{UNIT}.renew.timer"
@@ -18,6 +18,7 @@ ORDER = f"{FOLDER}/renew.json"
 TEXTS = {
     script("limits"): limits.TEXT,
     script("model"): model.TEXT,
+    script("tokens"): tokens.TEXT,
     script("turns"): turns.TEXT,
     units.own_path(UNIT): f"""\
 # Written by gpubox.

@@ -5,11 +5,23 @@ from __future__ import annotations
 import contextlib
 import glob
 import gzip
+import time
 import zlib
-from typing import Iterator, TypedDict
+from typing import Iterable, Iterator, NamedTuple, TypedDict
 
-from . import api_keys
+from . import api_keys, config
 from .state import LOG
+
+TIME = "%FT%TZ"
+
+
+class Request(NamedTuple):
+    time: str
+    person: str
+    status: str
+    prompt_tokens: int
+    answer_tokens: int
+    is_uncounted: bool  # an engine answered it, and no token counts were seen
 
 
 class Use(TypedDict):
@@ -17,25 +29,55 @@ class Use(TypedDict):
     made: str | None
     last_used: str | None
     requests: int
+    prompt_tokens: int
+    answer_tokens: int
+    uncounted: int  # answers
 
 
-def logged() -> Iterator[list[str]]:
-    """Yield the time and the person of each request."""
+def requests_in(lines: Iterable[str]) -> Iterator[Request]:
+    for line in lines:
+        fields = line.lstrip("\0").split()  # a power cut may have left zeros before it
+        if len(fields) < 8:
+            continue
+        timestamp, person, _, method, _, status, backend, _, *counts = fields
+        if len(counts) == 2 and "".join(counts).isdecimal():
+            yield Request(timestamp, person, status, int(counts[0]), int(counts[1]), is_uncounted=False)
+        else:
+            is_answer = method == "POST" and status == "200" and not backend.endswith(config.quick_backend(""))
+            yield Request(timestamp, person, status, 0, 0, is_uncounted=is_answer)
+
+
+def logged() -> Iterator[Request]:
     for path in glob.glob(f"{LOG}*"):
         opener = gzip.open if path.endswith(".gz") else open
         with contextlib.suppress(OSError, EOFError, zlib.error), opener(path, "rt", errors="replace") as lines:
-            yield from (str(line).split(" ", 2)[:2] for line in lines if " " in str(line))
+            yield from requests_in(map(str, lines))
 
 
-def of_keys(login: str) -> list[Use]:
-    api_keys.require_gateway(login)
-    with api_keys.edited() as store:  # this also updates HAProxy, so that what is listed is what works
-        keys = store["keys"]
-    uses = {name: Use(name=name, made=keys[name]["made"] or None, last_used=None, requests=0) for name in sorted(keys)}
-    for timestamp, name in logged():
-        timestamp = timestamp.lstrip("\0")  # a power cut may have left zeros before it
-        use = uses.get(name)
-        if use and timestamp >= (use["made"] or ""):  # an earlier key may have had the name
-            use["last_used"] = max(timestamp, use["last_used"] or "")
+def unused(name: str, made: str) -> Use:
+    return Use(name=name, made=made or None, last_used=None, requests=0, prompt_tokens=0, answer_tokens=0, uncounted=0)
+
+
+def of_keys(seconds: float | None) -> list[Use]:
+    """Return each key's use at this gateway in the last so many seconds, or else in all of its logs."""
+    keys = api_keys.load()["keys"]
+    since = time.strftime(TIME, time.gmtime(max(0, time.time() - seconds))) if seconds else ""
+    uses = {name: unused(name, keys[name]["made"]) for name in sorted(keys)}
+    for request in logged():
+        use = uses.get(request.person)
+        if not use or request.time < (use["made"] or ""):  # an earlier key may have had the name
+            continue
+        use["last_used"] = max(request.time, use["last_used"] or "")
+        if request.time >= since:
             use["requests"] += 1
+            use["prompt_tokens"] += request.prompt_tokens
+            use["answer_tokens"] += request.answer_tokens
+            use["uncounted"] += request.is_uncounted
     return list(uses.values())
+
+
+def report(login: str, seconds: float | None) -> list[Use]:
+    api_keys.require_gateway(login)
+    with api_keys.edited():  # this updates HAProxy, so that what is listed is what works
+        pass
+    return of_keys(seconds)
