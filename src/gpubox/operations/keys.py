@@ -1,16 +1,21 @@
 """People's keys for the gateway, and its authority."""
 
 import re
+import threading
 import time
 from collections.abc import Sequence
 
 from gpubox.onhost.gateway import api_keys, certificates, usage
 from gpubox.onhost.runtime.errors import USAGE, Failure
 from gpubox.operations.control import report_outcome
+from gpubox.recipe import Recipe
 from gpubox.remote.calls import call
 from gpubox.report.events import Note, Result, Table
+from gpubox.runner.first_key import new_key
+from gpubox.runner.other_hosts import ask_each
 from gpubox.runner.target import Target
 from gpubox.settings.common import PERSON
+from gpubox.settings.inventory import Entry
 
 UNIT_SECONDS = {"m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 TITLES = ["NAME", "MADE", "LAST USED", "REQUESTS", "PROMPT TOKENS", "ANSWER TOKENS", "UNCOUNTED"]
@@ -20,17 +25,57 @@ UNCOUNTED = (
 )
 
 
-def require_name(name: str) -> None:
+def checked_name(name: str) -> str:
     if not re.fullmatch(PERSON[0], name):
         raise Failure(f"{name!r} is not {PERSON[1]}", code=USAGE)
+    return name
 
 
-def add(target: Target, name: str, key: str) -> None:
-    """Send the host the key's hash. Like `revoke`, this takes no lock, so that it need not wait for a build."""
-    began = time.monotonic()
-    target.session.as_root(call(api_keys.add, name, api_keys.hashed(key), target.host.user))
-    target.result.data["key"] = key
-    report_outcome(target, "keys", f"{name} can come in", began)
+class Addition:
+    """One key for each name, on all the hosts of a command."""
+
+    def __init__(self, names: list[str], entries: Sequence[Entry[Recipe]]) -> None:
+        self.keys = {name: new_key() for name in names}
+        self.entries = entries
+        self.lock = threading.Lock()
+        self.earlier: dict[str, str] | None = None
+
+    def unfinished(self, target: Target) -> dict[str, str]:
+        """Return the hashes of those names' keys that an earlier command gave to only some of the hosts."""
+        with self.lock:
+            if self.earlier is None:
+                answers = ask_each(self.entries, target, call(api_keys.load)) if self.entries[1:] else []
+                stores = [answer for answer in answers if not isinstance(answer, Failure)]
+                self.earlier = on_only_some(list(self.keys), stores)
+            return self.earlier
+
+    def add(self, target: Target) -> None:
+        """Send the host the keys' hashes. Like `revoke`, this takes no lock, so that it need not wait for a build."""
+        began = time.monotonic()
+        earlier = self.unfinished(target)
+        new = {name: key for name, key in self.keys.items() if name not in earlier}
+        hashes = earlier | {name: api_keys.hashed(key) for name, key in new.items()}
+        target.session.as_root(call(api_keys.add, hashes, target.host.user))
+        target.result.data["new_keys"] = new
+        if new and len(self.keys) == 1:
+            (target.result.data["key"],) = new.values()
+        for name in earlier:
+            target.emit(Note(f"{name} keeps the key that was made earlier"))
+        report_outcome(target, "keys", f"{', '.join(self.keys)} can come in", began)
+
+    def printed(self, results: Sequence[Result]) -> str:
+        """Return the keys that any host has taken. If several were asked for, each follows its name."""
+        taken = {name: key for result in results for name, key in result.data.get("new_keys", {}).items()}
+        return "".join(f"{name} {key}\n" if len(self.keys) > 1 else f"{key}\n" for name, key in taken.items())
+
+
+def on_only_some(names: list[str], stores: list[api_keys.KeyStore]) -> dict[str, str]:
+    hashes = {}
+    for name in names:
+        held = [store["keys"][name]["hash"] for store in stores if name in store["keys"]]
+        if 0 < len(held) < len(stores):
+            hashes[name] = held[0]
+    return hashes
 
 
 def revoke(target: Target, name: str) -> None:
@@ -64,7 +109,6 @@ def authority(target: Target) -> None:
     target.result.data["ca"] = target.session.as_root(call(certificates.authority))
 
 
-def printed(results: Sequence[Result]) -> str:
-    """Return the new key, or the authorities as one bundle."""
-    texts = (f"{result.data[part].strip()}\n" for result in results for part in ("key", "ca") if part in result.data)
-    return "".join(dict.fromkeys(texts))
+def bundle(results: Sequence[Result]) -> str:
+    """Return the hosts' authorities, each once."""
+    return "".join(dict.fromkeys(result.data.get("ca", "") for result in results))

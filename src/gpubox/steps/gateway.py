@@ -140,10 +140,11 @@ class Gateway(Step[Facts]):
         frontend = self.frontend
         key_store = facts["gateway"]["key_store"]
         now = facts["gateway"]["state"]
+        working = api_keys.names_by_hash(key_store)
         for name, key_hash in host.gateway.keys.items():
             if key_hash in key_store["revoked"]:
                 yield warning(self.name, f"{name}'s key in gateway.keys stays revoked", "take it out of the inventory")
-            elif name in key_store["keys"] and not api_keys.name_of(key_store, key_hash):
+            elif name in key_store["keys"] and key_hash not in working:
                 fix = f"to take the inventory's, first: {{inv}} keys --revoke {name}"
                 yield warning(self.name, f"{name} has another key on this host than in gateway.keys", fix)
         for name in sorted(host.gateway.limits.people.keys() - key_store["keys"].keys() - host.gateway.keys.keys()):

@@ -59,7 +59,7 @@ HELP = {  # by the flag, or by the task and the flag
     "gpus": "With no host: how many cards, and the GiB of each, as 2x16.",
     "add": "Serve --model beside the box's other models, at the same address and with the same keys.",
     "text": "What to ask. It needs no flag before it. Default: standard input, or a conversation.",
-    "keys add": "Make a key for the person of this name, and print it. It cannot be shown again.",
+    "keys add": "Make a key for each name of this comma list, and print it. It cannot be shown again.",
     "revoke": "Stop this person's key from working.",
     "ca": "Print the box's certificate authority, for clients to trust.",
     "since": "Count only the requests of this last period, such as 30m, 12h, 7d or 4w.",

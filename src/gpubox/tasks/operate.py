@@ -139,28 +139,31 @@ def uninstall(request: Request, purge: bool = False, yes: bool = False) -> None:
 def keys(
     request: Request, add: str | None = None, revoke: str | None = None, ca: bool = False, since: str | None = None
 ) -> None:
-    """List the gateway's keys with their use, or add or revoke one. That holds at once, and restarts nothing."""
+    """List the gateway's keys with their use, add some, or revoke one. That holds at once, and restarts nothing."""
     from gpubox.operations import keys
-    from gpubox.runner.first_key import new_key
 
     if [add is not None, revoke is not None, ca, since is not None].count(True) > 1:
         raise Failure("give only one of --add, --revoke, --ca and --since", code=USAGE)
+    printed = ""
     if add is not None or ca:
-        request.console.out = sys.stderr  # stdout is the key or the authority alone
+        request.console.out = sys.stderr  # stdout is the keys or the authority alone
     if add is not None:
-        keys.require_name(add)
-        key = new_key()
-        request.changing().on_hosts(lambda target: keys.add(target, add, key), Scope.ANY)
+        names = [keys.checked_name(name.strip(" ")) for name in add.split(",")]
+        entries = request.changing().entries(Scope.ANY)
+        addition = keys.Addition(names, entries)
+        request.on_hosts(addition.add, entries)
+        printed = addition.printed(request.results)
     elif revoke is not None:
-        keys.require_name(revoke)
-        request.changing().on_hosts(lambda target: keys.revoke(target, revoke), Scope.ANY)
+        name = keys.checked_name(revoke)
+        request.changing().on_hosts(lambda target: keys.revoke(target, name), Scope.ANY)
     elif ca:
         request.on_hosts(keys.authority, Scope.ANY, table=False)
+        printed = keys.bundle(request.results)
     else:
         seconds = None if since is None else keys.period_seconds(since)
         request.on_hosts(lambda target: keys.show(target, seconds), Scope.ANY, table=False)
     if not request.json:
-        request.console.write(keys.printed(request.results), sys.stdout)
+        request.console.write(printed, sys.stdout)
 
 
 @command

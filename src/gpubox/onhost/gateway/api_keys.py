@@ -87,9 +87,10 @@ def name_of(key_store: KeyStore, key_hash: str) -> str:
 
 def addable(key_store: KeyStore, hashes: dict[str, str]) -> dict[str, str]:
     """Return those of an inventory's keys whose name is free, and whose hash is neither known nor revoked."""
+    known = {*key_store["revoked"], *names_by_hash(key_store)}
     names_by_new_hash = {}
     for name, key_hash in hashes.items():
-        if key_hash not in key_store["revoked"] and not name_of(key_store, key_hash):
+        if key_hash not in known:
             names_by_new_hash[key_hash] = name
     return {name: key_hash for key_hash, name in names_by_new_hash.items() if name not in key_store["keys"]}
 
@@ -118,12 +119,15 @@ def revoke_in(key_store: KeyStore, name: str) -> None:
         key_store["revoked"][key["hash"]] = name
 
 
-def put(key_store: KeyStore, name: str, key_hash: str) -> None:
-    """Give the name this key in place of any other, unless somebody has it already."""
-    if not name_of(key_store, key_hash):
-        revoke_in(key_store, name)
-        key_store["revoked"].pop(key_hash, None)
-        key_store["keys"][name] = {"hash": key_hash, "made": time.strftime("%FT%TZ", time.gmtime())}
+def put(key_store: KeyStore, hashes: dict[str, str]) -> None:
+    """Give each name its key in place of any other, unless somebody has that key already."""
+    known = set(names_by_hash(key_store))
+    for name, key_hash in hashes.items():
+        if key_hash not in known:
+            known.add(key_hash)
+            revoke_in(key_store, name)
+            key_store["revoked"].pop(key_hash, None)
+            key_store["keys"][name] = {"hash": key_hash, "made": time.strftime("%FT%TZ", time.gmtime())}
 
 
 def require_gateway(login: str) -> None:
@@ -134,20 +138,24 @@ def require_gateway(login: str) -> None:
     permissions.make_private(login)
 
 
-def add(name: str, key_hash: str, login: str) -> None:
+def add(hashes: dict[str, str], login: str) -> None:
+    """Give each name its key, or else none of them."""
     require_gateway(login)
     with edited() as key_store:
-        if name in key_store["keys"] and name_of(key_store, key_hash) != name:
-            raise Failure(
-                f"{name} has a key already", f"to replace it, first: {{inv}} keys --revoke {name}", code=USAGE
-            )
-        put(key_store, name, key_hash)
+        for name, key_hash in hashes.items():
+            fix = f"to replace it, first: {{inv}} keys --revoke {name}"
+            if key_hash in key_store["revoked"]:
+                raise Failure(f"{name}'s key is revoked here, and still works on another host", fix, code=USAGE)
+            if name in key_store["keys"] and key_store["keys"][name]["hash"] != key_hash:
+                raise Failure(f"{name} has a key already", fix, code=USAGE)
+        put(key_store, hashes)
 
 
 def add_first(key_hash: str) -> None:
     """Add a new server's key. If another run has just added its own, both stay, since both have been shown."""
     with edited() as key_store:
-        put(key_store, DEFAULT if DEFAULT not in key_store["keys"] else f"{DEFAULT}-{key_hash[:6]}", key_hash)
+        name = DEFAULT if DEFAULT not in key_store["keys"] else f"{DEFAULT}-{key_hash[:6]}"
+        put(key_store, {name: key_hash})
 
 
 def revoke(name: str, login: str) -> bool:

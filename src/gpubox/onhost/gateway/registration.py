@@ -233,8 +233,7 @@ def prepare(server: Server, order: Order, network: NetworkOptions) -> None:
         if systemd.state(state.UNIT).running:
             restart_if_silent(server)
         with api_keys.edited() as key_store:
-            for person, key_hash in api_keys.addable(key_store, order["hashes"]).items():
-                api_keys.put(key_store, person, key_hash)
+            api_keys.put(key_store, api_keys.addable(key_store, order["hashes"]))
         changes.set_routes(state.load())
         upgrade_older_gateway()
 

@@ -119,8 +119,7 @@ def admit(name: str, keys: list[str]) -> None:
         if new:
             for earlier in [each for each in known["keys"] if re.fullmatch(rf"{name}(\.\d+)?", each)]:
                 api_keys.revoke_in(known, earlier)
-        for person, key_hash in numbered_hashes(name, new).items():
-            api_keys.put(known, person, key_hash)
+        api_keys.put(known, numbered_hashes(name, new))
 
 
 def import_engine_keys(server: Server, may_be_lost: bool = False) -> None:
