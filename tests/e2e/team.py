@@ -11,6 +11,7 @@ import openai
 from tests.lab.system import until
 
 HELLO = [{"role": "user", "content": "Write a very long story."}]
+HOLD = [{"role": "user", "content": "LAB_HOLD"}]  # the stand-in engine keeps its slot for it while a test says so
 LOG = "/var/log/gpubox-gateway.log"
 STATE = "/var/lib/gpubox/_gateway"
 
@@ -84,6 +85,12 @@ def streaming(person, clients, tokens, **more):
     for thread in threads:
         thread.join()
     assert [outcome for own in outcomes for outcome in own if outcome != [tokens]] == []
+
+
+def figures(person):
+    """The samples of /metrics."""
+    lines = person.send("/metrics", "GET").text.splitlines()
+    return {line.rpartition(" ")[0]: float(line.rpartition(" ")[2]) for line in lines if not line.startswith("#")}
 
 
 def listening(box, port):

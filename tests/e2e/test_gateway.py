@@ -64,7 +64,7 @@ def test_a_key_for_each_person(box, boot, lab):
     assert alice.ask(messages=[{"role": "user", "content": "a private matter"}]) == GREETING
     assert alice.anthropic.messages.create(**message).content[-1].text == GREETING == bob.ask()
     assert [model.id for model in alice.openai.models.list()] == ["qwen3.8-27b"]
-    for path in ("/metrics", "/v1/%2E%2e/health", f"/{alice.key}/v1/models", f"/props?key={alice.key}"):
+    for path in ("/slots", "/v1/%2E%2e/health", f"/{alice.key}/v1/models", f"/props?key={alice.key}"):
         assert alice.send(path, "GET").json()["error"]["message"] == "only the routes for inference are served here"
 
     assert "has a key already" in box.inv("keys", "--add", "alice", code=2).err

@@ -176,7 +176,8 @@ def check_closed(box, server, question):
     http = openai.DefaultHttpxClient(headers={"Authorization": f"Bearer {server['key']}"})
     assert clients.status_with_no_key(server["url"], "SmolLM2") == 401
     assert http.post(f"{root}/invocations", json=question).status_code == 404
-    assert [http.get(f"{root}/{path}").status_code for path in ("metrics", "docs", "health")] == [404, 404, 200]
+    assert [http.get(f"{root}/{path}").status_code for path in ("version", "docs", "health")] == [404, 404, 200]
+    assert "vllm:" not in http.get(f"{root}/metrics").text
     assert engine_status(box, "/docs") == "200"
     outside = "ss -Hltn | awk '{print $4}' | grep -v '^127' | sed 's/.*://' | sort -u"
     assert set(box.run(outside).split()) == {"22", "8000"}

@@ -94,6 +94,10 @@ def python(version="3.10"):
     return cached(f"python{version}", [unused], make) / "python.tar.gz"
 
 
+def prometheus():
+    return cached("prometheus", [], lambda folder: conda(["prometheus"], folder / "prefix")) / "prefix/bin/prometheus"
+
+
 def extras():
     """Debian's sudo-rs, which is the sudo of newer Ubuntus, and its ufw: their files, with no dependencies."""
 

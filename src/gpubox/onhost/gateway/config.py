@@ -11,7 +11,7 @@ import re
 
 from ..artifacts.model_traits import TASKS, Task
 from ..server.spec import engine_socket
-from .state import AUTO, PEOPLE_MAP, ROUTES_MAP, Backend, Frontend, State, certificate_key, script
+from .state import AUTO, HELPER_SOCKET, PEOPLE_MAP, ROUTES_MAP, Backend, Frontend, State, certificate_key, script
 
 BODY_LIMIT = 32 << 20
 HEADER_ROOM = 128 << 10
@@ -21,9 +21,11 @@ MOST_QUICK = 16  # requests at once to an engine's routes that take no slot
 RETRY_AFTER = 10
 REQUESTS = "gateway:requests"  # the table of requests in progress, each as KEY_HASH/CLIENT_ADDRESS:PORT
 PEOPLE = "gateway:people"  # the table of how many requests each person has in progress
+HELPER = "gateway:helper"
 LIMITS = ("concurrent", "per_minute")
 WITH_FILTERS = ".if version_atleast(2.5)"
 HAS_INSTANCE = "{ var(txn.instance) -m found }"
+HAS_BACKEND = "{ var(txn.backend) -m found }"
 TASK_PATHS: dict[Task, str] = {
     "chat": "/(completions?|responses|messages|infill)(/|$)",
     "embedding": "/embeddings?$",
@@ -98,6 +100,12 @@ backend {REQUESTS}
 
 backend {PEOPLE}
     stick-table type string len 128 size 100k expire 1s store conn_cur
+
+backend {HELPER}
+    retries 0
+    timeout queue 1m
+    timeout server 2m
+    server helper {HELPER_SOCKET} maxconn 4
 """
 
 LOGGING = [
@@ -134,6 +142,7 @@ KEY_CHECK = [
     "http-request set-var(txn.port) src_port",
     f"http-request track-sc0 var(txn.hash),concat(/,txn.address),concat(:,txn.port) table {REQUESTS}",
 ]
+METRICS = f"http-request set-var(txn.backend) str({HELPER}) if METH_GET {{ path /metrics }}"
 FAIR_QUEUE = ["http-request lua.join_round", "http-response lua.advance_round"]
 
 
@@ -158,6 +167,7 @@ def frontend_section(port: int, backends: dict[str, Backend], state: State) -> l
         *BROWSERS,
         *health(backends),
         *KEY_CHECK,
+        METRICS,
         *(one_model(*backends) if len(backends) == 1 else several_models(port)),
         *model_details(port),
         *routing(backends),
@@ -201,7 +211,7 @@ def several_models(port: int) -> list[str]:
         *(f"http-request set-var(txn.task) str({task}) if {{ path_reg {path} }}" for task, path in TASK_PATHS.items()),
         f"http-request set-var(txn.instance) {only} if {{ var(txn.task) -m found }}",
         f"http-request set-var(txn.instance) {only_chat} unless {HAS_INSTANCE} || {{ var(txn.task) -m found }}",
-        f"http-request return {table_reply(404, f'str(unknown:{port})')} unless {HAS_INSTANCE}",
+        f"http-request return {table_reply(404, f'str(unknown:{port})')} unless {HAS_INSTANCE} || {HAS_BACKEND}",
     ]
 
 
@@ -233,8 +243,8 @@ def routing(backends: dict[str, Backend]) -> list[str]:
             lines.append(f"http-request set-var(txn.backend) str({section}) if {matches}")
     return [
         *lines,
-        f"http-request return {NO_ROUTE} unless {{ var(txn.backend) -m found }}",
-        f"http-request set-var(txn.takes_slot) bool(1) unless {{ var(txn.backend) -m end {quick_backend('')} }}",
+        f"http-request return {NO_ROUTE} unless {HAS_BACKEND}",
+        f"http-request set-var(txn.takes_slot) bool(1) unless {{ var(txn.backend) -m end :quick {HELPER} }}",
     ]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import os
 import re
 import socket
@@ -51,6 +52,11 @@ def ask_master(line: str) -> str:
 def tell(*lines: str) -> str:
     """Send commands to the worker that takes new requests. One from before a reload only finishes its own."""
     return "".join(ask_master(f"@1 {line}") for line in lines)
+
+
+def statistics(text: str) -> list[dict[str, str]]:
+    """Read the answer to `show stat`: a row for each frontend, backend and server."""
+    return list(csv.DictReader(text.lstrip("# ").splitlines()))
 
 
 def workers() -> list[str]:

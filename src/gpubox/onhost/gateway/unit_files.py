@@ -1,4 +1,4 @@
-"""The files around HAProxy: its unit, its Lua scripts, the timer for its certificates, and its log's rotation."""
+"""The files around HAProxy: its unit, Lua scripts and helper, its certificates' timer, and its log's rotation."""
 
 from __future__ import annotations
 
@@ -10,11 +10,15 @@ from ..runtime.agent import is_intact
 from ..system import systemd, units
 from .haproxy import PROGRAM
 from .lua import limits, model, tokens, turns
-from .state import CONFIG, FOLDER, LOG, SOCKET, UNIT, script
+from .state import CONFIG, FOLDER, HELPER_SOCKET, LOG, SOCKET, UNIT, script
 
 TIMER = f"{UNIT}.renew.timer"
 CODE = f"{FOLDER}/renew.pyz"
-ORDER = f"{FOLDER}/renew.json"
+HELPER = f"{UNIT}.helper"
+RENEWAL_ORDER = f"{FOLDER}/renew.json"
+HELPER_ORDER = f"{FOLDER}/helper.json"
+ORDERS = {RENEWAL_ORDER: "gateway.changes:renew", HELPER_ORDER: "helper.requests:answer"}
+PYTHON = f"/usr/bin/env python3 -I -Xutf8 {CODE}"
 TEXTS = {
     script("limits"): limits.TEXT,
     script("model"): model.TEXT,
@@ -57,7 +61,7 @@ Description=Renew the certificates of gpubox's gateway
 
 [Service]
 Type=oneshot
-ExecStart=/usr/bin/env python3 -I -Xutf8 {CODE} {ORDER}
+ExecStart={PYTHON} {RENEWAL_ORDER}
 """,
     f"{systemd.SYSTEM}/{TIMER}": """\
 # Written by gpubox.
@@ -70,6 +74,36 @@ OnCalendar=daily
 
 [Install]
 WantedBy=timers.target
+""",
+    f"{systemd.SYSTEM}/{HELPER}.socket": f"""\
+# Written by gpubox.
+[Unit]
+Description=The requests that gpubox's gateway cannot answer by itself
+
+[Socket]
+ListenStream={HELPER_SOCKET}
+SocketGroup=haproxy
+SocketMode=0660
+Accept=yes
+RemoveOnStop=yes
+TriggerLimitIntervalSec=0
+
+[Install]
+WantedBy=sockets.target
+""",
+    units.own_path(f"{HELPER}@"): f"""\
+# Written by gpubox.
+[Unit]
+Description=Answer one request for gpubox's gateway
+CollectMode=inactive-or-failed
+
+[Service]
+ExecStart={PYTHON} {HELPER_ORDER}
+StandardInput=socket
+StandardOutput=journal
+RuntimeMaxSec=120
+# Or each request would leave lines in the journal.
+LogLevelMax=notice
 """,
     f"/etc/logrotate.d/{UNIT}": f"""\
 # Written by gpubox. systemd never reopens the log, so it is copied and truncated.
@@ -88,9 +122,12 @@ WantedBy=timers.target
 
 
 def damaged() -> list[str]:
-    link = f"{systemd.SYSTEM}/timers.target.wants/{TIMER}"
     checks = {path: files.read(path) == text for path, text in TEXTS.items()}
-    checks.update({link: os.path.exists(link), CODE: is_intact(CODE), ORDER: bool(files.load(ORDER))})
+    checks.update({path: bool(files.load(path)) for path in ORDERS})
+    for link in (f"timers.target.wants/{TIMER}", f"sockets.target.wants/{HELPER}.socket"):
+        checks[f"{systemd.SYSTEM}/{link}"] = os.path.exists(f"{systemd.SYSTEM}/{link}")
+    checks[HELPER_SOCKET] = os.path.exists(HELPER_SOCKET)
+    checks[CODE] = is_intact(CODE)
     return [path for path, passes in checks.items() if not passes]
 
 
@@ -100,14 +137,18 @@ def write() -> None:
             files.remove(path)
         backups.write(FOLDER, path, text)
     files.write(CODE, worker.own_code())
-    files.store(ORDER, {"call": ["gateway.changes:renew", [], {}]})
-    systemd.start_timer(TIMER)
+    for path, function in ORDERS.items():
+        files.store(path, {"call": [function, [], {}]})
+    systemd.systemctl("enable", "--now", TIMER, f"{HELPER}.socket")
+    if not os.path.exists(HELPER_SOCKET):
+        systemd.systemctl("restart", f"{HELPER}.socket")
 
 
 def remove() -> None:
-    commands.run("systemctl", "disable", "--now", TIMER)
+    for unit in (TIMER, f"{HELPER}.socket"):
+        commands.run("systemctl", "disable", "--now", unit)
     for path, text in TEXTS.items():
         backups.remove(FOLDER, path, text)
-    files.remove(CODE)
-    files.remove(ORDER)
+    for path in (CODE, *ORDERS):
+        files.remove(path)
     systemd.systemctl("daemon-reload")

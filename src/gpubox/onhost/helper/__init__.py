@@ -1,0 +1,1 @@
+"""What answers the few requests that HAProxy cannot answer by itself."""
