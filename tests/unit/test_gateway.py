@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpubox.onhost import migrate
-from gpubox.onhost.gateway import api_keys, certificates, config
+from gpubox.onhost.gateway import api_keys, certificates, config, tables
 from gpubox.recipes.llama_cpp.engine import ROUTES
 from tests.cli import gpubox
 
@@ -86,7 +86,7 @@ def state_with(name):
 def test_a_models_name_stays_text(name):
     state = state_with(name)
     assert config.text(state) == config.text(state_with("plain"))
-    for entry in config.routes(state).items():
+    for entry in tables.routes(state).items():
         assert re.fullmatch(r"[!-:<-\[\]-~]+ [!-:<-\[\]-~]+", " ".join(entry))  # no semicolon and no backslash
 
 

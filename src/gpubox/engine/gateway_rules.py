@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 
 from gpubox.diagnosis.checks import Finding, warning
 from gpubox.onhost.artifacts.model_traits import Task
-from gpubox.onhost.gateway import config, server_keys
+from gpubox.onhost.gateway import server_keys, tables
 from gpubox.onhost.gateway.server_keys import Auth
 from gpubox.onhost.gateway.state import AUTO, Backend, Frontend, has_user_certificate
 from gpubox.onhost.releases.service import Facts
@@ -130,7 +130,7 @@ def findings(facts: Facts, host: Host, serve: Serve, model: str, task: Task) -> 
     yield from omitted_port(backend, host)
     frontend = wanted_frontend(host, serve)
     others = others_on_port(backends_of(facts), host, frontend["port"])
-    rivals = [others[name] for name in config.with_task(others, task)]
+    rivals = [others[name] for name in tables.with_task(others, task)]
     is_there = backend and backend["frontend"]["port"] == frontend["port"] and task in backend["tasks"]
     if is_closed and len(rivals) == 1 and not is_there:
         ids = " or ".join(each["id"] for each in rivals[0]["models"])

@@ -7,7 +7,7 @@ from typing import Callable
 from ..runtime import files
 from ..runtime.errors import Failure
 from ..system import processes, systemd
-from . import certificates, config, haproxy, holds, state, unit_files
+from . import certificates, config, haproxy, holds, state, tables, unit_files
 from .state import CONFIG, ROUTES_MAP, UNIT, Backend, Frontend, State
 
 MAX_WAIT_FOR_IDLE = 6 * 3600  # seconds. Reloading while busy lets the old and new worker each fill every slot
@@ -41,7 +41,7 @@ def static_config(now: State) -> str:
 def set_routes(now: State) -> None:
     had = haproxy.table(ROUTES_MAP)
     engine_keys = [f"key:{name}" for name, backend in now["backends"].items() if backend["keyed"]]
-    entries = {**{entry: had[entry] for entry in engine_keys if entry in had}, **config.routes(now)}
+    entries = {**{entry: had[entry] for entry in engine_keys if entry in had}, **tables.routes(now)}
     if entries != had or not state.is_as_written(ROUTES_MAP):
         state.write(ROUTES_MAP, haproxy.table_text(entries))
     haproxy.update_table(ROUTES_MAP, entries)

@@ -1,28 +1,45 @@
-"""HAProxy's configuration and its tables, as text. HAProxy 2.4 can run it, but then counts no tokens.
-
-A model's name is only in a table, which changes with no reload, and only in an encoded form.
-"""
+"""The gateway's configuration, as text. HAProxy 2.4 can run it, but then counts no tokens."""
 
 from __future__ import annotations
 
-import base64
-import json
 import re
 
-from ..artifacts.model_traits import TASKS, Task
+from ..artifacts.model_traits import Task
 from ..server.spec import engine_socket
-from .state import AUTO, HELPER_SOCKET, PEOPLE_MAP, ROUTES_MAP, Backend, Frontend, State, certificate_key, script
+from .replies import (
+    BODY_LIMIT,
+    DOWN,
+    HEALTHY,
+    IS_DOWN,
+    NO_KEY,
+    NO_ROUTE,
+    RETRY_AFTER,
+    TOO_LARGE,
+    fixed_reply,
+    over_limit,
+    table_reply,
+)
+from .state import (
+    AUTO,
+    HELPER_SOCKET,
+    LIMITS,
+    PEOPLE_MAP,
+    ROUTES_MAP,
+    Backend,
+    Frontend,
+    State,
+    by_port,
+    certificate_key,
+    script,
+)
 
-BODY_LIMIT = 32 << 20
 HEADER_ROOM = 128 << 10
 LONGEST_WAIT = 3600  # seconds, for a slot or for a hold to end
 MOST_HELD = 100_000
 MOST_QUICK = 16  # requests at once to an engine's routes that take no slot
-RETRY_AFTER = 10
 REQUESTS = "gateway:requests"  # the table of requests in progress, each as KEY_HASH/CLIENT_ADDRESS:PORT
 PEOPLE = "gateway:people"  # the table of how many requests each person has in progress
 HELPER = "gateway:helper"
-LIMITS = ("concurrent", "per_minute")
 WITH_FILTERS = ".if version_atleast(2.5)"
 HAS_INSTANCE = "{ var(txn.instance) -m found }"
 HAS_BACKEND = "{ var(txn.backend) -m found }"
@@ -32,32 +49,6 @@ TASK_PATHS: dict[Task, str] = {
     "reranking": "/rerank(ing)?$",
 }
 
-
-def error(kind: str, code: str, message: str) -> str:
-    """Return an error's body, in the shape that both OpenAI's and Anthropic's clients read."""
-    return json.dumps({"type": "error", "error": {"type": kind, "code": code, "param": None, "message": message}})
-
-
-def fixed_reply(status: int, body: str) -> str:
-    return f"status {status} content-type application/json string '{body}'"
-
-
-def over_limit(limit: str, words: str, retry_after: str) -> str:
-    body = error("rate_limit_error", "rate_limit_exceeded", f"this key may make %[var(txn.{limit})] requests {words}")
-    return f"status 429 content-type application/json lf-string '{body}' hdr Retry-After {retry_after}"
-
-
-def table_reply(status: int, entry: str) -> str:
-    """Return a reply whose body is in the table of routes. `entry` is an expression for its name there."""
-    return f'status {status} content-type application/json lf-string "%[{entry},map({ROUTES_MAP}),b64dec]"'
-
-
-IS_DOWN = error("api_error", "server_down", "the server is down, or is being tuned; try again later")
-NO_KEY = fixed_reply(401, error("authentication_error", "invalid_api_key", "the API key is missing, wrong or revoked"))
-NO_ROUTE = fixed_reply(404, error("not_found_error", "not_found", "only the routes for inference are served here"))
-TOO_LARGE = fixed_reply(413, error("request_too_large", "request_too_large", f"the limit is {BODY_LIMIT >> 20} MiB"))
-DOWN = f"{fixed_reply(503, IS_DOWN)} hdr Retry-After {RETRY_AFTER}"
-HEALTHY = fixed_reply(200, '{"status":"ok"}')
 
 TOP = f"""\
 # Written by gpubox. Change gateway.* in the inventory; an edit here is replaced, and a copy of it kept.
@@ -296,13 +287,6 @@ def backend_sections(name: str, backend: Backend) -> list[list[str]]:
     ]
 
 
-def by_port(state: State) -> dict[int, dict[str, Backend]]:
-    ports: dict[int, dict[str, Backend]] = {}
-    for name, backend in sorted(state["backends"].items()):
-        ports.setdefault(backend["frontend"]["port"], {})[name] = backend
-    return ports
-
-
 def text(state: State) -> str:
     sections = [frontend_section(port, backends, state) for port, backends in by_port(state).items()]
     for name, backend in sorted(state["backends"].items()):
@@ -319,47 +303,3 @@ def frontend_in(text: str, instance: str) -> Frontend | None:
             port = int(bind[2])
             return {"host": bind[1], "port": port, "tls": tls, "names": [], "drain": 0, "own_port": True, "limits": {}}
     return None
-
-
-def encoded(value: str) -> str:
-    return base64.b64encode(value.encode()).decode()
-
-
-def in_hex(name: str) -> str:
-    return name.encode().hex().upper()
-
-
-def with_task(backends: dict[str, Backend], task: Task) -> list[str]:
-    return [name for name, backend in backends.items() if task in backend["tasks"]]
-
-
-def limit_entries(port: int, backends: dict[str, Backend]) -> dict[str, str]:
-    """Return the port's limits, for everybody and by person. Where its instances differ, the lowest counts."""
-    lowest: dict[str, int] = {}
-    for backend in backends.values():
-        given = backend["frontend"]["limits"]
-        for person, own in {"": given, **given.get("people", {})}.items():
-            for limit in own.keys() & LIMITS:
-                entry = f"{limit}:{port}:{person}"
-                lowest[entry] = min(own[limit], lowest.get(entry, own[limit]))
-    return {entry: str(count) for entry, count in sorted(lowest.items())}
-
-
-def routes(state: State) -> dict[str, str]:
-    """Return the table of routes: each port's limits and models, the models' instances, and the replies about them."""
-    table = {}
-    for port, backends in by_port(state).items():
-        table.update(limit_entries(port, backends))
-        models = [model for backend in backends.values() for model in backend["models"]]
-        message = f"the request names no model that is served here; those are: {', '.join(m['id'] for m in models)}"
-        table[f"list:{port}"] = encoded(json.dumps({"object": "list", "data": models, "has_more": False}))
-        table[f"unknown:{port}"] = encoded(error("not_found_error", "model_not_found", message))
-        for task in TASKS:
-            able = with_task(backends, task)
-            if len(able) == 1:
-                table[f"only:{port}:{task}"] = able[0]
-        for name, backend in backends.items():
-            for model in backend["models"]:
-                table[f"model:{port}:{in_hex(model['id'])}"] = name
-                table[f"details:{port}:{in_hex(model['id'])}"] = encoded(json.dumps(model))
-    return table

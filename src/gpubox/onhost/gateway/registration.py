@@ -205,7 +205,7 @@ def listening(server: Server, frontend: Frontend | None) -> Iterator[None]:
 
 def require_no_clash(server: Server, model: str, frontend: Frontend) -> None:
     """Refuse a release whose port or model name another instance now has."""
-    for name, other in config.by_port(state.load()).get(frontend["port"], {}).items():
+    for name, other in state.by_port(state.load()).get(frontend["port"], {}).items():
         if name != server["unit"] and not frontend["own_port"] and not other["frontend"]["own_port"]:
             message = f"that release listens on port {frontend['port']}, which the instance {name} now has"
             raise Failure(message, "give that one another serve.port first", code=NEEDS_PERSON)

@@ -26,6 +26,7 @@ SOCKET = f"/run/{UNIT}/master.sock"
 HELPER_SOCKET = f"{files.VOLATILE}/gateway_helper.sock"
 LOG = f"/var/log/{UNIT}.log"
 AUTO = ["auto"]
+LIMITS = ("concurrent", "per_minute")
 _held: set[tuple[int, str]] = set()
 
 
@@ -69,6 +70,13 @@ class State(TypedDict):
 def load() -> State:
     blank = {"backends": {}, "certificates": {}, "authority": "", "address": ""}
     return cast(State, migrate.gateway({**blank, **files.load(RECORD)}))
+
+
+def by_port(state: State) -> dict[int, dict[str, Backend]]:
+    ports: dict[int, dict[str, Backend]] = {}
+    for name, backend in sorted(state["backends"].items()):
+        ports.setdefault(backend["frontend"]["port"], {})[name] = backend
+    return ports
 
 
 def script(name: str) -> str:
