@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpubox.onhost import migrate
-from gpubox.onhost.gateway import api_keys, certificates, config, tables
+from gpubox.onhost.gateway import api_keys, certificates, config, routing, tables
 from gpubox.recipes.llama_cpp.engine import ROUTES
 from tests.cli import gpubox
 
@@ -104,7 +104,7 @@ def test_a_models_name_stays_text(name):
 )
 def test_llama_cpps_routes(request_line, lane):
     lanes = [
-        name for name, routes in ROUTES._asdict().items() if re.match(config.pattern_of(routes)[1:-1], request_line)
+        name for name, routes in ROUTES._asdict().items() if re.match(routing.pattern_of(routes)[1:-1], request_line)
     ]
     assert lanes == ([lane] if lane else [])
 

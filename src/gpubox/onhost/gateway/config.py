@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 
-from ..artifacts.model_traits import Task
 from ..server.spec import engine_socket
 from .replies import (
     BODY_LIMIT,
@@ -12,15 +11,14 @@ from .replies import (
     HEALTHY,
     IS_DOWN,
     NO_KEY,
-    NO_ROUTE,
     RETRY_AFTER,
-    TOO_LARGE,
     fixed_reply,
     over_limit,
-    table_reply,
 )
+from .routing import model_details, one_model, quick_backend, routing, several_models
 from .state import (
     AUTO,
+    HELPER,
     HELPER_SOCKET,
     LIMITS,
     PEOPLE_MAP,
@@ -39,17 +37,7 @@ MOST_HELD = 100_000
 MOST_QUICK = 16  # requests at once to an engine's routes that take no slot
 REQUESTS = "gateway:requests"  # the table of requests in progress, each as KEY_HASH/CLIENT_ADDRESS:PORT
 PEOPLE = "gateway:people"  # the table of how many requests each person has in progress
-HELPER = "gateway:helper"
 WITH_FILTERS = ".if version_atleast(2.5)"
-HAS_INSTANCE = "{ var(txn.instance) -m found }"
-HAS_BACKEND = "{ var(txn.backend) -m found }"
-TASK_PATHS: dict[Task, str] = {
-    "chat": "/(completions?|responses|messages|infill)(/|$)",
-    "embedding": "/embeddings?$",
-    "reranking": "/rerank(ing)?$",
-}
-
-
 TOP = f"""\
 # Written by gpubox. Change gateway.* in the inventory; an edit here is replaced, and a copy of it kept.
 global
@@ -142,10 +130,6 @@ def frontend_name(port: int) -> str:
     return f"gateway:{port}"
 
 
-def quick_backend(name: str) -> str:
-    return f"{name}:quick"
-
-
 def frontend_section(port: int, backends: dict[str, Backend], state: State) -> list[str]:
     frontend = next(iter(backends.values()))["frontend"]
     tls = (
@@ -182,61 +166,6 @@ def health(backends: dict[str, Backend]) -> list[str]:
         lines.append(f"{when_up} !names_instance")
         lines.append(f"{when_up} {{ url_param(instance) -m str {name} }} !{{ srv_is_up({name}/hold) }}")
     return [*lines, f"http-request return {DOWN} if health"]
-
-
-def one_model(name: str) -> list[str]:
-    return ["http-request wait-for-body time 10m", f"http-request set-var(txn.instance) str({name})"]
-
-
-def several_models(port: int) -> list[str]:
-    """Choose the instance: the only one that has the route's task, or else the one whose model the request names."""
-    only_chat = f"str(only:{port}:chat),map({ROUTES_MAP})"  # for a route of no task, such as /tokenize
-    only = f"str(only:{port}:),concat(,txn.task),map({ROUTES_MAP})"
-    return [
-        f"http-request return {table_reply(200, f'str(list:{port})')} if METH_GET {{ path_reg ^(/v1)?/models/?$ }}",
-        f"http-request return {TOO_LARGE} if {{ req.hdr_val(content-length) gt {BODY_LIMIT} }}",
-        "http-request wait-for-body time 10m",
-        f"http-request return {TOO_LARGE} if {{ req.body_len gt {BODY_LIMIT} }}",
-        "http-request lua.find_model",
-        f"http-request set-var(txn.instance) str(model:{port}:),concat(,txn.model),map({ROUTES_MAP})",
-        *(f"http-request set-var(txn.task) str({task}) if {{ path_reg {path} }}" for task, path in TASK_PATHS.items()),
-        f"http-request set-var(txn.instance) {only} if {{ var(txn.task) -m found }}",
-        f"http-request set-var(txn.instance) {only_chat} unless {HAS_INSTANCE} || {{ var(txn.task) -m found }}",
-        f"http-request return {table_reply(404, f'str(unknown:{port})')} unless {HAS_INSTANCE} || {HAS_BACKEND}",
-    ]
-
-
-def model_details(port: int) -> list[str]:
-    """Answer /v1/models/NAME in the gateway, since llama-server has no such route."""
-    entry = f"str(details:{port}:),concat(,txn.asked)"
-    return [
-        "http-request set-var(txn.asked) path,bytes(11),url_dec,hex if METH_GET { path_beg /v1/models/ }",
-        f"http-request return {table_reply(200, entry)} if {{ {entry},map({ROUTES_MAP}) -m found }}",
-    ]
-
-
-def pattern_of(routes: list[str]) -> str:
-    """Return a pattern for METHOD:PATH. In a route, * stands for anything."""
-    patterns = (re.escape(route.replace(" ", ":")).replace(r"\*", ".*") for route in routes)
-    return f"'^({'|'.join(patterns)})$'"
-
-
-def routing(backends: dict[str, Backend]) -> list[str]:
-    """Choose the backend by the instance and the route. A route that is both queued and quick counts as quick."""
-    lines = [
-        "http-request set-var(txn.path) path unless { path -m sub -i .. %2e }",
-        "http-request set-var(txn.request) method,concat(:,txn.path)",
-    ]
-    for name, backend in backends.items():
-        sections = {name: backend["routes"]["queued"], quick_backend(name): backend["routes"]["quick"]}
-        for section, routes in sections.items():
-            matches = f"{{ var(txn.instance) -m str {name} }} {{ var(txn.request) -m reg {pattern_of(routes)} }}"
-            lines.append(f"http-request set-var(txn.backend) str({section}) if {matches}")
-    return [
-        *lines,
-        f"http-request return {NO_ROUTE} unless {HAS_BACKEND}",
-        f"http-request set-var(txn.takes_slot) bool(1) unless {{ var(txn.backend) -m end :quick {HELPER} }}",
-    ]
 
 
 def limits(port: int) -> list[str]:

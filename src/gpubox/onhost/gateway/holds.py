@@ -9,11 +9,11 @@ import re
 import time
 from typing import Collection
 
-from . import config, haproxy
+from . import config, haproxy, routing
 
 
 def set_hold(instance: str, state: str) -> None:
-    for backend in (instance, config.quick_backend(instance)):
+    for backend in (instance, routing.quick_backend(instance)):
         haproxy.tell(f"set server {backend}/hold state {state}")
 
 

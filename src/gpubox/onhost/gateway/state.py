@@ -23,6 +23,7 @@ PEOPLE_MAP = f"{FOLDER}/people.map"
 ROUTES_MAP = f"{FOLDER}/routes.map"
 SIGNATURES = f"{FOLDER}/signatures.json"
 SOCKET = f"/run/{UNIT}/master.sock"
+HELPER = "gateway:helper"  # its backend
 HELPER_SOCKET = f"{files.VOLATILE}/gateway_helper.sock"
 LOG = f"/var/log/{UNIT}.log"
 AUTO = ["auto"]

@@ -9,7 +9,7 @@ import time
 import zlib
 from typing import Iterable, Iterator, NamedTuple, TypedDict
 
-from . import api_keys, config
+from . import api_keys, routing
 from .state import LOG
 
 TIME = "%FT%TZ"
@@ -43,7 +43,7 @@ def requests_in(lines: Iterable[str]) -> Iterator[Request]:
         if len(counts) == 2 and "".join(counts).isdecimal():
             yield Request(timestamp, person, status, int(counts[0]), int(counts[1]), is_uncounted=False)
         else:
-            is_answer = method == "POST" and status == "200" and not backend.endswith(config.quick_backend(""))
+            is_answer = method == "POST" and status == "200" and not backend.endswith(routing.quick_backend(""))
             yield Request(timestamp, person, status, 0, 0, is_uncounted=is_answer)
 
 
