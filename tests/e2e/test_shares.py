@@ -53,6 +53,8 @@ def check_tokens(box, person):
     list(person.openai.chat.completions.create(**options, stream=True))
     person.openai.models.list()
     until(lambda: box.run(f"grep -c ' counted ' {LOG}") == "5")
+    box.run("systemctl restart gpubox-gateway")
+    until(lambda: person.http.get("/v1/models").status_code == 401 and box.run(f"tail -n1 {LOG}").count(" 401 "))
     assert "secret" not in box.run(f"cat {LOG}")
 
     (use,) = (use for use in box.inv("keys", "--since", "7d").host["keys"] if use["name"] == "counted")

@@ -141,6 +141,7 @@ def forget_key(state: str) -> None:
 
 LOOPBACK = "GPUBOX_LOOPBACK"
 LOOPBACK_MARKER = "loopback.json"
+GATEWAY_UNIT = "a94dfceb5403"  # the digest of its text
 ROUTES = {"queued": ["* /v1/*"], "quick": ["GET /v1/models"]}
 
 
@@ -163,8 +164,8 @@ def is_old_gateway_config(text: str, instance: str) -> bool:
     return f"{files.VOLATILE}/{instance}.sock" not in text
 
 
-def is_old_gateway_unit(found: str, wanted: str) -> bool:
-    return found == re.sub(r"#.*\nLimitNOFILE=.*\n", "", wanted)
+def is_old_gateway_unit(text: str) -> bool:
+    return files.digest(text) == GATEWAY_UNIT
 
 
 def loopback_port_in(environment: dict[str, str]) -> int:

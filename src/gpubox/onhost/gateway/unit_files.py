@@ -18,6 +18,7 @@ HELPER = f"{UNIT}.helper"
 RENEWAL_ORDER = f"{FOLDER}/renew.json"
 HELPER_ORDER = f"{FOLDER}/helper.json"
 ORDERS = {RENEWAL_ORDER: "gateway.changes:renew", HELPER_ORDER: "helper.requests:answer"}
+COMMAND = f"{PROGRAM} -Ws -f {CONFIG} -S {SOCKET}"
 PYTHON = f"/usr/bin/env python3 -I -Xutf8 {CODE}"
 TEXTS = {
     script("limits"): limits.TEXT,
@@ -34,7 +35,8 @@ StartLimitIntervalSec=0
 
 [Service]
 Type=notify
-ExecStart={PROGRAM} -Ws -f {CONFIG} -S {SOCKET}
+# HAProxy clears O_APPEND on its output, and would write over a file's start. So cat writes the log.
+ExecStart=/bin/bash -c 'exec {COMMAND} > >(until cat >> {LOG}; do sleep 5; done)'
 ExecReload={PROGRAM} -c -q -f {CONFIG}
 ExecReload=/bin/kill -USR2 $MAINPID
 RuntimeDirectory={UNIT}
@@ -47,8 +49,6 @@ RestartSec=2
 LimitNOFILE=65536
 # Large requests must not cost the engine its memory.
 MemoryMax=25%
-StandardOutput=append:{LOG}
-StandardError=journal
 UMask=0077
 
 [Install]
@@ -133,7 +133,7 @@ def damaged() -> list[str]:
 
 def write() -> None:
     for path, text in TEXTS.items():
-        if migrate.is_old_gateway_unit(files.read(path), text):
+        if migrate.is_old_gateway_unit(files.read(path)):
             files.remove(path)
         backups.write(FOLDER, path, text)
     files.write(CODE, worker.own_code())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import glob
 import gzip
+import re
 import time
 import zlib
 from typing import Iterable, Iterator, NamedTuple, TypedDict
@@ -13,6 +14,7 @@ from . import api_keys, routing
 from .state import LOG
 
 TIME = "%FT%TZ"
+TIMESTAMP = re.compile(r"[\d-]{10}T[\d:]{8}Z")
 
 
 class Request(NamedTuple):
@@ -37,7 +39,7 @@ class Use(TypedDict):
 def requests_in(lines: Iterable[str]) -> Iterator[Request]:
     for line in lines:
         fields = line.lstrip("\0").split()  # a power cut may have left zeros before it
-        if len(fields) < 8:
+        if len(fields) < 8 or not TIMESTAMP.fullmatch(fields[0]):  # HAProxy logs its reloads too
             continue
         timestamp, person, _, method, _, status, backend, _, *counts = fields
         if len(counts) == 2 and "".join(counts).isdecimal():
