@@ -84,7 +84,8 @@ def streaming(person, clients, tokens, **more):
         stop.set()
     for thread in threads:
         thread.join()
-    assert [outcome for own in outcomes for outcome in own if outcome != [tokens]] == []
+    failures = [outcome for own in outcomes for outcome in own if outcome != [tokens]]
+    assert not failures, failures
 
 
 def figures(person):

@@ -53,7 +53,9 @@ def check_tokens(box, person):
     list(person.openai.chat.completions.create(**options, stream=True))
     person.openai.models.list()
     until(lambda: box.run(f"grep -c ' counted ' {LOG}") == "5")
-    box.run("systemctl restart gpubox-gateway")
+    box.run("systemctl stop gpubox-gateway")
+    assert box.show("Result", "gpubox-gateway") == "success"
+    box.run("systemctl start gpubox-gateway")
     until(lambda: person.http.get("/v1/models").status_code == 401 and box.run(f"tail -n1 {LOG}").count(" 401 "))
     assert "secret" not in box.run(f"cat {LOG}")
 

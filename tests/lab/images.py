@@ -98,6 +98,23 @@ def prometheus():
     return cached("prometheus", [], lambda folder: conda(["prometheus"], folder / "prefix")) / "prefix/bin/prometheus"
 
 
+def keepalived(suite):
+    """A folder with its deb, and those of its dependencies that a guest lacks."""
+
+    def make(folder):
+        keep = f'--extract-hook=cp "$1"/var/cache/apt/archives/*.deb {folder}'
+        sh("mmdebstrap", "--variant=extract", "--include=keepalived", keep, suite, folder / "root")
+        shutil.rmtree(folder / "root")
+        installed = re.findall(r"(?m)^Package: (.*)", (debian(suite) / "root/var/lib/dpkg/status").read_text())
+        for deb in folder.glob("*.deb"):
+            if deb.name.partition("_")[0] in installed:
+                deb.unlink()
+            else:
+                deb.rename(deb.with_name(re.sub(r"\d+%3a", "", deb.name)))
+
+    return cached(f"keepalived-{suite}", [debian(suite).name], make)
+
+
 def extras():
     """Debian's sudo-rs, which is the sudo of newer Ubuntus, and its ufw: their files, with no dependencies."""
 

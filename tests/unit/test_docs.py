@@ -102,7 +102,10 @@ def test_each_stored_record_is_documented_with_its_version():
     assert all(row[2] <= __version__ or row[2] == "unreleased" for row in table)
     code = "".join(map(read, (CHECKOUT / "src/gpubox/onhost").rglob("*.py")))
     stored = set(re.findall(r"""["/]([a-z][a-z-]*\.(?:json|env|pyz))["']""", code))
-    of_steps, volatile = {f"{task}.json" for task in namespace.task_names}, {"holder.json", "gateway-counts.json"}
+    of_steps, volatile = (
+        {f"{task}.json" for task in namespace.task_names},
+        {"holder.json", "gateway-counts.json", "pool-refusals.json"},
+    )
     of_models = {"params.json", "modules.json"}
     assert stored - of_steps - volatile - of_models <= {
         text.rpartition("/")[2] for row in table for text in quoted(row[0])

@@ -126,6 +126,7 @@ def test_a_gateway_opens_with_its_port_and_its_people(server, engine_has_key):
         "drain": 300,
         "own_port": True,
         "limits": {},
+        "pool": None,
     }
     assert access.has_gateway("ninfer") and access.is_closed("ninfer") != engine_has_key
     assert bool(migrate.stored_key(server["state"])) == engine_has_key

@@ -45,7 +45,7 @@ def test_settings(written, read):
         ("names=[a b]", "host names in ASCII"),
         ("names=10.0.0.1:8443", "with no port"),
         ("limits.concurrent=0", ">= 1"),
-        ("limits.per_hour=5", "did you mean per_minute"),
+        ("limits.per_hour=5", "choose from: concurrent, per_minute"),
         ("limits.people.alice.at_once=5", "choose from: concurrent, per_minute"),
         ("keys.alice=sk-123", "a SHA-256"),
         (f"keys.小明={'0' * 64}", "a name of up to 80"),
@@ -75,10 +75,19 @@ def test_a_unit_that_format_1_moved_to_loopback_is_read_at_its_own_address(line,
 
 
 def state_with(name):
-    front = {"host": "0.0.0.0", "port": 1, "tls": [], "names": [], "drain": 1, "own_port": True, "limits": {}}
+    front = {
+        "host": "0.0.0.0",
+        "port": 1,
+        "tls": [],
+        "names": [],
+        "drain": 1,
+        "own_port": True,
+        "limits": {},
+        "pool": None,
+    }
     member = {"frontend": front, "ready": "/r", "slots": 1, "routes": migrate.ROUTES, "keyed": False}
     member |= {"models": [{"id": name}], "tasks": ["chat"]}
-    return {"backends": {"a": member, "b": member}, "certificates": {}, "address": ""}
+    return {"backends": {"a": member, "b": member}, "certificates": {}, "address": "", "pool": None}
 
 
 @settings(derandomize=True, max_examples=200, deadline=None)

@@ -38,7 +38,7 @@ def instance(name, recipe="llama-cpp", model=None, task="chat", is_present=True,
     path = f"/home/me/models/{model['repo']}/m-{model.get('quant', 'Q4_K_M')}.gguf" if model else "/m"
     listen = {"host": "127.0.0.1", "port": 8081}
     release = {"task": task, "artifacts": {"model": {"path": path}}, "listen": listen, "network": "private"}
-    frontend = {**listen, "tls": [], "names": [], "drain": 300, "own_port": False}
+    frontend = {**listen, "tls": [], "names": [], "drain": 300, "limits": {}, "pool": None, "own_port": False}
     return {
         "name": name,
         "recipe": recipe,

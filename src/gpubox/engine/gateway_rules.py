@@ -9,7 +9,7 @@ from gpubox.diagnosis.checks import Finding, warning
 from gpubox.onhost.artifacts.model_traits import Task
 from gpubox.onhost.gateway import server_keys, tables
 from gpubox.onhost.gateway.server_keys import Auth
-from gpubox.onhost.gateway.state import AUTO, Backend, Frontend, has_user_certificate
+from gpubox.onhost.gateway.state import AUTO, Backend, Frontend, PoolSettings, has_user_certificate
 from gpubox.onhost.releases.service import Facts
 from gpubox.settings.common import GatewaySettings, Serve
 from gpubox.step import Host
@@ -38,6 +38,26 @@ def needs_key(host: Host, serve: Serve, auth: Auth) -> bool:
     return setting
 
 
+def wanted_pool(gateway: GatewaySettings) -> PoolSettings | None:
+    if not gateway.pool_name:
+        return None
+    return {
+        "name": gateway.pool_name,
+        "address": gateway.address or "",
+        "peer_address": gateway.peer_address or "",
+        "peer_port": gateway.peer_port,
+    }
+
+
+def settings_of_pool(pool: PoolSettings | None) -> dict[str, Any]:
+    if not pool:
+        return {}
+    settings: dict[str, Any] = {"pool": pool["name"], "address": pool["address"], "peer_address": pool["peer_address"]}
+    if pool["peer_port"] != GatewaySettings().peer_port:
+        settings["peer_port"] = pool["peer_port"]
+    return {key: value for key, value in settings.items() if value}
+
+
 def wanted_frontend(host: Host, serve: Serve) -> Frontend:
     """Return where the gateway listens for this server, if the server needs a key."""
     port = host.gateway.port
@@ -49,6 +69,7 @@ def wanted_frontend(host: Host, serve: Serve) -> Frontend:
         "names": [],
         "drain": host.gateway.drain,
         "limits": {name: value for name, value in asdict(host.gateway.limits).items() if value},
+        "pool": wanted_pool(host.gateway),
         "own_port": False,
     }
     if not isinstance(port, int):
@@ -98,7 +119,8 @@ def settings_of(frontend: Frontend) -> dict[str, Any]:
     tls: object = "auto" if frontend["tls"] else "none"
     if has_user_certificate(frontend):
         tls = dict(zip(("certificate", "key"), frontend["tls"], strict=True))
-    return {"port": frontend["port"], "tls": tls, "names": frontend["names"], "drain": frontend["drain"], **limits}
+    settings = {"port": frontend["port"], "tls": tls, "names": frontend["names"], "drain": frontend["drain"]}
+    return settings | limits | settings_of_pool(frontend["pool"])
 
 
 def installed_settings(facts: Facts, host: Host) -> dict[str, Any]:
@@ -110,11 +132,15 @@ def installed_settings(facts: Facts, host: Host) -> dict[str, Any]:
     return {"gateway": {**settings, "keys": hashes}}
 
 
-def omitted_port(backend: Backend | None, host: Host) -> Iterator[Finding]:
-    """Refuse settings that leave out gateway.port for a server that has one."""
+def omitted(backend: Backend | None, host: Host) -> Iterator[Finding]:
+    """Refuse settings that leave out gateway.port or gateway.pool for a server that has one."""
     if backend and backend["frontend"]["own_port"] and host.gateway.port is None:
         message = "the server is behind a gateway with a port of its own, which these settings leave out"
         fix = "for plain HTTP on serve.port, set gateway.port to none. To keep it, put this in the inventory:"
+        yield Finding("service", message, fix, keep={"gateway": settings_of(backend["frontend"])})
+    elif backend and (pool := backend["frontend"]["pool"]) and host.gateway.pool is None:
+        message = f"the server is in the pool {pool['name']}, which these settings leave out"
+        fix = "to leave the pool, set gateway.pool to none. To stay, put this in the inventory:"
         yield Finding("service", message, fix, keep={"gateway": settings_of(backend["frontend"])})
 
 
@@ -127,7 +153,7 @@ def findings(facts: Facts, host: Host, serve: Serve, model: str, task: Task) -> 
         yield Finding("service", UNKNOWN, UNKNOWN_FIX)
     if facts["key_lost"] and is_closed and not host.secrets.known("api"):
         yield Finding("service", server_keys.LOST, server_keys.FIX)
-    yield from omitted_port(backend, host)
+    yield from omitted(backend, host)
     frontend = wanted_frontend(host, serve)
     others = others_on_port(backends_of(facts), host, frontend["port"])
     rivals = [others[name] for name in tables.with_task(others, task)]

@@ -156,6 +156,7 @@ def gateway(record: dict[str, Any]) -> dict[str, Any]:
     for backend in record["backends"].values():
         backend.setdefault("tasks", ["chat", "embedding", "reranking"])  # unknown, so it may have any
         backend["frontend"].setdefault("limits", {})
+        backend["frontend"].setdefault("pool", None)
     return record
 
 

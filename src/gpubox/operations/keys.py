@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 
 from gpubox.onhost.gateway import api_keys, certificates, usage
+from gpubox.onhost.pool import keys
 from gpubox.onhost.runtime.errors import USAGE, Failure
 from gpubox.operations.control import report_outcome
 from gpubox.recipe import Recipe
@@ -55,7 +56,8 @@ class Addition:
         earlier = self.unfinished(target)
         new = {name: key for name, key in self.keys.items() if name not in earlier}
         hashes = earlier | {name: api_keys.hashed(key) for name, key in new.items()}
-        target.session.as_root(call(api_keys.add, hashes, target.host.user))
+        for warning in target.session.as_root(call(keys.add, hashes, target.host.user)):
+            target.warn(warning)
         target.result.data["new_keys"] = new
         if new and len(self.keys) == 1:
             (target.result.data["key"],) = new.values()
@@ -80,7 +82,9 @@ def on_only_some(names: list[str], stores: list[api_keys.KeyStore]) -> dict[str,
 
 def revoke(target: Target, name: str) -> None:
     began = time.monotonic()
-    worked = target.session.as_root(call(api_keys.revoke, name, target.host.user))
+    worked, warnings = target.session.as_root(call(keys.revoke, name, target.host.user))
+    for warning in warnings:
+        target.warn(warning)
     report_outcome(target, "keys", f"{name}'s key is revoked", began, "changed" if worked else "ok")
 
 
@@ -96,9 +100,17 @@ def row_of(use: usage.Use) -> list[str]:
     return [use["name"], use["made"] or "-", use["last_used"] or "never", *map(str, counts)]
 
 
-def show(target: Target, seconds: int | None) -> None:
-    uses = target.session.as_root(call(usage.report, target.host.user, seconds))
+def show(target: Target, seconds: int | None, shown_by: dict[str, Target]) -> None:
+    """Show each key's use. The table of a pool is shown once, by the host that `shown_by` then has for it."""
+    report = target.session.as_root(call(keys.report, target.host.user, seconds))
+    uses = report["uses"]
     target.result.data["keys"] = uses
+    if report["pool"] and shown_by.setdefault(report["pool"], target) is not target:
+        return
+    if report["pool"]:
+        target.emit(Note(f"summed over the pool {report['pool']}"))
+    for warning in report["warnings"]:
+        target.warn(warning)
     none = Note("nobody has a key; to add one: {inv} keys --add NAME")
     target.emit(Table([TITLES, *map(row_of, uses)]) if uses else none)
     if any(use["uncounted"] for use in uses):

@@ -7,6 +7,7 @@ from gpubox.engine import gateway_rules
 from gpubox.engine.engine import Engine
 from gpubox.engine.installed import cards_of
 from gpubox.onhost.monitor import alerts, health
+from gpubox.onhost.pool import overview
 from gpubox.onhost.releases import service
 from gpubox.onhost.runtime.errors import FAILED, Failure
 from gpubox.onhost.runtime.files import size_text
@@ -50,6 +51,12 @@ def gateway_of(target: Target, facts: service.Facts) -> dict[str, Any] | None:
     if not facts["recorded"]["auth"] and facts["process"]:
         engine_port = facts["process"]["port"]
     return {"port": backend["frontend"]["port"], "running": facts["gateway"]["running"], "engine_port": engine_port}
+
+
+def pool_of(target: Target, facts: service.Facts) -> overview.Overview | None:
+    if not facts["gateway"]["state"]["pool"]:
+        return None
+    return target.session.ask(call(overview.of_instance, target.host.instance))
 
 
 def gateway_text(gateway: dict[str, Any]) -> str:
@@ -111,6 +118,7 @@ def collect(target: Target, find_problems: bool = False) -> dict[str, Any]:
         "needs_key": None if facts["auth"] == "unknown" else facts["auth"] in ("gateway", "engine"),
         "unmanaged": facts["unmanaged"],
         "gateway": gateway_of(target, facts),
+        "pool": pool_of(target, facts),
         "gpus": [gpu | health_facts["metrics"].get(str(gpu["index"]), gpu_metrics.of_row([])) for gpu in gpus],
         "restarts": health_facts["restarts"],
         "free_bytes": health_facts["disks"],
@@ -202,7 +210,31 @@ def table(results: Sequence[Result], titles: list[str]) -> Table:
     return Table([titles, *([row.get(title, "-") for title in titles] for row in map(cells, results))])
 
 
+def pool_tables(results: Sequence[Result]) -> list[Event]:
+    """Return each pool once, as the first of its members sees it."""
+    views: dict[str, list[tuple[str, overview.Overview]]] = {}
+    for result in results:
+        if pool := result.data.get("status", {}).get("pool"):
+            views.setdefault(pool["name"], []).append((result.host, pool))
+    events: list[Event] = []
+    for name, seen in views.items():
+        _, pool = seen[0]
+        holders = " and ".join(dict.fromkeys(host for host, each in seen if each["has_address"])) or "another member"
+        address = f"; {pool['address']} is on {holders}" if pool["address"] else ""
+        events.append(Rows([("", ""), ("Pool", f"{name}; {pool['waiting']} requests wait{address}")]))
+        rows = [
+            [row["box"], row["address"], row["model"], row["state"], f"{row['busy']} of {row['slots']}"]
+            for row in pool["copies"]
+        ]
+        events.append(Table([["BOX", "ADDRESS", "MODEL ID", "STATE", "BUSY SLOTS"], *rows]))
+    return events
+
+
 def report(results: Sequence[Result]) -> list[Event]:
+    return [*servers(results), *pool_tables(results)]
+
+
+def servers(results: Sequence[Result]) -> list[Event]:
     """Return all of one server, or a row for each model of one box, or a row for each server of a rack."""
     statuses = [result.data["status"] for result in results if "status" in result.data]
     if len(results) == 1:

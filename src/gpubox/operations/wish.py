@@ -14,7 +14,8 @@ from gpubox.settings.layers import merge, nested
 from gpubox.settings.secrets import variable_name
 from gpubox.settings.validation import require_key
 
-KEPT_WHEN_LEFT_OUT = ("alerts.command", "gateway.port")  # as secret variables are. Only the value none removes them
+# As with secret variables, only the value none removes these.
+KEPT_WHEN_LEFT_OUT = ("alerts.command", "gateway.port", "gateway.pool")
 
 
 @dataclass(frozen=True)

@@ -17,22 +17,25 @@ from gpubox.runner import fitting, plan, preflight
 from gpubox.runner.jobs import Jobs, value_of
 from gpubox.runner.memory_check import MemoryCheck
 from gpubox.runner.options import Options, require_consent
+from gpubox.runner.pools import Pools
 from gpubox.runner.target import Target
 from gpubox.runner.via import DIRECT, Via
 from gpubox.step import IndexDownloads, Job, Step
 from gpubox.steps.model import HubModel
 from gpubox.steps.named_model import RepoModel
+from gpubox.steps.pool import POOL_STEP
 
 PREFLIGHT = "preflight"
 
 
 class Run:
-    def __init__(self, target: Target, options: Options, via: Via = DIRECT) -> None:
+    def __init__(self, target: Target, options: Options, via: Via = DIRECT, pools: Pools | None = None) -> None:
         self.target = target
         self.options = options
         self.via = via
         self.chosen = {step.name: step for step in plan.choose(target.steps, options, target.host.recipe)}
         self.observed = plan.steps_to_probe(target.steps, list(self.chosen.values()))
+        self.pools = pools if target.host.gateway.pool and POOL_STEP in self.chosen else None
         self.forced = set(self.chosen) if options.force else set()
         self.jobs = Jobs(target, via)
         self.queued: dict[str, Job] = {}  # by step, while another host fetches or builds what they want
@@ -54,6 +57,8 @@ class Run:
                     self.apply(step)
             self.wait_for(*self.unfinished)
             self.reboot_if_needed()
+            if self.pools and not self.options.dry_run:
+                self.pools.review(self.target)
         except Failure as failure:
             self.report(self.current, "failed", failure.message)
             for name in self.jobs.watched.keys() - {self.current}:
@@ -88,6 +93,8 @@ class Run:
             if has_work:
                 target.check_as_root(step)
             self.require_dependencies(step)
+        if has_work and self.pools:
+            self.pools.admit(target, self.options.confirm)
         if has_work:
             self.ask_questions()
         if has_work and self.via is not DIRECT:

@@ -11,6 +11,7 @@ from gpubox.settings.secrets import Secrets
 from gpubox.settings.sections import BuildSettings, Pinned
 from gpubox.step import Host, Step
 from gpubox.steps.gateway import with_gateway
+from gpubox.steps.pool import with_pool
 from gpubox.steps.prebuilt import with_archives
 from gpubox.steps.service import Service
 
@@ -23,7 +24,7 @@ def from_settings(entry: Entry[Recipe], secrets: Secrets, home: str = "") -> tup
 
 
 def steps_of(entry: Entry[Recipe], host: Host) -> list[Step[Any]]:
-    """Return the recipe's steps, with build.archives and the gateway worked in."""
+    """Return the recipe's steps, with build.archives, the gateway and the pool worked in."""
     with errors_of(entry.given["recipe"]):
         steps = list(entry.settings.steps(host))
         check_order(steps)
@@ -31,7 +32,9 @@ def steps_of(entry: Entry[Recipe], host: Host) -> list[Step[Any]]:
             steps = with_archives(steps, service_of(steps), archives)
         if gateway_rules.key_setting(host, service_of(steps).settings) is not False:
             steps = with_gateway(steps, service_of(steps))
-            check_order(steps)
+        if host.gateway.pool:
+            steps = with_pool(steps, service_of(steps))
+        check_order(steps)
     return steps
 
 

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 
 from gpubox.onhost.gateway import api_keys
+from gpubox.onhost.pool import keys
 from gpubox.onhost.releases import service
 from gpubox.remote.calls import call
 from gpubox.runner.target import Target
@@ -34,4 +35,4 @@ class FirstKey:
             target.result.data.setdefault("server", {})["key"] = self.key
             show("the one above" if self.is_shown else f"{self.key}  (shown only this once)")
             self.is_shown = True
-        target.session.as_root(call(api_keys.add_first, api_keys.hashed(self.key)))
+        target.session.as_root(call(keys.add_first, api_keys.hashed(self.key)))

@@ -106,6 +106,8 @@ def client_address(target: Target, listening: str) -> str:
 
 
 def url_of(address: str, port: int, gateway: Frontend | None) -> str:
+    if gateway and gateway["pool"] and gateway["pool"]["address"]:
+        address = gateway["pool"]["address"]
     if gateway and has_user_certificate(gateway) and gateway["names"]:
         address = gateway["names"][0]  # the name that the certificate is for
     scheme = "https" if gateway and gateway["tls"] else "http"
@@ -124,8 +126,9 @@ def key_advice(target: Target, facts: service.Facts) -> str:
 def certificate_rows(backend: Backend | None) -> list[tuple[str, str]]:
     if not backend or backend["frontend"]["tls"] != AUTO:
         return []
+    whose = "the pool's" if backend["frontend"]["pool"] else "the box's own"
     return [
-        ("Certificate", "from the box's own authority: {inv} keys --ca > box-ca.pem"),
+        ("Certificate", f"from {whose} authority: {{inv}} keys --ca > box-ca.pem"),
         ("", "a client trusts it by SSL_CERT_FILE (Python), NODE_EXTRA_CA_CERTS or curl's --cacert"),
     ]
 

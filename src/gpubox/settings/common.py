@@ -137,6 +137,10 @@ class GatewaySettings(Section, frozen=True):
     drain: Annotated[float, Meta(ge=0, le=3000)] = 300
     keys: dict[Person, Sha256] = field(default_factory=dict)
     limits: Limits = field(default_factory=Limits)
+    pool: Annotated[str, text(r"[a-z][a-z0-9-]{0,63}", "a name of up to 64 of a-z, 0-9 and -, or none")] | None = None
+    address: Address | None = None
+    peer_address: Address | None = None
+    peer_port: Port = 7443
 
     def __post_init__(self) -> None:
         if isinstance(self.tls, dict) and self.tls.keys() != {"certificate", "key"}:
@@ -144,6 +148,21 @@ class GatewaySettings(Section, frozen=True):
         for name in self.names:
             if re.fullmatch(r"[\d.]+|.*:.*", name) and not is_address(name):
                 raise Invalid("gateway.names", f"{name} is not an address; give it with no port")
+        if self.address and not (is_address(self.address) and ":" not in self.address):
+            raise Invalid("gateway.address", f"{self.address} is not an IPv4 address; give it with no port")
+        if self.peer_address and not is_address(self.peer_address):
+            raise Invalid("gateway.peer_address", f"{self.peer_address} is not an address; give it with no port")
+        if self.address and not self.pool:
+            raise Invalid("gateway.address", "it floats among the members of a pool, so it needs gateway.pool")
+        if self.pool_name and not isinstance(self.port, int):
+            raise Invalid("gateway.pool", "a pool needs gateway.port, such as 8443")
+        if self.pool_name and self.port == self.peer_port:
+            raise Invalid("gateway.peer_port", "it must differ from gateway.port")
+
+    @property
+    def pool_name(self) -> str:
+        """The pool that the box is to be in, or ""."""
+        return "" if self.pool in (None, "none") else str(self.pool)
 
 
 class Alerts(Section, frozen=True):

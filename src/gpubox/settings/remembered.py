@@ -28,6 +28,8 @@ def to_remember(entry: Entry[Any]) -> Remembered:
     needless = [f"gateway.{key}" for key, usual in asdict(GatewaySettings()).items() if gateway.get(key) == usual]
     if gateway.get("port") == "none":
         needless.append("gateway.port")
+    if gateway.get("pool") == "none":
+        needless += ["gateway.pool", "gateway.address", "gateway.peer_address", "gateway.peer_port"]
     return {
         "recipe": entry.settings.recipe,
         "recipe_file": Path(recipe).name if recipe.endswith(".py") else "",

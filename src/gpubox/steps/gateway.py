@@ -6,9 +6,10 @@ from time import time
 from typing import Any
 
 from gpubox.diagnosis.checks import Finding, warning
-from gpubox.engine.gateway_rules import needs_key, omitted_port, others_on_port
+from gpubox.engine.gateway_rules import needs_key, omitted, others_on_port
 from gpubox.onhost.gateway import api_keys, certificates, haproxy, registration, state
 from gpubox.onhost.gateway.registration import Facts
+from gpubox.onhost.pool import authority
 from gpubox.onhost.runtime.files import day
 from gpubox.onhost.system import apt
 from gpubox.remote.calls import Call, call
@@ -16,6 +17,7 @@ from gpubox.step import Context, Host, IndexDownloads, Job, Plan, Question, Step
 from gpubox.steps.service import GATEWAY_STEP, Service
 
 NEW_AUTHORITY = "the box gets a new authority, and its clients then fail until they are given it: {inv} keys --ca"
+NEW_POOL_AUTHORITY = "the pool gets a new authority, and all its clients fail until they are given it: {inv} keys --ca"
 
 
 @dataclass
@@ -38,8 +40,8 @@ class Gateway(Step[Facts]):
         frontend = self.frontend
         if not needs_key(host, self.service.settings, facts["auth"]):
             return Plan("none, since the server is open")
-        if omitted := list(omitted_port(facts["gateway"]["state"]["backends"].get(host.instance), host)):
-            return Plan("it has a port of its own", findings=omitted)
+        if left_out := list(omitted(facts["gateway"]["state"]["backends"].get(host.instance), host)):
+            return Plan("the settings leave out its port or its pool", findings=left_out)
         findings = [*self.clashes(facts, context), *self.warnings(facts, host)]
         opens = self.opens(facts, context)
         plan = Plan("", findings=findings)
@@ -73,7 +75,7 @@ class Gateway(Step[Facts]):
     def applies(self, facts: Facts, host: Host) -> bool:
         """Whether the server is to be behind the gateway, and the settings say on which port."""
         backend = facts["gateway"]["state"]["backends"].get(host.instance)
-        return needs_key(host, self.service.settings, facts["auth"]) and not any(omitted_port(backend, host))
+        return needs_key(host, self.service.settings, facts["auth"]) and not any(omitted(backend, host))
 
     def root_check(self, facts: Facts, context: Context) -> Call[None] | None:
         takes_files = state.has_user_certificate(self.frontend) and (context.force or not facts["certified"])
@@ -86,7 +88,8 @@ class Gateway(Step[Facts]):
             return None
         arguments = self.service.server, self.frontend, context.host.address.lower()
         applies = call(registration.needs_new_authority, *arguments)
-        return Question(NEW_AUTHORITY, applies, on_yes=call(registration.allow_new_authority, *arguments))
+        text = NEW_POOL_AUTHORITY if facts["gateway"]["state"]["pool"] else NEW_AUTHORITY
+        return Question(text, applies, on_yes=call(authority.allow_new, *arguments))
 
     def expiry(self, facts: Facts) -> float:
         certificate = facts["gateway"]["state"]["certificates"].get(state.certificate_key(self.frontend))

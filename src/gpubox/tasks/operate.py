@@ -13,6 +13,7 @@ from gpubox.tasks.command import command
 if TYPE_CHECKING:
     from invoke.tasks import Task
 
+    from gpubox.runner.target import Target
     from gpubox.tasks.request import Request
 
 
@@ -161,7 +162,8 @@ def keys(
         printed = keys.bundle(request.results)
     else:
         seconds = None if since is None else keys.period_seconds(since)
-        request.on_hosts(lambda target: keys.show(target, seconds), Scope.ANY, table=False)
+        shown_by: dict[str, Target] = {}
+        request.on_hosts(lambda target: keys.show(target, seconds, shown_by), Scope.ANY, table=False)
     if not request.json:
         request.console.write(printed, sys.stdout)
 

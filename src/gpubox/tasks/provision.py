@@ -96,6 +96,7 @@ def run_steps(
     """Take a box from a bare OS to a server that has answered a request. Safe to run again at any time."""
     from gpubox.runner.first_key import FirstKey
     from gpubox.runner.options import Options
+    from gpubox.runner.pools import Pools
 
     options = Options(
         only=split([only]),
@@ -112,12 +113,13 @@ def run_steps(
     way = via_of(via, offline, force, len(entries))
     request.via = way
     first_key = None if options.dry_run else FirstKey()
+    pools = Pools(entries, lambda: request.read_inventory(may_create=True))
 
     def work(target: Target) -> None:
         from gpubox.runner import apply, summary
 
         summary.show_remembered(target)
-        apply.Run(target, options, way).run()
+        apply.Run(target, options, way, pools).run()
         summary.show(target, len(entries) > 1, first_key, None if options.dry_run else saver)
 
     with contextlib.closing(way), request.saving(entries, save) as saver:

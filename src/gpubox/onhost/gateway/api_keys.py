@@ -81,6 +81,11 @@ def store(key_store: KeyStore) -> None:
         files.store(RECORD, key_store, mode=0o640)
 
 
+def second_name(name: str, key_hash: str) -> str:
+    """Return the name for a key whose own name another key has."""
+    return f"{name[:73]}-{key_hash[:6]}"
+
+
 def name_of(key_store: KeyStore, key_hash: str) -> str:
     return next((name for name, key in key_store["keys"].items() if key["hash"] == key_hash), "")
 
@@ -154,18 +159,19 @@ def add(hashes: dict[str, str], login: str) -> None:
 def add_first(key_hash: str) -> None:
     """Add a new server's key. If another run has just added its own, both stay, since both have been shown."""
     with edited() as key_store:
-        name = DEFAULT if DEFAULT not in key_store["keys"] else f"{DEFAULT}-{key_hash[:6]}"
+        name = DEFAULT if DEFAULT not in key_store["keys"] else second_name(DEFAULT, key_hash)
         put(key_store, {name: key_hash})
 
 
 def revoke(name: str, login: str) -> bool:
-    """Revoke the person's key, and say whether it still worked."""
+    """Revoke the person's key, and any second key of that name. Say whether one still worked."""
     require_gateway(login)
     with edited() as key_store:
         if name not in (*key_store["keys"], *key_store["revoked"].values()):
             raise Failure(
                 f"nobody here is named {name}; there are: {', '.join(key_store['keys']) or 'none'}", code=USAGE
             )
-        worked = name in key_store["keys"]
-        revoke_in(key_store, name)
-    return worked
+        own = [each for each, key in key_store["keys"].items() if each in (name, second_name(name, key["hash"]))]
+        for each in own:
+            revoke_in(key_store, each)
+    return bool(own)

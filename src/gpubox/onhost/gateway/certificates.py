@@ -80,11 +80,19 @@ def address_of(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | Non
         return None
 
 
-def constraints(names: list[str]) -> str:
+def network_of(address: ipaddress.IPv4Address | ipaddress.IPv6Address, with_neighbours: bool) -> str:
+    """Return the address with a mask. A private one's neighbours are its /24, or in IPv6 its /64."""
+    subnet = 24 if address.version == 4 else 64
+    length = subnet if with_neighbours and address.is_private else address.max_prefixlen
+    return ipaddress.ip_network(f"{address}/{length}", strict=False).with_netmask
+
+
+def constraints(names: list[str], with_neighbours: bool = False) -> str:
     """Return the name constraints. They cover both DNS and IP names, since a kind left out is unrestricted."""
     addresses = list(filter(None, map(address_of, names)))
     hosts = [name for name in names if not address_of(name)] or ["invalid"]
-    ranges = [f"permitted;IP:{ipaddress.ip_network(address).with_netmask}" for address in addresses]
+    networks = dict.fromkeys(network_of(address, with_neighbours) for address in addresses)
+    ranges = [f"permitted;IP:{network}" for network in networks]
     ranges = ranges or ["excluded;IP:0.0.0.0/0.0.0.0", "excluded;IP:::/::"]
     return ",".join([*(f"permitted;DNS:{host}" for host in hosts), *ranges])
 
@@ -105,10 +113,10 @@ def create(subject: str, days: int, extensions: list[str], authority: str = "") 
         )
 
 
-def new_authority(names: list[str]) -> str:
+def new_authority(names: list[str], with_neighbours: bool = False) -> str:
     """Return a new authority's certificate and key."""
     extensions = ["basicConstraints=critical,CA:TRUE,pathlen:0", "keyUsage=critical,keyCertSign"]
-    extensions += ["extendedKeyUsage=serverAuth", f"nameConstraints=critical,{constraints(names)}"]
+    extensions += ["extendedKeyUsage=serverAuth", f"nameConstraints=critical,{constraints(names, with_neighbours)}"]
     return create(f"gpubox authority {os.urandom(4).hex()}", AUTHORITY_DAYS, extensions)
 
 
@@ -157,8 +165,15 @@ def authority_for(now: State, names: list[str], may_replace: bool) -> str:
             return authority
     if authorities and not (may_replace and can_sign(NEXT_AUTHORITY, names)):
         return ""
-    text = files.read(NEXT_AUTHORITY) if authorities else new_authority(names)
-    path = f"{TLS}/authority-{files.digest(text)[:8]}.pem"
+    return save_authority(files.read(NEXT_AUTHORITY) if authorities else new_authority(names))
+
+
+def authority_path(digest: str) -> str:
+    return f"{TLS}/authority-{digest[:8]}.pem"
+
+
+def save_authority(text: str) -> str:
+    path = authority_path(files.digest(text))
     state.write(path, text)
     return path
 
@@ -177,9 +192,9 @@ def issue(now: State, names: list[str], earlier: Certificate | None, may_replace
 
 
 def names_for(now: State, frontends: list[Frontend]) -> list[str]:
-    return sorted(
-        {now["address"], *(name for frontend in frontends if frontend["tls"] == AUTO for name in frontend["names"])}
-    )
+    given = [name for frontend in frontends if frontend["tls"] == AUTO for name in frontend["names"]]
+    floating = [now["pool"]["address"]] if now["pool"] and now["pool"]["address"] else []
+    return sorted({now["address"], *given, *floating})
 
 
 def is_current(now: State, frontend: Frontend, frontends: list[Frontend]) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from ..server.spec import engine_socket
+from . import pool_config
 from .replies import (
     BODY_LIMIT,
     DOWN,
@@ -15,7 +16,17 @@ from .replies import (
     fixed_reply,
     over_limit,
 )
-from .routing import model_details, one_model, quick_backend, routing, several_models
+from .routing import (
+    FAIR_QUEUE,
+    REQUIRE_BACKEND,
+    USE_BACKEND,
+    model_details,
+    one_model,
+    quick_backend,
+    routes_of,
+    routing,
+    several_models,
+)
 from .state import (
     AUTO,
     HELPER,
@@ -28,6 +39,7 @@ from .state import (
     State,
     by_port,
     certificate_key,
+    pooled,
     script,
 )
 
@@ -122,7 +134,6 @@ KEY_CHECK = [
     f"http-request track-sc0 var(txn.hash),concat(/,txn.address),concat(:,txn.port) table {REQUESTS}",
 ]
 METRICS = f"http-request set-var(txn.backend) str({HELPER}) if METH_GET {{ path /metrics }}"
-FAIR_QUEUE = ["http-request lua.join_round", "http-response lua.advance_round"]
 
 
 def frontend_name(port: int) -> str:
@@ -135,24 +146,32 @@ def frontend_section(port: int, backends: dict[str, Backend], state: State) -> l
     tls = (
         f" ssl crt {state['certificates'][certificate_key(frontend)]['path']} alpn http/1.1" if frontend["tls"] else ""
     )
+    is_pooled = backends.keys() <= pooled(state).keys()
     return [
         f"frontend {frontend_name(port)}",
         f"bind {frontend['host']}:{port}{tls}",
         *LOGGING,
         *BROWSERS,
-        *health(backends),
+        *health(backends, is_pooled),
         *KEY_CHECK,
         METRICS,
-        *(one_model(*backends) if len(backends) == 1 else several_models(port)),
-        *model_details(port),
-        *routing(backends),
+        *(pool_config.to_balancer(backends) if is_pooled else to_engines(port, backends)),
+        *REQUIRE_BACKEND,
         *limits(port),
-        "use_backend %[var(txn.backend)]",
+        USE_BACKEND,
     ]
 
 
-def health(backends: dict[str, Backend]) -> list[str]:
-    """Answer /health with 200 while any engine is up.
+def to_engines(port: int, backends: dict[str, Backend]) -> list[str]:
+    return [
+        *(one_model(*backends) if len(backends) == 1 else several_models(port, ROUTES_MAP)),
+        *model_details(port, ROUTES_MAP),
+        *routing(routes_of(backends)),
+    ]
+
+
+def health(backends: dict[str, Backend], is_pooled: bool) -> list[str]:
+    """Answer /health with 200 while any engine is up, here or in the pool.
 
     With ?instance=NAME it is about that engine, and fails during a hold too.
     """
@@ -165,6 +184,8 @@ def health(backends: dict[str, Backend]) -> list[str]:
         when_up = f"http-request return {HEALTHY} if health {{ nbsrv({name}) gt 0 }}"
         lines.append(f"{when_up} !names_instance")
         lines.append(f"{when_up} {{ url_param(instance) -m str {name} }} !{{ srv_is_up({name}/hold) }}")
+    if is_pooled:
+        lines.append(f"http-request return {HEALTHY} if health !names_instance {pool_config.BALANCER_IS_UP}")
     return [*lines, f"http-request return {DOWN} if health"]
 
 
@@ -179,7 +200,6 @@ def limits(port: int) -> list[str]:
     too_fast = over_limit("per_minute", "a minute", "%[var(txn.retry_after)]")
     return [
         *lines,
-        "acl takes_slot var(txn.takes_slot) -m found",
         f"acl at_limit var(txn.person),table_conn_cur({PEOPLE}),sub(txn.concurrent) ge 0",
         "http-request lua.pause if takes_slot at_limit",
         f"http-request return {too_many} if takes_slot at_limit",
@@ -220,7 +240,13 @@ def text(state: State) -> str:
     sections = [frontend_section(port, backends, state) for port, backends in by_port(state).items()]
     for name, backend in sorted(state["backends"].items()):
         sections += backend_sections(name, backend)
-    return "\n".join([TOP, *("\n    ".join(lines) + "\n" for lines in sections)])
+    if state["pool"] and pooled(state):
+        sections += pool_config.sections(state["pool"], pooled(state))
+    return joined(TOP, sections)
+
+
+def joined(top: str, sections: list[list[str]]) -> str:
+    return "\n".join([top, *("\n    ".join(lines) + "\n" for lines in sections)])
 
 
 def frontend_in(text: str, instance: str) -> Frontend | None:
@@ -229,6 +255,14 @@ def frontend_in(text: str, instance: str) -> Frontend | None:
         bind = re.search(r"bind (\S+):(\d+)( ssl)?", section)
         if bind and f"nbsrv({instance})" in section:
             tls = AUTO if bind[3] else []
-            port = int(bind[2])
-            return {"host": bind[1], "port": port, "tls": tls, "names": [], "drain": 0, "own_port": True, "limits": {}}
+            return {
+                "host": bind[1],
+                "port": int(bind[2]),
+                "tls": tls,
+                "names": [],
+                "drain": 0,
+                "limits": {},
+                "pool": None,
+                "own_port": True,
+            }
     return None

@@ -1,4 +1,7 @@
-"""The HAProxy process: its package, its commands, and giving it a new configuration."""
+"""The HAProxy process: its package, its commands, and giving it a new configuration.
+
+A pool's balancer is a second HAProxy, which `unit` then names.
+"""
 
 from __future__ import annotations
 
@@ -20,26 +23,30 @@ PROGRAM = "/usr/sbin/haproxy"
 PACKAGES = ["haproxy", "logrotate", "openssl"]
 
 
-def install(network: NetworkOptions) -> None:
-    """Install the packages. That of HAProxy is kept from starting and enabling its own haproxy.service."""
-    if apt.missing(["haproxy"]):
-        was_enabled = systemd.state("haproxy").enabled
+def install_without_service(package: str, network: NetworkOptions) -> None:
+    """Install a package, and keep it from starting and enabling the service of its name."""
+    if apt.missing([package]):
+        was_enabled = systemd.state(package).enabled
         os.environ["SYSTEMD_OFFLINE"] = "1"
         try:
-            apt.install(["haproxy"], network)
+            apt.install([package], network)
         finally:
             if not was_enabled:
-                commands.run("systemctl", "disable", "haproxy.service")
+                commands.run("systemctl", "disable", f"{package}.service")
             del os.environ["SYSTEMD_OFFLINE"]
+
+
+def install(network: NetworkOptions) -> None:
+    install_without_service("haproxy", network)
     apt.install(PACKAGES, network)
 
 
-def ask_master(line: str) -> str:
+def ask_master(line: str, unit: str = UNIT) -> str:
     """Send a command to the master process, and return its answer, or "" if it is not running."""
     try:
         with socket.socket(socket.AF_UNIX) as link:
             link.settimeout(10)
-            link.connect(state.SOCKET)
+            link.connect(state.master_socket(unit))
             link.sendall(f"{line}\n".encode())
             link.shutdown(socket.SHUT_WR)
             return link.makefile(errors="replace").read()
@@ -56,12 +63,12 @@ def tell(*lines: str) -> str:
 
 def statistics(text: str) -> list[dict[str, str]]:
     """Read the answer to `show stat`: a row for each frontend, backend and server."""
-    return list(csv.DictReader(text.lstrip("# ").splitlines()))
+    return list(csv.DictReader(text.lstrip("# ").splitlines(), restval=""))
 
 
-def workers() -> list[str]:
+def workers(unit: str = UNIT) -> list[str]:
     """Return the workers' pids. After a reload the old one goes on until its requests have ended."""
-    return re.findall(r"(?m)^(\d+) +worker", ask_master("show proc"))
+    return re.findall(r"(?m)^(\d+) +worker", ask_master("show proc", unit))
 
 
 def table_text(entries: dict[str, str]) -> str:
@@ -87,8 +94,8 @@ def update_table(path: str, entries: dict[str, str]) -> None:
         raise Failure(f"HAProxy did not take {path}", f"sudo systemctl restart {UNIT}", [error[:200]])
 
 
-def check(text: str) -> None:
-    candidate = f"{CONFIG}.candidate"
+def check(text: str, path: str = CONFIG) -> None:
+    candidate = f"{path}.candidate"
     files.write(candidate, text)
     result = commands.run(PROGRAM, "-c", "-f", candidate)
     files.remove(candidate)
@@ -96,21 +103,21 @@ def check(text: str) -> None:
         raise Failure("HAProxy rejects the new configuration, so the gateway was left as it is", evidence=result.lines)
 
 
-def reload_status() -> tuple[str, bool]:
+def reload_status(unit: str = UNIT) -> tuple[str, bool]:
     """Return how often it has been reloaded, and whether the last reload worked."""
-    found = re.search(r"master +(\d+) \[failed: (\d+)\]", ask_master("show proc"))
+    found = re.search(r"master +(\d+) \[failed: (\d+)\]", ask_master("show proc", unit))
     return (found[1], found[2] == "0") if found else ("", False)
 
 
-def start_or_reload() -> bool:
+def start_or_reload(unit: str = UNIT) -> bool:
     """Say whether it then runs on the configuration."""
-    before = reload_status()[0]
+    before = reload_status(unit)[0]
     deadline = time.monotonic() + 30
     if not before:
-        systemd.restart(UNIT)
-        return systemd.state(UNIT).running
-    commands.run("systemctl", "reload", f"{UNIT}.service")
-    while (now := reload_status())[0] in ("", before) and time.monotonic() < deadline:
+        systemd.restart(unit)
+        return systemd.state(unit).running
+    commands.run("systemctl", "reload", f"{unit}.service")
+    while (now := reload_status(unit))[0] in ("", before) and time.monotonic() < deadline:
         time.sleep(0.05)
     return now[0] != before and now[1]
 
@@ -141,10 +148,10 @@ def configure(text: str, reload: bool) -> None:
     raise Failure("HAProxy could not start on the new configuration, so the gateway is as it was", evidence=alerts)
 
 
-def restart() -> None:
+def restart(unit: str = UNIT) -> None:
     """Kill it first, since a frozen process would ignore a request to stop."""
-    commands.run("systemctl", "kill", "--signal=KILL", f"{UNIT}.service")
-    systemd.restart(UNIT)
+    commands.run("systemctl", "kill", "--signal=KILL", f"{unit}.service")
+    systemd.restart(unit)
 
 
 def stop() -> None:

@@ -17,9 +17,14 @@ def set_hold(instance: str, state: str) -> None:
         haproxy.tell(f"set server {backend}/hold state {state}")
 
 
+def announce(instance: str) -> None:
+    """Have a pool's health checks say that a hold is coming. Requests still reach the engine."""
+    set_hold(instance, "ready")
+
+
 def hold(instance: str) -> None:
     """Make new requests wait, and those in the queue too, so that they all end when the hold does."""
-    set_hold(instance, "ready")
+    announce(instance)
     haproxy.tell(f"set server {instance}/engine state drain")
     haproxy.tell(f"set maxconn server {instance}/hold {config.MOST_HELD}")  # makes HAProxy dequeue requests
 

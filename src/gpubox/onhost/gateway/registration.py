@@ -8,7 +8,7 @@ from typing import Any, Iterator, TypedDict
 
 from .. import migrate
 from ..net.web import NetworkOptions
-from ..runtime import files, worker
+from ..runtime import commands, files, worker
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..server import access, engine_api, instances, isolation, records
 from ..server.records import Release
@@ -121,10 +121,6 @@ def names_wanted(server: Server, frontend: Frontend, address: str) -> list[str]:
 
 def needs_new_authority(server: Server, frontend: Frontend, address: str) -> bool:
     return certificates.needs_new_authority(state.load(), names_wanted(server, frontend, address))
-
-
-def allow_new_authority(server: Server, frontend: Frontend, address: str) -> None:
-    certificates.allow_new_authority(names_wanted(server, frontend, address))
 
 
 def upgrade_older_gateway() -> None:
@@ -249,3 +245,5 @@ def prepare(server: Server, order: Order, network: NetworkOptions) -> None:
             open_to(server, frontend, wanted)
         else:
             changes.apply(certificates.obtain(now, changes.frontends_of(now)))
+    if now["pool"]:  # so that the other members get the inventory's keys
+        commands.run("systemctl", "start", "--no-block", f"{state.POOL_SYNC}.service")

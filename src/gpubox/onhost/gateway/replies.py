@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import json
 
-from .state import ROUTES_MAP
-
 BODY_LIMIT = 32 << 20
 RETRY_AFTER = 10
 
@@ -24,9 +22,9 @@ def over_limit(limit: str, words: str, retry_after: str) -> str:
     return f"status 429 content-type application/json lf-string '{body}' hdr Retry-After {retry_after}"
 
 
-def table_reply(status: int, entry: str) -> str:
-    """Return a reply whose body is in the table of routes. `entry` is an expression for its name there."""
-    return f'status {status} content-type application/json lf-string "%[{entry},map({ROUTES_MAP}),b64dec]"'
+def table_reply(status: int, entry: str, table: str) -> str:
+    """Return a reply whose body is in a table. `entry` is an expression for its name there."""
+    return f'status {status} content-type application/json lf-string "%[{entry},map({table}),b64dec]"'
 
 
 IS_DOWN = error("api_error", "server_down", "the server is down, or is being tuned; try again later")

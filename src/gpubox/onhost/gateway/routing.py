@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 
 from ..artifacts.model_traits import Task
+from ..server.spec import Routes
 from .replies import BODY_LIMIT, NO_ROUTE, TOO_LARGE, table_reply
-from .state import HELPER, ROUTES_MAP, Backend
+from .state import HELPER, Backend
 
 HAS_INSTANCE = "{ var(txn.instance) -m found }"
 HAS_BACKEND = "{ var(txn.backend) -m found }"
@@ -15,6 +16,13 @@ TASK_PATHS: dict[Task, str] = {
     "embedding": "/embeddings?$",
     "reranking": "/rerank(ing)?$",
 }
+REQUIRE_BACKEND = [
+    f"http-request return {NO_ROUTE} unless {HAS_BACKEND}",
+    "acl takes_slot var(txn.takes_slot) -m found",
+    f"http-request set-var(txn.takes_slot) bool(1) unless {{ var(txn.backend) -m end :quick {HELPER} }}",
+]
+USE_BACKEND = "use_backend %[var(txn.backend)]"
+FAIR_QUEUE = ["http-request lua.join_round", "http-response lua.advance_round"]
 
 
 def quick_backend(name: str) -> str:
@@ -25,30 +33,32 @@ def one_model(name: str) -> list[str]:
     return ["http-request wait-for-body time 10m", f"http-request set-var(txn.instance) str({name})"]
 
 
-def several_models(port: int) -> list[str]:
+def several_models(port: int | str, table: str) -> list[str]:
     """Choose the instance: the only one that has the route's task, or else the one whose model the request names."""
-    only_chat = f"str(only:{port}:chat),map({ROUTES_MAP})"  # for a route of no task, such as /tokenize
-    only = f"str(only:{port}:),concat(,txn.task),map({ROUTES_MAP})"
+    only_chat = f"str(only:{port}:chat),map({table})"  # for a route of no task, such as /tokenize
+    only = f"str(only:{port}:),concat(,txn.task),map({table})"
+    listing = table_reply(200, f"str(list:{port})", table)
+    unknown = table_reply(404, f"str(unknown:{port})", table)
     return [
-        f"http-request return {table_reply(200, f'str(list:{port})')} if METH_GET {{ path_reg ^(/v1)?/models/?$ }}",
+        f"http-request return {listing} if METH_GET {{ path_reg ^(/v1)?/models/?$ }}",
         f"http-request return {TOO_LARGE} if {{ req.hdr_val(content-length) gt {BODY_LIMIT} }}",
         "http-request wait-for-body time 10m",
         f"http-request return {TOO_LARGE} if {{ req.body_len gt {BODY_LIMIT} }}",
         "http-request lua.find_model",
-        f"http-request set-var(txn.instance) str(model:{port}:),concat(,txn.model),map({ROUTES_MAP})",
+        f"http-request set-var(txn.instance) str(model:{port}:),concat(,txn.model),map({table})",
         *(f"http-request set-var(txn.task) str({task}) if {{ path_reg {path} }}" for task, path in TASK_PATHS.items()),
         f"http-request set-var(txn.instance) {only} if {{ var(txn.task) -m found }}",
         f"http-request set-var(txn.instance) {only_chat} unless {HAS_INSTANCE} || {{ var(txn.task) -m found }}",
-        f"http-request return {table_reply(404, f'str(unknown:{port})')} unless {HAS_INSTANCE} || {HAS_BACKEND}",
+        f"http-request return {unknown} unless {HAS_INSTANCE} || {HAS_BACKEND}",
     ]
 
 
-def model_details(port: int) -> list[str]:
+def model_details(port: int | str, table: str) -> list[str]:
     """Answer /v1/models/NAME in the gateway, since llama-server has no such route."""
     entry = f"str(details:{port}:),concat(,txn.asked)"
     return [
         "http-request set-var(txn.asked) path,bytes(11),url_dec,hex if METH_GET { path_beg /v1/models/ }",
-        f"http-request return {table_reply(200, entry)} if {{ {entry},map({ROUTES_MAP}) -m found }}",
+        f"http-request return {table_reply(200, entry, table)} if {{ {entry},map({table}) -m found }}",
     ]
 
 
@@ -58,19 +68,18 @@ def pattern_of(routes: list[str]) -> str:
     return f"'^({'|'.join(patterns)})$'"
 
 
-def routing(backends: dict[str, Backend]) -> list[str]:
+def routing(routes: dict[str, Routes]) -> list[str]:
     """Choose the backend by the instance and the route. A route that is both queued and quick counts as quick."""
     lines = [
         "http-request set-var(txn.path) path unless { path -m sub -i .. %2e }",
         "http-request set-var(txn.request) method,concat(:,txn.path)",
     ]
-    for name, backend in backends.items():
-        sections = {name: backend["routes"]["queued"], quick_backend(name): backend["routes"]["quick"]}
-        for section, routes in sections.items():
-            matches = f"{{ var(txn.instance) -m str {name} }} {{ var(txn.request) -m reg {pattern_of(routes)} }}"
+    for name, own in routes.items():
+        for section, listed in {name: own["queued"], quick_backend(name): own["quick"]}.items():
+            matches = f"{{ var(txn.instance) -m str {name} }} {{ var(txn.request) -m reg {pattern_of(listed)} }}"
             lines.append(f"http-request set-var(txn.backend) str({section}) if {matches}")
-    return [
-        *lines,
-        f"http-request return {NO_ROUTE} unless {HAS_BACKEND}",
-        f"http-request set-var(txn.takes_slot) bool(1) unless {{ var(txn.backend) -m end :quick {HELPER} }}",
-    ]
+    return lines
+
+
+def routes_of(backends: dict[str, Backend]) -> dict[str, Routes]:
+    return {name: backend["routes"] for name, backend in backends.items()}

@@ -21,14 +21,26 @@ RECORD = f"{FOLDER}/gateway.json"
 CONFIG = f"{FOLDER}/haproxy.cfg"
 PEOPLE_MAP = f"{FOLDER}/people.map"
 ROUTES_MAP = f"{FOLDER}/routes.map"
+POOL_MAP = f"{FOLDER}/pool.map"
+POOL_IDENTITY = f"{FOLDER}/tls/pool.pem"
 SIGNATURES = f"{FOLDER}/signatures.json"
-SOCKET = f"/run/{UNIT}/master.sock"
 HELPER = "gateway:helper"  # its backend
 HELPER_SOCKET = f"{files.VOLATILE}/gateway_helper.sock"
+POOL_SYNC = "gpubox-pool"
+BALANCER = "gpubox-balancer"
+BALANCER_SOCKET = f"/run/{BALANCER}/requests.sock"
+ALIVE_SOCKET = f"/run/{UNIT}/alive.sock"
 LOG = f"/var/log/{UNIT}.log"
 AUTO = ["auto"]
 LIMITS = ("concurrent", "per_minute")
 _held: set[tuple[int, str]] = set()
+
+
+class PoolSettings(TypedDict):
+    name: str
+    address: str  # the floating one, or ""
+    peer_address: str  # where the other members reach this box. In a frontend, "" leaves that to gpubox
+    peer_port: int
 
 
 class Frontend(TypedDict):
@@ -40,6 +52,7 @@ class Frontend(TypedDict):
     names: list[str]  # gateway.names
     drain: float  # gateway.drain
     limits: dict[str, Any]  # gateway.limits, without what is unset
+    pool: PoolSettings | None  # the pool whose models this port is to serve
     own_port: bool  # gateway.port is set. Otherwise the address is that of the release that runs
 
 
@@ -66,10 +79,11 @@ class State(TypedDict):
     certificates: dict[str, Certificate]  # by the `certificate_key` of the frontend that uses each
     authority: str  # the path of the box's own, with its key
     address: str  # the box's, when its first certificate was made
+    pool: PoolSettings | None  # the pool that the box has joined
 
 
 def load() -> State:
-    blank = {"backends": {}, "certificates": {}, "authority": "", "address": ""}
+    blank: dict[str, Any] = {"backends": {}, "certificates": {}, "authority": "", "address": "", "pool": None}
     return cast(State, migrate.gateway({**blank, **files.load(RECORD)}))
 
 
@@ -78,6 +92,21 @@ def by_port(state: State) -> dict[int, dict[str, Backend]]:
     for name, backend in sorted(state["backends"].items()):
         ports.setdefault(backend["frontend"]["port"], {})[name] = backend
     return ports
+
+
+def pooled(now: State) -> dict[str, Backend]:
+    """Return the instances on the ports that serve the box's pool."""
+    ports = {backend["frontend"]["port"] for backend in now["backends"].values() if backend["frontend"]["pool"]}
+    return {name: each for name, each in now["backends"].items() if now["pool"] and each["frontend"]["port"] in ports}
+
+
+def pool_model(model_id: str) -> str:
+    """Return the name by which a pool's configuration knows a model."""
+    return f"model-{files.digest(model_id)}"
+
+
+def master_socket(unit: str) -> str:
+    return f"/run/{unit}/master.sock"
 
 
 def script(name: str) -> str:

@@ -4,10 +4,16 @@ from __future__ import annotations
 
 import base64
 import json
+from typing import Any, Mapping, TypedDict
 
 from ..artifacts.model_traits import TASKS, Task
 from .replies import error
-from .state import LIMITS, Backend, State, by_port
+from .state import LIMITS, Backend, State, by_port, pool_model, pooled
+
+
+class Serves(TypedDict):
+    models: list[dict[str, Any]]
+    tasks: list[Task]
 
 
 def encoded(value: str) -> str:
@@ -18,7 +24,7 @@ def in_hex(name: str) -> str:
     return name.encode().hex().upper()
 
 
-def with_task(backends: dict[str, Backend], task: Task) -> list[str]:
+def with_task(backends: Mapping[str, Serves], task: Task) -> list[str]:
     return [name for name, backend in backends.items() if task in backend["tasks"]]
 
 
@@ -34,21 +40,31 @@ def limit_entries(port: int, backends: dict[str, Backend]) -> dict[str, str]:
     return {entry: str(count) for entry, count in sorted(lowest.items())}
 
 
+def model_entries(port: int | str, backends: Mapping[str, Serves]) -> dict[str, str]:
+    """Return the port's models, their backends, and the replies about them."""
+    models = [model for backend in backends.values() for model in backend["models"]]
+    message = f"the request names no model that is served here; those are: {', '.join(m['id'] for m in models)}"
+    table = {
+        f"list:{port}": encoded(json.dumps({"object": "list", "data": models, "has_more": False})),
+        f"unknown:{port}": encoded(error("not_found_error", "model_not_found", message)),
+    }
+    for task in TASKS:
+        able = with_task(backends, task)
+        if len(able) == 1:
+            table[f"only:{port}:{task}"] = able[0]
+    for name, backend in backends.items():
+        for model in backend["models"]:
+            table[f"model:{port}:{in_hex(model['id'])}"] = name
+            table[f"details:{port}:{in_hex(model['id'])}"] = encoded(json.dumps(model))
+    return table
+
+
 def routes(state: State) -> dict[str, str]:
-    """Return the table of routes: each port's limits and models, the models' instances, and the replies about them."""
     table = {}
     for port, backends in by_port(state).items():
         table.update(limit_entries(port, backends))
-        models = [model for backend in backends.values() for model in backend["models"]]
-        message = f"the request names no model that is served here; those are: {', '.join(m['id'] for m in models)}"
-        table[f"list:{port}"] = encoded(json.dumps({"object": "list", "data": models, "has_more": False}))
-        table[f"unknown:{port}"] = encoded(error("not_found_error", "model_not_found", message))
-        for task in TASKS:
-            able = with_task(backends, task)
-            if len(able) == 1:
-                table[f"only:{port}:{task}"] = able[0]
-        for name, backend in backends.items():
-            for model in backend["models"]:
-                table[f"model:{port}:{in_hex(model['id'])}"] = name
-                table[f"details:{port}:{in_hex(model['id'])}"] = encoded(json.dumps(model))
+        table.update(model_entries(port, backends))
+    for name, backend in pooled(state).items():
+        for model in backend["models"][:1]:
+            table[f"instance:{pool_model(model['id'])}"] = name
     return table

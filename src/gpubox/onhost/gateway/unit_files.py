@@ -10,7 +10,7 @@ from ..runtime.agent import is_intact
 from ..system import systemd, units
 from .haproxy import PROGRAM
 from .lua import limits, model, tokens, turns
-from .state import CONFIG, FOLDER, HELPER_SOCKET, LOG, SOCKET, UNIT, script
+from .state import CONFIG, FOLDER, HELPER_SOCKET, LOG, UNIT, master_socket, script
 
 TIMER = f"{UNIT}.renew.timer"
 CODE = f"{FOLDER}/renew.pyz"
@@ -18,7 +18,7 @@ HELPER = f"{UNIT}.helper"
 RENEWAL_ORDER = f"{FOLDER}/renew.json"
 HELPER_ORDER = f"{FOLDER}/helper.json"
 ORDERS = {RENEWAL_ORDER: "gateway.changes:renew", HELPER_ORDER: "helper.requests:answer"}
-COMMAND = f"{PROGRAM} -Ws -f {CONFIG} -S {SOCKET}"
+COMMAND = f"{PROGRAM} -Ws -f {CONFIG} -S {master_socket(UNIT)}"
 PYTHON = f"/usr/bin/env python3 -I -Xutf8 {CODE}"
 TEXTS = {
     script("limits"): limits.TEXT,
@@ -36,9 +36,11 @@ StartLimitIntervalSec=0
 [Service]
 Type=notify
 # HAProxy clears O_APPEND on its output, and would write over a file's start. So cat writes the log.
-ExecStart=/bin/bash -c 'exec {COMMAND} > >(until cat >> {LOG}; do sleep 5; done)'
+# It runs in the background, since HAProxy would wait for a child of its own before it exits.
+ExecStart=/bin/bash -c 'exec {COMMAND} > >(until cat >> {LOG}; do sleep 5; done <&0 &)'
 ExecReload={PROGRAM} -c -q -f {CONFIG}
 ExecReload=/bin/kill -USR2 $MAINPID
+SyslogIdentifier=haproxy
 RuntimeDirectory={UNIT}
 RuntimeDirectoryMode=0700
 KillMode=mixed

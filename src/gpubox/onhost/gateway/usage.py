@@ -76,10 +76,3 @@ def of_keys(seconds: float | None) -> list[Use]:
             use["answer_tokens"] += request.answer_tokens
             use["uncounted"] += request.is_uncounted
     return list(uses.values())
-
-
-def report(login: str, seconds: float | None) -> list[Use]:
-    api_keys.require_gateway(login)
-    with api_keys.edited():  # this updates HAProxy, so that what is listed is what works
-        pass
-    return of_keys(seconds)

@@ -9,6 +9,7 @@ from typing import Iterator, NamedTuple
 
 from ..gateway import haproxy, state, usage
 from ..monitor import watchdog_state
+from ..pool import balancer, overview, record
 from ..runtime import files
 from ..system import gpu_metrics, gpus
 
@@ -20,6 +21,7 @@ HELP = {
     "engine_changing": "1 while its requests are held for a change.",
     "engine_slots": "The requests that it can serve at once.",
     "engine_busy_slots": "The requests that it is serving.",
+    "pool_member_up": "1 while this box's balancer reaches that member of its pool.",
     "requests_total": "Requests that came to this gateway. Those with no valid key have no person.",
     "tokens_total": "Tokens of the prompts and the answers, as the engines counted them.",
     "uncounted_answers_total": "Answers that had no token counts.",
@@ -56,6 +58,14 @@ def of_engines() -> Iterator[Sample]:
         yield Sample("engine_changing", own, is_held)
         yield Sample("engine_slots", own, int(engine["slim"]))
         yield Sample("engine_busy_slots", own, int(engine["scur"]))
+
+
+def of_pool() -> Iterator[Sample]:
+    if rows := balancer.statistics():
+        silent = overview.silent(balancer.copies_in(rows))
+        yield Sample("queue_requests", labels(queue="_pool"), balancer.waiting_in(rows))
+        for address, member in record.joined(record.load()).items():
+            yield Sample("pool_member_up", labels(member=member["name"], address=address), address not in silent)
 
 
 def new_lines(offset: int) -> tuple[list[str], int]:
@@ -109,7 +119,7 @@ def sdks_in_use() -> set[str]:
 
 
 def text() -> str:
-    samples = [*of_engines(), *of_people()]
+    samples = [*of_engines(), *of_pool(), *of_people()]
     for sdk in sdks_in_use():
         samples += of_cards(sdk)
     lines = []

@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+import json
 import socket
 import socketserver
 from http.server import BaseHTTPRequestHandler
+from typing import Any, Callable
 
+from ..gateway import usage
+from ..pool import keys, sync
+from ..runtime.errors import Failure
 from . import metrics
+
+CALLS: dict[str, Callable[[Any], object]] = {sync.EXCHANGE: sync.answer, keys.USAGE: usage.of_keys}
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -14,9 +21,18 @@ class Handler(BaseHTTPRequestHandler):
         """Answer /metrics, which is all that a client's request can be."""
         self.reply(metrics.text(), "text/plain; version=0.0.4; charset=utf-8")
 
-    def reply(self, text: str, content_type: str) -> None:
+    def do_POST(self) -> None:
+        """Answer another member of the pool."""
+        try:
+            argument = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            self.reply(json.dumps(CALLS[self.path](argument)), "application/json")
+        except Exception as error:
+            self.reply(Failure.of(error).message, "text/plain", status=500)
+        sync.take_authority()
+
+    def reply(self, text: str, content_type: str, status: int = 200) -> None:
         body = text.encode()
-        self.send_response_only(200)
+        self.send_response_only(status)
         self.send_header("Content-Type", content_type)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()

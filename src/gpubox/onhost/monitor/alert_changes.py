@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 
+from ..pool import overview
 from ..runtime import commands, jobs
 from ..runtime.errors import Failure
 from ..server.spec import Server, Watch
@@ -49,6 +50,9 @@ def changes(server: Server, watch: Watch, memory: Memory) -> list[str]:
     newly_down = (now.keys() - before.keys()) & {health.SERVER, health.GATEWAY}
     if newly_down and (was_excused or is_changing(server)):
         now = {name: text for name, text in now.items() if name not in newly_down}
+    of_members = {name for name in now.keys() - before.keys() if name.startswith(overview.MEMBER)}
+    if of_members and not overview.reports_members(server["unit"]):
+        now = {name: text for name, text in now.items() if name not in of_members}
     memory["troubles"] = {name: before.get(name, text) for name, text in now.items()}
     begun = [f"trouble: {text}" for name, text in now.items() if name not in before]
     ended = [f"over: {text}" for name, text in before.items() if name not in now]

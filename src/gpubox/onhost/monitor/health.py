@@ -8,6 +8,7 @@ from typing import Iterator, TypedDict
 
 from ..gateway import certificates, frontend_check
 from ..gateway import state as gateway
+from ..pool import overview
 from ..runtime import files
 from ..server import access, records
 from ..server.spec import Cards, Server, log_path, restarts_stamp
@@ -120,6 +121,7 @@ def problems_of(server: Server, cards: Cards, metric_lines: list[str], free: dic
     if reason := of_gateway(server, engine_answers=SERVER not in problems):
         problems[GATEWAY] = reason
     problems.update(of_certificate(server))
+    problems.update(overview.problems(server["unit"]))
     if cards["devices"]:
         problems.update(of_cards(server, cards, metric_lines))
     for mount, left in free.items():

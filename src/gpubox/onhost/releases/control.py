@@ -5,6 +5,7 @@ from __future__ import annotations
 from .. import migrate
 from ..gateway import registration, server_keys
 from ..monitor import alerts, watchdog_state
+from ..pool import membership, sync
 from ..runtime import backups, commands, files, permissions, stamps
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.redaction import NONE
@@ -74,6 +75,8 @@ def uninstall(server: Server, support: dict[str, str], purge: list[str] | None, 
     commands.run("systemctl", "disable", f"{name}.service")
     isolation.stop(name)
     registration.leave(server)
+    membership.leave_if_unwanted()
+    sync.after_change()
     for path in purge or ():
         files.remove(path)
     detail = f"{name}.service is removed"

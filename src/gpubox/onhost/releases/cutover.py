@@ -10,6 +10,7 @@ from ..artifacts import revert
 from ..gateway import frontend_check, registration, server_keys, state
 from ..gateway.state import Frontend
 from ..monitor import alerts, watchdog_state
+from ..pool import sync
 from ..runtime import backups, commands, files, worker
 from ..runtime.errors import NEEDS_PERSON, Failure
 from ..server import access, engine_api, environment_file, isolation, logs, records, remembered
@@ -73,6 +74,7 @@ def install(server: Server, change: Change, prerequisites: Prerequisites) -> Non
     if key:  # only now, so that a change that fails leaves the old key working
         server_keys.admit(key_name, [key])
     tidy(server, change)
+    sync.after_change()
 
 
 def tidy(server: Server, change: Change) -> None:

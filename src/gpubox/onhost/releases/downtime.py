@@ -12,6 +12,7 @@ import time
 from typing import Iterator
 
 from ..gateway import holds, registration, state
+from ..pool import balancer_config, record, sync
 from ..runtime import commands, files
 from ..runtime.errors import Failure
 from ..runtime.meter import meter
@@ -85,6 +86,15 @@ def let_requests_in(server: Server) -> None:
         with contextlib.suppress(Failure):
             let_in_anyway(server)
         meter.note(f"the gateway could not be brought up to date ({error}); to mend it: {{inv}} provision")
+    sync.after_change()
+
+
+def warn_pool(server: Server) -> None:
+    """Give the pool's balancers the time to see that this engine is to be changed, and to turn to other boxes."""
+    if server["unit"] in state.pooled(state.load()):
+        holds.announce(server["unit"])
+        meter.progress("handing its requests to the pool")
+        time.sleep(balancer_config.check_seconds(record.load()) + 1)
 
 
 def drain(server: Server, seconds: float) -> None:
@@ -121,6 +131,7 @@ def requests_kept_out(
         start_guard(server, drain_seconds + 2 * server["start_seconds"] + SLACK + extra_seconds)
         try:
             if backend:
+                warn_pool(server)
                 keep_out = holds.hold if hold else holds.refuse
                 keep_out(server["unit"])
                 drain(server, drain_seconds)

@@ -1,10 +1,11 @@
-"""The Lua action by which HAProxy finds the model that a request names.
+"""The Lua actions by which HAProxy finds the model that a request names, and the conversation that it continues.
 
 HAProxy's own json_query gives up on most escapes and on deep nesting, and cannot read a form.
 """
 
-TEXT = r"""-- Written by gpubox. It sets txn.model to the request's model, in hex.
+TEXT = r"""-- Written by gpubox. It sets txn.model to the request's model, in hex, and txn.opening.
 local LONGEST_NAME = 1024
+local LONGEST_OPENING = 4096
 local ESCAPES = {b = "\b", f = "\f", n = "\n", r = "\r", t = "\t"}
 
 -- The place of the quote that ends the JSON string which opens at this place.
@@ -96,5 +97,21 @@ core.register_action("find_model", {"http-req"}, function(txn)
     if model and #model <= LONGEST_NAME then
         txn:set_var("txn.model", (model:gsub(".", function(char) return ("%02X"):format(char:byte()) end)))
     end
+end)
+
+-- The text up to the end of the user's first message, which each later turn of a conversation repeats.
+local function opening_of(body)
+    local _, start = body:find('"messages"%s*:')
+    local _, at = body:find('"role"%s*:%s*"user"', start or #body)
+    while start and at do
+        at = body:find('["}]', at + 1)
+        if at and body:sub(at, at) == "}" then return body:sub(math.max(start, at - LONGEST_OPENING), at) end
+        at = at and closing_quote(body, at)
+    end
+end
+
+core.register_action("find_conversation", {"http-req"}, function(txn)
+    local opening = opening_of(txn.f:req_body() or "")
+    if opening then txn:set_var("txn.opening", txn:get_var("txn.person") .. opening) end
 end)
 """

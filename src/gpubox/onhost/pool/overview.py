@@ -1,0 +1,96 @@
+"""The pool as this box's balancer sees it: for `status`, and for alerts."""
+
+from __future__ import annotations
+
+from typing import TypedDict
+
+from ..gateway import state
+from ..runtime import files
+from . import authority, balancer, floating, record, sync
+
+MEMBER = "member"  # begins the name of a problem with another member
+
+
+class Row(TypedDict):
+    box: str
+    address: str
+    model: str
+    state: str
+    busy: int
+    slots: int
+
+
+class Overview(TypedDict):
+    name: str
+    address: str | None  # the floating one
+    has_address: bool  # this box has it now
+    waiting: int  # requests, at this box's balancer
+    copies: list[Row]
+
+
+def silent(copies: list[balancer.Seen]) -> list[str]:
+    """Return the addresses of the members that cannot be reached."""
+    reached = {copy.address for copy in copies if copy.state != "box down"}
+    return sorted({copy.address for copy in copies} - reached)
+
+
+def of_instance(instance: str) -> Overview | None:
+    now = state.load()
+    pool = now["pool"]
+    if not (pool and instance in state.pooled(now)):
+        return None
+    statistics = balancer.statistics()
+    seen = {(copy.model, copy.address): copy for copy in balancer.copies_in(statistics)}
+    rows = []
+    for address, member in record.joined(record.load()).items():
+        for model, copy in member["copies"].items():
+            found = seen.get((model, address))
+            row = Row(
+                box=member["name"],
+                address=address,
+                model=copy["models"][0]["id"],
+                state=found.state if found else "unknown",
+                busy=found.busy if found else 0,
+                slots=copy["slots"],
+            )
+            rows.append(row)
+    return {
+        "name": pool["name"],
+        "address": pool["address"] or None,
+        "has_address": bool(pool["address"]) and floating.is_local(pool["address"]),
+        "waiting": balancer.waiting_in(statistics),
+        "copies": sorted(rows, key=lambda row: (row["box"], row["model"])),
+    }
+
+
+def problems(instance: str) -> dict[str, str]:
+    now = state.load()
+    pool = now["pool"]
+    if not (pool and instance in state.pooled(now)):
+        return {}
+    found = {}
+    others = sync.others(record.load())
+    statistics = balancer.statistics()
+    for address, error in files.load(sync.REFUSALS).get("members", {}).items():
+        if address in others:
+            found[f"{MEMBER} {address}"] = f"{others[address]['name']} does not take the pool's keys: {error}"
+    for address in silent(balancer.copies_in(statistics)):
+        if address in others:
+            found[f"{MEMBER} {address}"] = f"{others[address]['name']}, of the pool {pool['name']}, does not answer"
+    if not statistics:
+        found["balancer"] = "the pool's balancer is not running, so this gateway serves only its own box's models"
+    if pool["address"] and not floating.is_set_up(pool["address"]):
+        found["address"] = f"keepalived is not running, so this box cannot take the address {pool['address']}"
+    if not authority.is_in_use(now):
+        found["authority"] = "this box's certificate is not from the pool's present authority"
+    return found
+
+
+def reports_members(instance: str) -> bool:
+    """Whether this instance is the one that sends the alerts about other members: the first that can, and is up."""
+    pool = state.load()["pool"]
+    down = silent(balancer.copies_in(balancer.statistics()))
+    members = record.joined(record.load())
+    able = [(address, member["alerting"]) for address, member in members.items() if member["alerting"]]
+    live = [(address, name) for address, name in able if address not in down]
+    return bool(pool and live[:1] == [(pool["peer_address"], instance)])

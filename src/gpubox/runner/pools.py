@@ -1,0 +1,117 @@
+"""What a pool needs from the controller: carrying its secrets to a new member, and comparing it with the inventory."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Sequence
+
+from gpubox.onhost.gateway.state import AUTO, PoolSettings
+from gpubox.onhost.pool import invitation, membership, record
+from gpubox.onhost.pool.membership import Facts
+from gpubox.onhost.pool.record import Member
+from gpubox.onhost.runtime.errors import Failure
+from gpubox.recipe import Recipe
+from gpubox.remote import ssh_config
+from gpubox.remote.calls import call
+from gpubox.report.events import Note
+from gpubox.runner.options import Confirm, require_consent
+from gpubox.runner.other_hosts import ask_each, connect
+from gpubox.runner.target import Target
+from gpubox.settings.inventory import Entry, Inventory
+from gpubox.steps.pool import POOL_STEP, box_of
+
+TAKES_AUTHORITY = (
+    "the box takes the pool's authority, and its clients then fail until they are given it: {inv} keys --ca"
+)
+
+
+class Pools:
+    def __init__(self, chosen: Sequence[Entry[Recipe]], read_inventory: Callable[[], Inventory[Recipe]]) -> None:
+        self.chosen = chosen
+        self.read_inventory = read_inventory
+        self.lock = threading.Lock()
+        self.sponsors: dict[str, Entry[Recipe]] = {}  # by pool: a host that has its secrets
+
+    @functools.cached_property
+    def not_chosen(self) -> list[Entry[Recipe]]:
+        return list(self.read_inventory().others([entry.name for entry in self.chosen]))
+
+    def entries_of(self, pool: str) -> list[Entry[Recipe]]:
+        """Return the hosts that may be in the pool. One that the inventory lacks may be in any."""
+        entries = (*self.chosen, *self.not_chosen)
+        return [entry for entry in entries if entry.is_provisional or entry.settings.gateway.pool == pool]
+
+    def admit(self, target: Target, confirm: Confirm) -> None:
+        """Give the host its pool's secrets, if it lacks them: from a host that has them, or else new ones."""
+        facts: Facts = target.facts[POOL_STEP]
+        wanted = facts["wanted"]
+        if not wanted or facts["has_secrets"]:
+            return
+        frontends = [backend["frontend"] for backend in facts["state"]["backends"].values()]
+        if not facts["state"]["pool"] and any(frontend["tls"] == AUTO for frontend in frontends):
+            target.warn(TAKES_AUTHORITY)
+            require_consent(confirm, f"Go on with {target.entry.name}?", "nothing was changed")
+        newcomer = {wanted["peer_address"]: record.invited(**box_of(target.host), port=wanted["peer_port"])}
+        with self.lock:
+            sponsor = self.sponsors.get(wanted["name"]) or self.find_sponsor(target, wanted, confirm)
+            if sponsor:
+                with contextlib.closing(connect(sponsor, target)) as session:
+                    issued = session.as_root(call(invitation.issue, newcomer))
+                target.session.as_root(call(invitation.accept, issued, target.host.user))
+            else:
+                names = certificate_names([target.entry, *self.entries_of(wanted["name"])])
+                target.session.as_root(call(invitation.found, wanted["name"], newcomer, names, target.host.user))
+                target.emit(Note(f"founding the pool {wanted['name']}", POOL_STEP))
+            self.sponsors[wanted["name"]] = sponsor or target.entry
+
+    def find_sponsor(self, target: Target, wanted: PoolSettings, confirm: Confirm) -> Entry[Recipe] | None:
+        """Return the host that knows most of the pool. If none does and some cannot be asked, ask the user."""
+        others = [entry for entry in self.entries_of(wanted["name"]) if entry.name != target.entry.name]
+        answers = ask_each(others, target, call(invitation.members_known, wanted["name"]))
+        counts = [0 if isinstance(answer, Failure) else answer for answer in answers]
+        if any(counts):
+            return others[counts.index(max(counts))]
+        if unknown := [
+            entry.name for entry, answer in zip(others, answers, strict=True) if isinstance(answer, Failure)
+        ]:
+            target.warn(
+                f"no host that answers is in the pool {wanted['name']}, but these cannot be asked: {', '.join(unknown)}"
+            )
+            require_consent(
+                confirm, "Found a new pool, which is right only if they are in none?", "nothing was changed"
+            )
+        return None
+
+    def review(self, target: Target) -> None:
+        """Name the inventory's hosts that have yet to join. Drop the members that are down and no longer in it."""
+        facts: Facts = target.facts[POOL_STEP]
+        pool = facts["state"]["pool"]
+        if not (pool and facts["wanted"]) or target.entry.remembered is not None:
+            return
+        members = record.joined(facts["record"])
+        for entry in self.not_chosen:
+            if entry.settings.gateway.pool == pool["name"] and not any(
+                is_box(entry, each) for each in members.values()
+            ):
+                target.warn(f"{entry.name} is not in the pool {pool['name']} yet; it joins when it is provisioned")
+        entries = self.entries_of(pool["name"])
+        silent = [address for address in facts["silent"] if address in members]
+        if gone := [address for address in silent if not any(is_box(entry, members[address]) for entry in entries)]:
+            target.session.as_root(call(membership.forget, gone))
+            names = ", ".join(members[address]["name"] for address in gone)
+            target.emit(Note(f"dropped what is down and no longer in the inventory's pool: {names}", POOL_STEP))
+
+
+def is_box(entry: Entry[Recipe], member: Member) -> bool:
+    return bool({entry.name, entry.settings.ssh.address.lower()} & {member["name"], member["reached_as"]})
+
+
+def certificate_names(entries: list[Entry[Recipe]]) -> list[str]:
+    """Return the names that these hosts' certificates will need."""
+    names = []
+    for entry in entries:
+        ssh = entry.settings.ssh
+        with contextlib.suppress(Failure):  # that host's own run says why
+            names.append("127.0.0.1" if ssh.address == "local" else ssh_config.resolve(ssh).address)
+        names += [*entry.settings.gateway.names, entry.settings.gateway.address or ""]
+    return [name.lower() for name in names]
