@@ -4,7 +4,7 @@ import re
 import statistics
 import sys
 
-from benchmarks import gateway, peers
+from benchmarks import gateway, peers, pool
 from benchmarks.harness import delayed, gpubox, guests, line, openssh, race, row, timed, verdict
 from benchmarks.rerun import rack, rerun
 from tests.e2e import snapshots
@@ -116,6 +116,8 @@ PARTS = {
     "peers": shared,
     "offline": offline,
     "gateway": gateway.compare,
+    "pool": pool.compare,
+    "pool-scale": pool.scale,
 }
 
 if __name__ == "__main__":
