@@ -208,6 +208,10 @@ def test_boxes_join_and_leave_one_at_a_time(boot, lab):
     rack.inv("keys", "--revoke", "alice", host="h1")
     assert (alice.status(), rack.person(own_key, ca, at="h2").status()) == (401, 401)
     (key,) = rack.add_keys("bob")
+    for owners in ("the first key", "the second key"):
+        rack.inv("provision", host="h1", env={"GPUBOX_API_KEY": owners})
+    assert "a new one" in rack.inv("service", "--force", host="h1", env={"GPUBOX_API_KEY": "the first key"}, code=3).err
+    assert [rack.person(each, ca, at="h0").status() for each in ("the first key", owners)] == [401, 200]
 
     check_new_authority(rack, key, ca, other)
     bob = rack.person(key, rack.authority(), at="h0")

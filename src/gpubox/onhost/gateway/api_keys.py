@@ -86,6 +86,11 @@ def second_name(name: str, key_hash: str) -> str:
     return f"{name[:73]}-{key_hash[:6]}"
 
 
+def names_under(key_store: KeyStore, name: str) -> list[str]:
+    """Return the names of the keys that were made under this name."""
+    return [each for each, key in key_store["keys"].items() if each in (name, second_name(name, key["hash"]))]
+
+
 def name_of(key_store: KeyStore, key_hash: str) -> str:
     return next((name for name, key in key_store["keys"].items() if key["hash"] == key_hash), "")
 
@@ -171,7 +176,7 @@ def revoke(name: str, login: str) -> bool:
             raise Failure(
                 f"nobody here is named {name}; there are: {', '.join(key_store['keys']) or 'none'}", code=USAGE
             )
-        own = [each for each, key in key_store["keys"].items() if each in (name, second_name(name, key["hash"]))]
+        own = names_under(key_store, name)
         for each in own:
             revoke_in(key_store, each)
     return bool(own)

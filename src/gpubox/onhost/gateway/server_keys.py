@@ -15,7 +15,7 @@ from ..server import access, engine_api, engine_key, records
 from ..server.running import process_of
 from ..server.spec import Server
 from ..system import systemd
-from . import api_keys
+from . import api_keys, state
 from .api_keys import DEFAULT
 
 LOST = "the server has had an API key, which cannot be found"
@@ -39,8 +39,8 @@ def engine_wants_key(server: Server) -> bool | None:
     A hand-built one is asked, since its key may not be in sight. If it gives no answer, return None.
     """
     unit = records.unit_of(server)
-    state = systemd.state(server["unit"])
-    process = process_of(server, state)
+    service = systemd.state(server["unit"])
+    process = process_of(server, service)
     if process.keys or engine_key.is_in(server["key"], unit) or migrate.has_key_file(server["state"]):
         return True
     if migrate.has_had_key(server["state"]) and records.history(server)["releases"]:
@@ -48,7 +48,7 @@ def engine_wants_key(server: Server) -> bool | None:
     release = records.installed(server, unit)
     if release and (not release["by_hand"] or access.recorded(server["unit"])["auth"]):
         return False
-    return engine_api.wants_key(process) if state.running else None
+    return engine_api.wants_key(process) if service.running else None
 
 
 @cached
@@ -93,6 +93,8 @@ def require_current(server: Server, given: str, force: bool) -> None:
     known = api_keys.load()
     key_hash = api_keys.hashed(given)
     is_old = key_hash in known["revoked"] or migrate.was_replaced(server["state"], given)
+    if key_hash in known["revoked"] and state.load()["pool"]:  # the other members would revoke it again
+        raise Failure(REPLACED, "unset it, or give the present key or a new one", code=NEEDS_PERSON)
     if is_old and not api_keys.name_of(known, key_hash) and not force:
         raise Failure(REPLACED, REPLACED_FIX, code=NEEDS_PERSON)
 
@@ -117,7 +119,8 @@ def admit(name: str, keys: list[str]) -> None:
     with api_keys.edited() as known:
         new = [key for key in keys if not api_keys.name_of(known, api_keys.hashed(key))]
         if new:
-            for earlier in [each for each in known["keys"] if re.fullmatch(rf"{name}(\.\d+)?", each)]:
+            numbered = [each for each in known["keys"] if re.fullmatch(rf"{name}\.\d+", each)]
+            for earlier in (*numbered, *api_keys.names_under(known, name)):
                 api_keys.revoke_in(known, earlier)
         api_keys.put(known, numbered_hashes(name, new))
 

@@ -43,10 +43,12 @@ def add_first(key_hash: str) -> None:
 
 
 def revoke(name: str, login: str) -> tuple[bool, list[str]]:
-    """Also say whether the key still worked here."""
-    if name not in api_keys.load()["keys"]:  # it may have been added while this box was down
-        told_others()
-    return api_keys.revoke(name, login), told_others()
+    """Also say whether a key still worked. The others may have a key of that name which this box has yet to learn of."""
+    worked = name in api_keys.load()["keys"] and api_keys.revoke(name, login)
+    warnings = told_others()
+    if api_keys.revoke(name, login):
+        return True, told_others()
+    return worked, warnings
 
 
 def told_others() -> list[str]:
