@@ -238,6 +238,9 @@ def test_boxes_join_and_leave_one_at_a_time(boot, lab):
 def check_new_authority(rack, key, ca, other):
     rack.write_inventory(rack.boxes, h1={"gateway": {"names": ["llm.example.com"]}}, h2=other)
     assert "the pool gets a new authority" in rack.inv("provision", host="h1", code=2).err
+    rack.inv("provision", "--yes", host="h1", settings={"serve.max_context": 100000}, code=1)
+    rack.boxes["h1"].run("systemctl start gpubox-pool")
+    assert [rack.person(key, ca, at=name).status() for name in rack.boxes] == [200] * 3
     rack.inv("provision", "--yes", host="h1")
     until(lambda: rack.authority("h0") == rack.authority("h2") == rack.authority("h1") != ca)
     assert [rack.person(key, rack.authority(), at=name).status() for name in rack.boxes] == [200] * 3

@@ -9,6 +9,7 @@ from ..server.spec import Server
 from . import record
 
 PATH = f"{certificates.TLS}/pool-authority.pem"
+PROPOSED = f"{certificates.TLS}/pool-next-authority.pem"
 
 
 def text() -> str:
@@ -27,15 +28,17 @@ def keep_later(offered: str, ends: float) -> None:
             record.store({**known, "authority": files.digest(offered), "authority_ends": ends})
 
 
-def create(names: list[str]) -> None:
-    """Give the pool a new authority, for these names and those of all its members."""
+def propose(names: list[str]) -> None:
+    """Make a new authority for these names and those of all members. It is not the pool's until it is published."""
+    of_members = [name for member in record.present(record.load()).values() for name in member["certificate_names"]]
+    state.write(PROPOSED, certificates.new_authority(sorted({*names, *of_members} - {""}), with_neighbours=True))
+
+
+def publish() -> None:
     with record.lock():
-        known = record.load()
-        of_members = [name for member in record.present(known).values() for name in member["certificate_names"]]
-        made = certificates.new_authority(sorted({*names, *of_members} - {""}), with_neighbours=True)
-        state.write(PATH, made)
-        ends = max(certificates.end_of(PATH), known["authority_ends"] + 1)  # the members' clocks may differ
-        record.store({**known, "authority": files.digest(made), "authority_ends": ends})
+        ends = max(certificates.end_of(PROPOSED), record.load()["authority_ends"] + 1)  # members' clocks may differ
+        keep_later(files.read(PROPOSED), ends)
+        files.remove(PROPOSED)
 
 
 def is_in_use(now: State) -> bool:
@@ -48,8 +51,8 @@ def names_of(now: State) -> list[str]:
     return certificates.names_for(now, frontends) if any(each["tls"] == AUTO for each in frontends) else []
 
 
-def can_sign(names: list[str]) -> bool:
-    return not names or certificates.can_sign(PATH, names)
+def can_sign(names: list[str], path: str = PATH) -> bool:
+    return not names or certificates.can_sign(path, names)
 
 
 def with_authority(now: State, path: str) -> State:
@@ -68,7 +71,7 @@ def allow_new(server: Server, frontend: Frontend, address: str) -> None:
     """Record the user's consent to a new authority for this frontend: the pool's if the box is in one, else its own."""
     names = registration.names_wanted(server, frontend, address)
     if state.load()["pool"]:
-        create(names)
-        state.write(certificates.NEXT_AUTHORITY, text())
+        propose(names)
+        state.write(certificates.NEXT_AUTHORITY, files.read(PROPOSED))
     else:
         certificates.allow_new_authority(names)

@@ -41,7 +41,8 @@ def found(name: str, newcomer: dict[str, Member], certificate_names: list[str], 
         if authority.text():
             state.write(authority.PATH, authority.text())
         else:
-            authority.create([*certificate_names, *authority.names_of(state.load())])
+            authority.propose([*certificate_names, *authority.names_of(state.load())])
+            authority.publish()
         add(newcomer)
 
 

@@ -91,17 +91,21 @@ def names_wanted(server: Server, frontend: Frontend, address: str) -> list[str]:
 
 
 def needs_new_authority(server: Server, frontend: Frontend, address: str) -> bool:
-    return frontend["tls"] == AUTO and not authority.can_sign(names_wanted(server, frontend, address))
+    names = names_wanted(server, frontend, address) if frontend["tls"] == AUTO else []
+    return not (authority.can_sign(names) or authority.can_sign(names, authority.PROPOSED))
 
 
 def allow_new_authority(server: Server, frontend: Frontend, address: str) -> None:
-    authority.create(names_wanted(server, frontend, address))
+    authority.propose(names_wanted(server, frontend, address))
 
 
 def enter(wanted: PoolSettings, box: Box) -> None:
     """Open the gateway to the other members, under the pool's authority."""
     with state.changing(), record.lock():
         now = state.load()
+        names = authority.names_of({**now, "pool": wanted})
+        if not authority.can_sign(names) and authority.can_sign(names, authority.PROPOSED):
+            authority.publish()
         known = record.load()
         members = dict(known["members"])
         old = now["pool"]["peer_address"] if now["pool"] else ""
@@ -171,7 +175,7 @@ def leave() -> None:
             files.remove(certificates.NEXT_AUTHORITY)
         with record.lock():
             unit_files.remove()
-            for path in (POOL_IDENTITY, authority.PATH, POOL_MAP, balancer.CONFIG, record.PATH):
+            for path in (POOL_IDENTITY, authority.PATH, authority.PROPOSED, POOL_MAP, balancer.CONFIG, record.PATH):
                 files.remove(path)
 
 

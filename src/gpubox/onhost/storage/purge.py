@@ -62,7 +62,7 @@ def of_gateway(server: Server) -> list[str]:
     if any(map(access.has_gateway, with_releases)) or (with_releases and not access.has_gateway(server["unit"])):
         return []
     records = [state.RECORD, state.PEOPLE_MAP, state.ROUTES_MAP, state.SIGNATURES, api_keys.RECORD]
-    records += [state.POOL_IDENTITY, authority.PATH]
+    records += [state.POOL_IDENTITY, authority.PATH, authority.PROPOSED]
     logs = [path for path in glob.glob(f"{state.LOG}*") if re.fullmatch(re.escape(state.LOG) + ROTATED, path)]
     return [*records, backups.record_of(state.FOLDER), *certificates.own_files(), *logs]
 
