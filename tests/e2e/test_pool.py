@@ -224,6 +224,9 @@ def test_boxes_join_and_leave_one_at_a_time(boot, lab):
     assert rack.authority("h2") != rack.authority() and h2.run(f"ls {STATE}/tls | grep -c 'authority\\|pool'") == "1"
     assert rack.person(key, rack.authority("h2"), at="h2").ask("other") == GREETING
     assert rack.inv("provision", host="h2").busy == []
+    h2.direct("provision", "--yes", "--set", "gateway.pool=lab")
+    rack.write_inventory(rack.boxes, h2=other)
+    assert "in two pools named lab" in rack.inv("provision", host="h0,h2", code=3).err
 
     h1.guest.cut_power()
     until(lambda: states(rack)["h1"] == "box down")
@@ -251,7 +254,9 @@ def check_repairs(rack, bob):
     h0.run("systemctl stop gpubox-pool.timer gpubox-pool gpubox-balancer")
     until(lambda: (bob.status("other"), bob.status()) == (503, 200))
     assert "balancer is not running" in rack.inv("status", "--check", host="h0", code=1).err
-    h0.run(f"cd {STATE}; rm tls/pool.pem pool.map pool.json balancer.cfg choice.lua")
+    h0.run(f"rm {STATE}/tls/pool.pem")
+    assert "has lost the secrets of its pool" in h0.direct("provision", code=3).err
+    h0.run(f"cd {STATE}; rm pool.map pool.json balancer.cfg choice.lua")
     assert rack.inv("provision", host="h0").busy == ["pool"]
     until(lambda: bob.status("other") == 200)
 

@@ -9,7 +9,7 @@ from gpubox.onhost.gateway.state import AUTO, PoolSettings
 from gpubox.onhost.pool import invitation, membership, record
 from gpubox.onhost.pool.membership import Facts
 from gpubox.onhost.pool.record import Member
-from gpubox.onhost.runtime.errors import Failure
+from gpubox.onhost.runtime.errors import NEEDS_PERSON, Failure
 from gpubox.recipe import Recipe
 from gpubox.remote import ssh_config
 from gpubox.remote.calls import call
@@ -31,6 +31,7 @@ class Pools:
         self.read_inventory = read_inventory
         self.lock = threading.Lock()
         self.sponsors: dict[str, Entry[Recipe]] = {}  # by pool: a host that has its secrets
+        self.first_seen: dict[str, tuple[str, str]] = {}  # by pool: its identity, and the host that showed it
 
     @functools.cached_property
     def not_chosen(self) -> list[Entry[Recipe]]:
@@ -82,11 +83,23 @@ class Pools:
             )
         return None
 
+    def require_one_pool(self, target: Target, known: record.Record) -> None:
+        identity, first = self.first_seen.setdefault(known["name"], (known["identity"], target.entry.name))
+        if identity != known["identity"]:
+            message = (
+                f"{first} and {target.entry.name} are in two pools named {known['name']}, which were founded apart"
+            )
+            fix = "provision the one that is to move with --set gateway.pool=none, and then both together"
+            raise Failure(message, fix, code=NEEDS_PERSON)
+
     def review(self, target: Target) -> None:
         """Name the inventory's hosts that have yet to join. Drop the members that are down and no longer in it."""
         facts: Facts = target.facts[POOL_STEP]
         pool = facts["state"]["pool"]
-        if not (pool and facts["wanted"]) or target.entry.remembered is not None:
+        if not (pool and facts["wanted"]):
+            return
+        self.require_one_pool(target, facts["record"])
+        if target.entry.remembered is not None:
             return
         members = record.joined(facts["record"])
         for entry in self.not_chosen:

@@ -7,6 +7,7 @@ from typing import TypedDict
 from ..gateway import state
 from ..gateway.state import POOL_IDENTITY, POOL_MAP
 from ..runtime import files, permissions
+from ..runtime.errors import NEEDS_PERSON, Failure
 from . import authority, link, record, sync
 from .record import Member
 
@@ -26,18 +27,31 @@ def members_known(name: str) -> int:
 
 def begin(name: str, identity: str, login: str) -> None:
     permissions.make_private(login)
-    if record.load()["name"] != name:
+    if record.load()["identity"] not in ("", files.digest(identity)) and not state.load()["pool"]:
         files.remove(record.PATH)
     state.write(POOL_IDENTITY, identity)
-    record.store({**record.load(), "name": name})
+    record.store({**record.load(), "name": name, "identity": files.digest(identity)})
     if not files.read(POOL_MAP):
         files.write(POOL_MAP, "", mode=0o600)
+
+
+def identity_for(name: str, own_address: str) -> str:
+    """Return the identity that the box has for this pool, or a new one if no other member would be cut off by that."""
+    known = record.load()
+    if known["name"] != name:
+        return link.new_identity()
+    if files.digest(files.read(POOL_IDENTITY)) == known["identity"]:
+        return files.read(POOL_IDENTITY)
+    if others := [member["name"] for address, member in record.joined(known).items() if address != own_address]:
+        message = f"the box has lost the secrets of its pool, which these members have: {', '.join(others)}"
+        raise Failure(message, "provision it together with one of them: --host MEMBER,BOX", code=NEEDS_PERSON)
+    return link.new_identity()
 
 
 def found(name: str, newcomer: dict[str, Member], certificate_names: list[str], login: str) -> None:
     """Make a new pool's secrets. If this box has only lost some of them, its clients keep their authority."""
     with record.lock():
-        begin(name, link.new_identity(), login)
+        begin(name, identity_for(name, *newcomer), login)
         if authority.text():
             state.write(authority.PATH, authority.text())
         else:

@@ -36,13 +36,15 @@ class Member(TypedDict):
 
 class Record(TypedDict):
     name: str  # "" on a box that knows no pool
+    identity: str  # the digest of the certificate that its members show one another
     members: dict[str, Member]  # by their peer addresses
     authority: str  # the digest of the one that clients trust
     authority_ends: float
 
 
 def load() -> Record:
-    return cast(Record, {"name": "", "members": {}, "authority": "", "authority_ends": 0, **files.load(PATH)})
+    blank = {"name": "", "identity": "", "members": {}, "authority": "", "authority_ends": 0}
+    return cast(Record, {**blank, **files.load(PATH)})
 
 
 def store(record: Record) -> None:
