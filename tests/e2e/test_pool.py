@@ -57,6 +57,13 @@ def test_a_rack_from_one_command_to_a_lost_box(boot, lab):
     check_balance(rack, alice, ca)
     check_rolling_change(rack, rack.person(alice, ca))
     check_power_cut(rack, alice, bob, ca)
+    moved = rack.inv("provision", host="h0", settings={"gateway.address": f"{lab.subnet}.252"})
+    assert "h1 needs a run too" in moved.err
+    assert "h0 has another gateway.address" in rack.inv("status", "--check", host="h2", code=1).err
+    assert (
+        "belongs to a machine outside"
+        in rack.inv("provision", host="h0", settings={"gateway.address": lab.world.address}, code=3).err
+    )
 
 
 def check_unchanged_run(rack):
@@ -231,7 +238,7 @@ def test_boxes_join_and_leave_one_at_a_time(boot, lab):
     h1.guest.cut_power()
     until(lambda: states(rack)["h1"] == "box down")
     rack.write_inventory(["h0"])
-    assert "dropped what is down" in rack.inv("provision", host="h0").err and list(states(rack)) == ["h0"]
+    assert "dropped from the pool" in rack.inv("provision", host="h0").err and list(states(rack)) == ["h0"]
     h1.guest.boot()
     until(lambda: states(rack) == {"h0": "up", "h1": "up"}, 60)
     h1.direct("uninstall", "--purge", "--yes")

@@ -58,7 +58,7 @@ class Run:
             self.wait_for(*self.unfinished)
             self.reboot_if_needed()
             if self.pools and not self.options.dry_run:
-                self.pools.review(self.target)
+                self.pools.review(self.target, self.options.force)
         except Failure as failure:
             self.report(self.current, "failed", failure.message)
             for name in self.jobs.watched.keys() - {self.current}:

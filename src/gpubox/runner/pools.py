@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from gpubox.onhost.gateway.state import AUTO, PoolSettings
 from gpubox.onhost.pool import invitation, membership, record
@@ -92,27 +92,45 @@ class Pools:
             fix = "provision the one that is to move with --set gateway.pool=none, and then both together"
             raise Failure(message, fix, code=NEEDS_PERSON)
 
-    def review(self, target: Target) -> None:
-        """Name the inventory's hosts that have yet to join. Drop the members that are down and no longer in it."""
+    def review(self, target: Target, force: bool) -> None:
+        """Compare the pool with the settings, once the host's steps are done."""
         facts: Facts = target.facts[POOL_STEP]
         pool = facts["state"]["pool"]
         if not (pool and facts["wanted"]):
             return
         self.require_one_pool(target, facts["record"])
-        if target.entry.remembered is not None:
-            return
-        members = record.joined(facts["record"])
+        for warning in self.hosts_that_need_a_run(facts["record"], pool):
+            target.warn(warning)
+        if gone := self.gone_for_good(target, facts, force):
+            target.session.as_root(call(membership.forget, list(gone)))
+            names = ", ".join(member["name"] for member in gone.values())
+            target.emit(Note(f"dropped from the pool what is down and is not listed for it: {names}", POOL_STEP))
+
+    def hosts_that_need_a_run(self, known: record.Record, pool: PoolSettings) -> Iterator[str]:
+        members = record.joined(known).values()
         for entry in self.not_chosen:
-            if entry.settings.gateway.pool == pool["name"] and not any(
-                is_box(entry, each) for each in members.values()
-            ):
-                target.warn(f"{entry.name} is not in the pool {pool['name']} yet; it joins when it is provisioned")
-        entries = self.entries_of(pool["name"])
-        silent = [address for address in facts["silent"] if address in members]
-        if gone := [address for address in silent if not any(is_box(entry, members[address]) for entry in entries)]:
-            target.session.as_root(call(membership.forget, gone))
-            names = ", ".join(members[address]["name"] for address in gone)
-            target.emit(Note(f"dropped what is down and no longer in the inventory's pool: {names}", POOL_STEP))
+            if entry.settings.gateway.pool == pool["name"] and not any(is_box(entry, each) for each in members):
+                yield f"{entry.name} is not in the pool {pool['name']} yet; it joins when it is provisioned"
+        for member in record.set_otherwise(known, pool["peer_address"]).values():
+            if not any(is_box(entry, member) for entry in self.chosen):
+                yield f"{member['name']} needs a run too, since it has another gateway.address, port or TLS"
+
+    def gone_for_good(self, target: Target, facts: Facts, force: bool) -> dict[str, Member]:
+        """Return the members that are down, and that the inventory no longer lists or that are now at another address.
+
+        With no inventory, only --force says that a member which is down is gone.
+        """
+        members = record.present(facts["record"])
+        down = {address: each for address, each in members.items() if address in facts["silent"] or not each["version"]}
+        live_names = {member["name"] for address, member in members.items() if address not in down}
+        entries = self.entries_of(facts["record"]["name"])
+        knows_all = force or target.entry.remembered is None
+        gone = {}
+        for address, member in down.items():
+            is_listed = any(is_box(entry, member) for entry in entries)
+            if member["name"] in live_names or (knows_all and not is_listed):
+                gone[address] = member
+        return gone
 
 
 def is_box(entry: Entry[Recipe], member: Member) -> bool:

@@ -27,7 +27,7 @@ def require_majority(errors: dict[str, str]) -> None:
     if errors and not is_majority(members.keys() - errors.keys(), set(members)):
         names = ", ".join(members[address]["name"] for address in errors)
         message = f"too few of the pool's members answer to be sure that the name has no key; silent are: {names}"
-        fix = "start them; or take one that is gone for good out of the inventory, and then: {inv} provision"
+        fix = "start them; or, if they are gone for good and in no inventory: {inv} provision --only pool --force"
         raise Failure(message, fix, code=UNREACHABLE)
 
 

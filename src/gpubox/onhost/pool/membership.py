@@ -157,7 +157,10 @@ def say_goodbye(own_address: str) -> None:
     knowledge = sync.knowledge()
     if own := knowledge["members"].get(own_address):
         knowledge["members"][own_address] = record.departed(own)
-    link.ask_each(sync.others(record.load()), lambda address, port: link.call(address, port, sync.EXCHANGE, knowledge))
+    members = sync.others(record.load())
+    _, errors = link.ask_each(members, lambda address, port: link.call(address, port, sync.EXCHANGE, knowledge))
+    if errors and errors.keys() == members.keys():
+        meter.note("no member could be told that this box has left, so provision one of them when it is up")
 
 
 def leave() -> None:

@@ -71,6 +71,8 @@ def problems(instance: str) -> dict[str, str]:
     found = {}
     others = sync.others(record.load())
     statistics = balancer.statistics()
+    for address, member in record.set_otherwise(record.load(), pool["peer_address"]).items():
+        found[f"{MEMBER} {address}"] = f"{member['name']} has another gateway.address, port or TLS than this box"
     for address, error in files.load(sync.REFUSALS).get("members", {}).items():
         if address in others:
             found[f"{MEMBER} {address}"] = f"{others[address]['name']} does not take the pool's keys: {error}"

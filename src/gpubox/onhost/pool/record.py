@@ -7,7 +7,7 @@ from typing import Any, ContextManager, TypedDict, cast
 
 from ..artifacts.model_traits import Task
 from ..gateway import certificates, changes, state
-from ..gateway.state import State
+from ..gateway.state import Frontend, State
 from ..runtime import files
 from ..server.spec import Routes
 
@@ -29,6 +29,7 @@ class Member(TypedDict):
     reached_as: str  # its address for the controller
     port: int
     certificate_names: list[str]
+    floating_urls: list[str]  # where it serves while it has the floating address
     copies: dict[str, Copy]  # by `state.pool_model`
     alerting: str  # its first instance that has an alerts.command, or ""
     has_left: bool
@@ -63,6 +64,7 @@ def invited(name: str, reached_as: str, port: int) -> Member:
         reached_as=reached_as,
         port=port,
         certificate_names=[],
+        floating_urls=[],
         copies={},
         alerting="",
         has_left=False,
@@ -91,6 +93,18 @@ def departed(member: Member) -> Member:
     return {**member, "version": member["version"] + 1, "copies": {}, "has_left": True}
 
 
+def floating_urls(address: str, frontends: list[Frontend]) -> list[str]:
+    urls = {f"{'https' if each['tls'] else 'http'}://{address}:{each['port']}" for each in frontends}
+    return sorted(urls) if address else []
+
+
+def set_otherwise(record: Record, own_address: str) -> dict[str, Member]:
+    """Return the members that would not serve where this box does, if the floating address went to them."""
+    members = joined(record)
+    own = members[own_address]["floating_urls"] if own_address in members else []
+    return {address: member for address, member in members.items() if member["floating_urls"] != own}
+
+
 def described(earlier: Member, now: State) -> Member:
     """Return this box's entry as it should be, with a higher version if that differs from the earlier one."""
     assert now["pool"]
@@ -107,6 +121,7 @@ def described(earlier: Member, now: State) -> Member:
         **earlier,
         "port": now["pool"]["peer_port"],
         "certificate_names": list(filter(None, certificates.names_for(now, changes.frontends_of(now)))),
+        "floating_urls": floating_urls(now["pool"]["address"], [each["frontend"] for each in backends.values()]),
         "copies": copies,
         "alerting": next(alerting, ""),
         "has_left": False,
