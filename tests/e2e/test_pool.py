@@ -188,6 +188,12 @@ def test_boxes_join_and_leave_one_at_a_time(boot, lab):
     rack.inv("provision", host="h2")
     (own_key,) = rack.add_keys("alice", host="h2")
 
+    assert (
+        "cannot reach this box at"
+        in rack.inv("provision", host="h0", settings={"gateway.peer_address": "::"}, code=3).err
+    )
+    shared = {"gateway.peer_address": h0.guest.address}
+    assert "not for the group" in rack.inv("provision", host="rack", settings=shared, code=2).err
     h1.guest.cut_power()
     assert "these cannot be asked: h1" in rack.inv("provision", host="h0", code=2).err
     h1.guest.boot()

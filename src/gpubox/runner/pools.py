@@ -9,7 +9,7 @@ from gpubox.onhost.gateway.state import AUTO, PoolSettings
 from gpubox.onhost.pool import invitation, membership, record
 from gpubox.onhost.pool.membership import Facts
 from gpubox.onhost.pool.record import Member
-from gpubox.onhost.runtime.errors import NEEDS_PERSON, Failure
+from gpubox.onhost.runtime.errors import NEEDS_PERSON, USAGE, Failure
 from gpubox.recipe import Recipe
 from gpubox.remote import ssh_config
 from gpubox.remote.calls import call
@@ -48,6 +48,7 @@ class Pools:
         wanted = facts["wanted"]
         if not wanted or facts["has_secrets"]:
             return
+        self.require_own_peer_address(target, wanted)
         frontends = [backend["frontend"] for backend in facts["state"]["backends"].values()]
         if not facts["state"]["pool"] and any(frontend["tls"] == AUTO for frontend in frontends):
             target.warn(TAKES_AUTHORITY)
@@ -64,6 +65,14 @@ class Pools:
                 target.session.as_root(call(invitation.found, wanted["name"], newcomer, names, target.host.user))
                 target.emit(Note(f"founding the pool {wanted['name']}", POOL_STEP))
             self.sponsors[wanted["name"]] = sponsor or target.entry
+
+    def require_own_peer_address(self, target: Target, wanted: PoolSettings) -> None:
+        given = target.host.gateway.peer_address
+        for entry in self.entries_of(wanted["name"]):
+            is_other_box = entry.settings.ssh != target.entry.settings.ssh
+            if given and is_other_box and entry.settings.gateway.peer_address == given:
+                message = f"{entry.name} has the gateway.peer_address {wanted['peer_address']} too"
+                raise Failure(message, "set it for each host, and not for the group", code=USAGE)
 
     def find_sponsor(self, target: Target, wanted: PoolSettings, confirm: Confirm) -> Entry[Recipe] | None:
         """Return the host that knows most of the pool. If none does and some cannot be asked, ask the user."""

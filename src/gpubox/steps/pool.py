@@ -1,5 +1,6 @@
 """The box's place in a pool. No recipe lists this step: each gets it if gateway.pool is set."""
 
+import ipaddress
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,6 @@ from gpubox.onhost.pool import floating, membership, record
 from gpubox.onhost.pool.membership import Facts
 from gpubox.onhost.system import apt
 from gpubox.remote.calls import Call, call
-from gpubox.settings.common import is_loopback
 from gpubox.step import Context, Host, IndexDownloads, Job, Plan, Question, Step
 from gpubox.steps.gateway import NEW_POOL_AUTHORITY
 from gpubox.steps.service import Service
@@ -90,8 +90,8 @@ class Pool(Step[Facts]):
         if joined and joined["name"] != wanted["name"]:
             message = f"the box is in the pool {joined['name']}, and can be in only one"
             yield Finding(self.name, message, "leave that first: {inv} provision --set gateway.pool=none")
-        if is_loopback(wanted["peer_address"]) or wanted["peer_address"] == wanted["address"]:
-            message = f"the other members cannot know this box by {wanted['peer_address']}, where it was reached"
+        if not is_for_peers(wanted["peer_address"]) or wanted["peer_address"] == wanted["address"]:
+            message = f"the other members cannot reach this box at {wanted['peer_address']}"
             yield Finding(self.name, message, "set gateway.peer_address to its own address")
         if facts["port_owner"]:
             message = f"port {wanted['peer_port']} is held by {facts['port_owner']}"
@@ -102,6 +102,15 @@ class Pool(Step[Facts]):
             if other != self.frontend["pool"] and not context.force:
                 message = f"the instance {name} has other settings for the box's pool"
                 yield Finding(self.name, message, "give both the same; to change them, add --force for the first")
+            backend = facts["state"]["backends"][name]
+            model = self.service.engine.model_id()
+            if backend["frontend"]["port"] != self.frontend["port"] and model in (
+                each["id"] for each in backend["models"]
+            ):
+                message = f"the instance {name} gives the pool a model named {model} too, and a box can give only one"
+                yield Finding(
+                    self.name, message, "serve all the cards from one instance, or give the model another name"
+                )
 
     def address_obstacles(self, facts: Facts, wanted: PoolSettings) -> Iterator[Finding]:
         address = wanted["address"]
@@ -122,6 +131,12 @@ class Pool(Step[Facts]):
             if wanted["address"]:
                 commands.append(f"sudo ufw allow to {floating.GROUP}")
             yield warning(self.name, "ufw is on, and may keep the other members out", " && ".join(commands))
+
+
+def is_for_peers(written: str) -> bool:
+    address = ipaddress.ip_address(written)
+    is_special = address.is_loopback or address.is_link_local or address.is_unspecified or address.is_multicast
+    return not (is_special or "%" in written)
 
 
 def box_of(host: Host) -> membership.Box:

@@ -122,7 +122,8 @@ def require_unused(address: str, ports: Collection[int]) -> None:
     holders = [entry[3] for entry in entries if entry[0] == address and entry[2] != "0x0"]
     if holders and not is_pools(address, ports):
         message = f"gateway.address {address} belongs to a machine outside the pool ({holders[0]})"
-        raise Failure(message, "choose an address that nothing has, and that DHCP does not give out", code=NEEDS_PERSON)
+        fix = "choose one that nothing has; or, if that is a member, let its firewall take gateway.peer_port"
+        raise Failure(message, fix, code=NEEDS_PERSON)
 
 
 def install(network: NetworkOptions) -> None:
