@@ -212,7 +212,7 @@ def test_boxes_join_and_leave_one_at_a_time(boot, lab):
     other = {"serve": {"extra_args": "--model-id other"}}
     rack.write_inventory(rack.boxes, h2=other)
     assert "takes the pool's authority" in rack.inv("provision", host="h2", code=2).err
-    rack.inv("provision", "--yes", host="h2")
+    assert "two chat models" in rack.inv("provision", "--yes", host="h2").err
     assert rack.authority("h2") == rack.authority("h1") == ca
     assert sorted(model.id for model in alice.openai.models.list()) == ["other", "qwen3.8-27b"]
     settle(rack, rack.boxes)

@@ -58,7 +58,8 @@ class Run:
             self.wait_for(*self.unfinished)
             self.reboot_if_needed()
             if self.pools and not self.options.dry_run:
-                self.pools.review(self.target, self.options.force)
+                has_changed = any(outcome.status == "changed" for outcome in self.outcomes.values())
+                self.pools.review(self.target, self.options.force, has_changed)
         except Failure as failure:
             self.report(self.current, "failed", failure.message)
             for name in self.jobs.watched.keys() - {self.current}:

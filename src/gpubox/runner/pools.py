@@ -101,7 +101,7 @@ class Pools:
             fix = "provision the one that is to move with --set gateway.pool=none, and then both together"
             raise Failure(message, fix, code=NEEDS_PERSON)
 
-    def review(self, target: Target, force: bool) -> None:
+    def review(self, target: Target, force: bool, has_changed: bool) -> None:
         """Compare the pool with the settings, once the host's steps are done."""
         facts: Facts = target.facts[POOL_STEP]
         pool = facts["state"]["pool"]
@@ -110,6 +110,10 @@ class Pools:
         self.require_one_pool(target, facts["record"])
         for warning in self.hosts_that_need_a_run(facts["record"], pool):
             target.warn(warning)
+        if has_changed and is_second_model(target, facts["record"], pool):
+            target.warn(
+                f"the pool now has two {target.service.engine.task()} models, so each request must name its model"
+            )
         if gone := self.gone_for_good(target, facts, force):
             target.session.as_root(call(membership.forget, list(gone)))
             names = ", ".join(member["name"] for member in gone.values())
@@ -140,6 +144,18 @@ class Pools:
             if member["name"] in live_names or (knows_all and not is_listed):
                 gone[address] = member
         return gone
+
+
+def is_second_model(target: Target, known: record.Record, pool: PoolSettings) -> bool:
+    """Whether this box alone has the second of the pool's models for a task. Until then, clients could send any name."""
+    task = target.service.engine.task()
+    rivals = [
+        copies
+        for copies in record.copies_by_model(known).values()
+        if any(task in each["tasks"] for each in copies.values())
+    ]
+    is_only_here = any(list(copies) == [pool["peer_address"]] for copies in rivals)
+    return len(rivals) == 2 and is_only_here
 
 
 def is_box(entry: Entry[Recipe], member: Member) -> bool:
