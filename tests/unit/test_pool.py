@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from gpubox.onhost.gateway import certificates, usage
 from gpubox.onhost.pool import balancer_config, key_merge, keys, record
+from gpubox.operations.uninstall import loses_authority
 from tests.unit.test_gateway import gateway
 
 HASHES = st.sampled_from([digit * 64 for digit in "012345"])
@@ -95,3 +96,12 @@ def test_bad_settings(written, said):
 )
 def test_lines_of_the_log(line, read):
     assert [request[3:] for request in usage.requests_in([line])] == read
+
+
+@pytest.mark.parametrize(
+    "pool, tls, warned", [(None, ["auto"], ["other"]), (None, [], []), ({"name": "lab"}, ["auto"], [])]
+)
+def test_uninstalling_asks_only_if_another_instance_would_lose_the_pools_authority(pool, tls, warned):
+    frontends = {"own": {"pool": {"name": "lab"}, "tls": ["auto"]}, "other": {"pool": pool, "tls": tls}}
+    now = {"pool": {"name": "lab"}, "backends": {name: {"frontend": each} for name, each in frontends.items()}}
+    assert loses_authority(now, "own") == warned

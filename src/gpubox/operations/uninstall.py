@@ -2,6 +2,7 @@
 
 import time
 
+from gpubox.onhost.gateway.state import AUTO, State
 from gpubox.onhost.releases import control
 from gpubox.onhost.runtime import jobs
 from gpubox.onhost.server.instances import holds_any
@@ -29,9 +30,20 @@ def show_selection(target: Target) -> list[str]:
     return found["to_remove"]
 
 
+def loses_authority(now: State, instance: str) -> list[str]:
+    """Name the instances that use the pool's authority, if the box leaves its pool with this one."""
+    others = {name: backend["frontend"] for name, backend in now["backends"].items() if name != instance}
+    if not now["pool"] or any(frontend["pool"] for frontend in others.values()):
+        return []
+    return [name for name, frontend in others.items() if frontend["tls"] == AUTO]
+
+
 def uninstall(target: Target, purging: bool, confirm: Confirm) -> None:
     began = time.monotonic()
-    probe_own_service(target)
+    facts = probe_own_service(target)
+    if names := loses_authority(facts["gateway"]["state"], target.host.instance):
+        target.warn(f"the box leaves its pool, so the clients of {', '.join(names)} then need: {{inv}} keys --ca")
+        require_consent(confirm, f"Go on with {target.entry.name}?", "nothing was removed")
     agreed = show_selection(target) if purging else []
     if agreed:
         require_consent(confirm, f"Remove them from {target.entry.name}?", "nothing was removed")
