@@ -14,7 +14,7 @@ import pytest
 
 from tests.e2e import snapshots
 from tests.e2e.box import GREETING, rack
-from tests.e2e.team import HELLO, HOLD, LOG, Person, figures, join, worker
+from tests.e2e.team import HELLO, HOLD, LOG, Person, figures, join, listening, worker
 from tests.lab import images
 from tests.lab.system import CHECKOUT, until
 
@@ -131,6 +131,9 @@ def check_prometheus(box, watcher, folder):
         assert [card["value"][1] for card in ask("gpubox_gpu_power_watts")] == ["118.04"] * 2
         box.inv("stop")
         until(lambda: ask("gpubox_engine_up == 0"))
+    box.guest.reboot()
+    until(lambda: listening(box, 8080))
+    assert figures(watcher).get('gpubox_requests_total{person="prometheus",status="200"}', 0) <= 1
 
 
 def test_an_addition_that_a_host_missed_is_finished_with_the_same_key(box, boot, lab):

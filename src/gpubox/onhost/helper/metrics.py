@@ -5,13 +5,14 @@ from __future__ import annotations
 import collections
 import contextlib
 import json
+import time
 from typing import Iterator, NamedTuple
 
 from ..gateway import haproxy, state, usage
 from ..monitor import watchdog_state
 from ..pool import balancer, overview, record
 from ..runtime import files
-from ..system import gpu_metrics, gpus
+from ..system import gpu_metrics, gpus, processes
 
 COUNTS = f"{files.VOLATILE}/gateway-counts.json"
 MIB = 1 << 20
@@ -80,12 +81,13 @@ def new_lines(offset: int) -> tuple[list[str], int]:
 
 
 def of_people() -> Iterator[Sample]:
-    """Add the log's new lines to the counts, which last until the box reboots."""
+    """Add the log's new lines to the counts, which begin at 0 with each boot."""
     with state.lock("counts"):
         stored = files.load(COUNTS)
         counts = collections.Counter(stored.get("counts", {}))
         lines, offset = new_lines(stored.get("offset", 0))
-        for request in usage.requests_in(lines):
+        boot = time.strftime(usage.TIME, time.gmtime(processes.started(1)))
+        for request in usage.requests_in(line for line in lines if line.lstrip("\0") >= boot):
             person = "" if request.person == "-" else request.person
             counts[f"requests_total {labels(person=person, status=request.status)}"] += 1
             counts[f"tokens_total {labels(person=person, kind='prompt')}"] += request.prompt_tokens
