@@ -147,7 +147,7 @@ class Pools:
 
 
 def is_second_model(target: Target, known: record.Record, pool: PoolSettings) -> bool:
-    """Whether this box alone has the second of the pool's models for a task. Until then, clients could send any name."""
+    """Whether this box alone has the pool's second model for a task. With one, clients could send any name."""
     task = target.service.engine.task()
     rivals = [
         copies

@@ -43,7 +43,7 @@ def add_first(key_hash: str) -> None:
 
 
 def revoke(name: str, login: str) -> tuple[bool, list[str]]:
-    """Also say whether a key still worked. The others may have a key of that name which this box has yet to learn of."""
+    """Also say whether a key still worked. The others may have one of that name which this box has yet to learn of."""
     worked = name in api_keys.load()["keys"] and api_keys.revoke(name, login)
     warnings = told_others()
     if api_keys.revoke(name, login):

@@ -1,11 +1,13 @@
 """Keeping the members alike. A member exchanges all that it knows with each other one whose digest differs.
 
-That is done after each change, and by a timer, so a member that was down catches up by itself.
+That is done after each change. A timer does it with only a few, so that a member which was down catches up, and so
+that a change on its way round does not make every member call every other.
 """
 
 from __future__ import annotations
 
 import contextlib
+import random
 from typing import TypedDict
 
 from ..gateway import api_keys, changes, haproxy, pool_config, state, tables
@@ -19,6 +21,7 @@ from .record import Member, Record
 
 EXCHANGE = "/exchange"
 REFUSALS = f"{files.VOLATILE}/pool-refusals.json"
+FEW = 2  # the members with which the timer exchanges
 MOST_PASSES = 3  # one learns, the next passes that on, and the third is for members that the first did not know
 
 
@@ -74,8 +77,9 @@ def apply() -> None:
 
 def answer(theirs: Knowledge) -> Knowledge:
     """Take this box's part in an exchange that another member has begun."""
-    learn(theirs)
-    apply()
+    with record.lock():
+        learn(theirs)
+        apply()
     return knowledge()
 
 
@@ -86,27 +90,40 @@ def others(known: Record) -> dict[str, Member]:
     }
 
 
-def exchange_with(members: dict[str, Member], ours: Knowledge) -> tuple[dict[str, str], dict[str, str]]:
+def a_few(digests: dict[str, str]) -> list[str]:
+    """Choose members at random, each with another digest."""
+    by_digest = {digest: address for address, digest in random.sample(list(digests.items()), len(digests))}
+    return list(by_digest.values())[:FEW]
+
+
+def exchange_with(members: dict[str, Member], ours: Knowledge, with_all: bool) -> tuple[dict[str, str], dict[str, str]]:
     """Return the errors of the members that gave no answer, and of those that answered and then failed."""
     own_digest = files.digest(ours)
     digests, silent = link.ask_each(members, link.digest_at)
-    differing = {address: members[address] for address, digest in digests.items() if digest != own_digest}
-    replies, refusals = link.ask_each(differing, lambda address, port: link.call(address, port, EXCHANGE, ours))
+    differing = {address: digest for address, digest in digests.items() if digest != own_digest}
+    chosen = {address: members[address] for address in (differing if with_all else a_few(differing))}
+    replies, refusals = link.ask_each(chosen, lambda address, port: link.call(address, port, EXCHANGE, ours))
     for theirs in {files.digest(reply): reply for reply in replies.values()}.values():
         learn(theirs)
     return silent, refusals
 
 
-def run() -> dict[str, str]:
-    """Exchange with all members. Return why any of them has been left out, by its address."""
+def has_news() -> bool:
+    """Whether this box has changed something, such as the inventory's keys, since it last published its digest."""
+    with record.lock():
+        return haproxy.table(POOL_MAP).get("digest") != files.digest(knowledge())
+
+
+def run(with_all: bool = True) -> dict[str, str]:
+    """Exchange with the members. Return why any of them has been left out, by its address."""
     if not state.pooled(state.load()):
         return {}
     errors: dict[str, str] = {}
     refused: dict[str, str] = {}
-    for _ in range(MOST_PASSES):
+    for _ in range(MOST_PASSES if with_all else 1):
         ours = refreshed()
         members = {address: member for address, member in others(record.load()).items() if address not in errors}
-        silent, refusals = exchange_with(members, ours)
+        silent, refusals = exchange_with(members, ours, with_all)
         errors.update({**silent, **refusals})
         refused.update(refusals)
         if knowledge() == ours:
