@@ -190,7 +190,7 @@ def test_boxes_join_and_leave_one_at_a_time(boot, lab):
 
     assert (
         "cannot reach this box at"
-        in rack.inv("provision", host="h0", settings={"gateway.peer_address": "::"}, code=3).err
+        in rack.inv("provision", host="h0", settings={"gateway.peer_address": "0.0.0.0"}, code=3).err
     )
     shared = {"gateway.peer_address": h0.guest.address}
     assert "not for the group" in rack.inv("provision", host="rack", settings=shared, code=2).err
