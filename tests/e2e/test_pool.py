@@ -287,12 +287,8 @@ def test_the_real_llama_cpp_serves_the_real_client_through_a_change_and_a_power_
     with streaming(heavy, 12, 8, model=model, extra_body={"ignore_eos": True}):
         answer = light.openai.chat.completions.create(**asked)
         assert "Paris" in answer.choices[0].message.content
-        rack.common["serve"] = {"max_context": 1024}
-        rack.write_inventory(rack.boxes)
-        assert all(
-            host["steps"][-3]["status"] == "changed"
-            for host in rack.inv("provision", "--batch", "1", host="rack").json["hosts"]
-        )
+        rack.inv("provision", "--batch", "1", host="rack", settings={"serve.max_context": 1024})
+    assert all("1024" in box.run("cat /etc/systemd/system/llama-cpp.service") for box in rack.boxes.values())
 
     (lost,) = rack.holders()
     stream = list(light.openai.chat.completions.create(**asked, stream=True))

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from gpubox.onhost.gateway import certificates, usage
 from gpubox.onhost.pool import balancer_config, key_merge, keys, record
 from gpubox.operations.uninstall import loses_authority
+from tests.cli import gpubox
 from tests.unit.test_gateway import gateway
 
 HASHES = st.sampled_from([digit * 64 for digit in "012345"])
@@ -69,9 +70,7 @@ def test_a_large_pool_checks_each_copy_less_often(copies, seconds):
 @pytest.mark.parametrize(
     ("written", "said"),
     [
-        (["pool=lab"], "needs gateway.port"),
         (["port=8443", "pool=My Lab"], "a name of up to 64"),
-        (["port=8443", "address=10.0.0.9"], "needs gateway.pool"),
         (["port=8443", "pool=lab", "address=10.0.0.9:8443"], "not an IPv4 address"),
         (["port=8443", "pool=lab", "address=llm.lan"], "not an IPv4 address"),
         (["port=8443", "pool=lab", "peer_address=gpu1"], "not an address"),
@@ -80,6 +79,14 @@ def test_a_large_pool_checks_each_copy_less_often(copies, seconds):
 )
 def test_bad_settings(written, said):
     assert said in gateway(*written, code=2).err
+
+
+@pytest.mark.parametrize("written, said", [("pool: lab", "needs gateway.port"), ("address: 10.0.0.9", "gateway.pool")])
+def test_a_setting_that_needs_another_is_refused_before_any_connection(tmp_path, written, said):
+    (tmp_path / "hosts.yml").write_text(
+        f"hosts: {{box: {{ssh: {{address: 127.0.0.1, port: 1}}, gateway: {{{written}}}}}}}"
+    )
+    assert said in gpubox("provision", "--host", "box", "--inventory", tmp_path / "hosts.yml", code=2).err
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ def needs_key(host: Host, serve: Serve, auth: Auth) -> bool:
 
 
 def wanted_pool(gateway: GatewaySettings) -> PoolSettings | None:
-    if not gateway.pool_name:
+    if not (gateway.pool_name and isinstance(gateway.port, int)):
         return None
     return {
         "name": gateway.pool_name,

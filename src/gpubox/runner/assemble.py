@@ -32,7 +32,7 @@ def steps_of(entry: Entry[Recipe], host: Host) -> list[Step[Any]]:
             steps = with_archives(steps, service_of(steps), archives)
         if gateway_rules.key_setting(host, service_of(steps).settings) is not False:
             steps = with_gateway(steps, service_of(steps))
-        if host.gateway.pool:
+        if host.gateway.pool or host.gateway.address:
             steps = with_pool(steps, service_of(steps))
         check_order(steps)
     return steps

@@ -152,10 +152,6 @@ class GatewaySettings(Section, frozen=True):
             raise Invalid("gateway.address", f"{self.address} is not an IPv4 address; give it with no port")
         if self.peer_address and not is_address(self.peer_address):
             raise Invalid("gateway.peer_address", f"{self.peer_address} is not an address; give it with no port")
-        if self.address and not self.pool:
-            raise Invalid("gateway.address", "it floats among the members of a pool, so it needs gateway.pool")
-        if self.pool_name and not isinstance(self.port, int):
-            raise Invalid("gateway.pool", "a pool needs gateway.port, such as 8443")
         if self.pool_name and self.port == self.peer_port:
             raise Invalid("gateway.peer_port", "it must differ from gateway.port")
 

@@ -31,6 +31,15 @@ class Pool(Step[Facts]):
         self.needs = [self.service]
         self.frontend = self.service.frontend
 
+    @property
+    def missing_setting(self) -> str:
+        gateway = self.service.engine.host.gateway
+        if not gateway.pool:
+            return "gateway.address floats among the members of a pool, so it needs gateway.pool"
+        if gateway.pool_name and not self.frontend["pool"]:
+            return "a pool needs gateway.port, such as 8443; to leave the pool, set gateway.pool to none"
+        return ""
+
     def probe(self, host: Host) -> Call[Facts]:
         return call(membership.inspect, self.frontend["pool"])
 
