@@ -1,14 +1,18 @@
 """The other four systems. Their drivers are stand-ins, and nvcc is the real 12.8."""
 
 import re
+from pathlib import Path
 
 import pytest
 import yaml
 
 from tests.e2e.box import GREETING, cut_off, inside_the_lab
+from tests.e2e.pools import Rack
+from tests.e2e.team import HELLO
+from tests.e2e.test_archives import packed, using
 from tests.e2e.test_cards import GGUF
 from tests.e2e.test_preflight import NO_DRIVER
-from tests.lab import images, systems
+from tests.lab import images, llama, systems
 from tests.lab.lab import sha256
 from tests.lab.system import CHECKOUT, sh
 
@@ -54,7 +58,9 @@ def as_the_run_file_does(box):
 
 
 @pytest.mark.parametrize("system, driver", [("ubuntu 22.04", "580"), ("debian 12", "535")])
-def test_an_older_system_refuses_ninfer_and_gets_the_toolkit_of_its_folder(driverless, world, system, driver):
+def test_an_older_system_refuses_ninfer_gets_the_toolkit_of_its_folder_and_serves_llama_cpp(
+    driverless, world, system, driver
+):
     box = driverless(system)
     restore_header(box)
     assert "must be 60 or newer [os]" in box.inv("provision", code=3).err and world.requests == []
@@ -67,6 +73,25 @@ def test_an_older_system_refuses_ninfer_and_gets_the_toolkit_of_its_folder(drive
     assert box.run("nvidia-smi -L").count(f", {driver}.") == 2
     assert "580" not in box.run("dpkg-query -W libcuda1 || true")
     assert box.inv("provision", *TO_THE_TOOLKIT).busy == []
+    check_llama_cpp(box)
+
+
+def check_llama_cpp(box):
+    """Serve with conda-forge's build, since the lab's own is for a newer glibc. It is a pool of one box."""
+    program = llama.older() / "bin/llama-server"
+    libraries = dict(re.findall(rf"(\S+) => ({llama.older()}\S+)", sh("ldd", program)))
+    files = {name: Path(path).resolve() for name, path in {program.name: program, **libraries}.items()}
+    box.world.add_llama()
+    rack = Rack([box], llama=True)
+    rack.offer_keepalived("bookworm")
+    box.settings = using(packed(box.world, files))["settings"] | {
+        "serve.extra_args": "--ubatch-size 16"
+    }  # with no BLAS
+    server = rack.inv("provision", host="h0").host["server"]
+    alice = rack.person(server["key"], rack.authority())
+    assert "Paris" in alice.ask(messages=[{"role": "user", "content": "Name the capital of France in one word."}])
+    assert alice.send(json={"messages": HELLO, "max_tokens": 2}).headers["X-Served-By"] == box.guest.address
+    assert rack.inv("keys", host="h0").host["keys"][0]["answer_tokens"] > 2
 
 
 def test_ubuntu_26_04_refuses_volta_until_it_has_cuda_12_8_whose_headers_stay_as_they_are(driverless, world):
@@ -81,7 +106,7 @@ def test_ubuntu_26_04_refuses_volta_until_it_has_cuda_12_8_whose_headers_stay_as
     assert box.sha256(HEADER) == header
 
 
-def test_debian_13_says_what_it_will_do_and_then_installs_its_own_driver_and_toolkit(driverless, world):
+def test_debian_13_says_what_it_will_do_installs_its_own_driver_and_toolkit_and_runs_the_runbook(driverless, world):
     box = cut_off(driverless("debian 13"))
     sources = box.run("cat /etc/apt/sources.list")
     box.run(f"mount -t tmpfs tmpfs /sys/kernel; mkdir /sys/kernel/security; echo 'none [integrity]' > {LOCKDOWN}")
@@ -96,3 +121,5 @@ def test_debian_13_says_what_it_will_do_and_then_installs_its_own_driver_and_too
     assert box.run("cat /etc/apt/sources.list /etc/apt/*.bak") == f"{sources} contrib non-free\n{sources}"
     assert box.run("dpkg-query -W linux-headers-amd64 nvidia-cuda-toolkit")
     assert box.inv("provision", *TO_THE_TOOLKIT).busy == []
+    box.inv("provision", "--via", "controller-only", program=inside_the_lab(box))
+    assert box.chat() == GREETING and box.inv("provision").busy == []
