@@ -66,6 +66,9 @@ def config_text(address: str) -> str:
 global_defs {{
     vrrp_version 3
     vrrp_mcast_group4 {GROUP}
+    # Two boxes may take the address in the same instant. The one that keeps it must then tell the clients again.
+    vrrp_higher_prio_send_advert true
+    vrrp_garp_master_delay 1
     script_user root
     enable_script_security
 }}
