@@ -124,7 +124,11 @@ def hop(rack, pooled, alone):
 def light_user(work, heavy, light):
     """It has waited for more than one answer if any began and ended during its wait."""
     with load(heavy, 20) as answers:
-        waits = [light.ask(2) for _ in range(10)]
+        waits = []
+        for _ in range(10):
+            connection = light.connect()
+            time.sleep(0.1)  # or it would come in the very instant in which its last answer has freed the slot
+            waits.append(light.ask(2, connection))
     passed = sum(wait.began < other.first_token < other.ended < wait.first_token for wait in waits for other in answers)
     longest = max(wait.first_token - wait.began for wait in waits)
     length = statistics.median(answer.ended - answer.first_token for answer in answers)
