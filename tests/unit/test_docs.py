@@ -121,7 +121,8 @@ def test_commands_use_real_tasks_flags_and_settings(path):
         assert {word for word in shlex.split(rest) if word.startswith("--")} <= flags_of(task), task
     sections = "|".join({key.partition(".")[0] for key in KEYS if "." in key})
     named = set(re.findall(rf"(?:`|--set )((?:{sections})\.[a-z_0-9]+)(?=[`=:])", read(path)))
-    assert {key for key in named if not key.endswith((".json", ".py", ".log", ".service"))} <= KEYS
+    known = KEYS | {key.rpartition(".")[0] for key in KEYS}  # a section may hold another
+    assert {key for key in named if not key.endswith((".json", ".py", ".log", ".service"))} <= known
 
 
 @pytest.mark.parametrize("path", MANUAL, ids=lambda path: path.name)
