@@ -23,6 +23,7 @@ from gpubox.steps.pool import POOL_STEP, box_of
 TAKES_AUTHORITY = (
     "the box takes the pool's authority, and its clients then fail until they are given it: {inv} keys --ca"
 )
+FOUND_ANYWAY = "Found a new pool? That is right only if they are in none."
 
 
 class Pools:
@@ -81,23 +82,17 @@ class Pools:
         counts = [0 if isinstance(answer, Failure) else answer for answer in answers]
         if any(counts):
             return others[counts.index(max(counts))]
-        if unknown := [
-            entry.name for entry, answer in zip(others, answers, strict=True) if isinstance(answer, Failure)
-        ]:
-            target.warn(
-                f"no host that answers is in the pool {wanted['name']}, but these cannot be asked: {', '.join(unknown)}"
-            )
-            require_consent(
-                confirm, "Found a new pool, which is right only if they are in none?", "nothing was changed"
-            )
+        unasked = [entry.name for entry, answer in zip(others, answers, strict=True) if isinstance(answer, Failure)]
+        if unasked:
+            names = ", ".join(unasked)
+            target.warn(f"no host that answers is in the pool {wanted['name']}, but these cannot be asked: {names}")
+            require_consent(confirm, FOUND_ANYWAY, "nothing was changed")
         return None
 
     def require_one_pool(self, target: Target, known: record.Record) -> None:
         identity, first = self.first_seen.setdefault(known["name"], (known["identity"], target.entry.name))
         if identity != known["identity"]:
-            message = (
-                f"{first} and {target.entry.name} are in two pools named {known['name']}, which were founded apart"
-            )
+            message = f"{first} and {target.entry.name} are in two pools named {known['name']}, founded apart"
             fix = "provision the one that is to move with --set gateway.pool=none, and then both together"
             raise Failure(message, fix, code=NEEDS_PERSON)
 
@@ -111,9 +106,8 @@ class Pools:
         for warning in self.hosts_that_need_a_run(facts["record"], pool):
             target.warn(warning)
         if has_changed and is_second_model(target, facts["record"], pool):
-            target.warn(
-                f"the pool now has two {target.service.engine.task()} models, so each request must name its model"
-            )
+            task = target.service.engine.task()
+            target.warn(f"the pool now has two {task} models, so each request must name its model")
         if gone := self.gone_for_good(target, facts, force):
             target.session.as_root(call(membership.forget, list(gone)))
             names = ", ".join(member["name"] for member in gone.values())
@@ -149,11 +143,10 @@ class Pools:
 def is_second_model(target: Target, known: record.Record, pool: PoolSettings) -> bool:
     """Whether this box alone has the pool's second model for a task. With one, clients could send any name."""
     task = target.service.engine.task()
-    rivals = [
-        copies
-        for copies in record.copies_by_model(known).values()
-        if any(task in each["tasks"] for each in copies.values())
-    ]
+    rivals = []
+    for copies in record.copies_by_model(known).values():
+        if any(task in copy["tasks"] for copy in copies.values()):
+            rivals.append(copies)
     is_only_here = any(list(copies) == [pool["peer_address"]] for copies in rivals)
     return len(rivals) == 2 and is_only_here
 

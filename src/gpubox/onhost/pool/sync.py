@@ -85,9 +85,9 @@ def answer(theirs: Knowledge) -> Knowledge:
 
 def others(known: Record) -> dict[str, Member]:
     pool = state.load()["pool"]
-    return {
-        address: member for address, member in record.present(known).items() if pool and address != pool["peer_address"]
-    }
+    if not pool:
+        return {}
+    return {address: member for address, member in record.present(known).items() if address != pool["peer_address"]}
 
 
 def a_few(digests: dict[str, str]) -> list[str]:
