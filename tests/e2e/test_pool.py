@@ -125,9 +125,11 @@ def waiting(person):
 def check_rolling_change(rack, alice):
     workers = [worker(box) for box in rack.boxes.values()]
     with streaming(alice, 12, 20) as turn:
+        started = rack.boxes["h1"].show("InvocationID")
         with rack.boxes["h1"].holding("load"):
             restart = rack.admin.start("restart", host="h1")
-            until(lambda: states(rack)["h1"] == "changing" and not in_progress(rack.boxes["h1"]))
+            until(lambda: rack.boxes["h1"].show("InvocationID") not in ("", started))
+            assert states(rack)["h1"] == "changing"
             turn()
             turn()  # so nobody's request is held there
         restart.wait()
