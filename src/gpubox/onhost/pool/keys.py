@@ -34,28 +34,21 @@ def require_majority(errors: dict[str, str]) -> None:
 def add(hashes: dict[str, str], login: str) -> list[str]:
     require_majority(sync.run())
     api_keys.add(hashes, login)
-    return told_others()
+    return sync.tell_others()
 
 
 def add_first(key_hash: str) -> None:
     api_keys.add_first(key_hash)
-    told_others()
+    sync.tell_others()
 
 
 def revoke(name: str, login: str) -> tuple[bool, list[str]]:
     """Also say whether a key still worked. The others may have one of that name which this box has yet to learn of."""
     worked = name in api_keys.load()["keys"] and api_keys.revoke(name, login)
-    warnings = told_others()
+    warnings = sync.tell_others()
     if api_keys.revoke(name, login):
-        return True, told_others()
+        return True, sync.tell_others()
     return worked, warnings
-
-
-def told_others() -> list[str]:
-    try:
-        return sync.warnings_for(sync.run())
-    except (Failure, OSError) as error:
-        return [f"the pool could not be brought up to date ({error}); see: {{inv}} status --check"]
 
 
 def add_to(total: usage.Use, use: usage.Use) -> None:

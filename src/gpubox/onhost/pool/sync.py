@@ -156,11 +156,15 @@ def warnings_for(errors: dict[str, str]) -> list[str]:
     ]
 
 
-def after_change() -> None:
-    """Tell the other members of a change. This raises nothing, since the timer tries again."""
+def tell_others() -> list[str]:
+    """Tell the other members of a change, and return the warnings. This raises nothing, since the timer tries again."""
     try:
-        notes = warnings_for(run())
+        return warnings_for(run())
     except (Failure, OSError) as error:
-        notes = [f"the pool could not be brought up to date ({error}); to mend it: {{inv}} provision"]
-    for note in notes:
-        meter.note(note)
+        return [f"the pool could not be brought up to date ({error}); to mend it: {{inv}} provision"]
+
+
+def after_change() -> None:
+    """Tell the other members, and show the warnings as the job's notes."""
+    for warning in tell_others():
+        meter.note(warning)
