@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import http.client
 import json
 import ssl
@@ -27,13 +28,18 @@ def new_identity() -> str:
     return certificates.create("gpubox pool", IDENTITY_DAYS, [*extensions, "extendedKeyUsage=serverAuth,clientAuth"])
 
 
+@functools.lru_cache(maxsize=None)
+def tls_context() -> ssl.SSLContext:
+    context = ssl.create_default_context(cafile=POOL_IDENTITY)
+    context.check_hostname = False  # all members have the one certificate
+    context.load_cert_chain(POOL_IDENTITY)
+    return context
+
+
 def request(address: str, port: int, path: str, body: str | None) -> str:
     """POST the body, or GET if there is none, and return the reply."""
     try:
-        context = ssl.create_default_context(cafile=POOL_IDENTITY)
-        context.check_hostname = False  # all members have the one certificate
-        context.load_cert_chain(POOL_IDENTITY)
-        connection = http.client.HTTPSConnection(address, port, timeout=CONNECT_SECONDS, context=context)
+        connection = http.client.HTTPSConnection(address, port, timeout=CONNECT_SECONDS, context=tls_context())
         with contextlib.closing(connection):
             connection.connect()
             connection.sock.settimeout(ANSWER_SECONDS if body else CONNECT_SECONDS)

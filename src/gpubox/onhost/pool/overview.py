@@ -69,9 +69,10 @@ def problems(instance: str) -> dict[str, str]:
     if not (pool and instance in state.pooled(now)):
         return {}
     found = {}
-    others = sync.others(record.load())
+    known = record.load()
+    others = sync.others(known)
     statistics = balancer.statistics()
-    for address, member in record.set_otherwise(record.load(), pool["peer_address"]).items():
+    for address, member in record.set_otherwise(known, pool["peer_address"]).items():
         found[f"{MEMBER} {address}"] = f"{member['name']} has another gateway.address, port or TLS than this box"
     for address, error in files.load(sync.REFUSALS).get("members", {}).items():
         if address in others:
