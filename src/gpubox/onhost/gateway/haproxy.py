@@ -66,9 +66,9 @@ def statistics(text: str) -> list[dict[str, str]]:
     return list(csv.DictReader(text.lstrip("# ").splitlines(), restval=""))
 
 
-def workers(unit: str = UNIT) -> list[str]:
+def workers() -> list[str]:
     """Return the workers' pids. After a reload the old one goes on until its requests have ended."""
-    return re.findall(r"(?m)^(\d+) +worker", ask_master("show proc", unit))
+    return re.findall(r"(?m)^(\d+) +worker", ask_master("show proc"))
 
 
 def table_text(entries: dict[str, str]) -> str:
