@@ -5,6 +5,7 @@ A request is a JSON line of calls, and an empty line is a ping. This file is run
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import hashlib
 import importlib
@@ -84,11 +85,16 @@ def is_intact(path: str) -> bool:
     return bool(archive) and checksum == checksum_line(archive)
 
 
+def function_named(name: str) -> Any:
+    """Import "folder.module:function" of this package."""
+    module, function = name.split(":")
+    return getattr(importlib.import_module(f"onhost.{module}"), function)
+
+
 def perform(name: str, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-    """Call "folder.module:function" of this package, and return its value or its failure."""
+    """Call the function of this name, and return its value or its failure."""
     try:
-        module, function = name.split(":")
-        value = getattr(importlib.import_module(f"onhost.{module}"), function)(*args, **kwargs)
+        value = function_named(name)(*args, **kwargs)
         json.dumps(value)  # an unserializable value must fail here, where the error is reported to the caller
         return {"value": value}
     except Exception as error:
@@ -96,7 +102,10 @@ def perform(name: str, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any
 
 
 def perform_together(calls: list[Any]) -> list[Any]:
-    """Make the calls side by side, each in a thread."""
+    """Make the calls side by side, each in a thread.
+
+    Their modules are imported one after another, so that the first calls' programs run during the later imports.
+    """
     answers: list[Any] = [None] * len(calls)
 
     def answer(index: int) -> None:
@@ -104,7 +113,9 @@ def perform_together(calls: list[Any]) -> list[Any]:
 
     threads = [threading.Thread(target=answer, args=[index], daemon=True) for index in range(len(calls))]
     with importlib.import_module("onhost.runtime.probe_cache").enabled(len(calls) > 1):
-        for thread in threads:
+        for thread, (name, _, _) in zip(threads, calls):
+            with contextlib.suppress(Exception):  # the call itself reports it
+                function_named(name)
             thread.start()
         for thread in threads:
             thread.join()
