@@ -94,9 +94,7 @@ def run_steps(
     add: bool = False,
 ) -> None:
     """Take a box from a bare OS to a server that has answered a request. Safe to run again at any time."""
-    from gpubox.runner.first_key import FirstKey
     from gpubox.runner.options import Options
-    from gpubox.runner.pools import Pools
 
     options = Options(
         only=split([only]),
@@ -110,14 +108,21 @@ def run_steps(
     )
     request.adds = add
     entries = request.entries(Scope.ONE_OR_NEW, lambda entry: check_steps(request, entry, options, save), save)
-    way = via_of(via, offline, force, len(entries))
+    run_on_hosts(request, entries, options, via_of(via, offline, force, len(entries)), batch, save)
+
+
+def run_on_hosts(
+    request: Request, entries: list[Entry[Recipe]], options: Options, way: Via, batch: str, save: bool
+) -> None:
+    from gpubox.runner import apply, summary
+    from gpubox.runner.first_key import FirstKey
+    from gpubox.runner.pools import Pools
+
     request.via = way
     first_key = None if options.dry_run else FirstKey()
     pools = Pools(entries, lambda: request.read_inventory(may_create=True))
 
     def work(target: Target) -> None:
-        from gpubox.runner import apply, summary
-
         summary.show_remembered(target)
         apply.Run(target, options, way, pools).run()
         summary.show(target, len(entries) > 1, first_key, None if options.dry_run else saver)

@@ -169,6 +169,8 @@ class Request(Flags):
             entry.warnings.append(warning)
         for entry in entries:
             self.take(entry)
+        if scope is not Scope.OFFLINE:
+            ssh_config.resolve_ahead(entries[0].settings.ssh)  # while Fabric is imported
         self.may_start_jobs = scope in (Scope.ONE_OR_NEW, Scope.ONE)
         self.unlisted = {entry.name for entry in entries if entry.is_provisional}
         self.resolve = functools.partial(self.resolved, wish, check)
@@ -272,7 +274,6 @@ class Request(Flags):
         forks = number("forks", self.forks, 10)
         size = number("batch", batch, 0)
         entries = self.entries(which) if isinstance(which, Scope) else which
-        ssh_config.resolve_ahead(entries[0].settings.ssh)  # while Fabric is imported
         from gpubox.runner.fleet import Fleet
 
         self.fleet = Fleet(entries, self.resolve, self.secrets, self.console)
