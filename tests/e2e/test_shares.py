@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import socket
 import subprocess
 import urllib.parse
@@ -21,12 +22,13 @@ from tests.lab.system import CHECKOUT, until
 
 def test_turns_limits_and_figures(box, tmp_path):
     ran = box.inv("provision")
-    printed = box.plain("keys", "--add", "heavy, light,prometheus").out.split()
-    assert printed[::2] == ["heavy", "light", "prometheus"]
+    printed = box.plain("keys", "--add", "heavy, light,metrics").out.split()
+    assert printed[::2] == ["heavy", "light", "metrics"]
     heavy, light, watcher = (Person(ran.host["server"]["url"], key) for key in printed[1::2])
     check_turns(box, heavy, light, watcher)
     check_tokens(box, join(box, ran, "counted"))
     check_limits(box, heavy, light, watcher)
+    check_privacy(light)
     check_prometheus(box, watcher, tmp_path)
 
 
@@ -92,6 +94,12 @@ def check_limits(box, heavy, light, watcher):
     assert light.status() == 200
 
 
+def check_privacy(light):
+    pretending = {"Authorization": f"Bearer {light.key}", "X-Gpubox-Person": "metrics"}
+    shown = light.http.get("/metrics", headers=pretending).text
+    assert set(re.findall(r'person="(\w*)"', shown)) == {"light"} and "gpubox_engine_up{" in shown
+
+
 @contextlib.contextmanager
 def prometheus(target, key, folder):
     """Run the real one on loopback, and yield a function that asks it a query."""
@@ -133,7 +141,7 @@ def check_prometheus(box, watcher, folder):
         until(lambda: ask("gpubox_engine_up == 0"))
     box.guest.reboot()
     until(lambda: listening(box, 8080))
-    assert figures(watcher).get('gpubox_requests_total{person="prometheus",status="200"}', 0) <= 1
+    assert figures(watcher).get('gpubox_requests_total{person="metrics",status="200"}', 0) <= 1
 
 
 def test_an_addition_that_a_host_missed_is_finished_with_the_same_key(box, boot, lab):

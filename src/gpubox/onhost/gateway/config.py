@@ -96,6 +96,7 @@ backend {HELPER}
     retries 0
     timeout queue 1m
     timeout server 2m
+    http-request set-header {pool_config.PERSON} %[var(txn.person)]
     server helper {HELPER_SOCKET} maxconn 4
 """
 

@@ -16,6 +16,7 @@ from ..system import gpu_metrics, gpus, processes
 
 COUNTS = f"{files.VOLATILE}/gateway-counts.json"
 MIB = 1 << 20
+SEES_EVERYBODY = "metrics"  # the name of the one key that is shown other people's counts
 HELP = {
     "queue_requests": "Requests that wait for a slot.",
     "engine_up": "1 while the engine takes requests.",
@@ -80,8 +81,8 @@ def new_lines(offset: int) -> tuple[list[str], int]:
     return whole.decode(errors="replace").splitlines(), start + len(whole)
 
 
-def of_people() -> Iterator[Sample]:
-    """Add the log's new lines to the counts, which begin at 0 with each boot."""
+def counts_since_boot() -> dict[str, int]:
+    """Add the log's new lines to the stored counts, and return them by series."""
     with state.lock("counts"):
         stored = files.load(COUNTS)
         counts = collections.Counter(stored.get("counts", {}))
@@ -94,9 +95,14 @@ def of_people() -> Iterator[Sample]:
             counts[f"tokens_total {labels(person=person, kind='answer')}"] += request.answer_tokens
             counts[f"uncounted_answers_total {labels(person=person)}"] += request.is_uncounted
         files.store(COUNTS, {"offset": offset, "counts": counts}, mode=0o600, durable=False)
-    for series, count in counts.items():
+    return counts
+
+
+def of_people(asker: str) -> Iterator[Sample]:
+    for series, count in counts_since_boot().items():
         name, _, own = series.partition(" ")
-        yield Sample(name, own, count)
+        if asker == SEES_EVERYBODY or own.startswith(labels(person=asker)):
+            yield Sample(name, own, count)
 
 
 def of_cards(sdk: str) -> Iterator[Sample]:
@@ -120,8 +126,8 @@ def sdks_in_use() -> set[str]:
     return {watch["cards"]["sdk"] for watch in watches if watch["cards"]["devices"]}
 
 
-def text() -> str:
-    samples = [*of_engines(), *of_pool(), *of_people()]
+def text(asker: str) -> str:
+    samples = [*of_engines(), *of_pool(), *of_people(asker)]
     for sdk in sdks_in_use():
         samples += of_cards(sdk)
     lines = []

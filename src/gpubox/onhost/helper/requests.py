@@ -8,7 +8,7 @@ import socketserver
 from http.server import BaseHTTPRequestHandler
 from typing import Any, Callable
 
-from ..gateway import usage
+from ..gateway import pool_config, usage
 from ..pool import keys, sync
 from ..runtime.errors import Failure
 from . import metrics
@@ -19,7 +19,7 @@ CALLS: dict[str, Callable[[Any], object]] = {sync.EXCHANGE: sync.answer, keys.US
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         """Answer /metrics, which is all that a client's request can be."""
-        self.reply(metrics.text(), "text/plain; version=0.0.4; charset=utf-8")
+        self.reply(metrics.text(self.headers[pool_config.PERSON]), "text/plain; version=0.0.4; charset=utf-8")
 
     def do_POST(self) -> None:
         """Answer another member of the pool."""
