@@ -201,6 +201,8 @@ def test_boxes_join_and_leave_one_at_a_time(boot, lab):
     h1.guest.boot()
     assert "h1 is not in the pool lab yet" in rack.inv("provision", host="h0").err
     ca = rack.authority()
+    declined = rack.inv("provision", host="h1", settings={"gateway.names": "llm.example.com"}, code=2)
+    assert "the pool gets a new authority" in declined.err and h1.run(f"find {STATE} -name 'pool*'") == ""
     (key,) = rack.add_keys("alice")
     alice = rack.person(key, ca, at="h0")
     with streaming(alice, 4, 10) as turn:  # the model's last copy holds them, and a member joins meanwhile

@@ -94,10 +94,8 @@ class Run:
             if has_work:
                 target.check_as_root(step)
             self.require_dependencies(step)
-        if has_work and self.pools:
-            self.pools.admit(target, self.options.confirm)
         if has_work:
-            self.ask_questions()
+            self.admit_and_ask()
         if has_work and self.via is not DIRECT:
             self.verify_existing()
         self.via.prepare(target, list(self.chosen.values()), self.options.dry_run)
@@ -154,6 +152,16 @@ class Run:
             self.current = step.name
             details = [f"{name}: {self.target.plans[name].detail}" for name in unmet]
             raise Failure(f"{step.name} needs {' and '.join(unmet)} first", f"{{inv}} {unmet[0]}", details)
+
+    def admit_and_ask(self) -> None:
+        """Ask the steps' questions. A pool's can be put only once the host has the pool's secrets."""
+        is_invited = self.pools and self.pools.admit(self.target, self.options.confirm)
+        try:
+            self.ask_questions()
+        except Failure:
+            if self.pools and is_invited:
+                self.pools.withdraw(self.target)
+            raise
 
     def ask_questions(self) -> None:
         target = self.target

@@ -43,12 +43,12 @@ class Pools:
         entries = (*self.chosen, *self.not_chosen)
         return [entry for entry in entries if entry.is_provisional or entry.settings.gateway.pool == pool]
 
-    def admit(self, target: Target, confirm: Confirm) -> None:
-        """Give the host its pool's secrets, if it lacks them: from a host that has them, or else new ones."""
+    def admit(self, target: Target, confirm: Confirm) -> bool:
+        """Give the host its pool's secrets, if it lacks them. Return whether they came from another host."""
         facts: Facts = target.facts[POOL_STEP]
         wanted = facts["wanted"]
         if not wanted or facts["has_secrets"]:
-            return
+            return False
         self.require_own_peer_address(target, wanted)
         frontends = [backend["frontend"] for backend in facts["state"]["backends"].values()]
         if not facts["state"]["pool"] and any(frontend["tls"] == AUTO for frontend in frontends):
@@ -66,6 +66,11 @@ class Pools:
                 target.session.as_root(call(invitation.found, wanted["name"], newcomer, names, target.host.user))
                 target.emit(Note(f"founding the pool {wanted['name']}", POOL_STEP))
             self.sponsors[wanted["name"]] = sponsor or target.entry
+        return bool(sponsor)
+
+    def withdraw(self, target: Target) -> None:
+        """Take the pool's secrets off a host that will not join after all."""
+        target.session.as_root(call(membership.leave))
 
     def require_own_peer_address(self, target: Target, wanted: PoolSettings) -> None:
         given = target.host.gateway.peer_address
