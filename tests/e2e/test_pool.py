@@ -60,10 +60,12 @@ def test_a_rack_from_one_command_to_a_lost_box(boot, lab):
     moved = rack.inv("provision", host="h0", settings={"gateway.address": f"{lab.subnet}.252"})
     assert "h1 needs a run too" in moved.err
     assert "h0 has another gateway.address" in rack.inv("status", "--check", host="h2", code=1).err
-    assert (
-        "belongs to a machine outside"
-        in rack.inv("provision", host="h0", settings={"gateway.address": lab.world.address}, code=3).err
-    )
+    taken = {"gateway.address": lab.world.address}
+    assert "belongs to a machine outside" in rack.inv("provision", host="h0", settings=taken, code=3).err
+    rack.cut_power("h0")
+    until(lambda: states(rack, "h2")["h0"] == "box down")
+    problems = rack.plain("status", "--check", host="h2", code=1).out
+    assert "h0 has another gateway.address" in problems and "h0, of the pool lab, does not answer" in problems
 
 
 def check_unchanged_run(rack):

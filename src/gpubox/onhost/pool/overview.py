@@ -63,23 +63,29 @@ def of_instance(instance: str) -> Overview | None:
     }
 
 
+def problems_of_members(pool: state.PoolSettings, down: list[str]) -> dict[str, str]:
+    known = record.load()
+    set_otherwise = record.set_otherwise(known, pool["peer_address"])
+    refusals = files.load(sync.REFUSALS).get("members", {})
+    found = {}
+    for address, member in sync.others(known).items():
+        name = member["name"]
+        if address in set_otherwise:
+            found[f"{MEMBER} {address} settings"] = f"{name} has another gateway.address, port or TLS than this box"
+        if address in down:
+            found[f"{MEMBER} {address} down"] = f"{name}, of the pool {pool['name']}, does not answer"
+        elif address in refusals:
+            found[f"{MEMBER} {address} keys"] = f"{name} does not take the pool's keys: {refusals[address]}"
+    return found
+
+
 def problems(instance: str) -> dict[str, str]:
     now = state.load()
     pool = now["pool"]
     if not (pool and instance in state.pooled(now)):
         return {}
-    found = {}
-    known = record.load()
-    others = sync.others(known)
     statistics = balancer.statistics()
-    for address, member in record.set_otherwise(known, pool["peer_address"]).items():
-        found[f"{MEMBER} {address}"] = f"{member['name']} has another gateway.address, port or TLS than this box"
-    for address, error in files.load(sync.REFUSALS).get("members", {}).items():
-        if address in others:
-            found[f"{MEMBER} {address}"] = f"{others[address]['name']} does not take the pool's keys: {error}"
-    for address in silent(balancer.copies_in(statistics)):
-        if address in others:
-            found[f"{MEMBER} {address}"] = f"{others[address]['name']}, of the pool {pool['name']}, does not answer"
+    found = problems_of_members(pool, silent(balancer.copies_in(statistics)))
     if not statistics:
         found["balancer"] = "the pool's balancer is not running, so this gateway serves only its own box's models"
     if pool["address"] and not floating.is_set_up(pool["address"]):
