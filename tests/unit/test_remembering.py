@@ -238,3 +238,21 @@ def test_export_keeps_the_groups_of_its_hosts():
 )
 def test_a_task_that_does_not_connect_says_that_it_has_not_asked_the_host(tmp_path, args, warns):
     assert ("gpubox export --host 192.0.2.9" in gpubox("config", *args, cwd=tmp_path).err) == warns
+
+
+@pytest.mark.parametrize(
+    "options, is_trusted",
+    [
+        ({"model": "a/Chat"}, True),
+        ({"settings": ["serve.slots=2"]}, True),
+        ({"model": "a/Other"}, False),
+        ({"model": "/data/other"}, False),
+        ({"settings": ["model.repo=a/Other"]}, False),
+        ({"model": "a/Other", "settings": ["serve.remote_code=true"]}, True),
+    ],
+)
+def test_trust_in_one_models_code_does_not_pass_to_the_next(wish, options, is_trusted):
+    served = instance("vllm", "vllm", model={"repo": "a/Chat"}, serve={"remote_code": True, "port": 9000})
+    (asked,) = wish(recipe="vllm", **options).readings()
+    ((entry, _),) = by_host.servers(asked, "192.0.2.9", Session(served))
+    assert (entry.settings.serve.remote_code, entry.settings.serve.port) == (is_trusted, 9000)

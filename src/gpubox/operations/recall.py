@@ -30,6 +30,7 @@ from gpubox.steps.git import Clone
 
 Values = dict[str, Any]
 OF_ONE_MODEL = [f"model.{key}" for key in "repo revision quant file size sha256 path mmproj".split()]
+FOR_ONE_MODEL = ["serve.remote_code", "serve.task", "serve.tool_parser", "serve.reasoning_parser"]
 
 
 @dataclass
@@ -44,11 +45,12 @@ class Recall:
 
     def entry(self, instance: Instance) -> Entry[Recipe]:
         layer = self.layer(instance)
-        wanted = self.wish.model.get("model", {})
-        before = layer.values.get("model", {})
-        if wanted and any(wanted.get(key) != before.get(key) for key in ("repo", "path")):
-            layer = replace(layer, values=without(layer.values, OF_ONE_MODEL))
-        return self.wish.entry(self.host, layer)
+        values = layer.values
+        if names_other_model(self.wish.model, layer.values):
+            values = without(values, [*OF_ONE_MODEL, *FOR_ONE_MODEL])
+        if names_other_model(self.wish.overrides, layer.values):
+            values = without(values, FOR_ONE_MODEL)
+        return self.wish.entry(self.host, replace(layer, values=values))
 
     def layer(self, instance: Instance) -> Layer:
         recipe = self.recipe_of(instance)
@@ -128,6 +130,12 @@ class Recall:
             message = f"{needed[0]} was given with a secret in it, which is taken only from you and not from the host"
             raise Failure(message, f"give it again with --set, or drop it with --unset {needed[0]}", code=USAGE)
         return without(values, keys)
+
+
+def names_other_model(given: Values, remembered: Values) -> bool:
+    before = remembered.get("model", {})
+    named = only(given, ["model.repo", "model.path"]).get("model", {})
+    return any(value != before.get(key) for key, value in named.items())
 
 
 def needless_pins(target: Target, unnamed: Entry[Recipe], values: Values) -> list[str]:
