@@ -5,6 +5,7 @@ import pytest
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.settings.model_flag import parse_model
 
+MAIN = {"revision": "main"}
 MIRROR = {"endpoints": ["https://hf-mirror.com"]}
 
 
@@ -24,19 +25,20 @@ MIRROR = {"endpoints": ["https://hf-mirror.com"]}
         ("hf://models/a/B-GGUF@v2/b.gguf", {"revision": "v2", "file": "b.gguf"}),
         ("https://huggingface.co/a/B-GGUF?library=llama-cpp#use", {}),
         ("https://huggingface.co/a/B-GGUF?show_file_info=b.gguf", {"file": "b.gguf"}),
-        ("https://huggingface.co/a/B-GGUF/tree/main", {}),
-        ("https://huggingface.co/a/B-GGUF/tree/main/UD-Q2_K_XL", {"quant": "UD-Q2_K_XL"}),
+        ("https://huggingface.co/a/B-GGUF/tree/main", MAIN),
+        ("a/B-GGUF@main", MAIN),
+        ("https://huggingface.co/a/B-GGUF/tree/main/UD-Q2_K_XL", {**MAIN, "quant": "UD-Q2_K_XL"}),
         (
             "https://huggingface.co/a/B-GGUF/blob/refs%2Fpr%2F3/b%20c.gguf",
             {"revision": "refs/pr/3", "file": "b c.gguf"},
         ),
-        ("https://huggingface.co/a/B-GGUF/resolve/main/b.gguf?download=true", {"file": "b.gguf"}),
+        ("https://huggingface.co/a/B-GGUF/resolve/main/b.gguf?download=true", {**MAIN, "file": "b.gguf"}),
         ("https://hf-mirror.com/a/B-GGUF/blob/0a1b/b.gguf", {**MIRROR, "revision": "0a1b", "file": "b.gguf"}),
         ("hf-mirror.com/a/B-GGUF:Q8_0", {**MIRROR, "quant": "Q8_0"}),
         ("https://modelscope.cn/models/a/B-GGUF/files", {"endpoints": ["https://modelscope.cn"]}),
         (
             "https://www.modelscope.cn/models/a/B-GGUF/file/view/master/b.gguf?status=2",
-            {"endpoints": ["https://www.modelscope.cn"], "file": "b.gguf"},
+            {**MAIN, "endpoints": ["https://www.modelscope.cn"], "file": "b.gguf"},
         ),
     ],
 )
@@ -54,6 +56,7 @@ def test_a_path_on_the_host(path):
     [
         ("llama3.2:3b", "Ollama's library"),
         ("https://ollama.com/library/qwen3", "Ollama's library"),
+        ("https://[x/a/b", "is not a link"),
         ("m.gguf", "model.path"),
         ("../m.gguf", "model.path"),
         (r"C:\models\m.gguf", "model.path"),

@@ -34,8 +34,9 @@ def parse_model(written: str) -> dict[str, Any]:
     if endpoint:
         model["endpoints"] = [endpoint]
     revision = found["revision"] or found["pinned"]
-    main_branch = "master" if hub.is_modelscope(endpoint) else "main"
-    if revision not in (None, main_branch):
+    if revision == "master" and hub.is_modelscope(endpoint):
+        revision = "main"  # which gpubox translates for each hub
+    if revision:
         model["revision"] = revision
     path = (found["path"] or "").strip("/")
     return {"model": model | choice_of(path, found["tag"] or "")}
@@ -47,7 +48,10 @@ def split_link(text: str) -> tuple[str, str]:
         return "", re.sub(r"^hf://(models/(?=[^/]+/[^/]))?", "", text)
     if not re.match(r"https?://|[\w.-]+\.(co|com|cn|ai)/[^/]+/[^/]", text):
         return "", text
-    link = urlsplit(text if "://" in text else f"https://{text}")
+    try:
+        link = urlsplit(text if "://" in text else f"https://{text}")
+    except ValueError as error:
+        raise usage_error("--model", f"{text!r} is not a link: {error}") from None
     endpoint = "" if link.netloc in HUGGING_FACE else f"{link.scheme}://{link.netloc}"
     location = unquote(link.path).strip("/")
     if hub.is_modelscope(endpoint):
