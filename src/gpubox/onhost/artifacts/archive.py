@@ -84,10 +84,9 @@ def put_in_place(scratch: Path, final: Path) -> None:
     scratch.rename(final)
 
 
-def require_unused(stamp: str, tree: Path, sha256: str) -> None:
+def require_unused(stamp: str, tree: Path) -> None:
     """Refuse to unpack another tarball in place of one that a server runs from."""
-    had = stamps.merged(stamp).get(str(tree), {}).get("sha256")
-    if had != sha256 and tree.exists() and InUse(Path(stamp).parents[1].name).runs_from(tree):
+    if tree.exists() and InUse(Path(stamp).parents[1].name).runs_from(tree):
         message = f"a server or a kept release runs from {tree}, so another tarball cannot be unpacked there"
         raise Failure(message, "give each version a folder of its own", code=NEEDS_PERSON)
 
@@ -99,8 +98,10 @@ def ensure(
     item: Item = {"path": Path(tarball).name, "size": None, "hash": sha256}
     Downloader(Client(network), FIX, pin).obtain(item, urls, Path(tarball))
     meter.progress("unpacking")
-    if not is_unpacked_in(Path(tree), tarball, pin):
-        require_unused(stamp, Path(tree), sha256)
+    earlier = stamps.merged(stamp).get(tree, {}).get("sha256")
+    if not is_unpacked_in(Path(tree), tarball, pin) or earlier not in (None, sha256):
+        if earlier != sha256:
+            require_unused(stamp, Path(tree))
         unpack(tarball, Path(tree))
     stamps.note(stamp, tree, {"sha256": sha256, "files": count(tree), "newest": newest(tree)})
 
