@@ -1,6 +1,8 @@
 """Unpacking and fetching, with the real tar and git in a temporary folder."""
 
 from gpubox.onhost.artifacts import archive
+from gpubox.onhost.net import git_fetch
+from gpubox.onhost.net.web import Client
 from gpubox.onhost.runtime import files
 from tests.lab.system import sh, write
 
@@ -17,3 +19,16 @@ def test_another_tarball_with_the_same_names_and_sizes_is_unpacked(tmp_path):
         archive.ensure(stamp, [], files.sha256(tarball), "sha256", str(tarball), str(tree), NETWORK)
         assert (tree / "header.h").read_text() == text
     assert [path.read_text() for path in tmp_path.glob("library.aside-*/header.h")] == ["old"]
+
+
+def test_a_worktree_is_fetched_into_and_its_repository_keeps_its_history(tmp_path):
+    def git(*args):
+        return sh("git", "-c", "user.name=lab", "-c", "user.email=lab@example.invalid", *args, cwd=tmp_path).strip()
+
+    git("init", "origin")
+    git("-C", "origin", "commit", "--allow-empty", "-m", "first")
+    git("clone", "origin", "clone")
+    git("-C", "clone", "worktree", "add", "../worktree")
+    git("-C", "origin", "commit", "--allow-empty", "-m", "second")
+    fetched = git_fetch.fetch(Client(NETWORK), tmp_path / "worktree", [f"file://{tmp_path}/origin"], "HEAD")
+    assert git("-C", "clone", "log", "--format=%s", fetched).split() == ["second", "first"]

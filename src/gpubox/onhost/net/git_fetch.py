@@ -43,14 +43,18 @@ def fetch(client: Client, repository: Path, urls: list[str], ref: str) -> str:
     return commands.check_output("git", "-C", str(repository), "rev-parse", "FETCH_HEAD^{commit}")
 
 
+def git_file(repository: Path, name: str) -> Path:
+    """Return where git keeps a file of its own. For a worktree or a submodule, that is outside the folder."""
+    return repository / commands.check_output("git", "-C", str(repository), "rev-parse", "--git-path", name)
+
+
 def attempt(repository: Path, url: str, ref: str, stall: float, on_line: Callable[[str], None]) -> None:
-    for leftover in ("shallow.lock", ".git/shallow.lock"):  # of a fetch that was killed
-        files.remove(repository / leftover)
+    files.remove(git_file(repository, "shallow.lock"))  # left by a fetch that was killed
     url, user, password = redaction.split_login(url)
     git = ["git", "-C", str(repository), "-c", "http.lowSpeedLimit=1", "-c", f"http.lowSpeedTime={stall:.0f}"]
     if user:
         git += ["-c", "credential.helper=", "-c", f"credential.helper={CREDENTIAL_HELPER}"]
-    is_full_clone = (repository / ".git/index").exists() and not (repository / ".git/shallow").exists()
+    is_full_clone = git_file(repository, "index").exists() and not git_file(repository, "shallow").exists()
     depth = [] if is_full_clone else ["--depth=1"]  # the user's full clone keeps its history
     environment = {"LC_ALL": "C", "GPUBOX_USER": user, "GPUBOX_PASSWORD": password}
     result = commands.stream([*git, "fetch", "--progress", *depth, "--", url, ref], on_line, 3 * stall, environment)
