@@ -72,8 +72,9 @@ def test_an_apt_mirror_is_tried_first_and_dropped_when_it_fails(bare, world, one
     if one_line:
         bare.run(f"rm {SOURCES}")
         bare.put(path, "deb [signed-by=/usr/share/keyrings/lab.gpg] http://archive.ubuntu.com/ubuntu noble main\n")
-    original = bare.run(f"cat {path}")
+    original = bare.run(f"chmod 640 {path}; cat {path}")
     bare.inv("tools", settings={"network.apt_mirror": TSINGHUA})
+    assert bare.run(f"stat -c %a {path} {path}.gpubox.orig").split() == ["640", "640"]
     assert world.sent("tsinghua") > MIB and not world.seen("archive.ubuntu.com")
     assert bare.run(f"cat {path}.gpubox.orig") == original
     bare.inv("cuda", settings={"network.apt_mirror": TSINGHUA.replace("https", "http")})

@@ -70,8 +70,9 @@ def use_mirror(mirror: str) -> None:
         if mirrored(now, mirror) != now:
             if kept.exists() and files.read(kept) != now:
                 kept.rename(f"{files.aside_name(kept)}.orig")
-            files.write(kept, path.read_bytes())
-            files.write(path, mirrored(now, mirror))
+            mode = path.stat().st_mode & 0o777  # a list with a login may be closed to others
+            files.write(kept, path.read_bytes(), mode)
+            files.write(path, mirrored(now, mirror), mode)
             meter.note(f"apt now uses {mirror}; the original list is kept as {kept}")
     if not lists_naming(re.escape(mirror)):
         meter.note("network.apt_mirror is not used, since apt's lists already name another mirror")
