@@ -108,3 +108,11 @@ def test_a_number_in_a_secret_variable_is_not_masked_in_other_settings(tmp_path)
     serve = gpubox("config", "--json", *settings, cwd=tmp_path).json["serve"]
     assert (serve["max_context"], serve["environment"]) == (131072, {"max_tokens": "***"})
     assert "max_tokens=*** " in gpubox("render", "--command", *settings, cwd=tmp_path).out
+
+
+@pytest.mark.parametrize(
+    "name, is_secret",
+    [("TOKENIZERS_PARALLELISM", False), ("TIKTOKEN_ENCODINGS_BASE", False), ("TOKENIZER_TOKEN", True)],
+)
+def test_a_tokenizers_variable_is_no_secret(name, is_secret):
+    assert redaction.redact_variables({name: "1"}) == {name: "***" if is_secret else "1"}

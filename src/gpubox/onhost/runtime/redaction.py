@@ -9,7 +9,8 @@ from urllib.parse import unquote
 
 MASK = "***"
 NONE = "none"  # in place of a secret, this removes the one that the host holds
-NAME = r"\w*(?:TOKEN|KEY|SECRET|PASS|CREDENTIALS)\w*"  # of a variable. In running text only capitals count
+# The name of a secret variable. In running text only capitals count.
+NAME = r"\w*(?:(?<!TIK)TOKEN(?!IZER)|KEY|SECRET|PASS|CREDENTIALS)\w*"
 REFERENCE = r"\$\{env:([A-Za-z_]\w*)\}"  # to a variable of the controller's, in a setting
 PREFIX = "GPUBOX_SECRET_"  # jobs and the engine get the secret ${env:NAME} as the variable GPUBOX_SECRET_NAME
 SHORTEST = 6  # a shorter secret is masked only as a whole word
