@@ -25,6 +25,9 @@ def choose(names=NAMES, quant=None, file=None, projector=None, small=()):
     [
         ({}, ["m-Q4_K_M.gguf"]),
         ({"names": ["m-F16.gguf", "m-Q8_0.gguf"]}, ["m-Q8_0.gguf"]),
+        ({"names": ["m-BF16.gguf", "m-Q3_K_M.gguf", "m-Q4_0.gguf", "m-Q5_K_M.gguf"]}, ["m-Q4_0.gguf"]),
+        ({"names": ["m-BF16.gguf", "m-Q3_K_M.gguf", "m-Q6_K.gguf"]}, ["m-Q6_K.gguf"]),
+        ({"names": ["m-IQ1_S.gguf", "m-Q3_K_M.gguf"]}, ["m-Q3_K_M.gguf"]),
         ({"names": ["mmproj.gguf", "model.gguf"]}, ["model.gguf"]),
         ({"quant": "q8_0"}, ["m-Q8_0.gguf"]),
         ({"quant": "F16"}, ["m.f16.gguf"]),

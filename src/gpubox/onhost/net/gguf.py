@@ -56,10 +56,15 @@ def size_of(path: str, sizes: Sizes) -> int:
     return sum(sizes.get(shard, 0) for shard in shards(path))
 
 
+def bits_of(path: str) -> int:
+    """Return the bits for each weight that the file's name shows, or else 16."""
+    bits = re.search(r"\d+", quant_of(path))
+    return int(bits[0]) if bits else 16
+
+
 def weight_count(path: str, sizes: Sizes) -> float:
     """Estimate how many weights the model has, so that files of different quants can be compared."""
-    bits = re.search(r"\d+", quant_of(path))
-    return 8 * size_of(path, sizes) / (int(bits[0]) + 1 if bits else 16)
+    return 8 * size_of(path, sizes) / (bits_of(path) + 1)
 
 
 def is_model(path: str) -> bool:
@@ -104,15 +109,22 @@ def choose(repo: str, listing: list[Item], choice: Choice) -> list[Item]:
     return [items[path] for path in wanted]
 
 
+def default_among(models: list[str]) -> str:
+    """Return a usual quant, or else the one nearest to four bits. One with fewer is the last resort."""
+    for name in USUAL:
+        if matching := with_quant(models, name):
+            return matching[0]
+    of_first_model = [path for path in models if stem_of(path) == stem_of(models[0])]
+    return min(of_first_model, key=lambda path: (bits_of(path) < 4, abs(bits_of(path) - 4)))
+
+
 def first_file_of_quant(repo: str, sizes: Sizes, quant: str | None) -> str:
-    """With no quant named, take a usual one, or else the first."""
     models = models_among(repo, sizes)
     if quant and not with_quant(models, quant):
         refuse_cut_files(repo, with_quant([path for path in sizes if re.search(CUT_FILE, path)], quant))
     require_model(repo, sizes)
     if not quant:
-        unmarked = [path for path in models if not re.search(HELPER_WORD, path)] or models
-        return next((path for name in USUAL for path in with_quant(unmarked, name)), unmarked[0])
+        return default_among([path for path in models if not re.search(HELPER_WORD, path)] or models)
     if matching := with_quant(models, quant):
         return matching[0]
     table = "".join(table_row(quant_of(path) or path, path, sizes) for path in models)
