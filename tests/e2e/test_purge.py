@@ -150,3 +150,10 @@ def test_it_runs_on_a_full_disk(keyed):
     keyed.run("rm /var/lib/gpubox/code/*; cat /dev/zero > /var/lib/gpubox/filler", check=False)
     assert "/var/lib/gpubox/ninfer/releases" in purge(keyed)[0]
     assert not keyed.exists(MODEL_PATH) and keyed.run("pgrep ninfer-serve", check=False) == ""
+
+
+def test_a_purge_does_not_advise_removing_what_the_owners_other_service_uses(hand_built):
+    hand_built.put("/etc/systemd/system/mine.service", f"[Service]\nExecStart=/bin/cat {MODEL_PATH}\n")
+    said = hand_built.inv("uninstall", "--purge", "--yes").err
+    (advice,) = (line for line in said.splitlines() if "rm -rf" in line)
+    assert CLONE in advice and MODEL_PATH not in advice and hand_built.exists(MODEL_PATH)

@@ -61,10 +61,10 @@ def of_gateway(server: Server) -> list[str]:
     with_releases = [name for name in neighbours if in_use.stored_releases(name)]
     if any(map(access.has_gateway, with_releases)) or (with_releases and not access.has_gateway(server["unit"])):
         return []
-    records = [state.RECORD, state.PEOPLE_MAP, state.ROUTES_MAP, state.SIGNATURES, api_keys.RECORD]
-    records += [state.POOL_IDENTITY, authority.PATH, authority.PROPOSED]
+    stored = [state.RECORD, state.PEOPLE_MAP, state.ROUTES_MAP, state.SIGNATURES, api_keys.RECORD]
+    stored += [state.POOL_IDENTITY, authority.PATH, authority.PROPOSED]
     logs = [path for path in glob.glob(f"{state.LOG}*") if re.fullmatch(re.escape(state.LOG) + ROTATED, path)]
-    return [*records, backups.record_of(state.FOLDER), *certificates.own_files(), *logs]
+    return [*stored, backups.record_of(state.FOLDER), *certificates.own_files(), *logs]
 
 
 def holds_only(folder: str, to_remove: set[str]) -> bool:
@@ -78,10 +78,10 @@ def holds_only(folder: str, to_remove: set[str]) -> bool:
 def select(server: Server, named: dict[str, str]) -> Selection:
     """Decide what a purge removes. `named` has the step of each path that the settings lead to."""
     instance = server["unit"]
-    ended = {instance, os.path.basename(stamps.PURGED)}  # what purged instances have left goes with the next
-    own = [item for item in items.all_items(server, named, []) if item.is_named or item.makers & ended]
-    needed = {item.path: needed_by(item, instance) for item in own}
-    reasons = {item.path: needed[item.path] or why_user_owned(item) for item in own}
+    purged = {instance, os.path.basename(stamps.PURGED)}  # what purged instances have left goes with the next
+    own = [item for item in items.all_items(server, named, []) if item.is_named or item.makers & purged]
+    reasons = {item.path: needed_by(item, instance) or why_user_owned(item) for item in own}
+    in_use_by_others = {item.path for item in own if any(claim.instance != instance for claim in item.claims)}
     release_files, release_folders = of_releases(server)
     to_remove = {*(path for path, reason in reasons.items() if not reason), *release_files, *of_gateway(server)}
     to_remove = set(filter(os.path.lexists, items.with_records(to_remove)))
@@ -93,7 +93,7 @@ def select(server: Server, named: dict[str, str]) -> Selection:
     return {
         "to_remove": outermost(to_remove),
         "spared": {path: reasons[path] for path in spared},
-        "unneeded": [path for path in spared if not needed[path]],
+        "unneeded": [path for path in spared if path not in in_use_by_others],
     }
 
 
