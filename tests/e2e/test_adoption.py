@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from tests.e2e.box import BINARY, CLONE, CUTLASS, GREETING, MODEL_PATH, UNIT, inside_the_lab
+from tests.e2e.box import BINARY, CLONE, CUTLASS, GREETING, HOME, MODEL_PATH, UNIT, inside_the_lab
 from tests.lab.content import MIB
 from tests.lab.system import until
 from tests.lab.world import CDN, FILE, MODEL
@@ -179,3 +179,10 @@ def test_a_rollback_waits_for_systemd_to_run_the_program_of_a_simple_unit(hand_b
     box.run("sleep 2; : <> /opt/input")
     rollback.wait(0)
     assert box.chat(key="hunter22") == GREETING
+
+
+def test_logs_shows_a_hand_built_server_that_logs_to_the_journal(hand_built):
+    hand_built.run(f"sed -i /^Standard/d {UNIT}; rm {HOME}/*.log; usermod -aG systemd-journal ocadmin")
+    hand_built.run("systemctl daemon-reload; systemctl restart ninfer")
+    until(lambda: hand_built.journal_count("listening on"))
+    assert "listening on" in hand_built.plain("logs").out

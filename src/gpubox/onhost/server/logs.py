@@ -73,9 +73,14 @@ def of_server(server: Server, landmarks: Sequence[str] = (), earlier: bool = Fal
     if state.result not in ("success", "exit-code", "") and not state.was_stopped:
         found["systemd"] = [f"{unit}.service: Failed with result '{state.result}'."]
     if state.invocation and not found[main_log]:
-        journal = commands.run("journalctl", "-q", "-ocat", "-n500", f"_SYSTEMD_INVOCATION_ID={state.invocation}")
-        found["journal"] = [] if journal.code else clean(journal.text).splitlines()
+        found["journal"] = in_journal(f"_SYSTEMD_INVOCATION_ID={state.invocation}", 500)
     return {path: lines for path, lines in found.items() if lines}
+
+
+def in_journal(match: str, count: int) -> list[str]:
+    """Return the journal's last lines, which is where a hand-built unit's output goes by default."""
+    journal = commands.run("journalctl", "-q", "-ocat", f"-n{count}", match)
+    return [] if journal.code else clean(journal.text).splitlines()
 
 
 def other_logs(server: Server, since: float) -> list[str]:
@@ -111,7 +116,8 @@ def read(server: Server, instance: str, step: str, offset: int | None, lines: in
     path = str(jobs.folder_of(instance, step) / "log") if step else log_path(server)
     size = files.size(path)
     if not size:
-        return "", 0
+        found = in_journal(f"_SYSTEMD_UNIT={server['unit']}.service", lines) if offset is None and not step else []
+        return "".join(f"{line}\n" for line in found), 0
     if offset and offset > size:  # it was rotated
         offset = 0
     with open(path, "rb") as file:
