@@ -42,7 +42,7 @@ class Peer:
                 return self.share(self.offers[kind]["files"])
             except Failure as failure:
                 self.is_broken = True
-                self.target.emit(Note(f"this host cannot serve its peers: {failure.message}; {failure.fix}", "warning"))
+                self.target.warn(f"this host cannot serve its peers: {failure.message}; {failure.fix}")
                 return ""
 
     def share(self, paths: dict[str, str]) -> str:

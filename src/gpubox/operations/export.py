@@ -8,7 +8,7 @@ from gpubox.onhost.artifacts import model, prebuilt
 from gpubox.onhost.gateway import server_keys
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.remote.calls import call
-from gpubox.report.events import Note, Progressed, Result
+from gpubox.report.events import Progressed, Result
 from gpubox.runner.target import Target
 from gpubox.settings.document import plain
 from gpubox.settings.draft import name_of_second
@@ -30,7 +30,7 @@ def collect(target: Target) -> None:
         entry.setdefault("gateway", {})["keys"] = target.session.ask(read_keys) or target.session.as_root(read_keys)
     target.result.data["entry"] = entry
     for text in warnings(target, entry, left_out):
-        target.emit(Note(text, "warning"))
+        target.warn(text)
 
 
 def settings_of(target: Target, left_out: list[str]) -> dict[str, Any]:
@@ -106,9 +106,9 @@ def model_of(target: Target, written: dict[str, Any], path: str) -> dict[str, An
     seen = target.session.ask(call(model.describe, target.host.stamp(step.name), path))
     exported = step.exported(written, seen)
     if "path" in exported:
-        target.emit(Note(f"{path} is not from a hub, so copy it to the new box yourself", "warning"))
+        target.warn(f"{path} is not from a hub, so copy it to the new box yourself")
     elif "repo" not in seen and seen.get("sha256") != step.settings.sha256:
-        target.emit(Note(f"where {path} came from is unknown; check model.repo and model.revision", "warning"))
+        target.warn(f"where {path} came from is unknown; check model.repo and model.revision")
     return exported
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from gpubox.onhost.server import logs
 from gpubox.remote.calls import call
-from gpubox.report.events import Note, Output
+from gpubox.report.events import Output
 from gpubox.runner import plan
 from gpubox.runner.options import Options
 from gpubox.runner.target import Target
@@ -24,7 +24,7 @@ class Tails:
         text = self.show_more(target)
         target.result.data["lines"] = text.splitlines()
         if not text:
-            target.emit(Note(f"the log of {self.step or 'the server'} is empty", "warning"))
+            target.warn(f"the log of {self.step or 'the server'} is empty")
 
     def show_more(self, target: Target) -> str:
         read = call(

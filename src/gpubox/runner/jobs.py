@@ -178,7 +178,7 @@ class Jobs:
         while self.watched:
             for name, result in self.poll().items():
                 if "failure" in result:
-                    self.target.emit(Note(f"an earlier run's {name} failed: {result['failure']['message']}", "warning"))
+                    self.target.warn(f"an earlier run's {name} failed: {result['failure']['message']}")
                 else:
                     succeeded.append(name)
         return succeeded
