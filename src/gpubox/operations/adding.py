@@ -8,7 +8,7 @@ from typing import Any
 from gpubox.engine import gateway_rules
 from gpubox.onhost.releases.installed import Instance
 from gpubox.onhost.server.isolation import PRIVATE
-from gpubox.operations.recall import Recall
+from gpubox.operations.host_settings import Recall
 from gpubox.recipe import Recipe
 from gpubox.runner.assemble import from_settings, service_of
 from gpubox.settings.common import INSTANCE

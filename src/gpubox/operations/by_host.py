@@ -10,9 +10,9 @@ from gpubox.onhost.runtime.errors import USAGE, Failure
 from gpubox.onhost.server.records import model_of
 from gpubox.operations import adding
 from gpubox.operations.by_inventory import several
-from gpubox.operations.recall import Recall
+from gpubox.operations.host_settings import Recall
 from gpubox.operations.scope import Scope
-from gpubox.operations.wish import Wish
+from gpubox.operations.selection import Wish
 from gpubox.recipe import Recipe
 from gpubox.registry import RECIPES
 from gpubox.remote.calls import call

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from gpubox.onhost.runtime.errors import USAGE, Failure
 from gpubox.operations.scope import Scope
-from gpubox.operations.wish import Wish
+from gpubox.operations.selection import Wish
 from gpubox.recipe import Recipe
 from gpubox.registry import RECIPES
 from gpubox.settings.inventory import Entry, Layer

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.operations.by_inventory import Check, before_connecting
-from gpubox.operations.wish import Wish
+from gpubox.operations.selection import Wish
 from gpubox.recipe import Recipe
 from gpubox.settings.document import NotOfRecipe
 from gpubox.settings.inventory import Entry

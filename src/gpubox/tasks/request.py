@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from gpubox.onhost.runtime.errors import INTERRUPTED, USAGE, Failure
 from gpubox.operations import by_inventory, readings
 from gpubox.operations.scope import Scope
-from gpubox.operations.wish import Wish
+from gpubox.operations.selection import Wish
 from gpubox.recipe import Recipe
 from gpubox.registry import DEFAULT, RECIPES
 from gpubox.remote import ssh_config

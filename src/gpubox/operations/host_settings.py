@@ -13,7 +13,7 @@ from gpubox.onhost.releases.installed import Instance
 from gpubox.onhost.runtime.errors import USAGE, Failure
 from gpubox.operations import export
 from gpubox.operations.scope import Scope
-from gpubox.operations.wish import Wish
+from gpubox.operations.selection import Wish
 from gpubox.recipe import Recipe
 from gpubox.registry import RECIPES
 from gpubox.remote.session import Session
