@@ -24,14 +24,14 @@ hosts:
 
 
 @pytest.fixture
-def wish(tmp_path):
-    def wish(scope=Scope.ONE_OR_NEW, model="", recipe="", settings=(), **more):
+def selection(tmp_path):
+    def selection(scope=Scope.ONE_OR_NEW, model="", recipe="", settings=(), **more):
         (tmp_path / "hosts.yml").write_text(INVENTORY)
         return Request(
             None, [str(tmp_path / "hosts.yml")], recipe, model, list(settings), False, "", False, **more
-        ).wish(scope)
+        ).selection(scope)
 
-    return wish
+    return selection
 
 
 def instance(name, recipe="llama-cpp", model=None, task="chat", is_present=True, closed=True, **settings):
@@ -84,8 +84,8 @@ NINFER = instance("ninfer", "ninfer", network={"patience": 77})
         ("192.0.2.9", None),
     ],
 )
-def test_an_entry_is_found_by_its_address(wish, typed, port):
-    asked = wish()
+def test_an_entry_is_found_by_its_address(selection, typed, port):
+    asked = selection()
     names = asked.inventory.names_for(typed, whole_box=False)
     assert [asked.entry(name).settings.serve.port for name in names] == ([port] if port else [])
     assert asked.entry(typed).settings.ssh.user == (typed.rpartition("@")[0] or ("me" if port == 2 else None))
@@ -117,15 +117,15 @@ def test_an_entry_is_found_by_its_address(wish, typed, port):
         ([], {"model": "a/b", "adds": True}, ["llama-cpp"]),
     ],
 )
-def test_the_instances_that_a_command_means(wish, instances, options, names):
-    found = by_host.servers(wish(**options), "box", Session(*instances))
+def test_the_instances_that_a_command_means(selection, instances, options, names):
+    found = by_host.servers(selection(**options), "box", Session(*instances))
     assert [entry.settings.instance_name for entry, _ in found] == names
 
 
 @pytest.mark.parametrize("options", [{"scope": Scope.ONE}, {}, {"model": "a/Other"}, {"model": "a/Chat:Q2_K"}])
-def test_a_change_to_one_of_several_needs_a_name(wish, options):
+def test_a_change_to_one_of_several_needs_a_name(selection, options):
     with pytest.raises(Failure, match="several instances") as raised:
-        by_host.servers(wish(**options), "box", Session(CHAT, EMBED))
+        by_host.servers(selection(**options), "box", Session(CHAT, EMBED))
     assert ("--add" in raised.value.fix) == ("model" in options)
     assert raised.value.code == 2 and raised.value.evidence == [
         "llama-cpp  (llama-cpp, Chat)",
@@ -134,20 +134,20 @@ def test_a_change_to_one_of_several_needs_a_name(wish, options):
 
 
 @pytest.mark.parametrize("model", ["Other", "a/Other", "a/Chat:Q2_K"])
-def test_chat_asks_no_other_model_than_the_one_that_is_named(wish, model):
-    assert by_inventory.before_connecting(wish(Scope.ONE_THAT_CHATS, model=model), "gpu1", id)[0].is_provisional
+def test_chat_asks_no_other_model_than_the_one_that_is_named(selection, model):
+    assert by_inventory.before_connecting(selection(Scope.ONE_THAT_CHATS, model=model), "gpu1", id)[0].is_provisional
     with pytest.raises(Failure, match="does not serve that model"):
-        by_host.servers(wish(Scope.ONE_THAT_CHATS, model=model), "box", Session(CHAT))
+        by_host.servers(selection(Scope.ONE_THAT_CHATS, model=model), "box", Session(CHAT))
 
 
-def test_a_models_id_is_no_instance(wish):
+def test_a_models_id_is_no_instance(selection):
     with pytest.raises(Failure, match="--instance: 'MiniLM' is no instance's name"):
-        wish(instance="MiniLM")
+        selection(instance="MiniLM")
 
 
-def test_an_instance_that_the_host_lacks_is_an_error_for_a_task_that_installs_nothing(wish):
+def test_an_instance_that_the_host_lacks_is_an_error_for_a_task_that_installs_nothing(selection):
     with pytest.raises(Failure, match="has no instance emb; did you mean embed"):
-        by_host.servers(wish(Scope.ONE, instance="emb"), "box", Session(CHAT, EMBED))
+        by_host.servers(selection(Scope.ONE, instance="emb"), "box", Session(CHAT, EMBED))
 
 
 @pytest.mark.parametrize(
@@ -157,51 +157,51 @@ def test_an_instance_that_the_host_lacks_is_an_error_for_a_task_that_installs_no
         ({"model": "a/Other", "adds": True, "instance": "llama-cpp"}, "has another model"),
     ],
 )
-def test_a_model_is_not_taken_for_another(wish, options, said):
+def test_a_model_is_not_taken_for_another(selection, options, said):
     with pytest.raises(Failure, match=said):
-        by_host.servers(wish(**options), "box", Session(CHAT))
+        by_host.servers(selection(**options), "box", Session(CHAT))
 
 
-def test_an_uninstalled_server_comes_back_closed_and_with_its_tls(wish):
+def test_an_uninstalled_server_comes_back_closed_and_with_its_tls(selection):
     gone = instance("ninfer", "ninfer", is_present=False, serve={"auth": "none"})
-    settings = settings_on(Session(gone | {"backend": None, "gateway": {"port": 8443}}), wish())
+    settings = settings_on(Session(gone | {"backend": None, "gateway": {"port": 8443}}), selection())
     assert (settings.serve.auth, settings.gateway.port, settings.gateway.tls) == ("key", 8443, "auto")
 
 
-def test_one_address_behind_two_jump_hosts_is_two_boxes(wish):
-    asked = wish(Scope.ONE, instance="ninfer")
+def test_one_address_behind_two_jump_hosts_is_two_boxes(selection):
+    asked = selection(Scope.ONE, instance="ninfer")
     assert [entry.name for entry in by_inventory.before_connecting(asked, "far-b", id)] == ["far-b"]
     with pytest.raises(Failure, match="far-a and far-b"):
         by_inventory.before_connecting(asked, "10.0.0.1", id)
 
 
-def settings_on(session, wish):
-    ((entry, _),) = by_host.servers(wish, "box", session)
+def settings_on(session, selection):
+    ((entry, _),) = by_host.servers(selection, "box", session)
     return entry.settings
 
 
-def test_the_host_is_over_the_defaults_and_under_the_command_line(wish):
+def test_the_host_is_over_the_defaults_and_under_the_command_line(selection):
     networks = [
-        settings_on(Session(NINFER), wish(**options)).network
+        settings_on(Session(NINFER), selection(**options)).network
         for options in ({}, {"settings": ["network.patience=5"]}, {"unset": ["network.patience"]})
     ]
     assert [(network.connections, network.patience) for network in networks] == [(2, 77), (2, 5), (2, 9)]
 
 
-def test_another_model_keeps_the_settings_but_not_the_quant(wish):
-    settings = settings_on(Session(CHAT), wish(model="a/Other"))
+def test_another_model_keeps_the_settings_but_not_the_quant(selection):
+    settings = settings_on(Session(CHAT), selection(model="a/Other"))
     assert (settings.model.repo, settings.model.quant, settings.serve.slots) == ("a/Other", None, 3)
     with_projector = instance("llama-cpp", model={"repo": "a/Chat", "mmproj": "p.gguf", "dir": "/d"})
-    model = settings_on(Session(with_projector), wish(model="/m.gguf")).model
+    model = settings_on(Session(with_projector), selection(model="/m.gguf")).model
     assert (model.repo, model.mmproj, model.dir) == (None, None, "/d")
 
 
-def test_an_added_model_shares_the_build_the_cards_and_the_address(wish):
-    settings = settings_on(Session(CHAT), wish(model="a/Chat:Q4_0", adds=True))
+def test_an_added_model_shares_the_build_the_cards_and_the_address(selection):
+    settings = settings_on(Session(CHAT), selection(model="a/Chat:Q4_0", adds=True))
     assert (settings.source.ref, settings.serve.devices, settings.serve.slots) == ("b1", [1], None)
     assert (settings.serve.host, settings.gateway.port, settings.gateway.tls) == ("127.0.0.1", 8081, "none")
     assert (settings.instance, settings.serve.model_name) == ("chat-q4-0", "Chat:Q4_0")
-    beside_open = settings_on(Session(CHAT | {"backend": None, "is_closed": False}), wish(model="a/b", adds=True))
+    beside_open = settings_on(Session(CHAT | {"backend": None, "is_closed": False}), selection(model="a/b", adds=True))
     assert (beside_open.serve.port, beside_open.gateway.port) == (8082, None)
 
 
@@ -209,19 +209,19 @@ def test_a_long_name_keeps_its_end():
     assert adding.as_instance_name(f"{'Long.' * 20}Q4_K_M") == "long-long-long-long-long-long-ng-q4-k-m"
 
 
-def test_a_host_cannot_choose_the_login_or_a_program_to_run_here(wish):
+def test_a_host_cannot_choose_the_login_or_a_program_to_run_here(selection):
     hostile = instance("ninfer", "ninfer", ssh={"address": "elsewhere"})
-    assert settings_on(Session(hostile), wish()).ssh.address == "box"
+    assert settings_on(Session(hostile), selection()).ssh.address == "box"
     for changed in ({"recipe": "/tmp/evil.py"}, {"remembered": hostile["remembered"] | {"recipe_file": "mine.py"}}):
         with pytest.raises(Failure, match="not installed here"):
-            settings_on(Session(hostile | changed), wish())
+            settings_on(Session(hostile | changed), selection())
 
 
-def test_no_secret_is_remembered(wish, monkeypatch):
+def test_no_secret_is_remembered(selection, monkeypatch):
     monkeypatch.setenv("MINE", "hunter2")
     settings = ["serve.environment={A: b, MY_TOKEN: hunter2, C: '${env:MINE}'}", "alerts.command=curl hunter2"]
     settings += ["network.proxy=http://me:hunter2@proxy:1", "serve.auth=key", "build.defines.A_TOKEN=hunter2"]
-    remembered = to_remember(wish(settings=settings).entry("me@box"))["settings"]
+    remembered = to_remember(selection(settings=settings).entry("me@box"))["settings"]
     assert remembered["serve"] == {"environment": {"A": "b"}} and remembered["network"]["proxy"] == "http://proxy:1"
     assert remembered.keys() == {"serve", "network", "build"} and "hunter2" not in str(remembered)
 
@@ -251,8 +251,8 @@ def test_a_task_that_does_not_connect_says_that_it_has_not_asked_the_host(tmp_pa
         ({"model": "a/Other", "settings": ["serve.remote_code=true"]}, True),
     ],
 )
-def test_trust_in_one_models_code_does_not_pass_to_the_next(wish, options, is_trusted):
+def test_trust_in_one_models_code_does_not_pass_to_the_next(selection, options, is_trusted):
     served = instance("vllm", "vllm", model={"repo": "a/Chat"}, serve={"remote_code": True, "port": 9000})
-    (asked,) = wish(recipe="vllm", **options).readings()
+    (asked,) = selection(recipe="vllm", **options).readings()
     ((entry, _),) = by_host.servers(asked, "192.0.2.9", Session(served))
     assert (entry.settings.serve.remote_code, entry.settings.serve.port) == (is_trusted, 9000)

@@ -68,7 +68,7 @@ def test_each_way_to_fit_is_the_mildest_that_does(shape, room):
     quant, context = fit.sizing.info["selected"], fit.max_context(fit.sizing.info["selected"])
     assert not fit.fits(quant) and fit.largest_quant() is None and 0 < context < 8192
     assert fit.fits(quant, max_context=context) and not fit.fits(quant, max_context=context + 1)
-    ways = fit.economies(quant)
+    ways = fit.ways_to_fit(quant)
     assert fit.fits(quant, cache_type=ways["cache_type"]) and ("cpu_experts" in ways) == (shape == "qwen3_30b")
     if layers := ways.get("cpu_experts"):
         assert fit.fits(quant, cpu_experts=layers) and not fit.fits(quant, cpu_experts=layers - 1)

@@ -60,12 +60,12 @@ class Sizing:
         """Say why the figures are only an estimate, if they are."""
         return ""
 
-    def economies(self, serve: Serving) -> Mapping[str, Sequence[Any]]:
+    def ways_to_fit(self, serve: Serving) -> Mapping[str, Sequence[Any]]:
         """Return the values to try for each memory-saving `serve` setting except max_context, smallest change first."""
         return {}
 
-    def concessions(self, serve: Serving) -> Mapping[str, Sequence[Any]]:
-        """Like `economies`, but return what a running server could give up to make room for another."""
+    def ways_to_free(self, serve: Serving) -> Mapping[str, Sequence[Any]]:
+        """Like `ways_to_fit`, but return what a running server could give up to make room for another."""
         return {}
 
     def advice(self, fit: "Fit") -> str:
@@ -101,14 +101,14 @@ class Fit:
         fitting = bisect.bisect(steps, False, key=lambda context: not self.fits(quant, max_context=context))
         return min(longest, fitting * CONTEXT_STEP)
 
-    def economies(self, quant: Quant) -> dict[str, Any]:
+    def ways_to_fit(self, quant: Quant) -> dict[str, Any]:
         """Return each setting that alone would make it fit, with the mildest value that does."""
-        return self.first_that_fit(quant, self.sizing.economies(self.serve))
+        return self.first_that_fit(quant, self.sizing.ways_to_fit(self.serve))
 
-    def concessions(self, wanted: int) -> dict[str, Any]:
+    def ways_to_free(self, wanted: int) -> dict[str, Any]:
         """Return each setting that alone would free this many MiB, with the mildest value that does."""
         smaller = replace(self, room=self.need.total - wanted)
-        return smaller.first_that_fit(self.selected, self.sizing.concessions(self.serve))
+        return smaller.first_that_fit(self.selected, self.sizing.ways_to_free(self.serve))
 
     def first_that_fit(self, quant: Quant, options: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
         found = {}

@@ -8,7 +8,7 @@ from typing import Any
 from gpubox.engine import gateway_rules
 from gpubox.onhost.releases.installed import Instance
 from gpubox.onhost.server.isolation import PRIVATE
-from gpubox.operations.host_settings import Recall
+from gpubox.operations.host_settings import HostSettings
 from gpubox.recipe import Recipe
 from gpubox.runner.assemble import from_settings, service_of
 from gpubox.settings.common import INSTANCE
@@ -27,36 +27,38 @@ def model_id(instance: Instance) -> str:
     return instance["release"]["endpoint"]["model"] if instance["release"] else "no release yet"
 
 
-def new_entry(recall: Recall, instances: list[Instance], name: str) -> Entry[Recipe]:
+def new_entry(stored: HostSettings, instances: list[Instance], name: str) -> Entry[Recipe]:
     """Return the new server's entry. `name` is for its instance, if that has been chosen."""
-    wish = recall.wish
-    recipe = wish.recipe_of_new
+    selection = stored.selection
+    recipe = selection.recipe_of_new
     others = [each for each in instances if each["release"] and each["is_present"] and each["name"] != name]
     if not any(each["is_present"] and each["name"] != name for each in instances):
-        return wish.entry(recall.host, Layer(recipe, {"instance": name} if name not in ("", wish.recipe_name) else {}))
+        return selection.entry(
+            stored.host, Layer(recipe, {"instance": name} if name not in ("", selection.recipe_name) else {})
+        )
     values: Values = {}
     if others:
-        nearest = max(others, key=lambda each: (bool(each["backend"]), each["recipe"] == wish.recipe_name))
-        values = merge(shared_with(recall, nearest), address_beside(nearest, others))
-    alone = wish.entry(recall.host, Layer(recipe, values))
-    title = service_of(from_settings(alone, recall.session.secrets)[1]).engine.model_id()
-    quant = wish.model["model"].get("quant", "")
+        nearest = max(others, key=lambda each: (bool(each["backend"]), each["recipe"] == selection.recipe_name))
+        values = merge(shared_with(stored, nearest), address_beside(nearest, others))
+    alone = selection.entry(stored.host, Layer(recipe, values))
+    title = service_of(from_settings(alone, stored.session.secrets)[1]).engine.model_id()
+    quant = selection.model["model"].get("quant", "")
     free_id = first_free(ids_for(title, quant), list(map(model_id, others)))
     names = map(as_instance_name, ids_for(free_id, ""))
     values["instance"] = name or first_free(names, [each["name"] for each in instances])
     if free_id != title:
         values = merge(values, {"serve": {"model_name": free_id}})
-    return wish.entry(recall.host, Layer(recipe, values))
+    return selection.entry(stored.host, Layer(recipe, values))
 
 
-def shared_with(recall: Recall, instance: Instance) -> Values:
+def shared_with(stored: HostSettings, instance: Instance) -> Values:
     """Return those of this instance's settings that a further server takes too."""
-    wish = recall.wish
-    is_same_recipe = instance["recipe"] == wish.recipe_name
-    inherited = wish.inventory.named(wish.recipe_of_new).kind.inherits
-    recipe = recall.recipe_of(instance) if is_same_recipe else instance["recipe"]
-    settings = recall.settings_of(instance, recipe) if is_same_recipe or instance["remembered"] else {}
-    return recall.without_references(only(settings, SHARED if is_same_recipe else ["network", *inherited]))
+    selection = stored.selection
+    is_same_recipe = instance["recipe"] == selection.recipe_name
+    inherited = selection.inventory.named(selection.recipe_of_new).kind.inherits
+    recipe = stored.recipe_of(instance) if is_same_recipe else instance["recipe"]
+    settings = stored.settings_of(instance, recipe) if is_same_recipe or instance["remembered"] else {}
+    return stored.without_references(only(settings, SHARED if is_same_recipe else ["network", *inherited]))
 
 
 def ids_for(title: str, quant: str) -> Iterable[str]:

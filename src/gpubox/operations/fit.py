@@ -104,8 +104,8 @@ def cap_context_to_model(fit: Fit, emit: Emit) -> list[str]:
     return ["--set", f"serve.max_context={longest}"]
 
 
-def cells(row: dict[str, Any], economies: dict[str, Any], is_estimate: bool) -> list[str]:
-    ways = " or ".join(f"serve.{setting}={value}" for setting, value in economies.items())
+def cells(row: dict[str, Any], ways_to_fit: dict[str, Any], is_estimate: bool) -> list[str]:
+    ways = " or ".join(f"serve.{setting}={value}" for setting, value in ways_to_fit.items())
     refusal = f"too large, unless {ways}" if ways else "too large"
     verdict = "fits" if row["fits"] else refusal
     sizes = [f"{row[part]} MiB" for part in ("weights", "cache", "overhead")]
@@ -121,13 +121,13 @@ def report(fit: Fit, room: FreeMemory, model: RepoModel | OwnModel, emit: Emit, 
     uncertainty = fit.sizing.uncertainty(fit.serve)
     rows = [figures(fit, quant) for quant in quants]
     others = [quant for quant in quants if not fit.is_same_model(quant)]
-    economies = {quant["name"]: fit.economies(quant) for quant in quants if not fit.fits(quant)}
+    ways_to_fit = {quant["name"]: fit.ways_to_fit(quant) for quant in quants if not fit.fits(quant)}
     context = fit.serve["max_context"] or "as long as fits"
     slots = fit.serve["slots"] or "as many as fit"
     free = fit.room_for(fit.serve)
     emit(Note(f"serve.max_context is {context} and serve.slots is {slots}; there are {free} MiB {room.place}"))
     table = [
-        cells(row, economies.get(quant["name"], {}), is_estimate=bool(uncertainty) or quant in others)
+        cells(row, ways_to_fit.get(quant["name"], {}), is_estimate=bool(uncertainty) or quant in others)
         for quant, row in zip(quants, rows, strict=True)
     ]
     emit(Table([TITLES, *table]))
@@ -148,6 +148,6 @@ def report(fit: Fit, room: FreeMemory, model: RepoModel | OwnModel, emit: Emit, 
         "room": free,
         "advice": advice or None,
         "estimate": uncertainty or None,
-        "would_fit_with": economies,
+        "would_fit_with": ways_to_fit,
         "command": command,
     }

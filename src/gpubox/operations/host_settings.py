@@ -13,7 +13,7 @@ from gpubox.onhost.releases.installed import Instance
 from gpubox.onhost.runtime.errors import USAGE, Failure
 from gpubox.operations import export
 from gpubox.operations.scope import Scope
-from gpubox.operations.selection import Wish
+from gpubox.operations.selection import Selection
 from gpubox.recipe import Recipe
 from gpubox.registry import RECIPES
 from gpubox.remote.session import Session
@@ -34,23 +34,23 @@ FOR_ONE_MODEL = ["serve.remote_code", "serve.task", "serve.tool_parser", "serve.
 
 
 @dataclass
-class Recall:
-    wish: Wish
+class HostSettings:
+    selection: Selection
     host: str  # as the command line names it
     session: Session
 
     def new_entry(self) -> Entry[Recipe]:
         """Return the entry of a server that the host does not have."""
-        return replace(self.wish.entry(self.host), remembered={})
+        return replace(self.selection.entry(self.host), remembered={})
 
     def entry(self, instance: Instance) -> Entry[Recipe]:
         layer = self.layer(instance)
         values = layer.values
-        if names_other_model(self.wish.model, layer.values):
+        if names_other_model(self.selection.model, layer.values):
             values = without(values, [*OF_ONE_MODEL, *FOR_ONE_MODEL])
-        if names_other_model(self.wish.overrides, layer.values):
+        if names_other_model(self.selection.overrides, layer.values):
             values = without(values, FOR_ONE_MODEL)
-        return self.wish.entry(self.host, replace(layer, values=values))
+        return self.selection.entry(self.host, replace(layer, values=values))
 
     def layer(self, instance: Instance) -> Layer:
         recipe = self.recipe_of(instance)
@@ -60,36 +60,39 @@ class Recall:
 
     def recipe_of(self, instance: Instance) -> str:
         """Return the recipe's name or file. A file is loaded only if the user names it, since it is a program."""
-        wish = self.wish
-        inventory = wish.inventory
+        selection = self.selection
+        inventory = selection.inventory
         name = instance["recipe"]
-        if wish.named_recipe and wish.recipe_name == name:
-            return inventory.located(wish.named_recipe)
+        if selection.named_recipe and selection.recipe_name == name:
+            return inventory.located(selection.named_recipe)
         file = instance["remembered"]["recipe_file"] if instance["remembered"] else ""
         if (file or name not in RECIPES) and inventory.usual_recipe.endswith(".py"):
             if inventory.named(inventory.usual_recipe).name == name:
                 return inventory.usual_recipe
-        if name not in RECIPES or (file and wish.scope is Scope.ONE_OR_NEW):
+        if name not in RECIPES or (file and selection.scope is Scope.ONE_OR_NEW):
             message = f"{instance['name']} was provisioned with the recipe {file or name}, which is not installed here"
             raise Failure(message, "name its file with --recipe FILE.py", code=USAGE)
         return name
 
     def settings_of(self, instance: Instance, recipe: str) -> Values:
-        wish = self.wish
+        selection = self.selection
         remembered = instance["remembered"]
         if instance["release"]:
-            return remembered["settings"] if remembered else self.worked_out(instance, recipe)
-        if instance["starts"] and wish.scope is Scope.ONE_OR_NEW:
+            return remembered["settings"] if remembered else self.reconstructed(instance, recipe)
+        if instance["starts"] and selection.scope is Scope.ONE_OR_NEW:
             return self.missing_model(instance, recipe)
         # A first run failed or is under way. If it can be typed again, it is no base: its settings may be the fault.
-        is_typed_again = wish.recipe_name or instance["name"] == wish.inventory.named(wish.inventory.usual_recipe).name
-        if not remembered or (wish.scope is Scope.ONE_OR_NEW and is_typed_again):
+        is_typed_again = (
+            selection.recipe_name
+            or instance["name"] == selection.inventory.named(selection.inventory.usual_recipe).name
+        )
+        if not remembered or (selection.scope is Scope.ONE_OR_NEW and is_typed_again):
             return {}
         return remembered["settings"]
 
     def entry_with(self, instance: Instance, recipe: str, values: Values) -> Entry[Recipe]:
         """Return the entry without the command line's settings."""
-        return self.wish.inventory.entry(self.host, "", {}, Layer(recipe, merge(values, own_name(instance))))
+        return self.selection.inventory.entry(self.host, "", {}, Layer(recipe, merge(values, own_name(instance))))
 
     def silent_target(self, instance: Instance, recipe: str) -> Target:
         return Target(self.entry_with(instance, recipe, {}), self.session, lambda event: None, Result(self.host))
@@ -102,7 +105,7 @@ class Recall:
         target.observe()
         return only(installed_settings(target.service.engine, target.service_facts), ["model"])
 
-    def worked_out(self, instance: Instance, recipe: str) -> Values:
+    def reconstructed(self, instance: Instance, recipe: str) -> Values:
         """Return the settings of a release that records none, as `export` finds them, less those that say nothing."""
         entry_with = functools.partial(self.entry_with, instance, recipe)
         target = self.silent_target(instance, recipe)
@@ -124,9 +127,9 @@ class Recall:
     def without_references(self, values: Values) -> Values:
         """Leave out what refers to a variable of this machine's. A host must not choose which secrets it is sent."""
         keys = [key for key, text in texts_in(values) if references.names_in(text)]
-        typed = {*dotted(self.wish.overrides), *self.wish.unset}
+        typed = {*dotted(self.selection.overrides), *self.selection.unset}
         needed = [key for key in keys if key not in typed and not key.startswith("serve.environment.")]
-        if needed and self.wish.scope is Scope.ONE_OR_NEW:
+        if needed and self.selection.scope is Scope.ONE_OR_NEW:
             message = f"{needed[0]} was given with a secret in it, which is taken only from you and not from the host"
             raise Failure(message, f"give it again with --set, or drop it with --unset {needed[0]}", code=USAGE)
         return without(values, keys)

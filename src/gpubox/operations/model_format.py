@@ -24,9 +24,9 @@ def is_safetensors(paths: list[str]) -> bool:
 
 def is_safetensors_for_host(reading: Reading, session: Session, via: Via) -> bool:
     """Go by the server that has the model already, or else by the model's files."""
-    may_install = reading.wish.scope is Scope.ONE_OR_NEW
+    may_install = reading.selection.scope is Scope.ONE_OR_NEW
     for instance in session.ask(call(installed.instances, [])):
-        if (instance["release"] or not may_install) and by_host.has_model(instance, reading.wish.model["model"]):
+        if (instance["release"] or not may_install) and by_host.has_model(instance, reading.selection.model["model"]):
             return instance["recipe"] == SAFETENSORS_RECIPE
     if not may_install:
         return False

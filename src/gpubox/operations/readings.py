@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.operations.by_inventory import Check, before_connecting
-from gpubox.operations.selection import Wish
+from gpubox.operations.selection import Selection
 from gpubox.recipe import Recipe
 from gpubox.settings.document import NotOfRecipe
 from gpubox.settings.inventory import Entry
 
 
 class Reading(NamedTuple):
-    wish: Wish
+    selection: Selection
     entries: list[Entry[Recipe]]
     failure: Failure | None = None  # what is wrong with the settings, if this reading turns out to be the right one
 
@@ -21,10 +21,10 @@ class Reading(NamedTuple):
         return self
 
 
-def of_host(wish: Wish, name: str, check: Check) -> list[Reading]:
+def of_host(selection: Selection, name: str, check: Check) -> list[Reading]:
     """Return the one reading, or else that as GGUF and that as safetensors. One at least has entries."""
     found = []
-    for each in wish.readings():
+    for each in selection.readings():
         try:
             found.append(Reading(each, before_connecting(each, name, check)))
         except Failure as failure:

@@ -19,7 +19,7 @@ KEPT_WHEN_LEFT_OUT = ("alerts.command", "gateway.port", "gateway.pool")
 
 
 @dataclass(frozen=True)
-class Wish:
+class Selection:
     inventory: Inventory[Recipe]
     scope: Scope
     recipe: str
@@ -31,8 +31,8 @@ class Wish:
     model_id: str = ""  # --model, if it names a model as the server's clients do
     model_recipe: str = GGUF_RECIPE  # the name of the recipe that --model is taken to mean
 
-    def readings(self) -> list["Wish"]:
-        """Return a wish for each recipe that --model may mean. Its name does not always tell a model's format."""
+    def readings(self) -> list["Selection"]:
+        """Return a selection for each recipe that --model may mean. Its name does not always tell a model's format."""
         if not self.model:
             return [self]
         as_safetensors = replace(self, model_recipe=SAFETENSORS_RECIPE)

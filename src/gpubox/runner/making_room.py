@@ -15,11 +15,11 @@ def ways(target: Target, devices: list[int], lacking: int) -> list[str]:
     with contextlib.suppress(Failure):  # it is only advice
         for entry in target.other_servers() if target.neighbours else []:
             other = Target(entry, target.session, lambda event: None, Result(entry.name))
-            found += concessions_of(other, devices, lacking)
+            found += ways_of(other, devices, lacking)
     return found
 
 
-def concessions_of(other: Target, devices: list[int], lacking: int) -> Iterator[str]:
+def ways_of(other: Target, devices: list[int], lacking: int) -> Iterator[str]:
     if not other.service.engine.sizing:
         return
     other.observe()
@@ -29,6 +29,6 @@ def concessions_of(other: Target, devices: list[int], lacking: int) -> Iterator[
     info = fitting.model_info_on(other, at_hub=False)
     fit = fitting.fit_of(other.service.engine, info, room)
     instance = other.host.instance
-    for setting, value in fit.concessions(lacking * len(room.devices) // len(devices)).items():
+    for setting, value in fit.ways_to_free(lacking * len(room.devices) // len(devices)).items():
         change = f"{instance} went from serve.{setting}={fit.serve[setting]} to {value}"
         yield f"it would fit if {change}: provision that with --instance {instance} --set serve.{setting}={value}"

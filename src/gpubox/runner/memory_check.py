@@ -129,7 +129,7 @@ def remedies(fit: Fit, model: RepoModel | OwnModel) -> str:
         ways.append(model.flags_for(quant))
     if context := fit.max_context(selected):
         ways.append(["--set", f"serve.max_context={context}"])
-    ways += [["--set", f"serve.{setting}={value}"] for setting, value in fit.economies(selected).items()]
+    ways += [["--set", f"serve.{setting}={value}"] for setting, value in fit.ways_to_fit(selected).items()]
     if not ways and isinstance(model, HubGguf) and fit.quants():
         smallest = fit.quants()[0]
         if context := fit.max_context(smallest):

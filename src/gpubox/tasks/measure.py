@@ -84,7 +84,7 @@ def tune(
     from gpubox.tasks.request import number
 
     load = load_of(number("clients", clients, 0, MOST_CLIENTS), prompt_tokens, output_tokens)
-    wish = tune.TuneOptions(load, number("minutes", minutes, 0, most=24 * 60), lossy)
+    options = tune.TuneOptions(load, number("minutes", minutes, 0, most=24 * 60), lossy)
     entries = request.changing().entries(Scope.ONE, may_create=save)
     with request.saving(entries, save) as saver:
-        request.on_hosts(lambda target: tune.tune(target, wish, None if yes else request.confirm, saver), entries)
+        request.on_hosts(lambda target: tune.tune(target, options, None if yes else request.confirm, saver), entries)

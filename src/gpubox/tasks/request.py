@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from gpubox.onhost.runtime.errors import INTERRUPTED, USAGE, Failure
 from gpubox.operations import by_inventory, readings
 from gpubox.operations.scope import Scope
-from gpubox.operations.selection import Wish
+from gpubox.operations.selection import Selection
 from gpubox.recipe import Recipe
 from gpubox.registry import DEFAULT, RECIPES
 from gpubox.remote import ssh_config
@@ -128,14 +128,14 @@ class Request(Flags):
         finally:
             saver.save(lambda text: self.console.show("", Output(text)))
 
-    def wish(self, scope: Scope, may_create: bool = False) -> Wish:
+    def selection(self, scope: Scope, may_create: bool = False) -> Selection:
         if self.adds and not self.model:
             raise Failure("--add goes with --model", code=USAGE)
         if self.instance and not re.fullmatch(INSTANCE, self.instance):
             fix = "a name has lower-case letters, digits and hyphens. `status` shows it beside the model's id"
             raise Failure(f"--instance: {self.instance!r} is no instance's name", fix, code=USAGE)
         is_id = scope is Scope.ONE_THAT_CHATS and self.is_model_id
-        return Wish(
+        return Selection(
             inventory=self.read_inventory(may_create),
             scope=scope,
             recipe=self.recipe,
@@ -155,14 +155,14 @@ class Request(Flags):
         self, scope: Scope, check: by_inventory.Check = lambda entry: None, may_create: bool = False
     ) -> list[Entry[Recipe]]:
         """Return an entry for each host. That of a host which the inventory lacks is settled once it is connected."""
-        wish = self.wish(scope, may_create)
-        inventory = wish.inventory
+        selection = self.selection(scope, may_create)
+        inventory = selection.inventory
         names = inventory.select(self.hosts)
         if not names and scope is not Scope.OFFLINE:
             known = ", ".join([*inventory.hosts, *inventory.members][:20])
             message = f"say which host, with --host or {HOST_VARIABLE}"
             raise Failure(message, f"{inventory.where} has: {known}" if known else "", code=USAGE)
-        entries = [entry for name in names or [""] for entry in self.first_reading(wish, name, check).entries]
+        entries = [entry for name in names or [""] for entry in self.first_reading(selection, name, check).entries]
         settled = [entry for entry in entries if not entry.is_provisional]
         others = inventory.others([entry.name for entry in settled]) if names and settled else ()
         for entry, warning in list(boxes.duplicates(settled, others)):
@@ -173,14 +173,14 @@ class Request(Flags):
             ssh_config.resolve_ahead(entries[0].settings.ssh)  # while Fabric is imported
         self.may_start_jobs = scope in (Scope.ONE_OR_NEW, Scope.ONE)
         self.unlisted = {entry.name for entry in entries if entry.is_provisional}
-        self.resolve = functools.partial(self.resolved, wish, check)
+        self.resolve = functools.partial(self.resolved, selection, check)
         return entries
 
-    def first_reading(self, wish: Wish, name: str, check: by_inventory.Check) -> readings.Reading:
+    def first_reading(self, selection: Selection, name: str, check: by_inventory.Check) -> readings.Reading:
         """Return how to take the command line until the host is connected, or for good if it will not be."""
-        found = readings.of_host(wish, name, check)
+        found = readings.of_host(selection, name, check)
         usable = readings.with_entries(found)
-        if len(found) == 1 or wish.scope is not Scope.OFFLINE:
+        if len(found) == 1 or selection.scope is not Scope.OFFLINE:
             return usable
         as_gguf, as_safetensors = found
         if not self.asks_hub:
@@ -193,11 +193,13 @@ class Request(Flags):
         is_safetensors = is_safetensors_at_hub(usable, self.secrets, functools.partial(self.console.show, ""))
         return (as_safetensors if is_safetensors else as_gguf).checked()
 
-    def final_reading(self, wish: Wish, name: str, check: by_inventory.Check, session: "Session") -> readings.Reading:
+    def final_reading(
+        self, selection: Selection, name: str, check: by_inventory.Check, session: "Session"
+    ) -> readings.Reading:
         from gpubox.operations.model_format import is_safetensors_for_host
         from gpubox.runner.via import DIRECT
 
-        found = readings.of_host(wish, name, check)
+        found = readings.of_host(selection, name, check)
         if len(found) == 1:
             return found[0]
         as_gguf, as_safetensors = found
@@ -210,18 +212,18 @@ class Request(Flags):
             self.console.show(entry.name, Note(warning, "warning"))
 
     def resolved(
-        self, wish: Wish, check: by_inventory.Check, entry: Entry[Recipe], session: "Session"
+        self, selection: Selection, check: by_inventory.Check, entry: Entry[Recipe], session: "Session"
     ) -> list[tuple[Entry[Recipe], bool]]:
-        wish, *other_readings = wish.readings()
+        selection, *other_readings = selection.readings()
         if other_readings:
-            reading = self.final_reading(wish, entry.name, check, session)
-            wish = reading.wish
+            reading = self.final_reading(selection, entry.name, check, session)
+            selection = reading.selection
             entry = reading.entries[0]
-        if not entry.is_provisional or wish.scope is Scope.ANY:
+        if not entry.is_provisional or selection.scope is Scope.ANY:
             return [(entry, False)]
         from gpubox.operations import by_host
 
-        found = by_host.servers(wish, entry.name, session)
+        found = by_host.servers(selection, entry.name, session)
         for each, _ in found:
             check(each)
             self.take(each)
@@ -232,7 +234,9 @@ class Request(Flags):
 
         inventory = self.read_inventory(may_create=True)
         ssh = only(parse_overrides(self.set or ()), ["ssh"])
-        everything = Wish(inventory, Scope.ALL, recipe="", model={}, overrides=ssh, unset=[], instance="", add=False)
+        everything = Selection(
+            inventory, Scope.ALL, recipe="", model={}, overrides=ssh, unset=[], instance="", add=False
+        )
         entries = [entry for entry, _ in by_host.servers(everything, target.entry.name, target.session)]
         return [entry for entry in entries if entry.settings.instance_name != target.host.instance]
 

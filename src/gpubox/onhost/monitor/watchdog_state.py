@@ -84,14 +84,14 @@ def store_memory(server: Server, memory: Memory) -> None:
 
 def installed(server: Server) -> Watch | None:
     """Return what the watchdog was last told."""
-    return told_in(order_file(server))
+    return settings_in(order_file(server))
 
 
 def of_instance(name: str) -> Watch | None:
-    return told_in(f"{files.STATE}/{name}/watch.json")
+    return settings_in(f"{files.STATE}/{name}/watch.json")
 
 
-def told_in(order: str) -> Watch | None:
+def settings_in(order: str) -> Watch | None:
     return cast("Watch | None", migrate.watchdog_settings(files.load(order)))
 
 

@@ -193,5 +193,5 @@ def keep_up() -> None:
         with contextlib.suppress(Failure), state.changing(seconds=0):
             leave()
     else:
-        sync.run(with_all=sync.has_news())
+        sync.run(with_all=sync.has_unpublished_change())
         sync.take_authority()

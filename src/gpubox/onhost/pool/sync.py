@@ -108,7 +108,7 @@ def exchange_with(members: dict[str, Member], ours: Knowledge, with_all: bool) -
     return silent, refusals
 
 
-def has_news() -> bool:
+def has_unpublished_change() -> bool:
     """Whether this box has changed something, such as the inventory's keys, since it last published its digest."""
     with record.lock():
         return haproxy.table(POOL_MAP).get("digest") != files.digest(knowledge())

@@ -131,7 +131,7 @@ class LlamaSizing(Sizing):
         cards = "These cards" if self.card.capability else "From the RTX 30 series or the A100 on, such cards"
         return f"{cards} would serve many clients much faster with vLLM: give --model its safetensors repository."
 
-    def concessions(self, serve: Serving) -> Mapping[str, Sequence[Any]]:
+    def ways_to_free(self, serve: Serving) -> Mapping[str, Sequence[Any]]:
         return {"slots": range(RunOptions(serve).slots - 1, 0, -1)}
 
     def in_ram(self, run: RunOptions, scale: float) -> tuple[float, float, float]:
@@ -167,7 +167,7 @@ class LlamaSizing(Sizing):
             uncounted.append("--split-mode")
         return f"{uncounted[0]} is not reckoned with" if uncounted else ""
 
-    def economies(self, serve: Serving) -> Mapping[str, Sequence[Any]]:
+    def ways_to_fit(self, serve: Serving) -> Mapping[str, Sequence[Any]]:
         has_experts = serve["devices"] and any(layer.experts for layer in self.model.layers)
         return {
             "cpu_experts": range(serve["cpu_experts"] + 1, len(self.model.layers) + 1) if has_experts else (),

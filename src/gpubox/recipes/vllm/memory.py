@@ -182,7 +182,7 @@ class VllmSizing(Sizing):
         flags = (word.replace("_", "-") for word in serve["extra_args"])
         return next((f"{flag} is not reckoned with" for flag in flags if flag.startswith(tuple(UNCOUNTED))), "")
 
-    def economies(self, serve: Serving) -> Mapping[str, Sequence[Any]]:
+    def ways_to_fit(self, serve: Serving) -> Mapping[str, Sequence[Any]]:
         share = serve["memory_share"]
         shares = sorted(shares_below(0.97), key=lambda other: abs(other - share)) if share else []
         has_fp8 = serve["cache_type"] == "auto" and not 0 < self.card.capability < 8.9
@@ -192,7 +192,7 @@ class VllmSizing(Sizing):
             "cache_type": ["fp8"] if has_fp8 else [],
         }
 
-    def concessions(self, serve: Serving) -> Mapping[str, Sequence[Any]]:
+    def ways_to_free(self, serve: Serving) -> Mapping[str, Sequence[Any]]:
         return {"memory_share": shares_below(serve["memory_share"] or USUAL_SHARE)}
 
     def advice(self, fit: Fit) -> str:
