@@ -100,7 +100,7 @@ def test_alerts_when_a_trouble_begins_and_ends(old):
 
     assert look(box, "paddleocr-vl") == []
     box.inv("status", "--check", "--alert", host="lab-ocr")
-    assert look(box, "paddleocr-vl") == ["this is a trial message"] and box.run(f"cat {HOME}/who") == "ocadmin"
+    assert look(box, "paddleocr-vl") == ["this is a test message"] and box.run(f"cat {HOME}/who") == "ocadmin"
     box.inv("stop", host="lab-ocr")
     down = "the server does not answer: paddleocr-vl.service is inactive (dead)"
     assert (look(box, "paddleocr-vl"), look(box, "paddleocr-vl")) == ([f"trouble: {down}"], [])
@@ -185,7 +185,7 @@ def ask_aside(box, body, instance="ninfer"):
 
 def test_an_engine_that_moves_no_request_is_a_trouble_and_is_not_restarted(box):
     box.inv("provision", settings={"alerts.command": "cat >> alerts", "serve.extra_args": "--pending-timeout-ms 1000"})
-    started, stalled = box.show("InvocationID"), "the server does not answer: it has had requests for over 10 minutes"
+    started, stalled = box.show("InvocationID"), "the server does not answer: requests have waited for over 10 minutes"
     with box.holding("slot"):
         ask_aside(box, {"model": "qwen3.8-27b", "messages": "LAB_HOLD"})
         assert look(box) == [] == troubles(box)

@@ -50,7 +50,7 @@ def test_a_colleague_with_an_export_leaves_the_hosts_secrets_as_they_are(box):
     box.inv("uninstall")
     box.inv("provision")
     box.inv("status", "--check", "--alert")
-    assert had <= environment() and "trial message" in box.run("cat alerts", "ocadmin")
+    assert had <= environment() and "test message" in box.run("cat alerts", "ocadmin")
 
     box.settings["serve.environment.HF_TOKEN"] = "none"
     box.inv("provision")

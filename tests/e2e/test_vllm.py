@@ -221,7 +221,7 @@ def check_stalled_core(box):
     look(box, "vllm")  # its own request gets no turn either
     look(box, "vllm")
     box.run(f"echo 1 > {group}/cgroup.kill")
-    assert box.journal_count("restarted vllm.service.*has moved none") and box.show("InvocationID", "vllm") != first
+    assert box.journal_count("restarted vllm.service.*with no progress") and box.show("InvocationID", "vllm") != first
     until(lambda: is_well(box), LONG, "its restart")
 
 

@@ -57,7 +57,7 @@ def test_keys_and_tensor_sizes(piece):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_what_is_refused(data, size, said):
-    with pytest.raises(Failure, match=f"m.gguf has no sound GGUF header: .*{said}"):
+    with pytest.raises(Failure, match=f"m.gguf has an invalid GGUF header: .*{said}"):
         parse(data, size)
 
 
@@ -76,7 +76,7 @@ def test_what_is_refused(data, size, said):
 )
 def test_keys_that_make_no_model_are_refused(keys):
     data, size = shapes.header(KEYS | {f"gemma3.{key}": value for key, value in keys.items()}, TENSORS)
-    with pytest.raises(Failure, match="missing or absurd"):
+    with pytest.raises(Failure, match="missing or out of range"):
         Model("m.gguf", parse(data, size))
 
 
@@ -106,7 +106,7 @@ def test_any_damage_gives_figures_or_a_message():
         try:
             sizing = LlamaSizing({"header": parse(bytes(data)), "selected": quant, "quants": [quant], "projector": 0})
         except Failure as failure:
-            assert "has no sound GGUF header" in failure.message
+            assert "has an invalid GGUF header" in failure.message
             continue
         fit = Fit(sizing, SERVE, 2000)
         assert min(sizing.need(quant, SERVE)) >= 0 and 0 <= fit.max_context(quant) <= sizing.longest_context

@@ -195,7 +195,7 @@ def test_the_file_keeps_its_mode_and_its_links(tmp_path, mode):
 
 def test_settings_that_would_mean_something_else_in_the_entry_are_refused(tmp_path):
     text = "hosts: {a: {}, b: {instance: second, ssh: {address: a}, serve: {max_context: 99}}}"
-    with pytest.raises(Failure, match="cannot be saved .* would mean something else"):
+    with pytest.raises(Failure, match="cannot be saved .* would override them"):
         draft(tmp_path, text, "instance=second", "serve.port=9000", instances=["ninfer"])
 
 

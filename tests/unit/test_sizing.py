@@ -79,9 +79,9 @@ def test_each_way_to_fit_is_the_mildest_that_does(shape, room):
     "serve, doubt",
     [
         ({"extra_args": ["-ub", "256", "--temp", "0"]}, ""),
-        ({"extra_args": ["-ot", "exps=CPU"]}, "-ot is not reckoned with"),
-        ({"extra_args": ["-sm", "row"]}, "--split-mode is not reckoned with"),
-        ({"environment": {"LLAMA_ARG_UBATCH": "8"}}, "LLAMA_ARG_UBATCH is not reckoned with"),
+        ({"extra_args": ["-ot", "exps=CPU"]}, "-ot is not accounted for"),
+        ({"extra_args": ["-sm", "row"]}, "--split-mode is not accounted for"),
+        ({"environment": {"LLAMA_ARG_UBATCH": "8"}}, "LLAMA_ARG_UBATCH is not accounted for"),
     ],
 )
 def test_what_makes_an_estimate(serve, doubt):

@@ -46,7 +46,7 @@ class Relay:
     def answer(self, channel: Any, head: str) -> None:
         request = re.match(r"GET (http://\S+) ", head)
         if login_in(head, "Proxy-Authorization") != f"gpubox:{self.token}" or not request:
-            refuse(channel, "403 Only apt and pip go by this controller, and by no HTTPS port but 443")
+            refuse(channel, "403 This proxy serves only apt and pip, and HTTPS only on port 443")
             return
         url = origin_url(request[1])
         if login := login_in(head, "Authorization"):
@@ -76,7 +76,7 @@ class Relay:
             path = download(self.source(url))
             if not is_sound(name, path):
                 path.unlink()
-                raise Failure(f"what came for {name} is damaged, or is something else")
+                raise Failure(f"the download of {name} is corrupt, or is not the requested file")
             item = self.cache.move_in(path, name)
             self.cache.record_items([item], "url", name)
             self.fetched.add(name)

@@ -73,7 +73,7 @@ def of_machine(facts: machine.Facts, known_system: bool, apt: bool, memory: int)
         yield Finding("systemd", message, fix)
     ram_and_swap = facts["memory"] + facts["swap"]
     if ram_and_swap < memory:
-        message = f"RAM and swap come to {size_text(ram_and_swap)}, and {size_text(memory)} is the least"
+        message = f"RAM and swap total {size_text(ram_and_swap)}, and at least {size_text(memory)} is needed"
         yield Finding("ram", message, "add RAM or swap")
     elif facts["memory"] < 2 * memory:
         yield warning("ram", f"{size_text(facts['memory'])} of RAM is little, so this will be slow", "add RAM or swap")

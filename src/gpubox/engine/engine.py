@@ -146,11 +146,11 @@ class Engine:
         return PurePosixPath(self.runs.result).name
 
     def suited_to(self, traits: Traits, given: Collection[str]) -> dict[str, Any]:
-        """Return the `serve` settings that the model calls for. `given` names those of the user's."""
+        """Return the `serve` settings that the model calls for. `given` names those that the user has set."""
         return {}
 
     def kept_from(self, earlier: Serving) -> dict[str, Any]:
-        """Return what `Sizing.chosen` would otherwise choose again, out of the settings that it has run with."""
+        """Return the settings that were chosen for the cards earlier, and that this run should keep."""
         return {}
 
     def model_id(self) -> str:

@@ -81,7 +81,7 @@ class HostSettings:
             return remembered["settings"] if remembered else self.reconstructed(instance, recipe)
         if instance["starts"] and selection.scope is Scope.ONE_OR_NEW:
             return self.missing_model(instance, recipe)
-        # A first run failed or is under way. If it can be typed again, it is no base: its settings may be the fault.
+        # A first run failed or is under way. If this command repeats it, drop its settings: they may be the cause.
         is_typed_again = (
             selection.recipe_name
             or instance["name"] == selection.inventory.named(selection.inventory.usual_recipe).name
@@ -106,7 +106,7 @@ class HostSettings:
         return only(installed_settings(target.service.engine, target.service_facts), ["model"])
 
     def reconstructed(self, instance: Instance, recipe: str) -> Values:
-        """Return the settings of a release that records none, as `export` finds them, less those that say nothing."""
+        """Work out the settings of a release that stored none, as `export` does, and leave out the defaults."""
         entry_with = functools.partial(self.entry_with, instance, recipe)
         target = self.silent_target(instance, recipe)
         target.observe()
@@ -158,7 +158,7 @@ def own_name(instance: Instance) -> Values:
 
 
 def with_access(values: Values, instance: Instance) -> Values:
-    """Put in how clients reach the instance now. A rollback leaves that alone, so the release's word is not enough."""
+    """Add the present gateway and auth settings. A rollback leaves them alone, so the release's may be stale."""
     backend = instance["backend"]
     gateway = gateway_rules.settings_of(backend["frontend"]) if backend else instance["gateway"]
     if gateway and (backend or instance["release"] or values):

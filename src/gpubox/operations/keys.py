@@ -63,7 +63,7 @@ class Addition:
             (target.result.data["key"],) = new.values()
         for name in earlier:
             target.emit(Note(f"{name} keeps the key that was made earlier"))
-        report_outcome(target, "keys", f"{', '.join(self.keys)} can come in", began)
+        report_outcome(target, "keys", f"added for {', '.join(self.keys)}", began)
 
     def printed(self, results: Sequence[Result]) -> str:
         """Return the keys that any host has taken. If several were asked for, each follows its name."""

@@ -159,8 +159,8 @@ def check(target: Target, alert: bool) -> None:
         target.emit(Note(line))
     target.result.code = FAILED if problems else 0
     if alert:
-        target.session.as_root(call(alerts.send, target.service.server, ["this is a trial message", *problems]))
-        target.emit(Note("alerts.command has taken a trial message"))
+        target.session.as_root(call(alerts.send, target.service.server, ["this is a test message", *problems]))
+        target.emit(Note("sent a test message with alerts.command"))
 
 
 def details(status: dict[str, Any]) -> list[tuple[str, str]]:

@@ -97,7 +97,7 @@ class Draft(Generic[S]):
         self.write("hosts", by_host)
         for addition in by_name.values():
             if not self.is_in_force(addition):
-                raise Failure(f"with the other settings of {addition.name}, they would mean something else")
+                raise Failure(f"the other settings of {addition.name} would override them, or conflict with them")
 
     def is_in_force(self, addition: Addition) -> bool:
         """Whether the edited entry yields the run's settings, ignoring secrets and the SSH user and port."""

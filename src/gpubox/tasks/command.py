@@ -40,7 +40,7 @@ HELP = {  # by the flag, or by the task and the flag
     "offline": "As --via controller-only, but from this machine's cache alone.",
     "fit via": "controller: read the model's header from here, not from the host.",
     "check": "Print only a line for each problem, and exit 1 if there is any.",
-    "alert": "With --check, also send a trial message by the host's alerts.command.",
+    "alert": "With --check, also send a test message by the host's alerts.command.",
     "follow": "Keep printing new lines until Ctrl-C.",
     "step": "Show this step's latest job, not the server's log.",
     "lines": "How many of the last lines to show. Default: 50.",

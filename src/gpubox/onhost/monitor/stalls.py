@@ -61,4 +61,4 @@ def of_server(server: Server) -> str:
     stall = load_memory(server)["stall"]
     if not (stall and stall["confirmed"] and stall["invocation"] == systemd.state(server["unit"]).invocation):
         return ""
-    return f"it has had requests for over {limit_of(server) // 60} minutes, and has moved none"
+    return f"requests have waited for over {limit_of(server) // 60} minutes with no progress"

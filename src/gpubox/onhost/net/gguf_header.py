@@ -35,7 +35,7 @@ class Reader:
 
     def require(self, condition: object, otherwise: str) -> None:
         if not condition:
-            raise Failure(f"{self.name} has no sound GGUF header: {otherwise}", "choose another file or repository")
+            raise Failure(f"{self.name} has an invalid GGUF header: {otherwise}", "choose another file or repository")
 
     def skip(self, count: int) -> int:
         """Move on by so many bytes, and return where they begin."""

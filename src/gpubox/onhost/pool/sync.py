@@ -161,7 +161,7 @@ def tell_others() -> list[str]:
     try:
         return warnings_for(run())
     except (Failure, OSError) as error:
-        return [f"the pool could not be brought up to date ({error}); to mend it: {{inv}} provision"]
+        return [f"the pool could not be brought up to date ({error}); to repair it: {{inv}} provision"]
 
 
 def after_change() -> None:

@@ -124,7 +124,7 @@ def rollback(server: Server, leaving: str, to: str, prerequisites: dict[str, Pre
     release = records.installed(server, units.on_disk(server["unit"]))
     kept = records.kept(server)
     if not release and kept:
-        fix = "provision first, which saves an edit as a release and mends what is damaged"
+        fix = "provision first, which saves an edit as a release and repairs what is damaged"
         raise Failure("the unit is missing, or was edited by hand since its release", fix, code=NEEDS_PERSON)
     if not release or release["id"] == leaving:
         release = rollback_target(server, kept, leaving, to)

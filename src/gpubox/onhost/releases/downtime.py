@@ -85,7 +85,7 @@ def let_requests_in(server: Server) -> None:
     except (Failure, OSError) as error:
         with contextlib.suppress(Failure):
             let_in_anyway(server)
-        meter.note(f"the gateway could not be brought up to date ({error}); to mend it: {{inv}} provision")
+        meter.note(f"the gateway could not be brought up to date ({error}); to repair it: {{inv}} provision")
     sync.after_change()
 
 

@@ -26,7 +26,7 @@ def require_startable(launch: Launch, release: Release | None, prerequisites: Pr
     if problem := next(problems, ""):
         which = f"release {release['id']}" if release else "the unit"
         message = f"{which} could not start, so the server was left as it is: {problem}"
-        raise Failure(message, "put it back, or have it mended: {inv} provision", code=NEEDS_PERSON)
+        raise Failure(message, "put it back, or have it repaired: {inv} provision", code=NEEDS_PERSON)
     require_gpus(prerequisites["gpu_check"])
 
 

@@ -84,7 +84,9 @@ class Model:
             raise self.bad_key(key)
 
     def bad_key(self, key: str) -> Failure:
-        return Failure(f"{self.name} has no sound GGUF header: {key} is missing or absurd", "choose another file")
+        return Failure(
+            f"{self.name} has an invalid GGUF header: {key} is missing or out of range", "choose another file"
+        )
 
     def number(self, key: str, default: int | None = None, layer: int = 0) -> int:
         """Return a key's value. A key has one value for all layers, or one for each."""

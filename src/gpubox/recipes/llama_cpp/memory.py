@@ -165,7 +165,7 @@ class LlamaSizing(Sizing):
         uncounted += [name for name in serve["environment"] if name.startswith(UNCOUNTED_VARIABLES)]
         if RunOptions(serve).extra["split"] != "layer":
             uncounted.append("--split-mode")
-        return f"{uncounted[0]} is not reckoned with" if uncounted else ""
+        return f"{uncounted[0]} is not accounted for" if uncounted else ""
 
     def ways_to_fit(self, serve: Serving) -> Mapping[str, Sequence[Any]]:
         has_experts = serve["devices"] and any(layer.experts for layer in self.model.layers)

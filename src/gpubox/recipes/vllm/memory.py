@@ -180,7 +180,7 @@ class VllmSizing(Sizing):
 
     def uncertainty(self, serve: Serving) -> str:
         flags = (word.replace("_", "-") for word in serve["extra_args"])
-        return next((f"{flag} is not reckoned with" for flag in flags if flag.startswith(tuple(UNCOUNTED))), "")
+        return next((f"{flag} is not accounted for" for flag in flags if flag.startswith(tuple(UNCOUNTED))), "")
 
     def ways_to_fit(self, serve: Serving) -> Mapping[str, Sequence[Any]]:
         share = serve["memory_share"]

@@ -37,13 +37,13 @@ class Shape:
         self.is_dense = not self.number("num_experts_per_tok") and set(self.layers).isdisjoint(RECURRENT)
 
     def number(self, key: str) -> int:
-        """Return the key's value, or 0 if it has no sound one."""
+        """Return the key's value, or 0 if it has no valid one."""
         values = (self.config.get(name) for name in (key, *SYNONYMS.get(key, ())))
         return next((value for value in values if isinstance(value, int) and 0 < value < 1 << 31), 0)
 
     def required(self, key: str, most: int = 1 << 31) -> int:
         if not 0 < self.number(key) <= most:
-            raise Failure(f"the model's config.json has no sound {key}", "choose another repository")
+            raise Failure(f"the model's config.json has no valid {key}", "choose another repository")
         return self.number(key)
 
     def layer_types(self) -> list[str]:
