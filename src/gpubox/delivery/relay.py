@@ -144,9 +144,8 @@ def login_in(head: str, header: str) -> str:
 
 
 def refuse(channel: Any, status: str) -> None:
-    channel.sendall(
-        f"HTTP/1.0 {' '.join(status.split())[:300]}\r\nContent-Length: 0\r\n\r\n".encode("ascii", "replace")
-    )
+    one_line = " ".join(status.split())[:300]
+    channel.sendall(f"HTTP/1.0 {one_line}\r\nContent-Length: 0\r\n\r\n".encode("ascii", "replace"))
 
 
 def send_page(channel: Any, path: Path) -> None:

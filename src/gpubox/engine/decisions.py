@@ -60,9 +60,8 @@ def of_hand_written_unit(drift: Drift) -> Iterator[Finding]:
         fix = "to overrule it, add --force. To keep it, put this in the inventory:"
         yield Finding("service", message, fix, evidence=lines, keep=keep)
     elif user != drift.wanted["user"]:
-        message = (
-            f"the hand-built server runs as {user}, and gpubox would run it as the SSH user {drift.wanted['user']}"
-        )
+        login = drift.wanted["user"]
+        message = f"the hand-built server runs as {user}, and gpubox would run it as the SSH user {login}"
         yield Finding("user", message, f"log in as {user} (ssh.user); or, to accept that, add --skip-check user")
 
 

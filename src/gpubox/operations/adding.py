@@ -33,9 +33,8 @@ def new_entry(stored: HostSettings, instances: list[Instance], name: str) -> Ent
     recipe = selection.recipe_of_new
     others = [each for each in instances if each["release"] and each["is_present"] and each["name"] != name]
     if not any(each["is_present"] and each["name"] != name for each in instances):
-        return selection.entry(
-            stored.host, Layer(recipe, {"instance": name} if name not in ("", selection.recipe_name) else {})
-        )
+        own_name = {} if name in ("", selection.recipe_name) else {"instance": name}
+        return selection.entry(stored.host, Layer(recipe, own_name))
     values: Values = {}
     if others:
         nearest = max(others, key=lambda each: (bool(each["backend"]), each["recipe"] == selection.recipe_name))

@@ -56,9 +56,8 @@ def show(target: Target) -> None:
 def list_and_confirm(to_remove: Sequence[Usage], place: str, emit: Emit, confirm: Confirm, dry_run: bool) -> bool:
     """List them, and say whether to go on."""
     if to_remove:
-        emit(
-            Note("nothing needs these:", lines=[f"{size_text(each['size']):>9}  {each['path']}" for each in to_remove])
-        )
+        lines = [f"{size_text(each['size']):>9}  {each['path']}" for each in to_remove]
+        emit(Note("nothing needs these:", lines=lines))
     if not to_remove or dry_run:
         return False
     require_consent(confirm, f"Remove them from {place}?", "nothing was removed")
@@ -66,22 +65,22 @@ def list_and_confirm(to_remove: Sequence[Usage], place: str, emit: Emit, confirm
 
 
 def outcome(to_remove: Sequence[Usage], dry_run: bool) -> str:
-    return f"{'would free' if dry_run else 'freed'} {total(to_remove)}" if to_remove else "all that is there is needed"
+    if not to_remove:
+        return "all that is there is needed"
+    return f"{'would free' if dry_run else 'freed'} {total(to_remove)}"
 
 
 def prune(target: Target, confirm: Confirm, dry_run: bool) -> None:
     began = time.monotonic()
     server = target.service.server
-    (named, needed) = of_settings(target)
+    named, needed = of_settings(target)
     target.session.ask(call(usage.require_idle))
-    to_remove = [
-        each for each in target.session.ask(call(usage.disk_usage, server, named, needed)) if not each["needed_by"]
-    ]
+    found = target.session.ask(call(usage.disk_usage, server, named, needed))
+    to_remove = [each for each in found if not each["needed_by"]]
     if list_and_confirm(to_remove, target.entry.name, target.emit, confirm, dry_run):
         target.session.lock()
-        to_remove = target.session.as_root(
-            call(usage.prune, server, named, needed, [each["path"] for each in to_remove])
-        )
+        agreed = [each["path"] for each in to_remove]
+        to_remove = target.session.as_root(call(usage.prune, server, named, needed, agreed))
     target.result.data["pruned"] = to_remove
     removal: Status = "pending" if dry_run else "changed"
     report_outcome(target, "prune", outcome(to_remove, dry_run), began, removal if to_remove else "ok")

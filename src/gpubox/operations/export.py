@@ -118,7 +118,9 @@ def inventory(results: Sequence[Result], groups: Mapping[str, Collection[str]]) 
     hosts = {entry_name(result): result.data["entry"] for result in exported}
     members = {group: [name for name in names if name in hosts] for group, names in groups.items()}
     kept_groups = {group: {"hosts": names} for group, names in members.items() if names}
-    return as_yaml({"hosts": hosts} | ({"groups": kept_groups} if kept_groups else {})) if hosts else ""
+    if not hosts:
+        return ""
+    return as_yaml({"hosts": hosts, "groups": kept_groups} if kept_groups else {"hosts": hosts})
 
 
 def entry_name(result: Result) -> str:

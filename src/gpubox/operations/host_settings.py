@@ -82,10 +82,8 @@ class HostSettings:
         if instance["starts"] and selection.scope is Scope.ONE_OR_NEW:
             return self.missing_model(instance, recipe)
         # A first run failed or is under way. If this command repeats it, drop its settings: they may be the cause.
-        is_typed_again = (
-            selection.recipe_name
-            or instance["name"] == selection.inventory.named(selection.inventory.usual_recipe).name
-        )
+        inventory = selection.inventory
+        is_typed_again = selection.recipe_name or instance["name"] == inventory.named(inventory.usual_recipe).name
         if not remembered or (selection.scope is Scope.ONE_OR_NEW and is_typed_again):
             return {}
         return remembered["settings"]

@@ -74,7 +74,8 @@ def flags_of(engine: Engine, argv: list[str]) -> list[str]:
         return argv[first:]
     at = argv.index(model, first)
     has_flag = at > first and engine.model_in([*argv[: at - 1], *argv[at:]]) != model
-    return [*argv[first : at - has_flag], *argv[at + 1 :]]
+    start = at - 1 if has_flag else at
+    return argv[first:start] + argv[at + 1 :]
 
 
 def base_url(target: Target, facts: service.Facts) -> str | None:

@@ -82,13 +82,13 @@ def watch(target: Target, host_jobs: Jobs) -> list[on_host.Trial]:
     try:
         return list(host_jobs.finish(NAME))
     except Failure as failure:
-        if (
-            failure.code != UNREACHABLE
-            and not target.session.as_root(call(jobs.report, host_jobs.instance, NAME))["result"]
-        ):
-            control.service(target, "start")
-            raise Failure("tuning was cut short; the server that was there is back, and answers") from None
-        raise
+        if failure.code == UNREACHABLE:
+            raise
+        report = target.session.as_root(call(jobs.report, host_jobs.instance, NAME))
+        if report["result"]:  # the job ended by itself
+            raise
+    control.service(target, "start")
+    raise Failure("tuning was cut short; the server that was there is back, and answers")
 
 
 def require_server(target: Target) -> None:

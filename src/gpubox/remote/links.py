@@ -52,9 +52,8 @@ class Connector:
             return None
         essential = [name for name in options if re.search(ESSENTIAL, name)]
         if essential:
-            message = (
-                f"ssh.client is fabric, which cannot follow the {' and '.join(essential)} of {destination.ssh.address}"
-            )
+            names = " and ".join(essential)
+            message = f"ssh.client is fabric, which cannot follow the {names} of {destination.ssh.address}"
             raise Failure(message, "set ssh.client to auto", code=USAGE)
         dialled = tcp.dial(destination)
 

@@ -171,9 +171,8 @@ class OpenSshLink:
             return NoSshServer(destination)
         # Of a jump that failed, ssh's own last line says only that the connection closed.
         useful = [line for line in lines if "UNKNOWN port 65535" not in line and "kex_exchange" not in line]
-        return LinkLost(
-            f"cannot connect to {destination.name}: {'; '.join((useful or lines)[-2:]) or 'ssh gave no reason'}"
-        )
+        reason = "; ".join((useful or lines)[-2:]) or "ssh gave no reason"
+        return LinkLost(f"cannot connect to {destination.name}: {reason}")
 
     def listen(self, serve: Callable[[Any], None], port: int) -> int:
         listener = tcp.Listener(serve)

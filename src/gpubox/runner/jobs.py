@@ -131,9 +131,8 @@ class Jobs:
         for note in report["notes"][watched.notes_shown :]:
             self.target.emit(Note(note, name))
             watched.notes_shown += 1
-            if (
-                RETRY_NOTE_MARKER in note and not self.has_given_proxy_advice
-            ):  # the failure itself may be ten minutes away
+            # The failure itself may be ten minutes away.
+            if RETRY_NOTE_MARKER in note and not self.has_given_proxy_advice:
                 self.has_given_proxy_advice = True
                 if advice := self.target.proxy_advice():
                     self.target.emit(Note(advice, name))

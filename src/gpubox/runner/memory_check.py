@@ -45,12 +45,8 @@ class MemoryCheck:
         at_hub = bool(target.plans[model.name].job)
         place = "hub" if at_hub else "host"
         earlier_findings = [*target.plans[self.driver.name].findings, *target.plans[model.name].findings]
-        if (
-            not room
-            or model.missing_setting
-            or place in self.tried
-            or any(finding.fatal for finding in earlier_findings)
-        ):
+        will_stop = any(finding.fatal for finding in earlier_findings)
+        if not room or model.missing_setting or place in self.tried or will_stop:
             return []
         self.tried.add(place)
         try:

@@ -88,7 +88,7 @@ def check_host(target: Target, skipped: Collection[str]) -> None:
     except Failure as failure:
         target.result.steps = [Outcome("preflight", "failed", 0, failure.message)]
         raise
-    target.result.steps = [
-        Outcome("preflight", "ok", 0, f"{target.machine['system']}, {target.plans[target.steps[0].name].detail}")
-    ]
-    target.emit(target.result.steps[0])
+    first_plan = target.plans[target.steps[0].name]
+    outcome = Outcome("preflight", "ok", 0, f"{target.machine['system']}, {first_plan.detail}")
+    target.result.steps = [outcome]
+    target.emit(outcome)

@@ -203,7 +203,9 @@ class Inventory(Generic[S]):
         names = self.names_at({"port": SSH_PORT, **own})
         if is_by_name:  # another ssh_config may lead from the same address to another machine
             names = [each for each in names if self.destinations[each].get("config_file") == own.get("config_file")]
-        return [name] if len(names) == 1 else [f"{user}@{each}" if user else each for each in names]
+        if len(names) == 1:
+            return [name]
+        return [f"{user}@{each}" if user else each for each in names]
 
     @property
     def usual_recipe(self) -> str:

@@ -42,7 +42,7 @@ class Gateway(Step[Facts]):
             return Plan("none, since the server is open")
         if left_out := list(omitted(facts["gateway"]["state"]["backends"].get(host.instance), host)):
             return Plan("the settings leave out its port or its pool", findings=left_out)
-        findings = [*self.clashes(facts, context), *self.warnings(facts, host)]
+        findings = [*self.clashes(facts, context), *self.key_warnings(facts, host), *self.tls_warnings(facts, host)]
         opens = self.opens(facts, context)
         plan = Plan("", findings=findings)
         if reason := self.reason(facts, context, opens):
@@ -100,9 +100,8 @@ class Gateway(Step[Facts]):
         host = context.host
         backend = gateway["state"]["backends"].get(host.instance)
         key_store = gateway["key_store"]
-        is_open = (
-            backend and backend["frontend"] == self.frontend and backend["routes"] == self.service.server["routes"]
-        )
+        routes = self.service.server["routes"]
+        is_open = backend and backend["frontend"] == self.frontend and backend["routes"] == routes
         reasons = {
             "install HAProxy": not facts["installed"],
             f"write {', '.join(facts['damaged'])}": facts["damaged"],
@@ -139,10 +138,8 @@ class Gateway(Step[Facts]):
             return "the engine itself"
         return facts["stranger"]
 
-    def warnings(self, facts: Facts, host: Host) -> Iterator[Finding]:
-        frontend = self.frontend
+    def key_warnings(self, facts: Facts, host: Host) -> Iterator[Finding]:
         key_store = facts["gateway"]["key_store"]
-        now = facts["gateway"]["state"]
         working = api_keys.names_by_hash(key_store)
         for name, key_hash in host.gateway.keys.items():
             if key_hash in key_store["revoked"]:
@@ -151,11 +148,15 @@ class Gateway(Step[Facts]):
                 fix = f"to take the inventory's, first: {{inv}} keys --revoke {name}"
                 yield warning(self.name, f"{name} has another key on this host than in gateway.keys", fix)
         for name in sorted(host.gateway.limits.people.keys() - key_store["keys"].keys() - host.gateway.keys.keys()):
-            yield warning(
-                self.name, f"{name} is in gateway.limits.people, and has no key", f"{{inv}} keys --add {name}"
-            )
+            message = f"{name} is in gateway.limits.people, and has no key"
+            yield warning(self.name, message, f"{{inv}} keys --add {name}")
         if self.service.settings.auth == "none":
             yield warning(self.name, "the gateway wants a key whatever serve.auth is", "take out serve.auth")
+
+    def tls_warnings(self, facts: Facts, host: Host) -> Iterator[Finding]:
+        frontend = self.frontend
+        now = facts["gateway"]["state"]
+        expires_soon = facts["certified"] and self.expiry(facts) < time() + certificates.WARNING_SECONDS
         if isinstance(host.gateway.tls, dict) and not frontend["own_port"]:
             yield warning(self.name, "the server has no TLS, since gateway.port is not set", "set gateway.port")
         if frontend["tls"] == state.AUTO:
@@ -166,11 +167,7 @@ class Gateway(Step[Facts]):
             if now["address"] and host.address.lower() not in names:
                 message = f"the certificate is for {', '.join(names)}, and not for {host.address}"
                 yield warning(self.name, message, "if clients use that address, add it to gateway.names")
-        elif (
-            state.has_user_certificate(frontend)
-            and facts["certified"]
-            and self.expiry(facts) < time() + certificates.WARNING_SECONDS
-        ):
+        elif state.has_user_certificate(frontend) and expires_soon:
             message = f"the certificate {frontend['tls'][0]} lasts only until {day(self.expiry(facts))}"
             yield warning(self.name, message, "renew it, then: {inv} gateway --force")
 

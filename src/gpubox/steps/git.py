@@ -38,9 +38,8 @@ class Clone(Step[git.Facts]):
         self.public_url = redaction.public_url(self.url)
 
     def probe(self, host: Host) -> Call[git.Facts]:
-        return call(
-            git.inspect, host.stamp(self.name), self.folder, self.ref, PurePosixPath(self.project["build"]).name
-        )
+        build_folder = PurePosixPath(self.project["build"]).name
+        return call(git.inspect, host.stamp(self.name), self.folder, self.ref, build_folder)
 
     def resolved(self, facts: git.Facts) -> "Clone":
         return replace(self, ref=facts["full_id"] or self.ref)

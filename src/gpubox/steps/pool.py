@@ -83,9 +83,8 @@ class Pool(Step[Facts]):
         findings = [warning(self.name, message, "see them with {inv} keys")]
         if self.frontend["tls"] == AUTO:
             findings.append(warning(self.name, "it gets an authority of its own", "give its clients {inv} keys --ca"))
-        return Plan(
-            f"leave the pool {name}", Job(call(membership.leave), root=True, stoppable=False), findings=findings
-        )
+        job = Job(call(membership.leave), root=True, stoppable=False)
+        return Plan(f"leave the pool {name}", job, findings=findings)
 
     def question(self, facts: Facts, context: Context) -> Question | None:
         if not (facts["wanted"] and self.plan(facts, context).job):
@@ -113,13 +112,11 @@ class Pool(Step[Facts]):
                 yield Finding(self.name, message, "give both the same; to change them, add --force for the first")
             backend = facts["state"]["backends"][name]
             model = self.service.engine.model_id()
-            if backend["frontend"]["port"] != self.frontend["port"] and model in (
-                each["id"] for each in backend["models"]
-            ):
+            its_models = [each["id"] for each in backend["models"]]
+            if backend["frontend"]["port"] != self.frontend["port"] and model in its_models:
                 message = f"the instance {name} gives the pool a model named {model} too, and a box can give only one"
-                yield Finding(
-                    self.name, message, "serve all the cards from one instance, or give the model another name"
-                )
+                fix = "serve all the cards from one instance, or give the model another name"
+                yield Finding(self.name, message, fix)
 
     def address_obstacles(self, facts: Facts, wanted: PoolSettings) -> Iterator[Finding]:
         address = wanted["address"]

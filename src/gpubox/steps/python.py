@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from gpubox.diagnosis.checks import Finding
-from gpubox.onhost.artifacts import imports, venv
+from gpubox.onhost.artifacts import imports, pip, venv
 from gpubox.onhost.runtime.files import digest
 from gpubox.onhost.runtime.redaction import public_url
 from gpubox.remote.calls import Call, call
@@ -106,7 +106,7 @@ class PythonPackages(Step[Versions]):
 
 
 def installed_version(versions: Versions, pin: venv.Pin) -> str:
-    return (versions or {}).get(venv.normal(pin["name"]), "")
+    return (versions or {}).get(pip.normal(pin["name"]), "")
 
 
 def has_pin(versions: Versions, pin: venv.Pin) -> bool:

@@ -107,9 +107,8 @@ def command(function: Callable[..., None], name: str = "", without: tuple[str, .
         sys.dont_write_bytecode = False  # Invoke turns caching off, which would cost every run its compile time
         from gpubox.tasks.request import Request
 
-        request = Request(
-            **{key: given.pop(key, default) for key, default in COMMON.items()}, dry=context.config.run.dry
-        )
+        common = {key: given.pop(key, default) for key, default in COMMON.items()}
+        request = Request(**common, dry=context.config.run.dry)
         with quiet_when_closed():
             code = request.serve(lambda: function(request, **given))
         if code:

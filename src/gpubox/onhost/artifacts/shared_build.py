@@ -54,9 +54,7 @@ def offer(stamp: str, project: Project, configure_stamp: str) -> Offer:
     is_built = kind and cmake.inspect_build(stamp, project, configure_stamp)["stamped"]
     if not is_built or any(f"{project['build']}/" in commands.run("ldd", path).text for path in outputs.values()):
         return {"kind": kind, "files": {}, "manifest": None}
-    items: list[Item] = [
-        {"path": target, "size": files.size(path), "hash": files.sha256(path)} for target, path in outputs.items()
-    ]
+    items = [Item(path=target, size=files.size(path), hash=files.sha256(path)) for target, path in outputs.items()]
     return {"kind": kind, "files": {item["hash"]: outputs[item["path"]] for item in items}, "manifest": items}
 
 

@@ -13,8 +13,7 @@ from ..runtime.errors import NEEDS_PERSON, Failure
 from ..runtime.meter import meter
 from ..system import systemd
 from . import authorship, in_use
-from .pip import Pip
-from .pip import normal as normal
+from .pip import Pip, normal
 
 VERSIONS = "import importlib.metadata as m\nfor d in m.distributions(): print(d.metadata['Name'], d.version)"
 

@@ -36,12 +36,11 @@ def hashed(key: str) -> str:
 def load() -> KeyStore:
     """Read the keys. The record and HAProxy's table each hold every key and every revocation, so either may be lost."""
     key_store = cast(KeyStore, {"keys": {}, "revoked": {}, **files.load(RECORD)})
-    key_store["revoked"].update(re.findall(r"(?m)^#([0-9a-f]{64})(\S+)\n", files.read(PEOPLE_MAP)))
-    key_store["keys"] = {
-        name: key for name, key in key_store["keys"].items() if key["hash"] not in key_store["revoked"]
-    }
+    revoked = key_store["revoked"]
+    revoked.update(re.findall(r"(?m)^#([0-9a-f]{64})(\S+)\n", files.read(PEOPLE_MAP)))
+    key_store["keys"] = {name: key for name, key in key_store["keys"].items() if key["hash"] not in revoked}
     for key_hash, name in haproxy.table(PEOPLE_MAP).items():
-        if key_hash not in key_store["revoked"]:
+        if key_hash not in revoked:
             key_store["keys"].setdefault(name, {"hash": key_hash, "made": ""})
     return key_store
 

@@ -108,9 +108,8 @@ def create(subject: str, days: int, extensions: list[str], authority: str = "") 
         commands.check_output("openssl", "req", "-new", *new_key, "-subj", f"/CN={subject}", "-out", request)
         signer = ["-CA", authority] if authority else ["-signkey", key]
         terms = ["-days", str(days), "-extfile", wanted, "-set_serial", f"0x{os.urandom(16).hex()}"]
-        return (
-            commands.check_output("openssl", "x509", "-req", "-in", request, *signer, *terms) + "\n" + files.read(key)
-        )
+        certificate = commands.check_output("openssl", "x509", "-req", "-in", request, *signer, *terms)
+        return f"{certificate}\n{files.read(key)}"
 
 
 def new_authority(names: list[str], with_neighbours: bool = False) -> str:
@@ -206,9 +205,8 @@ def is_current(now: State, frontend: Frontend, frontends: list[Frontend]) -> boo
     if not (certificate and state.is_as_written(certificate["path"])):
         return not frontend["tls"]
     if state.has_user_certificate(frontend):
-        return all(
-            files.signature(path) in (None, then) for path, then in zip(frontend["tls"], certificate["made_from"])
-        )
+        copied = zip(frontend["tls"], certificate["made_from"])
+        return all(files.signature(path) in (None, signature) for path, signature in copied)
     is_fresh = certificate["ends"] > time.time() + RENEWAL_DAYS * DAY and state.is_as_written(now["authority"])
     return is_fresh and certificate["made_from"] == names_for(now, frontends)
 
@@ -234,17 +232,15 @@ def obtain(now: State, frontends: list[Frontend], may_replace: bool = False) -> 
     """
     found = {}
     authority = now["authority"]
-    for source, frontend in {
-        state.certificate_key(frontend): frontend for frontend in frontends if frontend["tls"]
-    }.items():
+    by_source = {state.certificate_key(frontend): frontend for frontend in frontends if frontend["tls"]}
+    for source, frontend in by_source.items():
+        earlier = now["certificates"].get(source)
         if is_current(now, frontend, frontends):
             found[source] = now["certificates"][source]
         elif state.has_user_certificate(frontend):
-            found[source] = copy_or_keep(frontend, now["certificates"].get(source))
+            found[source] = copy_or_keep(frontend, earlier)
         else:
-            found[source], authority = issue(
-                now, names_for(now, frontends), now["certificates"].get(source), may_replace
-            )
+            found[source], authority = issue(now, names_for(now, frontends), earlier, may_replace)
     return {**now, "certificates": found, "authority": authority}
 
 

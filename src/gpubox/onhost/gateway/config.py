@@ -144,9 +144,10 @@ def frontend_name(port: int) -> str:
 
 def frontend_section(port: int, backends: dict[str, Backend], state: State) -> list[str]:
     frontend = next(iter(backends.values()))["frontend"]
-    tls = (
-        f" ssl crt {state['certificates'][certificate_key(frontend)]['path']} alpn http/1.1" if frontend["tls"] else ""
-    )
+    tls = ""
+    if frontend["tls"]:
+        certificate = state["certificates"][certificate_key(frontend)]
+        tls = f" ssl crt {certificate['path']} alpn http/1.1"
     is_pooled = backends.keys() <= pooled(state).keys()
     return [
         f"frontend {frontend_name(port)}",

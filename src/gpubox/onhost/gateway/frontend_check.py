@@ -17,9 +17,8 @@ PATIENCE = 10  # seconds
 
 def status_of(frontend: Frontend, path: str, seconds: float) -> int:
     """Return the HTTP status, or 0 for no answer."""
-    status, _ = LocalServer(frontend["host"], frontend["port"], tls=bool(frontend["tls"])).request(
-        path, seconds=seconds
-    )
+    gateway = LocalServer(frontend["host"], frontend["port"], tls=bool(frontend["tls"]))
+    status, _ = gateway.request(path, seconds=seconds)
     return status
 
 

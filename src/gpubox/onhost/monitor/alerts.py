@@ -47,9 +47,8 @@ def store(server: Server, command: str | None, user: str, box: str) -> None:
         files.remove(digest_file(server))
     elif command:
         files.store(alerts_file(server), {"command": command, "user": user, "box": box}, mode=0o600)
-        files.store(
-            digest_file(server), {"digest": files.digest(command, user, box), "size": files.size(alerts_file(server))}
-        )
+        size = files.size(alerts_file(server))
+        files.store(digest_file(server), {"digest": files.digest(command, user, box), "size": size})
 
 
 def send(server: Server, lines: list[str]) -> None:

@@ -71,7 +71,7 @@ def report(login: str, seconds: float | None) -> Report:
     for use in (use for uses in answers.values() for use in uses):
         if use["name"] in totals:
             add_to(totals[use["name"]], use)
-    warnings = [
-        f"the requests that came to {members[each]['name']} are left out ({why})" for each, why in errors.items()
-    ]
+    warnings = []
+    for address, error in errors.items():
+        warnings.append(f"the requests that came to {members[address]['name']} are left out ({error})")
     return {"uses": list(totals.values()), "pool": pool["name"] if pool else "", "warnings": warnings}

@@ -186,9 +186,8 @@ def require_settings(process: Process) -> dict[str, int]:
         setting = expected["setting"]
         least = expected["least"]
         if setting not in given:
-            raise Failure(
-                f"{expected['route']} does not give {'.'.join(map(str, expected['keys']))}, so {setting} is unconfirmed"
-            )
+            field = ".".join(map(str, expected["keys"]))
+            raise Failure(f"{expected['route']} does not give {field}, so {setting} is unconfirmed")
         if given[setting] < least:
             raise Failure(f"{setting} is {least}, and the server gives only {given[setting]}", expected["fix"])
     return given

@@ -44,9 +44,8 @@ def escaped(argument: str) -> str:
 
 
 def unescaped(argument: str) -> str:
-    return re.sub(
-        rf"\$\$|\$\{{{redaction.PREFIX}(\w+)\}}", lambda at: redaction.reference(at[1]) if at[1] else "$", argument
-    )
+    dollar_or_secret = rf"\$\$|\$\{{{redaction.PREFIX}(\w+)\}}"
+    return re.sub(dollar_or_secret, lambda found: redaction.reference(found[1]) if found[1] else "$", argument)
 
 
 def words(line: str) -> list[str]:

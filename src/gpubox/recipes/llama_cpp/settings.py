@@ -6,6 +6,7 @@ from msgspec import Meta
 
 from gpubox.api import Flag, GitRef, GitUrl, Invalid, KeyStyle, Port, RemotePath, Section, Serve, Task, text
 
+ModelName = Annotated[str, text(r"[^\s,]([^,]*[^\s,])?", "a name with no comma, and no space at either end")]
 TABLE = [
     Flag("model", "--model -m", "", variable="LLAMA_ARG_MODEL"),
     Flag("mmproj", "--mmproj -mm", "", variable="LLAMA_ARG_MMPROJ"),
@@ -72,9 +73,7 @@ class LlamaServe(Serve, frozen=True):
     cpu_experts: Layers = 0
     cache_type: CacheType = "f16"
     task: Task | None = None
-    model_name: (
-        Annotated[str, text(r"[^\s,]([^,]*[^\s,])?", "a name with no comma, and no space at either end")] | None
-    ) = None
+    model_name: ModelName | None = None
 
     def __post_init__(self) -> None:
         if self.devices and len(set(self.devices)) < len(self.devices):

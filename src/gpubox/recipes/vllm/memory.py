@@ -69,8 +69,10 @@ class VllmSizing(Sizing):
     def batch(self, serve: Serving) -> int:
         """Return how many tokens it computes at once."""
         given = parse_flags([BATCH], serve["extra_args"])[0].get("batch")
+        if isinstance(given, int):
+            return given
         is_large = self.card.memory >= LARGE_CARD and self.card.capability != 8.0  # not on an A100
-        return given if isinstance(given, int) else 8192 if is_large else 2048
+        return 8192 if is_large else 2048
 
     def weights(self, quant: Quant, serve: Serving) -> float:
         """Return their bytes on the cards. Weights that are not quantised are converted as they load."""
