@@ -4,6 +4,8 @@ import json
 import re
 import time
 
+import yaml
+
 from tests.e2e.box import GREETING, HOME
 from tests.lab.system import CHECKOUT, until
 
@@ -125,8 +127,9 @@ def test_alerts_when_a_trouble_begins_and_ends(old):
 
 
 def test_the_manuals_webhook_a_command_that_hangs_and_a_certificate_that_ends(box):
-    [line] = re.findall(r"(?m)^ +(python3 .*curl .*)$", (CHECKOUT / "docs/operating.md").read_text("utf-8"))
-    box.settings["alerts.command"] = json.dumps(re.sub(r"https://\S+", "http://127.0.0.1:9999/secret-hook", line))
+    [example] = re.findall(r"(?s)```yaml\n(.*?)```", (CHECKOUT / "docs/operating.md").read_text("utf-8"))
+    line = yaml.safe_load(example)["defaults"]["alerts"]["command"]
+    box.settings["alerts.command"] = json.dumps(line.replace("https://HOOK", "http://127.0.0.1:9999/secret-hook"))
     box.run("cd /root; openssl req -x509 -newkey rsa -nodes -days 13 -subj /CN=box -keyout pem -out pem")
     gateway = {"gateway.port": 8443, "gateway.tls": "{certificate: /root/pem, key: /root/pem}"}
     box.inv("provision", settings=gateway)

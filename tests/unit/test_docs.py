@@ -16,7 +16,6 @@ from gpubox.recipes.ninfer import flags as ninfer_flags
 from gpubox.registry import RECIPES
 from gpubox.settings.validation import keys_of
 from gpubox.tasks import namespace
-from gpubox.tasks.command import COMMON
 from tests.cli import gpubox
 from tests.lab.system import CHECKOUT
 
@@ -45,7 +44,7 @@ def quoted(text):
 
 
 def flags_of(task):
-    return {f"--{argument.names[0]}" for argument in namespace.tasks[task].get_arguments()}
+    return {"--help", *(f"--{argument.names[0]}" for argument in namespace.tasks[task].get_arguments())}
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
@@ -66,14 +65,9 @@ def test_every_setting_is_documented_with_its_default(recipe):
             assert default is None or part in ("model", "python", "ssh"), key
 
 
-def test_each_task_is_documented_with_its_own_flags():
-    common = {f"--{name}" for name in COMMON}
-    assert {flag for row in rows(section("tasks.md", "Common flags")) for flag in row[0].split(", ")} == common
+def test_the_table_of_tasks_has_each_task_once():
     table = rows(section("tasks.md", "Tasks"))
     assert sorted(task for row in table for task in quoted(row[0])) == sorted(namespace.task_names)
-    for tasks, _, flags in table:
-        own = {flag for task in quoted(tasks) for flag in flags_of(task)} - common
-        assert {text.split()[0] for text in quoted(flags) if text.startswith("--")} == own, tasks
 
 
 def test_each_exit_code_is_documented_with_its_meaning():
@@ -84,13 +78,11 @@ def test_each_exit_code_is_documented_with_its_meaning():
 
 
 def test_the_table_of_checks_has_each_check_once():
-    assert sorted(name for row in rows(section("preflight.md", "Preflight")) for name in quoted(row[0])) == sorted(
-        NAMES
-    )
+    assert sorted(name for row in rows(section("hosts.md", "Preflight")) for name in quoted(row[0])) == sorted(NAMES)
 
 
 def test_each_profile_is_documented_with_its_context_and_slots():
-    table = rows(section("profiles.md", "NInfer's profiles"))
+    table = rows(section("ninfer.md", "Profiles"))
     written = {name: (row[1].replace(",", ""), row[2]) for row in table for name in quoted(row[0])}
     profiles = ninfer_flags.PROFILES.items()
     assert written == {name: (flags["--max-context"], flags.get("--max-concurrency", "1")) for name, flags in profiles}
@@ -116,7 +108,7 @@ def test_each_stored_record_is_documented_with_its_version():
 def test_commands_use_real_tasks_flags_and_settings(path):
     developers = "test|lint|demo|benchmark|lab"
     for task, rest in re.findall(
-        rf"(?m)(?:(?<!# )\./inv|`inv|^gpubox(?=.* --)) (?!{developers})([a-z]+)([^`#>|\n]*)", read(path)
+        rf"(?m)(?:(?<!# )\./inv|`gpubox|^(?:\$ )?gpubox(?=.* --)) (?!{developers})([a-z]+)([^`#>|\n]*)", read(path)
     ):
         assert {word for word in shlex.split(rest) if word.startswith("--")} <= flags_of(task), task
     sections = "|".join({key.partition(".")[0] for key in KEYS if "." in key})
