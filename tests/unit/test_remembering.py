@@ -2,10 +2,12 @@
 
 import pytest
 
+from gpubox.diagnosis.checks import Finding
 from gpubox.onhost.runtime.errors import Failure
 from gpubox.operations import adding, by_host, by_inventory, export
 from gpubox.operations.scope import Scope
 from gpubox.report.events import Result
+from gpubox.runner import preflight
 from gpubox.settings.remembered import to_remember
 from gpubox.settings.secrets import Secrets
 from gpubox.tasks.request import Request
@@ -256,3 +258,10 @@ def test_trust_in_one_models_code_does_not_pass_to_the_next(selection, options, 
     (asked,) = selection(recipe="vllm", **options).readings()
     ((entry, _),) = by_host.servers(asked, "192.0.2.9", Session(served))
     assert (entry.settings.serve.remote_code, entry.settings.serve.port) == (is_trusted, 9000)
+
+
+@pytest.mark.parametrize("typed, listed", [("gpu1", "gpu1"), ("root@192.0.2.1", "gpu1"), ("me@new", "me@new")])
+def test_advice_for_the_inventory_names_the_entry_that_is_there(selection, typed, listed):
+    finding = Finding("service", "it was edited", "keep it:", keep={"serve": {"port": 9}})
+    advice = preflight.fix_of(selection().entry(typed), finding)
+    assert advice.splitlines()[1:3] == ["hosts:", f"  {listed}:"]

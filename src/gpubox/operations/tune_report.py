@@ -71,6 +71,6 @@ def show(target: Target, trials: list[Trial], with_lines: bool) -> Changes:
     if with_lines and target.entry.remembered is not None:
         target.emit(Note(f"To use it: {{inv}} provision {shlex.join(as_flags({'serve': changes}))}"))
     elif with_lines:
-        lines = as_inventory({target.entry.name: merge(target.entry.overrides, {"serve": changes})})
+        lines = as_inventory({target.entry.listed_as: merge(target.entry.overrides, {"serve": changes})})
         target.emit(Output(f"To use it, put this in the inventory, and provision:\n{lines}"))
     return changes

@@ -55,7 +55,7 @@ def enforce(target: Target, findings: Sequence[Finding], skipped: Collection[str
 def fix_of(entry: Entry[Recipe], finding: Finding) -> str:
     if not finding.keep:
         return finding.fix
-    lines = [finding.fix, as_inventory({entry.name: finding.keep}).rstrip()]
+    lines = [finding.fix, as_inventory({entry.listed_as: finding.keep}).rstrip()]
     if entry.remembered is not None:
         lines.append(f"# or, with no inventory, add: {shlex.join(as_flags(finding.keep))}")
     return "\n".join(lines)

@@ -28,7 +28,7 @@ def show(target: Target, brief: bool, first_key: FirstKey | None, saver: Saver[R
     if saver:
         add_to_save(target, saver)
     elif target.entry.overrides and target.entry.remembered is None:
-        lines = as_inventory({target.entry.name: target.secrets.redact_settings(target.entry.overrides)})
+        lines = as_inventory({target.entry.listed_as: target.secrets.redact_settings(target.entry.overrides)})
         lead = "What the command line sets lasts for one run, without --save. To keep it, put this in the inventory:"
         target.emit(Output(f"\n{lead}\n{lines}"))
 

@@ -35,6 +35,7 @@ class Entry(msgspec.Struct, Generic[S], frozen=True):
     warnings: list[str]
     remembered: dict[str, Any] | None = None  # what it has from the host. None if the inventory is the whole truth
     is_provisional: bool = False  # it serves only to connect. The real entries then come from the host
+    listed_as: str = ""  # its name in the inventory, where --host may have added a user or given its address
 
 
 class Named(msgspec.Struct, Generic[S], frozen=True):
@@ -264,7 +265,8 @@ class Inventory(Generic[S]):
         if name and left_out:
             warnings.append(f"leaving out settings written for another recipe: {', '.join(dict.fromkeys(left_out))}")
         from_host = layers[-1].values if remembered else None
-        return Entry(name, self.to_settings(given, recipe), given, changes, warnings, from_host)
+        settings = self.to_settings(given, recipe)
+        return Entry(name, settings, given, changes, warnings, from_host, listed_as=self.known_as(name))
 
     def with_destination(self, name: str, given: dict[str, Any]) -> dict[str, Any]:
         """Take the address from the entry's name if it has none. A user or a port that --host adds outranks its own."""
