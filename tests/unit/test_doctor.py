@@ -99,7 +99,7 @@ def test_the_block_size_is_found_behind_the_clean_up_noise():
     assert (
         "block size must be 16" in rows["Cause"]
         and "--block-size 16" in rows["Fix"]
-        and "No such process" in rows["Noise"]
+        and "No such process" in rows["Harmless"]
     )
     assert "workerlog" in doctor(CONSOLE)["fix"]
 

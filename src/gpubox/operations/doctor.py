@@ -34,7 +34,7 @@ def show(found: Diagnosis, emit: Emit) -> dict[str, Any]:
         rows.append(("Fix", fix))
     rows += [("Also", f"{cause}: {line[:200]}") for cause, line in found.also.items()]
     rows += [("Note", f"before the server's start, {cause}: {line[:200]}") for cause, line in found.past.items()]
-    emit(Rows(rows + [("Noise", f"{line[:200]} ({why})") for why, line in found.noise.items()]))
+    emit(Rows(rows + [("Harmless", f"{line[:200]} ({why})") for why, line in found.noise.items()]))
     return {
         "fault": bool(found.cause),
         "known": bool(found.signature),
