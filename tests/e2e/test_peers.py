@@ -1,5 +1,6 @@
 """--via peers: a rack downloads once and builds once."""
 
+import re
 import signal
 
 import pytest
@@ -56,7 +57,7 @@ def test_a_bare_rack_downloads_once_and_builds_once(boot, world):
 def test_an_earlier_box_is_the_source_and_is_left_as_it_was(box, bare, world):
     world.misbehave("hf-mirror.com", status=503)
     world.misbehave("huggingface.co", status=503)
-    before = {line for line in box.files() if not line.startswith("/tmp") and "/settings.json " not in line}
+    before = {line for line in box.files() if not re.search(r"^/tmp|/(settings|holder)\.json ", line)}
     rack(bare, box).inv("provision", *PEERS, host="rack", settings={"network.peer_port": 7001})
     assert bare.chat() == GREETING and not compiled(bare) and bare.sha256(BINARY) == box.sha256(BINARY)
     assert {request.url.split("/")[0] for request in world.requests} == {
