@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 
 import openai
 import yaml
@@ -125,10 +126,12 @@ def check_reranker(box, client):
 def check_rollback_and_tune(box):
     host_of(box, "rollback", "--instance", "vllm")
     assert flag(box, "--served-model-name") == "SmolLM2"
-    load = "--clients 2 --prompt-tokens 64 --output-tokens 8 --minutes 12".split()
-    trials = host_of(box, "tune", "--yes", "--instance", "vllm", *load)["tune"]["trials"]
-    assert len({str(trial["settings"]) for trial in trials if trial["tokens_per_second"]}) > 1
-    assert not any(trial["error"] for trial in trials)
+    load = "--clients 2 --prompt-tokens 64 --output-tokens 8 --minutes 120".split()
+    tuning = box.direct("tune", "--json", "--yes", "--instance", "vllm", *load, wait=False).until_said("trial 2,")
+    host_of(box, "cancel", "--instance", "vllm")  # each trial takes minutes
+    said = tuning.wait(1, seconds=LONG).err
+    assert len(re.findall(r"trial [12], .*: [\d.]+ tokens a second", said)) == 2
+    assert "the server that was there is back, and answers" in said
 
 
 def check_tool_calls_and_reasoning(box, files, client):
