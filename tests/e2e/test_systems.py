@@ -84,12 +84,11 @@ def check_llama_cpp(box):
     box.world.add_llama()
     rack = Rack([box], llama=True)
     rack.offer_keepalived("bookworm")
-    box.settings = using(packed(box.world, files))["settings"] | {
-        "serve.extra_args": "--ubatch-size 16"
-    }  # with no BLAS
+    box.settings = using(packed(box.world, files))["settings"]
+    box.settings["serve.extra_args"] = "--ubatch-size 16 --temp 0 -n 12"  # so small a batch needs no BLAS
     server = rack.inv("provision", host="h0").host["server"]
     alice = rack.person(server["key"], rack.authority())
-    assert "Paris" in alice.ask(messages=[{"role": "user", "content": "Name the capital of France in one word."}])
+    assert "Paris" in alice.ask(messages=[{"role": "user", "content": "What is the capital of France?"}])
     assert alice.send(json={"messages": HELLO, "max_tokens": 2}).headers["X-Served-By"] == box.guest.address
     assert rack.inv("keys", host="h0").host["keys"][0]["answer_tokens"] > 2
 
