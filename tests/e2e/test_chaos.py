@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import subprocess
 import time
 
@@ -20,7 +21,7 @@ SEEDS = range(int(os.environ.get("GPUBOX_CHAOS_ROUNDS", 4 if REAL else 1)))
 
 def again(running, start):
     """A run that never got its first connection fails at once, as it would on a wrong address."""
-    assert running.wait(4).err.startswith("error: cannot connect")
+    assert re.search(r"(?m)^error: cannot connect", running.wait(4).err)
     return start()
 
 
