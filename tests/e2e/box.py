@@ -140,12 +140,13 @@ class Box:
     def files(self):
         """Every folder, and every file with its mtime and inode, that a run could write.
 
-        What the host writes at times of its own is left out: logs, and the watchdog's memory.
+        What the host writes at times of its own is left out: logs, and the watchdog's memory with its folder.
         """
         places = "/etc /home /usr/local /var/lib/gpubox /var/lib/dpkg /var/lib/apt /var/cache /run/gpubox /tmp"
         shown = r"-type d -printf '%p %i\n' -o -printf '%p %T@ %i\n'"
         lines = self.run(f"find {places} {shown}", check=False).splitlines()
-        return {line for line in lines if not re.search(r"(\.log|(watched|-watch)\.json(\.new)?) ", line)}
+        unasked = r"(\.log|(watched|-watch)\.json(\.new)?|^/run/gpubox) "
+        return {line for line in lines if not re.search(unasked, line)}
 
     def journal_count(self, text):
         return int(self.run(f"journalctl --sync; journalctl -q | grep -c '{text}'", check=False))
