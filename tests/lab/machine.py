@@ -29,7 +29,8 @@ tuntap add tap mode tap
 link set eth0 master bridge
 link set tap master bridge up
 link set bridge up"""
-QEMU = """qemu-system-x86_64 -accel tcg -smp 2 -m 2048 -nodefaults -display none -serial file:console
+# With a thread for each processor, qemu can make the kernel panic while that patches its own code.
+QEMU = """qemu-system-x86_64 -accel tcg,thread=single -smp 2 -m 2048 -nodefaults -display none -serial file:console
 -drive file=disk,if=virtio,format=raw -device virtio-rng-pci -netdev tap,id=net,ifname=tap,script=no""".split()
 # ext4 commits by itself only every ten minutes, so that a missing fsync is not hidden by luck.
 KERNEL_OPTIONS = "root=/dev/vda rw rootflags=commit=600 console=ttyS0 quiet net.ifnames=0"
