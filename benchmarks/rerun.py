@@ -64,7 +64,7 @@ def rerun(lab):
             )
         row("Unchanged run", took["gpubox"], "gpubox 0.2.0", took["earlier"], at_most=1.3)
         row("Unchanged run", took["gpubox"], "`ssh BOX true`", took["ssh"], at_most=1.7)
-        row("Unchanged run", took["gpubox"], "pyinfra", took["pyinfra"], 4)
+        row("Unchanged run", took["gpubox"], "pyinfra", took["pyinfra"], 3)
         row("The same over an open ControlMaster", took["shared"], "pyinfra", took["pyinfra"], 5)
         took = race(5, gpubox=ours, Ansible=peers.ansible(box, here))
         row("Unchanged run", took["gpubox"], "Ansible", took["Ansible"], 15)
