@@ -1,5 +1,7 @@
 """Debian 13's real driver and toolkit, from its real archive. Only the card is a stand-in."""
 
+import os
+
 import pytest
 
 from tests.cli import REAL
@@ -10,6 +12,8 @@ from tests.e2e.test_systems import CUDA, as_the_run_file_does
 from tests.lab import systems
 
 pytestmark = pytest.mark.skipif(not REAL, reason="it takes gigabytes and an hour: ./inv test --real")
+# The kernels of flash attention take two cores more than an hour.
+FEWER_KERNELS = ["--set", "build.defines.GGML_CUDA_FA=OFF"] if os.cpu_count() < 8 else []
 
 
 def test_dkms_builds_the_driver_and_its_toolkit_builds_llama_cpp_for_volta(lab, boot, world):
@@ -18,7 +22,7 @@ def test_dkms_builds_the_driver_and_its_toolkit_builds_llama_cpp_for_volta(lab, 
     assert "installed" in box.run("dkms status") and box.run("grep -l nvidia-current.ko /lib/modules/*/modules.dep")
     world.has_real_debian = True
     real_debian.show_a_card(box)
-    steps = "--only", "driver,tools,cuda,source,configure,build"
+    steps = "--only", "driver,tools,cuda,source,configure,build", *FEWER_KERNELS
     ran = box.start("provision", *steps, **HOST).wait(seconds=20_000)
     assert "nvcc 12.4 builds for sm_70" in ran.err and box.inv("provision", *steps, **HOST).busy == []
     program = "~ocadmin/llama.cpp/build-gpubox/bin/llama-server"
