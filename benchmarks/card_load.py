@@ -25,8 +25,8 @@ def installed_program():
     return Path("/etc/systemd/system/card-check.service").read_text().partition("\nExecStart=")[2].split()[0]
 
 
-def load_of(clients, prompt_tokens=1024):
-    return {"clients": clients, "prompt_tokens": prompt_tokens, "output_tokens": 256}
+def load_of(clients, prompt_tokens=1024, requests=1):
+    return {"clients": clients, "requests": requests, "prompt_tokens": prompt_tokens, "output_tokens": 256}
 
 
 def endpoint(port, model, keys=()):
@@ -62,7 +62,7 @@ def speeds(process, loads, rounds):
     medians = []
     for load in loads:
         sized = bench.sized(SERVER, process, load)
-        bench.one_round(SERVER, process, sized | {"output_tokens": 16})
+        bench.warm_up(SERVER, process, sized)
         rates = [bench.one_round(SERVER, process, sized)["tokens_per_second"] for _ in range(rounds)]
         print(f"  {load['clients']} clients: {' '.join(f'{rate:.1f}' for rate in rates)}", flush=True)
         medians.append(statistics.median(rates))

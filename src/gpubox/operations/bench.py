@@ -25,21 +25,19 @@ def p95(name: str, values: Sequence[float]) -> float:
     return sorted(values, reverse=name.endswith("per_second"))[math.ceil(0.95 * len(values)) - 1]
 
 
-def measure(target: Target, runs: int, load: bench.Load) -> None:
+def measure(target: Target, load: bench.Load) -> None:
     if target.entry.overrides:
         target.observe()
         refuse_other_settings(target)
-    rounds = []
-    for done in range(runs):
-        target.emit(Progressed("bench", {"label": "timing", "done": done, "total": runs, "unit": ""}))
-        rounds.append(target.session.ask(call(bench.of_running_server, target.service.server, load)))
-    samples: list[Any] = [sample for each in rounds for sample in each["samples"]]
+    target.emit(Progressed("bench", {"label": "timing", "done": 0, "total": 0, "unit": ""}))
+    timed = target.session.ask(call(bench.of_running_server, target.service.server, load))
+    samples: list[Any] = timed["samples"]
     values = {name: [float(sample[name]) for sample in samples] for name in COLUMNS}
     target.result.data["bench"] = {
         **{name: statistics.median(values[name]) for name in COLUMNS},
         "p95": {name: p95(name, values[name]) for name in COLUMNS},
         "clients": load["clients"],
-        "tokens_per_second": statistics.median(each["tokens_per_second"] for each in rounds),
+        "tokens_per_second": timed["tokens_per_second"],
         "samples": samples,
     }
 

@@ -43,11 +43,12 @@ def fit(request: Request, gpus: str = "", via: str = "", add: bool = False) -> N
     request.on_hosts(work, request.entries(Scope.ONE_OR_NEW, lambda entry: fit.require_model(entry, request.secrets)))
 
 
-def load_of(clients: int, prompt_tokens: str, output_tokens: str) -> Load:
+def load_of(clients: int, requests: int, prompt_tokens: str, output_tokens: str) -> Load:
     from gpubox.tasks.request import number
 
     return {
         "clients": clients,
+        "requests": requests,
         "prompt_tokens": number("prompt-tokens", prompt_tokens, 1024, most=2**24),
         "output_tokens": number("output-tokens", output_tokens, 256),
     }
@@ -61,9 +62,8 @@ def bench(
     from gpubox.operations import bench
     from gpubox.tasks.request import number
 
-    count = number("runs", runs, 3)
-    load = load_of(number("clients", clients, 1, MOST_CLIENTS), prompt_tokens, output_tokens)
-    request.on_hosts(lambda target: bench.measure(target, count, load), Scope.ONE_THAT_CHATS, table=False)
+    load = load_of(number("clients", clients, 1, MOST_CLIENTS), number("runs", runs, 3), prompt_tokens, output_tokens)
+    request.on_hosts(lambda target: bench.measure(target, load), Scope.ONE_THAT_CHATS, table=False)
     if rows := bench.table(request.results):
         request.console.table(rows)
 
@@ -83,7 +83,7 @@ def tune(
     from gpubox.operations import tune
     from gpubox.tasks.request import number
 
-    load = load_of(number("clients", clients, 0, MOST_CLIENTS), prompt_tokens, output_tokens)
+    load = load_of(number("clients", clients, 0, MOST_CLIENTS), 1, prompt_tokens, output_tokens)
     options = tune.TuneOptions(load, number("minutes", minutes, 0, most=24 * 60), lossy)
     entries = request.changing().entries(Scope.ONE, may_create=save)
     with request.saving(entries, save) as saver:

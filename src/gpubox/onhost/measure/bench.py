@@ -19,6 +19,7 @@ SAMPLE_WORDS = 32
 
 class Load(TypedDict):
     clients: int
+    requests: int  # that each client sends, one after another
     prompt_tokens: int
     output_tokens: int
 
@@ -36,7 +37,7 @@ class Sample(TypedDict):
 
 
 class Round(TypedDict):
-    """One request from each client, all sent at once."""
+    """The requests of all clients, who begin at once."""
 
     samples: list[Sample]
     tokens_per_second: float  # of all answers, from the first request to the last token
@@ -108,7 +109,9 @@ def one_round(server: Server, process: Process, load: Sized) -> Round:
 
     def client() -> None:
         try:
-            samples.append(sample(server, process, load))
+            for _ in range(load["requests"]):
+                if not failures:
+                    samples.append(sample(server, process, load))
         except plain_http.ERRORS as error:
             failures.append(Failure(f"the server broke off an answer: {error}", "{inv} doctor"))
         except Exception as error:
@@ -124,6 +127,10 @@ def one_round(server: Server, process: Process, load: Sized) -> Round:
         raise failures[0]
     tokens = sum(each["output_tokens"] for each in samples)
     return {"samples": samples, "tokens_per_second": tokens / (time.perf_counter() - began)}
+
+
+def warm_up(server: Server, process: Process, load: Sized) -> None:
+    one_round(server, process, {**load, "requests": 1, "output_tokens": min(16, load["output_tokens"])})
 
 
 def of_running_server(server: Server, load: Load) -> Round:

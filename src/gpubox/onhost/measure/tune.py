@@ -72,7 +72,7 @@ def memory_of(unit: str) -> int:
 def timed(server: Server, process: Process, load: Load) -> list[Round]:
     meter.progress("warming up")
     sized = bench.sized(server, process, load)
-    bench.one_round(server, process, {**sized, "output_tokens": min(16, load["output_tokens"])})
+    bench.warm_up(server, process, sized)
     meter.progress("timing")
     rounds: list[Round] = []
     enough = time.monotonic() + MIN_TIMING_SECONDS
