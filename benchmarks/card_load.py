@@ -29,6 +29,10 @@ def load_of(clients, prompt_tokens=1024, requests=1):
     return {"clients": clients, "requests": requests, "prompt_tokens": prompt_tokens, "output_tokens": 256}
 
 
+def label_of(load):
+    return f"{load['clients']} clients, {load['requests']} in a row"
+
+
 def endpoint(port, model, keys=()):
     return Process(0, [], "127.0.0.1", port, model, list(keys), ["chat"], [], network="", closed=False, socket="")
 
@@ -64,7 +68,7 @@ def speeds(process, loads, rounds):
         sized = bench.sized(SERVER, process, load)
         bench.warm_up(SERVER, process, sized)
         rates = [bench.one_round(SERVER, process, sized)["tokens_per_second"] for _ in range(rounds)]
-        print(f"  {load['clients']} clients: {' '.join(f'{rate:.1f}' for rate in rates)}", flush=True)
+        print(f"  {label_of(load)}: {' '.join(f'{rate:.1f}' for rate in rates)}", flush=True)
         medians.append(statistics.median(rates))
     return medians
 

@@ -10,13 +10,15 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import zeros
-from benchmarks.card_load import NO_SETTINGS, goal, installed_program, load_of, rival, speeds, through_gateway
+from benchmarks.card_load import NO_SETTINGS, goal, installed_program, label_of, load_of, rival, speeds, through_gateway
 from benchmarks.real_card import gpubox, run
 from gpubox.recipes.vllm.engine import MODULE, VARIABLES
+from gpubox.recipes.vllm.tuning import STEADY_REQUESTS
 from tests.lab.vllm import LLAMA_8B
 
-LOADS = [load_of(1), load_of(8), load_of(32)]
-ROUNDS = 5
+BURST, STEADY = load_of(32), load_of(32, requests=STEADY_REQUESTS)
+LOADS = [load_of(1), load_of(8), BURST, STEADY]
+ROUNDS = 3
 
 
 def ours(settings, loads):
@@ -36,7 +38,7 @@ def its_own(python, folder):
 
 def tuned(settings):
     """The settings that `tune` finds, as --set takes them."""
-    host, seconds = gpubox("tune", "--yes", "--clients", "32", "--minutes", "20", settings=settings)
+    host, seconds = gpubox("tune", "--yes", "--clients", "32", "--minutes", "15", settings=settings)
     for trial in host["tune"]["trials"]:
         print(f"  {trial['settings']}: {trial['tokens_per_second']:.0f} {trial['error'] or ''}")
     print(f"tune took {seconds:.0f} s, and found {host['tune']['best']}", flush=True)
@@ -45,13 +47,13 @@ def tuned(settings):
 
 
 def compare(folder):
-    """Return the tokens a second of both under the largest load."""
+    """Return the tokens a second of both for 32 clients."""
     default = ours([f"model.path={folder}"], LOADS)
     gpubox("stop")
     theirs = its_own(installed_program(), folder)
     for load, one, other in zip(LOADS, default, theirs, strict=True):
-        goal(f"{load['clients']} clients", one, other, 0.97)
-    return default[-1], theirs[-1]
+        goal(label_of(load), one, other, 0.97)
+    return default[-2:], theirs[-2:]
 
 
 def main():
@@ -61,8 +63,9 @@ def main():
         gpubox("start")
         settings = [f"model.path={folder}"]
         changes = tuned(settings)
-        (after,) = ours([*settings, *changes], LOADS[-1:]) if changes else [default]
-        goal("32 clients, after tune", after, theirs, 1.1)
+        after = ours([*settings, *changes], [BURST, STEADY]) if changes else default
+        for load, one, other in zip([BURST, STEADY], after, theirs, strict=True):
+            goal(f"{label_of(load)}, after tune", one, other, 1.1)
 
 
 if __name__ == "__main__":

@@ -59,7 +59,7 @@ def test_it_resumes_and_a_version_is_changed_rolled_back_tuned_and_pruned(bare, 
 
     load = "--clients 2 --prompt-tokens 64 --output-tokens 16 --minutes 1".split()
     best = bare.direct("tune", "--json", "--yes", *recipe, *load).host["tune"]["best"]
-    assert best["serve"]["extra_args"][:2] == ["--max-num-batched-tokens", "16384"]  # later knobs change nothing
+    assert best["serve"]["extra_args"][:2] == ["--max-num-batched-tokens", "256"]  # later knobs change nothing
 
     usual_share = flag(bare, "--gpu-memory-utilization")
     bare.direct("provision", *recipe, "--set", "serve.slots=2")

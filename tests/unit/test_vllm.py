@@ -7,6 +7,7 @@ from msgspec.structs import asdict
 
 from gpubox.diagnosis.reading import Reader
 from gpubox.engine.sizing import Card, Fit
+from gpubox.engine.tuning import Workload
 from gpubox.onhost.artifacts import model_config, model_info
 from gpubox.onhost.net import package_index, safetensors
 from gpubox.onhost.runtime.errors import Failure
@@ -14,6 +15,7 @@ from gpubox.operations.model_format import is_safetensors
 from gpubox.recipes.vllm import Vllm, parsers
 from gpubox.recipes.vllm.memory import VllmSizing
 from gpubox.recipes.vllm.settings import VllmServe
+from gpubox.recipes.vllm.tuning import batches
 from gpubox.settings.common import Invalid
 from gpubox.steps.locked_python import read_lock
 from tests.lab.vllm import BERT, LLAMA_3B, LLAMA_8B, LLAMA_8B_BYTES, SMALL
@@ -294,3 +296,16 @@ def test_the_default_version_has_a_lock_of_one_wheel_for_each_package_and_no_ind
     assert len(set(projects)) == len(wheels) and {"torch", "ninja", "nvidia-cublas"} <= set(projects)
     assert any(wheel["path"].startswith(f"vllm-{recipe.vllm.version}-") for wheel in wheels)
     assert all(len(wheel["hash"]) == 64 for wheel in wheels) and "://" not in recipe.lock().read_text()
+
+
+@pytest.mark.parametrize(
+    "slots, clients, sizes",
+    [
+        (None, 1, [16384, 4096]),
+        (None, 32, [256, 512, 16384, 4096]),
+        (512, 32, [512, 16384, 4096]),
+        (64, 300, [512, 16384, 4096]),
+    ],
+)
+def test_tune_tries_small_batches_for_several_clients_but_none_below_the_slots(slots, clients, sizes):
+    assert batches(Workload(asdict(VllmServe(slots=slots)), clients, lossy=False, cores=8)) == sizes

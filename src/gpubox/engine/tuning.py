@@ -27,6 +27,7 @@ class Tuning(NamedTuple):
     knobs: Sequence[Knob]  # the one with the most effect first
     hint: str = ""  # what else --lossy would try
     compile_seconds: float = 0  # how much longer a start may take under settings that are new to the engine
+    requests: int = 1  # that each client sends in a row. It takes several to show what steady traffic gains
 
 
 def with_option(serve: Serving, option: Option) -> dict[str, Any]:

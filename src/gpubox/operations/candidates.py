@@ -66,14 +66,14 @@ class Candidates:
         self.limit = memory_limit(target)
         serve = {**self.serve, "devices": target.installed_serve.get("devices", [])}
         cores = target.session.ask(call(machine.cores))
-        knobs, hint, self.compile_seconds = engine.tuning(Workload(serve, clients, lossy, cores))
-        if hint and not lossy:
-            target.emit(Note(f"--lossy would also try {hint}"))
-        alone = [self.changes([option]) for knob in knobs for option in knob.options]
+        self.tuning = engine.tuning(Workload(serve, clients, lossy, cores))
+        if self.tuning.hint and not lossy:
+            target.emit(Note(f"--lossy would also try {self.tuning.hint}"))
+        alone = [self.changes([option]) for knob in self.tuning.knobs for option in knob.options]
         too_large = [label_of(changes) for changes in alone if not self.fits(changes)]
         if too_large:
             target.emit(Note("these would not fit, and are left out:", lines=too_large))
-        self.options = [self.options_of(knob) for knob in knobs]
+        self.options = [self.options_of(knob) for knob in self.tuning.knobs]
 
     def options_of(self, knob: Knob) -> list[Option]:
         """Return the options to try. The first is empty, and leaves the knob as it is."""

@@ -123,6 +123,7 @@ def job_for(target: Target, options: TuneOptions, confirm: Confirm) -> Job:
         message = f"such a prompt and answer do not fit in serve.max_context, which is {context}"
         raise Failure(message, "lower --prompt-tokens or --output-tokens", code=USAGE)
     space = Candidates(target, load["clients"], options.lossy)
+    load["requests"] = space.tuning.requests
     candidates = space.all()
     if len(candidates) < 2:
         raise Failure(f"the recipe {target.host.recipe} has nothing to vary here", code=USAGE)
@@ -136,7 +137,7 @@ def job_for(target: Target, options: TuneOptions, confirm: Confirm) -> Job:
         raise Failure(f"{outlook}, and {FEWEST_TRIALS} are the fewest", fix, code=USAGE)
     target.emit(Note(f"{outlook}, with {load['clients']} requests at once"))
     require_consent(confirm, f"Take {target.entry.name} out of service for up to {minutes} min?", "nothing was tried")
-    times: on_host.Times = {"allowed": 60 * minutes, "loading": loading, "compiling": space.compile_seconds}
+    times: on_host.Times = {"allowed": 60 * minutes, "loading": loading, "compiling": space.tuning.compile_seconds}
     return Job(call(on_host.run, server, candidates, load, times), root=True, stoppable=False)
 
 

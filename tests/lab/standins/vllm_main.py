@@ -75,7 +75,7 @@ class Api(BaseHTTPRequestHandler):
         self.end_headers()
         for piece in pieces:
             step()
-            time.sleep(0.002 if args.max_num_batched_tokens == 16384 else 0.04)
+            time.sleep(0.002 if args.max_num_batched_tokens == 256 else 0.04)
             self.event({"choices": [{"delta": {"content": piece}}]})
         self.event({"choices": [{"delta": {}, "finish_reason": "stop"}]})
         self.event({"choices": [], "usage": usage})
