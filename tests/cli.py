@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tests.forked import Forked
+from tests.lab.system import until
 
 REAL = bool(os.environ.get("GPUBOX_TEST_REAL"))  # ./inv test --real
 GPUBOX = str(Path(sys.executable).with_name("gpubox"))
@@ -76,6 +77,12 @@ class Running:
             more = os.read(self.process.stderr.fileno(), 1 << 16)
             assert more, f"it ended with no {text!r} in {self.heard.decode()}"
             self.heard += more
+        return self
+
+    def until(self, condition, seconds, what):
+        """Return once the condition holds. If the command ends first, fail with what it said."""
+        until(lambda: self.process.poll() is not None or condition(), seconds, what)
+        assert self.process.poll() is None, f"it ended before {what}:\n{self.wait(None).text}"
         return self
 
     def wait(self, code=0, seconds=400):

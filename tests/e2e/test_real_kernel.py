@@ -59,8 +59,7 @@ def test_a_reboot_and_power_cuts_in_a_download_a_cutover_and_a_revocation(lab, m
     newer = list(world.repos[MODEL].values())[-1][FILE]
     box.settings = {"model.revision": "main", "model.size": newer.size, "model.sha256": newer.sha256}
     world.misbehave(CDN, uplink=MIB)
-    running = box.start("provision")
-    until(world.sent, 600, "the download")
+    running = box.start("provision").until(world.sent, 600, "the download")
     cut_power_during(box, running, "download", 25)
     assert_closed_and_serving(box, key)
     world.behave()
@@ -68,8 +67,7 @@ def test_a_reboot_and_power_cuts_in_a_download_a_cutover_and_a_revocation(lab, m
     assert box.sha256(box.argv[1]) == newer.sha256
 
     box.settings["serve.max_context"] = 2048
-    running = box.start("provision")
-    until(lambda: box.job_runs("service"), 600, "the cutover")
+    running = box.start("provision").until(lambda: box.job_runs("service"), 600, "the cutover")
     cut_power_during(box, running, "cutover", 20)
     assert_closed_and_serving(box, key)
     provision(box)
@@ -92,8 +90,7 @@ def test_a_reboot_and_power_cuts_in_a_download_a_cutover_and_a_revocation(lab, m
 def test_a_power_cut_in_the_migration_of_a_released_box(lab, machine):
     box = machine(snapshots.of_the_second_release(lab))
     box.settings = OLD_VARIABLE
-    running = box.start("provision")
-    until(lambda: box.job_runs("service"), 2000, "the cutover")
+    running = box.start("provision").until(lambda: box.job_runs("service"), 2000, "the cutover")
     cut_power_during(box, running, "migration", 30)
     assert_closed_and_serving(box, RELEASED_KEY)
     provision(box)
