@@ -5,7 +5,7 @@ from gpubox.diagnosis.signatures import BAD_FLAGS_FIX, LogFormat, Rank, Signatur
 from gpubox.engine.engine import Command, Engine, Health, Paths, Routes, Takeover
 from gpubox.engine.flags import Flag, format_flags, parse_flags, to_number
 from gpubox.engine.sizing import Card, Fit, Need, Serving, Sizing
-from gpubox.engine.tuning import Knob, Tuning, Workload
+from gpubox.engine.tuning import Knob, Option, Tuning, Workload
 from gpubox.onhost.artifacts.cmake import Project
 from gpubox.onhost.artifacts.model_info import Quant
 from gpubox.onhost.artifacts.model_traits import Task, Traits
@@ -77,6 +77,7 @@ __all__ = [
     "Model",
     "Need",
     "NvidiaDriver",
+    "Option",
     "OwnGguf",
     "OwnSafetensors",
     "Packages",

@@ -57,9 +57,9 @@ def test_it_resumes_and_a_version_is_changed_rolled_back_tuned_and_pruned(bare, 
     bare.direct("rollback")
     assert flag(bare, "-m", before=True) == python and not world.requests
 
-    load = "--clients 2 --prompt-tokens 64 --output-tokens 16 --minutes 1".split()
+    load = "--clients 2 --prompt-tokens 64 --output-tokens 16 --minutes 10".split()
     best = bare.direct("tune", "--json", "--yes", *recipe, *load).host["tune"]["best"]
-    assert best["serve"]["extra_args"][:2] == ["--max-num-batched-tokens", "256"]  # later knobs change nothing
+    assert best["serve"]["extra_args"][:4] == "--max-num-batched-tokens 512 -cc.cudagraph_mode FULL".split()
 
     usual_share = flag(bare, "--gpu-memory-utilization")
     bare.direct("provision", *recipe, "--set", "serve.slots=2")

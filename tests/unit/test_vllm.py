@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 
 from gpubox.diagnosis.reading import Reader
 from gpubox.engine.sizing import Card, Fit
-from gpubox.engine.tuning import Workload
+from gpubox.engine.tuning import Workload, with_option
 from gpubox.onhost.artifacts import model_config, model_info
 from gpubox.onhost.net import package_index, safetensors
 from gpubox.onhost.runtime.errors import Failure
@@ -15,7 +15,7 @@ from gpubox.operations.model_format import is_safetensors
 from gpubox.recipes.vllm import Vllm, parsers
 from gpubox.recipes.vllm.memory import VllmSizing
 from gpubox.recipes.vllm.settings import VllmServe
-from gpubox.recipes.vllm.tuning import batches
+from gpubox.recipes.vllm.tuning import spread_prompts
 from gpubox.settings.common import Invalid
 from gpubox.steps.locked_python import read_lock
 from tests.lab.vllm import BERT, LLAMA_3B, LLAMA_8B, LLAMA_8B_BYTES, SMALL
@@ -298,14 +298,23 @@ def test_the_default_version_has_a_lock_of_one_wheel_for_each_package_and_no_ind
     assert all(len(wheel["hash"]) == 64 for wheel in wheels) and "://" not in recipe.lock().read_text()
 
 
+SPREAD = "--max-num-batched-tokens 512 -cc.cudagraph_mode FULL"
+
+
 @pytest.mark.parametrize(
-    "slots, clients, sizes",
+    "slots, clients, extra_args, tried",
     [
-        (None, 1, [16384, 4096]),
-        (None, 32, [256, 512, 16384, 4096]),
-        (512, 32, [512, 16384, 4096]),
-        (64, 300, [512, 16384, 4096]),
+        (None, 32, "", [SPREAD]),
+        (512, 2, "-cc.mode 3 --max_num_batched_tokens=64", [f"-cc.mode 3 {SPREAD}"]),
+        (None, 1, "", []),
+        (513, 32, "", []),  # vLLM refuses a batch that has fewer tokens than there are slots
+        (64, 600, "", []),
+        (None, 32, SPREAD, []),
+        (None, 32, "-cc {}", []),
+        (None, 32, "--compilation_config.mode=3", []),
     ],
 )
-def test_tune_tries_small_batches_for_several_clients_but_none_below_the_slots(slots, clients, sizes):
-    assert batches(Workload(asdict(VllmServe(slots=slots)), clients, lossy=False, cores=8)) == sizes
+def test_when_tune_spreads_prompts_over_small_batches(slots, clients, extra_args, tried):
+    serve = asdict(VllmServe(slots=slots)) | {"extra_args": extra_args.split()}
+    options = spread_prompts(Workload(serve, clients, lossy=False, cores=8))
+    assert [" ".join(with_option(serve, option)["extra_args"]) for option in options] == tried

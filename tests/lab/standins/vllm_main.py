@@ -75,7 +75,7 @@ class Api(BaseHTTPRequestHandler):
         self.end_headers()
         for piece in pieces:
             step()
-            time.sleep(0.002 if args.max_num_batched_tokens == 256 else 0.04)
+            time.sleep(0.002 if (args.max_num_batched_tokens, args.graphs) == (512, "FULL") else 0.015)
             self.event({"choices": [{"delta": {"content": piece}}]})
         self.event({"choices": [{"delta": {}, "finish_reason": "stop"}]})
         self.event({"choices": [], "usage": usage})
@@ -95,6 +95,7 @@ parser.add_argument("model")
 for names, options in ((VALUES, {}), (NUMBERS, {"type": int}), (SWITCHES, {"action": "store_true"})):
     for name in names:
         parser.add_argument(f"--{name}", **options)
+parser.add_argument("-cc.cudagraph_mode", dest="graphs")
 args = parser.parse_args()
 print(f"INFO [utils.py:1] non-default args: {vars(args)}", flush=True)
 longest = json.loads(Path(args.model, "config.json").read_text())["max_position_embeddings"]

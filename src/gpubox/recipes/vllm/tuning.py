@@ -1,14 +1,16 @@
 """What is worth varying in vLLM."""
 
-from gpubox.api import Flag, Knob, Tuning, Workload, parse_flags
+import re
+
+from gpubox.api import Flag, Knob, Option, Tuning, Workload, parse_flags
 
 from .memory import BATCH, SLOT_COUNTS
 
 MODE = Flag("mode", "--performance-mode", "balanced")
-# Tokens that are computed at once. vLLM's own choice is 2048 or 8192.
-SMALL_BATCHES = (256, 512)  # these spread a prompt over the steps of other answers, in which the card waits for memory
-LARGE_BATCHES = (16384, 4096)
-STEADY_REQUESTS = 5  # in a row from each client, so that prompts arrive while answers are being written
+GRAPHS = Flag("graphs", "-cc.cudagraph_mode", "FULL_AND_PIECEWISE")
+LARGE_BATCHES = (16384, 4096)  # tokens that are computed at once. vLLM's own choice is 2048 or 8192
+SMALL_BATCH = 512  # the largest that vLLM makes CUDA graphs for
+STEADY_REQUESTS = 10  # in a row from each client, so that prompts arrive while answers are being written
 FP8_CACHE = Knob([{"cache_type": "fp8"}, {"cache_type": "fp8", "attention": "TRITON_ATTN"}])  # the first needs Hopper
 FINE_GRAPHS = 32  # requests at once, up to which the mode "interactivity" has a CUDA graph for every count
 COMPILE_SECONDS = 600
@@ -19,22 +21,31 @@ def tuning(workload: Workload) -> Tuning:
     given, _ = parse_flags([BATCH, MODE], serve["extra_args"])
     has_few_clients = 1 < workload.clients <= FINE_GRAPHS and given["mode"] != "interactivity"
     has_plain_cache = serve["cache_type"] == "auto"
+    large_batches: list[Option] = [{BATCH: size} for size in LARGE_BATCHES if size != given.get("batch")]
     knobs = [
         Knob([{"slots": workload.clients}] if workload.clients > (serve["slots"] or 0) else []),
         splits(serve["tensor_parallel"] or 1, serve["pipeline_parallel"] or 1),
         FP8_CACHE if has_plain_cache and workload.lossy else Knob([]),
-        Knob([{BATCH: size} for size in batches(workload) if size != given.get("batch")], tries=3),
+        Knob([*spread_prompts(workload), *large_batches], tries=2),
         Knob([{MODE: "interactivity"}] if has_few_clients else []),
     ]
     hint = "serve.cache_type=fp8" if has_plain_cache else ""
     return Tuning(knobs, hint, COMPILE_SECONDS, STEADY_REQUESTS if workload.clients > 1 else 1)
 
 
-def batches(workload: Workload) -> list[int]:
-    """Return the sizes to try. vLLM refuses one that has fewer tokens than there are slots."""
-    slots = max(workload.clients, workload.serve["slots"] or SLOT_COUNTS[0])
-    sizes = SMALL_BATCHES + LARGE_BATCHES if workload.clients > 1 else LARGE_BATCHES
-    return [size for size in sizes if size >= slots]
+def spread_prompts(workload: Workload) -> list[Option]:
+    """Try a batch so small that prompts are computed in the steps of other answers, where the card waits for memory.
+
+    That pays only if each such step is one CUDA graph.
+    """
+    serve = workload.serve
+    given, others = parse_flags([BATCH, GRAPHS], serve["extra_args"])
+    slots = max(workload.clients, serve["slots"] or SLOT_COUNTS[0])
+    is_present = (given.get("batch"), given["graphs"]) == (SMALL_BATCH, "FULL")
+    would_replace_users_config = any(re.match(r"--compilation.config|-cc=|-cc$", word) for word in others)
+    if workload.clients == 1 or slots > SMALL_BATCH or is_present or would_replace_users_config:
+        return []
+    return [{BATCH: SMALL_BATCH, GRAPHS: "FULL"}]
 
 
 def splits(tensor: int, stages: int) -> Knob:
