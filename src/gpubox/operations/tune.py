@@ -29,6 +29,7 @@ NAME = "tune"
 FEWEST_TRIALS = 3  # the present settings, others, and the present again
 USUAL_TRIALS = 8
 USUAL_MINUTES = 10
+TIMING_SECONDS = 10  # that a trial takes besides loading, for each request of a client's round
 SLOW_DISK = 150e6  # bytes a second
 
 
@@ -37,6 +38,24 @@ class TuneOptions:
     load: Load  # 0 clients are as many as the server has slots
     minutes: int  # 0 leaves it to the time that a start takes
     lossy: bool
+
+
+@dataclass(frozen=True)
+class Pace:
+    """An estimate of how long trials take."""
+
+    loading: float  # seconds
+    requests: int  # that each client sends in a round
+
+    @property
+    def trial_seconds(self) -> float:
+        return self.loading + self.requests * TIMING_SECONDS
+
+    def trials_in(self, minutes: int) -> int:
+        return max(0, int((60 * minutes - on_host.restore_seconds(self.loading)) / self.trial_seconds))
+
+    def minutes_for(self, trials: int) -> int:
+        return math.ceil((on_host.restore_seconds(self.loading) + trials * self.trial_seconds) / 60)
 
 
 def tune(target: Target, options: TuneOptions, confirm: Confirm, saver: Saver[Recipe] | None) -> None:
@@ -129,27 +148,14 @@ def job_for(target: Target, options: TuneOptions, confirm: Confirm) -> Job:
         raise Failure(f"the recipe {target.host.recipe} has nothing to vary here", code=USAGE)
 
     loading, basis = load_seconds(target)
-    minutes = options.minutes or usual_minutes(loading)
-    count = trials_in(minutes, loading)
+    pace = Pace(loading, load["requests"])
+    minutes = options.minutes or max(USUAL_MINUTES, pace.minutes_for(USUAL_TRIALS))
+    count = pace.trials_in(minutes)
     outlook = f"{basis} {duration(loading)}, so {minutes} min allow about {count} trials"
     if count < FEWEST_TRIALS:
-        fix = f"add --minutes {minutes_for(FEWEST_TRIALS, loading)}, or more"
+        fix = f"add --minutes {pace.minutes_for(FEWEST_TRIALS)}, or more"
         raise Failure(f"{outlook}, and {FEWEST_TRIALS} are the fewest", fix, code=USAGE)
     target.emit(Note(f"{outlook}, with {load['clients']} requests at once"))
     require_consent(confirm, f"Take {target.entry.name} out of service for up to {minutes} min?", "nothing was tried")
     times: on_host.Times = {"allowed": 60 * minutes, "loading": loading, "compiling": space.tuning.compile_seconds}
     return Job(call(on_host.run, server, candidates, load, times), root=True, stoppable=False)
-
-
-def trials_in(minutes: int, loading: float) -> int:
-    return max(0, int((60 * minutes - on_host.restore_seconds(loading)) / (loading + on_host.USUAL_TRIAL)))
-
-
-def minutes_for(trials: int, loading: float) -> int:
-    return math.ceil((on_host.restore_seconds(loading) + trials * (loading + on_host.USUAL_TRIAL)) / 60)
-
-
-def usual_minutes(loading: float) -> int:
-    """Return ten minutes, unless the server starts so slowly that they would allow no comparison."""
-    is_enough = trials_in(USUAL_MINUTES, loading) >= FEWEST_TRIALS
-    return USUAL_MINUTES if is_enough else minutes_for(USUAL_TRIALS, loading)

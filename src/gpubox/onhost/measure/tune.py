@@ -23,7 +23,6 @@ from . import bench, search
 from .bench import Load, Round
 
 MIN_TIMING_SECONDS = 3  # seconds for which a trial goes on timing rounds, once it has two
-USUAL_TRIAL = 10  # estimated seconds that a trial takes, not counting the model's loading
 QUESTION = [{"role": "user", "content": "What is the capital of France? Answer in one sentence."}]
 
 
