@@ -83,6 +83,7 @@ def test_an_engine_that_crashes_costs_a_trial_and_one_that_hangs_the_rest_of_the
     ran = box.inv("tune", *LOAD)
     assert "attaching" in ran.err and "There is no gain" in ran.err and is_as_before(box, unit)
     assert (ran.host["tune"]["best"], ran.host["tune"]["gain"]) == ({}, 1) and ran.host["tune"]["trials"][1]["error"]
+    assert "the time ran out before every setting was tried" in ran.err
 
 
 def test_it_asks_first_and_refuses_what_could_not_work(box):

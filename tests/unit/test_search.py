@@ -49,6 +49,17 @@ def test_with_little_time_the_present_settings_still_get_a_second_trial(budget):
     assert len(tried) == budget and tried.count([0, 0, 0]) >= 2 and best[0] == 1
 
 
+def test_no_time_is_kept_for_turns_until_there_is_a_winner():
+    tried, best, _ = tune(lambda choice: (100, 80, 150)[choice[0]], budget=5)
+    assert tried[:3] == [[0, 0, 0], [1, 0, 0], [2, 0, 0]] and best == [2, 0, 0]
+    assert len(tune(lambda choice: 100, budget=5)[0]) == 4
+
+
+@pytest.mark.parametrize("allowed, tried_all", [(1, False), (2, True)])
+def test_the_search_says_if_it_left_a_candidate_out(allowed, tried_all):
+    assert search.search(CHOICES, lambda number: {"candidate": number, "rates": [1]}, lambda: allowed) == tried_all
+
+
 def test_no_gain_is_claimed_for_a_small_one_or_for_a_winner_that_then_fails():
     assert tune(lambda choice: 103 if choice[0] else 100)[1:] == ([0, 0, 0], 1)
     speeds = iter([100, 200, 50, 50, 50, 50, 100, 0, 100, 200])

@@ -22,23 +22,30 @@ def speed(trials: Sequence[Timing]) -> float:
     return statistics.median([rate for trial in trials for rate in trial["rates"]] or [0])
 
 
-def search(choices: list[Choice], measure: Callable[[int], Timing], allowed: Callable[[], int]) -> None:
+def search(choices: list[Choice], measure: Callable[[int], Timing], allowed: Callable[[], int]) -> bool:
     """Vary one knob after another, keeping what helps. Then time the best and the present settings by turns.
 
-    `allowed` says how many more trials there is time for.
+    `allowed` says how many more trials there is time for. Return whether there was time for every candidate.
     """
     trials = [measure(PRESENT)]
     reserved = min(REMATCHES, max(1, allowed() // 2))
+    tried_all = True
     for knob in range(len(choices[PRESENT])):
         base = choices[best_so_far(trials)]
         for number, choice in enumerate(choices):
             differs_in_this_knob_only = choice[knob] and [*choice[:knob], 0, *choice[knob + 1 :]] == base
-            if differs_in_this_knob_only and allowed() > reserved:
+            if not differs_in_this_knob_only:
+                continue
+            has_winner = best_so_far(trials) != PRESENT
+            if allowed() > (reserved if has_winner else 1):
                 trials.append(measure(number))
+            else:
+                tried_all = False
     best = best_so_far(trials)
     for turn in range(REMATCHES if best != PRESENT else 0):
         if allowed():
             measure(best if turn % 2 else PRESENT)
+    return tried_all
 
 
 def outcome(trials: Sequence[Timing]) -> tuple[int, float]:

@@ -181,9 +181,12 @@ def run(server: Server, candidates: list[Candidate], load: Load, times: Times) -
     """Time the candidates, of which the first has the present settings."""
     with downtime.requests_kept_out(server, hold=False, extra_seconds=times["allowed"]):
         tuner = Tuner(server, candidates, load, times)
+        tried_all = False
         with trial.guarded(server), tuner.in_time():
-            search.search([candidate["choice"] for candidate in candidates], tuner.measure, tuner.allowed)
+            tried_all = search.search([candidate["choice"] for candidate in candidates], tuner.measure, tuner.allowed)
         engine_api.verify(server)
     if meter.cancelled:
         raise Failure("tuning was cancelled; the server that was there is back, and answers")
+    if not tried_all:
+        meter.note("the time ran out before every setting was tried; more --minutes may find a faster one")
     return tuner.trials
