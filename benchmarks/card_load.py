@@ -1,6 +1,7 @@
 """Timing a server on this machine as `bench` does: gpubox's through its gateway, or a rival that is started here."""
 
 import contextlib
+import math
 import statistics
 import subprocess
 import time
@@ -62,12 +63,13 @@ def rival(argv, model="any", **options):
 
 
 def speeds(process, loads, rounds):
-    """The median tokens a second under each load, after a short round of it."""
+    """The median tokens a second under each load. A round of several requests in a row counts as so many."""
     medians = []
     for load in loads:
         sized = bench.sized(SERVER, process, load)
         bench.warm_up(SERVER, process, sized)
-        rates = [bench.one_round(SERVER, process, sized)["tokens_per_second"] for _ in range(rounds)]
+        count = math.ceil(rounds / load["requests"])
+        rates = [bench.one_round(SERVER, process, sized)["tokens_per_second"] for _ in range(count)]
         print(f"  {label_of(load)}: {' '.join(f'{rate:.1f}' for rate in rates)}", flush=True)
         medians.append(statistics.median(rates))
     return medians

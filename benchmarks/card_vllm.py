@@ -46,26 +46,19 @@ def tuned(settings):
     return [f"serve.{key}={' '.join(value) if key == 'extra_args' else value}" for key, value in best.items()]
 
 
-def compare(folder):
-    """Return the tokens a second of both for 32 clients."""
-    default = ours([f"model.path={folder}"], LOADS)
-    gpubox("stop")
-    theirs = its_own(installed_program(), folder)
-    for load, one, other in zip(LOADS, default, theirs, strict=True):
-        goal(label_of(load), one, other, 0.97)
-    return default[-2:], theirs[-2:]
-
-
 def main():
     with tempfile.TemporaryDirectory(dir=Path.home()) as top:
         folder = zeros.write(Path(top, "llama_8b"), LLAMA_8B)
-        default, theirs = compare(folder)
-        gpubox("start")
         settings = [f"model.path={folder}"]
+        default = ours(settings, LOADS)
         changes = tuned(settings)
-        after = ours([*settings, *changes], [BURST, STEADY]) if changes else default
-        for load, one, other in zip([BURST, STEADY], after, theirs, strict=True):
-            goal(f"{label_of(load)}, after tune", one, other, 1.1)
+        after = ours([*settings, *changes], [BURST, STEADY]) if changes else default[-2:]
+        gpubox("stop")
+        theirs = its_own(installed_program(), folder)
+    for load, one, other in zip(LOADS, default, theirs, strict=True):
+        goal(label_of(load), one, other, 0.97)
+    for load, one, other in zip([BURST, STEADY], after, theirs[-2:], strict=True):
+        goal(f"{label_of(load)}, after tune", one, other, 1.1)
 
 
 if __name__ == "__main__":
