@@ -1,6 +1,7 @@
 """The base class of recipes."""
 
 import inspect
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -16,6 +17,7 @@ class Recipe(Settings, frozen=True):
 
     name: ClassVar[str] = ""
     log_format: ClassVar[LogFormat] = LogFormat()
+    for_one_model: ClassVar[Sequence[str]] = ()  # keys that a host forgets when it is given another model
 
     def steps(self, host: Host) -> list[Step[Any]]:
         raise NotImplementedError

@@ -30,7 +30,6 @@ from gpubox.steps.git import Clone
 
 Values = dict[str, Any]
 OF_ONE_MODEL = [f"model.{key}" for key in "repo revision quant file size sha256 path mmproj".split()]
-FOR_ONE_MODEL = ["serve.remote_code", "serve.task", "serve.tool_parser", "serve.reasoning_parser"]
 
 
 @dataclass
@@ -46,10 +45,11 @@ class HostSettings:
     def entry(self, instance: Instance) -> Entry[Recipe]:
         layer = self.layer(instance)
         values = layer.values
+        for_one_model = RECIPES.find(layer.recipe, self.host).kind.for_one_model
         if names_other_model(self.selection.model, layer.values):
-            values = without(values, [*OF_ONE_MODEL, *FOR_ONE_MODEL])
+            values = without(values, [*OF_ONE_MODEL, *for_one_model])
         if names_other_model(self.selection.overrides, layer.values):
-            values = without(values, FOR_ONE_MODEL)
+            values = without(values, for_one_model)
         return self.selection.entry(self.host, replace(layer, values=values))
 
     def layer(self, instance: Instance) -> Layer:

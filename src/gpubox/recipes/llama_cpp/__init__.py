@@ -38,6 +38,7 @@ class LlamaCpp(Recipe, frozen=True):
 
     name = "llama-cpp"
     log_format = LOG_FORMAT
+    for_one_model = ["serve.task"]
     inherits = [
         *("cuda.repository", "cuda.keyring", "cuda.keyring_sha256", "cuda.minimal"),
         *("model.endpoints", "model.token_endpoint"),

@@ -39,6 +39,7 @@ class Vllm(Recipe, frozen=True):
     name = "vllm"
     log_format = LOG_FORMAT
     inherits = ["model.endpoints", "model.token_endpoint"]
+    for_one_model = ["serve.remote_code", "serve.task", "serve.tool_parser", "serve.reasoning_parser"]
 
     driver: Driver = Driver()
     python: Python = Python()
