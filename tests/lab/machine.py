@@ -29,8 +29,8 @@ tuntap add tap mode tap
 link set eth0 master bridge
 link set tap master bridge up
 link set bridge up"""
-# With a thread for each processor, qemu can make the kernel panic while that patches its own code.
-QEMU = """qemu-system-x86_64 -accel tcg,thread=single -smp 2 -m 2048 -nodefaults -display none -serial file:console
+# One processor: two in threads can make the kernel panic as it patches its code, and two in one thread are slow.
+QEMU = """qemu-system-x86_64 -accel tcg -smp 1 -m 2048 -nodefaults -display none -serial file:console
 -drive file=disk,if=virtio,format=raw -device virtio-rng-pci -netdev tap,id=net,ifname=tap,script=no""".split()
 # ext4 commits by itself only every ten minutes, so that a missing fsync is not hidden by luck.
 KERNEL_OPTIONS = "root=/dev/vda rw rootflags=commit=600 console=ttyS0 quiet net.ifnames=0"
@@ -52,7 +52,9 @@ class Machine(Guest):
         script = f'echo $$ > {self.cgroup}/cgroup.procs; exec nsenter --net=/run/netns/{self.name} "$@"'
         argv = [*QEMU, "-device", f"virtio-net-pci,netdev=net,mac={self.mac}", "-kernel", self.kernel]
         argv += ["-initrd", self.initrd, "-append", KERNEL_OPTIONS]
-        self.launcher = subprocess.Popen(["sh", "-ec", script, "-", *argv], cwd=self.folder, stdin=subprocess.DEVNULL)
+        # In the tests' own session it would share one turn of the scheduler with all of them.
+        options = {"cwd": self.folder, "stdin": subprocess.DEVNULL, "start_new_session": True}
+        self.launcher = subprocess.Popen(["sh", "-ec", script, "-", *argv], **options)
         until(self.answers, 900, f"{self.name} to boot")
         self.run("systemctl is-system-running --wait", check=False)
 
