@@ -242,6 +242,9 @@ def test_cards_that_vllm_cannot_use_and_a_model_too_large_are_refused_before_any
     assert "bfloat16 needs 17" in refusal()
     bare.run(cards(2 * RTX_3090.replace("24576", "12288")))
     assert host_of(bare, "fit", "--model", "a/b")["fit"][0]["fits"]
+    world.publish("a/oss", vllm.repository(vllm.SMALL | {"model_type": "gpt_oss"}, Hollow(b"", 1 << 30)))
+    assert "[vocabulary]" in bare.direct("provision", "--model", "a/oss", code=3).err
+    bare.direct("preflight", "--model", "a/oss", "--set", "serve.environment.TIKTOKEN_ENCODINGS_BASE=/srv/words")
     bare.run("sed -i s/580/570/ /usr/lib/lab/nvml /run/lab/driver/nvidia/version /usr/lib/lab/nvidia.ko")
     assert "branch 570" in refusal() and "GGUF" in refusal()
     assert all(path.startswith(("/run/gpubox", "/etc/lab/cards")) for path in bare.files() - before)

@@ -9,7 +9,7 @@ from gpubox.onhost.runtime.files import size_text
 from gpubox.onhost.system import distributions, gpus, machine
 
 NAMES = """os arch systemd sudo disk ram driver secure-boot gpu-fault gpu-count gpu-capability gpu-memory gpu-busy
-nvlink port api-key exposure answer model-name task user other-server""".split()
+nvlink port api-key exposure answer model-name task user other-server vocabulary""".split()
 
 
 @dataclass(frozen=True)

@@ -149,6 +149,10 @@ class Engine:
         """Return the `serve` settings that the model calls for. `given` names those that the user has set."""
         return {}
 
+    def check_model(self, traits: Traits) -> Sequence[Finding]:
+        """Return the reasons why it could not serve this model. An engine with `sizing` is asked before a download."""
+        return ()
+
     def kept_from(self, earlier: Serving) -> dict[str, Any]:
         """Return the settings that were chosen for the cards earlier, and that this run should keep."""
         return {}

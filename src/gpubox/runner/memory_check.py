@@ -1,4 +1,4 @@
-"""Suiting a server to its cards, and the check gpu-memory. Both wait until the cards and the model can be seen."""
+"""Suiting a server to its cards, and checking its model and memory. These wait until cards and model can be seen."""
 
 import shlex
 from collections.abc import Collection, Iterator
@@ -57,6 +57,9 @@ class MemoryCheck:
                 raise
             return [warning(NAME, f"whether the model fits is unknown: {failure.message}", "the run goes on")]
         self.is_due = False
+        return [*self.engine.check_model(info["traits"]), *self.of_memory(info, fit, room)]
+
+    def of_memory(self, info: ModelInfo, fit: Fit, room: FreeMemory) -> list[Finding]:
         served = self.served(room)
         if not (served and self.may_keep(fit, served)):
             fit = self.choose(info, room)

@@ -13,6 +13,7 @@ from gpubox.api import (
     Command,
     Engine,
     ExpectedValue,
+    Finding,
     Health,
     HubSafetensors,
     NvidiaDriver,
@@ -32,6 +33,7 @@ from gpubox.api import (
 from . import parsers
 from .memory import SLOT_COUNTS, VllmSizing
 from .settings import KEY, NONE, TABLE, VllmServe
+from .signatures import GIVE_VOCABULARY, NO_VOCABULARY, USE_GGUF
 from .tuning import tuning
 
 MODULE = "vllm.entrypoints.cli.main"
@@ -131,6 +133,12 @@ class VllmEngine(Engine):
             "tool_parser": self.serve.tool_parser or parsers.tool_parser(traits),
             "reasoning_parser": self.serve.reasoning_parser or parsers.reasoning_parser(traits),
         }
+
+    def check_model(self, traits: Traits) -> list[Finding]:
+        has_vocabulary = any(name.startswith("TIKTOKEN_") for name in self.serve.environment)
+        if traits["config"].get("model_type") != "gpt_oss" or has_vocabulary or self.serve.network == "host":
+            return []
+        return [Finding("vocabulary", NO_VOCABULARY, f"{GIVE_VOCABULARY}; or {USE_GGUF}")]
 
     def kept_from(self, earlier: Serving) -> dict[str, Any]:
         """Keep nothing if the user has changed something that the choice was made for."""

@@ -6,6 +6,11 @@ Its front end reports the failure of its core again in words of its own, so thos
 from gpubox.api import BAD_FLAGS_FIX, LogFormat, Rank, Signature, noise, ranked, symptom
 
 USE_GGUF = "serve the model with llama.cpp, by giving --model a GGUF repository of it; theirs often end in -GGUF"
+NO_VOCABULARY = "gpt-oss needs a vocabulary, which the isolated server cannot download"
+GIVE_VOCABULARY = (
+    "put o200k_base.tiktoken and cl100k_base.tiktoken in a folder on the host, "
+    "and name that in serve.environment.TIKTOKEN_ENCODINGS_BASE"
+)
 SMALLER = "choose a quantised repository of the model, use more cards (serve.devices), or lower serve.slots"
 NEWER = "set vllm.version to a newer one, or choose another model"
 
@@ -30,7 +35,7 @@ LIBRARIES = ranked(
     Signature(r"Failed to find C compiler", "Triton finds no C compiler", "{inv} tools"),
     Signature(r"Python\.h: No such file", "Triton needs the headers of python.interpreter", "install them, as with python3-dev, or unset python.interpreter"),
     Signature(r"No module named '?(?P<module>\w+)", "the server imports {module}, which its Python lacks", "install it into an environment of your own, and name that in python.interpreter"),
-    Signature(r"error downloading or loading vocab file", "gpt-oss needs a vocabulary, which the isolated server cannot download", "put o200k_base.tiktoken and cl100k_base.tiktoken in a folder on the host, and name that in serve.environment.TIKTOKEN_ENCODINGS_BASE"),
+    Signature(r"error downloading or loading vocab file", NO_VOCABULARY, GIVE_VOCABULARY),
 )
 
 NOISE = [
