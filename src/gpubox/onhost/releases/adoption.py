@@ -99,7 +99,7 @@ def adopt(server: Server, program_name: str, inputs: str, commit: str) -> None:
     old_line = re.sub(engine_key.flag_pattern(server["key"]), "", unit.last("ExecStart"))
     new_line = units.settings(release["unit"], "ExecStart")[-1]
     change = f"; its unit changes, with no restart:\n    -ExecStart={old_line}\n    +ExecStart={new_line}"
-    meter.note(f"the hand-made server is saved as release {release['id']}{change if new_line != old_line else ''}")
+    meter.note(f"the hand-built server is saved as release {release['id']}{change if new_line != old_line else ''}")
 
 
 def require_key_outside_shell(server: Server, unit: units.Unit) -> None:
