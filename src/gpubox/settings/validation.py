@@ -120,7 +120,7 @@ def suggestion(name: str, section: type, where: str) -> str:
 
 
 def validate_value(value: Any, kind: Any, where: str, key: str) -> Any:
-    texts = list(texts_in(value))
+    texts = list(keys_and_texts(value))
     if any(re.search(r"[\x00-\x1f\x7f\x85\u2028\u2029\ud800-\udfff]", text) for text in texts):
         raise usage_error(where, f"{key} has a line break or another control character")
     if any(text == MASK or f"//{MASK}@" in text for text in texts):
@@ -161,12 +161,12 @@ def expectation(value: Any, types: list[Any], error: ValueError) -> str:
     return str(error).replace("`", "")
 
 
-def texts_in(value: Any) -> Iterable[str]:
+def keys_and_texts(value: Any) -> Iterable[str]:
     if isinstance(value, str):
         yield value
     elif isinstance(value, dict | list):
         for part in [*value, *value.values()] if isinstance(value, dict) else value:
-            yield from texts_in(part)
+            yield from keys_and_texts(part)
 
 
 def types_in(kind: Any) -> Iterable[Any]:
