@@ -1,5 +1,7 @@
 """Every day: status, logs, start and stop, doctor, bench, uninstall; and a rack."""
 
+import signal
+
 import pexpect
 
 from tests.cli import GPUBOX, Running, environment
@@ -40,11 +42,14 @@ def test_logs(box):
     assert "listening on" in box.plain("logs").out and len(box.plain("logs", "--lines", "2").out.splitlines()) == 2
     assert "Linking CXX executable" in box.plain("logs", "--step", "build").out
     assert "it has: driver, tools" in box.plain("logs", "--step", "nope", code=2).err
+    assert box.inv("logs", "--step", "driver").host["warnings"] == ["the log of driver is empty"]
     running = Running("logs", "--follow", "--lines", "1", "--host", "lab", "--inventory", box.inventory)
     try:
         running.process.stdout.readline()
         box.run(f"logrotate -f /etc/logrotate.d/ninfer; echo after rotation >> {HOME}/ninfer_serve.log")
         assert running.process.stdout.readline() == "after rotation\n"
+        running.process.send_signal(signal.SIGINT)
+        assert "error" not in running.wait(130).text
     finally:
         running.kill()
 

@@ -84,7 +84,7 @@ class Request(Flags):
             from gpubox.diagnosis.reading import Reader
 
             failure = Reader().explain(Failure.of(error))
-        if failure:
+        if failure and (failure.code != INTERRUPTED or failure.fix):  # a plain Ctrl-C needs no message
             self.console.show("", Stopped(failure))
         if self.json:
             document = results.document(self.results) if self.document is None else self.document
