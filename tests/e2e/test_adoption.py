@@ -184,5 +184,5 @@ def test_a_rollback_waits_for_systemd_to_run_the_program_of_a_simple_unit(hand_b
 def test_logs_shows_a_hand_built_server_that_logs_to_the_journal(hand_built):
     hand_built.run(f"sed -i /^Standard/d {UNIT}; rm {HOME}/*.log; usermod -aG systemd-journal ocadmin")
     hand_built.run("systemctl daemon-reload; systemctl restart ninfer")
-    until(lambda: hand_built.journal_count("listening on"))
+    until(lambda: "listening on" in hand_built.run("journalctl --sync; journalctl -q --unit ninfer"))
     assert "listening on" in hand_built.plain("logs").out
