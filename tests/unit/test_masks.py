@@ -3,6 +3,9 @@
 import pytest
 
 from gpubox.onhost.runtime import redaction
+from gpubox.settings import remembered
+from gpubox.settings.layers import parse_overrides
+from gpubox.settings.secrets import Secrets, redact_argument, without_secrets
 from tests.cli import gpubox
 
 
@@ -116,3 +119,19 @@ def test_a_number_in_a_secret_variable_is_not_masked_in_other_settings(tmp_path)
 )
 def test_a_tokenizers_variable_is_no_secret(name, is_secret):
     assert redaction.redact_variables({name: "1"}) == {name: "***" if is_secret else "1"}
+
+
+@pytest.mark.parametrize("section", ["serve.environment", "build.defines"])
+@pytest.mark.parametrize("name, value", [("MY_TOKEN", "hunter2"), ("my_token", "hunter2"), ("DB_PASS", "123456")])
+def test_what_is_shown_saved_exported_and_remembered_follows_one_rule(section, name, value):
+    settings = parse_overrides([f"{section}.{name}={value}", f"{section}.OTHER=plain"])
+    left_out = []
+    outputs = {
+        "shown": Secrets().redact_settings(settings),
+        "saved": Secrets().split(settings)[0],
+        "exported": without_secrets(settings, left_out),
+        "remembered": remembered.public(settings),
+    }
+    assert [use for use, output in outputs.items() if value in str(output) or "plain" not in str(output)] == []
+    assert left_out == [f"{section}.{name}"]
+    assert redact_argument(f"{section}.{name}={value}") == f"{section}.{name}=***"

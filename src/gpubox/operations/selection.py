@@ -11,7 +11,7 @@ from gpubox.registry import GGUF_RECIPE, RECIPES, SAFETENSORS_RECIPE
 from gpubox.settings.document import usage_error
 from gpubox.settings.inventory import Entry, Inventory, Layer
 from gpubox.settings.layers import merge, nested
-from gpubox.settings.secrets import variable_name
+from gpubox.settings.secrets import engine_variable
 from gpubox.settings.validation import require_key
 
 # As with secret variables, only the value none removes these.
@@ -85,6 +85,6 @@ class Selection:
         for key in self.unset:
             if re.fullmatch(r"ssh(\..*)?|instance|recipe", key):
                 raise usage_error("--unset", f"the host does not remember {key}")
-            if key in KEPT_WHEN_LEFT_OUT or redaction.is_removal(variable_name(key), redaction.NONE):
+            if key in KEPT_WHEN_LEFT_OUT or redaction.is_removal(engine_variable(key), redaction.NONE):
                 layer = merge(layer, nested(key, redaction.NONE))
         return layer

@@ -12,7 +12,7 @@ from gpubox.settings.common import GatewaySettings
 from gpubox.settings.document import plain
 from gpubox.settings.inventory import Entry
 from gpubox.settings.layers import without
-from gpubox.settings.secrets import variable_name
+from gpubox.settings.secrets import engine_variable, is_secret_variable, variable_name
 
 # ssh is the controller's. The host keeps the others in places of their own.
 NOT_REMEMBERED = ("ssh", "recipe", "instance", "alerts", "gateway.keys")
@@ -38,19 +38,19 @@ def to_remember(entry: Entry[Any]) -> Remembered:
 
 
 def public(value: Any, key: str = "") -> Any:
-    """Strip URLs of their logins and tokens, and leave out secret variables, which the host holds elsewhere."""
+    """Strip URLs of their logins and tokens, and leave out the secret variables that the host holds elsewhere."""
     if isinstance(value, dict):
         items = {name: item for name, item in value.items() if not is_held(f"{key}.{name}", item)}
         return {name: public(item, f"{key}.{name}") for name, item in items.items()}
     if isinstance(value, list):
         return [public(item, key) for item in value]
-    if key.startswith(".build.defines.") and redaction.is_named_secret(key.rpartition(".")[2], value):
-        return redaction.reference(key.rpartition(".")[2])  # so that a later run asks for it again
+    if is_secret_variable(key, value):
+        return redaction.reference(variable_name(key))  # so that a later run asks for it again
     return redaction.public_url(value) if isinstance(value, str) else value
 
 
 def is_held(key: str, value: Any) -> bool:
-    name = variable_name(key)
+    name = engine_variable(key)
     if not name:
         return False
     return redaction.is_secret(name, value) or redaction.is_removal(name, value) or bool(references.names_in(value))

@@ -12,6 +12,7 @@ from gpubox.onhost.runtime.redaction import MASK
 
 VARIABLES = {"ssh": "GPUBOX_SSH_PASSWORD", "sudo": "GPUBOX_SUDO_PASSWORD", "api": "GPUBOX_API_KEY", "hub": "HF_TOKEN"}
 PROMPTS = {"ssh": "SSH password (or key passphrase)", "sudo": "sudo password"}
+VARIABLE_SECTIONS = ("environment", "defines")  # of the engine and of CMake. The user names their keys
 SECRET_SECTION = "alerts"  # all of it counts as secret, since a webhook's token may be anywhere in a command
 
 Values = dict[str, Any]
@@ -97,8 +98,7 @@ def without_secrets(value: Any, left_out: list[str], key: str = "") -> Any:
     if isinstance(value, dict):
         kept = {}
         for name, item in value.items():
-            is_secret_define = key.endswith("defines") and redaction.is_named_secret(name, item)
-            if item == MASK or is_secret_define or is_secret_variable(join(key, name), item):
+            if item == MASK or is_secret_variable(join(key, name), item):
                 left_out.append(join(key, name))
             else:
                 kept[name] = without_secrets(item, left_out, join(key, name))
@@ -138,13 +138,19 @@ def is_in_secret_section(key: str) -> bool:
     return key.partition(".")[0] == SECRET_SECTION
 
 
-def variable_name(key: str) -> str:
-    """Return NAME of a key such as serve.environment.NAME, and "" for any other key."""
+def variable_name(key: str, sections: tuple[str, ...] = VARIABLE_SECTIONS) -> str:
+    """Return NAME of a key such as serve.environment.NAME, and "" for a key outside these sections."""
     section, _, name = key.rpartition(".")
-    return name if section.endswith("environment") else ""
+    return name if section.endswith(sections) else ""
+
+
+def engine_variable(key: str) -> str:
+    """Return the name of the engine's variable that this key sets. Only such a secret is held by the host."""
+    return variable_name(key, ("environment",))
 
 
 def is_secret_variable(key: str, value: object) -> bool:
+    """Whether the setting is a secret by its name. This decides what is shown, saved, exported and remembered."""
     return redaction.is_named_secret(variable_name(key), value)
 
 
