@@ -3,6 +3,8 @@
 import base64
 import functools
 import json
+import re
+import time
 
 import anthropic
 import openai
@@ -78,6 +80,7 @@ def test_a_key_for_each_person(box, boot, lab):
     owner = {"GPUBOX_API_KEY": 'a "key", with $HOME'}
     assert box.inv("provision", env=owner).busy == ["service"]
     assert alice.http.get("/v1/models", headers={"x-api-key": owner["GPUBOX_API_KEY"]}).status_code == 200
+    time.sleep(1)  # the log has whole seconds, and that request is not to count for the next key of this name
     box.inv("provision", env=KEY)
     assert alice.http.get("/v1/models", headers={"x-api-key": owner["GPUBOX_API_KEY"]}).status_code == 401
     assert "since been replaced" in box.inv("provision", env=owner, code=3).err
@@ -93,6 +96,10 @@ def test_a_key_for_each_person(box, boot, lab):
     uses = {use["name"]: use for use in box.inv("keys").host["keys"]}
     assert list(uses) == ["alice", "default"] and uses["alice"]["requests"] >= 9 and box.exists(f"{LOG}.1.gz")
     assert uses["alice"]["last_used"] >= uses["alice"]["made"] and uses["default"]["requests"] == 0
+    revoked = {use["name"]: use["requests"] for use in box.inv("keys", "--since", "1h").host["revoked_keys"]}
+    assert list(revoked) == ["bob", "default"]
+    assert revoked["bob"] == int(box.run(f"zcat -f {LOG}* | grep -ac 'Z bob '"))
+    assert re.search(r"(?m)^bob +revoked ", box.plain("keys", "--since", "1h").out)
 
     old = {"gateway.keys": json.dumps(exported["gateway"]["keys"])}
     assert "bob's key in gateway.keys stays revoked" in box.inv("gateway", "--force", settings=old).err

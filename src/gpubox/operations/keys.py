@@ -97,14 +97,19 @@ def period_seconds(written: str) -> int:
 
 def row_of(use: usage.Use) -> list[str]:
     counts = use["requests"], use["prompt_tokens"], use["answer_tokens"], use["uncounted"]
-    return [use["name"], use["made"] or "-", use["last_used"] or "never", *map(str, counts)]
+    made = "revoked" if use["revoked"] else use["made"] or "-"
+    return [use["name"], made, use["last_used"] or "never", *map(str, counts)]
 
 
 def show(target: Target, seconds: int | None, shown_by: dict[str, Target]) -> None:
     """Show each key's use. The table of a pool is shown once, by the host that `shown_by` then has for it."""
     report = target.session.as_root(call(keys.report, target.host.user, seconds))
-    uses = report["uses"]
+    uses = [use for use in report["uses"] if not use["revoked"]]
     target.result.data["keys"] = uses
+    if seconds:  # the use in a period includes that of people who have left
+        revoked = [use for use in report["uses"] if use["revoked"] and use["requests"]]
+        target.result.data["revoked_keys"] = revoked
+        uses = [*uses, *revoked]
     if report["pool"] and shown_by.setdefault(report["pool"], target) is not target:
         return
     if report["pool"]:

@@ -28,6 +28,7 @@ class Request(NamedTuple):
 
 class Use(TypedDict):
     name: str
+    revoked: bool  # then it is the sum of all the earlier keys of this name
     made: str | None
     last_used: str | None
     requests: int
@@ -56,18 +57,30 @@ def logged() -> Iterator[Request]:
             yield from requests_in(map(str, lines))
 
 
-def unused(name: str, made: str) -> Use:
-    return Use(name=name, made=made or None, last_used=None, requests=0, prompt_tokens=0, answer_tokens=0, uncounted=0)
+def unused(name: str, made: str = "", revoked: bool = False) -> Use:
+    return Use(
+        name=name,
+        revoked=revoked,
+        made=made or None,
+        last_used=None,
+        requests=0,
+        prompt_tokens=0,
+        answer_tokens=0,
+        uncounted=0,
+    )
 
 
 def of_keys(seconds: float | None) -> list[Use]:
     """Return each key's use at this gateway in the last so many seconds, or else in all of its logs."""
-    keys = api_keys.load()["keys"]
+    key_store = api_keys.load()
     since = time.strftime(TIME, time.gmtime(max(0, time.time() - seconds))) if seconds else ""
-    uses = {name: unused(name, keys[name]["made"]) for name in sorted(keys)}
+    working = {name: unused(name, key["made"]) for name, key in sorted(key_store["keys"].items())}
+    revoked = {name: unused(name, revoked=True) for name in sorted(key_store["revoked"].values())}
     for request in logged():
-        use = uses.get(request.person)
+        use = working.get(request.person)
         if not use or request.time < (use["made"] or ""):  # an earlier key may have had the name
+            use = revoked.get(request.person)
+        if not use:
             continue
         use["last_used"] = max(request.time, use["last_used"] or "")
         if request.time >= since:
@@ -75,4 +88,4 @@ def of_keys(seconds: float | None) -> list[Use]:
             use["prompt_tokens"] += request.prompt_tokens
             use["answer_tokens"] += request.answer_tokens
             use["uncounted"] += request.is_uncounted
-    return list(uses.values())
+    return [*working.values(), *revoked.values()]

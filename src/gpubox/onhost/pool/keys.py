@@ -67,10 +67,11 @@ def report(login: str, seconds: float | None) -> Report:
     known = record.load()
     members = {address: member for address, member in sync.others(known).items() if member["version"]}
     answers, errors = link.ask_each(members, lambda address, port: link.call(address, port, USAGE, seconds))
-    totals = {use["name"]: use for use in usage.of_keys(seconds)}
+    totals = {(use["name"], use["revoked"]): use for use in usage.of_keys(seconds)}
     for use in (use for uses in answers.values() for use in uses):
-        if use["name"] in totals:
-            add_to(totals[use["name"]], use)
+        total = totals.get((use["name"], use["revoked"]))
+        if total:
+            add_to(total, use)
     warnings = []
     for address, error in errors.items():
         warnings.append(f"the requests that came to {members[address]['name']} are left out ({error})")
