@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from gpubox.onhost.measure import tune as on_host
-from gpubox.onhost.measure.bench import Load
+from gpubox.onhost.measure.bench import Lengths, Load
 from gpubox.onhost.releases import trial
 from gpubox.onhost.runtime import jobs
 from gpubox.onhost.runtime.errors import LOCKED, NEEDS_PERSON, UNREACHABLE, USAGE, Failure
@@ -35,7 +35,8 @@ SLOW_DISK = 150e6  # bytes a second
 
 @dataclass(frozen=True)
 class TuneOptions:
-    load: Load  # 0 clients are as many as the server has slots
+    clients: int  # 0 is as many as the server has slots
+    lengths: Lengths
     minutes: int  # 0 leaves it to the time that a start takes
     lossy: bool
 
@@ -73,7 +74,7 @@ def trials_of(target: Target, options: TuneOptions, confirm: Confirm) -> list[on
     host_jobs = Jobs(target)
     command = target.service.engine.command(paths_of(target.plans)).argv
     earlier = target.jobs.get(NAME)
-    purpose = digest(command, options.load, options.lossy)
+    purpose = digest(command, options.clients, options.lengths, options.lossy)
     trials: list[on_host.Trial]
     if earlier and earlier["purpose"] == purpose and "value" in earlier["result"] and not earlier["seen"]:
         target.emit(Note("an earlier run's tuning has ended, and these are its results; to tune anew, run this again"))
@@ -136,13 +137,13 @@ def job_for(target: Target, options: TuneOptions, confirm: Confirm) -> Job:
     server = target.service.server
     if engine.task() != "chat":
         raise Failure(f"tune times chat answers, and this model is for {engine.task()}", code=USAGE)
-    load: Load = {**options.load, "clients": options.load["clients"] or engine.slots()}
     context = getattr(engine.serve, "max_context", None) or math.inf
-    if load["prompt_tokens"] + load["output_tokens"] >= context:
+    if options.lengths["prompt_tokens"] + options.lengths["output_tokens"] >= context:
         message = f"such a prompt and answer do not fit in serve.max_context, which is {context}"
         raise Failure(message, "lower --prompt-tokens or --output-tokens", code=USAGE)
-    space = Candidates(target, load["clients"], options.lossy)
-    load["requests"] = space.tuning.requests
+    clients = options.clients or engine.slots()
+    space = Candidates(target, clients, options.lossy)
+    load: Load = {"clients": clients, "requests": space.tuning.requests, **options.lengths}
     candidates = space.all()
     if len(candidates) < 2:
         raise Failure(f"the recipe {target.host.recipe} has nothing to vary here", code=USAGE)
@@ -155,7 +156,7 @@ def job_for(target: Target, options: TuneOptions, confirm: Confirm) -> Job:
     if count < FEWEST_TRIALS:
         fix = f"add --minutes {pace.minutes_for(FEWEST_TRIALS)}, or more"
         raise Failure(f"{outlook}, and {FEWEST_TRIALS} are the fewest", fix, code=USAGE)
-    target.emit(Note(f"{outlook}, with {load['clients']} requests at once"))
+    target.emit(Note(f"{outlook}, with {clients} requests at once"))
     require_consent(confirm, f"Take {target.entry.name} out of service for up to {minutes} min?", "nothing was tried")
     times: on_host.Times = {"allowed": 60 * minutes, "loading": loading, "compiling": space.tuning.compile_seconds}
     return Job(call(on_host.run, server, candidates, load, times), root=True, stoppable=False)

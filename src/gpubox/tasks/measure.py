@@ -11,7 +11,7 @@ from gpubox.tasks.command import command
 from gpubox.tasks.provision import via_of
 
 if TYPE_CHECKING:
-    from gpubox.onhost.measure.bench import Load
+    from gpubox.onhost.measure.bench import Lengths, Load
     from gpubox.runner.target import Target
     from gpubox.tasks.request import Request
 
@@ -43,12 +43,10 @@ def fit(request: Request, gpus: str = "", via: str = "", add: bool = False) -> N
     request.on_hosts(work, request.entries(Scope.ONE_OR_NEW, lambda entry: fit.require_model(entry, request.secrets)))
 
 
-def load_of(clients: int, requests: int, prompt_tokens: str, output_tokens: str) -> Load:
+def lengths(prompt_tokens: str, output_tokens: str) -> Lengths:
     from gpubox.tasks.request import number
 
     return {
-        "clients": clients,
-        "requests": requests,
         "prompt_tokens": number("prompt-tokens", prompt_tokens, 1024, most=2**24),
         "output_tokens": number("output-tokens", output_tokens, 256),
     }
@@ -62,7 +60,11 @@ def bench(
     from gpubox.operations import bench
     from gpubox.tasks.request import number
 
-    load = load_of(number("clients", clients, 1, MOST_CLIENTS), number("runs", runs, 3), prompt_tokens, output_tokens)
+    load: Load = {
+        "clients": number("clients", clients, 1, MOST_CLIENTS),
+        "requests": number("runs", runs, 3),
+        **lengths(prompt_tokens, output_tokens),
+    }
     request.on_hosts(lambda target: bench.measure(target, load), Scope.ONE_THAT_CHATS, table=False)
     if rows := bench.table(request.results):
         request.console.table(rows)
@@ -83,8 +85,12 @@ def tune(
     from gpubox.operations import tune
     from gpubox.tasks.request import number
 
-    load = load_of(number("clients", clients, 0, MOST_CLIENTS), 1, prompt_tokens, output_tokens)
-    options = tune.TuneOptions(load, number("minutes", minutes, 0, most=24 * 60), lossy)
+    options = tune.TuneOptions(
+        clients=number("clients", clients, 0, MOST_CLIENTS),
+        lengths=lengths(prompt_tokens, output_tokens),
+        minutes=number("minutes", minutes, 0, most=24 * 60),
+        lossy=lossy,
+    )
     entries = request.changing().entries(Scope.ONE, may_create=save)
     with request.saving(entries, save) as saver:
         request.on_hosts(lambda target: tune.tune(target, options, None if yes else request.confirm, saver), entries)

@@ -17,11 +17,14 @@ from ..server.spec import Server
 SAMPLE_WORDS = 32
 
 
-class Load(TypedDict):
-    clients: int
-    requests: int  # that each client sends, one after another
+class Lengths(TypedDict):
     prompt_tokens: int
     output_tokens: int
+
+
+class Load(Lengths):
+    clients: int
+    requests: int  # that each client sends, one after another
 
 
 class Sized(Load):
