@@ -55,7 +55,7 @@ def demo(context: Context, recipe: str = "ninfer") -> None:
 
 @task(
     auto_shortflags=False,
-    help={"only": "A comma list of: rerun, rack, download, first-run, via, peers, offline, gateway."},
+    help={"only": "A comma list of: rerun, rack, download, first-run, via, peers, offline, gateway, pool, pool-scale."},
 )
 def benchmark(context: Context, only: str = "") -> None:
     """Time gpubox, pyinfra and Ansible on the same lab guests, and print the ratios."""
