@@ -106,6 +106,8 @@ def layers(suite):
 
 
 class Guest:
+    patience = 1  # seconds to wait for sshd's greeting
+
     def __init__(self, lab, number, lower, files=None):
         self.lab, self.lower = lab, lower
         self.capability = "CAP_NET_ADMIN"  # from its next boot on. Without it, it can make no network namespace
@@ -133,7 +135,11 @@ class Guest:
             input=f"addr add {self.address}/24 dev eth0\nlink set eth0 up\nlink set lo up",
         )
         self.power = threading.Lock()
-        self.boot()
+        try:
+            self.boot()
+        except BaseException:
+            self.cut_power()  # the folder stays until the lab ends, for its console
+            raise
 
     def boot(self):
         self.launch()
@@ -162,6 +168,7 @@ class Guest:
 
     def answers(self):
         with contextlib.suppress(OSError), socket.create_connection((self.address, 22), 1) as link:
+            link.settimeout(self.patience)
             return link.recv(3) == b"SSH"
 
     def cut_power(self):

@@ -1,7 +1,5 @@
 """A guest under a real kernel, in qemu's emulation. Its power cuts lose what has not been written to its disk."""
 
-import contextlib
-import socket
 import subprocess
 
 from . import packages
@@ -37,6 +35,8 @@ KERNEL_OPTIONS = "root=/dev/vda rw rootflags=commit=600 console=ttyS0 quiet net.
 
 
 class Machine(Guest):
+    patience = 120  # each connection that is given up costs a slow machine a new process
+
     def __init__(self, lab, number, lower, boot_folder):
         install_tools(TOOLS)
         [self.kernel], [self.initrd] = boot_folder.glob("vmlinuz-*"), boot_folder.glob("initrd.img-*")
@@ -57,12 +57,6 @@ class Machine(Guest):
         self.launcher = subprocess.Popen(["sh", "-ec", script, "-", *argv], **options)
         until(self.answers, 900, f"{self.name} to boot")
         self.run("systemctl is-system-running --wait", check=False)
-
-    def answers(self):
-        """Wait long for sshd's greeting. Each connection that is given up costs a slow machine a new process."""
-        with contextlib.suppress(OSError), socket.create_connection((self.address, 22), 5) as link:
-            link.settimeout(120)
-            return link.recv(3) == b"SSH"
 
     def enter(self, user="root"):
         options = "-F /dev/null -q -oStrictHostKeyChecking=no -oUserKnownHostsFile=/dev/null -oServerAliveInterval=20"
