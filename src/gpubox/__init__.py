@@ -1,3 +1,3 @@
 """Turn a bare GPU machine into a working inference server."""
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"

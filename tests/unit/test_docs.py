@@ -91,7 +91,7 @@ def test_each_profile_is_documented_with_its_context_and_slots():
 def test_each_stored_record_is_documented_with_its_version():
     table = rows(section("architecture.md", "Stored formats"))
     assert max(int(row[1]) for row in table) == files.FORMAT
-    assert all(row[2] <= __version__ or row[2] == "unreleased" for row in table)
+    assert all(row[2] <= __version__ for row in table)
     code = "".join(map(read, (CHECKOUT / "src/gpubox/onhost").rglob("*.py")))
     stored = set(re.findall(r"""["/]([a-z][a-z-]*\.(?:json|env|pyz))["']""", code))
     of_steps, volatile = (
