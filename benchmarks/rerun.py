@@ -66,7 +66,7 @@ def rerun(lab):
         row("Unchanged run", took["gpubox"], "`ssh BOX true`", took["ssh"], at_most=1.7)
         row("Unchanged run", took["gpubox"], "pyinfra", took["pyinfra"], 3)
         row("The same over an open ControlMaster", took["shared"], "pyinfra", took["pyinfra"], 5)
-        took = race(5, gpubox=ours, Ansible=peers.ansible(box, here))
+        took = race(ROUNDS, gpubox=ours, Ansible=peers.ansible(box, here))
         row("Unchanged run", took["gpubox"], "Ansible", took["Ansible"], 15)
         took = race(5, gpubox=gpubox(box, "provision", port=port), pyinfra=peers.pyinfra(box, ["127.0.0.1"], port))
         row("The same at a 50 ms round trip", took["gpubox"], "pyinfra", took["pyinfra"], 4)
