@@ -226,6 +226,8 @@ def test_boxes_join_and_leave_one_at_a_time(boot, lab):
     assert rack.served_by(rack.person(key, ca, at="h2")) in ("h0", "h1") and alice.status("neither") == 404
     rack.inv("keys", "--revoke", "alice", host="h1")
     assert (alice.status(), rack.person(own_key, ca, at="h2").status()) == (401, 401)
+    revoked = {use["name"]: use for use in rack.inv("keys", "--since", "1h", host="h1").host["revoked_keys"]}
+    assert revoked["alice"]["requests"] >= 4  # she sent them to h0
     (key,) = rack.add_keys("bob")
     for owners in ("the first key", "the second key"):
         rack.inv("provision", host="h1", env={"GPUBOX_API_KEY": owners})
