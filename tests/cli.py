@@ -80,8 +80,12 @@ class Running:
         return self
 
     def until(self, condition, seconds, what):
-        """Return once the condition holds. If the command ends first, fail with what it said."""
-        until(lambda: self.process.poll() is not None or condition(), seconds, what)
+        """Return once the condition holds. If the command or the time ends first, fail with what the command said."""
+        try:
+            until(lambda: self.process.poll() is not None or condition(), seconds, what)
+        except TimeoutError as error:
+            self.process.kill()
+            raise TimeoutError(f"{error}:\n{self.wait(None).text}") from None
         assert self.process.poll() is None, f"it ended before {what}:\n{self.wait(None).text}"
         return self
 
