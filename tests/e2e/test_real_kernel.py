@@ -15,6 +15,7 @@ from tests.lab.system import until
 from tests.lab.world import CDN, FILE, MODEL
 
 pytestmark = pytest.mark.skipif(not REAL, reason="emulation is slow: ./inv test --real")
+RUN_SECONDS = 2000  # that a run may take on an emulated processor, with other tests beside it
 
 
 @pytest.fixture
@@ -23,7 +24,7 @@ def machine(lab, boot):
 
 
 def provision(box, *args, **options):
-    return box.start("provision", *args, **options).wait(seconds=2000)
+    return box.start("provision", *args, **options).wait(seconds=RUN_SECONDS)
 
 
 def power_cycle(box):
@@ -59,7 +60,7 @@ def test_a_reboot_and_power_cuts_in_a_download_a_cutover_and_a_revocation(lab, m
     newer = list(world.repos[MODEL].values())[-1][FILE]
     box.settings = {"model.revision": "main", "model.size": newer.size, "model.sha256": newer.sha256}
     world.misbehave(CDN, uplink=MIB)
-    running = box.start("provision").until(world.sent, 600, "the download")
+    running = box.start("provision").until(world.sent, RUN_SECONDS, "the download")
     cut_power_during(box, running, "download", 25)
     assert_closed_and_serving(box, key)
     world.behave()
@@ -67,7 +68,7 @@ def test_a_reboot_and_power_cuts_in_a_download_a_cutover_and_a_revocation(lab, m
     assert box.sha256(box.argv[1]) == newer.sha256
 
     box.settings["serve.max_context"] = 2048
-    running = box.start("provision").until(lambda: box.job_runs("service"), 600, "the cutover")
+    running = box.start("provision").until(lambda: box.job_runs("service"), RUN_SECONDS, "the cutover")
     cut_power_during(box, running, "cutover", 20)
     assert_closed_and_serving(box, key)
     provision(box)
@@ -90,7 +91,7 @@ def test_a_reboot_and_power_cuts_in_a_download_a_cutover_and_a_revocation(lab, m
 def test_a_power_cut_in_the_migration_of_a_released_box(lab, machine):
     box = machine(snapshots.of_the_second_release(lab))
     box.settings = OLD_VARIABLE
-    running = box.start("provision").until(lambda: box.job_runs("service"), 2000, "the cutover")
+    running = box.start("provision").until(lambda: box.job_runs("service"), RUN_SECONDS, "the cutover")
     cut_power_during(box, running, "migration", 30)
     assert_closed_and_serving(box, RELEASED_KEY)
     provision(box)
