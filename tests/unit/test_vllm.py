@@ -299,17 +299,20 @@ def test_the_default_version_has_a_lock_of_one_wheel_for_each_package_and_no_ind
 
 
 SPREAD = "--max-num-batched-tokens 512 -cc.cudagraph_mode FULL"
+FINER = "--max-num-batched-tokens 256 -cc.cudagraph_mode FULL"
 
 
 @pytest.mark.parametrize(
     "slots, clients, extra_args, tried",
     [
-        (None, 32, "", [SPREAD]),
+        (None, 32, "", [SPREAD, FINER]),
         (512, 2, "-cc.mode 3 --max_num_batched_tokens=64", [f"-cc.mode 3 {SPREAD}"]),
         (None, 1, "", []),
         (513, 32, "", []),  # vLLM refuses a batch that has fewer tokens than there are slots
         (64, 600, "", []),
-        (None, 32, SPREAD, []),
+        (None, 32, SPREAD, [FINER]),
+        (None, 32, FINER, [SPREAD]),
+        (None, 32, "--max-num-batched-tokens 512", [SPREAD, FINER]),
         (None, 32, "-cc {}", []),
         (None, 32, "--compilation_config.mode=3", []),
     ],
