@@ -61,6 +61,13 @@ def test_it_waits_as_told_even_past_its_patience(bare, world, told):
     complete(bare, world)
 
 
+def test_a_server_that_is_slow_to_answer_is_given_more_time(bare, world):
+    world.misbehave(CDN, delay=22)
+    said = bare.inv("model", settings={"network.patience": 120}).err
+    assert "nothing arrived for 20 s" in said
+    complete(bare, world, most=2)
+
+
 def test_a_server_without_range(either, world):
     world.misbehave(CDN, no_range=True, cut=5 * MIB, times=4)
     world.misbehave(CDN, no_range=True)

@@ -35,6 +35,7 @@ class Fault:
     skip: int = 0
     status: int = 0  # answer this instead, with `headers` and an HTML page
     headers: dict = field(default_factory=dict)
+    delay: float = 0  # seconds before the answer begins
     cut: int | None = None  # close after this many bytes
     reset: int | None = None
     stall: int | None = None
@@ -100,6 +101,7 @@ class Handler(BaseHTTPRequestHandler):
         world.requests.append(request)
         fault = world.fault_for(request.url)
         try:
+            time.sleep(fault.delay)
             if fault.junk:
                 self.wfile.write(b'HTTP/1.0 200 OK\r\n\r\n{"error": "busy"}')
                 self.close_connection = True

@@ -63,11 +63,8 @@ class Pip:
     def run(self, what: str, source: str, fix: str, indexes: dict[str, str], *args: str) -> None:
         """Run pip until it succeeds or stops making progress. `indexes` are variables, since a URL may hold a token."""
         environment = {**self.settings, **indexes}
-        timeout = stall_seconds(self.network)
         if relay.address():
             environment = by_relay(self.python, environment)
-            timeout = relay.RESPONSE_TIMEOUT_SECONDS
-        limits = ["--no-input", "--disable-pip-version-check", "--retries=2", f"--timeout={timeout:.0f}"]
         retry = Retry(Client(self.network), [Source(source)], what, fix)
         begun = set()
 
@@ -79,6 +76,8 @@ class Pip:
 
         def attempt(_: Source) -> None:
             relay.require_open()
+            timeout = relay.RESPONSE_TIMEOUT_SECONDS if relay.address() else stall_seconds(self.network, retry.waited)
+            limits = ["--no-input", "--disable-pip-version-check", "--retries=2", f"--timeout={timeout:.0f}"]
             result = commands.stream([self.python, "-m", "pip", *limits, *args], on_line, environment=environment)
             if not result.code:
                 return

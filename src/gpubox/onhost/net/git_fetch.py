@@ -38,8 +38,11 @@ def fetch(client: Client, repository: Path, urls: list[str], ref: str) -> str:
                 furthest = percent
                 retry.progressed()
 
+    def fetch_from(source: Source) -> None:
+        attempt(repository, source.url, ref, stall_seconds(client.network, source.waited), on_line)
+
     client.meter.progress("fetching")
-    retry.run(lambda source: attempt(repository, source.url, ref, stall_seconds(client.network), on_line))
+    retry.run(fetch_from)
     return commands.check_output("git", "-C", str(repository), "rev-parse", "FETCH_HEAD^{commit}")
 
 

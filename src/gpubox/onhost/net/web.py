@@ -20,6 +20,7 @@ GATED_FIX = (
     "accept the licence on the model's page, and set HF_TOKEN to a token of that account. "
     "Only the token's own hub is sent it, which is huggingface.co by default"
 )
+USUAL_STALL_SECONDS = 20.0
 CURL = "curl -q -sS -L -N --globoff --suppress-connect-headers --proto =http,https -K -".split()
 
 
@@ -40,6 +41,7 @@ class Source(NamedTuple):
     url: str
     token: str = ""
     is_hub: bool = False
+    waited: float = 0  # the seconds with no progress before this attempt, which `Retry` fills in
 
     @property
     def name(self) -> str:
@@ -77,9 +79,13 @@ def headers_after_hop(earlier: dict[str, str], headers: Iterable[tuple[str, str]
     return {**kept, **{name.lower(): value.strip() for name, value in headers}}
 
 
-def stall_seconds(network: NetworkOptions) -> float:
-    """Return how long a connection may be silent before it is given up."""
-    return max(2.0, min(20.0, network["patience"] / 4))
+def stall_seconds(network: NetworkOptions, waited: float) -> float:
+    """Return how long a connection may be silent before it is given up.
+
+    That grows while nothing arrives. Otherwise a slow server, or a busy host, would be cut off at every attempt.
+    """
+    wanted = max(USUAL_STALL_SECONDS, waited)
+    return max(2.0, min(wanted, network["patience"] / 4))
 
 
 def config_line(option: str, value: str) -> str:
@@ -110,7 +116,7 @@ def curl(method: str, url: str, headers: dict[str, str], stall: float) -> Iterat
                     config.write(config_line("header", f"{name}: {value}").encode())
             yield read_response(process, output, body())
         except socket.timeout:
-            raise AttemptFailed(f"nothing arrived for {stall:g} s") from None
+            raise AttemptFailed(f"nothing arrived for {stall:.0f} s") from None
         finally:
             process.kill()
 
@@ -167,7 +173,7 @@ class Client(NamedTuple):
             headers["Authorization"] = f"Bearer {source.token}"
         if span:
             headers["Range"] = f"bytes={span}"
-        with self.opener(method, source.url, headers, stall_seconds(self.network)) as response:
+        with self.opener(method, source.url, headers, stall_seconds(self.network, source.waited)) as response:
             if response.status not in (200, 206):
                 raise error_of(source, response)
             yield response
@@ -194,6 +200,11 @@ class Retry:
         self.progressed_at = time.monotonic()
         self.lock = threading.Lock()
 
+    @property
+    def waited(self) -> float:
+        """The seconds since the last progress."""
+        return time.monotonic() - self.progressed_at
+
     def progressed(self) -> None:
         self.has_progressed = True
         self.progressed_at = time.monotonic()
@@ -210,7 +221,7 @@ class Retry:
                 continue
             before = moved()
             try:
-                return attempt(source)
+                return attempt(source._replace(waited=self.waited))
             except AttemptFailed as error:
                 if moved() == before or error.final:
                     with self.lock:
@@ -235,7 +246,7 @@ class Retry:
             self.client.meter.note(f"{source.name}: {error}{RETRY_NOTE_MARKER}{self.current.name}")
         elif error.wait:
             self.client.meter.note(f"{source.name}: {error}; waiting {error.wait:g} s, as told")
-        elif now - self.progressed_at > 5:
+        elif self.waited > 5:
             self.client.meter.note(f"{source.name}: {error}{RETRY_NOTE_MARKER}again for up to {patience:g} s")
 
     def give_up_if_hopeless(self, remaining: list[Source]) -> None:
@@ -247,6 +258,6 @@ class Retry:
             if any(isinstance(error, Gated) for error in self.failures.values()):
                 raise Failure(f"{message}; {GATED}", GATED_FIX, answers)
             raise Failure(message, self.refusal_fix, answers)
-        if time.monotonic() - self.progressed_at > patience:
+        if self.waited > patience:
             message = f"no progress on {self.what} for {patience:g} s (network.patience): {'; '.join(answers)}"
             raise GaveUp(message, self.fix, answers)

@@ -101,7 +101,7 @@ class Apt:
         options = [
             "APT::Status-Fd=3",  # apt closes it for the packages' scripts, so it must not be their output
             "Acquire::Retries=1",
-            f"Acquire::http::Timeout={stall_seconds(self.network):.0f}",
+            f"Acquire::http::Timeout={stall_seconds(self.network, self.retry.waited):.0f}",
             "Dpkg::Use-Pty=0",
             "Dpkg::Options::=--force-confold",
         ]
