@@ -35,6 +35,7 @@ def test_urls(url, shown, public):
         ("Environment=HF_TOKEN=hunter2", "Environment=HF_TOKEN=***"),
         ("DB_PASS=hunter2 KEYS_FILE=a", "DB_PASS=*** KEYS_FILE=***"),
         ("PGPASSWORD=hunter2", "PGPASSWORD=***"),
+        ("-DA_BYPASS=ON DB_PASS=ON-hunter2 MY_KEY=off", "-DA_BYPASS=ON DB_PASS=*** MY_KEY=off"),
         ("  DB_PASSWORD: 'hunter 2'", "  DB_PASSWORD: '***'"),
         *((same, same) for same in ("max_tokens=5", "set HF_TOKEN; or not", 'LLAMA_API_KEY="$GPUBOX_API_KEY"')),
     ],
@@ -135,3 +136,14 @@ def test_what_is_shown_saved_exported_and_remembered_follows_one_rule(section, n
     assert [use for use, output in outputs.items() if value in str(output) or "plain" not in str(output)] == []
     assert left_out == [f"{section}.{name}"]
     assert redact_argument(f"{section}.{name}={value}") == f"{section}.{name}=***"
+
+
+@pytest.mark.parametrize("value", ["ON", "off", "true"])
+def test_a_switch_is_shown_saved_exported_and_remembered_whatever_its_name(value):
+    word = f"build.defines.A_BYPASS={value}"
+    settings = parse_overrides([word])
+    assert Secrets().redact_settings(settings) == settings
+    assert Secrets().split(settings) == (settings, {})
+    assert without_secrets(settings, []) == settings
+    assert remembered.public(settings) == settings
+    assert redact_argument(word) == word

@@ -11,6 +11,7 @@ MASK = "***"
 NONE = "none"  # in place of a secret, this removes the one that the host holds
 # The name of a secret variable. In running text only capitals count.
 NAME = r"\w*(?:(?<!TIK)TOKEN(?!IZER)|KEY|SECRET|PASS|CREDENTIALS)\w*"
+SWITCH = r"(?i:on|off|true|false)"  # such a value is no secret, whatever the variable's name
 REFERENCE = r"\$\{env:([A-Za-z_]\w*)\}"  # to a variable of the controller's, in a setting
 PREFIX = "GPUBOX_SECRET_"  # jobs and the engine get the secret ${env:NAME} as the variable GPUBOX_SECRET_NAME
 SHORTEST = 6  # a shorter secret is masked only as a whole word
@@ -51,7 +52,9 @@ def redact(text: str) -> str:
     """Hide what looks like a secret: in a URL, after a variable's name, or after a flag."""
 
     def assignment(found: re.Match[str]) -> str:
-        name, separator = found.group(1, 2)
+        name, separator, value = found.groups()
+        if re.fullmatch(SWITCH, value.strip("'\"")):
+            return found[0]
         return f"{name}: '{MASK}'" if separator == ": " else f"{name}={MASK}"  # the first is YAML
 
     text = as_references(text)
@@ -94,8 +97,8 @@ def split_login(url: str) -> Login:
 
 
 def is_named_secret(name: str, value: object) -> bool:
-    """Whether a variable's name says that it holds a secret. A reference to a secret is none."""
-    if not value or value == NONE or re.fullmatch(REFERENCE, str(value)):
+    """Whether a variable's name says that it holds a secret. A switch, or a reference to a secret, is none."""
+    if not value or value == NONE or re.fullmatch(f"{SWITCH}|{REFERENCE}", str(value)):
         return False
     return bool(re.fullmatch(NAME, name.upper()))
 
