@@ -1,5 +1,7 @@
 """Unpacking and fetching, with the real tar and git in a temporary folder."""
 
+import os
+
 from gpubox.onhost.artifacts import archive
 from gpubox.onhost.net import git_fetch
 from gpubox.onhost.net.web import Client
@@ -32,3 +34,11 @@ def test_a_worktree_is_fetched_into_and_its_repository_keeps_its_history(tmp_pat
     git("-C", "origin", "commit", "--allow-empty", "-m", "second")
     fetched = git_fetch.fetch(Client(NETWORK), tmp_path / "worktree", [f"file://{tmp_path}/origin"], "HEAD")
     assert git("-C", "clone", "log", "--format=%s", fetched).split() == ["second", "first"]
+
+
+def test_a_file_counts_for_its_folders_disk(tmp_path, monkeypatch):
+    """An overlay gives each file the device of its layer, so Python takes it for a mount point."""
+    write(tmp_path, {"model.gguf": ""})
+    model = tmp_path / "model.gguf"
+    monkeypatch.setattr(os.path, "ismount", lambda path: path in (model, tmp_path))
+    assert files.file_system(model)[0] == str(tmp_path)

@@ -173,7 +173,8 @@ def set_aside(path: Path) -> Path:
 def file_system(path: str | Path) -> tuple[str, int]:
     """Return the mount point that holds the path, or would hold it, and its free bytes."""
     place = Path(os.path.realpath(path))
-    mount = next(folder for folder in (place, *place.parents) if os.path.ismount(folder))
+    folders = filter(os.path.isdir, (place, *place.parents))  # on an overlay, a file can look like a mount point
+    mount = next(folder for folder in folders if os.path.ismount(folder))
     return str(mount), shutil.disk_usage(mount).free
 
 
