@@ -132,11 +132,12 @@ class Context:
     host: Host
     machine: MachineFacts
     earlier: Mapping[str, Plan] = field(default_factory=dict)  # the plans of the steps before this one
-    force: bool = False
+    force: bool = False  # --force was given, and the step's job has yet to run
     chosen: Collection[str] = ()  # the steps of this run
     neighbours: Sequence[Neighbour] = ()  # the box's other instances
     skipped_checks: Collection[str] = ()
     facts: Mapping[str, Any] = field(default_factory=dict)  # of all steps that were probed
+    overrules: bool = False  # --force was given. Use it for a finding that is still true after the job
 
     @property
     def distribution(self) -> distributions.Distribution:

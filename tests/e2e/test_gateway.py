@@ -166,6 +166,19 @@ def test_instances_share_a_port_and_the_model_chooses(box):
     assert box.run(f"ls {STATE}; ls {LOG}*", check=False) == ""
 
 
+def test_force_changes_a_shared_ports_tls_for_all_in_a_cutover(box):
+    box.settings |= {"gateway.port": 8443, "gateway.tls": "none"}
+    second = {"instance": "second", "serve.port": 9000, "serve.extra_args": "--model-id other"}
+    box.inv("provision")
+    box.inv("provision", settings=second)
+    box.settings["gateway.tls"] = "auto"
+    new_flags = {"serve.max_context": 4096}
+    assert "add --force" in box.inv("provision", settings=new_flags, code=3).err
+    alice = join(box, box.inv("provision", "--force", settings=new_flags), "alice")
+    assert alice.url.startswith("https") and alice.ask() == alice.ask("other") == GREETING
+    box.inv("provision", settings=second)
+
+
 def test_a_second_instance_brings_back_no_revoked_key_and_no_taken_name(keyed):
     box, second = keyed, {"instance": "second", "serve.port": 9000}
     box.inv("provision", settings=second, env=KEY)

@@ -75,7 +75,7 @@ class Run:
         return {*self.jobs.watched, *self.queued}
 
     def observe(self) -> None:
-        self.target.observe(self.observed, self.chosen, self.forced, self.options.skipped_checks)
+        self.target.observe(self.observed, self.chosen, self.forced, self.options.skipped_checks, self.options.force)
 
     def preflight(self) -> None:
         """Probe the host, and stop if anything would keep the run from finishing."""

@@ -66,6 +66,7 @@ class Target:
         chosen: Collection[str] = (),
         forced: Collection[str] = (),
         skipped_checks: Collection[str] = (),
+        overrules: bool = False,
     ) -> None:
         """Probe these steps, or all, in one round trip, and plan them."""
         steps = steps or self.steps
@@ -89,6 +90,7 @@ class Target:
             neighbours=self.neighbours,
             skipped_checks=skipped_checks,
             facts=self.facts,
+            overrules=overrules,
         )
         model = self.service.engine.serves
         self.plan(model.traits(self.facts[model.name]) if model and model.name in self.facts else None)

@@ -125,7 +125,7 @@ class Gateway(Step[Facts]):
             if not (frontend["own_port"] or other["own_port"]):
                 fix = "choose another serve.port; or, to share the port, set gateway.port to it and gateway.tls to none"
                 yield Finding("port", f"port {port} is held by the instance {name}", fix)
-            elif (other["host"], other["tls"]) != (frontend["host"], frontend["tls"]) and not context.force:
+            elif (other["host"], other["tls"]) != (frontend["host"], frontend["tls"]) and not context.overrules:
                 message = f"the instance {name} shares port {port}, with another gateway.tls or serve.host"
                 yield Finding(self.name, message, "give both the same; to change it for all of them, add --force")
 

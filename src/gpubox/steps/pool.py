@@ -107,7 +107,7 @@ class Pool(Step[Facts]):
         if not (facts["has_secrets"] or facts["has_openssl"]):
             yield Finding(self.name, "a pool needs openssl on the box", "sudo apt-get install openssl")
         for name, other in other_pools(facts, context.host).items():
-            if other != self.frontend["pool"] and not context.force:
+            if other != self.frontend["pool"] and not context.overrules:
                 message = f"the instance {name} has other settings for the box's pool"
                 yield Finding(self.name, message, "give both the same; to change them, add --force for the first")
             backend = facts["state"]["backends"][name]
