@@ -180,6 +180,30 @@ def check_power_cut(rack, alice, bob, ca):
     rack.inv("status", "--check", host="rack")
 
 
+def test_two_instances_join_and_move_the_address_with_no_false_alert(boot, lab):
+    rack = Rack([boot(over=snapshots.provisioned(lab))])
+    rack.common = {"alerts": {"command": f"cat >> {ALERTS}"}}
+    rack.write_inventory(rack.boxes)
+    rack.offer_keepalived()
+    box = rack.boxes["h0"]
+    check_first = "[Service]\nExecStartPre=systemctl start ninfer-watch\n"
+    box.put("/etc/systemd/system/gpubox-address.service.d/check.conf", check_first)
+
+    rack.inv("provision", host="h0")
+    assert run_watchdogs(rack, ["h0"]) == []
+    second = {"instance": "second", "serve.port": 9000, "serve.extra_args": "--model-id other"}
+    rack.inv("provision", host="h0", settings=second)
+    moved = {"gateway.address": f"{lab.subnet}.252"}
+    assert "add --force for the first" in rack.inv("provision", host="h0", settings=second | moved, code=3).err
+    rack.inv("provision", "--force", host="h0", settings=second | moved)
+    rack.inv("provision", host="h0", settings=moved)
+    assert run_watchdogs(rack, ["h0"]) == []
+
+    box.run("systemctl stop gpubox-address")
+    (alert,) = run_watchdogs(rack, ["h0"])
+    assert "trouble: keepalived is not running" in alert
+
+
 def status_at(person):
     with contextlib.suppress(Exception):
         return person.status()

@@ -7,7 +7,7 @@ from typing import Any
 
 from gpubox.diagnosis.checks import Finding, warning
 from gpubox.onhost.gateway.state import AUTO, PoolSettings
-from gpubox.onhost.pool import floating, membership, record
+from gpubox.onhost.pool import floating, membership, overview, record
 from gpubox.onhost.pool.membership import Facts
 from gpubox.onhost.system import apt
 from gpubox.remote.calls import Call, call
@@ -15,7 +15,7 @@ from gpubox.step import Context, Host, IndexDownloads, Job, Plan, Question, Step
 from gpubox.steps.gateway import NEW_POOL_AUTHORITY
 from gpubox.steps.service import Service
 
-POOL_STEP = "pool"
+POOL_STEP = overview.JOB
 
 
 @dataclass

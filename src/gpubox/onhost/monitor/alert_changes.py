@@ -14,11 +14,13 @@ from .watchdog_state import Memory
 
 MOST_TRIES = 45  # of an alert, one at each check
 COOL_SECONDS = 600
+DOWN_DURING_A_CHANGE = {health.SERVER, health.GATEWAY, overview.BALANCER, overview.ADDRESS, overview.AUTHORITY}
 
 
 def is_changing(server: Server) -> bool:
-    """Whether a job is starting or stopping the server. Those are among the jobs that cannot be stopped."""
-    return any(job["running"] and not job["stoppable"] for job in jobs.reports(server["unit"]).values())
+    """Whether a job is changing the server or the pool. A server is changed only by jobs that cannot be stopped."""
+    own_jobs = jobs.reports(server["unit"]).values()
+    return any(job["running"] and not job["stoppable"] for job in own_jobs) or overview.is_changing()
 
 
 def is_loading(server: Server, memory: Memory) -> bool:
@@ -47,7 +49,7 @@ def changes(server: Server, watch: Watch, memory: Memory) -> list[str]:
     was_excused = is_changing(server) or is_loading(server, memory)
     before = memory["troubles"]
     now = with_lingering_heat(health.inspect(server, watch["cards"])["problems"], memory)
-    newly_down = (now.keys() - before.keys()) & {health.SERVER, health.GATEWAY}
+    newly_down = (now.keys() - before.keys()) & DOWN_DURING_A_CHANGE
     if newly_down and (was_excused or is_changing(server)):
         now = {name: text for name, text in now.items() if name not in newly_down}
     of_members = {name for name in now.keys() - before.keys() if name.startswith(overview.MEMBER)}

@@ -5,10 +5,14 @@ from __future__ import annotations
 from typing import TypedDict
 
 from ..gateway import state
-from ..runtime import files
+from ..runtime import files, jobs
 from . import authority, balancer, floating, record, sync
 
 MEMBER = "member"  # begins the name of a problem with another member
+BALANCER = "balancer"
+ADDRESS = "address"
+AUTHORITY = "authority"
+JOB = "pool"  # the name of the step, and so of its job
 
 
 class Row(TypedDict):
@@ -87,12 +91,17 @@ def problems(instance: str) -> dict[str, str]:
     statistics = balancer.statistics()
     found = problems_of_members(pool, silent(balancer.copies_in(statistics)))
     if not statistics:
-        found["balancer"] = "the pool's balancer is not running, so this gateway serves only its own box's models"
+        found[BALANCER] = "the pool's balancer is not running, so this gateway serves only its own box's models"
     if pool["address"] and not floating.is_set_up(pool["address"]):
-        found["address"] = f"keepalived is not running, so this box cannot take the address {pool['address']}"
+        found[ADDRESS] = f"keepalived is not running, so this box cannot take the address {pool['address']}"
     if not authority.is_in_use(now):
-        found["authority"] = "this box's certificate is not from the pool's present authority"
+        found[AUTHORITY] = "this box's certificate is not from the pool's present authority"
     return found
+
+
+def is_changing() -> bool:
+    """Whether the job of any instance is changing the box's place in the pool."""
+    return any(jobs.is_alive(folder.name, JOB) for folder in jobs.states())
 
 
 def reports_members(instance: str) -> bool:
