@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import statistics
 
 import pytest
 from msgspec.structs import asdict
@@ -53,6 +54,21 @@ def test_no_time_is_kept_for_turns_until_there_is_a_winner():
     tried, best, _ = tune(lambda choice: (100, 80, 150)[choice[0]], budget=5)
     assert tried[:3] == [[0, 0, 0], [1, 0, 0], [2, 0, 0]] and best == [2, 0, 0]
     assert len(tune(lambda choice: 100, budget=5)[0]) == 4
+
+
+def test_the_turns_get_no_more_than_their_half_when_new_settings_prove_slow_to_start():
+    tried = []
+
+    def measure(number):
+        tried.append(number)
+        return {"candidate": number, "rates": [hilly(CHOICES[number])]}
+
+    def allowed():
+        lengths = [180 if number and number not in tried[:place] else 100 for place, number in enumerate(tried)]
+        return int((940 - sum(lengths)) / statistics.mean(lengths))
+
+    search.search(CHOICES, measure, allowed)
+    assert len(set(tried)) == 4 and tried[4:] == tried[:2]
 
 
 @pytest.mark.parametrize("allowed, tried_all", [(1, False), (2, True)])

@@ -28,7 +28,6 @@ def search(choices: list[Choice], measure: Callable[[int], Timing], allowed: Cal
     `allowed` says how many more trials there is time for. Return whether there was time for every candidate.
     """
     trials = [measure(PRESENT)]
-    reserved = min(REMATCHES, max(1, allowed() // 2))
     tried_all = True
     for knob in range(len(choices[PRESENT])):
         base = choices[best_so_far(trials)]
@@ -36,8 +35,7 @@ def search(choices: list[Choice], measure: Callable[[int], Timing], allowed: Cal
             differs_in_this_knob_only = choice[knob] and [*choice[:knob], 0, *choice[knob + 1 :]] == base
             if not differs_in_this_knob_only:
                 continue
-            has_winner = best_so_far(trials) != PRESENT
-            if allowed() > (reserved if has_winner else 1):
+            if allowed() > reserved(trials, allowed()):
                 trials.append(measure(number))
             else:
                 tried_all = False
@@ -46,6 +44,14 @@ def search(choices: list[Choice], measure: Callable[[int], Timing], allowed: Cal
         if allowed():
             measure(best if turn % 2 else PRESENT)
     return tried_all
+
+
+def reserved(trials: Sequence[Timing], allowed: int) -> int:
+    """Return how many trials to keep for the end. Once there is a winner, that is up to half of all but the first."""
+    if best_so_far(trials) == PRESENT:
+        return 1
+    half = (len(trials) - 1 + allowed) // 2
+    return min(REMATCHES, max(1, half))
 
 
 def outcome(trials: Sequence[Timing]) -> tuple[int, float]:
