@@ -2,7 +2,6 @@
 
 import itertools
 import random
-import statistics
 
 import pytest
 from msgspec.structs import asdict
@@ -19,7 +18,7 @@ from gpubox.recipes.ninfer.settings import NinferServe
 CHOICES = [list(choice) for choice in itertools.product(range(3), range(3), range(2))]
 
 
-def tune(speed_of, budget=99, noise=0.0, seed=0):
+def tune(speed_of, budget=99, noise=0.0, seed=0, cost_of_new=1):
     """The choices as they were tried, the winner and its gain. Each start and each round has its luck."""
     chance, trials = random.Random(seed), []
 
@@ -29,7 +28,12 @@ def tune(speed_of, budget=99, noise=0.0, seed=0):
         trials.append({"candidate": number, "rates": rates})
         return trials[-1]
 
-    search.search(CHOICES, measure, lambda: budget - len(trials))
+    def allowed():
+        new = {trial["candidate"] for trial in trials} - {search.PRESENT}
+        spent = len(trials) + (cost_of_new - 1) * len(new)
+        return max(0, int((budget - spent) * len(trials) / spent))
+
+    search.search(CHOICES, measure, allowed)
     best, gain = search.outcome(trials)
     return [CHOICES[trial["candidate"]] for trial in trials], CHOICES[best], gain
 
@@ -57,18 +61,13 @@ def test_no_time_is_kept_for_turns_until_there_is_a_winner():
 
 
 def test_the_turns_get_no_more_than_their_half_when_new_settings_prove_slow_to_start():
-    tried = []
+    tried, _, _ = tune(hilly, budget=9.4, cost_of_new=1.8)
+    assert tried[:4] == [[0, 0, 0], [1, 0, 0], [2, 0, 0], [1, 1, 0]] and tried[4:] == tried[:2]
 
-    def measure(number):
-        tried.append(number)
-        return {"candidate": number, "rates": [hilly(CHOICES[number])]}
 
-    def allowed():
-        lengths = [180 if number and number not in tried[:place] else 100 for place, number in enumerate(tried)]
-        return int((940 - sum(lengths)) / statistics.mean(lengths))
-
-    search.search(CHOICES, measure, allowed)
-    assert len(set(tried)) == 4 and tried[4:] == tried[:2]
+def test_a_winner_is_compared_again_even_if_a_trial_of_the_usual_length_no_longer_fits():
+    tried, best, _ = tune(lambda choice: 150 if choice[0] else 100, budget=3, cost_of_new=2)
+    assert tried == [[0, 0, 0], [1, 0, 0], [0, 0, 0]] and best == [1, 0, 0]
 
 
 @pytest.mark.parametrize("allowed, tried_all", [(1, False), (2, True)])

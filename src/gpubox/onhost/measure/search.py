@@ -41,7 +41,7 @@ def search(choices: list[Choice], measure: Callable[[int], Timing], allowed: Cal
                 tried_all = False
     best = best_so_far(trials)
     for turn in range(REMATCHES if best != PRESENT else 0):
-        if allowed():
+        if turn == 0 or allowed():  # without the first turn nothing can win
             measure(best if turn % 2 else PRESENT)
     return tried_all
 
