@@ -97,7 +97,8 @@ class Tuner:
         self.server = server
         self.candidates = candidates
         self.load = load
-        self.loading = times["loading"]
+        self.loading = times["loading"]  # of the present settings, when they were last started
+        self.longest_loading = times["loading"]
         self.compiling = times["compiling"]
         self.closed = access.is_closed(server["unit"])
         self.end = time.monotonic() + times["allowed"]
@@ -129,13 +130,17 @@ class Tuner:
             finally:
                 signal.setitimer(signal.ITIMER_REAL, 0)
 
-    def start(self, release: Release) -> Process:
+    def start(self, number: int) -> Process:
+        release = self.candidates[number]["release"]
         began = time.monotonic()
         trial.start(self.server, release, self.closed)
-        patience = 30 + 3 * self.loading + self.compiling if self.trials else self.server["start_seconds"]
+        patience = 30 + 3 * self.longest_loading + self.compiling if self.trials else self.server["start_seconds"]
         process = engine_api.require_working({**self.server, "start_seconds": patience})
         engine_api.require_settings(process._replace(promises=release["promises"]))
-        self.loading = max(self.loading, time.monotonic() - began)
+        seconds = time.monotonic() - began
+        self.longest_loading = max(self.longest_loading, seconds)
+        if number == search.PRESENT:
+            self.loading = seconds
         return process
 
     def require_sense(self, process: Process) -> None:
@@ -149,7 +154,7 @@ class Tuner:
 
     def attempt(self, number: int) -> Trial:
         began = time.monotonic()
-        process = self.start(self.candidates[number]["release"])
+        process = self.start(number)
         rounds = timed(self.server, process, self.load)
         self.require_sense(process)
         samples = [sample for each in rounds for sample in each["samples"]]
