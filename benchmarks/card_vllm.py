@@ -38,7 +38,7 @@ def its_own(python, folder):
 
 def tuned(settings):
     """The settings that `tune` finds, as --set takes them."""
-    host, seconds = gpubox("tune", "--yes", "--clients", "32", "--minutes", "18", settings=settings)
+    host, seconds = gpubox("tune", "--yes", "--clients", "32", "--minutes", "15", settings=settings)
     for trial in host["tune"]["trials"]:
         print(f"  {trial['settings']}: {trial['tokens_per_second']:.0f} {trial['error'] or ''}")
     print(f"tune took {seconds:.0f} s, and found {host['tune']['best']}", flush=True)
