@@ -26,6 +26,7 @@ UNIT = "/etc/systemd/system/ninfer.service"
 KEPT_KEY = "/etc/lab/first-key"  # where a snapshot has the key that was printed when it was made
 GATEWAY_DOWN = "the gateway has no engine"
 GREETING = "Hello from the stand-in engine."
+ANY_DISK = "--skip-check", "disk"  # with no inventory, preflight asks this machine for the real runbook's 40 GB
 
 
 def as_flags(settings):

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from tests.cli import environment, gpubox
-from tests.e2e.box import inside_the_lab
+from tests.e2e.box import ANY_DISK, inside_the_lab
 from tests.lab import packages
 from tests.lab.guest import PASSWORD
 from tests.lab.system import sh, until
@@ -229,7 +229,7 @@ def test_an_alias_from_an_included_file_through_a_jump_host(boot):
     included.write_text(
         f"Host gate\n HostName {gate.guest.address}\nHost gpu\n HostName {inner.guest.address}\n ProxyJump gate\n"
     )
-    options = ["--set", f"ssh.config_file={config}"]
+    options = ["--set", f"ssh.config_file={config}", *ANY_DISK]
     assert "ok      preflight" in gpubox("preflight", "--host", "gpu", *options, cwd=inner.folder).out
     assert len((inner.folder / "seen").read_text().splitlines()) == 2
     gpubox("preflight", "--host", inner.guest.address, *options, cwd=inner.folder, code=4)
@@ -255,7 +255,7 @@ def test_a_jump_hosts_changed_key_exits_4_though_its_config_would_let_it_pass(ba
         f"Host *\n HostName {bare.guest.address}\n User ocadmin\n IdentityFile {key}\n"
         f" UserKnownHostsFile {seen}\n StrictHostKeyChecking no\n"
     )
-    argv = "preflight", "--json", "--host", "gpu", "--set", f"ssh.config_file={config}"
+    argv = "preflight", "--json", "--host", "gpu", "--set", f"ssh.config_file={config}", *ANY_DISK
     assert gpubox(*argv, cwd=bare.folder).host["ok"]
     seen.write_text(f"the-gate {key.with_suffix('.pub').read_text()}")
     assert "-R the-gate " in gpubox(*argv, cwd=bare.folder, code=4).host["error"]["fix"]

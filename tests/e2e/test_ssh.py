@@ -10,7 +10,7 @@ import pexpect
 import pytest
 
 from tests.cli import GPUBOX, environment, gpubox
-from tests.e2e.box import MODEL_PATH, as_flags, inside_the_lab
+from tests.e2e.box import ANY_DISK, MODEL_PATH, as_flags, inside_the_lab
 from tests.lab import images, packages
 from tests.lab.content import MIB
 from tests.lab.guest import PASSWORD
@@ -105,7 +105,7 @@ def test_an_agent(bare, tmp_path_factory):
             until(path.exists)
             assert "refused the login" in direct(bare, "preflight", env={"SSH_AUTH_SOCK": path}, code=4).err
             sh("ssh-add", packages.keys() / "id_ed25519", env=environment(SSH_AUTH_SOCK=path))
-            assert "ok      preflight" in direct(bare, "preflight", env={"SSH_AUTH_SOCK": path}).out
+            assert "ok      preflight" in direct(bare, "preflight", *ANY_DISK, env={"SSH_AUTH_SOCK": path}).out
         finally:
             agent.terminate()
 
@@ -145,7 +145,7 @@ def test_passwords_are_asked_for_once_for_all_hosts(boot):
     for box in boxes:
         box.run(NEEDS_PASSWORD)
     hosts = ",".join(f"ocadmin@{box.guest.address}" for box in boxes)
-    argv = ["preflight", "--host", hosts, *flags_of(boxes[0])]
+    argv = ["preflight", "--host", hosts, *ANY_DISK, *flags_of(boxes[0])]
     terminal = pexpect.spawn(GPUBOX, argv, env=environment(), cwd=boxes[0].folder, encoding="utf-8")
     for question in ("SSH password", "sudo password"):
         terminal.expect(f"{question}.*: ")
