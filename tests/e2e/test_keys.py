@@ -31,7 +31,8 @@ def test_one_run_makes_one_key_for_its_hosts_and_an_interrupted_one_makes_none(l
 
     ran = first.inv("provision", host="rack", settings={"serve.auth": "key"})
     [key] = {host["server"]["key"] for host in ran.json["hosts"]}
-    assert ran.err.count(key) == 1 and is_keyed(first, key) and is_keyed(second, key)
+    assert ran.err.count(key) == 2 and ran.err.endswith(f"New API key  {key}\n")
+    assert is_keyed(first, key) and is_keyed(second, key)
     assert [use["name"] for use in first.inv("keys", host="h1").host["keys"]] == ["default"]
     again = first.inv("provision", host="rack")
     assert "sk-" not in again.text and "key" not in again.host["server"]

@@ -129,6 +129,8 @@ def run_on_hosts(
 
     with contextlib.closing(way), request.saving(entries, save) as saver:
         request.on_hosts(work, entries, batch)
+    if len(entries) > 1 and first_key and first_key.is_shown:  # the other hosts' lines may have buried it
+        request.console.table([["", ""], ["New API key", first_key.key]])
 
 
 def step_task(name: str) -> Task[Any]:
