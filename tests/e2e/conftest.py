@@ -6,6 +6,11 @@ from tests.e2e.box import GREETING, Box, with_llama
 from tests.lab.lab import Lab
 
 
+def pytest_collection_modifyitems(items):
+    """Start the real CUDA build first. On two cores it takes nearly as long as all the other tests."""
+    items.sort(key=lambda item: item.path.name != "test_real_debian.py")
+
+
 @pytest.fixture(scope="session")
 def lab():
     with Lab() as lab:
