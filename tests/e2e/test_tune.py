@@ -13,6 +13,14 @@ from tests.lab.system import until
 
 LOAD = "--prompt-tokens", "20", "--output-tokens", "30"
 QUICK = *LOAD, "--minutes", "1", "--yes"
+# It kills the first candidate's engine, and freezes each later one.
+SPOIL_CANDIDATES = """
+candidate='^[^ ]*ninfer-serve .*--draft-tokens'
+while sleep 0.1; do
+    pkill -KILL -f "$candidate 3"
+    pid=$(pgrep -of "$candidate [^3]") && [ "$pid" != "$frozen" ] && kill -STOP "$pid" && frozen=$pid
+done
+"""
 ODD_KNOBS = """
 from gpubox.api import Flag, Knob, Tuning
 from gpubox.recipes.llama_cpp import LlamaCpp, LlamaEngine
@@ -73,12 +81,12 @@ def test_the_server_is_back_after_a_cancel_a_killed_job_and_a_power_cut(box):
     assert is_as_before(box, unit) and box.inv("provision").busy == []
 
 
-def test_an_engine_that_crashes_costs_a_trial_and_one_that_hangs_the_rest_of_the_time(box):
-    unit, running = box.run(f"cat {UNIT}"), in_a_candidates_trial(box)
-    box.run("pkill -KILL ninfer-serve")
+def test_engines_that_crash_or_hang_win_nothing_and_the_server_is_back_when_time_is_up(box):
+    box.put("/run/lab/spoil.sh", SPOIL_CANDIDATES)
+    box.run("systemd-run sh /run/lab/spoil.sh")
+    unit = box.run(f"cat {UNIT}")
+    box.start("tune", *QUICK).until_said("trial 2,").kill()
     until(lambda: "--draft-tokens 5" in box.run("pgrep -a ninfer-serve", check=False))
-    box.run("pkill -STOP ninfer-serve")
-    running.kill()
     assert "other flags" in box.inv("tune", *LOAD, "--lossy", code=5).err and "on trial" in box.inv("bench", code=1).err
     ran = box.inv("tune", *LOAD)
     assert "attaching" in ran.err and "There is no gain" in ran.err and is_as_before(box, unit)
